@@ -1,0 +1,1 @@
+"""Events, aggregates, messages and errors. No I/O, clock or randomness."""

@@ -1,0 +1,153 @@
+"""Every error that Legate raises.
+
+LegateError
+├── ConfigurationError
+├── NotFoundError
+├── ConflictError
+├── SerializationError
+├── InvalidPrefixError
+├── ModelError
+├── ToolError
+│   ├── ToolArgumentError
+│   ├── ToolTimeoutError
+│   ├── ToolHttpError
+│   └── ToolNetworkError
+│       └── ToolCertificateError
+├── StoreError
+│   └── IntegrityError
+├── DefinitionError
+│   ├── DefinitionStoreError
+│   └── AgentNotFoundError (also a NotFoundError)
+├── McpError
+│   ├── McpConnectionError
+│   ├── McpProtocolError
+│   └── McpRemoteToolError
+└── WebhookConfigurationError
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from legate.domain.messages import Usage
+
+
+class LegateError(Exception):
+    """The root of Legate's errors. Its message names the cause."""
+
+
+class ConfigurationError(LegateError):
+    """A setting, definition or argument is missing or wrong."""
+
+
+class NotFoundError(LegateError):
+    """No session, event, tool or version has that name."""
+
+
+class ConflictError(LegateError):
+    """The command does not fit the present state of what it addresses."""
+
+
+class SerializationError(LegateError):
+    """A value has no JSON form, or is past a limit."""
+
+
+class InvalidPrefixError(LegateError):
+    """A state key has a prefix that names no scope."""
+
+
+class ModelError(LegateError):
+    """One attempt to call a model failed.
+
+    `retry_after` is the delay in seconds that the server asked for, and `usage` is what the
+    attempt consumed all the same.
+    """
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        status: int | None = None,
+        retryable: bool = False,
+        retry_after: float | None = None,
+        usage: Usage | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.status = status
+        self.retryable = retryable
+        self.retry_after = retry_after
+        self.usage = usage
+
+
+class ToolError(LegateError):
+    """A tool failed. The model is shown the message."""
+
+
+class ToolArgumentError(ToolError):
+    """A tool's arguments are not what it accepts."""
+
+
+class ToolTimeoutError(ToolError):
+    """A tool, or a request that it made, took too long."""
+
+
+class ToolHttpError(ToolError):
+    """A tool's HTTP request got an unsuccessful `response`."""
+
+    def __init__(self, message: str, *, response: Any = None) -> None:
+        super().__init__(message)
+        self.response = response
+
+
+class ToolNetworkError(ToolError):
+    """A tool could not reach a host."""
+
+
+class ToolCertificateError(ToolNetworkError):
+    """A host's TLS certificate was refused."""
+
+
+class StoreError(LegateError):
+    """The store cannot be opened, read or written."""
+
+
+class IntegrityError(StoreError):
+    """A stored event is not as it was written."""
+
+
+class DefinitionError(LegateError):
+    """The root of errors about saved agent definitions."""
+
+
+class DefinitionStoreError(DefinitionError):
+    """A saved definition cannot be changed from here."""
+
+
+class AgentNotFoundError(DefinitionError, NotFoundError):
+    """No agent has that name."""
+
+
+class McpError(LegateError):
+    """The root of errors about MCP servers."""
+
+
+class McpConnectionError(McpError):
+    """An MCP server could not be reached."""
+
+
+class McpProtocolError(McpError):
+    """An MCP server broke the protocol."""
+
+
+class McpRemoteToolError(McpError):
+    """An MCP server reported that its tool failed."""
+
+    def __init__(self, message: str, *, code: int | None = None, data: Any = None) -> None:
+        super().__init__(message)
+        self.code = code
+        self.data = data
+
+
+class WebhookConfigurationError(LegateError):
+    """A webhook's settings cannot handle a delivery."""

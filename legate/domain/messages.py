@@ -1,0 +1,94 @@
+"""What passes between an agent and a model, in a form that no provider owns."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from legate.domain.values import Frozen, Json
+
+Effect = Literal["read", "idempotent", "write"]
+
+
+class ToolSpec(Frozen):
+    """A tool as a model and the log see it. `parameters` is a JSON Schema."""
+
+    name: str
+    description: str
+    parameters: dict[str, Json]
+    effect: Effect
+
+
+class ToolCall(Frozen):
+    """A model's wish to run a tool.
+
+    `arguments` is the model's raw text where that was no JSON object. `id` is the provider's,
+    and may be empty or repeat.
+    """
+
+    name: str
+    arguments: dict[str, Json] | str
+    id: str = ""
+
+
+class Message(Frozen):
+    """One message of a conversation.
+
+    An assistant message with calls is followed by one tool message a call, in the calls' order.
+    `opaque` holds, under a provider's name, whatever that provider wants back unchanged.
+    """
+
+    role: Literal["user", "assistant", "tool"]
+    text: str = ""
+    calls: tuple[ToolCall, ...] = ()
+    tool: str = ""
+    call_id: str = ""
+    is_error: bool = False
+    opaque: dict[str, Json] | None = None
+
+
+class Usage(Frozen):
+    """Token counts. Cached tokens are part of the input, reasoning tokens of the output."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cached_tokens: int = 0
+    reasoning_tokens: int = 0
+
+    @property
+    def total_tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+    def __add__(self, other: Usage) -> Usage:
+        return Usage(
+            input_tokens=self.input_tokens + other.input_tokens,
+            output_tokens=self.output_tokens + other.output_tokens,
+            cached_tokens=self.cached_tokens + other.cached_tokens,
+            reasoning_tokens=self.reasoning_tokens + other.reasoning_tokens,
+        )
+
+
+NO_USAGE = Usage()
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """One call of a model. With `output_schema`, the reply is to be JSON that fits it."""
+
+    model: str
+    system: str
+    messages: Sequence[Message]
+    tools: Sequence[ToolSpec] = ()
+    output_schema: dict[str, Json] | None = None
+    temperature: float | None = None
+
+
+class Reply(Frozen):
+    """A model's reply. `truncated` says that it ran into the model's output limit."""
+
+    text: str = ""
+    calls: tuple[ToolCall, ...] = ()
+    usage: Usage = NO_USAGE
+    truncated: bool = False
+    opaque: dict[str, Json] | None = None

@@ -1,0 +1,127 @@
+"""The canonical JSON form that every value takes before a run uses it."""
+
+import base64
+import dataclasses
+import hashlib
+import json
+import math
+from collections.abc import Callable, Mapping, Set
+from enum import Enum
+from typing import Any
+
+import pydantic_core
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from legate.domain.errors import SerializationError
+
+Json = Any
+
+MAX_BYTES = 16 * 1024 * 1024
+MAX_DEPTH = 64
+# JSON parsers, Python's among them, refuse integers of more than 4,300 digits.
+_MAX_INTEGER_BITS = 14_000
+
+to_json: Callable[[Json], str] = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+
+
+class Frozen(BaseModel):
+    """An immutable record. An unknown field is refused, never dropped."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+
+def digest(value: Json) -> str:
+    """A 128-bit name for a canonical value."""
+    return hashlib.sha256(to_json(value).encode()).hexdigest()[:32]
+
+
+def as_text(value: Json) -> str:
+    """A string as it is, anything else as JSON."""
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def explain(error: ValidationError) -> str:
+    """A validation error as one line that names each field at fault."""
+    faults = [
+        (".".join(map(str, fault["loc"])), fault["msg"].removeprefix("Value error, "))
+        for fault in error.errors()[:5]
+    ]
+    return "; ".join(f"{field}: {message}" if field else message for field, message in faults)
+
+
+def canonical(value: object, what: str = "the value", mask: Callable[[str], str] = str) -> Json:
+    """A copy of `value` that survives a trip through JSON unchanged, with `mask` applied to text.
+
+    Raises SerializationError, naming `what`, as soon as it meets a limit or a foreign type.
+    """
+    return _Canonicaliser(what, mask).convert(value, 0)
+
+
+class _Canonicaliser:
+    def __init__(self, what: str, mask: Callable[[str], str]) -> None:
+        self._what = what
+        self._mask = mask
+        self._size = 0
+
+    def convert(self, value: object, depth: int) -> Json:
+        if isinstance(value, Enum):
+            return self.convert(value.value, depth)
+        if isinstance(value, str):
+            return self._text(value)
+        if value is None or isinstance(value, bool):
+            self._count(4)
+            return value
+        if isinstance(value, int):
+            if value.bit_length() > _MAX_INTEGER_BITS:
+                raise self._refusal("holds an integer of more than 4,200 digits")
+            self._count(value.bit_length() // 3 + 2)
+            return int(value)
+        if isinstance(value, float):
+            self._count(8)
+            return float(value) if math.isfinite(value) else json.dumps(value)
+        if isinstance(value, Mapping | list | tuple | Set):
+            return self._container(value, depth + 1)
+        return self.convert(self._simpler(value), depth)
+
+    def _container(self, value: Any, depth: int) -> Json:
+        if depth > MAX_DEPTH:
+            raise self._refusal(f"nests more than {MAX_DEPTH} deep")
+        self._count(2 + len(value))
+        if not isinstance(value, Mapping):
+            items = [self.convert(item, depth) for item in value]
+            return sorted(items, key=to_json) if isinstance(value, Set) else items
+        fields = {as_text(self.convert(k, depth)): self.convert(v, depth) for k, v in value.items()}
+        if len(fields) < len(value):
+            raise self._refusal("has keys that are the same once written as text")
+        return fields
+
+    def _text(self, text: str) -> str:
+        self._count(len(text))
+        if not text.isascii():
+            encoded = text.encode(errors="backslashreplace")
+            self._count(len(encoded) - len(text))
+            text = encoded.decode()
+        return self._mask(str.__str__(text))
+
+    def _simpler(self, value: object) -> object:
+        if isinstance(value, bytes | bytearray | memoryview):
+            return {"base64": base64.b64encode(value).decode()}
+        if dataclasses.is_dataclass(value) and not isinstance(value, type):
+            return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        try:
+            if isinstance(value, BaseModel):
+                return value.model_dump()
+            # pydantic would drain an iterator, which need not end.
+            if not hasattr(value, "__next__"):
+                return pydantic_core.to_jsonable_python(value)
+        except ValueError:
+            pass
+        raise self._refusal(f"holds a {type(value).__name__}, which has no JSON form")
+
+    def _count(self, size: int) -> None:
+        self._size += size
+        if self._size > MAX_BYTES:
+            raise self._refusal("is larger than 16 MB")
+
+    def _refusal(self, reason: str) -> SerializationError:
+        return SerializationError(f"{self._what} {reason}")

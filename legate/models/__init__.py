@@ -1,0 +1,1 @@
+"""Adapters that call models. They never touch the log."""

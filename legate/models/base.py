@@ -1,0 +1,28 @@
+"""The protocol that every model provider implements."""
+
+from collections.abc import Callable
+from typing import Protocol, runtime_checkable
+
+from legate.domain.messages import Reply, Request
+
+OnText = Callable[[str], None]
+
+
+@runtime_checkable
+class Model(Protocol):
+    """A language model.
+
+    Legate records, times and retries each call, so `respond` makes exactly one attempt. A model
+    may also have `activate()` and `deactivate()`, sync or async, which its agent calls when it
+    starts and stops.
+    """
+
+    name: str
+    """What the log calls this model, by custom `provider/name`."""
+
+    native_tools: bool
+    """Whether it takes `request.tools`. If not, it is asked for JSON by `request.output_schema`."""
+
+    async def respond(self, request: Request, on_text: OnText | None = None) -> Reply:
+        """Reply to a request, passing text to `on_text` as it comes, or raise ModelError."""
+        ...
