@@ -1,0 +1,55 @@
+"""Tells how to add an optional part to this very installation, which came from no index."""
+
+import json
+import os
+import shlex
+import subprocess
+import sys
+from importlib import metadata, util
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
+
+from legate.domain.errors import ConfigurationError
+
+_DISTRIBUTION = "legate-agents"
+
+
+def missing_extra(name: str) -> ConfigurationError:
+    """The error for an extra that is not installed, ending in a command that installs it."""
+    problem = f"Legate's '{name}' extra is not installed"
+    requirement = _requirement(name)
+    if requirement is None:
+        return ConfigurationError(f"{problem}. In a clone of Legate, run: {_pip(f'.[{name}]')}")
+    return ConfigurationError(f"{problem}. Run: {_pip(*requirement)}")
+
+
+def _requirement(extra: str) -> list[str] | None:
+    """pip's arguments for the place that Legate came from, as its installer recorded it."""
+    try:
+        record = metadata.distribution(_DISTRIBUTION).read_text("direct_url.json")
+    except metadata.PackageNotFoundError:
+        return None
+    if record is None:
+        return None
+    origin = json.loads(record)
+    url = urlsplit(origin["url"])
+    if url.scheme == "file" and "vcs_info" not in origin:
+        path = f"{url2pathname(url.path)}[{extra}]"
+        return ["-e", path] if origin.get("dir_info", {}).get("editable") else [path]
+    # A user, password or query may be a secret. SSH needs its user, which is none.
+    user = f"{url.username}@" if url.scheme == "ssh" and url.username else ""
+    address = f"{url.scheme}://{user}{url.netloc.rpartition('@')[2]}{url.path}"
+    if vcs := origin.get("vcs_info"):
+        address = f"{vcs['vcs']}+{address}@{vcs['commit_id']}"
+    if folder := origin.get("subdirectory"):
+        address += f"#subdirectory={folder}"
+    return [f"{_DISTRIBUTION}[{extra}] @ {address}"]
+
+
+def _pip(*arguments: str) -> str:
+    # The environments that uv makes have no pip.
+    if util.find_spec("pip"):
+        command = [sys.executable, "-m", "pip", "install", *arguments]
+    else:
+        command = ["uv", "pip", "install", "--python", sys.executable, *arguments]
+    return subprocess.list2cmdline(command) if os.name == "nt" else shlex.join(command)

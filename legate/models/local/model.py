@@ -1,0 +1,160 @@
+"""`local/…`: the Model that puts llama.cpp's blocking calls behind the async protocol."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import threading
+from collections.abc import AsyncGenerator, Callable
+from concurrent.futures import Future
+from contextlib import aclosing, suppress
+from typing import TYPE_CHECKING, TypeVar
+
+from legate.domain.errors import ModelError
+from legate.domain.messages import NO_USAGE, Reply, Request, Usage
+from legate.domain.values import Json
+from legate.models.base import OnText
+from legate.models.extras import missing_extra
+from legate.models.plain import plain_messages
+
+if TYPE_CHECKING:
+    from legate.models.local.engine import Engine
+
+T = TypeVar("T")
+
+
+class LocalModel:
+    """A model in this process. `source` is `default`, a GGUF file or a Hugging Face repository.
+
+    Objects with the same file and context window share one loaded copy, and take turns on it.
+    """
+
+    native_tools = False
+
+    def __init__(
+        self, source: str, *, context_window: int = 8192, max_output_tokens: int = 1024
+    ) -> None:
+        self.name = f"local/{source}"
+        self._source = source
+        self._context_window = context_window
+        self._max_output_tokens = max_output_tokens
+        self._engine: Engine | None = None
+
+    async def activate(self) -> None:
+        """Download, convert and load the model, as far as that has not been done."""
+        engine = await self._attach()
+        await _in_thread(engine.load)
+
+    async def deactivate(self) -> None:
+        """Let go of the model. It is unloaded once no other object uses it."""
+        engine, self._engine = self._engine, None
+        if engine is not None:
+            engine.users.discard(self)
+            await _in_thread(engine.unload)
+
+    async def respond(self, request: Request, on_text: OnText | None = None) -> Reply:
+        """Reply to a request, activating the model if need be. Cancelling stops the generation."""
+        text, finish, usage = "", None, NO_USAGE
+        async with aclosing(self._chunks(request)) as chunks:
+            async for chunk in chunks:
+                if "error" in chunk:
+                    raise self._failure(chunk["error"])
+                if "usage" in chunk:
+                    usage = _usage(chunk["usage"])
+                for choice in chunk["choices"]:
+                    finish = choice["finish_reason"] or finish
+                    if piece := choice["delta"].get("content"):
+                        text += piece
+                        if on_text:
+                            on_text(piece)
+        if finish is None:
+            raise ModelError(f"{self.name} stopped before its reply was complete")
+        truncated = finish == "length"
+        # Given a schema that it cannot compile, llama.cpp says nothing and decodes freely.
+        if request.output_schema is not None and not truncated and not _is_json(text):
+            raise ModelError(
+                f"{self.name} cannot enforce the output schema: it is invalid, or nothing fits it",
+                usage=usage,
+            )
+        return Reply(text=text, usage=usage, truncated=truncated)
+
+    async def _attach(self) -> Engine:
+        engine = self._engine or await _in_thread(self._prepare)
+        engine.users.add(self)
+        self._engine = engine
+        return engine
+
+    def _prepare(self) -> Engine:
+        try:
+            from legate.models.local.engine import shared_engine
+            from legate.models.local.sources import gguf_file
+
+            return shared_engine(gguf_file(self._source), self._context_window)
+        except ModuleNotFoundError as error:
+            raise missing_extra("local") from error
+
+    async def _chunks(self, request: Request) -> AsyncGenerator[Json]:
+        engine = await self._attach()
+        system = [{"role": "system", "content": request.system}] if request.system else []
+        body = {
+            "messages": system + plain_messages(request.messages),
+            "temperature": request.temperature or 0,
+            "max_tokens": self._max_output_tokens,
+            "stream_options": {"include_usage": True},
+        }
+        loop = asyncio.get_running_loop()
+        chunks: asyncio.Queue[Json] = asyncio.Queue()
+        abandoned = threading.Event()
+
+        def deliver(chunk: Json) -> None:
+            with suppress(RuntimeError):  # The loop of an abandoned call may have closed.
+                loop.call_soon_threadsafe(chunks.put_nowait, chunk)
+
+        call = _in_thread(lambda: engine.generate(body, request.output_schema, deliver, abandoned))
+        call.add_done_callback(lambda _: chunks.put_nowait(None))
+        try:
+            while (chunk := await chunks.get()) is not None:
+                yield chunk
+            await call
+        finally:
+            abandoned.set()
+            call.cancel()
+
+    def _failure(self, error: dict[str, Json]) -> ModelError:
+        if error["type"] == "exceed_context_size_error":
+            return ModelError(
+                f"the prompt has {error['n_prompt_tokens']:,} tokens, and the context window of "
+                f"{self.name} holds {error['n_ctx']:,}: shorten it or lower max_history_messages"
+            )
+        return ModelError(f"{self.name} failed: {error['message']}")
+
+
+def _usage(counts: dict[str, Json]) -> Usage:
+    return Usage(
+        input_tokens=counts["prompt_tokens"],
+        output_tokens=counts["completion_tokens"],
+        cached_tokens=counts["prompt_tokens_details"]["cached_tokens"],
+    )
+
+
+def _is_json(text: str) -> bool:
+    try:
+        json.loads(text)
+    except ValueError:
+        return False
+    return True
+
+
+def _in_thread(function: Callable[[], T]) -> asyncio.Future[T]:
+    """Like asyncio.to_thread, except that Ctrl-C need not wait for the end of a download."""
+    future: Future[T] = Future()
+    future.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            future.set_result(function())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, name="legate-local-model", daemon=True).start()
+    return asyncio.wrap_future(future)

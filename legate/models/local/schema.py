@@ -1,0 +1,45 @@
+"""Turns a JSON Schema into the one that llama.cpp's decoder, llguidance, is to enforce."""
+
+import re
+
+from legate.domain.values import Json
+
+# One line, spaced as in prompts: a small model that may choose its whitespace can do so for ever.
+_OPTIONS = {
+    "whitespace_flexible": False,
+    "item_separator": ", ",
+    "key_separator": ": ",
+    "coerce_one_of": True,
+    "lenient": True,
+}
+_COMBINATORS = {"allOf", "anyOf", "oneOf", "$ref", "patternProperties"}
+# Look-arounds, word boundaries and back-references, any of which would void the whole grammar.
+_UNENFORCEABLE = re.compile(r"\(\?<?[=!]|\\[bB1-9]")
+
+
+def for_decoding(schema: dict[str, Json]) -> dict[str, Json]:
+    """`schema` without patterns that cannot be enforced, and with no room for invented keys."""
+    return {**_adapt(schema), "x-guidance": _OPTIONS}
+
+
+def _adapt(schema: Json) -> Json:
+    if not isinstance(schema, dict):
+        return schema
+    schema = dict(schema)
+    if _UNENFORCEABLE.search(schema.get("pattern", "")):
+        del schema["pattern"]
+    for key in schema.keys() & {"properties", "$defs", "definitions"}:
+        schema[key] = {name: _adapt(part) for name, part in schema[key].items()}
+    for key in schema.keys() & {"items", "additionalProperties"}:
+        schema[key] = _adapt(schema[key])
+    if "properties" not in schema:
+        for key in schema.keys() & {"anyOf", "oneOf", "prefixItems"}:
+            schema[key] = [_adapt(part) for part in schema[key]]
+    elif _lists_every_key(schema):
+        schema.setdefault("additionalProperties", False)
+    return schema
+
+
+def _lists_every_key(schema: dict[str, Json]) -> bool:
+    required = set(schema.get("required", ()))
+    return _COMBINATORS.isdisjoint(schema) and required <= set(schema["properties"])
