@@ -1,0 +1,105 @@
+"""A reply as it arrives, and the judgement of what it amounts to."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import pydantic_core
+
+from legate.domain.errors import ModelError
+from legate.domain.messages import NO_USAGE, Reply, Request, ToolCall
+from legate.domain.values import MAX_BYTES, Json, as_text
+from legate.models.base import OnText
+from legate.models.failures import one_line
+from legate.models.names import own_name
+
+
+@dataclass(slots=True)
+class DraftCall:
+    """A call under its wire name. `arguments` is JSON text, perhaps only the start of it."""
+
+    name: str = ""
+    arguments: str = ""
+    id: str = ""
+
+    def extend(self, arguments: Json) -> None:
+        """Add arguments, which servers send as text, in fragments of text or as an object."""
+        if arguments is not None:
+            self.arguments += as_text(arguments)
+
+
+class Draft:
+    """What a provider has sent so far. A reply that is not streamed is a stream of one chunk."""
+
+    def __init__(self, request: Request, on_text: OnText | None) -> None:
+        self.calls: list[DraftCall] = []
+        self.usage = NO_USAGE
+        self.finish = ""
+        self.ended = on_text is None
+        self._request = request
+        self._on_text = on_text
+        self._text: list[str] = []
+
+    def say(self, text: str) -> None:
+        """Add text, and pass it on."""
+        if text:
+            self._text.append(text)
+            if self._on_text:
+                self._on_text(text)
+
+    @contextmanager
+    def billed(self) -> Iterator[None]:
+        """Charge the tokens counted so far to any ModelError raised within."""
+        try:
+            yield
+        except ModelError as error:
+            if self.usage != NO_USAGE:
+                error.usage = self.usage
+            raise
+
+    def reply(self, *, truncated: bool, opaque: dict[str, Json] | None = None) -> Reply:
+        """The finished reply, or a ModelError if it is incomplete, empty or too large."""
+        text = "".join(self._text)
+        if not self.ended:
+            raise ModelError("the reply was cut short", retryable=True)
+        if not text.strip() and not self.calls:
+            if truncated:
+                raise unusable(f"reached its output limit before it said anything ({self.finish})")
+            raise unusable(f"gave an empty reply (finish reason: {self.finish or 'none'})")
+        pieces = [text, *(call.arguments for call in self.calls)]
+        if sum(len(piece.encode(errors="replace")) for piece in pieces) > MAX_BYTES:
+            raise ModelError("the reply is larger than 16 MB")
+        calls = tuple(
+            ToolCall(
+                name=own_name(call.name, self._request),
+                arguments=_parsed(call.arguments),
+                id=call.id,
+            )
+            for call in self.calls
+        )
+        return Reply(text=text, calls=calls, usage=self.usage, truncated=truncated, opaque=opaque)
+
+
+def unusable(what: str) -> ModelError:
+    """The error for a bad sample. The server is well, so the next attempt need not wait."""
+    return ModelError(one_line(f"the model {what}"), retryable=True, retry_after=0)
+
+
+def blocked(reason: str) -> ModelError:
+    """The error for a request or reply that the provider would block again."""
+    return ModelError(one_line(f"the provider blocked the reply: {reason}"))
+
+
+def sent_arguments(call: ToolCall) -> dict[str, Json]:
+    """A call's arguments for history. Providers refuse any that are no object, even their own."""
+    return call.arguments if isinstance(call.arguments, dict) else {}
+
+
+def _parsed(arguments: str) -> dict[str, Json] | str:
+    if arguments.strip() in ("", "null"):
+        return {}
+    try:
+        value = pydantic_core.from_json(arguments.encode(), allow_inf_nan=False)
+    except ValueError:
+        return arguments
+    return value if isinstance(value, dict) else arguments

@@ -1,0 +1,80 @@
+"""What a provider's error says, and whether another attempt can help."""
+
+import re
+import textwrap
+import time
+from collections.abc import Mapping
+from email.utils import mktime_tz, parsedate_tz
+
+from legate.domain.errors import ModelError
+from legate.domain.values import Json, as_text
+
+_UNPAID = ("insufficient_quota", "billing_hard_limit_reached", "billing_not_active")
+_NUMBER = re.compile(r"[0-9]{1,12}(\.[0-9]+)?")
+
+
+def one_line(text: str) -> str:
+    """A provider's text, cut between words so that a secret in it stays whole and is masked."""
+    return textwrap.shorten(
+        " ".join(text.split())[:2000], 500, placeholder=" …", break_on_hyphens=False
+    )
+
+
+def malformed(detail: str) -> ModelError:
+    """The error for a successful response that is no reply of a model."""
+    return ModelError(f"the server's reply is malformed: {one_line(detail)}", retryable=True)
+
+
+def provider_error(
+    body: Json, status: int | None = None, headers: Mapping[str, str] | None = None
+) -> ModelError:
+    """The error that `body` reports. Without `status`, it came within a successful response."""
+    error = _error_object(body)
+    if status is None and isinstance(error.get("code"), int):
+        status = error["code"]
+    message = one_line(as_text(error.get("message") or error.get("detail") or body))
+    transient = status is None or status in (408, 409, 429) or status >= 500
+    return ModelError(
+        message or f"HTTP {status} with no message",
+        status=status,
+        retryable=transient and not _out_of_quota(error),
+        retry_after=_delay(error, headers or {}),
+    )
+
+
+def _error_object(body: Json) -> dict[str, Json]:
+    if isinstance(body, list) and body:
+        body = body[0]
+    if isinstance(body, dict):
+        body = body.get("error") or body
+    return body if isinstance(body, dict) else {"message": body}
+
+
+def _objects(value: Json) -> list[dict[str, Json]]:
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def _out_of_quota(error: dict[str, Json]) -> bool:
+    # Gemini's message speaks of billing for a minute's limit too: only the quota's id tells.
+    return (
+        error.get("code") in _UNPAID
+        or error.get("type") in _UNPAID
+        or any(
+            "PerDay" in str(violation.get("quotaId"))
+            for detail in _objects(error.get("details"))
+            for violation in _objects(detail.get("violations"))
+        )
+    )
+
+
+def _delay(error: dict[str, Json], headers: Mapping[str, str]) -> float | None:
+    if _NUMBER.fullmatch(milliseconds := headers.get("retry-after-ms", "")):
+        return float(milliseconds) / 1000
+    if _NUMBER.fullmatch(after := headers.get("retry-after", "")):
+        return float(after)
+    if (date := parsedate_tz(after)) and date[0] <= 9999:
+        return max(0.0, mktime_tz(date) - time.time())
+    for detail in _objects(error.get("details")):
+        if _NUMBER.fullmatch(seconds := str(detail.get("retryDelay")).removesuffix("s")):
+            return float(seconds)
+    return None

@@ -1,0 +1,51 @@
+"""Tool names and call ids in the forms that every provider accepts."""
+
+import hashlib
+import re
+from collections.abc import Iterator, Sequence
+
+from legate.domain.messages import Message, Request, ToolCall
+
+_ACCEPTED = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
+_MAPPED = re.compile(r".*_x[0-9a-f]{12}")
+
+
+def wire_name(name: str) -> str:
+    """The name itself if providers accept it, else a readable stem and a hash of the whole."""
+    # A name that looks mapped is mapped again, or it could collide with one that was.
+    if _ACCEPTED.fullmatch(name) and not _MAPPED.fullmatch(name):
+        return name
+    stem = re.sub(r"[^A-Za-z0-9_]|^(?=[0-9])", "_", name)[:50]
+    return f"{stem}_x{hashlib.sha256(name.encode(errors='surrogatepass')).hexdigest()[:12]}"
+
+
+def own_name(name: str, request: Request) -> str:
+    """The tool of `request` that the model means by `name`. An unknown name stays as it is."""
+    if not _MAPPED.fullmatch(name):
+        return name
+    known = {tool.name for tool in request.tools}
+    known.update(call.name for message in request.messages for call in message.calls)
+    return next((own for own in known if wire_name(own) == name), name)
+
+
+def with_call_ids(messages: Sequence[Message]) -> Iterator[tuple[Message, list[str]]]:
+    """Each message with the ids of its calls, or for a result, of the call in its position."""
+    unanswered: Iterator[str] = iter(())
+    for message in messages:
+        if message.role == "tool":
+            yield message, [next(unanswered, message.call_id)]
+        else:
+            ids = _distinct_ids(message.calls)
+            unanswered = iter(ids)
+            yield message, ids
+
+
+def _distinct_ids(calls: Sequence[ToolCall]) -> list[str]:
+    ids: list[str] = []
+    for position, call in enumerate(calls):
+        candidate, number = call.id, position
+        while not candidate or candidate in ids:
+            # Nine letters and digits: the only form that Mistral's servers take.
+            candidate, number = f"call{number:05}", number + 1
+        ids.append(candidate)
+    return ids

@@ -1,0 +1,76 @@
+"""JSON over HTTP: one request, and its reply as typed documents."""
+
+import json
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AbstractAsyncContextManager
+from typing import Self
+
+import httpx
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+
+from legate.domain.values import Json, explain
+from legate.models.failures import malformed, provider_error
+from legate.models.transport import client
+
+
+class Document(BaseModel):
+    """The fields that we read of a provider's JSON object. A null counts as absent."""
+
+    model_config = ConfigDict(defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_nulls(cls, value: Json) -> Json:
+        if isinstance(value, dict):
+            return {key: item for key, item in value.items() if item is not None}
+        return value
+
+    @classmethod
+    def read(cls, data: bytes) -> Self:
+        """Parse `data`, or raise the ModelError that it reports or deserves."""
+        try:
+            value = json.loads(data)
+        except (ValueError, RecursionError):
+            raise malformed(f"it is not JSON: {data.decode(errors='replace')}") from None
+        if isinstance(value, dict) and value.get("error"):
+            raise provider_error(value)
+        try:
+            return cls.model_validate(value)
+        except ValidationError as error:
+            raise malformed(explain(error)) from None
+
+
+def post(
+    url: str, body: Json, headers: Mapping[str, str] | None = None
+) -> AbstractAsyncContextManager[httpx.Response]:
+    """Send `body` and give the successful response, still unread."""
+    headers = {"content-type": "application/json", **(headers or {})}
+    content = json.dumps(body, separators=(",", ":"))
+    return client().stream("POST", url, content=content, headers=headers)
+
+
+async def lines(response: httpx.Response) -> AsyncIterator[bytes]:
+    """The body's lines. httpx's own would also break at U+2028, which JSON strings may hold."""
+    line = bytearray()
+    async for chunk in response.aiter_bytes():
+        *endings, rest = chunk.split(b"\n")
+        for ending in endings:
+            yield bytes(line + ending).removesuffix(b"\r")
+            line.clear()
+        line += rest
+    if line:
+        yield bytes(line)
+
+
+async def events(response: httpx.Response) -> AsyncIterator[bytes]:
+    """The data of each server-sent event."""
+    data: list[bytes] = []
+    async for line in lines(response):
+        if line.startswith(b"data:"):
+            data.append(line[5:].strip())
+        elif not line:
+            if any(data):
+                yield b"\n".join(data)
+            data.clear()
+    if any(data):
+        yield b"\n".join(data)
