@@ -40,6 +40,14 @@ def as_text(value: Json) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
+def read_json(text: str) -> Json:
+    """The canonical value that `text` spells, or None if it spells none within the limits."""
+    try:
+        return canonical(json.loads(text))
+    except (ValueError, RecursionError, SerializationError):
+        return None
+
+
 def explain(error: ValidationError) -> str:
     """A validation error as one line that names each field at fault."""
     faults = [

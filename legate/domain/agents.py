@@ -1,0 +1,73 @@
+"""The AgentDefinition aggregate: every version of an agent, and whether it takes runs."""
+
+from dataclasses import dataclass, field
+
+from legate.domain.definition import Definition
+from legate.domain.errors import AgentNotFoundError, NotFoundError
+from legate.domain.events import (
+    AgentDefined,
+    AgentDeleted,
+    AgentStarted,
+    AgentStopped,
+    DomainEvent,
+)
+
+
+@dataclass
+class AgentDefinition:
+    name: str
+    versions: list[AgentDefined] = field(default_factory=list)
+    exists: bool = False
+    stopped: bool = False
+
+    @property
+    def current(self) -> AgentDefined:
+        if not self.exists:
+            raise AgentNotFoundError(f"unknown agent {self.name!r}")
+        return self.versions[-1]
+
+    def evolve(self, event: DomainEvent) -> None:
+        match event:
+            case AgentDefined():
+                self.versions.append(event)
+                self.exists = True
+            case AgentDeleted():
+                self.exists = self.stopped = False
+            case AgentStopped() | AgentStarted():
+                self.stopped = isinstance(event, AgentStopped)
+
+    def define(
+        self,
+        definition: Definition,
+        owner: str | None = None,
+        code: tuple[str, ...] = (),
+        restored_from: int | None = None,
+    ) -> list[DomainEvent]:
+        if self.exists:
+            now = self.current
+            if (now.definition, now.owner, now.code) == (definition, owner, code):
+                return []
+        return [
+            AgentDefined(
+                name=self.name,
+                version=len(self.versions) + 1,
+                definition=definition,
+                owner=owner,
+                code=code,
+                restored_from=restored_from,
+            )
+        ]
+
+    def version(self, number: int) -> AgentDefined:
+        if not 1 <= number <= self.current.version:
+            raise NotFoundError(
+                f"agent {self.name!r} has no version {number}; its latest is {self.current.version}"
+            )
+        return self.versions[number - 1]
+
+    def set_stopped(self, stopped: bool) -> list[DomainEvent]:
+        event = (AgentStopped if stopped else AgentStarted)(name=self.current.name)
+        return [] if stopped == self.stopped else [event]
+
+    def delete(self) -> list[DomainEvent]:
+        return [AgentDeleted(name=self.current.name)]

@@ -1,0 +1,284 @@
+"""Every event of the log.
+
+Topics, field names and defaults are the stored format: a field at its default is not written.
+To change an event, raise its `schema_version` and add an upcaster for the version before.
+"""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, ClassVar, Literal
+
+from legate.domain.definition import Definition
+from legate.domain.messages import NO_USAGE, Effect, Message, Reply, ToolSpec, Usage
+from legate.domain.plans import Plan
+from legate.domain.state import Change
+from legate.domain.values import Frozen, Json, as_text, digest
+
+TOPICS: dict[str, type["DomainEvent"]] = {}
+UPCASTERS: dict[tuple[str, int], Callable[[dict[str, Json]], dict[str, Json]]] = {}
+"""For a topic and a schema version, the function that gives the next version's fields."""
+
+Path = tuple[int | str, ...]
+Parts = tuple[tuple[int, int] | Message, ...]
+"""Messages, as half-open ranges of those that the run already knows, and new ones."""
+
+Status = Literal["success", "error", "suspended", "cancelled"]
+BestEffort = Literal["iteration_cap", "loop", "truncated", "step_failed", "fallback"]
+Stop = Literal["cancelled", "interrupted"]
+
+
+class DomainEvent(Frozen):
+    topic: ClassVar[str]
+    schema_version: ClassVar[int] = 1
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "topic" in vars(cls):
+            TOPICS[cls.topic] = cls
+
+
+class Content(Frozen):
+    """Something that a session stores once, and then cites by digest."""
+
+    @cached_property
+    def value(self) -> Json:
+        return self.model_dump(mode="json", exclude_defaults=True)
+
+    @cached_property
+    def digest(self) -> str:
+        return digest(self.value)
+
+
+class Blueprint(Content):
+    """What a run is made of: with the run's outcomes, all that a replay needs."""
+
+    definition: Definition
+    model: str
+    native_tools: bool
+    tools: tuple[ToolSpec, ...] = ()
+    prompts: dict[str, Json] = {}
+    planner: str | None = None
+
+
+class Frame(Content):
+    """A model request without its conversation. `examples` are messages that precede it."""
+
+    model: str
+    system: str = ""
+    examples: tuple[Message, ...] = ()
+    tools: tuple[ToolSpec, ...] = ()
+    output_schema: dict[str, Json] | None = None
+    temperature: float | None = None
+
+
+class ActorRegistered(DomainEvent):
+    """Names the actor whose opaque id, in events' headers, is this stream's id."""
+
+    topic = "actor.registered"
+    name: str
+
+
+class AgentEvent(DomainEvent):
+    name: str
+
+
+class AgentDefined(AgentEvent):
+    """`owner` is the file that defines the agent; `code` lists its parts that only code holds."""
+
+    topic = "agent.defined"
+    version: int
+    definition: Definition
+    owner: str | None = None
+    code: tuple[str, ...] = ()
+    restored_from: int | None = None
+
+
+class AgentStopped(AgentEvent):
+    topic = "agent.stopped"
+
+
+class AgentStarted(AgentEvent):
+    topic = "agent.started"
+
+
+class AgentDeleted(AgentEvent):
+    topic = "agent.deleted"
+
+
+class SessionStarted(DomainEvent):
+    topic = "session.started"
+    name: str
+    app_name: str
+    agent: str
+    user_id: str | None = None
+    state: dict[str, Json] = {}
+
+
+class ContentStored(DomainEvent):
+    topic = "content.stored"
+    digest: str
+    value: Json
+
+
+class RunEvent(DomainEvent):
+    run_id: str
+
+
+class RunStarted(RunEvent):
+    """Claims the session for a run. `behaviour` is the version of the strategies' code."""
+
+    topic = "run.started"
+    agent: str
+    agent_version: int
+    blueprint: str
+    behaviour: int
+    input: str
+    changes: tuple[Change, ...] = ()
+
+
+class StepEvent(RunEvent):
+    """An event at an address in a run: a path, and an ordinal on that path."""
+
+    path: Path = ()
+    ordinal: int
+
+    @property
+    def address(self) -> Path:
+        """Addresses sort in the order of the program, whatever order the events came in."""
+        return (*self.path, self.ordinal)
+
+
+class ModelRequested(StepEvent):
+    """`digest` covers the frame and every message, however they are spelled in `messages`."""
+
+    topic = "model.requested"
+    frame: str
+    messages: Parts
+    digest: str
+
+
+class ModelResponded(StepEvent):
+    topic = "model.responded"
+    model: str
+    reply: Reply
+    duration_ms: int
+
+    @cached_property
+    def message(self) -> Message:
+        reply = self.reply
+        return Message(role="assistant", text=reply.text, calls=reply.calls, opaque=reply.opaque)
+
+
+class ModelFailed(StepEvent):
+    """`retry_in` is the wait in seconds before the next attempt, if there is to be one."""
+
+    topic = "model.failed"
+    model: str
+    error: str
+    status: int | None = None
+    usage: Usage = NO_USAGE
+    retry_in: float | None = None
+    duration_ms: int
+
+
+class ReplyRejected(StepEvent):
+    """A reply or plan was unfit; the model is told why."""
+
+    topic = "reply.rejected"
+    reason: str
+
+
+class OutputValidated(StepEvent):
+    topic = "output.validated"
+    value: Json
+
+
+class MessageAdded(StepEvent):
+    """Calls that join the conversation without being a model's native ones.
+
+    `recovered` marks calls that a model with native calls wrote as text.
+    """
+
+    topic = "message.added"
+    message: Message
+    recovered: bool = False
+
+
+class PlanMade(StepEvent):
+    topic = "plan.made"
+    plan: Plan
+
+
+class StepStarted(StepEvent):
+    """A step of the latest plan. Its call follows, unless it is `reused` or has an `error`.
+
+    `reused` says that an earlier plan of the run made the same write, and `error` that the
+    step's references could not be resolved.
+    """
+
+    topic = "step.started"
+    number: int
+    tool: str
+    reason: str = ""
+    reused: bool = False
+    error: str | None = None
+
+
+class ToolRequested(StepEvent):
+    """`effect` is None for a tool that the agent does not have."""
+
+    topic = "tool.requested"
+    tool: str
+    arguments: dict[str, Json] | str
+    effect: Effect | None = None
+
+
+class ToolFinished(StepEvent):
+    """A call's one outcome.
+
+    With `refused` the tool never ran; with `unknown` it was cut short and may have had its
+    effect. `shown` is what the model got, where that is not the whole result or error.
+    """
+
+    topic = "tool.finished"
+    tool: str
+    call_id: str = ""
+    status: Literal["success", "error", "refused", "unknown"]
+    result: Json = None
+    error: str | None = None
+    error_class: str | None = None
+    shown: str | None = None
+    changes: tuple[Change, ...] = ()
+    duration_ms: int = 0
+
+    @property
+    def text(self) -> str:
+        return as_text(self.result) if self.status == "success" else f"Error: {self.error}"
+
+    @cached_property
+    def message(self) -> Message:
+        return Message(
+            role="tool",
+            text=self.shown or self.text,
+            tool=self.tool,
+            call_id=self.call_id,
+            is_error=self.status != "success",
+        )
+
+
+class RunStopped(StepEvent):
+    """The outcome of the effect that a path was at, or came to next, when the run was stopped."""
+
+    topic = "run.stopped"
+    reason: Stop
+
+
+class RunFinished(RunEvent):
+    """`conversation` is what the run adds to the history that later runs see."""
+
+    topic = "run.finished"
+    status: Status
+    answer: Json = None
+    error: str | None = None
+    best_effort: BestEffort | None = None
+    conversation: Parts = ()

@@ -1,0 +1,50 @@
+"""Session state, which changes only by operations that can be applied again in another order."""
+
+from collections.abc import Iterable, Mapping
+from typing import Literal
+
+from legate.domain.errors import InvalidPrefixError, SerializationError
+from legate.domain.values import Frozen, Json
+
+State = Mapping[str, Json]
+
+
+class Change(Frozen):
+    op: Literal["set", "delete", "add", "append"]
+    key: str
+    value: Json = None
+
+
+def check_key(key: object) -> str:
+    if not isinstance(key, str) or not key:
+        raise SerializationError(f"a state key is non-empty text, not {key!r}")
+    if ":" in key:
+        raise InvalidPrefixError(
+            f"the state key {key!r} has a prefix; names with ':' are reserved for scopes"
+        )
+    return key
+
+
+def is_number(value: Json) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool)
+
+
+def apply(state: State, changes: Iterable[Change]) -> State:
+    """The state after `changes`. The state given, and the values in it, are left as they are.
+
+    Nothing fails here, since a recorded change must apply whatever a sibling did first:
+    `add` and `append` start afresh on a value of another type.
+    """
+    after = dict(state)
+    for change in changes:
+        old = after.get(change.key)
+        match change.op:
+            case "set":
+                after[change.key] = change.value
+            case "delete":
+                after.pop(change.key, None)
+            case "add":
+                after[change.key] = (old if is_number(old) else 0) + change.value
+            case "append":
+                after[change.key] = [*(old if isinstance(old, list) else ()), change.value]
+    return after

@@ -1,0 +1,132 @@
+"""The log and its read models."""
+
+from alembic import op
+from sqlalchemy import JSON, BigInteger, Boolean, Column, Integer, LargeBinary, Text
+
+revision = "0001"
+down_revision = None
+
+
+def upgrade() -> None:
+    _create_log()
+    _create_read_models()
+
+
+def _create_log() -> None:
+    op.create_table(
+        "stored_events",
+        Column("originator_id", Text, primary_key=True),
+        Column("originator_version", Integer, primary_key=True),
+        Column("topic", Text),
+        Column("state", LargeBinary),
+    )
+    for change in ("update", "delete"):
+        op.execute(
+            f"CREATE TRIGGER stored_events_no_{change} BEFORE {change.upper()} ON stored_events "
+            "BEGIN SELECT RAISE(ABORT, 'the event log is append-only'); END"
+        )
+    op.create_table(
+        "streams",
+        Column("stream_id", Text, primary_key=True),
+        Column("kind", Text, nullable=False),
+        Column("name", Text, nullable=False),
+        Column("wrapped_key", LargeBinary, nullable=False),
+    )
+    op.create_index("streams_name", "streams", ["kind", "name"], unique=True)
+    op.create_table(
+        "master_key",
+        Column("salt", LargeBinary, nullable=False),
+        Column("key_check", LargeBinary, nullable=False),
+    )
+
+
+def _create_read_models() -> None:
+    op.create_table("projection_checkpoint", Column("position", BigInteger))
+    op.execute("INSERT INTO projection_checkpoint VALUES (0)")
+    in_run = {"session": BigInteger, "seq": Integer, "run_id": Text, "time": BigInteger}
+    tokens = {"input_tokens": BigInteger, "output_tokens": BigInteger}
+    tables = {
+        "sessions": {
+            "stream_id": Text,
+            "id": Text,
+            "agent": Text,
+            "app_name": Text,
+            "user_id": Text,
+            "status": Text,
+            "title": Text,
+            "created_at": BigInteger,
+            "updated_at": BigInteger,
+            "events": Integer,
+            "runs": Integer,
+            **tokens,
+        },
+        "runs": {
+            **in_run,
+            "agent": Text,
+            "agent_version": Integer,
+            "status": Text,
+            "error": Text,
+            "best_effort": Text,
+            "finished_at": BigInteger,
+        },
+        "messages": {
+            **in_run,
+            "role": Text,
+            "text": Text,
+            "calls": JSON,
+            "tool": Text,
+            "call_id": Text,
+            "is_error": Boolean,
+        },
+        "tool_calls": {
+            **in_run,
+            "address": Text,
+            "tool": Text,
+            "effect": Text,
+            "arguments": JSON,
+            "status": Text,
+            "error": Text,
+            "finished_seq": Integer,
+            "duration_ms": Integer,
+        },
+        "usage": {
+            **in_run,
+            "model": Text,
+            "failed": Boolean,
+            "duration_ms": Integer,
+            **tokens,
+            "cached_tokens": BigInteger,
+            "reasoning_tokens": BigInteger,
+        },
+        "audit": {
+            "time": BigInteger,
+            "actor": Text,
+            "action": Text,
+            "kind": Text,
+            "name": Text,
+            "seq": Integer,
+            "detail": Text,
+        },
+    }
+    for table, columns in tables.items():
+        op.create_table(
+            table,
+            Column("position", Integer, primary_key=True),
+            *(Column(name, kind) for name, kind in columns.items()),
+        )
+    for table, *indexed in (
+        ("sessions", "stream_id"),
+        ("sessions", "agent"),
+        ("sessions", "user_id"),
+        ("sessions", "status"),
+        ("runs", "session", "run_id"),
+        ("messages", "session"),
+        ("tool_calls", "session", "run_id"),
+        ("usage", "session"),
+        ("audit", "name"),
+    ):
+        op.create_index(f"{table}_{indexed[0]}", table, indexed)
+    op.execute(
+        "CREATE VIRTUAL TABLE message_search USING fts5(text, calls, content='messages', "
+        "content_rowid='position', tokenize='unicode61 remove_diacritics 2')"
+    )

@@ -1,0 +1,1 @@
+"""The sealed, hash-chained log, on `eventsourcing`."""

@@ -1,0 +1,148 @@
+"""An event as a stored row, and back. `docs/format.md` specifies the bytes."""
+
+import hashlib
+import hmac
+import json
+import os
+import struct
+import zlib
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import NamedTuple, Self
+
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from eventsourcing.persistence import StoredEvent
+from pydantic import ValidationError
+
+from legate.domain.errors import IntegrityError, StoreError
+from legate.domain.events import TOPICS, UPCASTERS, DomainEvent
+from legate.store.keys import NONCE_SIZE
+
+FORMAT = 1
+GENESIS = bytes(32)
+_SEALED, _SEALED_ZLIB = 1, 2
+_COMPRESS_FROM = 2048
+_HEADER = struct.Struct(">BBHq16s")  # format, codec, schema version, time, actor
+_FIXED = struct.Struct(f">{_HEADER.size}s32s32s{NONCE_SIZE}s")  # header, hash, commitment, nonce
+_PLACE = struct.Struct(">16sQB")  # stream, version, length of the topic
+
+
+class Recorded(NamedTuple):
+    """An event in its place. `time` is in microseconds since 1970, UTC."""
+
+    stream_id: str
+    seq: int
+    event: DomainEvent
+    time: int
+    actor_id: str
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    """A row's parts, all but `sealed` readable without a key."""
+
+    stream_id: str
+    seq: int
+    topic: str
+    header: bytes
+    hash: bytes
+    commitment: bytes
+    nonce: bytes
+    sealed: bytes
+
+    @classmethod
+    def split(cls, stored: StoredEvent) -> Self:
+        try:
+            header, link, commitment, nonce = _FIXED.unpack_from(stored.state)
+            place = str(stored.originator_id), stored.originator_version, stored.topic
+            row = cls(*place, header, link, commitment, nonce, stored.state[_FIXED.size :])
+            row.place()
+        except (struct.error, TypeError, ValueError, AttributeError):
+            raise IntegrityError("the row is malformed") from None
+        return row
+
+    def place(self) -> bytes:
+        return _place(self.stream_id, self.seq, self.topic, self.header)
+
+    def follows(self, previous: bytes) -> bool:
+        return self.hash == _link(previous, self.place(), self.commitment)
+
+
+class StreamKey:
+    """Seals and opens the events of one stream."""
+
+    def __init__(self, key: bytes) -> None:
+        self.key = key
+        self._cipher = AESGCM(key)
+
+    def seal(
+        self, recorded: Recorded, plaintext: bytes, previous: bytes
+    ) -> tuple[StoredEvent, bytes]:
+        """The row for an event that follows the hash `previous`, and the row's own hash."""
+        stream_id, seq, event, time, actor_id = recorded
+        codec, body = _SEALED, plaintext
+        if len(plaintext) >= _COMPRESS_FROM:
+            codec, body = _SEALED_ZLIB, zlib.compress(plaintext, 1)
+        header = _HEADER.pack(FORMAT, codec, event.schema_version, time, bytes.fromhex(actor_id))
+        place = _place(stream_id, seq, event.topic, header)
+        nonce = os.urandom(NONCE_SIZE)
+        commitment = commit(self.salt(nonce), plaintext)
+        link = _link(previous, place, commitment)
+        sealed = self._cipher.encrypt(nonce, body, place)
+        state = _FIXED.pack(header, link, commitment, nonce) + sealed
+        return StoredEvent(stream_id, seq, event.topic, state), link
+
+    def open(self, row: Row) -> bytes:
+        """The row's plaintext. The seal covers the row's place, so a moved row stays shut."""
+        try:
+            body = self._cipher.decrypt(row.nonce, row.sealed, row.place())
+        except InvalidTag:
+            raise IntegrityError("its seal does not open: the row was changed or moved") from None
+        return zlib.decompress(body) if row.header[1] == _SEALED_ZLIB else body
+
+    def salt(self, nonce: bytes) -> bytes:
+        return hmac.digest(self.key, nonce, "sha256")
+
+
+def to_datetime(time: int) -> datetime:
+    return datetime(1970, 1, 1, tzinfo=UTC) + timedelta(microseconds=time)
+
+
+def commit(salt: bytes, plaintext: bytes) -> bytes:
+    return hashlib.sha256(salt + plaintext).digest()
+
+
+def encode(event: DomainEvent) -> bytes:
+    return event.model_dump_json(exclude_defaults=True).encode()
+
+
+def decode(row: Row, plaintext: bytes) -> Recorded:
+    row_format, _, version, time, actor = _HEADER.unpack(row.header)
+    kind = TOPICS.get(row.topic)
+    if row_format != FORMAT or kind is None or version > kind.schema_version:
+        raise _too_new(row)
+    try:
+        if version == kind.schema_version:
+            event = kind.model_validate_json(plaintext)
+        else:
+            fields = json.loads(plaintext)
+            for older in range(version, kind.schema_version):
+                fields = UPCASTERS[row.topic, older](fields)
+            event = kind.model_validate(fields)
+    except ValidationError:
+        raise _too_new(row) from None
+    return Recorded(row.stream_id, row.seq, event, time, actor.hex())
+
+
+def _too_new(row: Row) -> StoreError:
+    return StoreError(f"a {row.topic!r} event was written by a newer release; upgrade Legate")
+
+
+def _place(stream_id: str, seq: int, topic: str, header: bytes) -> bytes:
+    name = topic.encode()
+    return _PLACE.pack(bytes.fromhex(stream_id), seq, len(name)) + name + header
+
+
+def _link(previous: bytes, place: bytes, commitment: bytes) -> bytes:
+    return hashlib.sha256(previous + place + commitment).digest()

@@ -1,0 +1,93 @@
+"""The one thread that appends, so that appends share commits and no event loop waits on a disk."""
+
+import asyncio
+import os
+import queue
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from eventsourcing.persistence import StoredEvent
+
+from legate.domain.errors import StoreError
+from legate.store.recorder import Conflict, Name, Recorder
+
+_MAX_BATCH = 256
+
+
+class Append(NamedTuple):
+    """Rows, of any number of streams, that commit together or not at all."""
+
+    events: Sequence[StoredEvent]
+    names: Sequence[Name]
+    sync: bool
+
+
+_Done = Callable[[Exception | None], None]
+
+
+class Writer:
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self._queue: queue.SimpleQueue[tuple[Append, _Done] | None] = queue.SimpleQueue()
+        self._pid = os.getpid()
+        self._closed = False
+        self._closing = threading.Lock()
+        self._thread = threading.Thread(target=self._serve, name="legate-writer", daemon=True)
+        self._thread.start()
+
+    async def append(self, append: Append) -> None:
+        """Return once committed. Raises Conflict if a version or name is taken."""
+        loop = asyncio.get_running_loop()
+        future: asyncio.Future[None] = loop.create_future()
+
+        def settle(error: Exception | None) -> None:
+            if not future.cancelled():
+                future.set_exception(error) if error else future.set_result(None)
+
+        def done(error: Exception | None) -> None:
+            with suppress(RuntimeError):  # The caller's loop has closed.
+                loop.call_soon_threadsafe(settle, error)
+
+        if os.getpid() != self._pid:
+            raise StoreError("this store was opened before a fork; open it in the child process")
+        with self._closing:
+            if self._closed:
+                raise StoreError("the store is closed")
+            self._queue.put((append, done))
+        await future
+
+    def close(self) -> None:
+        with self._closing:
+            self._closed = True
+            self._queue.put(None)
+        if self._thread is not threading.current_thread():  # A finaliser can run on any thread.
+            self._thread.join()
+
+    def _serve(self) -> None:
+        batch: list[tuple[Append, _Done]] = []
+        while item := self._queue.get():
+            batch.append(item)
+            if self._queue.empty() or len(batch) == _MAX_BATCH:
+                self._commit(batch)
+                batch = []
+        if batch:
+            self._commit(batch)
+
+    def _commit(self, batch: list[tuple[Append, _Done]]) -> None:
+        failure = None
+        try:
+            self._recorder.commit(
+                [event for append, _ in batch for event in append.events],
+                [name for append, _ in batch for name in append.names],
+                sync=any(append.sync for append, _ in batch),
+            )
+        except Exception as error:
+            if isinstance(error, Conflict) and len(batch) > 1:
+                self._commit(batch[: len(batch) // 2])
+                self._commit(batch[len(batch) // 2 :])
+                return
+            failure = error
+        for _, done in batch:
+            done(failure)
