@@ -1,0 +1,135 @@
+"""Queries over the read models. Each first catches up, so a caller reads its own writes."""
+
+import re
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any, TypeVar
+
+from sqlalchemy import ColumnElement, Select, Table, column, exists, func, select, table, text
+
+from legate.domain.errors import ConfigurationError
+from legate.domain.values import Frozen
+from legate.projections import tables
+from legate.projections.projector import Projector
+from legate.projections.records import (
+    AuditRow,
+    MessageRow,
+    Page,
+    RunRow,
+    SearchRow,
+    SessionRow,
+    ToolCallRow,
+    UsageRow,
+    read_paging,
+)
+
+R = TypeVar("R", bound=Frozen)
+
+_MAX_SEARCH_CHARS = 1000
+_search = table("message_search", column("rowid"))
+_sessions = tables.sessions.c
+_OF_SESSION: dict[type[Frozen], Table] = {
+    MessageRow: tables.messages,
+    RunRow: tables.runs,
+    ToolCallRow: tables.tool_calls,
+    UsageRow: tables.usage,
+}
+
+
+class Queries:
+    def __init__(self, projector: Projector) -> None:
+        self._projector = projector
+
+    def sessions(
+        self,
+        equal: Mapping[str, str | None],
+        *,
+        ids: list[str] | None = None,
+        tool: str | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        q: str | None = None,
+        limit: int | None = None,
+        cursor: str | None = None,
+    ) -> Page[SessionRow]:
+        """Sessions, newest first. With `q`, each is a SearchRow."""
+        query = select(tables.sessions).where(*_equal(tables.sessions, equal))
+        if ids is not None:
+            query = query.where(_sessions.id.in_(ids))
+        if tool is not None:
+            calls = tables.tool_calls.c
+            query = query.where(
+                exists().where(calls.session == _sessions.position, calls.tool == tool)
+            )
+        if since:
+            query = query.where(_sessions.updated_at >= since)
+        if until:
+            query = query.where(_sessions.created_at < until)
+        if q is None:
+            return self._page(SessionRow, tables.sessions, query, limit, cursor, newest=True)
+        return self._page(SearchRow, tables.sessions, _matching(query, q), limit, cursor, True)
+
+    def of_session(
+        self, kind: type[R], stream_id: str, limit: int | None, cursor: str | None
+    ) -> Page[R]:
+        source = _OF_SESSION[kind]
+        session = select(_sessions.position).where(_sessions.stream_id == stream_id)
+        query = select(source).where(source.c.session == session.scalar_subquery())
+        return self._page(kind, source, query, limit, cursor)
+
+    def audit(
+        self, equal: Mapping[str, str | None], limit: int | None, cursor: str | None
+    ) -> Page[AuditRow]:
+        query = select(tables.audit).where(*_equal(tables.audit, equal))
+        return self._page(AuditRow, tables.audit, query, limit, cursor, newest=True)
+
+    def heads(self) -> dict[str, int]:
+        """The last `seq` taken in of each session's stream, without catching up."""
+        with self._projector.connect() as connection:
+            rows = connection.execute(select(_sessions.stream_id, _sessions.events))
+            return {row.stream_id: row.events for row in rows}
+
+    def _page(
+        self,
+        kind: type[R],
+        source: Table,
+        query: Select[Any],
+        limit: int | None,
+        cursor: str | None,
+        newest: bool = False,
+    ) -> Page[R]:
+        position = source.c.position
+        if (after := read_paging(limit, cursor)) is not None:
+            query = query.where(position < after if newest else position > after)
+        query = query.order_by(position.desc() if newest else position).limit(limit and limit + 1)
+        self._projector.catch_up()
+        with self._projector.connect() as connection:
+            rows = connection.execute(query).mappings().all()
+        items = [kind(**{name: row[name] for name in kind.model_fields}) for row in rows[:limit]]
+        return Page(items, str(rows[-2]["position"]) if len(rows) > len(items) else None)
+
+
+def _equal(source: Table, equal: Mapping[str, str | None]) -> list[ColumnElement[bool]]:
+    return [source.c[name] == value for name, value in equal.items() if value is not None]
+
+
+def _matching(sessions: Select[Any], words: str) -> Select[Any]:
+    """Keep the sessions with a message that has all the words, each quoted so as to stay text."""
+    if not 0 < len(words.strip()) <= _MAX_SEARCH_CHARS:
+        raise ConfigurationError(f"a search has 1 to {_MAX_SEARCH_CHARS} characters")
+    phrases = " ".join(f'"{word}"' for word in re.sub(r'["\0]', " ", words).split()) or '""'
+    matches = text("message_search MATCH :words").bindparams(words=phrases)
+    messages = tables.messages.c
+    first = (
+        select(messages.session, func.min(messages.position).label("message"), messages.seq)
+        .where(messages.position.in_(select(_search.c.rowid).where(matches)))
+        .group_by(messages.session)
+        .subquery()
+    )
+    snippet = (
+        select(func.snippet(text("message_search"), -1, "", "", "…", 16))
+        .where(matches, _search.c.rowid == first.c.message)
+        .scalar_subquery()
+    )
+    joined = sessions.join(first, first.c.session == _sessions.position)
+    return joined.add_columns(first.c.seq, snippet.label("snippet"))

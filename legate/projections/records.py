@@ -1,0 +1,129 @@
+"""The rows that queries give."""
+
+import re
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Literal, TypeVar
+
+from legate.domain.errors import ConfigurationError
+from legate.domain.events import BestEffort, Status
+from legate.domain.messages import Effect, ToolCall
+from legate.domain.values import Frozen, Json
+
+T = TypeVar("T")
+
+SessionStatus = Literal["running", "interrupted", Status]
+
+
+class Page(list[T]):
+    """A list that may go on: pass `next_cursor` as `cursor` for what follows."""
+
+    def __init__(self, items: Iterable[T], next_cursor: str | None = None) -> None:
+        super().__init__(items)
+        self.next_cursor = next_cursor
+
+
+def read_paging(limit: int | None, cursor: str | None) -> int | None:
+    """The position that a cursor stands for."""
+    if limit is not None and not 1 <= limit < 2**31:
+        raise ConfigurationError(f"a limit is a number from 1, not {limit}")
+    if cursor is not None and not re.fullmatch(r"[0-9]{1,18}", cursor):
+        raise ConfigurationError(f"unknown cursor {cursor[:40]!r}; pass a page's next_cursor")
+    return None if cursor is None else int(cursor)
+
+
+class SessionRow(Frozen):
+    """`status` is the latest run's, and `title` the start of the first message."""
+
+    id: str
+    agent: str
+    app_name: str
+    user_id: str | None
+    status: SessionStatus
+    title: str
+    created_at: datetime
+    updated_at: datetime
+    events: int
+    runs: int
+    input_tokens: int
+    output_tokens: int
+
+
+class SearchRow(SessionRow):
+    """A session, with its first message that matches."""
+
+    seq: int
+    snippet: str
+
+
+class _InRun(Frozen):
+    seq: int
+    run_id: str
+    time: datetime
+
+
+class RunRow(_InRun):
+    agent: str
+    agent_version: int
+    status: Literal["running", Status]
+    error: str | None
+    best_effort: BestEffort | None
+    finished_at: datetime | None
+
+
+class MessageRow(_InRun):
+    role: Literal["user", "assistant", "tool"]
+    text: str
+    calls: list[ToolCall]
+    tool: str
+    call_id: str
+    is_error: bool
+
+
+class ToolCallRow(_InRun):
+    """The result is in the event, and the message, whose `seq` is `finished_seq`."""
+
+    tool: str
+    effect: Effect | None
+    arguments: Json
+    status: str
+    error: str | None
+    finished_seq: int | None
+    duration_ms: int | None
+
+
+class UsageRow(_InRun):
+    """One attempt to call a model."""
+
+    model: str
+    failed: bool
+    duration_ms: int
+    input_tokens: int
+    output_tokens: int
+    cached_tokens: int
+    reasoning_tokens: int
+
+
+class AuditRow(Frozen):
+    """`actor` did `action` to the session or agent `name`. An unreadable event has no time."""
+
+    time: datetime | None
+    actor: str | None
+    action: str
+    kind: str
+    name: str
+    seq: int
+    detail: str
+
+
+class Event(Frozen):
+    """An event of a session. `seq` counts from 1; `path` is the branch of the run."""
+
+    session_id: str
+    seq: int
+    type: str
+    time: datetime
+    actor: str
+    run_id: str | None
+    path: list[int | str]
+    data: dict[str, Json]

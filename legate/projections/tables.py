@@ -1,0 +1,138 @@
+"""The read models. A row's `position` is that of the event behind it, so a rebuild repeats it."""
+
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Boolean,
+    Column,
+    Dialect,
+    Index,
+    Integer,
+    MetaData,
+    Table,
+    Text,
+    TypeDecorator,
+)
+
+from legate.store.rows import to_datetime
+
+metadata = MetaData()
+
+
+class Time(TypeDecorator[datetime]):
+    """Microseconds since 1970 in the table, a datetime when read."""
+
+    impl = BigInteger
+    cache_ok = True
+
+    def process_bind_param(self, value: datetime | int | None, dialect: Dialect) -> int | None:
+        if not isinstance(value, datetime):
+            return value
+        aware = value if value.tzinfo else value.replace(tzinfo=UTC)
+        return (aware - to_datetime(0)) // timedelta(microseconds=1)
+
+    def process_result_value(self, value: int | None, dialect: Dialect) -> datetime | None:
+        return None if value is None else to_datetime(value)
+
+
+def _table(name: str, /, *indexes: str, **columns: Any) -> Table:
+    return Table(
+        name,
+        metadata,
+        Column("position", Integer, primary_key=True),
+        *(Column(column, kind) for column, kind in columns.items()),
+        *(Index(f"{name}_{index.split()[0]}", *index.split()) for index in indexes),
+    )
+
+
+_IN_RUN = {"session": BigInteger, "seq": Integer, "run_id": Text, "time": Time}
+_TOKENS = {"input_tokens": BigInteger, "output_tokens": BigInteger}
+
+checkpoint = Table("projection_checkpoint", metadata, Column("position", BigInteger))
+
+sessions = _table(
+    "sessions",
+    "stream_id",
+    "agent",
+    "user_id",
+    "status",
+    stream_id=Text,
+    id=Text,
+    agent=Text,
+    app_name=Text,
+    user_id=Text,
+    status=Text,
+    title=Text,
+    created_at=Time,
+    updated_at=Time,
+    events=Integer,
+    runs=Integer,
+    **_TOKENS,
+)
+runs = _table(
+    "runs",
+    "session run_id",
+    **_IN_RUN,
+    agent=Text,
+    agent_version=Integer,
+    status=Text,
+    error=Text,
+    best_effort=Text,
+    finished_at=Time,
+)
+messages = _table(
+    "messages",
+    "session",
+    **_IN_RUN,
+    role=Text,
+    text=Text,
+    calls=JSON,
+    tool=Text,
+    call_id=Text,
+    is_error=Boolean,
+)
+tool_calls = _table(
+    "tool_calls",
+    "session run_id",
+    **_IN_RUN,
+    address=Text,
+    tool=Text,
+    effect=Text,
+    arguments=JSON,
+    status=Text,
+    error=Text,
+    finished_seq=Integer,
+    duration_ms=Integer,
+)
+usage = _table(
+    "usage",
+    "session",
+    **_IN_RUN,
+    model=Text,
+    failed=Boolean,
+    duration_ms=Integer,
+    **_TOKENS,
+    cached_tokens=BigInteger,
+    reasoning_tokens=BigInteger,
+)
+audit = _table(
+    "audit",
+    "name",
+    time=Time,
+    actor=Text,
+    action=Text,
+    kind=Text,
+    name=Text,
+    seq=Integer,
+    detail=Text,
+)
+
+READ_MODELS = (sessions, runs, messages, tool_calls, usage, audit)
+
+CREATE_SEARCH = (
+    "CREATE VIRTUAL TABLE message_search USING fts5(text, calls, content='messages', "
+    "content_rowid='position', tokenize='unicode61 remove_diacritics 2')"
+)
