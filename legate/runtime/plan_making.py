@@ -1,0 +1,162 @@
+"""Getting a valid plan, from the model or from an agent's own planner."""
+
+import copy
+from collections.abc import Sequence
+from functools import partial
+
+from pydantic import ValidationError
+
+from legate.domain.definition import unknown
+from legate.domain.errors import ModelError, StoreError
+from legate.domain.events import ModelResponded, PlanMade, ReplyRejected
+from legate.domain.messages import Message, Reply
+from legate.domain.plans import Plan, Step, references
+from legate.domain.values import Json, as_text, canonical, explain
+from legate.runtime.constraints import plan_schema
+from legate.runtime.journal import At
+from legate.runtime.planner import PlanContext
+from legate.runtime.replies import looks_like_json, read_object, written_calls
+from legate.runtime.turn import MAX_CORRECTIONS, RunFailed, Turn
+from legate.tools.calling import call_user
+
+MAX_STEPS = 100
+_EMPTY = "the plan has neither steps nor an answer"
+
+
+class NoPlan(Exception):
+    """Why the last attempt at a plan was refused."""
+
+
+async def make_plan(
+    turn: Turn, results: Sequence[Json], error: str | None, offered: ModelResponded | None
+) -> Plan:
+    """`error` is why the last plan failed. `offered` is a reply that already asks for calls."""
+    notes: tuple[Message, ...] = (turn.note("replan", error=error),) if error else ()
+    corrections: tuple[Message, ...] = ()
+    for _ in range(1 + MAX_CORRECTIONS):
+        if turn.blueprint.planner and not offered:
+            at = turn.branch.next()
+            verdict = await turn.journal.decide(at, partial(_ask_planner, turn, at, results, error))
+            text = ""
+        else:
+            schema = plan_schema(turn.blueprint.tools, turn.definition.output_type)
+            frame = turn.frame("plan", output_schema=schema)
+            reply = (offered or await turn.ask(frame, *notes, *corrections)).reply
+            at = turn.branch.next()
+            verdict = await turn.journal.decide(at, partial(_judge_reply, turn, at, reply))
+            text = reply.text
+        if isinstance(verdict, PlanMade):
+            return verdict.plan
+        error, offered = verdict.reason, None
+        if error == _EMPTY:
+            break
+        corrections = turn.correction(text, error)
+    raise NoPlan(error)
+
+
+async def _judge_reply(turn: Turn, at: At, reply: Reply) -> PlanMade | ReplyRejected:
+    try:
+        return _judge(turn, at, _read_plan(turn, reply))
+    except ValidationError as error:
+        return ReplyRejected(**at, reason=explain(error))
+    except ValueError as error:
+        return ReplyRejected(**at, reason=str(error))
+
+
+def _read_plan(turn: Turn, reply: Reply) -> Plan:
+    if reply.truncated:
+        raise ValueError("it was cut off at the model's output limit")
+    if calls := reply.calls or written_calls(reply.text):
+        steps = [{"tool": call.name, "arguments": call.arguments} for call in calls]
+        return Plan.model_validate({"steps": steps})
+    match read_object(reply.text):
+        case {"steps": [_, *_] as steps} if not turn.definition.output_type or _are_steps(steps):
+            # An answer beside steps is a guess: the model has seen no result yet.
+            return Plan.model_validate({"steps": [_step_fields(step) for step in steps]})
+        case {"answer": answer, **rest} if not any(rest.values()):
+            return Plan(answer=None if answer is None else as_text(answer))
+        case {"steps": [] | None} | []:
+            return Plan()
+        case dict() if turn.definition.output_type:
+            return Plan(answer=reply.text)
+    if looks_like_json(reply.text) or '"steps"' in reply.text:
+        raise ValueError('it is not just one whole JSON object with "steps" or "answer"')
+    return Plan(answer=reply.text)
+
+
+def _are_steps(steps: list[Json]) -> bool:
+    return all(isinstance(step, dict) and "tool" in step for step in steps)
+
+
+def _step_fields(step: Json) -> Json:
+    """Models add fields of their own, such as a step's number."""
+    if not isinstance(step, dict):
+        return step
+    return {key: value for key, value in step.items() if key in Step.model_fields and value}
+
+
+async def _ask_planner(
+    turn: Turn, at: At, results: Sequence[Json], error: str | None
+) -> PlanMade | ReplyRejected:
+    effects, branch = turn.effects, turn.branch.below(at)
+    assert effects.planner
+
+    async def ask(prompt: str, schema: dict[str, Json] | None) -> str:
+        note = Message(role="user", text=canonical(prompt, "the prompt", effects.mask))
+        frame = turn.frame(output_schema=canonical(schema, "the schema"))
+        try:
+            return (await turn.ask(frame, note, branch=branch)).reply.text
+        except RunFailed as failure:
+            raise ModelError(str(failure)) from None
+
+    context = PlanContext(
+        input=turn.journal.run.started.input,
+        instruction=turn.definition.instruction,
+        messages=turn.messages,
+        tools=turn.blueprint.tools,
+        state=copy.deepcopy(turn.journal.run.state()),
+        results=copy.deepcopy(results),
+        error=error,
+        _ask=ask,
+    )
+    try:
+        plan = await call_user(effects.planner.plan, context)
+        if not isinstance(plan, Plan):
+            raise TypeError(f"plan() must return a Plan, not {type(plan).__name__}")
+        return _judge(turn, at, Plan.model_validate(canonical(plan, "the plan", effects.mask)))
+    except StoreError:
+        raise
+    except Exception as failure:
+        return ReplyRejected(**at, reason=f"the planner failed: {effects.say(failure)}")
+
+
+def _judge(turn: Turn, at: At, plan: Plan) -> PlanMade | ReplyRejected:
+    """Refuse a plan before its first step if any step is bound to fail."""
+    if not (plan.steps or (plan.answer or "").strip()):
+        return ReplyRejected(**at, reason=_EMPTY)
+    if len(plan.steps) > MAX_STEPS:
+        return ReplyRejected(**at, reason=f"a plan has at most {MAX_STEPS} steps")
+    for done, step in enumerate(plan.steps):
+        if fault := _fault(turn, step, done):
+            return ReplyRejected(**at, reason=f"step {done + 1}: {fault}")
+    if plan.steps and (fault := _reference_fault(plan.answer, len(plan.steps))):
+        return ReplyRejected(**at, reason=f"the answer: {fault}")
+    return PlanMade(**at, plan=plan)
+
+
+def _fault(turn: Turn, step: Step, done: int) -> str | None:
+    if step.tool not in turn.tools:
+        return unknown("tool", step.tool, turn.tools)
+    if not references(step.arguments, done):
+        return turn.effects.argument_fault(step.tool, step.arguments)
+    for name in turn.tools[step.tool].parameters.get("required", ()):
+        if name not in step.arguments:
+            return f"the argument {name!r} is missing"
+    return _reference_fault(step.arguments, done)
+
+
+def _reference_fault(value: Json, done: int) -> str | None:
+    for number in references(value, done):
+        if not 1 <= number <= done:
+            return f"it refers to step {number}, which does not come before it"
+    return None

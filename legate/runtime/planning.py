@@ -1,0 +1,100 @@
+"""The plan strategy: make a plan, run its steps in order, and plan again if one fails."""
+
+from dataclasses import dataclass, field
+
+from legate.domain.errors import SerializationError, ToolArgumentError
+from legate.domain.events import StepStarted
+from legate.domain.messages import ToolCall
+from legate.domain.plans import Plan, resolve
+from legate.domain.values import Json, as_text, canonical
+from legate.runtime.plan_making import NoPlan, make_plan
+from legate.runtime.turn import Answer, RunFailed, Turn
+
+
+@dataclass
+class _Progress:
+    """`results` and `error` are the latest plan's; `written` has the run's finished writes."""
+
+    results: list[Json] = field(default_factory=list)
+    error: str | None = None
+    written: list[tuple[ToolCall, Json]] = field(default_factory=list)
+
+
+async def plan_and_execute(turn: Turn) -> Answer:
+    progress = _Progress()
+    failures = 0
+    responded = None
+    for _ in range(turn.definition.max_iterations):
+        try:
+            plan = await make_plan(turn, progress.results, progress.error, responded)
+        except NoPlan as failure:
+            return await _fall_back(turn, progress.error, str(failure))
+        if not plan.steps:
+            return await turn.conclude(plan.answer or "", "step_failed" if progress.error else None)
+        responded = None
+        await _execute(turn, plan, progress)
+        if progress.error:
+            failures += 1
+            if failures > turn.definition.max_replans:
+                raise RunFailed(progress.error)
+        elif plan.answer is not None:
+            return await turn.conclude(_fill(plan.answer, progress.results))
+        elif not plan.more:
+            responded = await turn.ask_for_answer()
+            if not responded.reply.calls:
+                return await turn.conclude_with(responded)
+    cause = f"the work was not finished in {turn.definition.max_iterations} plans"
+    return await turn.best_effort("iteration_cap", cause)
+
+
+async def _execute(turn: Turn, plan: Plan, progress: _Progress) -> None:
+    progress.results, progress.error = [], None
+    # A new plan tends to repeat the old one's first steps, and must not send the e-mail again.
+    earlier = list(progress.written)
+    for number, step in enumerate(plan.steps, 1):
+        call, fault = None, None
+        try:
+            arguments = canonical(resolve(step.arguments, progress.results), "the input")
+            call = ToolCall(name=step.tool, arguments=arguments)
+        except (ToolArgumentError, SerializationError) as error:
+            fault = str(error)
+        done = next((pair for pair in earlier if pair[0] == call), None)
+        turn.journal.note(
+            StepStarted(
+                **turn.branch.next(),
+                number=number,
+                tool=step.tool,
+                reason=step.reason,
+                reused=done is not None,
+                error=fault,
+            )
+        )
+        if done:
+            earlier.remove(done)
+            progress.results.append(done[1])
+            continue
+        if call:
+            (outcome,) = await turn.call(turn.adopt([call]))
+            if outcome.status == "success":
+                progress.results.append(outcome.result)
+                if turn.tools[step.tool].effect != "read":
+                    progress.written.append((call, outcome.result))
+                continue
+            fault = outcome.message.text.removeprefix("Error: ")
+        progress.error = f"step {number} ({step.tool}) failed: {fault}"
+        return
+
+
+def _fill(answer: str, results: list[Json]) -> str:
+    try:
+        return as_text(canonical(resolve(answer, results), "the answer"))
+    except (ToolArgumentError, SerializationError) as error:
+        raise RunFailed(f"the plan's answer cannot be filled in: {error}") from None
+
+
+async def _fall_back(turn: Turn, step_error: str | None, reason: str) -> Answer:
+    if step_error:
+        raise RunFailed(f"{step_error}; then there was no valid plan: {reason}")
+    if turn.definition.fallback_mode == "echo":
+        return await turn.conclude(turn.journal.run.started.input, "fallback")
+    raise RunFailed(f"there was no valid plan: {reason}")

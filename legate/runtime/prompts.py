@@ -1,0 +1,88 @@
+"""The strategies' prompts. A run records those it uses, so a change here breaks no replay."""
+
+from legate.domain.definition import Definition
+from legate.domain.values import Json
+
+_COMMON = {
+    "correction": "That reply cannot be used: {reason}. Send a corrected one.",
+    "best_effort": (
+        "No more tools can be run. Answer as well as you can from the results above, and say "
+        "what is left undone."
+    ),
+}
+_OUTPUT = {"output": "Give your final answer as JSON that fits this schema: {schema}"}
+_TOOL = {"tool": "- {name}: {description} Arguments: {parameters}"}
+
+_ACT = {
+    "act": (
+        "You have these tools:\n{tools}\n\n"
+        "Reply with one JSON object. To use a tool: "
+        '{{"tool": NAME, "arguments": {{...}}}}. You will then be given its result. '
+        'Once you know the answer, or if no tool is needed: {{"answer": TEXT}}. '
+        "Never guess what a tool can tell you."
+    ),
+}
+_PLAN = {
+    "plan": (
+        "You have these tools:\n{tools}\n\n"
+        "Reply to the latest request with one JSON object. If it needs tools, list every call in "
+        'order: {{"steps": [{{"tool": NAME, "arguments": {{...}}, "reason": WHY}}]}}. '
+        'An argument can use an earlier step\'s result: "{{{{step1}}}}" is the result of the '
+        'first step, and "{{{{step1.price}}}}" is its field price. '
+        "You will be given the results, and answer then. Never guess what a tool can tell you. "
+        'If no tool is needed: {{"answer": TEXT}}.'
+    ),
+    "replan": (
+        "The plan stopped: {error}\nMake a new plan for what is left, numbered from step 1 and "
+        "without the steps that succeeded, or answer with what went wrong."
+    ),
+    "answer": "Answer the latest request in plain words, from the tools' results.",
+}
+
+# Models without native calls are mostly small ones, which follow examples better than rules.
+_ACT_EXAMPLES = {
+    "act_examples": [
+        ["user", "What is the weather in Oslo?"],
+        ["assistant", '{"tool": "get_weather", "arguments": {"city": "Oslo"}}'],
+        ["user", 'Result of get_weather: {"sky": "rain", "celsius": 4}'],
+        ["assistant", '{"answer": "It is raining in Oslo, at 4 degrees."}'],
+        ["user", "Thank you!"],
+        ["assistant", '{"answer": "You are welcome."}'],
+        ["user", "Who wrote book B-7, and when was that author born?"],
+        ["assistant", '{"tool": "find_book", "arguments": {"book_id": "B-7"}}'],
+        ["user", 'Result of find_book: {"title": "Emma", "author": "Jane Austen"}'],
+        ["assistant", '{"tool": "birth_year", "arguments": {"person": "Jane Austen"}}'],
+        ["user", "Result of birth_year: 1775"],
+        ["assistant", '{"answer": "Jane Austen wrote it. She was born in 1775."}'],
+    ]
+}
+_PLAN_EXAMPLES = {
+    "plan_examples": [
+        ["user", "What is the weather in Oslo?"],
+        ["assistant", '{"steps": [{"tool": "get_weather", "arguments": {"city": "Oslo"}}]}'],
+        ["user", "Thank you!"],
+        ["assistant", '{"answer": "You are welcome."}'],
+        ["user", "Find book B-7, then tell me when its author was born."],
+        [
+            "assistant",
+            '{"steps": [{"tool": "find_book", "arguments": {"book_id": "B-7"}}, '
+            '{"tool": "birth_year", "arguments": {"person": "{{step1.author}}"}}]}',
+        ],
+        ["user", "Count the words in report.txt, then divide that by 4."],
+        [
+            "assistant",
+            '{"steps": [{"tool": "count_words", "arguments": {"file": "report.txt"}}, '
+            '{"tool": "divide", "arguments": {"x": "{{step1}}", "y": 4}}]}',
+        ],
+    ]
+}
+
+
+def prompts_for(definition: Definition, native_tools: bool, has_planner: bool) -> dict[str, Json]:
+    """The prompts that a run of this agent can need."""
+    prompts: dict[str, Json] = _COMMON | (_OUTPUT if definition.output_type else {})
+    if has_planner or (definition.tools and definition.planning_strategy == "plan"):
+        return prompts | _TOOL | _PLAN | ({} if native_tools else _PLAN_EXAMPLES)
+    if definition.tools and not native_tools:
+        return prompts | _TOOL | _ACT | _ACT_EXAMPLES
+    return prompts

@@ -1,0 +1,72 @@
+"""The ReAct strategy: the model acts, sees what came of it, and chooses again."""
+
+from legate.domain.events import Frame, ModelResponded, ReplyRejected
+from legate.domain.messages import Message
+from legate.domain.values import as_text
+from legate.runtime.constraints import action_schema
+from legate.runtime.replies import looks_like_json, read_object, written_calls
+from legate.runtime.turn import Answer, Turn
+
+
+class _Unfit(Exception):
+    """Why a reply is neither calls nor an answer."""
+
+
+async def react(turn: Turn) -> Answer:
+    frame = _frame(turn)
+    read = _read_native if turn.blueprint.native_tools or not turn.tools else _read_json
+    notes: tuple[Message, ...] = ()
+    previous = None
+    for _ in range(turn.definition.max_iterations):
+        responded = await turn.ask(frame, *notes)
+        try:
+            message = responded.message if responded.reply.calls else read(turn, responded)
+        except _Unfit as unfit:
+            turn.journal.note(ReplyRejected(**turn.branch.next(), reason=str(unfit)))
+            notes = turn.correction(responded.reply.text, str(unfit))
+            continue
+        if not message.calls:
+            return await turn.conclude(message, "truncated" if responded.reply.truncated else None)
+        outcomes = await turn.call(message)
+        seen = [(c.name, c.arguments, o.text) for c, o in zip(message.calls, outcomes, strict=True)]
+        if seen == previous:
+            return await turn.best_effort("loop", "the model repeated a call with the same result")
+        notes, previous = (), seen
+    cause = f"the model did not finish in {turn.definition.max_iterations} iterations"
+    return await turn.best_effort("iteration_cap", cause)
+
+
+def _frame(turn: Turn) -> Frame:
+    tools = turn.blueprint.tools
+    if not tools:
+        return turn.frame(output_schema=turn.definition.output_type)
+    if turn.blueprint.native_tools:
+        return turn.frame(tools=tools)
+    return turn.frame("act", output_schema=action_schema(tools, turn.definition.output_type))
+
+
+def _read_native(turn: Turn, responded: ModelResponded) -> Message:
+    text = responded.reply.text
+    calls = written_calls(text)
+    if not (calls and all(call.name in turn.tools for call in calls)):
+        if turn.tools and "<tool_call>" in text:
+            raise _Unfit("a call was written as text; make it as a function call")
+        return responded.message
+    # Text that looks like a call may be meant as an example, so only a harmless one is run.
+    if any(turn.tools[call.name].effect != "read" for call in calls):
+        raise _Unfit("a call was written as text; make it as a function call")
+    return turn.adopt(calls, recovered=True)
+
+
+def _read_json(turn: Turn, responded: ModelResponded) -> Message:
+    text = responded.reply.text
+    if calls := written_calls(text):
+        return turn.adopt(calls)
+    match read_object(text):
+        case {"answer": answer, **rest} if not rest and as_text(answer).strip():
+            return Message(role="assistant", text=as_text(answer))
+        case dict() if turn.definition.output_type:
+            return responded.message
+    if looks_like_json(text):
+        raise _Unfit('it is not a whole JSON object with "tool" and "arguments", or "answer"')
+    return responded.message

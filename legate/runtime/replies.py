@@ -1,0 +1,52 @@
+"""Reading JSON, and calls written as JSON, in a model's text."""
+
+import re
+
+from legate.domain.messages import ToolCall
+from legate.domain.values import Json, as_text, read_json
+
+_TAGGED = re.compile(r"<tool_call>([^<]*+(?:<(?!/?tool_call>)[^<]*+)*+)")
+
+
+def unfenced(text: str) -> str:
+    """`text` without the Markdown fence that models like to put around JSON."""
+    text = text.strip()
+    if text.startswith("```") and text.endswith("```"):
+        return text[3:-3].removeprefix("json").strip()
+    return text
+
+
+def read_object(text: str) -> Json:
+    return read_json(unfenced(text))
+
+
+def looks_like_json(text: str) -> bool:
+    return unfenced(text).removeprefix("```json").lstrip().startswith("{")
+
+
+def written_calls(text: str) -> list[ToolCall]:
+    """The calls in a text that is nothing but calls, or that tags them. Otherwise none."""
+    if not (blocks := _TAGGED.findall(text)):
+        blocks = [text] if unfenced(text).startswith(("{", "[")) else []
+    items: list[Json] = []
+    for block in blocks:
+        value = read_object(block)
+        items += value if isinstance(value, list) else [value]
+    calls = [call for item in items if (call := _call(item))]
+    return calls if len(calls) == len(items) else []
+
+
+def _call(item: Json) -> ToolCall | None:
+    match item:
+        case {"function": dict(inner)}:
+            return _call(inner)
+        case (
+            {"tool": str(name), "arguments": given}
+            | {"name": str(name), "arguments": given}
+            | {"name": str(name), "parameters": given}
+        ):
+            arguments = read_json(given) if isinstance(given, str) else given or {}
+            return ToolCall(
+                name=name, arguments=arguments if isinstance(arguments, dict) else as_text(given)
+            )
+    return None

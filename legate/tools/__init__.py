@@ -1,0 +1,1 @@
+"""Tools: the effects that an agent can have. They never touch the log."""

@@ -1,0 +1,78 @@
+"""The tools that any agent can have by name."""
+
+import math
+import operator
+import random
+import re
+from datetime import UTC, datetime, tzinfo
+from typing import Literal
+from zoneinfo import ZoneInfo
+
+from legate.domain.errors import ToolArgumentError
+from legate.tools.tool import tool
+
+_OPERATIONS = {
+    **dict.fromkeys(("add", "+"), operator.add),
+    **dict.fromkeys(("subtract", "-"), operator.sub),
+    **dict.fromkeys(("multiply", "*"), operator.mul),
+    **dict.fromkeys(("divide", "/"), operator.truediv),
+}
+
+
+@tool(effect="read")
+async def echo(message: str) -> str:
+    """Repeat a message."""
+    return message
+
+
+@tool(effect="read")
+async def calculator(
+    operand1: float,
+    operand2: float,
+    operation: Literal["add", "subtract", "multiply", "divide", "+", "-", "*", "/"],
+) -> float:
+    """Add, subtract, multiply or divide two numbers."""
+    try:
+        result: float = _OPERATIONS[operation](operand1, operand2)
+    except ZeroDivisionError:
+        raise ToolArgumentError("cannot divide by zero") from None
+    if not math.isfinite(result):
+        raise ToolArgumentError("the result is not a finite number")
+    return result
+
+
+@tool(effect="read")
+async def current_time(timezone: str = "UTC", format: str = "%Y-%m-%d %H:%M:%S %Z") -> object:
+    """The date and time now. `timezone` is UTC, local, an offset such as +09:00 or a name such
+    as Europe/Paris; `format` is a strftime pattern."""
+    now = datetime.now(UTC).astimezone(_zone(timezone.strip()))
+    return {
+        "iso8601": now.isoformat(timespec="seconds"),
+        "formatted": now.strftime(format),
+        "epoch": int(now.timestamp()),
+        "timezone": timezone,
+    }
+
+
+@tool(effect="read")
+async def random_number(min: int = 1, max: int = 100) -> int:
+    """A random whole number from `min` to `max`, both included."""
+    if min > max:
+        raise ToolArgumentError(f"min ({min}) is greater than max ({max})")
+    return random.randint(min, max)
+
+
+def _zone(name: str) -> tzinfo | None:
+    try:
+        if name.lower() in ("utc", "local"):
+            return UTC if name.lower() == "utc" else None
+        if re.match(r"[+-]", name):
+            return datetime.strptime(name, "%z").tzinfo
+        return ZoneInfo(name)
+    except (ValueError, KeyError, OSError):
+        raise ToolArgumentError(
+            f"unknown timezone {name!r}; use UTC, local, +09:00 or Europe/Paris"
+        ) from None
+
+
+BUILT_IN = {each.name: each for each in (calculator, current_time, echo, random_number)}
