@@ -1,0 +1,118 @@
+"""AI agents whose every step is an event in an append-only log.
+
+The public names are those below, and those of `legate.testing` and `legate.api`.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from legate.domain.errors import (
+    AgentNotFoundError,
+    ConfigurationError,
+    ConflictError,
+    DefinitionError,
+    DefinitionStoreError,
+    IntegrityError,
+    InvalidPrefixError,
+    LegateError,
+    McpConnectionError,
+    McpError,
+    McpProtocolError,
+    McpRemoteToolError,
+    ModelError,
+    NotFoundError,
+    SerializationError,
+    StoreError,
+    ToolArgumentError,
+    ToolCertificateError,
+    ToolError,
+    ToolHttpError,
+    ToolNetworkError,
+    ToolTimeoutError,
+    WebhookConfigurationError,
+)
+
+if TYPE_CHECKING:
+    from legate.application.agent import Agent
+    from legate.application.app import Legate
+    from legate.application.running import Result
+    from legate.application.settings import configure
+    from legate.domain.messages import Message, Reply, Request, ToolCall, Usage
+    from legate.domain.plans import Plan, Step
+    from legate.models.base import Model
+    from legate.projections.records import Event
+    from legate.runtime.planner import PlanContext, Planner
+    from legate.tools.context import ToolContext
+    from legate.tools.tool import Tool, tool
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Agent",
+    "AgentNotFoundError",
+    "ConfigurationError",
+    "ConflictError",
+    "DefinitionError",
+    "DefinitionStoreError",
+    "Event",
+    "IntegrityError",
+    "InvalidPrefixError",
+    "Legate",
+    "LegateError",
+    "McpConnectionError",
+    "McpError",
+    "McpProtocolError",
+    "McpRemoteToolError",
+    "Message",
+    "Model",
+    "ModelError",
+    "NotFoundError",
+    "Plan",
+    "PlanContext",
+    "Planner",
+    "Reply",
+    "Request",
+    "Result",
+    "SerializationError",
+    "Step",
+    "StoreError",
+    "Tool",
+    "ToolArgumentError",
+    "ToolCall",
+    "ToolCertificateError",
+    "ToolContext",
+    "ToolError",
+    "ToolHttpError",
+    "ToolNetworkError",
+    "ToolTimeoutError",
+    "Usage",
+    "WebhookConfigurationError",
+    "configure",
+    "tool",
+]
+
+# Imported on first use, so that `legate --help` pays for none of them.
+_HOMES = {
+    "application.agent": ("Agent",),
+    "application.app": ("Legate",),
+    "application.running": ("Result",),
+    "application.settings": ("configure",),
+    "domain.messages": ("Message", "Reply", "Request", "ToolCall", "Usage"),
+    "domain.plans": ("Plan", "Step"),
+    "models.base": ("Model",),
+    "projections.records": ("Event",),
+    "runtime.planner": ("PlanContext", "Planner"),
+    "tools.context": ("ToolContext",),
+    "tools.tool": ("Tool", "tool"),
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        for home, names in _HOMES.items():
+            if name in names:
+                return getattr(import_module(f"legate.{home}"), name)
+        raise AttributeError(f"module 'legate' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -1,0 +1,203 @@
+"""Commands and queries on saved agents."""
+
+from __future__ import annotations
+
+import builtins
+import os
+from collections.abc import Callable, Sequence
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from legate.application.agent import Agent, agent_of, in_app, source_of
+from legate.application.blocking import run_blocking
+from legate.application.catalog import change_agent, find_tool, masked, open_agent
+from legate.application.core import Core
+from legate.domain.agents import AgentDefinition
+from legate.domain.definition import Definition, unknown
+from legate.domain.errors import AgentNotFoundError, ConfigurationError, DefinitionStoreError
+from legate.domain.events import AgentDefined, DomainEvent
+from legate.domain.values import Frozen
+from legate.models.registry import resolve_model
+from legate.store.log import Stream
+from legate.store.rows import to_datetime
+
+if TYPE_CHECKING:
+    from legate.application.app import Legate
+
+
+class AgentRow(Frozen):
+    """`status` is `running` while the agent takes runs; `owner` is the file that defines it."""
+
+    name: str
+    description: str
+    status: Literal["running", "stopped"]
+    model: str
+    tools: list[str]
+    version: int
+    owner: str | None
+    definition: Definition
+
+
+class VersionRow(Frozen):
+    """`changed` names the keys that differ from the version before."""
+
+    version: int
+    time: datetime
+    actor: str
+    owner: str | None
+    restored_from: int | None
+    changed: list[str]
+    definition: Definition
+
+
+class Agents:
+    """The first call saves what has changed in the project's files."""
+
+    def __init__(self, core: Core, app: Legate) -> None:
+        self._core = core
+        self._app = app
+        self._project_saved = False
+
+    def list(self) -> builtins.list[AgentRow]:
+        self._save_project()
+        return [self._row(agent) for agent in self._existing()]
+
+    def status(self, name: str) -> AgentRow:
+        return self._row(self._open(name).aggregate)
+
+    def get(self, name: str) -> Agent:
+        """The agent, ready to be asked."""
+        current, project = self._open(name).aggregate.current, self._core.project
+        if not (agent := project.agents.get(name)):
+            missing = [p for p in current.code if p.removeprefix("tool ") not in project.tools]
+            if missing:
+                raise ConfigurationError(
+                    f"agent {name!r} needs Python objects ({', '.join(missing)}) that only "
+                    f"{current.owner or 'the program that defined it'} has; run it from there, "
+                    "or define it in a project's agents/ folder"
+                )
+            agent = agent_of(current.definition, saved_version=current.version)
+        return in_app(agent, self._app)
+
+    def save(self, name: str, **fields: Any) -> AgentRow:
+        """Create an agent, or change the keys given. A key set to None returns to its default."""
+        self._save_project()
+
+        def decide(agent: AgentDefinition) -> Sequence[DomainEvent]:
+            known = dict(agent.current.definition) if agent.exists else {}
+            merged = Definition.parse(known | fields | {"name": name}, f"agent {name!r}")
+            return self._define(agent, merged)
+
+        return self._change(name, decide)
+
+    def import_file(self, file: str | os.PathLike[str]) -> AgentRow:
+        """Save the definition in a YAML or JSON file. The file does not become its owner."""
+        from legate.application.definition_files import read_definition
+
+        definition = read_definition(Path(file))
+        self._save_project()
+        return self._change(definition.name, lambda agent: self._define(agent, definition))
+
+    def export(self, name: str, format: Literal["yaml", "json"] = "yaml") -> str:
+        from legate.application.definition_files import write_definition
+
+        return write_definition(self.status(name).definition, as_json=format == "json")
+
+    def history(self, name: str) -> builtins.list[VersionRow]:
+        """Every version, oldest first. A deleted agent keeps its history."""
+        self._save_project()
+        log, stream = self._core.log, open_agent(self._core, name)
+        if not stream.version:
+            raise self._not_found(name)
+        rows, before = [], Definition(name=name)
+        for _, _, event, time, actor_id in log.read(stream.name):
+            if isinstance(event, AgentDefined):
+                rows.append(
+                    VersionRow(
+                        time=to_datetime(time),
+                        actor=log.actor_name(actor_id),
+                        changed=[k for k, v in event.definition if v != getattr(before, k)],
+                        **event.model_dump(exclude={"name", "code"}),
+                    )
+                )
+                before = event.definition
+        return rows
+
+    def rollback(self, name: str, version: int) -> AgentRow:
+        """Save an earlier version's definition as the newest."""
+        self._open(name)
+        return self._change(
+            name, lambda agent: self._define(agent, agent.version(version).definition, version)
+        )
+
+    def start(self, name: str) -> AgentRow:
+        """Check that the agent loads and connects, and let it take runs."""
+        if not (agent := self.get(name)).running:
+            agent.start()
+            agent.stop()
+        return self._change(name, lambda saved: saved.set_stopped(False))
+
+    def stop(self, name: str) -> AgentRow:
+        """Refuse new runs of the agent, in every process, until `start`."""
+        self._open(name)
+        return self._change(name, lambda saved: saved.set_stopped(True))
+
+    def delete(self, name: str) -> None:
+        """Its sessions and its history stay."""
+        owner = self._open(name).aggregate.current.owner
+        if name in self._core.project.agents:
+            raise DefinitionStoreError(f"agent {name!r} is defined in {owner}; remove it there")
+        run_blocking(change_agent(self._core, name, AgentDefinition.delete))
+
+    def _define(
+        self, agent: AgentDefinition, definition: Definition, restored_from: int | None = None
+    ) -> Sequence[DomainEvent]:
+        owner = agent.current.owner if agent.exists else None
+        if owner and self._core.project.has_file(owner):
+            raise DefinitionStoreError(f"agent {agent.name!r} is defined in {owner}; edit it there")
+        for tool in definition.tools:
+            find_tool(self._core, tool, agent.name)
+        if definition.model is not None:
+            resolve_model(definition.model)
+        agent_of(definition)  # Checks the schema of its output.
+        return agent.define(masked(self._core, definition), restored_from=restored_from)
+
+    def _change(
+        self, name: str, decide: Callable[[AgentDefinition], Sequence[DomainEvent]]
+    ) -> AgentRow:
+        return self._row(run_blocking(change_agent(self._core, name, decide)).aggregate)
+
+    def _open(self, name: str) -> Stream[AgentDefinition]:
+        self._save_project()
+        stream = open_agent(self._core, name)
+        if not stream.aggregate.exists:
+            raise self._not_found(name)
+        return stream
+
+    def _not_found(self, name: str) -> AgentNotFoundError:
+        return AgentNotFoundError(unknown("agent", name, (a.name for a in self._existing())))
+
+    def _existing(self) -> builtins.list[AgentDefinition]:
+        names = self._core.log.names("agent")
+        agents = (open_agent(self._core, each.name).aggregate for each in names)
+        return [agent for agent in agents if agent.exists]
+
+    def _save_project(self) -> None:
+        if not self._project_saved:
+            for agent in self._core.project.agents.values():
+                run_blocking(source_of(agent).save(self._core))
+            self._project_saved = True
+
+    def _row(self, agent: AgentDefinition) -> AgentRow:
+        definition = agent.current.definition
+        return AgentRow(
+            name=agent.name,
+            description=definition.description,
+            status="stopped" if agent.stopped else "running",
+            model=definition.model or self._core.settings.default_model,
+            tools=list(definition.tools),
+            version=agent.current.version,
+            owner=agent.current.owner,
+            definition=definition,
+        )

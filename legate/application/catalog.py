@@ -1,0 +1,49 @@
+"""Changing an agent's saved definition, and finding tools by name."""
+
+from collections.abc import Callable, Sequence
+
+from legate.application.core import Core
+from legate.domain.agents import AgentDefinition
+from legate.domain.definition import Definition, unknown
+from legate.domain.errors import NotFoundError
+from legate.domain.events import DomainEvent
+from legate.domain.values import canonical
+from legate.store.log import Stream
+from legate.store.recorder import Conflict
+from legate.tools.builtin import BUILT_IN
+from legate.tools.tool import Tool
+
+
+def open_agent(core: Core, name: str) -> Stream[AgentDefinition]:
+    return Stream(core.log, "agent", canonical(name), AgentDefinition(name))
+
+
+async def change_agent(
+    core: Core, name: str, decide: Callable[[AgentDefinition], Sequence[DomainEvent]]
+) -> Stream[AgentDefinition]:
+    """Append what `decide` gives, deciding again if another process came first."""
+    while True:
+        stream = open_agent(core, name)
+        if events := decide(stream.aggregate):
+            stream.stage(events, await core.log.actor_id(core.actor))
+        try:
+            await stream.commit(sync=True)
+        except Conflict:
+            continue
+        return stream
+
+
+def masked(core: Core, definition: Definition) -> Definition:
+    return Definition.model_validate(canonical(definition, "the definition", core.masker()))
+
+
+def all_tools(core: Core) -> dict[str, Tool]:
+    """A project's tool takes the place of a built-in one of its name."""
+    return BUILT_IN | core.project.tools
+
+
+def find_tool(core: Core, name: str, agent: str | None = None) -> Tool:
+    tools = all_tools(core)
+    if name not in tools:
+        raise NotFoundError((f"agent {agent!r}: " if agent else "") + unknown("tool", name, tools))
+    return tools[name]

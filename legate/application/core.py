@@ -1,0 +1,112 @@
+"""What the application's commands share: settings, the project, the log and its read models."""
+
+from __future__ import annotations
+
+import getpass
+import os
+import threading
+import weakref
+from collections.abc import Callable
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from legate.application.settings import Settings, with_dotenv_hint
+from legate.domain.errors import ConfigurationError
+from legate.domain.events import DomainEvent, StepEvent
+from legate.projections.records import Event
+from legate.runtime.masking import Masker
+from legate.store.log import Log
+from legate.store.rows import Recorded, to_datetime
+
+if TYPE_CHECKING:
+    from legate.application.project import Project
+    from legate.projections.projector import Projector
+    from legate.projections.queries import Queries
+
+_SECRET_VARIABLES = ("GOOGLE_API_KEY", "GEMINI_API_KEY", "OPENAI_API_KEY", "HF_TOKEN")
+
+
+class Core:
+    """The store is opened, and SQLAlchemy imported, only when something needs them."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self._log: Log | None = None
+        self._projector: Projector | None = None
+        self._opening = threading.RLock()
+        self._closers: list[Callable[[], None]] = []
+        self._close = weakref.finalize(self, _close_all, self._closers, os.getpid())
+
+    def close(self) -> None:
+        self._close()
+
+    @property
+    def log(self) -> Log:
+        with self._opening:
+            if not self._log:
+                self._log = self._open_log()
+                self._closers.append(self._log.close)
+            return self._log
+
+    @property
+    def projector(self) -> Projector:
+        from legate.projections.projector import Projector
+
+        with self._opening:
+            if not self._projector:
+                self._projector = Projector(self.log)
+                self._closers.append(self._projector.close)
+            return self._projector
+
+    @property
+    def queries(self) -> Queries:
+        from legate.projections.queries import Queries
+
+        return Queries(self.projector)
+
+    @cached_property
+    def project(self) -> Project:
+        from legate.application.project import Project
+
+        return Project(self.settings.project)
+
+    @cached_property
+    def actor(self) -> str:
+        """The operating system's user."""
+        try:
+            return getpass.getuser()
+        except (KeyError, OSError):  # Containers often run under an id that has no name.
+            return f"uid {os.getuid()}"
+
+    def masker(self) -> Masker:
+        known = [os.environ.get(name, "").strip() for name in _SECRET_VARIABLES]
+        return Masker([*known, self.settings.api_token, self._log.secret if self._log else None])
+
+    def event(self, session_id: str, recorded: Recorded) -> Event:
+        event: DomainEvent = recorded.event
+        return Event(
+            session_id=session_id,
+            seq=recorded.seq,
+            type=event.topic,
+            time=to_datetime(recorded.time),
+            actor=self.log.actor_name(recorded.actor_id),
+            run_id=getattr(event, "run_id", None),
+            path=list(event.path) if isinstance(event, StepEvent) else [],
+            data=event.model_dump(mode="json", exclude={"run_id", "path"}),
+        )
+
+    def _open_log(self) -> Log:
+        settings = self.settings
+        try:
+            log = Log(settings.database, settings.master_key, settings.key_file)
+        except ConfigurationError as error:
+            raise with_dotenv_hint(error, settings) from None
+        ignore = settings.database.with_name(".gitignore")
+        if ignore.parent.name == ".legate" and not ignore.exists():
+            ignore.write_text("*\n")  # The master key must not end up in a repository.
+        return log
+
+
+def _close_all(closers: list[Callable[[], None]], pid: int) -> None:
+    while closers and pid == os.getpid():
+        closers.pop()()

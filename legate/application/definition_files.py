@@ -1,0 +1,64 @@
+"""Agent definitions as YAML and JSON files."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from legate.domain.definition import Definition
+from legate.domain.errors import ConfigurationError
+from legate.domain.values import MAX_BYTES
+
+
+class _Loader(yaml.SafeLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        """PyYAML would keep the last of two equal keys and lose the first without a word."""
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                raise yaml.MarkedYAMLError(
+                    None, None, f"{key.value} is given twice", key.start_mark
+                )
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+
+class _Dumper(yaml.SafeDumper):
+    def represent_text(self, text: str) -> yaml.ScalarNode:
+        return self.represent_scalar("tag:yaml.org,2002:str", text, "|" if "\n" in text else None)
+
+
+_Dumper.add_representer(str, _Dumper.represent_text)
+
+
+def read_definition(file: Path) -> Definition:
+    try:
+        with file.open("rb") as stream:
+            content = stream.read(MAX_BYTES + 1)
+        if len(content) > MAX_BYTES:
+            raise ConfigurationError(f"{file} is larger than 16 MB")
+        is_json = file.suffix.lower() == ".json"
+        fields = json.loads(content) if is_json else yaml.load(content, _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        reason = ", ".join(filter(None, [error.context, error.problem]))
+        raise ConfigurationError(f"{file}{line}: broken YAML: {reason}") from None
+    except yaml.reader.ReaderError as error:
+        raise ConfigurationError(
+            f"{file} is not UTF-8 text: {error.reason} at position {error.position}"
+        ) from None
+    except OSError as error:
+        raise ConfigurationError(f"{file} cannot be read: {error.strerror}") from None
+    except (ValueError, RecursionError) as error:
+        raise ConfigurationError(f"{file} cannot be read: {error}") from None
+    if not isinstance(fields, dict):
+        raise ConfigurationError(f"{file} must hold an agent's keys, such as `name: helper`")
+    return Definition.parse(fields, str(file))
+
+
+def write_definition(definition: Definition, as_json: bool) -> str:
+    fields = definition.model_dump(mode="json", exclude_defaults=True)
+    if as_json:
+        return json.dumps(fields, indent=2, ensure_ascii=False) + "\n"
+    return yaml.dump(fields, Dumper=_Dumper, sort_keys=False, allow_unicode=True)

@@ -1,0 +1,88 @@
+"""The agents and tools that a project's files define. Each folder is loaded on first use."""
+
+from __future__ import annotations
+
+import importlib.util
+import sys
+import traceback
+from collections.abc import Iterator
+from functools import cached_property
+from importlib.machinery import SourceFileLoader
+from pathlib import Path
+from typing import TypeVar
+
+from legate.application.agent import Agent, agent_of
+from legate.domain.errors import ConfigurationError, LegateError
+from legate.tools.tool import Tool, spec_of
+
+T = TypeVar("T", Agent, Tool)
+
+
+class Project:
+    def __init__(self, root: Path | None) -> None:
+        self.root = root
+
+    @cached_property
+    def tools(self) -> dict[str, Tool]:
+        found = [pair for file in self._files("tools", ".py") for pair in self._load(file, Tool)]
+        for _, tool in found:
+            spec_of(tool)
+        return _by_name("tool", found)
+
+    @cached_property
+    def agents(self) -> dict[str, Agent]:
+        found: list[tuple[Path, Agent]] = []
+        for file in self._files("agents", ".py", ".yaml", ".yml"):
+            if file.suffix.lower() == ".py":
+                found += self._load(file, Agent)
+            else:
+                from legate.application.definition_files import read_definition
+
+                found.append((file, agent_of(read_definition(file), file=file)))
+        return _by_name("agent", found)
+
+    def label(self, file: Path) -> str:
+        """A file's name in the log: relative inside the project, which may then be moved."""
+        return str(file.relative_to(self.root) if self.root in file.parents and self.root else file)
+
+    def has_file(self, label: str) -> bool:
+        return (self.root / label if self.root else Path(label)).exists()
+
+    def _files(self, folder: str, *suffixes: str) -> list[Path]:
+        files = sorted((self.root / folder).glob("*")) if self.root else []
+        return [f for f in files if f.suffix.lower() in suffixes and f.name[0] not in "._"]
+
+    def _load(self, file: Path, kind: type[T]) -> Iterator[tuple[Path, T]]:
+        # Under the name that `from tools.x import y` looks for, so that both get the same objects.
+        name = f"{file.parent.name}.{file.stem}"
+        module = sys.modules.get(name)
+        if not module or module.__file__ != str(file):
+            if str(self.root) not in sys.path:
+                sys.path.insert(0, str(self.root))
+            loader = SourceFileLoader(name, str(file))
+            spec = importlib.util.spec_from_file_location(name, file, loader=loader)
+            assert spec
+            module = sys.modules[name] = importlib.util.module_from_spec(spec)
+            try:
+                loader.exec_module(module)
+            except (Exception, SystemExit) as error:
+                del sys.modules[name]
+                raise _failure(file, error) from error
+        return ((file, value) for value in vars(module).values() if isinstance(value, kind))
+
+
+def _failure(file: Path, error: BaseException) -> ConfigurationError:
+    lines = [f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == str(file)]
+    kind = "" if isinstance(error, LegateError) else f"{type(error).__name__}: "
+    return ConfigurationError(f"{file}{f', line {lines[-1]}' if lines else ''}: {kind}{error}")
+
+
+def _by_name(kind: str, found: list[tuple[Path, T]]) -> dict[str, T]:
+    named: dict[str, tuple[Path, T]] = {}
+    for file, each in found:
+        first_file, first = named.setdefault(each.name, (file, each))
+        if first is not each:
+            raise ConfigurationError(
+                f"{first_file} and {file} both define the {kind} {each.name!r}"
+            )
+    return {name: each for name, (_, each) in named.items()}

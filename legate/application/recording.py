@@ -1,0 +1,83 @@
+"""Writing a run's events to its session's stream, and telling the caller of them."""
+
+import asyncio
+import inspect
+import logging
+from collections.abc import Callable, Sequence
+
+from legate.application.core import Core
+from legate.domain.errors import StoreError
+from legate.domain.events import DomainEvent, ModelRequested, RunFinished
+from legate.domain.session import Session
+from legate.domain.values import as_text
+from legate.models.base import OnText
+from legate.projections.records import Event
+from legate.store.log import Stream
+from legate.store.recorder import Conflict
+from legate.store.rows import Recorded
+
+OnEvent = Callable[[Event], object]
+
+_logger = logging.getLogger("legate")
+
+
+class Listener:
+    def __init__(
+        self, core: Core, session_id: str, on_event: OnEvent | None, on_text: OnText | None
+    ) -> None:
+        self._core = core
+        self._session_id = session_id
+        self._on_event = on_event
+        self._on_text = on_text
+        self._streamed = False
+
+    def text(self, text: str) -> None:
+        if self._on_text:
+            self._streamed = True
+            self._on_text(text)
+
+    async def event(self, recorded: Recorded) -> None:
+        match recorded.event:
+            case ModelRequested():
+                self._streamed = False
+            case RunFinished(status="success", answer=answer) if not self._streamed:
+                self.text(
+                    as_text(answer)
+                )  # It came inside JSON, or from a model that streams none.
+        try:
+            returned = self._on_event and self._on_event(
+                self._core.event(self._session_id, recorded)
+            )
+            if inspect.isawaitable(returned):
+                await returned
+        except Exception:
+            _logger.exception("on_event failed; the run goes on")
+
+
+class SessionPen:
+    """Lets a run's parallel branches commit, one after another."""
+
+    def __init__(
+        self, stream: Stream[Session], actor_id: str, listener: Listener | None = None
+    ) -> None:
+        self._stream = stream
+        self._actor_id = actor_id
+        self._listener = listener
+        self._committing = asyncio.Lock()
+        self._sync = False
+
+    def stage(self, events: Sequence[DomainEvent]) -> None:
+        self._stream.stage(events, self._actor_id)
+
+    async def commit(self, sync: bool = False) -> None:
+        self._sync |= sync  # Noted first, as a sibling's commit may be the one to take the events.
+        async with self._committing:
+            sync, self._sync = self._sync, False
+            try:
+                committed = await self._stream.commit(sync)
+            except Conflict:
+                name = self._stream.name.name
+                raise StoreError(f"another process wrote to session {name!r} in this run") from None
+            if self._listener:
+                for recorded in committed:
+                    await self._listener.event(recorded)

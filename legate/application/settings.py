@@ -1,0 +1,170 @@
+"""Settings, from arguments, the environment, `.env` and `legate.toml`, in that order."""
+
+import logging
+import os
+import tomllib
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from legate.domain.definition import unknown
+from legate.domain.errors import ConfigurationError
+from legate.models.registry import DEFAULT_MODEL
+
+PROJECT_FILE = "legate.toml"
+_SECRETS = ("master_key", "api_token")
+_NAMES = ("home", "database_url", "app_name", "model", "env", "log_level", *_SECRETS)
+_LOG_LEVELS = {
+    **{name: getattr(logging, name) for name in ("DEBUG", "INFO", "WARN", "WARNING", "ERROR")},
+    "FATAL": logging.CRITICAL,
+    **dict.fromkeys(("NONE", "SILENT"), logging.CRITICAL + 1),
+}
+
+_configured: dict[str, str] = {}
+
+
+def configure(
+    *,
+    home: str | os.PathLike[str] | None = None,
+    database_url: str | None = None,
+    master_key: str | None = None,
+    app_name: str | None = None,
+    model: str | None = None,
+    api_token: str | None = None,
+    env: str | None = None,
+    log_level: str | None = None,
+) -> None:
+    """Set, over the environment, the settings of agents that have not started yet.
+
+    A setting that is left out keeps its value, and an empty string takes it back.
+    """
+    given = {name: str(value) for name, value in locals().items() if value is not None}
+    _log_level(given.get("log_level") or "WARN")
+    _configured.update(given)
+
+
+@dataclass(frozen=True)
+class Settings:
+    """`model` is None where none was chosen."""
+
+    project: Path | None
+    database: Path
+    key_file: Path
+    app_name: str
+    model: str | None
+    env: str
+    master_key: str | None = field(repr=False)
+    api_token: str | None = field(repr=False)
+
+    @property
+    def default_model(self) -> str:
+        return self.model or DEFAULT_MODEL
+
+
+def load_settings(**arguments: Any) -> Settings:
+    """Read the settings. In a project, `.env` fills the gaps of the process's environment."""
+    here = Path.cwd()
+    project = next((p for p in (here, *here.parents) if (p / PROJECT_FILE).is_file()), None)
+    dotenv = _read_dotenv(project / ".env") if project else {}
+    for name, value in dotenv.items():
+        os.environ[name] = os.environ.get(name) or value
+    environment = {name: os.environ.get(f"LEGATE_{name.upper()}") for name in _NAMES}
+    from_file = {n: v for n, v in environment.items() if v == dotenv.get(f"LEGATE_{n.upper()}")}
+    layers = [
+        _anchored(arguments, here),
+        _anchored(_configured, here),
+        _anchored({n: v for n, v in environment.items() if n not in from_file}, here),
+        _anchored(from_file, project or here),
+        _anchored(_read_toml(project / PROJECT_FILE), project) if project else {},
+    ]
+    values = {name: value for layer in reversed(layers) for name, value in layer.items()}
+    if level := values.get("log_level"):
+        logging.getLogger("legate").setLevel(_log_level(level))
+    places = (layer.get("database_url") or _database_in(layer.get("home")) for layer in layers)
+    database = Path(next(filter(None, places), None) or _database_in(_default_home(project)))
+    return Settings(
+        project=project,
+        database=database,
+        key_file=Path(values.get("home", database.parent), "master.key"),
+        app_name=values.get("app_name", "legate"),
+        model=values.get("model"),
+        env=values.get("env", "development"),
+        master_key=values.get("master_key"),
+        api_token=values.get("api_token"),
+    )
+
+
+def with_dotenv_hint(error: ConfigurationError, settings: Settings) -> ConfigurationError:
+    """Say so if the error names a variable that an unread `.env` nearby sets."""
+    here = Path.cwd()
+    for file in (folder / ".env" for folder in (here, *here.parents[:2])):
+        if file.parent != settings.project and os.access(file, os.R_OK):
+            for name in _read_dotenv(file, errors="replace"):
+                if "_" in name and name in str(error) and not os.environ.get(name):
+                    return ConfigurationError(
+                        f"{error}; {file} sets {name}, but is read only in a project: "
+                        f"put an empty {PROJECT_FILE} beside it"
+                    )
+    return error
+
+
+def _anchored(layer: dict[str, Any], folder: Path) -> dict[str, str]:
+    """A layer's values, its paths made absolute and its URL made a path."""
+    values = {name: text for name, value in layer.items() if (text := str(value or "").strip())}
+    if url := values.get("database_url"):
+        path = url.removeprefix("sqlite:///")
+        if path in (url, "", ":memory:") or "?" in path:
+            # Only the scheme is quoted, as a URL can hold a password.
+            raise ConfigurationError(
+                f"the database URL ({url.partition(':')[0][:20]}:...) is not sqlite:///PATH "
+                "with the path of a file"
+            )
+        values["database_url"] = path
+    for name in {"home", "database_url"} & values.keys():
+        values[name] = str(folder / Path(values[name]).expanduser())
+    return values
+
+
+def _database_in(home: str | Path | None) -> str:
+    return str(Path(home, "legate.db")) if home else ""
+
+
+def _default_home(project: Path | None) -> Path:
+    if project:
+        return project / ".legate"
+    import platformdirs
+
+    return platformdirs.user_data_path("legate")
+
+
+def _log_level(name: str) -> int:
+    if name.upper() not in _LOG_LEVELS:
+        raise ConfigurationError(unknown("log level", name, map(str.lower, _LOG_LEVELS)))
+    return int(_LOG_LEVELS[name.upper()])
+
+
+def _read_dotenv(file: Path, errors: str = "strict") -> dict[str, str]:
+    if not file.is_file():
+        return {}
+    import dotenv
+
+    try:
+        with file.open(encoding="utf-8-sig", errors=errors) as stream:
+            return {k: v for k, v in dotenv.dotenv_values(stream=stream).items() if v}
+    except (OSError, UnicodeError) as error:
+        raise ConfigurationError(f"{file} cannot be read as UTF-8 text: {error}") from None
+
+
+def _read_toml(file: Path) -> dict[str, Any]:
+    try:
+        values = tomllib.loads(file.read_text("utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise ConfigurationError(f"{file} cannot be read as TOML in UTF-8: {error}") from None
+    for name, value in values.items():
+        if name in _SECRETS:
+            raise ConfigurationError(f"{file}: {name} is a secret; set LEGATE_{name.upper()}")
+        if name not in _NAMES:
+            raise ConfigurationError(f"{file}: {unknown('setting', name, _NAMES)}")
+        if not isinstance(value, str):
+            raise ConfigurationError(f"{file}: {name} must be text in quotes")
+    return values

@@ -1,0 +1,59 @@
+"""Listing and trying the tools that agents can have by name."""
+
+import builtins
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from legate.application import lifecycle
+from legate.application.blocking import run_blocking
+from legate.application.catalog import all_tools, find_tool
+from legate.application.core import Core
+from legate.domain.messages import ToolCall, ToolSpec
+from legate.domain.values import Frozen, Json, canonical
+from legate.runtime.effects import run_tool
+from legate.tools.context import ToolContext, ToolState
+from legate.tools.tool import spec_of
+
+
+class Trial(Frozen):
+    """What a tool did when it was called directly."""
+
+    tool: str
+    status: str
+    result: Json = None
+    error: str | None = None
+    error_class: str | None = None
+
+
+class Tools:
+    def __init__(self, core: Core) -> None:
+        self._core = core
+
+    def list(self) -> builtins.list[ToolSpec]:
+        return [spec_of(tool) for _, tool in sorted(all_tools(self._core).items())]
+
+    def get(self, name: str) -> ToolSpec:
+        return spec_of(find_tool(self._core, name))
+
+    def execute(self, name: str, arguments: Mapping[str, Any]) -> Trial:
+        """Check the arguments and run the tool, outside any session: nothing is recorded."""
+        core, tool = self._core, find_tool(self._core, name)
+        call = ToolCall(name=name, arguments=canonical(arguments, "the input"))
+        context = ToolContext(
+            app_name=core.settings.app_name,
+            agent="",
+            user_id=None,
+            session_id="",
+            run_id="",
+            idempotency_key=os.urandom(16).hex(),
+            state=ToolState({}),
+        )
+
+        async def run() -> dict[str, Any]:
+            async with await lifecycle.activate([tool]):
+                return await run_tool({name: tool}, call, context, core.masker())
+
+        outcome = run_blocking(run())
+        outcome.pop("changes", None)
+        return Trial(tool=name, **outcome)
