@@ -1,0 +1,36 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import legate
+from legate.application import settings as legate_settings
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+_OURS = ("LEGATE_", "GOOGLE_", "GEMINI_", "OPENAI_", "OLLAMA_")
+
+
+@pytest.fixture(autouse=True)
+def home(request, tmp_path, monkeypatch):
+    """Each test has a working folder and a store of its own, and reaches no provider by chance."""
+    environment = os.environ.copy()
+    if not request.node.get_closest_marker("live"):
+        for name in environment:
+            if name.startswith(_OURS) and name != "LEGATE_MODEL_CACHE":
+                del os.environ[name]
+    os.environ["LEGATE_HOME"] = str(tmp_path / "home")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(legate_settings, "_configured", {})
+    yield tmp_path / "home"
+    os.environ.clear()  # A project's .env adds variables that monkeypatch knows nothing of.
+    os.environ.update(environment)
+
+
+@pytest.fixture
+def app(home):
+    with legate.Legate() as app:
+        yield app
