@@ -92,8 +92,12 @@ class Engine:
             ) from error
 
     def _stop_if_unused(self) -> None:
-        if not self.users:
-            self._server = None  # The server has no close(): its destructor frees everything.
+        if self.users or self._server is None:
+            return
+        # There is no close(), only a destructor. It holds the GIL while a cancelled batch ends,
+        # and hangs if the server's loop has yet to start. One round trip waits out both.
+        self._server.handle_completions({"prompt": " ", "max_tokens": 1})
+        self._server = None
 
 
 @atexit.register
