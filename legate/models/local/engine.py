@@ -10,6 +10,10 @@ from pathlib import Path
 from typing import Any
 from weakref import WeakSet
 
+# OpenMP reads this as it loads. By default its threads spin while they wait for each other,
+# which slows replies several times over as soon as another program wants a core.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+
 import xllamacpp
 
 from legate.domain.errors import ConfigurationError, ModelError
