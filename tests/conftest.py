@@ -1,4 +1,5 @@
 import os
+from contextlib import ExitStack
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -7,7 +8,11 @@ import legate
 from legate.application import settings as legate_settings
 
 settings.register_profile(
-    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
 
@@ -28,6 +33,18 @@ def home(request, tmp_path, monkeypatch):
     yield tmp_path / "home"
     os.environ.clear()  # A project's .env adds variables that monkeypatch knows nothing of.
     os.environ.update(environment)
+
+
+@pytest.fixture
+def serve(home):
+    """Starts a fake provider, and points the environment at it."""
+    with ExitStack() as servers:
+
+        def start(server):
+            os.environ.update(servers.enter_context(server).env)
+            return server
+
+        yield start
 
 
 @pytest.fixture

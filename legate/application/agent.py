@@ -69,7 +69,9 @@ class Agent:
         if isinstance(model, Model):
             fields["model"] = model.name
         parse_output = None
-        if output_type is not None:
+        if output_type in (None, str):
+            fields["output_type"] = None
+        else:
             fields["output_type"], parse_output = output_parser(output_type, where)
         self._source = Source(
             definition=Definition.parse(fields, where),
@@ -78,7 +80,7 @@ class Agent:
             model=model if isinstance(model, Model) else None,
             planner=planner,
             parse_output=parse_output,
-            typed_output=not isinstance(output_type, dict | None),
+            typed_output=parse_output is not None and not isinstance(output_type, dict),
         )
         self._app = app
         self._started: Started | None = None

@@ -9,6 +9,7 @@ import yaml
 from legate.domain.definition import Definition
 from legate.domain.errors import ConfigurationError
 from legate.domain.values import MAX_BYTES
+from legate.tools.parameters import JsonSchema
 
 
 class _Loader(yaml.SafeLoader):
@@ -54,7 +55,10 @@ def read_definition(file: Path) -> Definition:
         raise ConfigurationError(f"{file} cannot be read: {error}") from None
     if not isinstance(fields, dict):
         raise ConfigurationError(f"{file} must hold an agent's keys, such as `name: helper`")
-    return Definition.parse(fields, str(file))
+    definition = Definition.parse(fields, str(file))
+    if definition.output_type:
+        JsonSchema(definition.output_type, f"{file}, output_type")
+    return definition
 
 
 def write_definition(definition: Definition, as_json: bool) -> str:

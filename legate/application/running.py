@@ -25,7 +25,7 @@ from legate.domain.events import (
 )
 from legate.domain.messages import Usage
 from legate.domain.session import Session
-from legate.domain.state import Change, check_key
+from legate.domain.state import Change, canonical_state
 from legate.domain.values import Json, canonical
 from legate.models.base import Model, OnText
 from legate.runtime.effects import Caller, Effects
@@ -84,7 +84,7 @@ class Question:
             canonical(text, "the input"),
             str(uuid.uuid4()) if session_id is None else _checked_id("session", session_id),
             None if user_id is None else _checked_id("user", user_id),
-            canonical({check_key(key): value for key, value in (state or {}).items()}, "the state"),
+            canonical_state(state or {}),
         )
 
 
@@ -143,7 +143,7 @@ class Runner:
                 blueprint=cast.blueprint.digest,
                 behaviour=BEHAVIOUR,
                 input=mask(question.text),
-                changes=() if started else _settings(canonical(question.state, mask=mask)),
+                changes=() if started else _settings(canonical_state(question.state, mask)),
             )
             pen.stage([*started, *session.store(cast.blueprint), run])
             assert session.started
@@ -182,7 +182,7 @@ class Runner:
                     app_name=app_name,
                     agent=cast.blueprint.definition.name,
                     user_id=question.user_id,
-                    state=canonical(question.state, mask=mask),
+                    state=canonical_state(question.state, mask),
                 )
             ]
         if started.app_name != app_name:

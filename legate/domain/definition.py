@@ -57,6 +57,13 @@ class Definition(Frozen):
             raise ValueError("use 1 to 127 letters, digits, '_', and after the first '-', '.', ' '")
         return name
 
+    @field_validator("tools", mode="before")
+    @classmethod
+    def _check_list(cls, tools: object) -> object:
+        if not isinstance(tools, list | tuple):
+            raise ValueError("give a list of names, such as [calculator, echo]")
+        return tools
+
     @field_validator("tools")
     @classmethod
     def _check_tools(cls, tools: tuple[str, ...]) -> tuple[str, ...]:

@@ -1,10 +1,10 @@
 """Session state, which changes only by operations that can be applied again in another order."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Literal
 
 from legate.domain.errors import InvalidPrefixError, SerializationError
-from legate.domain.values import Frozen, Json
+from legate.domain.values import Frozen, Json, canonical
 
 State = Mapping[str, Json]
 
@@ -23,6 +23,13 @@ def check_key(key: object) -> str:
             f"the state key {key!r} has a prefix; names with ':' are reserved for scopes"
         )
     return key
+
+
+def canonical_state(state: State, mask: Callable[[str], str] = str) -> dict[str, Json]:
+    return {
+        canonical(check_key(key), mask=mask): canonical(value, f"the state {key!r}", mask)
+        for key, value in state.items()
+    }
 
 
 def is_number(value: Json) -> bool:

@@ -124,7 +124,7 @@ class _Canonicaliser:
                 return pydantic_core.to_jsonable_python(value)
         except ValueError:
             pass
-        raise self._refusal(f"holds a {type(value).__name__}, which has no JSON form")
+        raise self._refusal(f"holds a value of type {type(value).__name__}, which has no JSON form")
 
     def _count(self, size: int) -> None:
         self._size += size

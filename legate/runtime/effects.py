@@ -30,7 +30,7 @@ from legate.models.base import Model, OnText
 from legate.runtime.journal import At
 from legate.runtime.masking import MaskedStream, Masker
 from legate.runtime.planner import Planner
-from legate.runtime.replies import read_object
+from legate.runtime.replies import read_object, unfenced
 from legate.runtime.shortening import shorten
 from legate.tools.calling import call_user
 from legate.tools.context import ToolContext, ToolState, changes_of
@@ -119,11 +119,13 @@ class Effects:
     async def validate_output(self, at: At, text: str) -> OutputValidated | ReplyRejected:
         assert self.parse_output
         value = read_object(text)
+        if value is None and unfenced(text) != "null":
+            value = text  # A bare word can fit, such as a member of an enum.
         try:
-            self.output = self.parse_output(text if value is None else value)
+            self.output = self.parse_output(value)
         except Exception as error:
             return ReplyRejected(**at, reason=self.say(error))
-        return OutputValidated(**at, value=text if value is None else value)
+        return OutputValidated(**at, value=value)
 
     def say(self, error: BaseException) -> str:
         return describe(error, self.mask)

@@ -8,6 +8,7 @@ from legate.domain.messages import ToolCall
 from legate.domain.plans import Plan, resolve
 from legate.domain.values import Json, as_text, canonical
 from legate.runtime.plan_making import NoPlan, make_plan
+from legate.runtime.replies import written_calls
 from legate.runtime.turn import Answer, RunFailed, Turn
 
 
@@ -39,9 +40,12 @@ async def plan_and_execute(turn: Turn) -> Answer:
                 raise RunFailed(progress.error)
         elif plan.answer is not None:
             return await turn.conclude(_fill(plan.answer, progress.results))
-        elif not plan.more:
-            responded = await turn.ask_for_answer()
-            if not responded.reply.calls:
+        elif plan.more:
+            progress.written.clear()  # A planner that asks to go on means every step that it gives.
+        else:
+            responded = await turn.ask_for_answer(*turn.notes("answer_now"))
+            written = written_calls(responded.reply.text)
+            if not (responded.reply.calls or any(call.name in turn.tools for call in written)):
                 return await turn.conclude_with(responded)
     cause = f"the work was not finished in {turn.definition.max_iterations} plans"
     return await turn.best_effort("iteration_cap", cause)

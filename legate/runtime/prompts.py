@@ -57,6 +57,7 @@ _ACT_EXAMPLES = {
     ]
 }
 _PLAN_EXAMPLES = {
+    "answer_now": "That is all done. Tell me the outcome in a sentence or two.",
     "plan_examples": [
         ["user", "What is the weather in Oslo?"],
         ["assistant", '{"steps": [{"tool": "get_weather", "arguments": {"city": "Oslo"}}]}'],
@@ -74,7 +75,7 @@ _PLAN_EXAMPLES = {
             '{"steps": [{"tool": "count_words", "arguments": {"file": "report.txt"}}, '
             '{"tool": "divide", "arguments": {"x": "{{step1}}", "y": 4}}]}',
         ],
-    ]
+    ],
 }
 
 

@@ -77,6 +77,10 @@ class Turn:
         """A message for one request, which stays out of the conversation."""
         return Message(role="user", text=self.prompt(name, **values))
 
+    def notes(self, name: str) -> list[Message]:
+        """The note of this name, if this run's model needs it."""
+        return [self.note(name)] if name in self.blueprint.prompts else []
+
     def frame(self, guide: str | None = None, **fields: Any) -> Frame:
         """A request's frame. `guide` names the prompt that follows the agent's instruction."""
         system = [self.definition.instruction]

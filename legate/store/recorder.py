@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+from eventsourcing.persistence import ConnectionPoolClosedError, PersistenceError, StoredEvent
 from eventsourcing.persistence import IntegrityError as Conflict
-from eventsourcing.persistence import PersistenceError, StoredEvent
 from eventsourcing.sqlite import (
     SQLiteApplicationRecorder,
     SQLiteConnection,
@@ -50,6 +50,8 @@ def store_errors(path: Path) -> Iterator[None]:
         yield
     except Conflict:
         raise
+    except ConnectionPoolClosedError:
+        raise StoreError("the store is closed") from None
     except (PersistenceError, sqlite3.Error, OSError) as error:
         raise StoreError(f"the store {path} failed: {error}") from error
 

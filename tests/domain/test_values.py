@@ -1,0 +1,124 @@
+import dataclasses
+import enum
+import itertools
+import json
+import uuid
+from datetime import UTC, date, datetime
+from decimal import Decimal
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from pydantic import BaseModel
+
+from legate import SerializationError
+from legate.domain.values import MAX_BYTES, canonical, to_json
+
+
+class Colour(enum.Enum):
+    RED = "red"
+
+
+class Reading(BaseModel):
+    level: float
+    at: date
+
+
+@dataclasses.dataclass
+class Point:
+    x: int
+    tags: set[str]
+
+
+def nested(depth):
+    value = 0
+    for _ in range(depth):
+        value = [value]
+    return value
+
+
+@pytest.mark.parametrize(
+    ("value", "form"),
+    [
+        (b"\xff\x00", {"base64": "/wA="}),
+        ("a\0b", "a\0b"),
+        ("a\ud800", "a\\ud800"),
+        (float("nan"), "NaN"),
+        (float("-inf"), "-Infinity"),
+        (Decimal("1.10"), "1.10"),
+        (datetime(2024, 5, 1, 12, tzinfo=UTC), "2024-05-01T12:00:00Z"),
+        ({3, 1, 2}, [1, 2, 3]),
+        (2**70, 2**70),
+        ((1, (2,)), [1, [2]]),
+        ({1: "a", None: "b"}, {"1": "a", "null": "b"}),
+        (Colour.RED, "red"),
+        (uuid.UUID(int=1), "00000000-0000-0000-0000-000000000001"),
+        (Path("a/b"), "a/b"),
+        (
+            Reading(level=float("inf"), at=date(2024, 5, 1)),
+            {"level": "Infinity", "at": "2024-05-01"},
+        ),
+        (Point(1, {"b", "a"}), {"x": 1, "tags": ["a", "b"]}),
+    ],
+    ids=ascii,
+)
+def test_each_kind_of_value_has_its_documented_form(value, form):
+    assert canonical(value) == form
+
+
+def test_the_limits_are_inclusive():
+    assert canonical(nested(64)) == nested(64)
+    assert len(canonical("x" * MAX_BYTES)) == MAX_BYTES
+
+
+def cycle():
+    value = []
+    value.append(value)
+    return value
+
+
+def doubling():
+    value = "x" * 1000
+    for _ in range(60):
+        value = [value, value]
+    return value
+
+
+@pytest.mark.parametrize(
+    ("make", "reason"),
+    [
+        (lambda: nested(65), "nests more than 64 deep"),
+        (cycle, "nests more than 64 deep"),
+        (lambda: "x" * (MAX_BYTES + 1), "larger than 16 MB"),
+        (lambda: "é" * (MAX_BYTES // 2 + 1), "larger than 16 MB"),
+        (doubling, "larger than 16 MB"),
+        (lambda: 10**5000, "integer of more than"),
+        (object, "object, which has no JSON form"),
+        (itertools.count, "count, which has no JSON form"),
+        (lambda: {1: "a", "1": "b"}, "keys that are the same"),
+    ],
+)
+def test_a_value_without_a_form_is_refused_by_name(make, reason):
+    with pytest.raises(SerializationError, match=f"^the result .*{reason}"):
+        canonical(make(), "the result")
+
+
+anything = st.recursive(
+    st.none()
+    | st.booleans()
+    | st.integers()
+    | st.floats()
+    | st.text(st.characters())
+    | st.binary()
+    | st.decimals()
+    | st.datetimes(),
+    lambda inner: st.lists(inner) | st.dictionaries(st.text("abc"), inner) | st.tuples(inner),
+    max_leaves=10,
+)
+
+
+@given(anything)
+def test_a_canonical_value_survives_json_and_is_its_own_form(value):
+    form = canonical(value)
+    assert to_json(json.loads(to_json(form).encode())) == to_json(form) == to_json(canonical(form))

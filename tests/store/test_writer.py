@@ -1,0 +1,95 @@
+import asyncio
+import threading
+
+import pytest
+from eventsourcing.persistence import StoredEvent
+
+from legate import StoreError
+from legate.application.app import core_of
+from legate.store.locks import Turns
+from legate.store.recorder import Conflict
+from legate.store.writer import Append
+from legate.testing import call
+from tests.kit import scripted
+
+
+@pytest.fixture
+def log(app):
+    return core_of(app).log
+
+
+@pytest.fixture
+def commits(log, monkeypatch):
+    """Each attempted commit's topics, and whether it was synced."""
+    seen, commit = [], log.recorder.commit
+
+    def spy(events, names, sync):
+        seen.append(([event.topic for event in events], sync))
+        commit(events, names, sync)
+
+    monkeypatch.setattr(log.recorder, "commit", spy)
+    return seen
+
+
+def append(*places):
+    return Append([StoredEvent(stream, seq, stream, b"") for stream, seq in places], (), False)
+
+
+async def test_waiting_appends_share_a_commit_and_a_conflict_fails_only_its_own(log, commits):
+    await log.writer.append(append(("taken", 1)))
+    with log.recorder.datastore.get_connection(commit=True):  # Holds the writer up.
+        appends = [append((f"s{n}", 1)) for n in range(20)] + [append(("other", 1), ("taken", 1))]
+        tasks = [asyncio.create_task(log.writer.append(each)) for each in appends]
+        await asyncio.sleep(0)
+    outcomes = await asyncio.gather(*tasks, return_exceptions=True)
+    assert outcomes[:20] == [None] * 20
+    assert isinstance(outcomes[20], Conflict)
+    assert {row.topic for row in log.notifications(1)} == {f"s{n}" for n in range(20)}
+    assert max(len(topics) for topics, _ in commits) > 10
+
+
+def test_the_disk_is_synced_before_a_write_and_before_the_answer(app, commits):
+    agent, _ = scripted(app, [call("add", a=1, b=1), call("send", to="ada"), "done"])
+    agent.start()
+    commits.clear()
+    agent.ask("go")
+    assert [(topics[-2:], sync) for topics, sync in commits] == [
+        (["content.stored", "model.requested"], False),
+        (["model.responded", "tool.requested"], False),
+        (["tool.finished", "model.requested"], False),
+        (["model.responded", "tool.requested"], True),
+        (["tool.finished", "model.requested"], False),
+        (["model.responded", "run.finished"], True),
+    ]
+
+
+def test_a_write_among_parallel_reads_is_synced_whoever_commits_it(app, commits):
+    batch = [call("add", a=1, b=1), call("add", a=1, b=2), call("send", to="ada")]
+    scripted(app, [batch, "done"])[0].ask("go")
+    assert [sync for topics, sync in commits if "tool.requested" in topics][-1] is True
+
+
+def test_a_closed_store_says_so(app):
+    agent, _ = scripted(app, ["one", "two"])
+    agent.ask("go")
+    app.close()
+    with pytest.raises(StoreError, match="closed"):
+        agent.ask("go")
+
+
+async def test_turns_are_taken_in_order_and_a_waiter_may_leave():
+    turns, order = Turns(), []
+
+    async def take(name):
+        async with turns.hold("key"):
+            order.append(name)
+
+    async with turns.hold("key"):
+        waiters = [asyncio.create_task(take(name)) for name in "abc"]
+        await asyncio.sleep(0)
+        waiters[1].cancel()
+        other_loop = threading.Thread(target=asyncio.run, args=(take("d"),))
+        other_loop.start()
+    await asyncio.wait(waiters)
+    await asyncio.to_thread(other_loop.join)
+    assert order == ["a", "c", "d"]
