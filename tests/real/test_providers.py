@@ -1,0 +1,80 @@
+"""One real model gives the same kind of reply through each provider."""
+
+import json
+from dataclasses import replace
+
+import jsonschema
+import pytest
+
+from legate.domain.errors import ConfigurationError, ModelError
+from legate.domain.messages import Message, Request, ToolCall, ToolSpec
+from legate.models.registry import resolve_model
+
+pytestmark = pytest.mark.real_models
+
+QUESTION = Request(
+    model="small",
+    system="Answer in one sentence.",
+    messages=[Message(role="user", text="What is the capital of France?")],
+    temperature=0,
+)
+
+
+@pytest.fixture
+async def model(real_model):
+    model = resolve_model(real_model)
+    await model.activate()
+    yield model
+    await model.deactivate()
+
+
+async def test_it_answers_and_counts_tokens(model):
+    reply = await model.respond(QUESTION)
+    assert "Paris" in reply.text
+    assert reply.usage.input_tokens > 15
+    assert reply.usage.output_tokens > 1
+    assert not reply.truncated
+
+
+async def test_streamed_pieces_add_up_to_the_reply(model):
+    pieces = []
+    reply = await model.respond(QUESTION, pieces.append)
+    assert "".join(pieces) == reply.text
+    assert 1 < len(pieces) <= reply.usage.output_tokens
+
+
+async def test_a_schema_shapes_the_reply(model):
+    properties = {"zone": {"const": "Europe"}, "city": {"$ref": "#/$defs/City"}}
+    schema = {
+        "type": "object",
+        "properties": properties,
+        "required": list(properties),
+        "additionalProperties": False,
+        "$defs": {"City": {"type": "string", "enum": ["Rome", "Paris"]}},
+    }
+    reply = await model.respond(replace(QUESTION, output_schema=schema))
+    jsonschema.validate(json.loads(reply.text), schema)
+
+
+@pytest.mark.parametrize("real_model", ["local_model", "ollama_model"], indirect=True)
+async def test_a_model_without_native_tools_is_still_sent_their_results(model):
+    messages = [
+        Message(role="user", text="Look up the capital of France."),
+        Message(role="assistant", calls=(ToolCall(name="look_up", arguments={}),)),
+        Message(role="tool", tool="look_up", text="Paris " * 100),
+    ]
+    reply = await model.respond(replace(QUESTION, messages=messages, output_schema={"enum": [1]}))
+    assert not model.native_tools
+    assert reply.usage.input_tokens > 100
+
+
+async def test_a_server_that_refuses_tools_is_not_asked_again(openai_model):
+    tool = ToolSpec(name="now", description="The time.", parameters={}, effect="read")
+    with pytest.raises(ModelError, match="does not support tools") as raised:
+        await resolve_model(openai_model).respond(replace(QUESTION, tools=[tool]))
+    assert (raised.value.status, raised.value.retryable) == (400, False)
+
+
+async def test_a_model_that_ollama_lacks_is_named(ollama_model):
+    with pytest.raises(ConfigurationError, match="ollama pull absent"):
+        await resolve_model("ollama/absent").activate()
