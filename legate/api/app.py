@@ -1,0 +1,58 @@
+"""Putting the ASGI app together."""
+
+from typing import Any
+
+from fastapi import APIRouter, Depends, FastAPI
+
+from legate import __version__
+from legate.api import problems
+from legate.api.access import bearer_guard
+from legate.api.following import FollowLog
+from legate.api.paths import KeepEncodedSlashes
+from legate.api.routes import audit, health, sessions
+from legate.application.app import Legate, core_of
+from legate.domain.errors import ConfigurationError
+
+
+def create_app(legate: Legate) -> FastAPI:
+    """The HTTP interface to `legate`, to serve or to mount. Opens its store."""
+    if not (token := core_of(legate).settings.api_token):
+        raise ConfigurationError(
+            "the HTTP interface always asks for a token: set LEGATE_API_TOKEN, "
+            "or pass Legate(api_token=...)"
+        )
+    return app_with_token(legate, token)
+
+
+def app_with_token(legate: Legate, token: str) -> FastAPI:
+    projector = core_of(legate).projector  # A store that will not open is no client's fault.
+    app = _Api(
+        title="Legate",
+        version=__version__,
+        docs_url=None,  # Both pages would load scripts from a CDN.
+        redoc_url=None,
+        redirect_slashes=False,
+        exception_handlers=problems.HANDLERS,
+        generate_unique_id_function=lambda route: route.name,
+    )
+    app.state.legate = legate
+    app.add_middleware(KeepEncodedSlashes)
+    app.add_middleware(FollowLog, catch_up=projector.catch_up)
+    v1 = APIRouter(
+        prefix="/api/v1",
+        dependencies=[Depends(bearer_guard(token))],
+        responses=problems.declared(401, 422, 500, 503),
+    )
+    v1.include_router(sessions.router)
+    v1.include_router(audit.router)
+    app.include_router(v1)
+    app.include_router(health.router)
+    return app
+
+
+class _Api(FastAPI):
+    def openapi(self) -> dict[str, Any]:
+        """FastAPI would list a response's model under application/json, so ours is added here."""
+        document = super().openapi()
+        document["components"]["schemas"]["Problem"] = problems.Problem.model_json_schema()
+        return document

@@ -1,0 +1,84 @@
+"""Errors as RFC 9457 problem documents."""
+
+import logging
+from collections.abc import Callable, Mapping
+from http import HTTPStatus
+from typing import Any
+
+from fastapi import Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from pydantic import BaseModel
+from starlette.exceptions import HTTPException
+
+from legate.domain import errors
+
+_MEDIA_TYPE = "application/problem+json"
+_STATUSES: dict[type, int] = {
+    errors.NotFoundError: 404,
+    errors.ConflictError: 409,
+    errors.ConfigurationError: 422,
+    errors.SerializationError: 422,
+    errors.InvalidPrefixError: 422,
+    errors.IntegrityError: 500,  # Unlike other faults of the store, trying again cannot help.
+    errors.StoreError: 503,
+}
+_MEANINGS = {
+    401: "The token is missing or wrong.",
+    404: "There is no such session or event.",
+    422: "A parameter is wrong or unknown.",
+    500: "A stored event is damaged, or the server failed.",
+    503: "The store cannot be read.",
+}
+
+_logger = logging.getLogger("legate")
+
+
+class Problem(BaseModel):
+    """An error, as RFC 9457 has it. `detail` names the cause."""
+
+    type: str
+    title: str
+    status: int
+    detail: str
+
+
+def declared(*statuses: int) -> dict[int | str, dict[str, Any]]:
+    """A route's `responses` for these errors."""
+    content = {_MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}}
+    return {status: {"description": _MEANINGS[status], "content": content} for status in statuses}
+
+
+def _problem(status: int, detail: str, headers: Mapping[str, str] | None = None) -> JSONResponse:
+    title = HTTPStatus(status).phrase
+    problem = Problem(type="about:blank", title=title, status=status, detail=detail)
+    return JSONResponse(problem.model_dump(), status, headers, _MEDIA_TYPE)
+
+
+async def _from_legate(request: Request, error: errors.LegateError) -> JSONResponse:
+    status = next((_STATUSES[kind] for kind in type(error).__mro__ if kind in _STATUSES), 500)
+    if status >= 500:
+        _logger.error("a request failed: %s", error)
+    return _problem(status, str(error))
+
+
+async def _from_http(request: Request, error: HTTPException) -> JSONResponse:
+    return _problem(error.status_code, error.detail, error.headers)
+
+
+async def _from_validation(request: Request, error: RequestValidationError) -> JSONResponse:
+    faults = (f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors()[:5])
+    return _problem(422, "; ".join(faults))
+
+
+async def _from_bug(request: Request, error: Exception) -> JSONResponse:
+    """Starlette raises the error again afterwards, so the server logs its traceback."""
+    return _problem(500, "the server failed; its log has the cause")
+
+
+HANDLERS: dict[int | type[Exception], Callable[[Request, Any], Any]] = {
+    errors.LegateError: _from_legate,
+    HTTPException: _from_http,
+    RequestValidationError: _from_validation,
+    Exception: _from_bug,
+}
