@@ -1,0 +1,40 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
+
+.PHONY: demo test lint check format test-real bench constraints
+
+demo: .venv/.local  ## A tour on a real model. ARGS=--recorded needs no download
+	@$(BIN)/legate demo $(ARGS)
+
+test: .venv/.dev  ## The tests that need no download or key
+	$(BIN)/pytest --numprocesses auto --quiet $(ARGS)
+
+lint: .venv/.dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+check: lint test
+
+format: .venv/.dev
+	$(BIN)/ruff check --fix --quiet
+	$(BIN)/ruff format
+
+test-real: .venv/.dev  ## On a small real model, in process and in Ollama
+	$(BIN)/pytest -m real_models --quiet $(ARGS)
+
+bench: .venv/.dev
+	$(BIN)/python benchmarks/run.py $(ARGS)
+
+constraints: .venv/.dev  ## Pin the dependencies. ARGS=--upgrade moves the pins
+	$(BIN)/uv pip compile pyproject.toml --extra dev --quiet --no-header --no-annotate \
+		--universal --python-version 3.11 --output-file constraints.txt $(ARGS)
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/.local .venv/.dev: .venv/.%: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) --editable '.[$*]'
+	@touch $@

@@ -1,0 +1,36 @@
+import re
+from pathlib import Path
+
+import pytest
+
+from tests.kit import run_python
+from tests.servers.openai import OpenAIServer
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def examples(page):
+    return "\n".join(re.findall(r"^```python\n(.*?)^```", page.read_text(), re.S | re.M))
+
+
+@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
+def test_examples_print_what_they_say(page, serve, monkeypatch):
+    monkeypatch.setenv("LEGATE_MODEL", serve(OpenAIServer(lambda body: "4")).model)
+    monkeypatch.setenv("LEGATE_API_TOKEN", "a token for the examples")
+    printed = run_python(examples(page)).splitlines()
+    expected = re.findall(r"^ *#> (.*)", examples(page), re.M)
+    assert [line for line in printed if line in expected] == expected
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.M)
+    return {"", *(re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings)}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / file if file else page
+        assert target.exists()
+        assert not anchor or anchor in anchors(target)
