@@ -1,0 +1,3 @@
+from legate.cli import main
+
+main()

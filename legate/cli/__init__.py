@@ -1,0 +1,46 @@
+"""The `legate` command.
+
+Its modules import the application only inside commands, so that help is quick.
+"""
+
+import logging
+import os
+import sys
+from collections.abc import Sequence
+
+import typer
+
+from legate.cli.root import commands
+from legate.cli.terminal import SafeFormatter, complain, err
+from legate.domain.errors import LegateError
+
+
+def main() -> None:
+    status = run(sys.argv[1:])
+    sys.stdout.flush()
+    os.dup2(2, 1)  # A project's threads and exit handlers may still print.
+    sys.exit(status)
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Run one command, and give its exit status."""
+    logger, handler = logging.getLogger("legate"), logging.StreamHandler()
+    handler.setFormatter(SafeFormatter("%(levelname)s: %(message)s"))
+    logger.addHandler(handler)
+    try:
+        root = typer.main.get_command(commands)
+        return root.main(arguments, "legate", standalone_mode=False) or 0
+    except typer.TyperException as error:
+        context = getattr(error, "ctx", None)
+        hint = f" (see `{context.command_path} --help`)" if context else ""
+        complain(error.format_message() + hint)
+        return error.exit_code
+    except typer.Abort:
+        err.line("Nothing was changed.")
+    except LegateError as error:
+        complain(str(error))
+    except OSError as error:
+        complain(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+    finally:
+        logger.removeHandler(handler)
+    return 1

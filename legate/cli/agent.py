@@ -1,0 +1,228 @@
+"""`legate agent`: saved definitions and their versions."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+
+from legate.cli.chat import chat
+from legate.cli.common import (
+    AgentName,
+    AsJson,
+    Force,
+    Limit,
+    Quiet,
+    confirm,
+    group,
+    open_app,
+    parse_json,
+    print_list,
+)
+from legate.cli.execute import execute
+from legate.cli.layout import fields
+from legate.cli.terminal import out, safe
+
+if TYPE_CHECKING:
+    from legate.application.agents import AgentRow, VersionRow
+
+commands = group("Define, run and manage agents.")
+commands.command()(execute)
+commands.command()(chat)
+
+
+def _number(purpose: str) -> Any:
+    return typer.Option(metavar="N", help=purpose)
+
+
+@commands.command()
+def save(
+    name: AgentName,
+    description: Annotated[str | None, typer.Option(help="What the agent is for.")] = None,
+    instruction: Annotated[str | None, typer.Option(help="Its system prompt.")] = None,
+    tools: Annotated[
+        list[str] | None, typer.Option("--tools", "-t", metavar="A,B", help="All of its tools.")
+    ] = None,
+    model: Annotated[str | None, typer.Option(help="Its model, as provider/name.")] = None,
+    temperature: Annotated[float | None, _number("From 0 to 2.")] = None,
+    planning_strategy: Annotated[
+        Literal["plan", "react"] | None, typer.Option(help="How it chooses its calls.")
+    ] = None,
+    fallback_mode: Annotated[
+        Literal["error", "echo"] | None, typer.Option(help="What it does with no valid plan.")
+    ] = None,
+    output_type: Annotated[
+        str | None, typer.Option(metavar="JSON", help="The JSON Schema of its answers.")
+    ] = None,
+    max_iterations: Annotated[int | None, _number("Rounds of calls, or plans, a run.")] = None,
+    max_replans: Annotated[int | None, _number("New plans after failed steps.")] = None,
+    max_history_messages: Annotated[int | None, _number("Earlier messages it sees.")] = None,
+    max_result_chars: Annotated[int | None, _number("How much it sees of a result.")] = None,
+    max_retries: Annotated[int | None, _number("Retries of a failed model call.")] = None,
+    model_timeout: Annotated[float | None, _number("Seconds a model call may take.")] = None,
+    unset: Annotated[
+        list[str] | None, typer.Option(metavar="KEY", help="Return a key to its default.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Create an agent, or change the keys given."""
+    options = dict(locals())
+    from legate.domain.definition import Definition
+
+    given: dict[str, Any] = dict.fromkeys(key.replace("-", "_") for key in unset or ())
+    given |= {key: options[key] for key in Definition.model_fields if options[key] is not None}
+    if tools is not None:
+        given["tools"] = [each.strip() for each in ",".join(tools).split(",") if each.strip()]
+    if output_type is not None:
+        given["output_type"] = parse_json(output_type, "--output-type")
+    with open_app() as app:
+        _print_saved(app.agents.save(**given), as_json)
+
+
+@commands.command("list")
+def list_(limit: Limit = None, as_json: AsJson = False) -> None:
+    """List the agents."""
+    with open_app() as app:
+        rows = [_as_json(row) for row in app.agents.list()]
+        print_list(
+            rows[:limit],
+            {
+                "NAME": lambda row: row["name"],
+                "STATUS": lambda row: row["status"],
+                "MODEL": lambda row: row["model"],
+                "TOOLS": lambda row: len(row["tools"]),
+                "DESCRIPTION": lambda row: row["description"],
+            },
+            as_json=as_json,
+            more=limit and rows[limit:],
+            empty="There are no agents yet; `legate agent save NAME` makes one.",
+        )
+
+
+@commands.command()
+def status(name: AgentName, as_json: AsJson = False) -> None:
+    """Show an agent's definition, and whether it takes runs."""
+    with open_app() as app:
+        row = app.agents.status(name)
+        if as_json:
+            out.json(_as_json(row))
+            return
+        shown = {"name": row.name, "status": row.status, "version": row.version}
+        shown |= {"owner": row.owner} if row.owner else {}
+        fields(shown | dict(row.definition) | {"model": row.model})
+
+
+@commands.command()
+def start(name: AgentName, quiet: Quiet = False, as_json: AsJson = False) -> None:
+    """Check that an agent loads and connects, and let it take runs."""
+    with open_app() as app:
+        row = app.agents.start(name)
+        _print(row, f"Agent {row.name} is running, on {row.model}.", as_json, quiet)
+
+
+@commands.command()
+def stop(
+    name: AgentName, force: Force = False, quiet: Quiet = False, as_json: AsJson = False
+) -> None:
+    """Refuse new runs of an agent until it is started."""
+    with open_app() as app:
+        confirm(f"stop agent {app.agents.status(name).name}", force)
+        row = app.agents.stop(name)
+        _print(row, f"Agent {row.name} is stopped.", as_json, quiet)
+
+
+@commands.command()
+def delete(name: AgentName, force: Force = False, as_json: AsJson = False) -> None:
+    """Delete an agent. Its sessions and its history stay."""
+    with open_app() as app:
+        confirm(f"delete agent {app.agents.status(name).name}", force)
+        app.agents.delete(name)
+        if as_json:
+            out.json({"agent": name, "status": "deleted"})
+        else:
+            out.line(f"Agent {name} is deleted.")
+
+
+@commands.command()
+def export(
+    name: AgentName,
+    format: Annotated[
+        Literal["yaml", "json"] | None, typer.Option(help="Default: yaml, or json for FILE.json.")
+    ] = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write it here.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Print an agent's definition, or write it to a file."""
+    with open_app() as app:
+        if not output:
+            text = app.agents.export(name, "json" if as_json else format or "yaml")
+            # Escaping a control would change what YAML says. JSON survives it, and is YAML too.
+            out.text(text if safe(text) == text else app.agents.export(name, "json"))
+            return
+        format = format or ("json" if output.suffix.lower() == ".json" else "yaml")
+        output.write_text(app.agents.export(name, format), "utf-8")
+        if as_json:
+            out.json({"agent": name, "file": str(output), "format": format})
+        else:
+            out.line(f"Agent {name} is exported to {output}.")
+
+
+@commands.command("import")
+def import_(
+    file: Annotated[str, typer.Argument(metavar="FILE", help="A YAML or JSON definition.")],
+    as_json: AsJson = False,
+) -> None:
+    """Save the agent that a file defines."""
+    with open_app() as app:
+        _print_saved(app.agents.import_file(file), as_json)
+
+
+@commands.command()
+def history(name: AgentName, limit: Limit = None, as_json: AsJson = False) -> None:
+    """List an agent's versions, ending with the newest."""
+    with open_app() as app:
+        rows = app.agents.history(name)
+        print_list(
+            rows[-limit:] if limit else rows,
+            {
+                "VERSION": lambda row: row.version,
+                "TIME": lambda row: row.time,
+                "ACTOR": lambda row: row.actor,
+                "CHANGED": _change,
+            },
+            as_json=as_json,
+            more=limit and rows[limit:],
+            empty="There are no versions.",
+        )
+
+
+@commands.command()
+def rollback(
+    name: AgentName,
+    to: Annotated[int, typer.Option(metavar="VERSION", help="The version to restore.")],
+    as_json: AsJson = False,
+) -> None:
+    """Save an earlier version as the newest."""
+    with open_app() as app:
+        _print_saved(app.agents.rollback(name, to), as_json)
+
+
+def _change(row: "VersionRow") -> str:
+    restored = f" (restores version {row.restored_from})" if row.restored_from else ""
+    return ", ".join(row.changed) + restored
+
+
+def _as_json(row: "AgentRow") -> dict[str, Any]:
+    return {"agent": row.name, **dict(row)}
+
+
+def _print_saved(row: "AgentRow", as_json: bool) -> None:
+    _print(row, f"Agent {row.name} is saved as version {row.version}.", as_json)
+
+
+def _print(row: "AgentRow", sentence: str, as_json: bool, quiet: bool = False) -> None:
+    if as_json:
+        out.json(_as_json(row))
+    else:
+        out.line(row.status if quiet else sentence)

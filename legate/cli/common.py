@@ -1,0 +1,121 @@
+"""What commands share: options, the application, prompts and the printing of lists."""
+
+import json
+import re
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn, TypeVar
+
+import typer
+
+from legate.cli.layout import table
+from legate.cli.terminal import complain, err, out, stdout_reserved
+
+if TYPE_CHECKING:
+    from legate.application.app import Legate
+
+T = TypeVar("T")
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON value.")]
+Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Print only the result.")]
+Force = Annotated[bool, typer.Option("--force", help="Do not ask first.")]
+Limit = Annotated[int | None, typer.Option(min=1, metavar="N", help="Give at most N rows.")]
+AgentName = Annotated[str, typer.Argument(metavar="NAME", help="The agent's name.")]
+
+GENERATED_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+SHORT_ID_CHARS = 8
+_SCREENFUL = 50
+
+
+def group(purpose: str) -> typer.Typer:
+    return typer.Typer(
+        help=purpose,
+        callback=need_command,
+        invoke_without_command=True,
+        rich_markup_mode=None,
+        add_completion=False,
+        context_settings={"help_option_names": ["--help", "-h"]},
+    )
+
+
+def need_command(context: typer.Context) -> None:
+    if not context.invoked_subcommand:
+        err.text(context.get_help())
+        raise typer.Exit(2)
+
+
+@contextmanager
+def open_app() -> Iterator["Legate"]:
+    """The application. While it is open, only `out` reaches standard output."""
+    from legate.application.app import Legate
+
+    with stdout_reserved(), Legate() as app:
+        yield app
+
+
+def fail(message: str, status: int = 1) -> NoReturn:
+    complain(message)
+    raise typer.Exit(status)
+
+
+def confirm(action: str, force: bool) -> None:
+    if force:
+        return
+    if not sys.stdin.isatty():
+        fail(f"there is no terminal to ask on; use --force to {action}", 2)
+    err.write(f"Really {action}? [y/N] ")
+    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+        raise typer.Abort
+
+
+def pairs(items: Sequence[str], form: str) -> dict[str, str]:
+    """Arguments of the form NAME=VALUE."""
+    found: dict[str, str] = {}
+    for item in items:
+        name, equals, value = item.partition("=")
+        if not (name and equals):
+            fail(f"{item!r} is not of the form {form}", 2)
+        if name in found:
+            fail(f"{name!r} is given twice", 2)
+        found[name] = value
+    return found
+
+
+def parse_json(text: str, where: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        fail(f"{where} is not JSON ({error}); text needs double quotes", 2)
+
+
+def screenful(limit: int | None, as_json: bool) -> int | None:
+    """The limit of a list that grows without end. A program is given all of it."""
+    return limit or (None if as_json else _SCREENFUL)
+
+
+def print_list(
+    rows: Sequence[T],
+    columns: dict[str, Callable[[T], object]],
+    *,
+    as_json: bool,
+    more: object,
+    empty: str,
+) -> None:
+    if as_json:
+        out.json(list(rows))
+    elif rows:
+        table(list(columns), ([cell(row) for cell in columns.values()] for row in rows))
+    else:
+        err.line(empty)
+    if more:
+        err.line((f"There are more than these {len(rows):,}; raise --limit to see them.", "dim"))
+
+
+def short_id(session_id: str) -> str:
+    """As much of an id as one needs to type."""
+    return session_id[:SHORT_ID_CHARS] if GENERATED_ID.fullmatch(session_id) else session_id
+
+
+def listed_id(session_id: str) -> str:
+    return short_id(session_id) if out.stream.isatty() else session_id

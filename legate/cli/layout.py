@@ -1,0 +1,134 @@
+"""Fitting text to the terminal, and the wording of values."""
+
+import json
+import shutil
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+from legate.cli.terminal import Span, Style, one_line, out, safe
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+STATUS_STYLES: dict[str, Style] = {
+    "success": "good",
+    "error": "bad",
+    **dict.fromkeys(("cancelled", "interrupted", "suspended", "stopped"), "warn"),
+}
+BEST_EFFORT = {
+    "iteration_cap": "the agent reached its iteration cap",
+    "loop": "the agent kept repeating a call",
+    "truncated": "the reply was cut off at the model's output limit",
+    "step_failed": "a step of the plan failed",
+    "fallback": "there was no valid plan, so the input was echoed",
+}
+_MAX_COLUMN = 40
+
+
+def width() -> int:
+    return max(shutil.get_terminal_size().columns, 40)
+
+
+def cells(text: str) -> int:
+    from rich.cells import cell_len
+
+    return cell_len(text)
+
+
+def clip(text: str, room: int) -> str:
+    """`text` as one line of at most `room` columns."""
+    from rich.cells import set_cell_size
+
+    line = one_line(text[: room * 4])
+    fits = len(text) <= room * 4 and cells(line) <= room
+    return line if fits else set_cell_size(line, room - 1).rstrip() + "…"
+
+
+def wrap(text: str, room: int) -> list[str]:
+    from rich.text import Text
+
+    return [line.plain.rstrip() for line in Text(safe(text)).wrap(_console(), room, tab_size=4)]
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Aligned columns. On a terminal the last gets the room that is left; a pipe gets it all."""
+    lines = [list(headings), *([one_line(_cell(value)) for value in row] for row in rows)]
+    # One long name must not push every other row's last column off the screen.
+    widths = [min(max(map(cells, column)), _MAX_COLUMN) for column in zip(*lines, strict=True)]
+    for line in lines:
+        spans: list[Span] = []
+        room = width()
+        for heading, text, size in zip(headings, line[:-1], widths, strict=False):
+            padded = text + " " * (max(size - cells(text), 0) + 2)
+            spans.append((padded, STATUS_STYLES.get(text, "") if heading == "STATUS" else ""))
+            room -= cells(padded)
+        spans.append(clip(line[-1], max(room, 10)) if out.stream.isatty() else line[-1])
+        if line is lines[0]:
+            spans = [("".join(s if isinstance(s, str) else s[0] for s in spans), "dim")]
+        out.line(*spans)
+
+
+def fields(values: Mapping[str, object]) -> None:
+    """Names and their values, one under another."""
+    indent = max(map(len, values)) + 2
+    for name, value in values.items():
+        for number, line in enumerate(safe(_cell(value)).split("\n")):
+            out.line((("" if number else name).ljust(indent), "dim"), line)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def tokens(input_tokens: int, output_tokens: int) -> str:
+    return f"{input_tokens:,} → {output_tokens:,} tokens" if input_tokens or output_tokens else ""
+
+
+def duration(milliseconds: float) -> str:
+    if milliseconds < 1000:
+        return f"{milliseconds:.0f} ms"
+    if milliseconds < 60_000:
+        return f"{milliseconds / 1000:.1f} s"
+    return "{} min {} s".format(*divmod(round(milliseconds / 1000), 60))
+
+
+def moment(time: datetime) -> str:
+    return f"{time.astimezone():%Y-%m-%d %H:%M:%S}"
+
+
+def dotted(*parts: str | None) -> str:
+    return " · ".join(filter(None, parts))
+
+
+def literal(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def text_of(value: object) -> str:
+    return value if isinstance(value, str) else literal(value)
+
+
+def call_text(tool: str, arguments: Mapping[str, Any] | str) -> str:
+    if not isinstance(arguments, str):
+        arguments = ", ".join(f"{name}={literal(value)}" for name, value in arguments.items())
+    return f"{tool}({arguments})"
+
+
+def _cell(value: object) -> str:
+    match value:
+        case None | "" | []:
+            return "-"
+        case datetime():
+            return moment(value)
+        case [*items]:
+            return ", ".join(map(text_of, items))
+    return text_of(value)
+
+
+@cache
+def _console() -> "Console":
+    from rich.console import Console
+
+    return Console()

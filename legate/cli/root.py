@@ -1,0 +1,63 @@
+"""The tree of commands, and those that are about the program itself."""
+
+from typing import Annotated, Any
+
+import typer
+
+import legate
+from legate.cli import agent, audit, db, projections, session, tool, web
+from legate.cli.common import AsJson, fail, group, need_command
+from legate.cli.demo import demo
+from legate.cli.doctor import doctor
+from legate.cli.terminal import out
+
+commands = group("Run AI agents whose every step is an event in an append-only log.")
+commands.command()(demo)
+commands.command()(doctor)
+for each in (agent, tool, session, audit, projections, db, web):
+    commands.add_typer(each.commands, name=each.__name__.rpartition(".")[2])
+
+
+@commands.callback()
+def _options(
+    context: typer.Context,
+    wants_version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+) -> None:
+    if wants_version:
+        version()
+        raise typer.Exit
+    need_command(context)
+
+
+@commands.command()
+def version(as_json: AsJson = False) -> None:
+    """Print the version."""
+    if as_json:
+        out.json({"version": legate.__version__})
+    else:
+        out.line(f"legate {legate.__version__}")
+
+
+@commands.command("help")
+def help_(
+    context: typer.Context,
+    words: Annotated[
+        list[str] | None, typer.Argument(metavar="COMMAND", help="Such as: session show")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Explain a command."""
+    found: Any = context.find_root()
+    for word in words or ():
+        if not (command := _commands_of(found.command).get(word)):
+            fail(f"`{found.command_path}` has no command {word!r}", 2)
+        found = typer.Context(command, parent=found, info_name=word)
+    if as_json:
+        names = list(_commands_of(found.command))
+        out.json({"command": found.command_path, "commands": names, "help": found.get_help()})
+    else:
+        out.text(found.get_help())
+
+
+def _commands_of(command: object) -> dict[str, Any]:
+    return getattr(command, "commands", {})

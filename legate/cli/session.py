@@ -1,0 +1,215 @@
+"""`legate session`: what was recorded."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+
+from legate.cli import layout
+from legate.cli.common import (
+    AsJson,
+    Limit,
+    fail,
+    group,
+    listed_id,
+    open_app,
+    print_list,
+    screenful,
+)
+from legate.cli.execute import execute
+from legate.cli.terminal import Style, out
+from legate.cli.timeline import follow_timeline, print_timeline
+
+if TYPE_CHECKING:
+    from legate.domain.messages import Request
+
+commands = group("Inspect, search and replay conversations.")
+
+SessionId = Annotated[
+    str, typer.Argument(metavar="ID", help="A session's id, a unique prefix of it, or `last`.")
+]
+Full = Annotated[bool, typer.Option("--full", help="Clip nothing.")]
+OfAgent = Annotated[str | None, typer.Option(metavar="NAME", help="Only this agent's sessions.")]
+
+_DIFF_STYLES: dict[str, Style] = {"+": "good", "-": "bad", "@": "dim"}
+
+
+@commands.command("list")
+def list_(
+    app_name: Annotated[
+        str | None, typer.Argument(metavar="APP_NAME", help="Only this application's.")
+    ] = None,
+    user_id: Annotated[
+        str | None, typer.Argument(metavar="USER_ID", help="Only this user's.")
+    ] = None,
+    agent: OfAgent = None,
+    status: Annotated[
+        Literal["running", "interrupted", "success", "error", "suspended", "cancelled"] | None,
+        typer.Option(metavar="WORD", help="Only those whose latest run has this status."),
+    ] = None,
+    limit: Limit = None,
+    as_json: AsJson = False,
+) -> None:
+    """List sessions, newest first."""
+    with open_app() as app:
+        page = app.sessions.list(
+            app_name=app_name,
+            user_id=user_id,
+            agent=agent,
+            status=status,
+            limit=screenful(limit, as_json),
+        )
+        print_list(
+            page,
+            {
+                "ID": lambda row: listed_id(row.id),
+                "AGENT": lambda row: row.agent,
+                "STATUS": lambda row: row.status,
+                "TURNS": lambda row: row.runs,
+                "UPDATED": lambda row: layout.moment(row.updated_at)[:-3],
+                "FIRST MESSAGE": lambda row: row.title,
+            },
+            as_json=as_json,
+            more=page.next_cursor,
+            empty="No sessions were found.",
+        )
+
+
+@commands.command()
+def show(session_id: SessionId, full: Full = False, as_json: AsJson = False) -> None:
+    """Show a session as a timeline."""
+    with open_app() as app:
+        if as_json:
+            row = app.sessions.get(session_id)
+            out.json({**dict(row), "timeline": app.sessions.events(row.id)})
+        else:
+            print_timeline(app, session_id, full=full)
+
+
+@commands.command()
+def events(session_id: SessionId, limit: Limit = None, as_json: AsJson = False) -> None:
+    """List a session's events, as they are in the log."""
+    with open_app() as app:
+        page = app.sessions.events(session_id, limit=limit)
+        print_list(
+            page,
+            {
+                "SEQ": lambda event: event.seq,
+                "TIME": lambda event: f"{event.time.astimezone():%H:%M:%S}",
+                "TYPE": lambda event: event.type,
+                "DATA": lambda event: event.data,
+            },
+            as_json=as_json,
+            more=page.next_cursor,
+            empty="There are no events.",
+        )
+
+
+@commands.command()
+def request(
+    session_id: SessionId,
+    seq: Annotated[int, typer.Argument(metavar="SEQ", help="The number of a `model` line.")],
+    as_json: AsJson = False,
+) -> None:
+    """Show exactly what a model was asked."""
+    with open_app() as app:
+        found = app.sessions.request(session_id, seq)
+        if as_json:
+            out.json(found)
+        else:
+            _print_request(found)
+
+
+@commands.command()
+def state(
+    session_id: SessionId,
+    at: Annotated[int | None, typer.Option(metavar="SEQ", help="Just after this event.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Print a session's state, as a JSON object."""
+    with open_app() as app:
+        out.json(app.sessions.state(session_id, at=at))
+
+
+@commands.command()
+def search(
+    words: Annotated[list[str], typer.Argument(metavar="TEXT", help="The words to find.")],
+    agent: OfAgent = None,
+    limit: Limit = None,
+    as_json: AsJson = False,
+) -> None:
+    """Find the sessions with a message that has all these words."""
+    with open_app() as app:
+        page = app.sessions.list(q=" ".join(words), agent=agent, limit=screenful(limit, as_json))
+        columns: dict[str, Callable[[Any], object]] = {
+            "ID": lambda row: listed_id(row.id),
+            "AGENT": lambda row: row.agent,
+            "SEQ": lambda row: row.seq,
+            "MATCH": lambda row: row.snippet,
+        }
+        print_list(page, columns, as_json=as_json, more=page.next_cursor, empty="Nothing matches.")
+
+
+@commands.command()
+def tail(
+    session_id: SessionId,
+    full: Full = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print a JSON object a line.")] = False,
+) -> None:
+    """Show a session, then follow it until Ctrl-C."""
+    with open_app() as app:
+        if as_json:
+            for event in app.sessions.follow(session_id):
+                out.json(event, indent=None)
+        else:
+            follow_timeline(app, session_id, full=full)
+
+
+@commands.command()
+def replay(
+    session_ids: Annotated[
+        list[str] | None, typer.Argument(metavar="ID", help="The sessions to replay.")
+    ] = None,
+    everything: Annotated[bool, typer.Option("--all", help="Replay every session.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Run sessions again from the log, calling no model or tool."""
+    if bool(session_ids) == everything:
+        fail("give either the ids of sessions or --all", 2)
+    with open_app() as app:
+        result = app.sessions.replay(*session_ids or ())
+        if as_json:
+            out.json(result)
+        else:
+            for each in result.divergences:
+                out.line((f"Session {each.session_id} diverges at event {each.seq}:", "bad"))
+                for line in each.diff.split("\n"):
+                    out.line("  ", (line, _DIFF_STYLES.get(line[:1], "")))
+            replayed = f"Replayed {layout.count(result.sessions, 'session')}"
+            diverged = f", {len(result.divergences):,} diverged" if result.divergences else ""
+            out.line(f"{replayed}: {result.identical:,} identical{diverged}.")
+    raise typer.Exit(1 if result.divergences else 0)
+
+
+commands.command()(execute)
+
+
+def _print_request(request: "Request") -> None:
+    def section(title: str, *texts: str) -> None:
+        if any(texts):
+            out.line()
+            out.line((title, "bold"))
+            for line in "\n".join(filter(None, texts)).split("\n"):
+                out.text(f"  {line}" if line else "")
+
+    temperature = request.temperature is not None and f"temperature {request.temperature:g}"
+    out.line((layout.dotted(request.model, temperature or None), "bold"))
+    section("system", request.system)
+    for tool in request.tools:
+        section(f"tool {tool.name}", tool.description, layout.literal(tool.parameters))
+    if request.output_schema is not None:
+        section("output schema", layout.literal(request.output_schema))
+    for message in request.messages:
+        calls = [layout.call_text(call.name, call.arguments) for call in message.calls]
+        title = f"result of {message.tool}" if message.role == "tool" else message.role
+        section(title, message.text or ("" if calls else "(empty)"), *calls)

@@ -1,0 +1,108 @@
+"""The one way out to the terminal. Text is never read as markup, nor are its controls obeyed."""
+
+import json
+import logging
+import os
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Literal, TextIO
+
+import typer
+
+Style = Literal["", "bold", "dim", "good", "bad", "warn", "user", "tool", "plan"]
+Span = str | tuple[str, Style]
+
+_STYLES: dict[Style, dict[str, Any]] = {
+    "bold": {"bold": True},
+    "dim": {"dim": True},
+    "good": {"fg": "green"},
+    "bad": {"fg": "red"},
+    "warn": {"fg": "yellow"},
+    "user": {"fg": "blue", "bold": True},
+    "tool": {"fg": "cyan"},
+    "plan": {"fg": "magenta"},
+}
+# C0 but for tab and newline, DEL, C1, bidirectional controls, line separators and surrogates.
+_UNSAFE = re.compile(
+    r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
+)
+
+
+def safe(text: str) -> str:
+    """`text` with its controls spelled as JSON does, so that JSON keeps its meaning."""
+    return _UNSAFE.sub(lambda match: f"\\u{ord(match[0]):04x}", text.replace("\r\n", "\n"))
+
+
+def one_line(text: str) -> str:
+    return re.sub(r"[\t\n]+", " ", safe(text))
+
+
+class Screen:
+    """Standard output or standard error."""
+
+    def __init__(self, name: Literal["stdout", "stderr"]) -> None:
+        self._name = name
+        self.reserved: TextIO | None = None
+
+    @property
+    def stream(self) -> TextIO:
+        return self.reserved or getattr(sys, self._name)
+
+    def write(self, *spans: Span) -> None:
+        stream = self.stream
+        colour = stream.isatty() and not os.getenv("NO_COLOR") and os.getenv("TERM") != "dumb"
+        for text, style in map(_styled, spans):
+            shown = safe(text)
+            stream.write(typer.style(shown, **_STYLES[style]) if colour and style else shown)
+        stream.flush()
+
+    def line(self, *spans: Span) -> None:
+        """Write exactly one line, whatever the spans hold."""
+        self.write(*((one_line(text), style) for text, style in map(_styled, spans)), "\n")
+
+    def text(self, text: str, style: Style = "") -> None:
+        self.write((text.removesuffix("\n"), style), "\n")
+
+    def json(self, value: object, indent: int | None = 2) -> None:
+        self.text(json.dumps(value, indent=indent, ensure_ascii=False, default=_plain))
+
+
+out = Screen("stdout")
+err = Screen("stderr")
+
+
+def complain(message: str) -> None:
+    err.line(("Error: ", "bad"), message)
+
+
+@contextmanager
+def stdout_reserved() -> Iterator[None]:
+    """Keep standard output for `out`. All else, child processes too, writes to standard error."""
+    sys.stdout.flush()
+    descriptor = sys.stdout.fileno()
+    with os.fdopen(os.dup(descriptor), "w", encoding="utf-8") as reserved:
+        os.dup2(sys.stderr.fileno(), descriptor)
+        out.reserved = reserved
+        try:
+            yield
+        finally:
+            out.reserved = None
+            sys.stdout.flush()
+            os.dup2(reserved.fileno(), descriptor)
+
+
+class SafeFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return safe(super().format(record))
+
+
+def _styled(span: Span) -> tuple[str, Style]:
+    return (span, "") if isinstance(span, str) else span
+
+
+def _plain(value: object) -> object:
+    from pydantic_core import to_jsonable_python
+
+    return to_jsonable_python(value)

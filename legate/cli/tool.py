@@ -1,0 +1,129 @@
+"""`legate tool`: the tools that agents can have by name."""
+
+from typing import Annotated, Any
+
+import typer
+
+from legate.cli import layout
+from legate.cli.common import AsJson, Limit, Quiet, fail, group, open_app, pairs, print_list
+from legate.cli.terminal import out
+
+commands = group("List and try the built-in tools and the project's.")
+
+ToolName = Annotated[str, typer.Argument(metavar="NAME", help="The tool's name.")]
+
+_TYPE_NAMES = {
+    str: "string",
+    bool: "boolean",
+    int: "integer",
+    float: "number",
+    list: "array",
+    dict: "object",
+    type(None): "null",
+}
+_BOOLEANS = {
+    **dict.fromkeys(("true", "t", "yes", "1"), True),
+    **dict.fromkeys(("false", "f", "no", "0"), False),
+}
+
+
+@commands.command("list")
+def list_(limit: Limit = None, as_json: AsJson = False) -> None:
+    """List the tools."""
+    with open_app() as app:
+        tools = app.tools.list()
+        print_list(
+            tools[:limit],
+            {
+                "NAME": lambda tool: tool.name,
+                "EFFECT": lambda tool: tool.effect,
+                "DESCRIPTION": lambda tool: tool.description,
+            },
+            as_json=as_json,
+            more=limit and tools[limit:],
+            empty="There are no tools.",
+        )
+
+
+@commands.command()
+def info(name: ToolName, as_json: AsJson = False) -> None:
+    """Show a tool's description and parameters."""
+    with open_app() as app:
+        tool = app.tools.get(name)
+        if as_json:
+            out.json(tool)
+            return
+        parameters = tool.parameters.get("properties", {})
+        lines = "\n".join(_describe(each, tool.parameters) for each in parameters)
+        layout.fields(dict(tool) | {"parameters": lines})
+
+
+@commands.command()
+def execute(
+    name: ToolName,
+    arguments: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="PARAMETER=VALUE", help="Text as it is, all else as JSON."),
+    ] = None,
+    quiet: Quiet = False,
+    as_json: AsJson = False,
+) -> None:
+    """Run a tool, outside any session. Nothing is recorded."""
+    given = pairs(arguments or (), "PARAMETER=VALUE")
+    with open_app() as app:
+        schema = app.tools.get(name).parameters
+        declared = schema.get("properties", {})
+        values = {k: _read(text, _types(declared.get(k), schema)) for k, text in given.items()}
+        trial = app.tools.execute(name, values)
+        if trial.status != "success":
+            if as_json:
+                error = {"error_message": trial.error, "error_class": trial.error_class}
+                out.json({"tool": name, "status": "error", **error})
+            fail(f"{name}: {trial.error}")
+        if as_json:
+            out.json({"tool": name, "status": "success", "result": trial.result})
+        elif isinstance(trial.result, str):
+            out.text(trial.result)
+        else:
+            out.json(trial.result, indent=None if quiet else 2)
+
+
+def _read(text: str, types: list[str]) -> Any:
+    """The value that `text` spells for these types. The tool's own check refuses a wrong one."""
+    from legate.domain.values import read_json
+
+    value = read_json(text)
+    if value is None and text != "null":
+        value = text
+    kind = _TYPE_NAMES[type(value)]
+    if kind != "string" and (kind in types or (kind == "integer" and "number" in types)):
+        return value
+    if "boolean" in types and text.lower() in _BOOLEANS:
+        return _BOOLEANS[text.lower()]
+    return text if "string" in types else value
+
+
+def _types(schema: Any, root: dict[str, Any], seen: tuple[str, ...] = ()) -> list[str]:
+    """The JSON types that a parameter's schema names."""
+    if not isinstance(schema, dict):
+        return []
+    if (reference := schema.get("$ref")) and reference not in seen:
+        definitions = root.get("$defs") or root.get("definitions") or {}
+        return _types(definitions.get(reference.rpartition("/")[2]), root, (*seen, reference))
+    declared = schema.get("type", [])
+    found = [declared] if isinstance(declared, str) else list(declared)
+    for key in ("anyOf", "oneOf", "allOf"):
+        found += [name for option in schema.get(key, ()) for name in _types(option, root, seen)]
+    return list(dict.fromkeys(found or [_TYPE_NAMES[type(v)] for v in schema.get("enum", ())]))
+
+
+def _describe(name: str, root: dict[str, Any]) -> str:
+    schema = root["properties"][name]
+    schema = schema if isinstance(schema, dict) else {}
+    facts = [" or ".join(_types(schema, root)) or "any"]
+    facts.append("required" if name in root.get("required", ()) else "optional")
+    if "default" in schema:
+        facts.append(f"default {layout.literal(schema['default'])}")
+    choices = ", ".join(map(layout.text_of, schema.get("enum", ())))
+    about = " ".join(filter(None, [schema.get("description"), choices and f"one of {choices}"]))
+    return f"{name} ({', '.join(facts)})" + (f": {about}" if about else "")

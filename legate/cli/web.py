@@ -1,0 +1,37 @@
+"""`legate web`: the HTTP server."""
+
+from typing import Annotated
+
+import typer
+
+from legate.cli.common import AsJson, group, open_app
+from legate.cli.terminal import out
+
+commands = group("Serve the HTTP API.")
+
+
+@commands.command()
+def start(
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, metavar="N", help="The port; 0 picks a free one.")
+    ] = 4567,
+    host: Annotated[str, typer.Option(metavar="ADDRESS", help="Where to listen.")] = "127.0.0.1",
+    # It changes nothing while the server only reads, and so loads no file of a project.
+    no_autoload: Annotated[bool, typer.Option("--no-autoload", hidden=True)] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Serve the API until Ctrl-C.
+
+    Requests need the token in LEGATE_API_TOKEN, or else the one that is printed.
+    """
+    from legate.api.server import serve
+
+    def announce(url: str, token: str | None) -> None:
+        if as_json:
+            out.json({"url": url, "token": token}, indent=None)
+        else:
+            out.line("Listening on ", (url, "bold"))
+            out.line(f"Authorization: Bearer {token or '$LEGATE_API_TOKEN'}")
+
+    with open_app() as app:
+        serve(app, host, port, announce)
