@@ -1,5 +1,6 @@
 """`legate session`: what was recorded."""
 
+import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -31,6 +32,7 @@ SessionId = Annotated[
 Full = Annotated[bool, typer.Option("--full", help="Clip nothing.")]
 OfAgent = Annotated[str | None, typer.Option(metavar="NAME", help="Only this agent's sessions.")]
 
+_LEAD_IN = 20
 _DIFF_STYLES: dict[str, Style] = {"+": "good", "-": "bad", "@": "dim"}
 
 
@@ -145,7 +147,7 @@ def search(
             "ID": lambda row: listed_id(row.id),
             "AGENT": lambda row: row.agent,
             "SEQ": lambda row: row.seq,
-            "MATCH": lambda row: row.snippet,
+            "MATCH": lambda row: _from_match(row.snippet, words),
         }
         print_list(page, columns, as_json=as_json, more=page.next_cursor, empty="Nothing matches.")
 
@@ -192,6 +194,13 @@ def replay(
 
 
 commands.command()(execute)
+
+
+def _from_match(snippet: str, words: list[str]) -> str:
+    """Drop a long lead-in, or a terminal would clip the match itself."""
+    found = re.search("|".join(map(re.escape, " ".join(words).split())), snippet, re.IGNORECASE)
+    start = found.start() - _LEAD_IN if found else 0
+    return f"…{snippet[start:]}" if start > 0 else snippet
 
 
 def _print_request(request: "Request") -> None:

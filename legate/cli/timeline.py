@@ -176,7 +176,8 @@ class Timeline:
 
     def _on_tool_finished(self, event: Event) -> None:
         data, lead = event.data, self._branch(event)
-        took = "" if data["status"] == "refused" else duration(data["duration_ms"])
+        timed = data["status"] == "success" or data["duration_ms"]  # A stopped call has no time.
+        took = duration(data["duration_ms"]) if timed else ""
         if data["status"] == "success":
             text = text_of(data["result"])
             text = text if text.strip() else literal(text)

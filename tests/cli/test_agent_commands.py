@@ -1,0 +1,176 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from legate import Usage
+from legate.domain.definition import Definition
+from tests.cli.reference import leaves
+from tests.servers.base import Failure, Turn, call
+
+SUM = call("calculator", operand1=5, operand2=3, operation="add")
+
+
+def test_save_has_an_option_for_every_key():
+    names = {parameter.name for parameter in dict(leaves())["agent", "save"].params}
+    assert names >= set(Definition.model_fields)
+
+
+def test_save_changes_only_the_keys_given(cli):
+    cli("agent", "save", "a", "--description", "Adds.", "-t", "echo, calculator")
+    cli("agent", "save", "a", "--temperature", 0, "--output-type", '{"type": "object"}')
+    assert json.loads(cli("agent", "export", "a", "--format", "json").out) == {
+        "name": "a",
+        "description": "Adds.",
+        "tools": ["echo", "calculator"],
+        "temperature": 0,
+        "output_type": {"type": "object"},
+    }
+    saved = cli("agent", "save", "a", "-t", "", "--unset", "temperature", "--unset", "output-type")
+    assert saved.out == "Agent a is saved as version 3.\n"
+    assert cli("agent", "export", "a").out == "name: a\ndescription: Adds.\n"
+
+
+def test_list_and_status(cli, server):
+    cli("agent", "save", "other")
+    status = cli("agent", "status", "helper", "--json").json
+    expected = {"agent": "helper", "status": "running", "model": server.model}
+    assert status.items() >= (expected | {"tools": ["calculator"]}).items()
+    listed = cli("agent", "list", "--limit", 1, "--json")
+    assert listed.json == [status]
+    assert "raise --limit" in listed.err
+    assert cli("agent", "list").out.splitlines()[1].split()[:3] == list(expected.values())
+
+
+def test_history_and_rollback(cli, refused):
+    cli("agent", "save", "a", "--instruction", "One.")
+    cli("agent", "save", "a", "--instruction", "Two.")
+    restored = cli("agent", "rollback", "a", "--to", 1, "--json").json
+    assert (restored["version"], restored["definition"]["instruction"]) == (3, "One.")
+    assert cli("agent", "history", "a").out.endswith("instruction (restores version 1)\n")
+    assert [v["version"] for v in cli("agent", "history", "a", "--limit=2", "--json").json] == [
+        2,
+        3,
+    ]
+    assert "9" in refused("agent", "rollback", "a", "--to", 9)
+
+
+@pytest.mark.parametrize("file", ["a.yaml", "a.json", None])
+def test_an_export_imports_as_it_was(cli, file):
+    saved = cli("agent", "save", "a", "--instruction", "Two\nlines \u202e é", "--json").json
+    if file:
+        assert cli("agent", "export", "a", "-o", file, "--json").json["file"] == file
+    else:
+        Path(file := "piped.yaml").write_text(cli("agent", "export", "a").out)
+    cli("agent", "delete", "a", "--force")
+    assert cli("agent", "import", file, "--json").json["definition"] == saved["definition"]
+
+
+def test_delete_asks_first(cli, refused):
+    cli("agent", "save", "a")
+    assert "--force" in refused("agent", "delete", "a", status=2)
+    cli("agent", "delete", "a", stdin=b"\n", terminal=True, status=1)
+    assert len(cli("agent", "list", "--json").json) == 1
+    deleted = cli("agent", "delete", "a", "--json", stdin=b"y\n", terminal=True)
+    assert deleted.json == {"agent": "a", "status": "deleted"}
+    assert cli("agent", "list", "--json").json == []
+
+
+def test_a_stopped_agent_takes_no_runs(cli, refused, server):
+    server.script = ["Hi."]
+    assert cli("agent", "stop", "helper", "--force", "-q").out == "stopped\n"
+    assert "is stopped" in refused("agent", "execute", "helper", "Hello")
+    assert cli("agent", "start", "helper", "--json").json["status"] == "running"
+    assert cli("agent", "execute", "helper", "Hello").out == "Hi.\n"
+
+
+def test_execute_keeps_standard_output_for_the_answer(cli, server):
+    server.script = [SUM, "It is 8."] * 2
+    outcome = cli("agent", "execute", "helper", "5 + 3?", "--session-id", "s")
+    assert outcome.out == "It is 8.\n"
+    assert outcome.err.splitlines() == [
+        '  → calculator(operand1=5, operand2=3, operation="add")',
+        "  ← 8.0",
+        "20 → 10 tokens · legate session show s",
+    ]
+    quiet = cli("session", "execute", "helper", "5 + 3?", "-q")
+    assert (quiet.out, quiet.err) == ("It is 8.\n", "")
+
+
+def test_execute_as_json(cli, server, app):
+    server.script = [SUM, "It is 8."]
+    options = ["--user-id", "mia", "--state", "cart=[1]", "--json"]
+    result = cli("agent", "execute", "helper", "-", *options, stdin="5 + 3, é?\n".encode()).json
+    finished = cli("session", "events", "last", "--json").json[-1]
+    assert result == {
+        "session_id": finished["session_id"],
+        "agent": "helper",
+        "result": {
+            "role": "agent",
+            "content": {"status": "success", "result": "It is 8."},
+            "timestamp": finished["time"],
+        },
+        "pending": [],
+        "run_id": finished["run_id"],
+        "usage": Usage(input_tokens=20, output_tokens=10).model_dump(),
+        "best_effort": None,
+    }
+    assert app.sessions.state("last") == {"cart": [1]}
+    session = app.sessions.get("last")
+    assert (session.user_id, session.title) == ("mia", "5 + 3, é?")
+
+
+@pytest.mark.parametrize(
+    ("stdin", "says"),
+    [(b"", "empty"), (b"\xff", "UTF-8"), (b"a" * (2**24 + 1), "16 MB")],
+    ids=["empty", "binary", "large"],
+)
+def test_unfit_standard_input(refused, server, stdin, says):
+    assert says in refused("agent", "execute", "helper", "-", stdin=stdin)
+    assert server.requests == []
+
+
+def test_a_failed_run_exits_1(cli, refused, server):
+    server.script = [Failure(400, "No.\nNever.")] * 2
+    assert "No. Never." in refused("agent", "execute", "helper", "Hi", "-q")
+    content = cli("agent", "execute", "helper", "Hi", "--json", status=1).json["result"]["content"]
+    assert list(content) == ["status", "error_message"]
+    assert content["status"] == "error"
+
+
+def test_a_best_effort_answer_is_marked_even_when_quiet(cli, server):
+    server.script = [SUM, SUM, "Probably 8."]
+    outcome = cli("agent", "execute", "helper", "5 + 3?", "-q")
+    assert outcome.out == "Probably 8.\n"
+    assert outcome.err == "This is a best-effort answer: the agent kept repeating a call.\n"
+
+
+def test_only_last_or_a_long_prefix_of_a_generated_id_continues_a_session(cli, server):
+    server.script = lambda _: "Hi."
+
+    def session(*options):
+        return cli("agent", "execute", "helper", "Hello", "--json", *options).json["session_id"]
+
+    first = session()
+    assert session("--session-id", "last") == session("--session-id", first[:8]) == first
+    for name in (first[:7], "20260101-2", "20260101"):
+        assert session("--session-id", name) == name
+
+
+def test_chat_streams_and_resumes(cli, server):
+    server.script = [Turn("Adding.", [SUM]), "It is 8.", "Welcome.", "Yes."]
+    chat = ["agent", "chat", "helper", "--session-id", "s"]
+    first = cli(*chat, stdin=b"5 + 3?\n\nThanks\nquit\nunread\n")
+    assert first.out == "Adding.\nIt is 8.\nWelcome.\n"
+    assert "→ calculator(" in first.err
+    assert all(request["stream"] for request in server.requests)
+    second = cli(*chat, "--json", stdin=b"Sure?")
+    assert "you> Thanks\nhelper> Welcome.\nYes.\n" in second.err
+    assert [turn["result"]["content"]["result"] for turn in second.json] == ["Yes."]
+
+
+def test_chat_goes_on_after_a_failed_turn_and_exits_1(cli, server):
+    server.script = [Failure(400, "No."), "Yes."]
+    outcome = cli("agent", "chat", "helper", stdin=b"One\nTwo\n", status=1)
+    assert outcome.out == "Yes.\n"
+    assert "failed: No." in outcome.err
