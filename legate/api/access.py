@@ -16,15 +16,16 @@ _Bearer = Annotated[
 ]
 
 
-def bearer_guard(token: str) -> Callable[[_Bearer], Awaitable[None]]:
+def bearer_guard(token: str) -> Callable[[Request, _Bearer], Awaitable[None]]:
     """A dependency that refuses any request without this token."""
     # Digests are compared, so that the time taken does not tell the token's length either.
     expected = hashlib.sha256(os.fsencode(token)).digest()
 
-    async def guard(bearer: _Bearer) -> None:
+    async def guard(request: Request, bearer: _Bearer) -> None:
         if not bearer:
             raise _refusal("send the header `Authorization: Bearer TOKEN`", "Bearer")
-        sent = bearer.credentials.encode("latin-1")  # The header's own bytes.
+        # The header's own bytes, as FastAPI strips some that end UTF-8 letters as white space.
+        sent = request.headers["Authorization"].encode("latin-1").partition(b" ")[2].strip()
         if not hmac.compare_digest(hashlib.sha256(sent).digest(), expected):
             raise _refusal("the token is not this server's", 'Bearer error="invalid_token"')
 

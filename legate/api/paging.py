@@ -13,7 +13,9 @@ class Paging(BaseModel, extra="forbid"):
     """An unknown parameter is refused, as a misspelt filter would otherwise select everything."""
 
     limit: int = Field(100, ge=1, le=1000, description="The most items that the page holds.")
-    cursor: str | None = Field(None, description="The `next_cursor` of the page before.")
+    cursor: str | None = Field(
+        None, pattern=r"^[0-9]{1,18}$", description="The `next_cursor` of the page before."
+    )
 
 
 class Listing(BaseModel, Generic[T]):

@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import Annotated
 
 from fastapi import APIRouter, Path, Query
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, BeforeValidator, Field
 
 from legate.api import problems
 from legate.api.access import App
@@ -29,6 +29,8 @@ _one = APIRouter(prefix="/{session_id}", responses=problems.declared(404))
 
 SessionId = Annotated[Segment, Path(description="An id, a unique prefix of one, or `last`.")]
 Paged = Annotated[Paging, Query()]
+# Alone, pydantic would take `2026` for seconds since 1970.
+Time = Annotated[datetime, BeforeValidator(datetime.fromisoformat)]
 
 
 class SessionFilters(Paging):
@@ -37,9 +39,11 @@ class SessionFilters(Paging):
     user_id: str | None = None
     status: SessionStatus | None = Field(None, description="That of the latest run.")
     tool: str | None = Field(None, description="A tool that the session called.")
-    since: datetime | None = Field(None, description="Last active at this time or later.")
-    until: datetime | None = Field(None, description="Started before this time.")
-    q: str | None = Field(None, description="Words that one message has, all of them.")
+    since: Time | None = Field(None, description="Last active at this time or later.")
+    until: Time | None = Field(None, description="Started before this time.")
+    q: str | None = Field(
+        None, max_length=1000, pattern=r"\S", description="Words that one message has, all of them."
+    )
 
 
 class Moment(BaseModel, extra="forbid"):
