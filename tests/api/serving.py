@@ -1,0 +1,51 @@
+"""A real server on loopback, and what its tests share."""
+
+import socket
+import threading
+import time
+from contextlib import contextmanager
+
+import httpx
+import uvicorn
+
+TOKEN = "s3cret-token"
+
+
+@contextmanager
+def served(asgi):
+    """A client that has the token, of a server that runs on a thread."""
+    server = uvicorn.Server(uvicorn.Config(asgi, log_config=None))
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        thread = threading.Thread(target=server.run, args=([listener],))
+        thread.start()
+        try:
+            with client_of(url) as client:
+                yield client
+        finally:
+            server.should_exit = True
+            thread.join()
+
+
+def client_of(url, token=TOKEN):
+    headers = {"Authorization": f"Bearer {token}"}
+    # Plain HTTP needs no certificates, and loading them is the dearest part of a client.
+    return httpx.Client(base_url=url, headers=headers, timeout=60, trust_env=False, verify=False)
+
+
+def problem(response, status):
+    """The detail of a response that has to be a problem document with this status."""
+    assert response.status_code == status, response.text
+    assert response.headers["content-type"] == "application/problem+json"
+    document = response.json()
+    assert document.keys() == {"type", "title", "status", "detail"}
+    assert document["status"] == status
+    return document["detail"]
+
+
+def eventually(condition):
+    give_up = time.monotonic() + 60
+    while not condition() and time.monotonic() < give_up:
+        time.sleep(0.02)
+    return condition()

@@ -1,0 +1,45 @@
+import jsonschema
+import pytest
+
+from tests.api.serving import problem
+
+
+@pytest.fixture(scope="module")
+def schema(client):
+    return client.get("/openapi.json").json()
+
+
+def operations(schema):
+    return [(path, *each) for path, item in schema["paths"].items() for each in item.items()]
+
+
+@pytest.mark.parametrize(
+    ("session_id", "query", "statuses"),
+    [("first", {}, {200}), ("nobody", {}, {200, 404}), ("first", {"limit": 0}, {200, 422})],
+)
+def test_every_route_answers_as_declared(client, schema, session_id, query, statuses):
+    seen = set()
+    for path, method, operation in operations(schema):
+        response = client.request(method, path.format(session_id=session_id, seq=5), params=query)
+        content = operation["responses"][str(response.status_code)]["content"]
+        ((media_type, declared),) = content.items()
+        assert media_type == response.headers["content-type"]
+        whole = {**declared["schema"], "components": schema["components"]}
+        jsonschema.Draft202012Validator(whole).validate(response.json())
+        seen.add(response.status_code)
+    assert seen == statuses
+
+
+def test_the_bearer_scheme_is_declared_where_it_applies(schema):
+    assert schema["components"]["securitySchemes"] == {
+        "bearer": {"type": "http", "scheme": "bearer"}
+    }
+    for path, _, operation in operations(schema):
+        guarded = path.startswith("/api/v1/")
+        assert (operation.get("security") == [{"bearer": []}]) == guarded
+        assert ("401" in operation["responses"]) == guarded
+
+
+@pytest.mark.parametrize("path", ["/docs", "/redoc"])
+def test_no_page_loads_from_a_cdn(client, path):
+    assert problem(client.get(path), 404) == "Not Found"

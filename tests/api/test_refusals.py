@@ -1,0 +1,131 @@
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from legate import Agent, ConfigurationError, Legate
+from legate.api import create_app
+from legate.application.app import core_of
+from legate.testing import ScriptedModel
+from tests.api.serving import TOKEN, problem, served
+
+
+def send(client, method, path, authorization):
+    request = client.build_request(method, path)
+    headers = [pair for pair in request.headers.raw if pair[0].lower() != b"authorization"]
+    if authorization is not None:
+        headers.append((b"Authorization", authorization))
+    return client.send(type(request)(method, request.url, headers=headers))
+
+
+def damage(legate, script):
+    with closing(sqlite3.connect(core_of(legate).settings.database, timeout=60)) as connection:
+        connection.executescript(script)
+
+
+def test_only_the_probes_and_the_schema_need_no_token(client):
+    schema = send(client, "GET", "/openapi.json", None).json()
+    opened = []
+    for path, operations in schema["paths"].items():
+        for method in operations:
+            response = send(client, method, path.format(session_id="first", seq=5), None)
+            if response.is_success:
+                opened.append(path)
+            else:
+                assert "Authorization: Bearer" in problem(response, 401)
+                assert response.headers["www-authenticate"] == "Bearer"
+    assert opened == ["/healthz", "/readyz"]
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        b"",
+        b"Bearer",
+        b"Bearer wrong",
+        b"Bearer \xff\xfe\xe9",
+        f"Bearer {TOKEN[:-1]}".encode(),
+        f"Bearer {TOKEN}x".encode(),
+        f"Basic {TOKEN}".encode(),
+        TOKEN.encode(),
+    ],
+)
+def test_a_wrong_token_is_refused_before_anything_is_looked_at(client, header):
+    response = send(client, "GET", "/api/v1/sessions/nobody/events?limit=x", header)
+    assert TOKEN not in problem(response, 401)
+    assert response.headers["www-authenticate"].startswith("Bearer")
+
+
+def test_a_token_may_be_any_text():
+    with Legate(api_token="clé-secrète-voilà") as legate, served(create_app(legate)) as client:
+        assert send(client, "GET", "/api/v1/audit", "bearer clé-secrète-voilà".encode()).is_success
+        problem(send(client, "GET", "/api/v1/audit", "Bearer clé-secrète-voilá".encode()), 401)
+
+
+def test_there_is_no_app_without_a_token(app):
+    with pytest.raises(ConfigurationError, match="LEGATE_API_TOKEN"):
+        create_app(app)
+
+
+@pytest.mark.parametrize(
+    ("path", "status", "cause"),
+    [
+        ("nothing", 404, "Not Found"),
+        ("sessions/", 404, "Not Found"),
+        ("sessions/nobody", 404, "nobody"),
+        ("sessions/%00%FF%ED%A0%80/events", 404, "unknown session"),
+        ("sessions/first/state?at=999", 404, "no event 999"),
+        (f"sessions/first/requests/{10**30}", 404, "no event"),
+        ("sessions/first/requests/1", 404, "not model.requested"),
+        ("sessions/first/requests/0", 422, "seq"),
+        ("sessions/first/requests/x", 422, "seq"),
+        ("sessions/first/state?at=-1", 422, "at"),
+        ("sessions/first/state?seq=1", 422, "seq"),
+        ("sessions/first/events?cursor=x", 422, "cursor"),
+        (f"sessions/first/events?cursor={10**30}", 422, "cursor"),
+        ("sessions?limit=0", 422, "limit"),
+        ("sessions?limit=1001", 422, "limit"),
+        ("sessions?status=fine", 422, "'success'"),
+        ("sessions?since=yesterday", 422, "since"),
+        ("sessions?until=2026", 422, "until"),
+        ("sessions?q=%20", 422, "q"),
+        ("sessions?q=%1C", 422, "search"),
+        ("sessions?user=ann", 422, "user"),
+        ("audit?limit=%FF", 422, "limit"),
+    ],
+)
+def test_bad_input_gets_a_problem_that_names_it(client, path, status, cause):
+    assert cause in problem(client.get(f"/api/v1/{path}"), status)
+
+
+def test_a_wrong_method_is_told_the_right_one(client):
+    response = client.get("/api/v1/sessions/first/replay")
+    problem(response, 405)
+    assert response.headers["allow"] == "POST"
+
+
+def test_a_damaged_event_is_the_servers_fault(legate):
+    agent = Agent("a", model=ScriptedModel(["ok"]), planning_strategy="react", app=legate)
+    agent.ask("hi", session_id="s")
+    with closing(sqlite3.connect(core_of(legate).settings.database)) as connection:
+        triggers = connection.execute("SELECT name FROM sqlite_master WHERE type = 'trigger'")
+        unguard = "".join(f"DROP TRIGGER {name};" for (name,) in triggers)
+    damage(legate, f"{unguard} DELETE FROM stored_events WHERE originator_version = 3")
+    with served(create_app(legate)) as client:
+        assert "event 3" in problem(client.get("/api/v1/sessions/s/events"), 500)
+
+
+def test_broken_read_models_make_the_server_unready_until_rebuilt(legate, home):
+    with served(create_app(legate)) as client:
+        damage(legate, "DROP TABLE projection_checkpoint")
+        assert "projections rebuild" in problem(client.get("/api/v1/sessions"), 503)
+        assert str(home) not in problem(client.get("/readyz"), 503)
+        assert client.get("/healthz").json() == {"status": "ok"}
+        core_of(legate).projector.rebuild()
+        assert client.get("/readyz").json() == {"status": "ok"}
+
+
+def test_a_bug_is_a_problem_that_tells_nothing(legate, monkeypatch):
+    monkeypatch.setattr(legate.audit, "log", lambda **_: {}["private"])
+    with served(create_app(legate)) as client:
+        assert "private" not in problem(client.get("/api/v1/audit"), 500)

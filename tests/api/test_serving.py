@@ -1,0 +1,114 @@
+import signal
+import socket
+import subprocess
+import sys
+import threading
+
+import pytest
+from fastapi import FastAPI
+
+from legate import Agent, ConfigurationError, Legate, StoreError
+from legate.api import create_app
+from legate.api.server import serve
+from legate.application.app import core_of
+from legate.testing import ScriptedModel
+from tests.api.serving import TOKEN, client_of, eventually, problem, served
+
+PROGRAM = """
+from legate import Legate
+from legate.api.server import serve
+
+with Legate() as app:
+    serve(app, "127.0.0.1", 0, lambda url, token: print(url, token, flush=True))
+print("closed")
+"""
+
+
+def ask(legate):
+    Agent("a", model=ScriptedModel(["ok"]), planning_strategy="react", app=legate).ask("hi")
+
+
+def never(url, token):
+    pytest.fail(f"announced {url}")
+
+
+@pytest.mark.parametrize(("stop", "configured"), [(signal.SIGINT, ""), (signal.SIGTERM, TOKEN)])
+def test_a_process_announces_itself_serves_and_stops(monkeypatch, stop, configured):
+    monkeypatch.setenv("LEGATE_API_TOKEN", configured)
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", PROGRAM], **pipes) as process:
+        try:
+            url, announced = process.stdout.readline().split()
+            assert announced == "None" if configured else len(announced) >= 32
+            with client_of(url, configured or announced) as client:
+                assert client.get("/api/v1/sessions").json() == {"items": [], "next_cursor": None}
+                problem(client.get("/api/v1/audit", headers={"Authorization": "Bearer None"}), 401)
+                process.send_signal(stop)  # With the connection still open.
+                assert process.communicate(timeout=60) == ("closed\n", "")
+            assert process.returncode == 0
+        finally:
+            process.kill()
+
+
+def test_a_taken_port_is_one_line(app):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        with pytest.raises(ConfigurationError) as refusal:
+            serve(app, "127.0.0.1", port, never)
+    assert str(refusal.value) == f"cannot listen on '127.0.0.1:{port}': Address already in use"
+
+
+@pytest.mark.parametrize(
+    ("host", "port", "cause"),
+    [("", 0, "empty"), ("é" * 99, 0, "hostname"), ("127.0.0.1", 70000, "0-65535")],
+)
+def test_a_bad_address_is_refused(app, host, port, cause):
+    with pytest.raises(ConfigurationError, match=cause):
+        serve(app, host, port, never)
+
+
+def test_a_store_that_will_not_open_stops_the_start(home):
+    home.mkdir()
+    (home / "legate.db").write_text("no database " * 100)
+    with Legate() as app, pytest.raises(StoreError):
+        serve(app, "127.0.0.1", 0, never)
+
+
+def test_the_read_models_follow_the_log_unasked_until_the_server_stops(legate):
+    projector, threads = core_of(legate).projector, set(threading.enumerate())
+    with served(create_app(legate)):
+        with Legate() as another:
+            ask(another)
+        assert eventually(lambda: projector.status().lag == 0)
+    assert [thread for thread in set(threading.enumerate()) - threads if not thread.daemon] == []
+
+
+def test_following_outlives_a_failure_and_reports_it_once(legate, monkeypatch, caplog):
+    projector, attempts = core_of(legate).projector, []
+    catch_up = projector.catch_up
+
+    def flaky():
+        attempts.append(None)
+        if len(attempts) < 3:
+            raise StoreError("the disk is full")
+        catch_up()
+
+    monkeypatch.setattr(projector, "catch_up", flaky)
+    ask(legate)
+    with served(create_app(legate)):
+        assert eventually(lambda: projector.status().lag == 0)
+    assert caplog.messages == ["the read models cannot follow the log: the disk is full"]
+
+
+def test_it_mounts_in_another_app_and_leaves_that_alone(legate):
+    site = FastAPI()
+    site.get("/hello")(lambda: "hello")
+    site.mount("/legate", create_app(legate))
+    with served(site) as client:
+        assert client.get("/hello", headers={"Authorization": ""}).json() == "hello"
+        assert client.get("/nothing").json() == {"detail": "Not Found"}
+        problem(client.get("/legate/nothing"), 404)
+        problem(client.get("/legate/api/v1/audit", headers={"Authorization": ""}), 401)
+        assert client.get("/legate/openapi.json").json()["servers"] == [{"url": "/legate"}]
+        ask(legate)
+        assert eventually(lambda: core_of(legate).projector.status().lag == 0)
