@@ -1,0 +1,150 @@
+"""Make one measurement of Legate, and print it as a line of JSON."""
+
+import argparse
+import asyncio
+import json
+import os
+import sqlite3
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from statistics import fmean, median
+from typing import Any
+
+from workload import MESSAGES_A_TURN, Workload
+
+from legate import Legate
+from legate.application.app import core_of
+from legate.domain.session import Session
+from legate.store.log import Stream
+
+Figures = dict[str, Any]
+
+SIZES = {"default": 100, "small": 20}
+"""The turns of `fresh` and the sessions of `concurrent`."""
+LONG_TURNS = 200
+
+
+class Stopwatch:
+    def __init__(self) -> None:
+        self.wall_ms: list[float] = []
+        self.cpu_ms: list[float] = []
+
+    @contextmanager
+    def lap(self) -> Iterator[None]:
+        wall, cpu = time.perf_counter(), time.process_time()
+        yield
+        self.wall_ms.append(1000 * (time.perf_counter() - wall))
+        self.cpu_ms.append(1000 * (time.process_time() - cpu))
+
+    def typical(self, start: int = 0, stop: int | None = None) -> Figures:
+        return {
+            "wall_ms": round(median(self.wall_ms[start:stop]), 2),
+            "cpu_ms": round(fmean(self.cpu_ms[start:stop]), 2),
+        }
+
+
+async def fresh(work: Workload, size: int) -> Figures:
+    watch, warm_up = Stopwatch(), 5
+    for number in range(warm_up + size):
+        with watch.lap():
+            await work.play(f"s{number}", 0)
+    return {"turns": size, **watch.typical(warm_up)}
+
+
+async def long(work: Workload, size: int) -> Figures:
+    watch, turns = Stopwatch(), 0
+    give_up = time.monotonic() + float(os.environ.get("LONG_CAP_S", 90))
+    while turns < LONG_TURNS and time.monotonic() < give_up:
+        with watch.lap():
+            await work.play("long", turns)
+        turns += 1
+    return {
+        "turns": turns,
+        **{f"turn_{n}": watch.typical(n - 5, n + 5) for n in (10, 50, 100) if n + 5 <= turns},
+        "last_10": watch.typical(-10),
+        "total_s": round(sum(watch.wall_ms) / 1000, 2),
+    }
+
+
+async def concurrent(work: Workload, size: int) -> Figures:
+    async def two_turns(session_id: str) -> None:
+        await work.play(session_id, 0)
+        await work.play(session_id, 1)
+
+    await work.play("warm-up", 0)
+    work.model.delay_s = 0.05
+    watch, turns = Stopwatch(), 2 * size
+    with watch.lap():
+        await asyncio.gather(*(two_turns(f"s{number}") for number in range(size)))
+    return {
+        "turns": turns,
+        "turns_per_s": round(1000 * turns / watch.wall_ms[0], 1),
+        "cpu_ms": round(watch.cpu_ms[0] / turns, 2),
+    }
+
+
+async def once(work: Workload, size: int) -> Figures:
+    await work.play("once", 0)
+    return {"turns": 1}
+
+
+async def reopen(work: Workload, size: int) -> Figures:
+    """Load the session as its next turn would: from the log, opening every seal."""
+    watch = Stopwatch()
+    with watch.lap():
+        history = Stream(core_of(work.app).log, "session", "long", Session()).aggregate.history
+    turns, rest = divmod(len(history), MESSAGES_A_TURN)
+    assert turns > 0, "give `reopen` the database that `long` left"
+    assert rest == 0, "messages are missing"
+    return {"turns": turns, **watch.typical()}
+
+
+MEASURES = {each.__name__: each for each in (fresh, long, concurrent, once, reopen)}
+
+
+async def measure(name: str, database: Path, size: int) -> Figures:
+    with _open(database) as app:
+        work = Workload(app)
+        async with work.agent:
+            figures = await MEASURES[name](work, size)
+        work.check_additions()
+    return figures
+
+
+def sizes(database: Path, turns: int) -> Figures:
+    """The file's bytes a turn: with the log alone, and then with the read models caught up."""
+    log = _file_size(database)
+    with _open(database) as app:
+        core_of(app).projector.catch_up()
+    return {
+        "bytes_per_turn": log // turns,
+        "bytes_per_turn_caught_up": _file_size(database) // turns,
+    }
+
+
+def _open(database: Path) -> Legate:
+    return Legate(f"sqlite:///{database}", home=database.parent)
+
+
+def _file_size(database: Path) -> int:
+    with closing(sqlite3.connect(database)) as connection:
+        connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+    return database.stat().st_size
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("measure", choices=MEASURES)
+    parser.add_argument("database", type=Path, help="a new file, or for `reopen` that of `long`")
+    parser.add_argument("--variant", choices=SIZES, default="default")
+    options = parser.parse_args()
+    figures = asyncio.run(measure(options.measure, options.database, SIZES[options.variant]))
+    if options.measure == "long":
+        figures |= sizes(options.database, figures["turns"])
+    print(json.dumps({"measure": options.measure, **figures}))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,41 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+from benchmarks import report
+
+RUN = Path(__file__).parents[1] / "benchmarks" / "run.py"
+
+
+def test_the_benchmark_runs_and_the_log_stays_within_8_kb_a_turn(tmp_path, monkeypatch):
+    monkeypatch.setenv("LONG_CAP_S", "3600")
+    saved = tmp_path / "figures.json"
+    command = [sys.executable, RUN, "--small", "--json", saved]
+    # Its exit status depends on times too, which are no test's business.
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert "reopen: wall" in done.stdout, done.stderr
+    figures = json.loads(saved.read_text())["legate"]
+    turns = [figures[f"{each}.turns"] for each in ("fresh", "long", "concurrent", "reopen")]
+    assert turns == [20, 200, 40, 200]
+    assert figures["long.bytes_per_turn"] <= 8000
+    assert figures["long.bytes_per_turn_caught_up"] > figures["long.bytes_per_turn"]
+
+
+def test_each_row_is_compared_with_its_own_best_peer_and_never_the_floor():
+    def system(cpu, rate):
+        return {"fresh.cpu_ms": cpu, "concurrent.turns_per_s": rate, "long.bytes_per_turn": 10}
+
+    results = {
+        "legate": system(6, 300),
+        "floor:full": system(1, 900),
+        "lean:default": system(10, 50),
+        "wide:default": system(20, 100),
+    }
+    rows = [line.split("|") for line in report.table(results).splitlines()[2:]]
+    assert {row[1].strip(): row[-2].strip() for row in rows} == {
+        "fresh: CPU a turn, ms": "0.6",
+        "long: bytes a turn": "1",
+        "concurrent: turns a second": "3",
+    }
+    assert [target.met for target in report.targets(results)] == [False, True]
