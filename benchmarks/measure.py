@@ -17,7 +17,7 @@ from workload import MESSAGES_A_TURN, Workload
 from legate import Legate
 from legate.application.app import core_of
 from legate.domain.session import Session
-from legate.store.log import Stream
+from legate.store.stream import Stream
 
 Figures = dict[str, Any]
 

@@ -35,7 +35,7 @@ from legate.domain.errors import (
 if TYPE_CHECKING:
     from legate.application.agent import Agent
     from legate.application.app import Legate
-    from legate.application.running import Result
+    from legate.application.results import Result
     from legate.application.settings import configure
     from legate.domain.messages import Message, Reply, Request, ToolCall, Usage
     from legate.domain.plans import Plan, Step
@@ -95,7 +95,7 @@ __all__ = [
 _HOMES = {
     "application.agent": ("Agent",),
     "application.app": ("Legate",),
-    "application.running": ("Result",),
+    "application.results": ("Result",),
     "application.settings": ("configure",),
     "domain.messages": ("Message", "Reply", "Request", "ToolCall", "Usage"),
     "domain.plans": ("Plan", "Step"),

@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 from legate.application.blocking import iterate_blocking, run_blocking
 from legate.application.outputs import output_parser
 from legate.application.recording import OnEvent
-from legate.application.running import Question, Result
-from legate.application.starting import Source, Started
+from legate.application.results import Question, Result
+from legate.application.sources import Source
+from legate.application.starting import Started
 from legate.domain.definition import Definition
 from legate.domain.errors import ConfigurationError
 from legate.models.base import Model
@@ -53,6 +54,11 @@ class Agent:
         max_result_chars: int = 20_000,
         max_retries: int = 2,
         model_timeout: float = 300,
+        timeout: float | None = None,
+        approval_timeout: float | None = None,
+        safety: str | Mapping[str, Any] | None = None,
+        budget: Mapping[str, float] | None = None,
+        prices: Mapping[str, float] | None = None,
         planner: Planner | None = None,
         app: Legate | None = None,
     ) -> None:
@@ -81,6 +87,7 @@ class Agent:
             planner=planner,
             parse_output=parse_output,
             typed_output=parse_output is not None and not isinstance(output_type, dict),
+            store=app._core.settings.database if app else None,
         )
         self._app = app
         self._started: Started | None = None
@@ -134,7 +141,7 @@ class Agent:
     ) -> AsyncGenerator[Event | str, None]:
         """Run one turn, yielding events once committed and the model's text as it comes.
 
-        The last item is the `run.finished` event. Closing the iterator early cancels the run.
+        The last item is `run.finished` or `run.suspended`. Closing it early cancels the run.
         """
         question = Question.checked(text, session_id, user_id, state)
         started = await self._start()
@@ -148,6 +155,17 @@ class Agent:
         finally:
             run.cancel()
             await asyncio.wait([run])
+
+    async def resume_async(self, session_id: str, *, on_event: OnEvent | None = None) -> Result:
+        """Go on with a run that was interrupted or suspended, on its recorded definition.
+
+        A run that has finished gives its result again.
+        """
+        return await (await self._start()).resume(session_id, on_event)
+
+    def resume(self, session_id: str, *, on_event: OnEvent | None = None) -> Result:
+        """The blocking form of `resume_async`."""
+        return run_blocking(self.resume_async(session_id, on_event=on_event))
 
     def start(self) -> None:
         """The blocking form of `start_async`."""

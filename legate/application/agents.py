@@ -19,8 +19,8 @@ from legate.domain.errors import AgentNotFoundError, ConfigurationError, Definit
 from legate.domain.events import AgentDefined, DomainEvent
 from legate.domain.values import Frozen
 from legate.models.registry import resolve_model
-from legate.store.log import Stream
 from legate.store.rows import to_datetime
+from legate.store.stream import Stream
 
 if TYPE_CHECKING:
     from legate.application.app import Legate
@@ -70,7 +70,8 @@ class Agents:
         """The agent, ready to be asked."""
         current, project = self._open(name).aggregate.current, self._core.project
         if not (agent := project.agents.get(name)):
-            missing = [p for p in current.code if p.removeprefix("tool ") not in project.tools]
+            missing = [f"tool {t.name}" for t in current.tools if t.name not in project.tools]
+            missing += current.code
             if missing:
                 raise ConfigurationError(
                     f"agent {name!r} needs Python objects ({', '.join(missing)}) that only "
@@ -111,14 +112,14 @@ class Agents:
         if not stream.version:
             raise self._not_found(name)
         rows, before = [], Definition(name=name)
-        for _, _, event, time, actor_id in log.read(stream.name):
+        for _, _, event, time, actor_id, _ in log.read(stream.name):
             if isinstance(event, AgentDefined):
                 rows.append(
                     VersionRow(
                         time=to_datetime(time),
                         actor=log.actor_name(actor_id),
                         changed=[k for k, v in event.definition if v != getattr(before, k)],
-                        **event.model_dump(exclude={"name", "code"}),
+                        **event.model_dump(exclude={"name", "tools", "code"}),
                     )
                 )
                 before = event.definition

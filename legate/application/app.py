@@ -2,15 +2,22 @@
 
 import os
 import threading
-from typing import Self
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Literal, Self
 
 from legate.application.agents import Agents
 from legate.application.audit import Audit
 from legate.application.core import Core
+from legate.application.pending import PendingRequests
 from legate.application.running import Runner
 from legate.application.sessions import Sessions
 from legate.application.settings import Settings, load_settings
 from legate.application.tools import Tools
+from legate.domain.definition import unknown
+from legate.domain.errors import ConfigurationError
+from legate.domain.values import canonical
+from legate.projections.records import UsageTotal
 
 
 class Legate:
@@ -29,9 +36,29 @@ class Legate:
         self._core = Core(load_settings(**{k: v for k, v in locals().items() if k != "self"}))
         self._runner = Runner(self._core)
         self.agents = Agents(self._core, self)
-        self.sessions = Sessions(self._core)
+        self.sessions = Sessions(self._core, self._runner)
+        self.pending = PendingRequests(self._core, self._runner)
         self.tools = Tools(self._core)
         self.audit = Audit(self._core)
+
+    def usage(
+        self,
+        by: Sequence[Literal["agent", "model", "user", "day"]] = ("agent", "model"),
+        *,
+        agent: str | None = None,
+        model: str | None = None,
+        user_id: str | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+    ) -> list[UsageTotal]:
+        """Tokens and cost, grouped. Days are in UTC."""
+        names: Sequence[str] = [by] if isinstance(by, str) else by
+        columns = {"agent": "agent", "model": "model", "user": "user_id", "day": "day"}
+        for name in set(names) - columns.keys():
+            raise ConfigurationError(unknown("grouping", name, columns))
+        equal = canonical({"agent": agent, "model": model, "user_id": user_id})
+        groups = [columns[name] for name in dict.fromkeys(names)]
+        return self._core.queries.usage_totals(groups, equal, since, until)
 
     def close(self) -> None:
         """Close the store. Leaving the process does so too."""

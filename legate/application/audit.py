@@ -1,15 +1,30 @@
 """Who did what, and whether the record is as it was written."""
 
-from contextlib import suppress
+import os
+import re
+from contextlib import closing, suppress
+from datetime import UTC, datetime
+from pathlib import Path
 
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from legate.application.blocking import run_blocking
 from legate.application.core import Core
-from legate.domain.errors import StoreError
+from legate.application.replaying import Exported, parse_export
+from legate.domain.errors import ConfigurationError, IntegrityError, StoreError
 from legate.domain.values import canonical
 from legate.projections.records import AuditRow, Page
-from legate.store.verify import Verification, verify
+from legate.store.opening import revision
+from legate.store.recorder import Recorder
+from legate.store.signing import public_key_of, signing_key
+from legate.store.verify import Checker, Checkpoint, Problem, Verification
+
+_KEY = re.compile(r"[0-9a-f]{64}")
 
 
 class Audit:
+    """A `public_key` is 64 hex digits, or the path of a file that holds them."""
+
     def __init__(self, core: Core) -> None:
         self._core = core
 
@@ -26,9 +41,101 @@ class Audit:
         equal = canonical({"actor": actor, "action": action, "name": name})
         return self._core.queries.audit(equal, limit, cursor)
 
-    def verify(self) -> Verification:
-        """Check every event's hash and seal, and that none the read models saw has gone."""
-        log, seen = self._core.log, {}
-        with suppress(StoreError):  # The log is judged even if the read models are broken.
-            seen = self._core.queries.heads()
-        return verify(log, seen)
+    def verify(
+        self,
+        file: str | Exported | None = None,
+        *,
+        checkpoint: str | Exported | None = None,
+        public_key: str | os.PathLike[str] | None = None,
+    ) -> Verification:
+        """Check an exported file, which needs no store, or else the store and its read models."""
+        signer = read_public_key(public_key)
+        if file is not None:
+            if checkpoint is not None:
+                raise ConfigurationError("a checkpoint is checked against a store, not a file")
+            return parse_export(Path(file) if isinstance(file, str) else file)[0].verify(signer)
+        if checkpoint is None:
+            if signer:
+                raise ConfigurationError("a public key needs an exported file or a checkpoint")
+            return self._verify_store(None)
+        if isinstance(checkpoint, bytes):
+            signed = Checkpoint.parse(checkpoint, "the checkpoint")
+        else:
+            signed = Checkpoint.read(Path(checkpoint))
+        if not revision(self._core.settings.database):
+            raise StoreError(f"there is no store at {self._core.settings.database}")
+        try:
+            self._core.log  # noqa: B018  Opening it is what needs the master key.
+        except ConfigurationError:
+            if not signer:
+                raise
+            with closing(Recorder(self._core.settings.database)) as recorder:
+                found = Checker(recorder, None, signed).run({})
+        else:
+            found = self._verify_store(signed)
+            if not signer and found.ok:  # The log is intact, so it holds the key that signed.
+                signer = self.public_key()
+        fault = signed.signature_fault(signer)
+        problems = [Problem(kind="checkpoint", name=signed.made_at, reason=fault)] if fault else []
+        return _with(found, problems)
+
+    def checkpoint(self) -> str:
+        """A signed statement of the whole log as it is now, as JSON. Keep it somewhere else."""
+        key, log = store_key(self._core), self._core.log
+        checker = Checker(log.recorder, log.key)
+        found = checker.run(self._seen())
+        if not found.ok:
+            raise IntegrityError(
+                "the log does not verify, so it is not signed; see `legate audit verify`"
+            )
+        log.recorder.sync()
+        made_at = datetime.now(UTC).isoformat(timespec="seconds")
+        fields = {"made_at": made_at, "events": found.events, "streams": checker.heads()}
+        return Checkpoint.sign(key, **fields).to_text()
+
+    def public_key(self) -> str:
+        """The key that checks this store's checkpoints and exports."""
+        return public_key_of(store_key(self._core))
+
+    def _verify_store(self, checkpoint: Checkpoint | None) -> Verification:
+        log = self._core.log
+        found = Checker(log.recorder, log.key, checkpoint).run(self._seen())
+        if not found.ok:
+            return found
+        try:
+            return _with(found, self._core.projector.disagreements())
+        except StoreError as error:
+            return _with(found, [Problem(kind="read model", name="all", reason=str(error))])
+
+    def _seen(self) -> dict[str, int]:
+        self._core.log  # noqa: B018  A store that does not open is no fault of the read models.
+        with suppress(StoreError):
+            return self._core.queries.heads()
+        return {}
+
+
+def store_key(core: Core) -> Ed25519PrivateKey:
+    async def load() -> Ed25519PrivateKey:
+        return await signing_key(core.log, await core.actor_id())
+
+    return run_blocking(load())
+
+
+def _with(found: Verification, more: list[Problem]) -> Verification:
+    problems = more + found.problems
+    return found.model_copy(update={"ok": not problems, "problems": problems})
+
+
+def read_public_key(given: str | os.PathLike[str] | None) -> str | None:
+    if given is None:
+        return None
+    text = str(given)
+    if not _KEY.fullmatch(text.strip().lower()):
+        with suppress(OSError, ValueError), Path(text).open(encoding="utf-8-sig") as file:
+            text = file.read(1000)
+    if not _KEY.fullmatch(key := text.strip().lower()):
+        raise ConfigurationError(
+            "a public key is the 64 hex digits that `legate audit public-key` prints, or a file "
+            "that holds them"
+        )
+    return key

@@ -1,15 +1,16 @@
 """Changing an agent's saved definition, and finding tools by name."""
 
+import shlex
 from collections.abc import Callable, Sequence
 
 from legate.application.core import Core
 from legate.domain.agents import AgentDefinition
 from legate.domain.definition import Definition, unknown
-from legate.domain.errors import NotFoundError
+from legate.domain.errors import ConflictError, NotFoundError
 from legate.domain.events import DomainEvent
 from legate.domain.values import canonical
-from legate.store.log import Stream
 from legate.store.recorder import Conflict
+from legate.store.stream import Stream
 from legate.tools.builtin import BUILT_IN
 from legate.tools.tool import Tool
 
@@ -25,12 +26,18 @@ async def change_agent(
     while True:
         stream = open_agent(core, name)
         if events := decide(stream.aggregate):
-            stream.stage(events, await core.log.actor_id(core.actor))
+            stream.stage(events, await core.actor_id())
         try:
             await stream.commit(sync=True)
         except Conflict:
             continue
         return stream
+
+
+def refuse_if_stopped(agent: AgentDefinition) -> None:
+    if agent.stopped:
+        start = shlex.join(["legate", "agent", "start", agent.name])
+        raise ConflictError(f"agent {agent.name!r} is stopped; `{start}` starts it")
 
 
 def masked(core: Core, definition: Definition) -> Definition:

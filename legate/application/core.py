@@ -6,17 +6,21 @@ import getpass
 import os
 import threading
 import weakref
-from collections.abc import Callable
-from functools import cached_property
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache, cached_property
 from typing import TYPE_CHECKING
 
 from legate.application.settings import Settings, with_dotenv_hint
 from legate.domain.errors import ConfigurationError
 from legate.domain.events import DomainEvent, StepEvent
+from legate.domain.values import canonical
 from legate.projections.records import Event
 from legate.runtime.masking import Masker
 from legate.store.log import Log
 from legate.store.rows import Recorded, to_datetime
+from legate.store.stream import actor_id
 
 if TYPE_CHECKING:
     from legate.application.project import Project
@@ -24,6 +28,27 @@ if TYPE_CHECKING:
     from legate.projections.queries import Queries
 
 _SECRET_VARIABLES = ("GOOGLE_API_KEY", "GEMINI_API_KEY", "OPENAI_API_KEY", "HF_TOKEN")
+
+
+_actor: ContextVar[str | None] = ContextVar("actor", default=None)
+
+
+@contextmanager
+def acting_as(name: str) -> Iterator[None]:
+    """Record commands as this actor's, instead of the operating system's user's."""
+    token = _actor.set(name)
+    try:
+        yield
+    finally:
+        _actor.reset(token)
+
+
+@cache
+def _system_user() -> str:
+    try:
+        return str(canonical(getpass.getuser()))
+    except (KeyError, OSError):  # Containers often run under an id that has no name.
+        return f"uid {os.getuid()}"
 
 
 class Core:
@@ -70,13 +95,8 @@ class Core:
 
         return Project(self.settings.project)
 
-    @cached_property
-    def actor(self) -> str:
-        """The operating system's user."""
-        try:
-            return getpass.getuser()
-        except (KeyError, OSError):  # Containers often run under an id that has no name.
-            return f"uid {os.getuid()}"
+    async def actor_id(self) -> str:
+        return await actor_id(self.log, _actor.get() or _system_user())
 
     def masker(self) -> Masker:
         known = [os.environ.get(name, "").strip() for name in _SECRET_VARIABLES]
@@ -93,6 +113,7 @@ class Core:
             run_id=getattr(event, "run_id", None),
             path=list(event.path) if isinstance(event, StepEvent) else [],
             data=event.model_dump(mode="json", exclude={"run_id", "path"}),
+            inherited=recorded.inherited,
         )
 
     def _open_log(self) -> Log:

@@ -1,6 +1,7 @@
 """The state of the store, and of all else that a run needs."""
 
 import os
+import tempfile
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -13,7 +14,7 @@ from legate.application.blocking import run_blocking
 from legate.application.catalog import find_tool, open_agent
 from legate.application.core import Core
 from legate.application.settings import with_dotenv_hint
-from legate.domain.errors import ConfigurationError, LegateError, StoreError
+from legate.domain.errors import ConfigurationError, ConflictError, LegateError, StoreError
 from legate.domain.values import Frozen
 from legate.migrations import REVISIONS
 from legate.models.extras import missing_extra
@@ -40,11 +41,6 @@ def store_status(app: Legate) -> StoreStatus:
     """Creates and changes nothing. A store from a newer release is a StoreError."""
     path, latest = core_of(app).settings.database, REVISIONS[-1]
     found = revision(path)
-    if found and found not in REVISIONS:
-        raise StoreError(
-            f"the store {path} was written by a newer release (schema {found}; this one knows "
-            f"up to {latest}); upgrade Legate"
-        )
     return StoreStatus(
         path=str(path),
         state="current" if found == latest else "behind" if found else "missing",
@@ -56,6 +52,20 @@ def store_status(app: Legate) -> StoreStatus:
 def upgrade_store(app: Legate) -> StoreStatus:
     core_of(app).log  # noqa: B018  Opening the store is what creates and upgrades it.
     return store_status(app)
+
+
+def back_up(app: Legate, target: Path, overwrite: bool = False) -> int:
+    """Copy the live store to one file, which appears whole or not at all. Gives its size."""
+    log = core_of(app).log
+    if target.exists() and (not overwrite or target.samefile(log.path)):
+        raise ConflictError(f"{target} exists" + (", and is the store" if overwrite else ""))
+    with tempfile.TemporaryDirectory(dir=target.parent) as folder:
+        draft = Path(folder, "backup")
+        draft.touch(0o600)
+        log.recorder.backup(draft)
+        with draft.open("rb") as file:
+            os.fsync(file.fileno())
+        return draft.replace(target).stat().st_size
 
 
 def diagnose() -> list[Check]:
@@ -157,6 +167,6 @@ def _local_model(source: str) -> str:
         from legate.models.local import engine, sources  # noqa: F401
     except ModuleNotFoundError as error:
         raise missing_extra("local") from error
-    if source == "default" or sources._HUB_SOURCE.fullmatch(source):
+    if source == "default" or sources.HUB_SOURCE.fullmatch(source):
         return "runs in this process; its first use downloads it"
     return f"runs in this process, from {sources.gguf_file(source)}"

@@ -6,15 +6,21 @@ import logging
 from collections.abc import Callable, Sequence
 
 from legate.application.core import Core
-from legate.domain.errors import StoreError
-from legate.domain.events import DomainEvent, ModelRequested, RunFinished
+from legate.domain.errors import ConflictError
+from legate.domain.events import (
+    CancelRequested,
+    DomainEvent,
+    ModelRequested,
+    PendingDecided,
+    RunFinished,
+)
 from legate.domain.session import Session
 from legate.domain.values import as_text
 from legate.models.base import OnText
 from legate.projections.records import Event
-from legate.store.log import Stream
 from legate.store.recorder import Conflict
 from legate.store.rows import Recorded
+from legate.store.stream import Stream
 
 OnEvent = Callable[[Event], object]
 
@@ -55,7 +61,7 @@ class Listener:
 
 
 class SessionPen:
-    """Lets a run's parallel branches commit, one after another."""
+    """Lets a run's parallel branches commit one after another, and after what others may add."""
 
     def __init__(
         self, stream: Stream[Session], actor_id: str, listener: Listener | None = None
@@ -65,6 +71,7 @@ class SessionPen:
         self._listener = listener
         self._committing = asyncio.Lock()
         self._sync = False
+        self._untold: list[Recorded] = []
 
     def stage(self, events: Sequence[DomainEvent]) -> None:
         self._stream.stage(events, self._actor_id)
@@ -74,10 +81,22 @@ class SessionPen:
         async with self._committing:
             sync, self._sync = self._sync, False
             try:
-                committed = await self._stream.commit(sync)
+                if not all(_leaves_owner(recorded.event) for recorded in self._untold):
+                    raise Conflict
+                gained = await self._stream.commit(sync, _leaves_owner)
             except Conflict:
                 name = self._stream.name.name
-                raise StoreError(f"another process wrote to session {name!r} in this run") from None
+                raise ConflictError(f"another process has taken over session {name!r}") from None
+            untold, self._untold = self._untold + gained, []
             if self._listener:
-                for recorded in committed:
+                for recorded in untold:
                     await self._listener.event(recorded)
+
+    def look_for_others(self) -> None:
+        """Take in what others have appended. A commit under way does so by itself."""
+        if not self._committing.locked():
+            self._untold += self._stream.refresh()
+
+
+def _leaves_owner(event: DomainEvent) -> bool:
+    return isinstance(event, CancelRequested | PendingDecided)

@@ -1,120 +1,61 @@
-"""Owning a session for the length of a run."""
-
-from __future__ import annotations
+"""Starting, resuming and ending runs."""
 
 import asyncio
 import os
-import threading
-import uuid
-from collections.abc import Callable, Mapping, Sequence
-from contextvars import ContextVar
-from dataclasses import dataclass, field
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import Any
 
+from legate.application.casting import recast
+from legate.application.catalog import open_agent, refuse_if_stopped
 from legate.application.core import Core
+from legate.application.days import DailySpend
+from legate.application.owning import Owned, Owners
 from legate.application.recording import Listener, OnEvent, SessionPen
-from legate.domain.errors import ConfigurationError, ConflictError
+from legate.application.results import Question, Result
+from legate.application.source_calls import SourceCalls
+from legate.application.sources import Source
+from legate.domain.errors import (
+    ConfigurationError,
+    ConflictError,
+    NotFoundError,
+    SerializationError,
+    StoreError,
+)
 from legate.domain.events import (
-    BestEffort,
     Blueprint,
-    DomainEvent,
-    RunFinished,
+    CancelRequested,
+    RunResumed,
     RunStarted,
+    RunSuspended,
+    SessionErased,
     SessionStarted,
-    Status,
+    Stop,
 )
-from legate.domain.messages import Usage
+from legate.domain.run import Run
 from legate.domain.session import Session
-from legate.domain.state import Change, canonical_state
-from legate.domain.values import Json, canonical
-from legate.models.base import Model, OnText
-from legate.runtime.effects import Caller, Effects
-from legate.runtime.journal import Journal
-from legate.runtime.masking import Masker
-from legate.runtime.planner import Planner
-from legate.runtime.requests import RollingDigest
-from legate.runtime.run import BEHAVIOUR, close_interrupted, drive
-from legate.store.log import Stream
-from legate.tools.tool import Tool
+from legate.domain.state import as_changes, canonical_state
+from legate.domain.values import Json
+from legate.models.base import OnText
+from legate.runtime.effects import Caller, Cast, Effects
+from legate.runtime.journal import Journal, Parked
+from legate.runtime.run import BEHAVIOUR, drive
+from legate.runtime.tool_call import has_expired
+from legate.store.locks import Busy
+from legate.store.stream import Stream
 
-_MAX_ID_CHARS = 256
-_CACHED_SESSIONS = 1024
-_CACHED_BYTES = 128 * 1024 * 1024
-_inside: ContextVar[tuple[Journal, ...]] = ContextVar(
-    "runs that this code is a part of", default=()
-)
-
-
-@dataclass(frozen=True)
-class Result:
-    """How a run ended. `best_effort` says why its answer is less than a finished one, if it is."""
-
-    answer: Any
-    status: Status
-    error_message: str | None
-    session_id: str
-    run_id: str
-    usage: Usage
-    best_effort: BestEffort | None = None
-    pending: Sequence[Any] = ()
-
-    @property
-    def success(self) -> bool:
-        return self.status == "success"
-
-
-@dataclass(frozen=True)
-class Question:
-    text: str
-    session_id: str
-    user_id: str | None
-    state: dict[str, Json]
-
-    @classmethod
-    def checked(
-        cls, text: str, session_id: str | None, user_id: str | None, state: Mapping[str, Any] | None
-    ) -> Question:
-        if not isinstance(text, str):
-            raise ConfigurationError(f"the input must be text, not {type(text).__name__}")
-        if not text or text.isspace():
-            raise ConfigurationError("the input is empty")
-        if not isinstance(state, Mapping | None):
-            raise ConfigurationError(f"state must be a dict, not {type(state).__name__}")
-        return cls(
-            canonical(text, "the input"),
-            str(uuid.uuid4()) if session_id is None else _checked_id("session", session_id),
-            None if user_id is None else _checked_id("user", user_id),
-            canonical_state(state or {}),
-        )
-
-
-@dataclass(frozen=True)
-class Cast:
-    """A started agent: what is recorded of it, and the objects that do the work."""
-
-    blueprint: Blueprint
-    model: Model
-    tools: Mapping[str, Tool]
-    planner: Planner | None
-    parse_output: Callable[[Json], Any] | None
-
-
-@dataclass
-class _Open:
-    stream: Stream[Session]
-    digests: RollingDigest = field(default_factory=RollingDigest)
+_POLL_S = 0.25
 
 
 class Runner:
-    """Keeps recent sessions in memory, so that a turn costs the same however long its session."""
-
     def __init__(self, core: Core) -> None:
         self.core = core
-        self._cache: dict[str, _Open] = {}
-        self._cached_bytes = 0
-        self._caching = threading.Lock()
+        self.owners = Owners(core)
+        self._days = DailySpend(core)
 
-    async def run(
+    async def ask(
         self,
         cast: Cast,
         agent_version: int,
@@ -122,132 +63,205 @@ class Runner:
         on_event: OnEvent | None,
         on_text: OnText | None,
     ) -> Result:
-        core, session_id = self.core, question.session_id
-        _refuse_own_session(session_id)
-        actor_id = await core.log.actor_id(core.actor)
-        async with core.log.locks.hold(session_id):
-            opened = self._open(session_id)
-            stream, mask = opened.stream, core.masker()
-            session = stream.aggregate
-            started = self._start_session(session, cast, question, mask)
-            if session.run and not session.run.finished:
-                await close_interrupted(
-                    Journal(session, SessionPen(stream, actor_id)), opened.digests
-                )
-            listener = Listener(core, session_id, on_event, on_text)
-            pen = SessionPen(stream, actor_id, listener if on_event else None)
-            run = RunStarted(
-                run_id=os.urandom(8).hex(),
-                agent=cast.blueprint.definition.name,
-                agent_version=agent_version,
-                blueprint=cast.blueprint.digest,
-                behaviour=BEHAVIOUR,
-                input=mask(question.text),
-                changes=() if started else _settings(canonical_state(question.state, mask)),
-            )
-            pen.stage([*started, *session.store(cast.blueprint), run])
-            assert session.started
-            effects = Effects(
-                cast.blueprint.definition,
-                cast.model,
-                cast.tools,
-                cast.planner,
-                cast.parse_output,
-                mask,
-                Caller(session.started.app_name, session.started.user_id, session_id, stream.id),
-                listener.text if on_text else None,
-            )
-            journal = Journal(session, pen)
-            finished = await _to_the_end(journal, cast.blueprint, opened.digests, effects)
-            self._keep(session_id, opened)
-        typed = cast.parse_output and finished.status == "success"
-        return Result(
-            answer=effects.output if typed else finished.answer,
-            status=finished.status,
-            error_message=finished.error,
-            session_id=session_id,
-            run_id=run.run_id,
-            usage=journal.run.usage,
-            best_effort=finished.best_effort,
+        async with self.owners.own(question.session_id) as owned:
+            _check_belongs(owned.session, self.core.settings.app_name, question.user_id)
+            if run := owned.session.open_run:
+                await self.close(owned, "superseded" if run.suspended else "interrupted")
+            return await self.begin(owned, cast, agent_version, question, on_event, on_text)
+
+    async def resume(
+        self,
+        session_id: str,
+        on_event: OnEvent | None,
+        source: Source | None = None,
+        *,
+        decided_in: str | None = None,
+    ) -> Result:
+        """After a decision in the run `decided_in`, wait for its owner rather than refuse."""
+        try:
+            async with self.owners.own(session_id, wait=decided_in is not None) as owned:
+                result = await self._resume(owned, on_event, source, decided_in)
+        except Busy:
+            raise ConflictError(f"session {session_id!r} is running in a live process") from None
+        if result.status == "suspended" and result.error_message:
+            raise ConfigurationError(result.error_message)
+        return result
+
+    async def cancel(self, session_id: str) -> Result:
+        """Ask the run's owner to stop it and wait for that, or with no live owner end it here."""
+        stream = Stream(self.core.log, "session", session_id, Session())
+        if not (run := stream.aggregate.open_run):
+            raise ConflictError(f"session {session_id!r} has no unfinished run")
+        stream.stage([CancelRequested(run_id=run.id)], await self.core.actor_id())
+        await stream.commit(
+            sync=True, may_follow=lambda event: not isinstance(event, SessionErased)
         )
+        while not (run.finished or stream.aggregate.erased):
+            try:
+                async with self.owners.own(session_id, wait=False) as owned:
+                    if (latest := owned.session.open_run) and latest.id == run.id:
+                        await self.close(owned, "cancelled")
+            except Busy:
+                await asyncio.sleep(_POLL_S / 5)
+            stream.refresh()
+        return Result.of(replace(stream.aggregate, run=run))
 
-    def _start_session(
-        self, session: Session, cast: Cast, question: Question, mask: Masker
-    ) -> list[DomainEvent]:
-        app_name = self.core.settings.app_name
-        if not (started := session.started):
-            return [
-                SessionStarted(
-                    name=question.session_id,
-                    app_name=app_name,
-                    agent=cast.blueprint.definition.name,
-                    user_id=question.user_id,
-                    state=canonical_state(question.state, mask),
-                )
-            ]
-        if started.app_name != app_name:
-            raise ConflictError(
-                f"session {started.name!r} belongs to the application {started.app_name!r}; "
-                "set app_name or LEGATE_APP_NAME to that"
+    async def close(self, owned: Owned, reason: Stop) -> None:
+        """End the open run from its record alone. Each open call gets an honest outcome."""
+        journal = Journal(owned.session, SessionPen(owned.stream, await self.core.actor_id()))
+        journal.stop(journal.stopping or reason)
+        await drive(journal, owned.digests)
+
+    async def begin(
+        self,
+        owned: Owned,
+        cast: Cast,
+        agent_version: int,
+        question: Question,
+        on_event: OnEvent | None,
+        on_text: OnText | None = None,
+    ) -> Result:
+        mask, agent = self.core.masker(), cast.blueprint.definition.name
+        actor_id, state = await self.core.actor_id(), canonical_state(question.state, mask)
+        if not owned.session.started:
+            opening = SessionStarted(
+                name=question.session_id,
+                app_name=self.core.settings.app_name,
+                agent=agent,
+                user_id=question.user_id,
+                state=state,
             )
-        if question.user_id not in (None, started.user_id):
-            raise ConflictError(
-                f"session {started.name!r} is not a session of {question.user_id!r}"
-            )
-        return []
+            owned.stream.stage([opening], actor_id)
+            state = {}
+        started = RunStarted(
+            run_id=os.urandom(6).hex(),
+            agent=agent,
+            agent_version=agent_version,
+            blueprint=cast.blueprint.digest,
+            behaviour=BEHAVIOUR,
+            input=mask(question.text),
+            changes=as_changes(state),
+        )
+        owned.stream.stage([*owned.session.store(cast.blueprint), started], actor_id)
+        return await self._run(owned, cast, on_event, on_text)
 
-    def _open(self, session_id: str) -> _Open:
-        """It leaves the cache, and returns only after a run that has ended cleanly."""
-        with self._caching:
-            if opened := self._cache.pop(session_id, None):
-                self._cached_bytes -= opened.stream.size
-        if not opened:
-            return _Open(Stream(self.core.log, "session", session_id, Session()))
-        opened.stream.refresh()
-        return opened
+    async def go_on(self, owned: Owned, run: Run, cast: Cast, on_event: OnEvent | None) -> Result:
+        claim = RunResumed(run_id=run.id, epoch=run.epoch + 1)
+        owned.stream.stage([claim], await self.core.actor_id())
+        return await self._run(owned, cast, on_event, None)
 
-    def _keep(self, session_id: str, opened: _Open) -> None:
-        with self._caching:
-            self._cache[session_id] = opened
-            self._cached_bytes += opened.stream.size
-            while len(self._cache) > 1 and (
-                len(self._cache) > _CACHED_SESSIONS or self._cached_bytes > _CACHED_BYTES
-            ):
-                self._cached_bytes -= self._cache.pop(next(iter(self._cache))).stream.size
+    async def _resume(
+        self, owned: Owned, on_event: OnEvent | None, source: Source | None, run_id: str | None
+    ) -> Result:
+        session, run = owned.session, owned.session.run
+        if not session.started:
+            raise NotFoundError(f"session {owned.stream.name.name!r} has been erased")
+        if run and run_id not in (None, run.id):
+            raise ConflictError("the session has gone on to another run")
+        if not run or run.finished or _only_waits(run):
+            return _typed(Result.of(session), source.parse_output if source else None)
+        if source and source.definition.name != run.started.agent:
+            raise ConflictError(f"the run is one of the agent {run.started.agent!r}")
+        refuse_if_stopped(open_agent(self.core, run.started.agent).aggregate)
+        async with recast(self.core, session.content(Blueprint, run.blueprint), source) as cast:
+            if source and cast.missing:
+                raise ConfigurationError(next(iter(cast.missing.values())))
+            return await self.go_on(owned, run, cast, on_event)
+
+    async def _run(
+        self, owned: Owned, cast: Cast, on_event: OnEvent | None, on_text: OnText | None
+    ) -> Result:
+        core, stream, started = self.core, owned.stream, owned.session.started
+        assert started
+        listener = Listener(core, started.name, on_event, on_text)
+        pen = SessionPen(stream, await core.actor_id(), listener if on_event else None)
+        journal = Journal(owned.session, pen)
+        effects = Effects(
+            cast,
+            core.masker(),
+            Caller(started.app_name, started.user_id, started.name, stream.id),
+            self._days,
+            SourceCalls(core.log, stream),
+            listener.text if on_text else None,
+        )
+        # In a task of its own, so that a cancelled caller still leaves the run finished.
+        task = asyncio.create_task(_finish_or_suspend(owned, journal, pen, effects))
+        try:
+            await asyncio.shield(task)
+        except asyncio.CancelledError:
+            journal.stop("cancelled")
+            await task
+            raise
+        result = Result.of(owned.session)
+        if effects.outputs and result.success:
+            return replace(result, answer=effects.outputs[-1])
+        return _typed(result, cast.parse_output)
 
 
-async def _to_the_end(
-    journal: Journal, blueprint: Blueprint, digests: RollingDigest, effects: Effects
-) -> RunFinished:
-    """Drive the run in a task of its own, so that a cancelled caller still leaves it finished."""
+async def _finish_or_suspend(
+    owned: Owned, journal: Journal, pen: SessionPen, effects: Effects
+) -> None:
+    run, began = journal.run, time.monotonic()
+    with _watching(journal, pen, effects.cast.blueprint.definition.timeout):
+        while True:
+            try:
+                return await drive(journal, owned.digests, effects)
+            except Parked as parked:
+                needs = parked.needs
+            await pen.commit()
+            pen.look_for_others()
+            if not (journal.stopping or (run.has_decisions and not needs)):
+                break
+    active_ms = run.active_ms + round((time.monotonic() - began) * 1000)
+    pen.stage([RunSuspended(run_id=run.id, active_ms=active_ms, needs=needs)])
+    await pen.commit(sync=True)
+    return None
 
-    async def run() -> RunFinished:
-        _inside.set((*_inside.get(), journal))
-        return await drive(journal, blueprint, digests, effects)
 
-    task = asyncio.create_task(run())
+@contextmanager
+def _watching(journal: Journal, pen: SessionPen, timeout: float | None) -> Iterator[None]:
+    """Stop the run when its time is up, or when any process asks for that."""
+    loop = asyncio.get_running_loop()
+
+    def poll() -> None:
+        with suppress(StoreError):  # The next commit reports it.
+            pen.look_for_others()
+        if journal.run.cancel_requested:
+            journal.stop("cancelled")
+        timers[0] = loop.call_later(_POLL_S, poll)
+
+    timers = [loop.call_later(_POLL_S, poll)]
+    if timeout:
+        left = timeout - journal.run.active_ms / 1000
+        timers.append(loop.call_later(left, journal.stop, "timeout"))
     try:
-        return await asyncio.shield(task)
-    except asyncio.CancelledError:
-        journal.stop("cancelled")
-        await task
-        raise
+        yield
+    finally:
+        for timer in timers:
+            timer.cancel()
 
 
-def _refuse_own_session(session_id: str) -> None:
-    for journal in _inside.get():
-        started = journal.session.started
-        if started and started.name == session_id and not journal.run.finished:
-            raise ConflictError(f"a tool cannot ask in {session_id!r}, which waits for that tool")
+def _only_waits(run: Run) -> bool:
+    """Whether resuming would come straight back to the same requests."""
+    asleep = run.suspended and not (run.suspended.needs or run.cancel_requested)
+    return bool(asleep and not run.has_decisions and not any(map(has_expired, run.pending)))
 
 
-def _checked_id(kind: str, value: object) -> str:
-    if not (isinstance(value, str) and 0 < len(value) <= _MAX_ID_CHARS and value.isprintable()):
-        raise ConfigurationError(
-            f"a {kind} id is text of 1 to {_MAX_ID_CHARS} printable characters"
+def _typed(result: Result, parse_output: Callable[[Json], Any] | None) -> Result:
+    """For an answer that was validated in another process."""
+    if parse_output and result.success and result.run_id:
+        with suppress(SerializationError):  # The type has changed since.
+            return replace(result, answer=parse_output(result.answer))
+    return result
+
+
+def _check_belongs(session: Session, app_name: str, user_id: str | None) -> None:
+    if not (started := session.started):
+        return
+    if started.app_name != app_name:
+        raise ConflictError(
+            f"session {started.name!r} belongs to the application {started.app_name!r}; "
+            "set app_name or LEGATE_APP_NAME to that"
         )
-    return value
-
-
-def _settings(state: dict[str, Json]) -> tuple[Change, ...]:
-    return tuple(Change(op="set", key=key, value=value) for key, value in state.items())
+    if user_id not in (None, started.user_id):
+        raise ConflictError(f"session {started.name!r} is not a session of {user_id!r}")

@@ -1,201 +1,158 @@
-"""Queries on sessions. Wherever an id is taken, a unique prefix or `last` will do."""
+"""Commands on sessions."""
 
-from __future__ import annotations
+import os
+from collections.abc import Callable, Mapping
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Any
 
-import builtins
-import time
-from collections.abc import Iterable, Iterator
-from datetime import datetime
-from itertools import islice
-from typing import TypeVar, get_args
-
-from legate.application.blocking import run_apart
+from legate.application import copying
+from legate.application.audit import read_public_key, store_key
+from legate.application.blocking import run_blocking
+from legate.application.comparing import Comparison, align
 from legate.application.core import Core
-from legate.domain.definition import unknown
+from legate.application.erasing import Erasure, erase
+from legate.application.pending import NOTHING
+from legate.application.recording import OnEvent
+from legate.application.replaying import Exported, Replay, read_export, replay_all
+from legate.application.results import Result, checked_id, new_session_id
+from legate.application.running import Runner
+from legate.application.session_queries import SessionQueries
 from legate.domain.errors import ConfigurationError, NotFoundError
-from legate.domain.events import DomainEvent, ModelRequested
-from legate.domain.messages import Request
-from legate.domain.session import Session
-from legate.domain.values import Frozen, Json, canonical
-from legate.projections.records import (
-    Event,
-    MessageRow,
-    Page,
-    RunRow,
-    SessionRow,
-    SessionStatus,
-    ToolCallRow,
-    UsageRow,
-    read_paging,
-)
-from legate.runtime.replay import Divergence, replay
-from legate.store.log import PAGE
+from legate.domain.events import SessionStarted, StateChanged
+from legate.domain.state import as_changes, canonical_state
+from legate.domain.values import Json, canonical
+from legate.models.base import Model
+from legate.projections.records import SessionRow
+from legate.store.exports import Export
 from legate.store.recorder import Name
 
-R = TypeVar("R", bound=Frozen)
 
-_POLL_S = 0.1
+class Sessions(SessionQueries):
+    def __init__(self, core: Core, runner: Runner) -> None:
+        super().__init__(core)
+        self._runner = runner
 
+    def resume(self, session_id: str, *, on_event: OnEvent | None = None) -> Result:
+        """Go on with a run that was interrupted or suspended. A finished one gives its result."""
+        return run_blocking(self._runner.resume(self._find(session_id).name, on_event))
 
-class Replay(Frozen):
-    """How many `sessions` were replayed, and how many of them were `identical`."""
+    def cancel(self, session_id: str) -> Result:
+        """End the unfinished run, in whichever process it is, and wait until it has ended."""
+        return run_blocking(self._runner.cancel(self._find(session_id).name))
 
-    sessions: int
-    identical: int
-    divergences: list[Divergence]
+    def set_state(self, session_id: str, values: Mapping[str, Any]) -> dict[str, Json]:
+        """Set keys, which apply from the next run. It waits while a run is going on."""
+        name = self._find(session_id).name
+        changed = StateChanged(changes=as_changes(canonical_state(values, self._core.masker())))
 
+        async def change() -> dict[str, Json]:
+            async with self._runner.owners.own(name) as owned:
+                if not owned.session.started:
+                    raise NotFoundError(f"session {name!r} has been erased")
+                owned.stream.stage([changed], await self._core.actor_id())
+                await owned.stream.commit(sync=True)
+                return dict(canonical(owned.session.state))
 
-class Sessions:
-    def __init__(self, core: Core) -> None:
-        self._core = core
+        return run_blocking(change())
 
-    def list(
+    def replay(
         self,
-        *,
-        agent: str | None = None,
-        app_name: str | None = None,
-        user_id: str | None = None,
-        status: SessionStatus | None = None,
-        tool: str | None = None,
-        since: datetime | None = None,
-        until: datetime | None = None,
-        q: str | None = None,
-        limit: int | None = None,
-        cursor: str | None = None,
-    ) -> Page[SessionRow]:
-        """Sessions, newest first, that were active between `since` and `until`.
+        *sessions: str | Exported,
+        current: bool = False,
+        on_progress: Callable[[int, int], object] | None = None,
+    ) -> Replay:
+        """Run sessions again from their events: those with these ids or paths, or else all.
 
-        `q` keeps those with a message that has all its words, and adds `seq` and `snippet`.
+        With `current`, today's definitions, tool schemas and prompts stand in for the recorded
+        ones. No model or tool is called either way.
         """
-        if status not in (None, *get_args(SessionStatus)):
-            raise ConfigurationError(unknown("status", status, get_args(SessionStatus)))
-        queries = self._core.queries
-        equal = {"agent": agent, "app_name": app_name, "user_id": user_id, "status": status}
-        ids = None
-        if status in ("running", "interrupted"):
-            equal["status"] = "running"
-            unfinished = map(self._with_liveness, queries.sessions({"status": "running"}))
-            ids = [row.id for row in unfinished if row.status == status]
-        page = queries.sessions(
-            canonical(equal),
-            ids=ids,
-            tool=canonical(tool),
-            since=since,
-            until=until,
-            q=canonical(q),
-            limit=limit,
-            cursor=cursor,
+        wanted = [self._find(each) if isinstance(each, str) else each for each in sessions]
+        return replay_all(
+            self._core, wanted or self._core.log.names("session"), current, on_progress
         )
-        return Page(map(self._with_liveness, page), page.next_cursor)
 
-    def get(self, session_id: str) -> SessionRow:
+    def fork(
+        self,
+        session_id: str,
+        at: int,
+        *,
+        input: str | None = None,
+        result: Any = NOTHING,
+        model: str | Model | None = None,
+        allow_writes: bool = False,
+        recorded_tools: bool = False,
+        new_id: str | None = None,
+        on_event: OnEvent | None = None,
+    ) -> Result:
+        """Copy the events up to `at` into a new session, and run on from there."""
+        source, named = self._find(session_id), new_session_id(new_id)
+        asked = copying.Fork(source, at, named, input, result, model, allow_writes, recorded_tools)
+        return run_blocking(copying.fork(self._runner, asked, on_event))
+
+    def diff(self, a: str, b: str) -> Comparison:
+        """Two sessions' inputs, calls, results and answers, aligned."""
+        one, other = self._find(a), self._find(b)
+        pairs = align(self._core.log.read(one), self._core.log.read(other))
+        identical = all(pair.same for pair in pairs)
+        return Comparison(a=one.name, b=other.name, identical=identical, pairs=pairs)
+
+    def export(self, session_id: str) -> str:
+        """The session as one signed JSON document, to be saved as UTF-8."""
         name = self._find(session_id)
-        if not (rows := self._core.queries.sessions({"stream_id": name.stream_id})):
-            raise NotFoundError(
-                f"session {name.name!r} is not in the read models; run `legate audit verify`, "
-                "then `legate projections rebuild`"
+        return Export.of(self._core.log, name, store_key(self._core)).to_text()
+
+    def import_file(
+        self,
+        file: str | Exported,
+        *,
+        new_id: str | None = None,
+        public_key: str | os.PathLike[str] | None = None,
+    ) -> SessionRow:
+        """Verify an export, given by its path or as bytes, and add it as a session."""
+        signer = read_public_key(public_key)
+
+        async def add() -> str:
+            export, events = await read_export(
+                Path(file) if isinstance(file, str) else file, signer
             )
-        return self._with_liveness(rows[0])
+            name = checked_id("session", export.session_id if new_id is None else new_id)
+            await copying.import_session(self._runner, export, events, name)
+            return name
 
-    def events(
-        self, session_id: str, *, limit: int | None = None, cursor: str | None = None
-    ) -> Page[Event]:
-        """The session's events, from the log itself. The cursor is the `seq` to read after."""
-        name = self._find(session_id)
-        after = read_paging(limit, cursor) or 0
-        wanted = limit and limit + 1
-        found = list(islice(self._core.log.read(name, after, min(wanted or PAGE, PAGE)), wanted))
-        events = [self._core.event(name.name, recorded) for recorded in found[:limit]]
-        return Page(events, str(events[-1].seq) if len(found) > len(events) else None)
+        return self.get(run_blocking(add()))
 
-    def follow(self, session_id: str, after: int = 0) -> Iterator[Event]:
-        """The events after a `seq`, and then without end those that any process adds."""
-        name = self._find(session_id)
-        while True:
-            for recorded in self._core.log.read(name, after):
-                yield self._core.event(name.name, recorded)
-                after = recorded.seq
-            time.sleep(_POLL_S)
+    def delete(
+        self,
+        session_id: str | None = None,
+        *,
+        user_id: str | None = None,
+        older_than: timedelta | None = None,
+        dry_run: bool = False,
+    ) -> Erasure:
+        """Erase one session, a user's, or those with no event for so long. It cannot be undone."""
+        if [session_id, user_id, older_than].count(None) != 2:
+            raise ConfigurationError("give one of a session, a user and an age")
+        if older_than is not None and not timedelta(0) <= older_than < timedelta(days=365_000):
+            raise ConfigurationError("an age is from 0 to 1,000 years")
+        core, log = self._core, self._core.log
+        idle_since = None if older_than is None else datetime.now(UTC) - older_than
+        if session_id is not None:
+            names = [self._find(session_id)]
+        else:
+            rows = core.queries.sessions({"user_id": canonical(user_id)}, until=idle_since)
+            ids = [row.id for row in rows if not idle_since or row.updated_at < idle_since]
+            names = [name for each in ids if (name := log.find("session", each))]
+            names = [name for name in names if user_id is None or self._is_of(name, user_id)]
+        if not dry_run:
+            names = run_blocking(erase(self._runner, names, idle_since))
+            core.projector.catch_up()
+            log.recorder.scrub()
+        erased = [name.name for name in names]
+        copies = core.queries.copies({name.stream_id for name in names})
+        return Erasure(erased=erased, copies=sorted(set(copies) - set(erased)))
 
-    def messages(
-        self, session_id: str, *, limit: int | None = None, cursor: str | None = None
-    ) -> Page[MessageRow]:
-        return self._rows(MessageRow, session_id, limit, cursor)
-
-    def runs(
-        self, session_id: str, *, limit: int | None = None, cursor: str | None = None
-    ) -> Page[RunRow]:
-        return self._rows(RunRow, session_id, limit, cursor)
-
-    def tool_calls(
-        self, session_id: str, *, limit: int | None = None, cursor: str | None = None
-    ) -> Page[ToolCallRow]:
-        return self._rows(ToolCallRow, session_id, limit, cursor)
-
-    def usage(
-        self, session_id: str, *, limit: int | None = None, cursor: str | None = None
-    ) -> Page[UsageRow]:
-        return self._rows(UsageRow, session_id, limit, cursor)
-
-    def state(self, session_id: str, *, at: int | None = None) -> dict[str, Json]:
-        """The session's state now, or just after the event `at`."""
-        return dict(self._fold(self._find(session_id), at)[0].state)
-
-    def request(self, session_id: str, seq: int) -> Request:
-        """The exact request behind a `model.requested` event, rebuilt from the log."""
-        session, event = self._fold(self._find(session_id), seq)
-        if not isinstance(event, ModelRequested):
-            raise NotFoundError(f"event {seq} is {event.topic}, not model.requested")
-        return session.request(event)
-
-    def replay(self, *session_ids: str) -> Replay:
-        """Run these sessions again from the log, or with no ids all. Nothing is called."""
-        names = [self._find(each) for each in session_ids] or self._core.log.names("session")
-        divergences = run_apart(self._replay(names))
-        identical = len(names) - len(divergences)
-        return Replay(sessions=len(names), identical=identical, divergences=divergences)
-
-    async def _replay(self, names: Iterable[Name]) -> builtins.list[Divergence]:
-        read = self._core.log.read
-        found = [await replay(name.name, (r.event for r in read(name))) for name in names]
-        return [divergence for divergence in found if divergence]
-
-    def _find(self, reference: str) -> Name:
-        log, reference = self._core.log, canonical(reference)
-        if found := log.find("session", reference):
-            return found
-        if reference == "last":
-            if found := log.newest("session"):
-                return found
-            raise NotFoundError("there are no sessions yet")
-        matches = log.names("session", reference, limit=3) if reference else []
-        if len(matches) == 1:
-            return matches[0]
-        if matches:
-            some = ", ".join(match.name for match in matches)
-            raise NotFoundError(f"more than one session starts with {reference!r}, such as {some}")
-        raise NotFoundError(f"unknown session {reference!r}; `legate session list` shows them")
-
-    def _fold(self, name: Name, until: int | None) -> tuple[Session, DomainEvent]:
-        session, last = Session(), None
-        for last in self._core.log.read(name):
-            session.evolve(last.event)
-            if last.seq == until:
-                break
-        if not last or until not in (None, last.seq):
-            raise NotFoundError(f"no event {until}: the session has {last.seq if last else 0}")
-        return session, last.event
-
-    def _rows(
-        self, kind: type[R], session_id: str, limit: int | None, cursor: str | None
-    ) -> Page[R]:
-        return self._core.queries.of_session(kind, self._find(session_id).stream_id, limit, cursor)
-
-    def _with_liveness(self, row: SessionRow) -> SessionRow:
-        """The log cannot tell a run in progress from one whose process died. Its lock can."""
-        if row.status != "running" or self._core.log.locks.is_held(row.id):
-            return row
-        # The run may have ended since the row was read.
-        (now,) = self._core.queries.sessions({"stream_id": self._find(row.id).stream_id})
-        dead = now.events == row.events
-        return row.model_copy(update={"status": "interrupted"} if dead else dict(now))
+    def _is_of(self, name: Name, user_id: str) -> bool:
+        """The read models only find candidates."""
+        started = next(self._core.log.read(name, page=1)).event
+        return isinstance(started, SessionStarted) and started.user_id == user_id

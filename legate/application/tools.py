@@ -11,8 +11,8 @@ from legate.application.catalog import all_tools, find_tool
 from legate.application.core import Core
 from legate.domain.messages import ToolCall, ToolSpec
 from legate.domain.values import Frozen, Json, canonical
-from legate.runtime.effects import run_tool
 from legate.tools.context import ToolContext, ToolState
+from legate.tools.invoking import run_tool
 from legate.tools.tool import spec_of
 
 

@@ -15,6 +15,7 @@ from legate.cli.common import (
     confirm,
     group,
     open_app,
+    pairs,
     parse_json,
     print_list,
 )
@@ -59,6 +60,18 @@ def save(
     max_result_chars: Annotated[int | None, _number("How much it sees of a result.")] = None,
     max_retries: Annotated[int | None, _number("Retries of a failed model call.")] = None,
     model_timeout: Annotated[float | None, _number("Seconds a model call may take.")] = None,
+    timeout: Annotated[float | None, _number("Seconds a run may take.")] = None,
+    approval_timeout: Annotated[float | None, _number("Seconds until an approval expires.")] = None,
+    safety: Annotated[
+        str | None, typer.Option(metavar="PROFILE", help="read-only, approve-writes, or JSON.")
+    ] = None,
+    budget: Annotated[
+        list[str] | None, typer.Option(metavar="KEY=N", help="Each limit, such as run_tokens=9000.")
+    ] = None,
+    prices: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KEY=N", help="input= and output=, in dollars a million tokens."),
+    ] = None,
     unset: Annotated[
         list[str] | None, typer.Option(metavar="KEY", help="Return a key to its default.")
     ] = None,
@@ -74,6 +87,9 @@ def save(
         given["tools"] = [each.strip() for each in ",".join(tools).split(",") if each.strip()]
     if output_type is not None:
         given["output_type"] = parse_json(output_type, "--output-type")
+    if safety and safety.lstrip().startswith("{"):
+        given["safety"] = parse_json(safety, "--safety")
+    given |= {key: pairs(options[key], "KEY=N") for key in ("budget", "prices") if options[key]}
     with open_app() as app:
         _print_saved(app.agents.save(**given), as_json)
 

@@ -3,7 +3,6 @@
 import re
 import shlex
 import sys
-from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -77,9 +76,15 @@ def resolve_session(app: "Legate", given: str | None) -> str | None:
     if given == "last":
         return app.sessions.get(given).id
     if given and len(given) >= SHORT_ID_CHARS and re.fullmatch(r"[0-9a-f-]+", given):
-        with suppress(NotFoundError):
+        from legate.application.finding import AmbiguousId
+
+        try:
             if GENERATED_ID.fullmatch(found := app.sessions.get(given).id):
                 return found
+        except AmbiguousId:
+            raise
+        except NotFoundError:
+            pass
     return given
 
 

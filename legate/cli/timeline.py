@@ -34,11 +34,13 @@ _CHANGES = {
 }
 
 
-def print_timeline(app: Legate, session_id: str, *, full: bool = False) -> None:
+def print_timeline(app: Legate, session_id: str, *, full: bool = False, hints: bool = True) -> None:
     session = app.sessions.get(session_id)
     timeline = Timeline(session, full)
     timeline.draw(app.sessions.events(session.id, limit=session.events))
     timeline.close()
+    if hints:
+        timeline.hint()
 
 
 def follow_timeline(app: Legate, session_id: str, *, full: bool = False) -> None:
@@ -67,7 +69,7 @@ class Timeline:
                 getattr(self, f"_on_{event.type.replace('.', '_')}", self._on_other)(event)
 
     def close(self) -> None:
-        """Say what is unfinished, and where to look next."""
+        """Say what is unfinished."""
         if self._session.status in ("running", "interrupted"):
             self._unanswered()
         if self._session.status == "running":
@@ -75,6 +77,8 @@ class Timeline:
         elif self._session.status == "interrupted":
             text = "interrupted: its process died. The next message closes this run."
             self._rows.add(None, "stopped", text, "warn", tint="warn")
+
+    def hint(self) -> None:
         name = shlex.quote(short_id(self._session.id))
         hints = {
             f"What a model was asked: legate session request {name} {self._first_request}": (

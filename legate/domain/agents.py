@@ -1,6 +1,7 @@
 """The AgentDefinition aggregate: every version of an agent, and whether it takes runs."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from legate.domain.definition import Definition
 from legate.domain.errors import AgentNotFoundError, NotFoundError
@@ -36,27 +37,15 @@ class AgentDefinition:
             case AgentStopped() | AgentStarted():
                 self.stopped = isinstance(event, AgentStopped)
 
-    def define(
-        self,
-        definition: Definition,
-        owner: str | None = None,
-        code: tuple[str, ...] = (),
-        restored_from: int | None = None,
-    ) -> list[DomainEvent]:
-        if self.exists:
-            now = self.current
-            if (now.definition, now.owner, now.code) == (definition, owner, code):
-                return []
-        return [
-            AgentDefined(
-                name=self.name,
-                version=len(self.versions) + 1,
-                definition=definition,
-                owner=owner,
-                code=code,
-                restored_from=restored_from,
-            )
-        ]
+    def define(self, definition: Definition, **origin: Any) -> list[DomainEvent]:
+        """A new version, unless the current one is the same but for where it was restored from."""
+        version = len(self.versions) + 1
+        new = AgentDefined(name=self.name, version=version, definition=definition, **origin)
+        ignored = {"version", "restored_from"}
+        same = self.exists and self.current.model_dump(exclude=ignored) == new.model_dump(
+            exclude=ignored
+        )
+        return [] if same else [new]
 
     def version(self, number: int) -> AgentDefined:
         if not 1 <= number <= self.current.version:

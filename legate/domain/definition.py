@@ -6,9 +6,10 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, ValidationError, field_validator
+from pydantic import BeforeValidator, Field, ValidationError, field_validator, model_validator
 
 from legate.domain.errors import ConfigurationError
+from legate.domain.limits import Budget, Prices, Safety, Seconds
 from legate.domain.values import Frozen, Json, canonical, explain
 
 _NAME = re.compile(r"\w[\w .-]{0,126}(?<! )")
@@ -33,7 +34,12 @@ class Definition(Frozen):
     max_history_messages: Annotated[int, Field(ge=0)] | None = None
     max_result_chars: Annotated[int, Field(ge=100)] = 20_000
     max_retries: Annotated[int, Field(ge=0)] = 2
-    model_timeout: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 300
+    model_timeout: Seconds = 300
+    timeout: Seconds | None = None
+    approval_timeout: Seconds | None = None
+    safety: Safety | None = None
+    budget: Budget | None = None
+    prices: Prices | None = None
 
     @classmethod
     def parse(cls, fields: Mapping[str, Any], where: str) -> Self:
@@ -71,6 +77,14 @@ class Definition(Frozen):
             if count > 1:
                 raise ValueError(f"two tools are named {name!r}")
         return tools
+
+    @model_validator(mode="after")
+    def _check_safety(self) -> Self:
+        """A misspelt name in a deny list would forbid nothing."""
+        for name in (*(self.safety.allow or ()), *self.safety.deny) if self.safety else ():
+            if "*" not in name and name not in self.tools:
+                raise ValueError(f"safety: {unknown('tool', name, self.tools)}")
+        return self
 
 
 def unknown(kind: str, name: object, known: Any) -> str:

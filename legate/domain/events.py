@@ -5,14 +5,16 @@ To change an event, raise its `schema_version` and add an upcaster for the versi
 """
 
 from collections.abc import Callable
+from datetime import datetime
 from functools import cached_property
 from typing import Any, ClassVar, Literal
 
 from legate.domain.definition import Definition
+from legate.domain.limits import Spend
 from legate.domain.messages import NO_USAGE, Effect, Message, Reply, ToolSpec, Usage
 from legate.domain.plans import Plan
 from legate.domain.state import Change
-from legate.domain.values import Frozen, Json, as_text, digest
+from legate.domain.values import Count, Frozen, Json, as_text, digest
 
 TOPICS: dict[str, type["DomainEvent"]] = {}
 UPCASTERS: dict[tuple[str, int], Callable[[dict[str, Json]], dict[str, Json]]] = {}
@@ -24,7 +26,9 @@ Parts = tuple[tuple[int, int] | Message, ...]
 
 Status = Literal["success", "error", "suspended", "cancelled"]
 BestEffort = Literal["iteration_cap", "loop", "truncated", "step_failed", "fallback"]
-Stop = Literal["cancelled", "interrupted"]
+Stop = Literal["cancelled", "timeout", "budget", "interrupted", "superseded", "replaced"]
+PendingKind = Literal["approval", "unknown_outcome", "question"]
+Decision = Literal["approved", "denied", "expired", "retried", "resolved"]
 
 
 class DomainEvent(Frozen):
@@ -58,6 +62,12 @@ class Blueprint(Content):
     tools: tuple[ToolSpec, ...] = ()
     prompts: dict[str, Json] = {}
     planner: str | None = None
+    typed_output: bool = False
+
+    @cached_property
+    def frames(self) -> dict[str, "Frame"]:
+        """Where the runtime keeps the frames that it has made of this blueprint."""
+        return {}
 
 
 class Frame(Content):
@@ -78,17 +88,37 @@ class ActorRegistered(DomainEvent):
     name: str
 
 
+class KeyCreated(DomainEvent):
+    """The store's Ed25519 key, in hex. Being sealed, it is as safe as the master key."""
+
+    topic = "key.created"
+    name: str
+    private_key: str
+
+
+class SpendAdded(DomainEvent):
+    """A model call's expected use of an agent's day, or afterwards the correction to that."""
+
+    topic = "spend.added"
+    name: str
+    spend: Spend
+
+
 class AgentEvent(DomainEvent):
     name: str
 
 
 class AgentDefined(AgentEvent):
-    """`owner` is the file that defines the agent; `code` lists its parts that only code holds."""
+    """`owner` is the file that defines the agent.
+
+    `tools` are those that only its code holds, and `code` names its other such parts.
+    """
 
     topic = "agent.defined"
     version: int
     definition: Definition
     owner: str | None = None
+    tools: tuple[ToolSpec, ...] = ()
     code: tuple[str, ...] = ()
     restored_from: int | None = None
 
@@ -114,6 +144,50 @@ class SessionStarted(DomainEvent):
     state: dict[str, Json] = {}
 
 
+class SessionCopied(DomainEvent):
+    """Follows the inherited events, whose last has the hash `source_hash` in the source.
+
+    `ancestors` are the streams that they have come through, the source last.
+    """
+
+    source: str
+    source_hash: str
+    ancestors: tuple[str, ...]
+
+
+class SessionForked(SessionCopied):
+    """`blueprint` is what the rest of an unfinished run is made of, where that has changed.
+
+    `result` is given in place of the outcome of the call at the address `result_for`.
+    """
+
+    topic = "session.forked"
+    at: Count
+    allow_writes: bool = False
+    recorded_tools: bool = False
+    blueprint: str | None = None
+    result_for: Path | None = None
+    result: Json = None
+
+
+class SessionImported(SessionCopied):
+    topic = "session.imported"
+    signer: str
+
+
+class StateChanged(DomainEvent):
+    """A person's changes, which apply from the next run."""
+
+    topic = "state.changed"
+    changes: tuple[Change, ...]
+
+
+class SessionErased(DomainEvent):
+    """The tombstone: the one event with no seal, as its stream's key is destroyed with it."""
+
+    topic = "session.erased"
+
+
 class ContentStored(DomainEvent):
     topic = "content.stored"
     digest: str
@@ -129,11 +203,33 @@ class RunStarted(RunEvent):
 
     topic = "run.started"
     agent: str
-    agent_version: int
+    agent_version: Count
     blueprint: str
     behaviour: int
     input: str
     changes: tuple[Change, ...] = ()
+
+
+class RunResumed(RunEvent):
+    """A new owner's claim. The run's start was epoch 1."""
+
+    topic = "run.resumed"
+    epoch: int
+
+
+class RunSuspended(RunEvent):
+    """Nothing is in flight. `needs` says what this process lacked, if no person is awaited.
+
+    `active_ms` is how much of the run's time-out has been used.
+    """
+
+    topic = "run.suspended"
+    active_ms: Count
+    needs: str | None = None
+
+
+class CancelRequested(RunEvent):
+    topic = "run.cancel_requested"
 
 
 class StepEvent(RunEvent):
@@ -161,7 +257,11 @@ class ModelResponded(StepEvent):
     topic = "model.responded"
     model: str
     reply: Reply
-    duration_ms: int
+    duration_ms: Count
+
+    @property
+    def usage(self) -> Usage:
+        return self.reply.usage
 
     @cached_property
     def message(self) -> Message:
@@ -178,7 +278,7 @@ class ModelFailed(StepEvent):
     status: int | None = None
     usage: Usage = NO_USAGE
     retry_in: float | None = None
-    duration_ms: int
+    duration_ms: Count
 
 
 class ReplyRejected(StepEvent):
@@ -225,7 +325,10 @@ class StepStarted(StepEvent):
 
 
 class ToolRequested(StepEvent):
-    """`effect` is None for a tool that the agent does not have."""
+    """A call. Unless a request for a person follows, the tool is about to run.
+
+    `effect` is None for a tool that the agent does not have.
+    """
 
     topic = "tool.requested"
     tool: str
@@ -233,23 +336,55 @@ class ToolRequested(StepEvent):
     effect: Effect | None = None
 
 
+class ToolStarted(StepEvent):
+    """The tool is about to run after a wait, or to run again."""
+
+    topic = "tool.started"
+
+
+class PendingOpened(StepEvent):
+    """The call at this address waits for a person."""
+
+    topic = "pending.opened"
+    id: str
+    kind: PendingKind
+    tool: str
+    arguments: dict[str, Json] | str
+    why: str
+    expires_at: datetime | None = None
+
+
+class PendingDecided(StepEvent):
+    """The event's actor decided. A resolved call has a `result` or an `error`."""
+
+    topic = "pending.decided"
+    id: str
+    decision: Decision
+    reason: str = ""
+    result: Json = None
+    error: str | None = None
+
+
 class ToolFinished(StepEvent):
     """A call's one outcome.
 
     With `refused` the tool never ran; with `unknown` it was cut short and may have had its
     effect. `shown` is what the model got, where that is not the whole result or error.
+    `given_by` says where an outcome came from that is not the tool's own.
     """
 
     topic = "tool.finished"
     tool: str
     call_id: str = ""
-    status: Literal["success", "error", "refused", "unknown"]
+    status: Literal["success", "error", "refused", "unknown"] = "success"
     result: Json = None
     error: str | None = None
     error_class: str | None = None
     shown: str | None = None
     changes: tuple[Change, ...] = ()
-    duration_ms: int = 0
+    duration_ms: Count = 0
+    given_by: Literal["person", "source"] | None = None
+    stopped: Stop | None = None
 
     @property
     def text(self) -> str:
@@ -271,6 +406,7 @@ class RunStopped(StepEvent):
 
     topic = "run.stopped"
     reason: Stop
+    detail: str = ""
 
 
 class RunFinished(RunEvent):

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
 
-from legate.domain.values import Frozen, Json
+from pydantic import Field
+
+from legate.domain.values import Count, Frozen, Json
 
 Effect = Literal["read", "idempotent", "write"]
 
@@ -49,23 +51,30 @@ class Message(Frozen):
 
 
 class Usage(Frozen):
-    """Token counts. Cached tokens are part of the input, reasoning tokens of the output."""
+    """Tokens and their cost in US dollars, which is None where a price is unknown.
 
-    input_tokens: int = 0
-    output_tokens: int = 0
-    cached_tokens: int = 0
-    reasoning_tokens: int = 0
+    Cached tokens are part of the input, and reasoning tokens of the output.
+    """
+
+    input_tokens: Count = 0
+    output_tokens: Count = 0
+    cached_tokens: Count = 0
+    reasoning_tokens: Count = 0
+    cost: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
 
     @property
     def total_tokens(self) -> int:
         return self.input_tokens + self.output_tokens
 
     def __add__(self, other: Usage) -> Usage:
-        return Usage(
+        if other == NO_USAGE or self == NO_USAGE:
+            return self if other == NO_USAGE else other
+        return Usage.model_construct(
             input_tokens=self.input_tokens + other.input_tokens,
             output_tokens=self.output_tokens + other.output_tokens,
             cached_tokens=self.cached_tokens + other.cached_tokens,
             reasoning_tokens=self.reasoning_tokens + other.reasoning_tokens,
+            cost=None if self.cost is None or other.cost is None else self.cost + other.cost,
         )
 
 

@@ -4,26 +4,29 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
+from pydantic import ValidationError
+
 from legate.domain import state as states
+from legate.domain.errors import IntegrityError
 from legate.domain.events import (
-    Blueprint,
     Content,
     ContentStored,
     DomainEvent,
     Frame,
-    MessageAdded,
-    ModelFailed,
     ModelRequested,
     ModelResponded,
-    Parts,
-    Path,
+    RunEvent,
     RunFinished,
     RunStarted,
+    SessionCopied,
+    SessionErased,
+    SessionForked,
     SessionStarted,
-    StepEvent,
-    ToolFinished,
+    StateChanged,
 )
+from legate.domain.limits import Spend
 from legate.domain.messages import NO_USAGE, Message, Request, Usage
+from legate.domain.run import Run
 from legate.domain.state import Change, State
 from legate.domain.values import Json
 
@@ -31,91 +34,86 @@ C = TypeVar("C", bound=Content)
 
 
 @dataclass
-class Run:
-    """One turn. `messages` are the `history` earlier ones, then the run's own in log order."""
-
-    started: RunStarted
-    history: int
-    messages: list[Message]
-    initial_state: State
-    steps: dict[Path, list[StepEvent]] = field(default_factory=dict)
-    changes: dict[Path, tuple[Change, ...]] = field(default_factory=dict)
-    usage: Usage = NO_USAGE
-    finished: RunFinished | None = None
-
-    def evolve(self, event: StepEvent) -> None:
-        self.steps.setdefault(event.address, []).append(event)
-        match event:
-            case ModelResponded():
-                self.messages.append(event.message)
-                self.usage += event.reply.usage
-            case ModelFailed():
-                self.usage += event.usage
-            case MessageAdded():
-                self.messages.append(event.message)
-            case ToolFinished():
-                self.messages.append(event.message)
-                if event.changes:
-                    self.changes[event.address] = event.changes
-
-    def state(self, before: Path | None = None) -> State:
-        """The state at an address, or now. Branches merge in the order they were declared."""
-        addresses = sorted(a for a in self.changes if before is None or a < before)
-        if not addresses:
-            return self.initial_state
-        return states.apply(self.initial_state, (c for a in addresses for c in self.changes[a]))
-
-    def expand(self, parts: Parts) -> list[Message]:
-        messages: list[Message] = []
-        for part in parts:
-            messages += [part] if isinstance(part, Message) else self.messages[slice(*part)]
-        return messages
-
-
-@dataclass
 class Session:
     started: SessionStarted | None = None
+    copied: SessionCopied | None = None
+    erased: bool = False
     history: list[Message] = field(default_factory=list)
     contents: dict[str, Json] = field(default_factory=dict)
     run: Run | None = None
+    last_usage: Usage = NO_USAGE
+    _changed_since: list[Change] = field(default_factory=list)
+    _spent_before: Spend = field(default_factory=Spend)
+    _parsed: dict[str, Content] = field(default_factory=dict)
 
     @property
     def state(self) -> State:
-        if self.run:
-            return self.run.state()
-        return self.started.state if self.started else {}
+        initial = self.started.state if self.started else {}
+        return states.apply(self.run.state() if self.run else initial, self._changed_since)
+
+    @property
+    def spent(self) -> Spend:
+        if not self.run:
+            return self._spent_before
+        return self._spent_before.plus(Spend.of(self.run.model_calls, self.run.usage))
+
+    @property
+    def open_run(self) -> Run | None:
+        return self.run if self.run and not self.run.finished else None
+
+    @property
+    def guards_writes(self) -> bool:
+        """A copy may be about to repeat what its source did, so its writes need approval."""
+        allowed = isinstance(self.copied, SessionForked) and self.copied.allow_writes
+        return self.copied is not None and not allowed
 
     def evolve(self, event: DomainEvent) -> None:
         match event:
-            case StepEvent() if self.run:
-                self.run.evolve(event)
-            case RunFinished() if self.run:
-                self.run.finished = event
-                self.history += self.run.expand(event.conversation)
             case RunStarted():
                 messages = [*self.history, Message(role="user", text=event.input)]
                 state = states.apply(self.state, event.changes)
-                self.run = Run(event, len(self.history), messages, state)
+                self._spent_before, self._changed_since = self.spent, []
+                self.run = Run(event, len(self.history), messages, state, event.blueprint)
+            case RunEvent() if self.run and self.run.id == event.run_id:
+                self.run.evolve(event)
+                if isinstance(event, ModelResponded):
+                    self.last_usage = event.usage
+                elif isinstance(event, RunFinished):
+                    self.history += self.run.expand(event.conversation)
             case ContentStored():
                 self.contents[event.digest] = event.value
             case SessionStarted():
                 self.started = event
+            case StateChanged():
+                self._changed_since += event.changes
+            case SessionCopied():
+                self.copied, self._spent_before = event, Spend()
+                if self.run:
+                    self.run.copied(event.blueprint if isinstance(event, SessionForked) else None)
+            case SessionErased():
+                self.erased = True
 
     def store(self, content: Content) -> list[DomainEvent]:
+        self._parsed.setdefault(content.digest, content)
         if content.digest in self.contents:
             return []
         return [ContentStored(digest=content.digest, value=content.value)]
 
     def content(self, kind: type[C], digest: str) -> C:
-        return kind.model_validate(self.contents[digest])
-
-    def blueprint(self, run: Run) -> Blueprint:
-        return self.content(Blueprint, run.started.blueprint)
+        if not isinstance(parsed := self._parsed.get(digest), kind):
+            try:
+                parsed = self._parsed[digest] = kind.model_validate(self.contents[digest])
+            except (KeyError, ValidationError):
+                raise IntegrityError(
+                    f"the session cites a {kind.__name__.lower()} that it does not hold, or that "
+                    "a newer release wrote"
+                ) from None
+        return parsed
 
     def request(self, event: ModelRequested) -> Request:
         """The request behind an event of the latest run."""
-        assert self.run
-        return make_request(self.content(Frame, event.frame), self.run.expand(event.messages))
+        messages = self.run.expand(event.messages) if self.run else []
+        return make_request(self.content(Frame, event.frame), messages)
 
 
 def make_request(frame: Frame, messages: Sequence[Message]) -> Request:

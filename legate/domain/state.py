@@ -32,6 +32,10 @@ def canonical_state(state: State, mask: Callable[[str], str] = str) -> dict[str,
     }
 
 
+def as_changes(values: State) -> tuple[Change, ...]:
+    return tuple(Change(op="set", key=key, value=value) for key, value in values.items())
+
+
 def is_number(value: Json) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool)
 

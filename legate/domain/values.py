@@ -7,14 +7,16 @@ import json
 import math
 from collections.abc import Callable, Mapping, Set
 from enum import Enum
-from typing import Any
+from typing import Annotated, Any
 
 import pydantic_core
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from legate.domain.errors import SerializationError
 
 Json = Any
+Count = Annotated[int, Field(ge=0, lt=2**48)]
+"""Bounded, so that a sum of counts fits a database's integer."""
 
 MAX_BYTES = 16 * 1024 * 1024
 MAX_DEPTH = 64

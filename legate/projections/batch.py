@@ -1,31 +1,43 @@
 """What each event adds to the read models, gathered so that a table is written once a batch."""
 
 from collections import defaultdict
+from itertools import groupby
 from typing import Any
 
-from sqlalchemy import Connection, Table, bindparam, select, text
+from sqlalchemy import Connection, Table, Update, bindparam, select, text
 
 from legate.domain import events as e
-from legate.domain.messages import Message, Usage
+from legate.domain.messages import Message
 from legate.domain.values import as_text, to_json
 from legate.projections import tables
+from legate.projections.audit_details import audit_detail
 from legate.store.recorder import Name
 from legate.store.rows import Recorded
 
 Values = dict[str, Any]
 
 _TITLE_CHARS = 200
-_FINISH_RUN = tables.runs.update().where(
-    tables.runs.c.session == bindparam("of_session"), tables.runs.c.run_id == bindparam("of_run")
-)
-_FINISH_CALL = tables.tool_calls.update().where(
-    tables.tool_calls.c.session == bindparam("of_session"),
-    tables.tool_calls.c.run_id == bindparam("of_run"),
-    tables.tool_calls.c.address == bindparam("of_address"),
-)
+
+
+def _update(table: Table, *keys: str, **state: str) -> Update:
+    """Of the rows with these keys that were there before the event at `of_position`."""
+    return table.update().where(
+        table.c.position < bindparam("of_position"),
+        *(table.c[key] == bindparam(f"of_{key}") for key in ("session", *keys)),
+        *(table.c[column] == value for column, value in state.items()),
+    )
+
+
+_UPDATE_RUN = _update(tables.runs, "run_id")
+_FINISH_CALL = _update(tables.tool_calls, "run_id", "address")
+_CLOSE_PENDING = _update(tables.pending, "run_id", "address", status="open")
 _INDEX_MESSAGES = text(
     "INSERT INTO message_search (rowid, text, calls) "
     "SELECT position, text, calls FROM messages WHERE position > :after"
+)
+_UNINDEX_MESSAGES = text(
+    "INSERT INTO message_search (message_search, rowid, text, calls) "
+    "SELECT 'delete', position, text, calls FROM messages WHERE session = :session"
 )
 
 
@@ -33,28 +45,38 @@ class Batch:
     def __init__(self, connection: Connection, stream_ids: set[str]) -> None:
         self._connection = connection
         self._inserts: dict[Table, list[Values]] = defaultdict(list)
-        self._finished_runs: list[Values] = []
-        self._finished_calls: list[Values] = []
+        self._updates: dict[Update, list[Values]] = defaultdict(list)
+        self._erased: list[tuple[str, int]] = []
         touched = select(tables.sessions).where(tables.sessions.c.stream_id.in_(stream_ids))
         self._sessions = {row.stream_id: row._asdict() for row in connection.execute(touched)}
 
     def add(self, position: int, recorded: Recorded, name: Name, actor: str) -> None:
         event = recorded.event
-        if (detail := _audit_detail(event)) is not None:
+        if not recorded.inherited and (detail := audit_detail(event)) is not None:
             self.audit(position, name, recorded.seq, event.topic, detail, recorded.time, actor)
         if isinstance(event, e.SessionStarted):
             self._sessions[recorded.stream_id] = _new_session(position, recorded, event)
-        if session := self._sessions.get(recorded.stream_id):
-            session.update(events=recorded.seq, updated_at=recorded.time)
-            if isinstance(event, e.RunEvent):
-                place = {
-                    "position": position,
-                    "session": session["position"],
-                    "seq": recorded.seq,
-                    "run_id": event.run_id,
-                    "time": recorded.time,
-                }
-                self._add_to_run(event, session, place)
+        if isinstance(event, e.SessionErased):
+            self._erased.append((recorded.stream_id, position))
+        if not (session := self._sessions.get(recorded.stream_id)):
+            return
+        session.update(events=recorded.seq, updated_at=recorded.time)
+        if isinstance(event, e.SessionCopied):
+            session.update(source=event.source, ancestors=" ".join(event.ancestors))
+            session["created_at"] = recorded.time
+            if session["status"] == "suspended":  # Its requests have lapsed.
+                session["status"] = "running"
+        elif isinstance(event, e.RunEvent):
+            place = {
+                "position": position,
+                "session": session["position"],
+                "seq": recorded.seq,
+                "run_id": event.run_id,
+                "time": recorded.time,
+            }
+            self._add_to_run(event, session, place)
+            if not recorded.inherited:
+                self._add_own(event, session, place)
 
     def audit(
         self,
@@ -67,8 +89,8 @@ class Batch:
         actor: str | None = None,
     ) -> None:
         self._inserts[tables.audit].append(
-            {"position": position, "time": time, "actor": actor, "action": action}
-            | {"kind": name.kind, "name": name.name, "seq": seq, "detail": detail}
+            {"position": position, "time": time, "actor": actor, "action": action, "seq": seq}
+            | {"stream_id": name.stream_id, "kind": name.kind, "name": name.name, "detail": detail}
         )
 
     def write(self, after: int) -> None:
@@ -78,14 +100,25 @@ class Batch:
             execute(tables.sessions.insert(), list(self._sessions.values()))
         for table, rows in self._inserts.items():
             execute(table.insert(), rows)
-        if self._finished_runs:
-            execute(_FINISH_RUN, self._finished_runs)
-        if self._finished_calls:
-            execute(_FINISH_CALL, self._finished_calls)
+        for update, changes in self._updates.items():
+            for _, alike in groupby(changes, key=dict.keys):
+                execute(update, list(alike))
         execute(_INDEX_MESSAGES, {"after": after})
+        for stream_id, position in self._erased:
+            self._purge(stream_id, position)
+        if self._erased:  # Until its segments are merged, the index keeps deleted words.
+            execute(text("INSERT INTO message_search (message_search) VALUES ('optimize')"))
 
-    def _add_to_run(self, event: e.DomainEvent, session: Values, place: Values) -> None:
-        of_run = {"of_session": place["session"], "of_run": place["run_id"]}
+    def _purge(self, stream_id: str, tombstone: int) -> None:
+        execute, audit = self._connection.execute, tables.audit
+        execute(audit.delete().where(audit.c.stream_id == stream_id, audit.c.position < tombstone))
+        if session := self._sessions.get(stream_id):
+            execute(_UNINDEX_MESSAGES, {"session": session["position"]})
+            for table in tables.OF_A_SESSION:
+                execute(table.delete().where(table.c.session == session["position"]))
+            execute(tables.sessions.delete().where(tables.sessions.c.stream_id == stream_id))
+
+    def _add_to_run(self, event: e.RunEvent, session: Values, place: Values) -> None:
         match event:
             case e.RunStarted():
                 title = session["title"] or event.input[:_TITLE_CHARS]
@@ -93,12 +126,8 @@ class Batch:
                 run = {"agent": event.agent, "agent_version": event.agent_version}
                 self._inserts[tables.runs].append(place | run | {"status": "running"})
                 self._message(place, Message(role="user", text=event.input))
-            case e.ModelResponded():
-                self._usage(session, place, event, event.reply.usage)
-                if event.reply.calls:
-                    self._message(place, event.message)
-            case e.ModelFailed():
-                self._usage(session, place, event, event.usage)
+            case e.ModelResponded() if event.reply.calls:
+                self._message(place, event.message)
             case e.MessageAdded():
                 self._message(place, event.message)
             case e.ToolRequested():
@@ -107,34 +136,46 @@ class Batch:
                     place | call | {"address": to_json(event.address), "status": "running"}
                 )
             case e.ToolFinished():
-                self._finished_calls.append(
-                    of_run
-                    | {"of_address": to_json(event.address), "finished_seq": place["seq"]}
-                    | event.model_dump(include={"status", "error", "duration_ms"})
-                )
+                outcome = event.model_dump(include={"status", "error", "duration_ms"})
+                self._change(_FINISH_CALL, event, place, **outcome, finished_seq=place["seq"])
                 # Search should find what the tool said, also past where the model's copy ends.
                 self._message(place, event.message.model_copy(update={"text": event.text}))
+            case e.RunSuspended() | e.RunResumed():
+                session["status"] = "running" if isinstance(event, e.RunResumed) else "suspended"
+                self._change(_UPDATE_RUN, event, place, status=session["status"])
             case e.RunFinished():
                 session["status"] = event.status
-                self._finished_runs.append(
-                    of_run
-                    | {"finished_at": place["time"]}
-                    | event.model_dump(include={"status", "error", "best_effort"})
-                )
+                outcome = event.model_dump(include={"status", "error", "best_effort"})
+                self._change(_UPDATE_RUN, event, place, **outcome, finished_at=place["time"])
                 if event.status == "success":
                     self._message(place, Message(role="assistant", text=as_text(event.answer)))
 
+    def _add_own(self, event: e.RunEvent, session: Values, place: Values) -> None:
+        """An inherited event counts for no usage, and waits for no one."""
+        match event:
+            case e.ModelResponded() | e.ModelFailed():
+                session["input_tokens"] += event.usage.input_tokens
+                session["output_tokens"] += event.usage.output_tokens
+                call = {"model": event.model, "duration_ms": event.duration_ms}
+                failed = {"failed": isinstance(event, e.ModelFailed)}
+                self._inserts[tables.usage].append(place | call | failed | event.usage.model_dump())
+            case e.PendingOpened():
+                request = event.model_dump(exclude={"path", "ordinal"})
+                state = {"address": to_json(event.address), "status": "open"}
+                self._inserts[tables.pending].append(place | request | state)
+            case e.PendingDecided():
+                self._change(_CLOSE_PENDING, event, place, status=event.decision)
+            case e.ToolFinished() if event.stopped:
+                self._change(_CLOSE_PENDING, event, place, status="closed")
+
+    def _change(self, update: Update, event: e.RunEvent, place: Values, **values: Any) -> None:
+        keys = {f"of_{key}": place[key] for key in ("position", "session", "run_id")}
+        if isinstance(event, e.StepEvent):
+            keys["of_address"] = to_json(event.address)
+        self._updates[update].append(keys | values)
+
     def _message(self, place: Values, message: Message) -> None:
         self._inserts[tables.messages].append(place | message.model_dump(exclude={"opaque"}))
-
-    def _usage(
-        self, session: Values, place: Values, event: e.ModelResponded | e.ModelFailed, used: Usage
-    ) -> None:
-        session["input_tokens"] += used.input_tokens
-        session["output_tokens"] += used.output_tokens
-        call = {"model": event.model, "duration_ms": event.duration_ms}
-        failed = {"failed": isinstance(event, e.ModelFailed)}
-        self._inserts[tables.usage].append(place | call | failed | used.model_dump())
 
 
 def _new_session(position: int, recorded: Recorded, event: e.SessionStarted) -> Values:
@@ -145,30 +186,12 @@ def _new_session(position: int, recorded: Recorded, event: e.SessionStarted) -> 
         "agent": event.agent,
         "app_name": event.app_name,
         "user_id": event.user_id,
-        "status": "running",
+        "status": "new",
         "title": "",
+        "source": None,
+        "ancestors": "",
         "created_at": recorded.time,
         "runs": 0,
         "input_tokens": 0,
         "output_tokens": 0,
     }
-
-
-def _audit_detail(event: e.DomainEvent) -> str | None:
-    """What the audit log says of an event, or None for one that it leaves out."""
-    match event:
-        case e.AgentDefined(restored_from=int(source)):
-            return f"version {event.version}, restored from {source}"
-        case e.AgentDefined():
-            return f"version {event.version}" + (f", from {event.owner}" if event.owner else "")
-        case e.AgentEvent():
-            return ""
-        case e.SessionStarted():
-            return f"for user {event.user_id}" if event.user_id else ""
-        case e.RunStarted():
-            return f"{event.agent}, version {event.agent_version}"
-        case e.ToolRequested(effect="write" | "idempotent"):
-            return f"{event.tool} ({event.effect})"
-        case e.RunFinished():
-            return event.status + (" (best effort)" if event.best_effort else "")
-    return None

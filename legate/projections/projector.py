@@ -1,23 +1,29 @@
 """The only writer of the read models."""
 
 import logging
+import sqlite3
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import zip_longest
 
 from eventsourcing.persistence import Notification
-from sqlalchemy import Connection, QueuePool, create_engine, func, select
+from sqlalchemy import Connection, Engine, QueuePool, create_engine, func, select
 from sqlalchemy.exc import DBAPIError
 
 from legate.domain.errors import IntegrityError, StoreError
+from legate.domain.events import SessionErased
 from legate.domain.values import Frozen, to_json
 from legate.projections import tables
 from legate.projections.batch import Batch
 from legate.store.log import Log
-from legate.store.recorder import Name, connect
+from legate.store.recorder import PAGE, Name, connect
 from legate.store.rows import Row, StreamKey, decode
+from legate.store.verify import Problem
 
 _logger = logging.getLogger("legate")
+
+_Keys = dict[str, tuple[Name, StreamKey] | None]
 
 
 class ProjectionStatus(Frozen):
@@ -33,13 +39,7 @@ class Projector:
     def __init__(self, log: Log) -> None:
         self._log = log
         self._working = threading.Lock()
-        self._engine = create_engine(
-            "sqlite://",
-            creator=lambda: connect(log.path),
-            poolclass=QueuePool,
-            max_overflow=-1,
-            json_serializer=to_json,
-        )
+        self._engine = _engine(lambda: connect(log.path))
 
     def close(self) -> None:
         self._engine.dispose()
@@ -50,27 +50,21 @@ class Projector:
             with self._engine.connect() as connection:
                 yield connection
         except DBAPIError as error:
+            mend = "; `legate projections rebuild` makes them anew"
             raise StoreError(
-                f"the read models in {self._log.path} failed: {error.orig}; "
-                "`legate projections rebuild` makes them anew"
+                f"the read models in {self._log.path} failed: {error.orig}"
+                + (mend if "no such" in str(error.orig) else "")
             ) from error
 
     def catch_up(self) -> None:
         """Take in every event committed before this call."""
         target = self._log.position()
         with self._working, self.connect() as connection:
-            while (position := _position(connection)) < target:
-                self._advance(connection, position, self._log.notifications(position))
+            self._advance_to(target, connection)
 
     def rebuild(self) -> None:
         with self.connect() as connection:
-            connection.exec_driver_sql("BEGIN IMMEDIATE")
-            connection.exec_driver_sql("DROP TABLE IF EXISTS message_search")
-            tables.metadata.drop_all(connection)
-            tables.metadata.create_all(connection)
-            connection.exec_driver_sql(tables.CREATE_SEARCH)
-            connection.execute(tables.checkpoint.insert().values(position=0))
-            connection.commit()
+            _start_afresh(connection)
         self.catch_up()
 
     def status(self) -> ProjectionStatus:
@@ -85,39 +79,119 @@ class Projector:
             position=position, log_position=head, lag=max(head - position, 0), rows=rows
         )
 
+    def disagreements(self) -> list[Problem]:
+        """Where the read models differ from those that the log gives in a temporary database."""
+        scratch = _engine(lambda: sqlite3.connect("", isolation_level=None))
+        try:
+            while True:
+                self.catch_up()
+                with self.connect() as live, scratch.connect() as fresh:
+                    live.exec_driver_sql("BEGIN")
+                    position = _position(live)
+                    _start_afresh(fresh)
+                    self._advance_to(position, fresh)
+                    problems = list(_differences(live, fresh))
+                # An erasure meanwhile takes away a key that the older rows were made with.
+                erased = self._log.recorder.select_notifications(
+                    position + 1, 1, topics=[SessionErased.topic]
+                )
+                if not (problems and erased):
+                    return problems
+        finally:
+            scratch.dispose()
+
+    def _advance_to(self, target: int, connection: Connection) -> None:
+        while (after := _position(connection)) < target:
+            if not (page := self._log.notifications(after, min(PAGE, target - after))):
+                return
+            self._advance(connection, after, page)
+
     def _advance(self, connection: Connection, after: int, page: Sequence[Notification]) -> None:
         connection.exec_driver_sql("BEGIN IMMEDIATE")
         move = tables.checkpoint.update().where(tables.checkpoint.c.position == after)
         if connection.execute(move.values(position=page[-1].id)).rowcount:
             batch = Batch(connection, {str(stored.originator_id) for stored in page})
-            keys: dict[str, tuple[Name, StreamKey]] = {}
+            keys: _Keys = {}
             for stored in page:
                 self._add(batch, stored, keys)
             batch.write(after)
         connection.commit()
 
-    def _add(
-        self, batch: Batch, stored: Notification, keys: dict[str, tuple[Name, StreamKey]]
-    ) -> None:
+    def _add(self, batch: Batch, stored: Notification, keys: _Keys) -> None:
         stream_id = str(stored.originator_id)
+        name = Name(stream_id, "session", stream_id, b"")
         try:
-            if stream_id not in keys:
-                keys[stream_id] = self._log.unlock(stream_id)
-            name, key = keys[stream_id]
             row = Row.split(stored)
-            recorded = decode(row, key.open(row))
+            if row.is_tombstone:
+                plaintext = b"{}"
+            elif unlocked := self._unlock(stream_id, keys):
+                name, plaintext = unlocked[0], unlocked[1].open(row)
+            else:
+                return
+            recorded = decode(row, plaintext)
         except IntegrityError as error:
             # One damaged row must not hide every other session.
             _logger.warning("an event is unreadable (%s); run `legate audit verify`", error)
-            name = self._log.name_of(stream_id) or Name(stream_id, "session", stream_id, b"")
+            name = self._log.recorder.name_of(stream_id) or name
             seq = stored.originator_version if isinstance(stored.originator_version, int) else 0
             batch.audit(stored.id, name, seq, "event.unreadable", str(error))
         else:
             batch.add(stored.id, recorded, name, self._log.actor_name(recorded.actor_id))
 
+    def _unlock(self, stream_id: str, keys: _Keys) -> tuple[Name, StreamKey] | None:
+        """None for an erased stream."""
+        if stream_id not in keys:
+            name = self._log.recorder.name_of(stream_id)
+            last = None if name else self._log.recorder.last_row(stream_id)
+            if last and last.topic != SessionErased.topic:
+                raise IntegrityError("its stream's key is missing")
+            keys[stream_id] = (name, self._log.key(name)) if name else None
+        return keys[stream_id]
+
+
+def _engine(creator: Callable[[], sqlite3.Connection]) -> Engine:
+    return create_engine(
+        "sqlite://", creator=creator, poolclass=QueuePool, max_overflow=-1, json_serializer=to_json
+    )
+
+
+def _start_afresh(connection: Connection) -> None:
+    connection.exec_driver_sql("BEGIN IMMEDIATE")
+    connection.exec_driver_sql("DROP TABLE IF EXISTS message_search")
+    tables.metadata.drop_all(connection)
+    tables.metadata.create_all(connection)
+    connection.exec_driver_sql(tables.CREATE_SEARCH)
+    connection.execute(tables.checkpoint.insert().values(position=0))
+    connection.commit()
+
 
 def _position(connection: Connection) -> int:
-    position: int | None = connection.scalar(select(tables.checkpoint.c.position))
-    if position is None:
+    position = connection.scalar(select(tables.checkpoint.c.position))
+    if not isinstance(position, int):
         raise StoreError("the read models have no checkpoint; run `legate projections rebuild`")
     return position
+
+
+def _differences(live: Connection, fresh: Connection) -> Iterator[Problem]:
+    """The first of each table, compared as stored, since an altered row need not parse."""
+    queries = {
+        table.name: f"SELECT {', '.join(table.c.keys())} FROM {table.name} ORDER BY position"
+        for table in tables.READ_MODELS
+    }
+    queries["message_search"] = "SELECT doc, term, col, offset FROM temp.words"
+    for connection in (live, fresh):
+        connection.exec_driver_sql(
+            "CREATE VIRTUAL TABLE IF NOT EXISTS temp.words "
+            "USING fts5vocab(main, message_search, instance)"
+        )
+    for table, query in queries.items():
+        with live.exec_driver_sql(query) as found, fresh.exec_driver_sql(query) as expected:
+            for pair in zip_longest(found, expected):
+                if pair[0] != pair[1]:
+                    position = min(row[0] for row in pair if row)
+                    reason = (
+                        f"its row {position} disagrees with the log; "
+                        "`legate projections rebuild` mends that"
+                    )
+                    yield Problem(kind="read model", name=table, reason=reason)
+                    break

@@ -1,7 +1,7 @@
 """Queries over the read models. Each first catches up, so a caller reads its own writes."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any, TypeVar
 
@@ -15,11 +15,13 @@ from legate.projections.records import (
     AuditRow,
     MessageRow,
     Page,
+    Pending,
     RunRow,
     SearchRow,
     SessionRow,
     ToolCallRow,
     UsageRow,
+    UsageTotal,
     read_paging,
 )
 
@@ -74,7 +76,8 @@ class Queries:
     ) -> Page[R]:
         source = _OF_SESSION[kind]
         session = select(_sessions.position).where(_sessions.stream_id == stream_id)
-        query = select(source).where(source.c.session == session.scalar_subquery())
+        query = _usage() if source is tables.usage else select(source)
+        query = query.where(source.c.session == session.scalar_subquery())
         return self._page(kind, source, query, limit, cursor)
 
     def audit(
@@ -83,11 +86,71 @@ class Queries:
         query = select(tables.audit).where(*_equal(tables.audit, equal))
         return self._page(AuditRow, tables.audit, query, limit, cursor, newest=True)
 
+    def pending(
+        self, equal: Mapping[str, str | None], limit: int | None, cursor: str | None
+    ) -> Page[Pending]:
+        query = _pending().where(*_equal(tables.pending, {"status": "open"}))
+        query = query.where(*_equal(tables.sessions, equal))
+        return self._page(Pending, tables.pending, query, limit, cursor)
+
+    def requests_like(self, prefix: str) -> list[Any]:
+        """Up to two requests, open or not, whose ids start so. Each has its `status`."""
+        ids = tables.pending.c.id
+        return self._all(_pending().where(ids >= prefix, ids < f"{prefix}~").limit(2))
+
+    def usage_totals(
+        self,
+        by: Sequence[str],
+        equal: Mapping[str, str | None],
+        since: datetime | None,
+        until: datetime | None,
+    ) -> list[UsageTotal]:
+        calls = (
+            _usage()
+            .join(tables.sessions, _sessions.position == tables.usage.c.session)
+            .add_columns(
+                _sessions.user_id,
+                func.date(tables.usage.c.time // 1_000_000, "unixepoch").label("day"),
+            )
+            .subquery()
+            .c
+        )
+        groups = [calls[name] for name in by]
+        # A failed attempt that used no tokens has no price to know.
+        unpriced = calls.cost.is_(None) & ~(calls.failed & (calls.input_tokens == 0))
+        query = select(
+            *groups,
+            func.count().label("calls"),
+            func.sum(calls.input_tokens).label("input_tokens"),
+            func.sum(calls.output_tokens).label("output_tokens"),
+            func.total(calls.cost).label("known_cost"),
+            func.count().filter(unpriced).label("unpriced_calls"),
+        ).where(*(calls[name] == value for name, value in equal.items() if value is not None))
+        if since:
+            query = query.where(calls.time >= since)
+        if until:
+            query = query.where(calls.time < until)
+        return [
+            UsageTotal(**row._asdict(), cost=None if row.unpriced_calls else row.known_cost)
+            for row in self._all(query.group_by(*groups).order_by(*groups))
+            if row.calls
+        ]
+
+    def copies(self, stream_ids: set[str]) -> list[str]:
+        """The sessions that hold events which came from any of these streams."""
+        rows = self._all(select(_sessions.id, _sessions.ancestors).where(_sessions.ancestors != ""))
+        return [row.id for row in rows if stream_ids.intersection(row.ancestors.split())]
+
     def heads(self) -> dict[str, int]:
         """The last `seq` taken in of each session's stream, without catching up."""
         with self._projector.connect() as connection:
             rows = connection.execute(select(_sessions.stream_id, _sessions.events))
             return {row.stream_id: row.events for row in rows}
+
+    def _all(self, query: Select[Any]) -> list[Any]:
+        self._projector.catch_up()
+        with self._projector.connect() as connection:
+            return list(connection.execute(query))
 
     def _page(
         self,
@@ -102,11 +165,22 @@ class Queries:
         if (after := read_paging(limit, cursor)) is not None:
             query = query.where(position < after if newest else position > after)
         query = query.order_by(position.desc() if newest else position).limit(limit and limit + 1)
-        self._projector.catch_up()
-        with self._projector.connect() as connection:
-            rows = connection.execute(query).mappings().all()
+        rows = [row._mapping for row in self._all(query)]
         items = [kind(**{name: row[name] for name in kind.model_fields}) for row in rows[:limit]]
         return Page(items, str(rows[-2]["position"]) if len(rows) > len(items) else None)
+
+
+def _usage() -> Select[Any]:
+    usage, runs = tables.usage.c, tables.runs.c
+    of_run = (runs.session == usage.session) & (runs.run_id == usage.run_id)
+    return select(tables.usage, runs.agent).join_from(tables.usage, tables.runs, of_run)
+
+
+def _pending() -> Select[Any]:
+    query = select(tables.pending, _sessions.id.label("session_id"))
+    return query.join_from(
+        tables.pending, tables.sessions, _sessions.position == tables.pending.c.session
+    )
 
 
 def _equal(source: Table, equal: Mapping[str, str | None]) -> list[ColumnElement[bool]]:

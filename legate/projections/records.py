@@ -6,13 +6,13 @@ from datetime import datetime
 from typing import Literal, TypeVar
 
 from legate.domain.errors import ConfigurationError
-from legate.domain.events import BestEffort, Status
+from legate.domain.events import BestEffort, PendingKind, Status
 from legate.domain.messages import Effect, ToolCall
 from legate.domain.values import Frozen, Json
 
 T = TypeVar("T")
 
-SessionStatus = Literal["running", "interrupted", Status]
+SessionStatus = Literal["new", "running", "interrupted", Status]
 
 
 class Page(list[T]):
@@ -33,7 +33,10 @@ def read_paging(limit: int | None, cursor: str | None) -> int | None:
 
 
 class SessionRow(Frozen):
-    """`status` is the latest run's, and `title` the start of the first message."""
+    """`status` is the latest run's, and `title` the start of the first message.
+
+    `source` is the session that a fork or an import is a copy of.
+    """
 
     id: str
     agent: str
@@ -41,6 +44,7 @@ class SessionRow(Frozen):
     user_id: str | None
     status: SessionStatus
     title: str
+    source: str | None
     created_at: datetime
     updated_at: datetime
     events: int
@@ -93,8 +97,10 @@ class ToolCallRow(_InRun):
 
 
 class UsageRow(_InRun):
-    """One attempt to call a model."""
+    """One attempt to call a model. `cost` is in US dollars, and None if its price is unknown."""
 
+    agent: str
+    cost: float | None
     model: str
     failed: bool
     duration_ms: int
@@ -102,6 +108,36 @@ class UsageRow(_InRun):
     output_tokens: int
     cached_tokens: int
     reasoning_tokens: int
+
+
+class UsageTotal(Frozen):
+    """What one agent, model, user or day used. A field that was not grouped by is None.
+
+    `cost` is None if any call's price is unknown; `known_cost` is that of the other calls.
+    """
+
+    agent: str | None = None
+    model: str | None = None
+    user_id: str | None = None
+    day: str | None = None
+    calls: int
+    input_tokens: int
+    output_tokens: int
+    cost: float | None
+    known_cost: float
+    unpriced_calls: int
+
+
+class Pending(Frozen):
+    """A request that waits for a person."""
+
+    id: str
+    kind: PendingKind
+    session_id: str
+    tool: str
+    arguments: Json
+    why: str
+    expires_at: datetime | None
 
 
 class AuditRow(Frozen):
@@ -117,7 +153,10 @@ class AuditRow(Frozen):
 
 
 class Event(Frozen):
-    """An event of a session. `seq` counts from 1; `path` is the branch of the run."""
+    """An event of a session. `seq` counts from 1; `path` is the branch of the run.
+
+    An `inherited` event is a copy from the source of a fork or an import.
+    """
 
     session_id: str
     seq: int
@@ -127,3 +166,4 @@ class Event(Frozen):
     run_id: str | None
     path: list[int | str]
     data: dict[str, Json]
+    inherited: bool = False

@@ -9,6 +9,7 @@ from sqlalchemy import (
     Boolean,
     Column,
     Dialect,
+    Float,
     Index,
     Integer,
     MetaData,
@@ -66,6 +67,8 @@ sessions = _table(
     user_id=Text,
     status=Text,
     title=Text,
+    source=Text,
+    ancestors=Text,
     created_at=Time,
     updated_at=Time,
     events=Integer,
@@ -113,24 +116,43 @@ usage = _table(
     **_IN_RUN,
     model=Text,
     failed=Boolean,
+    cost=Float,
     duration_ms=Integer,
     **_TOKENS,
     cached_tokens=BigInteger,
     reasoning_tokens=BigInteger,
 )
+pending = _table(
+    "pending",
+    "session run_id",
+    "id",
+    "status",
+    **_IN_RUN,
+    address=Text,
+    id=Text,
+    kind=Text,
+    tool=Text,
+    arguments=JSON,
+    why=Text,
+    expires_at=Time,
+    status=Text,
+)
 audit = _table(
     "audit",
     "name",
+    "stream_id",
     time=Time,
     actor=Text,
     action=Text,
+    stream_id=Text,
     kind=Text,
     name=Text,
     seq=Integer,
     detail=Text,
 )
 
-READ_MODELS = (sessions, runs, messages, tool_calls, usage, audit)
+OF_A_SESSION = (runs, messages, tool_calls, usage, pending)
+READ_MODELS = (sessions, *OF_A_SESSION, audit)
 
 CREATE_SEARCH = (
     "CREATE VIRTUAL TABLE message_search USING fts5(text, calls, content='messages', "

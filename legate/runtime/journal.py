@@ -15,6 +15,7 @@ from legate.domain.events import (
     DomainEvent,
     ModelRequested,
     Path,
+    PendingOpened,
     RunEvent,
     RunFinished,
     RunStopped,
@@ -22,9 +23,11 @@ from legate.domain.events import (
     Stop,
     ToolRequested,
 )
+from legate.domain.run import Step, has_outcome
 from legate.domain.session import Session
 
 E = TypeVar("E", bound=StepEvent)
+E_co = TypeVar("E_co", bound=StepEvent, covariant=True)
 T = TypeVar("T")
 
 _MAX_BRANCHES_AT_ONCE = 64
@@ -38,6 +41,10 @@ class At(TypedDict):
     ordinal: int
 
 
+def at_of(event: StepEvent) -> At:
+    return At(run_id=event.run_id, path=event.path, ordinal=event.ordinal)
+
+
 class Pen(Protocol):
     """Where a live journal writes. Staged events reach the session at once."""
 
@@ -45,13 +52,41 @@ class Pen(Protocol):
     async def commit(self, sync: bool = False) -> None: ...
 
 
+class Effect(Protocol[E_co]):
+    """Something done to the world. `step` is what its address holds so far."""
+
+    @property
+    def request(self) -> StepEvent: ...
+
+    @property
+    def changes_world(self) -> bool: ...
+
+    async def admit(self, step: Step) -> Sequence[StepEvent]:
+        """What to record first. An outcome ends the effect, and a pending request parks it."""
+        ...
+
+    async def act(self) -> E_co: ...
+
+    def stopped(self, step: Step, reason: Stop, unrun: bool) -> Sequence[StepEvent]:
+        """How it ends in a stopped run. `unrun` says that its last admission came to nothing."""
+        ...
+
+
 class Interruption(BaseException):
     """Unwinds a strategy. Not an Exception, so that no handler in a user's planner swallows it."""
 
 
 class Stopped(Interruption):
-    def __init__(self, reason: Stop) -> None:
+    def __init__(self, reason: Stop, detail: str = "") -> None:
         self.reason = reason
+        self.detail = detail
+
+
+class Parked(Interruption):
+    """A path waits: for a person, or for a process that has what it `needs`."""
+
+    def __init__(self, needs: str | None = None) -> None:
+        self.needs = needs
 
 
 class RecordEnds(Interruption):
@@ -79,6 +114,10 @@ class Journal:
         self._stop: Stop | None = None
         self._in_flight: set[asyncio.Task[Any]] = set()
 
+    @property
+    def stopping(self) -> Stop | None:
+        return self._stop or ("cancelled" if self.run.cancel_requested else None)
+
     def stop(self, reason: Stop) -> None:
         """Make this the outcome of each path's open or next effect."""
         if not self._stop:
@@ -93,85 +132,77 @@ class Journal:
 
     def note(self, event: E) -> E:
         """Record something that the strategy worked out, or check it against the record."""
-        if recorded := self._recorded(event.address, event):
-            return cast(E, recorded[0])
-        self._write(event)
+        if step := self._recorded(event.address, event):
+            return cast(E, step[0])
+        self._live(event).stage([event])
         return event
 
-    async def perform(
-        self,
-        request: StepEvent,
-        act: Callable[[], Awaitable[E]],
-        if_stopped: Callable[[Stop, bool], E] | None = None,
-        *,
-        sync: bool = False,
-        delay: float = 0,
-    ) -> E:
-        """An effect on the world. Its request commits first; its outcome, with the next request.
-
-        `if_stopped(reason, begun)` gives the outcome in a stopped run. Without it the path ends.
-        """
-        recorded = self._recorded(request.address, request)
-        if recorded and not isinstance(recorded[-1], ModelRequested | ToolRequested):
-            return cast(E, _outcome(recorded[-1]))
-        pen = self._live(None if recorded else request)
-        begun = bool(recorded)
-        if delay and not self._stop:
-            await pen.commit()
-            await self._unless_stopped(lambda: asyncio.sleep(delay))
-        if not begun and (if_stopped or not self._stop):
-            self._write(request)
-        if not self._stop:
-            await pen.commit(sync)
-        outcome = None
-        if not self._stop:
-            begun, outcome = True, await self._unless_stopped(act)
-        if outcome is None:
-            assert self._stop
-            if not if_stopped:
-                raise self._end_path(request.address)
-            outcome = if_stopped(self._stop, begun)
-        self._write(outcome)
-        return outcome
+    async def perform(self, effect: Effect[E], delay: float = 0) -> E:
+        """What admits the effect commits before it acts; its outcome, with the next request."""
+        address = effect.request.address
+        step = self._recorded(address, effect.request)
+        if not has_outcome(step):
+            pen = self._live(None if step else effect.request)
+            if delay and not self.stopping:
+                await pen.commit()
+                await self._unless_stopped(lambda: asyncio.sleep(delay))
+            unrun = False
+            if not self.stopping:
+                pen.stage(await effect.admit(list(step)))
+                step = self.run.steps[address]
+                if isinstance(step[-1], PendingOpened):
+                    raise Parked
+                if not has_outcome(step):
+                    await pen.commit(sync=effect.changes_world)
+                    unrun = self.stopping is not None
+                    if not unrun and (outcome := await self._unless_stopped(effect.act)):
+                        pen.stage([outcome])
+            if not has_outcome(step):
+                assert self.stopping
+                pen.stage(effect.stopped(step, self.stopping, unrun))
+        return cast(E, self._outcome(address))
 
     async def decide(self, at: At, act: Callable[[], Awaitable[E]]) -> E:
         """An effect that only runs users' code, such as a validator. It has no request."""
         address = (*at["path"], at["ordinal"])
-        if recorded := self._recorded(address, None):
-            # What the code did on paths of its own is behind this outcome.
-            self.visited.update(a for a in self.run.steps if a[: len(address)] == address)
-            return cast(E, _outcome(recorded[-1]))
-        await self._live(None).commit()
-        if self._stop:
-            raise self._end_path(address)
-        try:
-            outcome = await act()
-        except Stopped:
-            raise self._end_path(address) from None
-        self._write(outcome)
-        return outcome
+        if not self._recorded(address, None):
+            pen = self._live(None)
+            await pen.commit()
+            try:
+                if self.stopping:
+                    raise Stopped(self.stopping)
+                pen.stage([await act()])
+            except Stopped as stopped:
+                pen.stage([RunStopped(**at, reason=stopped.reason, detail=stopped.detail)])
+        # What the code did on paths of its own is behind its outcome.
+        self.visited.update(a for a in self.run.steps if a[: len(address)] == address)
+        return cast(E, self._outcome(address))
 
     async def commit(self) -> None:
         if self._pen:
             await self._pen.commit()
 
-    async def finish(self, event: RunFinished) -> RunFinished:
-        if recorded := self.run.finished:
-            self._compare(recorded, event)
-            return recorded
-        self._write(event)
-        await self._live(event).commit(sync=True)
-        return event
+    async def finish(self, event: RunFinished) -> None:
+        if self.run.finished:
+            self._compare(self.run.finished, event)
+        else:
+            self._live(event).stage([event])
+            await self._live(event).commit(sync=True)
 
-    def _recorded(self, address: Path, wanted: StepEvent | None) -> list[StepEvent]:
+    def _recorded(self, address: Path, wanted: StepEvent | None) -> Step:
         self.visited.add(address)
-        recorded = self.run.steps.get(address, [])
-        if recorded and not isinstance(recorded[0], RunStopped):
-            if wanted:
-                self._compare(recorded[0], wanted)
-            elif isinstance(recorded[0], ModelRequested | ToolRequested):
-                raise Diverged(recorded[0], None)
-        return recorded
+        step = self.run.steps.get(address, [])
+        if step and wanted and not isinstance(step[0], RunStopped):
+            self._compare(step[0], wanted)
+        elif step and isinstance(step[0], ModelRequested | ToolRequested):
+            raise Diverged(step[0], None)
+        return step
+
+    def _outcome(self, address: Path) -> StepEvent:
+        outcome = self.run.steps[address][-1]
+        if isinstance(outcome, RunStopped):
+            raise Stopped(outcome.reason, outcome.detail)
+        return outcome
 
     def _compare(self, recorded: RunEvent, wanted: RunEvent) -> None:
         if self._meaning(recorded) != self._meaning(wanted):
@@ -190,15 +221,6 @@ class Journal:
             raise RecordEnds(wanted)
         return self._pen
 
-    def _write(self, event: RunEvent) -> None:
-        self._live(event).stage([event])
-
-    def _end_path(self, address: Path) -> Stopped:
-        assert self._stop
-        run_id, path, ordinal = self.run.started.run_id, address[:-1], int(address[-1])
-        self._write(RunStopped(run_id=run_id, path=path, ordinal=ordinal, reason=self._stop))
-        return Stopped(self._stop)
-
     async def _unless_stopped(self, act: Callable[[], Awaitable[T]]) -> T | None:
         task = asyncio.current_task()
         assert task
@@ -212,12 +234,6 @@ class Journal:
             return None
         finally:
             self._in_flight.discard(task)
-
-
-def _outcome(event: StepEvent) -> StepEvent:
-    if isinstance(event, RunStopped):
-        raise Stopped(event.reason)
-    return event
 
 
 class Branch:
@@ -235,7 +251,7 @@ class Branch:
 
     def next(self) -> At:
         self._ordinal += 1
-        return At(run_id=self.journal.run.started.run_id, path=self.path, ordinal=self._ordinal)
+        return At(run_id=self.journal.run.id, path=self.path, ordinal=self._ordinal)
 
     def below(self, at: At, *keys: int | str) -> Branch:
         return Branch(self.journal, (*at["path"], at["ordinal"], *keys))
@@ -248,13 +264,20 @@ class Branch:
         room = asyncio.Semaphore(_MAX_BRANCHES_AT_ONCE)
 
         async def run(index: int) -> T:
-            async with room:
-                result = await jobs[index](self.below(at, index))
-            await self.journal.commit()  # A slow sibling must not hold this outcome back.
-            return result
+            try:
+                async with room:
+                    return await jobs[index](self.below(at, index))
+            finally:
+                await self.journal.commit()  # A slow sibling must hold back nothing of this one's.
 
         results = await asyncio.gather(*map(run, range(len(jobs))), return_exceptions=True)
-        failures = [result for result in results if isinstance(result, BaseException)]
-        if failures:
-            raise min(failures, key=lambda failure: isinstance(failure, Stopped | RecordEnds))
+        if failures := [result for result in results if isinstance(result, BaseException)]:
+            raise min(failures, key=_urgency)
         return cast(list[T], results)
+
+
+def _urgency(failure: BaseException) -> int:
+    """A fault comes before a wait, and a wait before a path that has merely ended."""
+    if isinstance(failure, Parked):
+        return 1 if failure.needs else 2
+    return 3 if isinstance(failure, Stopped | RecordEnds) else 0

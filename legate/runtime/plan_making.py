@@ -12,12 +12,13 @@ from legate.domain.events import ModelResponded, PlanMade, ReplyRejected
 from legate.domain.messages import Message, Reply
 from legate.domain.plans import Plan, Step, references
 from legate.domain.values import Json, as_text, canonical, explain
-from legate.runtime.constraints import plan_schema
+from legate.runtime.frames import plain_frame
 from legate.runtime.journal import At
 from legate.runtime.planner import PlanContext
 from legate.runtime.replies import looks_like_json, read_object, written_calls
 from legate.runtime.turn import MAX_CORRECTIONS, RunFailed, Turn
 from legate.tools.calling import call_user
+from legate.tools.invoking import argument_fault
 
 MAX_STEPS = 100
 _EMPTY = "the plan has neither steps nor an answer"
@@ -31,17 +32,15 @@ async def make_plan(
     turn: Turn, results: Sequence[Json], error: str | None, offered: ModelResponded | None
 ) -> Plan:
     """`error` is why the last plan failed. `offered` is a reply that already asks for calls."""
-    notes: tuple[Message, ...] = (turn.note("replan", error=error),) if error else ()
-    corrections: tuple[Message, ...] = ()
+    notes = turn.notes("replan", error=error) if error else []
+    corrections: list[Message] = []
     for _ in range(1 + MAX_CORRECTIONS):
-        if turn.blueprint.planner and not offered:
+        if turn.blueprint().planner and not offered:
             at = turn.branch.next()
             verdict = await turn.journal.decide(at, partial(_ask_planner, turn, at, results, error))
             text = ""
         else:
-            schema = plan_schema(turn.blueprint.tools, turn.definition.output_type)
-            frame = turn.frame("plan", output_schema=schema)
-            reply = (offered or await turn.ask(frame, *notes, *corrections)).reply
+            reply = (offered or await turn.ask("plan", *notes, *corrections)).reply
             at = turn.branch.next()
             verdict = await turn.journal.decide(at, partial(_judge_reply, turn, at, reply))
             text = reply.text
@@ -99,11 +98,12 @@ async def _ask_planner(
     turn: Turn, at: At, results: Sequence[Json], error: str | None
 ) -> PlanMade | ReplyRejected:
     effects, branch = turn.effects, turn.branch.below(at)
-    assert effects.planner
+    effects.require("planner")
+    assert effects.cast.planner
 
     async def ask(prompt: str, schema: dict[str, Json] | None) -> str:
         note = Message(role="user", text=canonical(prompt, "the prompt", effects.mask))
-        frame = turn.frame(output_schema=canonical(schema, "the schema"))
+        frame = plain_frame(turn.blueprint(branch), output_schema=canonical(schema, "the schema"))
         try:
             return (await turn.ask(frame, note, branch=branch)).reply.text
         except RunFailed as failure:
@@ -113,14 +113,14 @@ async def _ask_planner(
         input=turn.journal.run.started.input,
         instruction=turn.definition.instruction,
         messages=turn.messages,
-        tools=turn.blueprint.tools,
+        tools=list(turn.tools.values()),
         state=copy.deepcopy(turn.journal.run.state()),
         results=copy.deepcopy(results),
         error=error,
         _ask=ask,
     )
     try:
-        plan = await call_user(effects.planner.plan, context)
+        plan = await call_user(effects.cast.planner.plan, context)
         if not isinstance(plan, Plan):
             raise TypeError(f"plan() must return a Plan, not {type(plan).__name__}")
         return _judge(turn, at, Plan.model_validate(canonical(plan, "the plan", effects.mask)))
@@ -147,8 +147,11 @@ def _judge(turn: Turn, at: At, plan: Plan) -> PlanMade | ReplyRejected:
 def _fault(turn: Turn, step: Step, done: int) -> str | None:
     if step.tool not in turn.tools:
         return unknown("tool", step.tool, turn.tools)
-    if not references(step.arguments, done):
-        return turn.effects.argument_fault(step.tool, step.arguments)
+    safety, effects = turn.definition.safety, turn.effects
+    if safety and (refusal := safety.refusal(step.tool, turn.tools[step.tool].effect)):
+        return refusal
+    if effects.has_tool(step.tool) and not references(step.arguments, done):
+        return argument_fault(effects.tool(step.tool), step.arguments, effects.mask)
     for name in turn.tools[step.tool].parameters.get("required", ()):
         if name not in step.arguments:
             return f"the argument {name!r} is missing"

@@ -43,10 +43,11 @@ async def plan_and_execute(turn: Turn) -> Answer:
         elif plan.more:
             progress.written.clear()  # A planner that asks to go on means every step that it gives.
         else:
-            responded = await turn.ask_for_answer(*turn.notes("answer_now"))
+            responded = await turn.ask("answer", *turn.notes("answer_now"))
             written = written_calls(responded.reply.text)
             if not (responded.reply.calls or any(call.name in turn.tools for call in written)):
-                return await turn.conclude_with(responded)
+                cut = responded.reply.truncated
+                return await turn.conclude(responded.message, "truncated" if cut else None)
     cause = f"the work was not finished in {turn.definition.max_iterations} plans"
     return await turn.best_effort("iteration_cap", cause)
 

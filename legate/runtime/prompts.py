@@ -4,36 +4,36 @@ from legate.domain.definition import Definition
 from legate.domain.values import Json
 
 _COMMON = {
-    "correction": "That reply cannot be used: {reason}. Send a corrected one.",
+    "correction": "That reply cannot be used: $reason. Send a corrected one.",
     "best_effort": (
         "No more tools can be run. Answer as well as you can from the results above, and say "
         "what is left undone."
     ),
 }
-_OUTPUT = {"output": "Give your final answer as JSON that fits this schema: {schema}"}
-_TOOL = {"tool": "- {name}: {description} Arguments: {parameters}"}
+_OUTPUT = {"output": "Give your final answer as JSON that fits this schema: $schema"}
+_TOOL = {"tool": "- $name: $about Arguments: $schema"}
 
 _ACT = {
     "act": (
-        "You have these tools:\n{tools}\n\n"
+        "You have these tools:\n$tools\n\n"
         "Reply with one JSON object. To use a tool: "
-        '{{"tool": NAME, "arguments": {{...}}}}. You will then be given its result. '
-        'Once you know the answer, or if no tool is needed: {{"answer": TEXT}}. '
+        '{"tool": NAME, "arguments": {...}}. You will then be given its result. '
+        'Once you know the answer, or if no tool is needed: {"answer": TEXT}. '
         "Never guess what a tool can tell you."
     ),
 }
 _PLAN = {
     "plan": (
-        "You have these tools:\n{tools}\n\n"
+        "You have these tools:\n$tools\n\n"
         "Reply to the latest request with one JSON object. If it needs tools, list every call in "
-        'order: {{"steps": [{{"tool": NAME, "arguments": {{...}}, "reason": WHY}}]}}. '
-        'An argument can use an earlier step\'s result: "{{{{step1}}}}" is the result of the '
-        'first step, and "{{{{step1.price}}}}" is its field price. '
+        'order: {"steps": [{"tool": NAME, "arguments": {...}, "reason": WHY}]}. '
+        'An argument can use an earlier step\'s result: "{{step1}}" is the result of the '
+        'first step, and "{{step1.price}}" is its field price. '
         "You will be given the results, and answer then. Never guess what a tool can tell you. "
-        'If no tool is needed: {{"answer": TEXT}}.'
+        'If no tool is needed: {"answer": TEXT}.'
     ),
     "replan": (
-        "The plan stopped: {error}\nMake a new plan for what is left, numbered from step 1 and "
+        "The plan stopped: $error\nMake a new plan for what is left, numbered from step 1 and "
         "without the steps that succeeded, or answer with what went wrong."
     ),
     "answer": "Answer the latest request in plain words, from the tools' results.",
@@ -63,6 +63,8 @@ _PLAN_EXAMPLES = {
         ["assistant", '{"steps": [{"tool": "get_weather", "arguments": {"city": "Oslo"}}]}'],
         ["user", "Thank you!"],
         ["assistant", '{"answer": "You are welcome."}'],
+        ["user", "What is 910 divided by 14?"],
+        ["assistant", '{"steps": [{"tool": "divide", "arguments": {"x": 910, "y": 14}}]}'],
         ["user", "Find book B-7, then tell me when its author was born."],
         [
             "assistant",

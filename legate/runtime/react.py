@@ -1,9 +1,8 @@
 """The ReAct strategy: the model acts, sees what came of it, and chooses again."""
 
-from legate.domain.events import Frame, ModelResponded, ReplyRejected
+from legate.domain.events import ModelResponded, ReplyRejected
 from legate.domain.messages import Message
 from legate.domain.values import as_text
-from legate.runtime.constraints import action_schema
 from legate.runtime.replies import looks_like_json, read_object, written_calls
 from legate.runtime.turn import Answer, Turn
 
@@ -13,12 +12,12 @@ class _Unfit(Exception):
 
 
 async def react(turn: Turn) -> Answer:
-    frame = _frame(turn)
-    read = _read_native if turn.blueprint.native_tools or not turn.tools else _read_json
-    notes: tuple[Message, ...] = ()
+    notes: list[Message] = []
     previous = None
     for _ in range(turn.definition.max_iterations):
-        responded = await turn.ask(frame, *notes)
+        responded = await turn.ask("act", *notes)
+        wanted_json = turn.tools and turn.asked and not turn.asked.tools
+        read = _read_json if wanted_json else _read_native
         try:
             message = responded.message if responded.reply.calls else read(turn, responded)
         except _Unfit as unfit:
@@ -31,18 +30,9 @@ async def react(turn: Turn) -> Answer:
         seen = [(c.name, c.arguments, o.text) for c, o in zip(message.calls, outcomes, strict=True)]
         if seen == previous:
             return await turn.best_effort("loop", "the model repeated a call with the same result")
-        notes, previous = (), seen
+        notes, previous = [], seen
     cause = f"the model did not finish in {turn.definition.max_iterations} iterations"
     return await turn.best_effort("iteration_cap", cause)
-
-
-def _frame(turn: Turn) -> Frame:
-    tools = turn.blueprint.tools
-    if not tools:
-        return turn.frame(output_schema=turn.definition.output_type)
-    if turn.blueprint.native_tools:
-        return turn.frame(tools=tools)
-    return turn.frame("act", output_schema=action_schema(tools, turn.definition.output_type))
 
 
 def _read_native(turn: Turn, responded: ModelResponded) -> Message:

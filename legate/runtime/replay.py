@@ -1,40 +1,46 @@
 """Running a session again from its log alone, comparing each step with the record."""
 
-import difflib
-import json
-from collections.abc import Iterable
-from dataclasses import asdict
+from collections.abc import Callable, Iterable
 
-from pydantic_core import to_jsonable_python
-
-from legate.domain.events import DomainEvent, ModelRequested, RunEvent, RunFinished, RunStarted
-from legate.domain.session import Run, Session
-from legate.domain.values import Frozen, Json
+from legate.domain.events import Blueprint, DomainEvent, RunEvent, RunStarted
+from legate.domain.run import Run
+from legate.domain.session import Session
+from legate.domain.values import Frozen
+from legate.runtime.differences import explain_difference
 from legate.runtime.journal import Diverged, Journal, RecordEnds
 from legate.runtime.requests import RollingDigest
 from legate.runtime.run import drive
 
-_MAX_DIFF_LINES = 200
+Instead = Callable[[Blueprint], Blueprint]
 
 
 class Divergence(Frozen):
-    """The first event of a session that its replay does not repeat."""
+    """The first event of a session that its replay does not repeat.
+
+    `cause` is one line, and the same for sessions that differ in the same way.
+    """
 
     session_id: str
     seq: int
+    cause: str
     diff: str
 
 
-async def replay(session_id: str, events: Iterable[DomainEvent]) -> Divergence | None:
-    """Replay each run in turn. One that has not finished is replayed as far as it goes."""
+async def replay(
+    session_id: str, events: Iterable[DomainEvent], instead: Instead | None = None
+) -> Divergence | None:
+    """Replay each run in turn, an unfinished one as far as it goes.
+
+    `instead` gives the blueprint to use in place of a recorded one.
+    """
     session, digests = Session(), RollingDigest()
-    seqs: dict[int, int] = {}
+    seqs: dict[int, tuple[int, DomainEvent]] = {}  # It holds each event, so no id is used twice.
 
     async def replay_latest() -> Divergence | None:
-        if session.run and (diverged := await _replay_run(session, session.run, digests)):
-            recorded = _spell(session, diverged.recorded)
-            diff = _diff(recorded, _spell(session, diverged.wanted))
-            return Divergence(session_id=session_id, seq=seqs[id(diverged.recorded)], diff=diff)
+        if session.run and (diverged := await _replay_run(session, session.run, digests, instead)):
+            cause, diff = explain_difference(session, diverged.recorded, diverged.wanted)
+            seq = seqs[id(diverged.recorded)][0]
+            return Divergence(session_id=session_id, seq=seq, cause=cause, diff=diff)
         return None
 
     for seq, event in enumerate(events, 1):
@@ -42,15 +48,18 @@ async def replay(session_id: str, events: Iterable[DomainEvent]) -> Divergence |
             if divergence := await replay_latest():
                 return divergence
             seqs.clear()
-        seqs[id(event)] = seq
+        seqs[id(event)] = seq, event
         session.evolve(event)
     return await replay_latest()
 
 
-async def _replay_run(session: Session, run: Run, digests: RollingDigest) -> Diverged | None:
+async def _replay_run(
+    session: Session, run: Run, digests: RollingDigest, instead: Instead | None
+) -> Diverged | None:
     journal = Journal(session, pen=None)
+    blueprint = instead(session.content(Blueprint, run.blueprint)) if instead else None
     try:
-        await drive(journal, session.blueprint(run), digests)
+        await drive(journal, digests, instead=blueprint)
     except Diverged as diverged:
         return diverged
     except RecordEnds as end:
@@ -64,26 +73,3 @@ async def _replay_run(session: Session, run: Run, digests: RollingDigest) -> Div
 def _first_unvisited(journal: Journal) -> RunEvent | None:
     steps = journal.run.steps
     return next((steps[address][0] for address in steps if address not in journal.visited), None)
-
-
-def _spell(session: Session, event: RunEvent | None) -> Json:
-    """An event with its references written out."""
-    if event is None:
-        return None
-    assert session.run
-    data = event.model_dump(mode="json", exclude={"run_id"})
-    if isinstance(event, ModelRequested):
-        data = to_jsonable_python(asdict(session.request(event)))
-    if isinstance(event, RunFinished):
-        data["conversation"] = to_jsonable_python(session.run.expand(event.conversation))
-    return {event.topic: data}
-
-
-def _diff(recorded: Json, replayed: Json) -> str:
-    def lines(value: Json) -> list[str]:
-        return json.dumps(value, indent=1, ensure_ascii=False).replace("\\n", "\n").splitlines()
-
-    diff = difflib.unified_diff(
-        lines(recorded), lines(replayed), "recorded", "replayed", lineterm=""
-    )
-    return "\n".join(list(diff)[:_MAX_DIFF_LINES]) or "the request's digest is not the recorded one"

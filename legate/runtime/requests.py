@@ -39,7 +39,7 @@ class RollingDigest:
             encoded = to_json(message.model_dump(exclude_defaults=True)).encode()
             self._digests.append(hashlib.sha256(self._digests[-1] + encoded).digest())
         self._messages = messages
-        return hashlib.sha256(self._digests[-1] + frame.digest.encode()).hexdigest()[:32]
+        return hashlib.sha256(self._digests[-1] + frame.digest.encode()).hexdigest()[:16]
 
 
 def _position(message: Message, known: list[Message]) -> int | None:

@@ -1,4 +1,4 @@
-"""One run, from the top, whether it is live, being closed or being replayed."""
+"""One run, from the top, whether it is new, resumed, being closed or being replayed."""
 
 from legate.domain.errors import StoreError
 from legate.domain.events import Blueprint, RunFinished
@@ -7,6 +7,7 @@ from legate.runtime.journal import Journal, Stopped
 from legate.runtime.planning import plan_and_execute
 from legate.runtime.react import react
 from legate.runtime.requests import RollingDigest, as_parts
+from legate.runtime.tool_call import STOPS
 from legate.runtime.turn import Answer, RunFailed, Turn
 
 BEHAVIOUR = 1
@@ -15,12 +16,16 @@ and the old must go on working for the runs that recorded it."""
 
 
 async def drive(
-    journal: Journal, blueprint: Blueprint, digests: RollingDigest, effects: Effects | None = None
-) -> RunFinished:
-    started = journal.run.started
-    if started.behaviour > BEHAVIOUR:
-        raise StoreError(f"run {started.run_id} was made by a newer release; upgrade Legate")
-    turn = Turn(journal, blueprint, digests, effects)
+    journal: Journal,
+    digests: RollingDigest,
+    effects: Effects | None = None,
+    instead: Blueprint | None = None,
+) -> None:
+    """Take the run to its end, or raise Parked."""
+    run = journal.run
+    if run.started.behaviour > BEHAVIOUR:
+        raise StoreError(f"run {run.id} was made by a newer release; upgrade Legate")
+    turn = Turn(journal, digests, effects, instead)
     outcome: dict[str, object]
     try:
         answer = await _strategy(turn)
@@ -28,24 +33,19 @@ async def drive(
     except RunFailed as failure:
         outcome = {"status": "error", "error": str(failure)}
     except Stopped as stopped:
-        status = "cancelled" if stopped.reason == "cancelled" else "error"
-        outcome = {"status": status, "error": f"the run was {stopped.reason}"}
-    conversation = as_parts(turn.conversation, journal.run.messages)
-    return await journal.finish(
-        RunFinished.model_validate(
-            {"run_id": started.run_id, "conversation": conversation, **outcome}
-        )
+        failed = stopped.reason in ("timeout", "budget", "interrupted")
+        error = stopped.detail or STOPS[stopped.reason]
+        outcome = {"status": "error" if failed else "cancelled", "error": error}
+        if stopped.reason == "replaced" and len(turn.conversation) == 1:
+            turn.conversation.clear()  # Nothing came of the old input, so no model need see it.
+    conversation = as_parts(turn.conversation, run.messages)
+    await journal.finish(
+        RunFinished.model_validate({"run_id": run.id, "conversation": conversation, **outcome})
     )
-
-
-async def close_interrupted(journal: Journal, digests: RollingDigest) -> None:
-    """Finish a run whose process died. Each open call gets an outcome, and nothing is performed."""
-    journal.stop("interrupted")
-    await drive(journal, journal.session.blueprint(journal.run), digests)
 
 
 async def _strategy(turn: Turn) -> Answer:
     """With no tools there is nothing to plan, and ReAct is one plain request."""
-    if turn.blueprint.planner or (turn.tools and turn.definition.planning_strategy == "plan"):
+    if turn.blueprint().planner or (turn.tools and turn.definition.planning_strategy == "plan"):
         return await plan_and_execute(turn)
     return await react(turn)

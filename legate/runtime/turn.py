@@ -3,28 +3,28 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 from legate.domain.events import (
     BestEffort,
     Blueprint,
     Frame,
     MessageAdded,
-    ModelFailed,
     ModelRequested,
     ModelResponded,
     OutputValidated,
-    Stop,
+    ReplyRejected,
     ToolFinished,
     ToolRequested,
 )
 from legate.domain.messages import Message, ToolCall
-from legate.domain.session import make_request
 from legate.domain.state import State
-from legate.domain.values import Json, as_text, to_json
-from legate.runtime.effects import MAY_HAVE_HAPPENED, Effects
-from legate.runtime.journal import At, Branch, Journal
+from legate.domain.values import Json, as_text
+from legate.runtime.effects import Effects
+from legate.runtime.frames import Purpose, frame_for, prompt
+from legate.runtime.journal import At, Branch, Journal, Stopped
+from legate.runtime.model_call import ModelEffect
 from legate.runtime.requests import RollingDigest, as_parts
+from legate.runtime.tool_call import ToolEffect
 
 MAX_CORRECTIONS = 2
 
@@ -40,22 +40,26 @@ class Answer:
 
 
 class Turn:
-    """`conversation` is what the run has added so far. Every call in it has its result."""
+    """`conversation` is what the run has added so far. Every call in it has its result.
+
+    `instead` is a blueprint to use in place of the recorded ones.
+    """
 
     def __init__(
         self,
         journal: Journal,
-        blueprint: Blueprint,
         digests: RollingDigest,
         effects: Effects | None,
+        instead: Blueprint | None,
     ) -> None:
         self.journal = journal
         self.branch = Branch(journal)
-        self.blueprint = blueprint
-        self.definition = blueprint.definition
-        self.tools = {tool.name: tool for tool in blueprint.tools}
         self._digests = digests
         self._effects = effects
+        self._instead = instead
+        self.definition = self.blueprint().definition
+        self.tools = {tool.name: tool for tool in self.blueprint().tools}
+        self.asked: Frame | None = None
         run = journal.run
         self._history = _recent(run.messages[: run.history], self.definition.max_history_messages)
         self.conversation = [run.messages[run.history]]
@@ -70,49 +74,50 @@ class Turn:
     def messages(self) -> list[Message]:
         return self._history + self.conversation
 
-    def prompt(self, name: str, /, **values: Any) -> str:
-        return str(self.blueprint.prompts[name]).format(**values)
+    def blueprint(self, branch: Branch | None = None) -> Blueprint:
+        """The blueprint behind the next effect. A fork can change the model in mid-run."""
+        cited = self.journal.run.blueprint_at((branch or self.branch).address)
+        return self._instead or self.journal.session.content(Blueprint, cited)
 
-    def note(self, name: str, **values: Any) -> Message:
-        """A message for one request, which stays out of the conversation."""
-        return Message(role="user", text=self.prompt(name, **values))
+    def notes(self, name: str, **values: str) -> list[Message]:
+        """A message for one request, if the model needs it. It stays out of the conversation."""
+        text = prompt(self.blueprint(), name, **values)
+        return [Message(role="user", text=text)] if text else []
 
-    def notes(self, name: str) -> list[Message]:
-        """The note of this name, if this run's model needs it."""
-        return [self.note(name)] if name in self.blueprint.prompts else []
-
-    def frame(self, guide: str | None = None, **fields: Any) -> Frame:
-        """A request's frame. `guide` names the prompt that follows the agent's instruction."""
-        system = [self.definition.instruction]
-        if guide and guide in self.blueprint.prompts:
-            system.append(self.prompt(guide, tools=self._tool_list()))
-        if self.definition.output_type:
-            system.append(self.prompt("output", schema=to_json(self.definition.output_type)))
-        examples = self.blueprint.prompts.get(f"{guide}_examples", ())
-        return Frame(
-            model=self.blueprint.model,
-            system="\n\n".join(filter(None, system)),
-            examples=tuple(Message(role=role, text=text) for role, text in examples),
-            temperature=self.definition.temperature,
-            **fields,
-        )
+    def correction(self, reply: str, reason: str) -> list[Message]:
+        """Notes that show the model its reply, and what is wrong with it."""
+        shown = reply[: self.definition.max_result_chars] or "(no text)"
+        return [Message(role="assistant", text=shown), *self.notes("correction", reason=reason)]
 
     async def ask(
-        self, frame: Frame, *notes: Message, branch: Branch | None = None
+        self, purpose: Purpose | Frame, *notes: Message, branch: Branch | None = None
     ) -> ModelResponded:
         """The model's reply to the conversation. Each attempt is an effect of its own."""
         messages = [*self._history, *self.conversation, *notes]
         parts = as_parts(messages, self.journal.run.messages)
-        digest = self._digests.of(frame, messages)
-        self.journal.store(frame)
         attempt, delay = 0, 0.0
         while True:
-            at = (branch or self.branch).next()
-            outcome = await self.journal.perform(
-                ModelRequested(**at, frame=frame.digest, messages=parts, digest=digest),
-                partial(self._call_model, at, frame, messages, attempt, branch is None),
-                delay=delay,
+            frame = purpose if isinstance(purpose, Frame) else frame_for(self.blueprint(), purpose)
+            self.asked = frame
+            self.journal.store(frame)
+            request = ModelRequested(
+                **(branch or self.branch).next(),
+                frame=frame.digest,
+                messages=parts,
+                digest=self._digests.of(frame, messages),
             )
+            streamed = not (branch or frame.output_schema or self.definition.output_type)
+            effect = ModelEffect(
+                request,
+                frame,
+                messages,
+                attempt,
+                streamed,
+                self.journal,
+                self.definition,
+                self._effects,
+            )
+            outcome = await self.journal.perform(effect, delay)
             if isinstance(outcome, ModelResponded):
                 return outcome
             if outcome.retry_in is None:
@@ -134,94 +139,55 @@ class Turn:
         jobs = [partial(self._call_tool, call, state) for call in message.calls]
         outcomes = await self.branch.split(jobs)
         self.conversation += [message, *(outcome.message for outcome in outcomes)]
+        for outcome in outcomes:
+            if outcome.stopped:
+                raise Stopped(outcome.stopped)
         return outcomes
-
-    async def ask_for_answer(self, *notes: Message) -> ModelResponded:
-        frame = self.frame("answer", output_schema=self.definition.output_type)
-        return await self.ask(frame, *notes)
 
     async def best_effort(self, reason: BestEffort, cause: str) -> Answer:
         """An answer from what has been gathered, when the strategy cannot go on."""
         try:
-            responded = await self.ask_for_answer(self.note("best_effort"))
+            responded = await self.ask("answer", *self.notes("best_effort"))
         except RunFailed as failure:
             raise RunFailed(f"{cause}, and then {failure}") from None
         if not responded.reply.text.strip():
             raise RunFailed(f"{cause}, and then gave no answer")
         return await self.conclude(responded.reply.text, reason)
 
-    async def conclude_with(self, responded: ModelResponded) -> Answer:
-        truncated = responded.reply.truncated
-        return await self.conclude(responded.message, "truncated" if truncated else None)
-
     async def conclude(self, final: Message | str, best_effort: BestEffort | None = None) -> Answer:
         """End the conversation on this answer, once it fits the agent's `output_type`."""
         message = Message(role="assistant", text=final) if isinstance(final, str) else final
         value: Json = message.text
         if self.definition.output_type:
-            value = await self._validated(message)
+            value = await self._validated(message.text)
             message = Message(role="assistant", text=as_text(value))
         self.conversation.append(message)
         return Answer(value, best_effort)
 
-    async def _validated(self, message: Message) -> Json:
+    async def _validated(self, text: str) -> Json:
         corrections = 0
         while True:
             at = self.branch.next()
-            verdict = await self.journal.decide(at, partial(self._validate, at, message.text))
+            verdict = await self.journal.decide(at, partial(self._validate, at, text))
             if isinstance(verdict, OutputValidated):
                 return verdict.value
             if corrections == MAX_CORRECTIONS:
                 raise RunFailed(f"the answer does not fit output_type: {verdict.reason}")
             corrections += 1
-            responded = await self.ask_for_answer(*self.correction(message.text, verdict.reason))
-            message = responded.message
+            text = (await self.ask("answer", *self.correction(text, verdict.reason))).reply.text
 
-    def correction(self, reply: str, reason: str) -> tuple[Message, Message]:
-        """Notes that show the model its reply, and what is wrong with it."""
-        shown = reply[: self.definition.max_result_chars] or "(no text)"
-        return Message(role="assistant", text=shown), self.note("correction", reason=reason)
-
-    async def _validate(self, at: At, text: str) -> Any:
+    async def _validate(self, at: At, text: str) -> OutputValidated | ReplyRejected:
         return await self.effects.validate_output(at, text)
 
-    async def _call_model(
-        self, at: At, frame: Frame, messages: list[Message], attempt: int, for_user: bool
-    ) -> ModelResponded | ModelFailed:
-        stream = for_user and not frame.output_schema and not self.definition.output_type
-        return await self.effects.call_model(at, make_request(frame, messages), attempt, stream)
-
     async def _call_tool(self, call: ToolCall, state: State, branch: Branch) -> ToolFinished:
-        at = branch.next()
-        effect = self.tools[call.name].effect if call.name in self.tools else None
-        changes_world = effect in ("write", "idempotent")
-
-        def if_stopped(reason: Stop, begun: bool) -> ToolFinished:
-            text = f"the run was {reason} {'during' if begun else 'before'} this call"
-            unknown = begun and changes_world
-            return ToolFinished(
-                **at,
-                tool=call.name,
-                call_id=call.id,
-                status="unknown" if unknown else "error" if begun else "refused",
-                error=f"{text}; {MAY_HAVE_HAPPENED}" if unknown else text,
-            )
-
-        return await self.journal.perform(
-            ToolRequested(**at, tool=call.name, arguments=call.arguments, effect=effect),
-            lambda: self.effects.call_tool(at, call, state),
-            if_stopped,
-            sync=changes_world,
+        request = ToolRequested(
+            **branch.next(),
+            tool=call.name,
+            arguments=call.arguments,
+            effect=self.tools[call.name].effect if call.name in self.tools else None,
         )
-
-    def _tool_list(self) -> str:
-        return "\n".join(
-            self.prompt(
-                "tool", name=t.name, description=t.description, parameters=as_text(t.parameters)
-            )
-            for t in self.blueprint.tools
-            if "tool" in self.blueprint.prompts
-        )
+        effect = ToolEffect(request, call, state, self.journal, self.definition, self._effects)
+        return await self.journal.perform(effect)
 
 
 def _recent(history: list[Message], limit: int | None) -> list[Message]:

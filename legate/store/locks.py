@@ -3,6 +3,7 @@
 import asyncio
 import fcntl
 import hashlib
+import itertools
 import os
 import threading
 import weakref
@@ -15,6 +16,10 @@ from pathlib import Path
 _POLL_S = 0.02
 
 
+class Busy(Exception):
+    """The lock has a holder."""
+
+
 class Turns:
     """Locks within a process, whatever the event loop. Holders follow in the order they came."""
 
@@ -23,18 +28,20 @@ class Turns:
         self._waiting: dict[Hashable, deque[Future[None]]] = {}
 
     @asynccontextmanager
-    async def hold(self, name: Hashable) -> AsyncIterator[None]:
-        await self._take(name)
+    async def hold(self, name: Hashable, wait: bool = True) -> AsyncIterator[None]:
+        await self._take(name, wait)
         try:
             yield
         finally:
             self._pass_on(name)
 
-    async def _take(self, name: Hashable) -> None:
+    async def _take(self, name: Hashable, wait: bool) -> None:
         with self._mutex:
             if name not in self._waiting:
                 self._waiting[name] = deque()
                 return
+            if not wait:
+                raise Busy
             turn: Future[None] = Future()
             self._waiting[name].append(turn)
         try:
@@ -63,10 +70,17 @@ class Locks(Turns):
         weakref.finalize(self, os.close, self._file)
 
     @asynccontextmanager
-    async def hold(self, name: Hashable) -> AsyncIterator[None]:
-        async with super().hold(name):
-            while not self._lock(name, fcntl.LOCK_EX | fcntl.LOCK_NB):
+    async def hold(self, name: Hashable, wait: bool = True) -> AsyncIterator[None]:
+        """Without `wait`, raises Busy rather than wait for another holder."""
+        async with super().hold(name, wait):
+            # Another process's `is_held` has the byte for an instant, hence a few tries.
+            tries = itertools.count() if wait else range(5)
+            for _ in tries:
+                if self._lock(name, fcntl.LOCK_EX | fcntl.LOCK_NB):
+                    break
                 await asyncio.sleep(_POLL_S)
+            else:
+                raise Busy
             try:
                 yield
             finally:

@@ -22,19 +22,26 @@ def revision(path: Path) -> str | None:
             if not connection.execute("PRAGMA table_info(legate_version)").fetchone():
                 return None
             row = connection.execute("SELECT version_num FROM legate_version").fetchone()
-    return row and str(row[0])
+    if row and row[0] not in REVISIONS:
+        raise StoreError(
+            f"the store {path} was written by a newer release (schema {row[0]}; this one knows "
+            f"up to {REVISIONS[-1]}); upgrade Legate"
+        )
+    return str(row[0]) if row else None
 
 
 def prepare(path: Path, secret: str | None, key_file: Path) -> tuple[MasterKey, str]:
     """Create or upgrade the store as needed. Gives its master key and the secret behind it."""
     with store_errors(path):
-        if _known_revision(path) != REVISIONS[-1]:
+        if revision(path) != REVISIONS[-1]:
             with _exclusively(path):
-                if _known_revision(path) != REVISIONS[-1]:
-                    with closing(connect(path)) as connection:
-                        connection.execute("PRAGMA journal_mode = WAL")
+                if revision(path) != REVISIONS[-1]:
                     upgrade(lambda: connect(path))
         with closing(connect(path)) as connection:
+            # A backup is a file in another mode.
+            if connection.execute("PRAGMA journal_mode").fetchone() != ("wal",):
+                with _exclusively(path):
+                    connection.execute("PRAGMA journal_mode = WAL")
             if not _key_check(connection):
                 with _exclusively(path):
                     _set_first_key(connection, secret, key_file)
@@ -45,16 +52,6 @@ def prepare(path: Path, secret: str | None, key_file: Path) -> tuple[MasterKey, 
     if key.check != check:
         raise ConfigurationError(f"the master key in {source} is not the key of the store {path}")
     return key, secret
-
-
-def _known_revision(path: Path) -> str | None:
-    found = revision(path)
-    if found and found not in REVISIONS:
-        raise StoreError(
-            f"the store {path} was written by a newer release (schema {found}; this one knows "
-            f"up to {REVISIONS[-1]}); upgrade Legate"
-        )
-    return found
 
 
 @contextmanager

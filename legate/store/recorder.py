@@ -1,12 +1,19 @@
 """The SQLite tables of the log: `eventsourcing`'s recorder, and the names of streams."""
 
+import os
 import sqlite3
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from eventsourcing.persistence import ConnectionPoolClosedError, PersistenceError, StoredEvent
+from eventsourcing.persistence import (
+    ConnectionPoolClosedError,
+    Notification,
+    PersistenceError,
+    StoredEvent,
+)
 from eventsourcing.persistence import IntegrityError as Conflict
 from eventsourcing.sqlite import (
     SQLiteApplicationRecorder,
@@ -17,10 +24,11 @@ from eventsourcing.sqlite import (
 
 from legate.domain.errors import StoreError
 
-__all__ = ["Conflict", "Kind", "Name", "Recorder", "connect", "store_errors"]
+__all__ = ["PAGE", "Append", "Conflict", "Kind", "Name", "Recorder", "connect", "store_errors"]
 
-Kind = Literal["session", "agent", "actor"]
+Kind = Literal["session", "agent", "actor", "spend", "key"]
 BUSY_TIMEOUT_S = 60
+PAGE = 500
 
 
 class Name(NamedTuple):
@@ -30,6 +38,15 @@ class Name(NamedTuple):
     kind: Kind
     name: str
     wrapped_key: bytes
+
+
+class Append(NamedTuple):
+    """Rows, of any number of streams, that commit together with new and forgotten names."""
+
+    events: Sequence[StoredEvent]
+    sync: bool
+    names: Sequence[Name] = ()
+    forget: Sequence[str] = ()
 
 
 def connect(path: Path) -> sqlite3.Connection:
@@ -60,6 +77,8 @@ class _Pool(SQLiteConnectionPool):
     def _create_connection(self) -> SQLiteConnection:
         connection = connect(Path(self.db_name))
         connection.row_factory = sqlite3.Row
+        # An altered cell can hold anything, and verifying must get as far as naming its row.
+        connection.text_factory = partial(str, encoding="utf-8", errors="replace")
         return SQLiteConnection(connection, max_age=None)
 
 
@@ -70,14 +89,59 @@ class Recorder(SQLiteApplicationRecorder):
         super().__init__(datastore)
         self.path = path
 
-    def commit(self, events: Sequence[StoredEvent], names: Sequence[Name], sync: bool) -> None:
-        """Insert all or nothing, or raise Conflict. `sync` also makes earlier commits durable."""
+    def commit(self, appends: Sequence[Append]) -> None:
+        """Write all or nothing, or raise Conflict. A sync also makes earlier commits durable."""
+        sync = any(append.sync for append in appends)
         with store_errors(self.path), self.datastore.get_connection(commit=True) as connection:
             connection.cursor().execute(f"PRAGMA synchronous = {'FULL' if sync else 'NORMAL'}")
             with connection.transaction(commit=True) as cursor:
-                if names:
-                    cursor.executemany("INSERT INTO streams VALUES (?, ?, ?, ?)", names)
-                self._insert_events(cursor, events)
+                for append in appends:
+                    for name in append.names:
+                        cursor.execute("INSERT INTO streams VALUES (?, ?, ?, ?)", name)
+                    for stream_id in append.forget:
+                        cursor.execute("DELETE FROM streams WHERE stream_id = ?", [stream_id])
+                    self._insert_events(cursor, append.events)
+
+    def sync(self) -> None:
+        """Make every commit so far durable, before anything that cites one leaves the process."""
+        with (
+            store_errors(self.path),
+            suppress(FileNotFoundError),
+            Path(f"{self.path}-wal").open() as wal,
+        ):
+            os.fsync(wal.fileno())
+
+    def scrub(self) -> None:
+        """Leave nothing that was deleted in any file of the store.
+
+        `secure_delete` is not enough: a page that was rearranged keeps stale copies of its rows.
+        """
+        with store_errors(self.path), closing(connect(self.path)) as connection:
+            connection.execute("PRAGMA synchronous = FULL")
+            connection.execute("VACUUM")
+            if connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+                raise StoreError(f"a reader keeps {self.path}-wal from being emptied")
+
+    def backup(self, target: Path) -> None:
+        """Copy one moment of the store into an empty file, while others go on writing."""
+        with store_errors(self.path), closing(connect(self.path)) as connection:
+            connection.execute("PRAGMA synchronous = FULL")
+            connection.execute("VACUUM INTO ?", [str(target)])
+
+    def rows(self, stream_id: str, after: int, limit: int) -> Sequence[StoredEvent]:
+        with store_errors(self.path):
+            return self.select_events(stream_id, gt=after, limit=limit)
+
+    def last_row(self, stream_id: str) -> StoredEvent | None:
+        with store_errors(self.path):
+            return next(iter(self.select_events(stream_id, desc=True, limit=1)), None)
+
+    def notifications(self, after: int, limit: int = PAGE) -> Sequence[Notification]:
+        with store_errors(self.path):
+            return self.select_notifications(after + 1, limit)
+
+    def name_of(self, stream_id: str) -> Name | None:
+        return next(iter(self.names("stream_id = ?", stream_id)), None)
 
     def query(self, statement: str, *parameters: Any) -> list[Any]:
         with store_errors(self.path), self.datastore.transaction(commit=False) as cursor:

@@ -16,31 +16,50 @@ from eventsourcing.persistence import StoredEvent
 from pydantic import ValidationError
 
 from legate.domain.errors import IntegrityError, StoreError
-from legate.domain.events import TOPICS, UPCASTERS, DomainEvent
+from legate.domain.events import TOPICS, UPCASTERS, DomainEvent, SessionErased
 from legate.store.keys import NONCE_SIZE
 
 FORMAT = 1
 GENESIS = bytes(32)
-_SEALED, _SEALED_ZLIB = 1, 2
+_UNSEALED, _SEALED, _SEALED_ZLIB = 0, 1, 2
 _COMPRESS_FROM = 2048
-_HEADER = struct.Struct(">BBHq16s")  # format, codec, schema version, time, actor
+_HEADER = struct.Struct(">BB?Hq16s")
 _FIXED = struct.Struct(f">{_HEADER.size}s32s32s{NONCE_SIZE}s")  # header, hash, commitment, nonce
 _PLACE = struct.Struct(">16sQB")  # stream, version, length of the topic
 
 
 class Recorded(NamedTuple):
-    """An event in its place. `time` is in microseconds since 1970, UTC."""
+    """An event in its place. An `inherited` one is a copy of another stream's."""
 
     stream_id: str
     seq: int
     event: DomainEvent
     time: int
     actor_id: str
+    inherited: bool = False
+
+
+class Header(NamedTuple):
+    """`time` is in microseconds since 1970, UTC."""
+
+    format: int
+    codec: int
+    inherited: bool
+    schema_version: int
+    time: int
+    actor: bytes
+
+    @classmethod
+    def unpack(cls, packed: bytes) -> Self:
+        return cls(*_HEADER.unpack(packed))
+
+    def pack(self) -> bytes:
+        return _HEADER.pack(*self)
 
 
 @dataclass(frozen=True, slots=True)
 class Row:
-    """A row's parts, all but `sealed` readable without a key."""
+    """A row's parts, all but `body` readable without a key."""
 
     stream_id: str
     seq: int
@@ -48,8 +67,8 @@ class Row:
     header: bytes
     hash: bytes
     commitment: bytes
-    nonce: bytes
-    sealed: bytes
+    nonce: bytes = b""
+    body: bytes = b""
 
     @classmethod
     def split(cls, stored: StoredEvent) -> Self:
@@ -62,6 +81,10 @@ class Row:
             raise IntegrityError("the row is malformed") from None
         return row
 
+    @property
+    def is_tombstone(self) -> bool:
+        return self.topic == SessionErased.topic
+
     def place(self) -> bytes:
         return _place(self.stream_id, self.seq, self.topic, self.header)
 
@@ -73,36 +96,39 @@ class StreamKey:
     """Seals and opens the events of one stream."""
 
     def __init__(self, key: bytes) -> None:
-        self.key = key
+        self._key = key
         self._cipher = AESGCM(key)
 
     def seal(
         self, recorded: Recorded, plaintext: bytes, previous: bytes
     ) -> tuple[StoredEvent, bytes]:
         """The row for an event that follows the hash `previous`, and the row's own hash."""
-        stream_id, seq, event, time, actor_id = recorded
         codec, body = _SEALED, plaintext
         if len(plaintext) >= _COMPRESS_FROM:
             codec, body = _SEALED_ZLIB, zlib.compress(plaintext, 1)
-        header = _HEADER.pack(FORMAT, codec, event.schema_version, time, bytes.fromhex(actor_id))
-        place = _place(stream_id, seq, event.topic, header)
         nonce = os.urandom(NONCE_SIZE)
-        commitment = commit(self.salt(nonce), plaintext)
-        link = _link(previous, place, commitment)
-        sealed = self._cipher.encrypt(nonce, body, place)
-        state = _FIXED.pack(header, link, commitment, nonce) + sealed
-        return StoredEvent(stream_id, seq, event.topic, state), link
+        place, link, start = _begin(recorded, codec, previous, self.salt(nonce), plaintext, nonce)
+        state = start + self._cipher.encrypt(nonce, body, place)
+        return StoredEvent(recorded.stream_id, recorded.seq, recorded.event.topic, state), link
 
     def open(self, row: Row) -> bytes:
         """The row's plaintext. The seal covers the row's place, so a moved row stays shut."""
         try:
-            body = self._cipher.decrypt(row.nonce, row.sealed, row.place())
+            body = self._cipher.decrypt(row.nonce, row.body, row.place())
         except InvalidTag:
             raise IntegrityError("its seal does not open: the row was changed or moved") from None
         return zlib.decompress(body) if row.header[1] == _SEALED_ZLIB else body
 
     def salt(self, nonce: bytes) -> bytes:
-        return hmac.digest(self.key, nonce, "sha256")
+        return hmac.digest(self._key, nonce, "sha256")
+
+
+def tombstone(last: Row, time: int, actor_id: str) -> StoredEvent:
+    """The row that ends an erased stream. It has no seal, salt or nonce."""
+    recorded = Recorded(last.stream_id, last.seq + 1, SessionErased(), time, actor_id)
+    body = encode(recorded.event)
+    _, _, start = _begin(recorded, _UNSEALED, last.hash, b"", body, bytes(NONCE_SIZE))
+    return StoredEvent(recorded.stream_id, recorded.seq, recorded.event.topic, start + body)
 
 
 def to_datetime(time: int) -> datetime:
@@ -118,25 +144,40 @@ def encode(event: DomainEvent) -> bytes:
 
 
 def decode(row: Row, plaintext: bytes) -> Recorded:
-    row_format, _, version, time, actor = _HEADER.unpack(row.header)
+    header = Header.unpack(row.header)
     kind = TOPICS.get(row.topic)
-    if row_format != FORMAT or kind is None or version > kind.schema_version:
+    if header.format != FORMAT or kind is None or header.schema_version > kind.schema_version:
         raise _too_new(row)
     try:
-        if version == kind.schema_version:
+        if header.schema_version == kind.schema_version:
             event = kind.model_validate_json(plaintext)
         else:
             fields = json.loads(plaintext)
-            for older in range(version, kind.schema_version):
+            for older in range(header.schema_version, kind.schema_version):
                 fields = UPCASTERS[row.topic, older](fields)
             event = kind.model_validate(fields)
     except ValidationError:
         raise _too_new(row) from None
-    return Recorded(row.stream_id, row.seq, event, time, actor.hex())
+    return Recorded(
+        row.stream_id, row.seq, event, header.time, header.actor.hex(), header.inherited
+    )
 
 
 def _too_new(row: Row) -> StoreError:
     return StoreError(f"a {row.topic!r} event was written by a newer release; upgrade Legate")
+
+
+def _begin(
+    recorded: Recorded, codec: int, previous: bytes, salt: bytes, plaintext: bytes, nonce: bytes
+) -> tuple[bytes, bytes, bytes]:
+    """A row's place, its hash, and its bytes up to the body."""
+    stream_id, seq, event, time, actor_id, inherited = recorded
+    actor = bytes.fromhex(actor_id)
+    header = _HEADER.pack(FORMAT, codec, inherited, event.schema_version, time, actor)
+    place = _place(stream_id, seq, event.topic, header)
+    commitment = commit(salt, plaintext)
+    link = _link(previous, place, commitment)
+    return place, link, _FIXED.pack(header, link, commitment, nonce)
 
 
 def _place(stream_id: str, seq: int, topic: str, header: bytes) -> bytes:

@@ -1,98 +1,159 @@
-"""Checking every row against its chain, its seal and its stream's name."""
+"""Checking every row against its chain, its seal, its stream's name and a checkpoint."""
 
-from collections.abc import Iterator, Mapping
+import hashlib
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from functools import lru_cache
 
 from eventsourcing.persistence import StoredEvent
 
 from legate.domain.errors import IntegrityError
 from legate.domain.values import Frozen
-from legate.store.log import Log
-from legate.store.rows import GENESIS, Row, commit, decode
+from legate.store.recorder import Name, Recorder
+from legate.store.rows import GENESIS, Row, StreamKey, commit, decode
+from legate.store.signing import Signed
 
 _MAX_PROBLEMS = 1000
 
 
 class Problem(Frozen):
-    """A place where the log is not as written. `name` is the session's id, or the agent's name."""
+    """A place where the record is not as written. A `seq` of 0 stands for the whole.
+
+    `name` is a session's id, an agent's name or a read model's table.
+    """
 
     kind: str
     name: str
-    stream_id: str
-    seq: int
+    stream_id: str = ""
+    seq: int = 0
     reason: str
 
 
 class Verification(Frozen):
+    """`signer` is the public key behind a checked file. With no master key no seal is opened."""
+
     ok: bool
     streams: int
     events: int
     problems: list[Problem]
+    signer: str | None = None
+    seals_opened: bool = True
 
 
-def verify(log: Log, seen: Mapping[str, int]) -> Verification:
-    """Verify the whole log. `seen` has, by stream, a `seq` that it is known to have reached."""
-    named = [row[0] for row in log.recorder.query("SELECT stream_id FROM streams")]
-    checker = _Checker(log)
-    events = 0
-    for stored in _all_rows(log):
-        checker.check(stored)
-        events += 1
-    for stream_id, expected in (dict.fromkeys(named, 1) | dict(seen)).items():
-        if (last := checker.last_seq(stream_id)) < expected:
-            checker.report(stream_id, last + 1, "this event, and any after it, are missing")
-    problems = checker.problems
-    return Verification(ok=not problems, streams=len(named), events=events, problems=problems)
+class Head(Frozen):
+    """A stream's last event, and a running digest of the bytes of all its rows up to there."""
+
+    seq: int
+    hash: str
+    rows: str
 
 
-def _all_rows(log: Log) -> Iterator[StoredEvent]:
-    after = -(2**63)  # A forged row can have any position.
-    while page := log.notifications(after):
-        yield from page
-        after = page[-1].id
+class Checkpoint(Signed):
+    kind = "legate-checkpoint"
+
+    made_at: str
+    events: int
+    streams: dict[str, Head]
 
 
-class _Checker:
-    def __init__(self, log: Log) -> None:
-        self.problems: list[Problem] = []
-        self._log = log
-        # A hash is None after a faulty row, so that its sound successor is not blamed.
-        self._heads: dict[str, tuple[int, bytes | None]] = {}
-        self._unlock = lru_cache(1024)(log.unlock)
+@dataclass(slots=True)
+class _Progress:
+    """`hash` is None after a faulty row, so that its sound successor is not blamed."""
 
-    def last_seq(self, stream_id: str) -> int:
-        return self._heads.get(stream_id, (0, None))[0]
+    seq: int = 0
+    hash: bytes | None = GENESIS
+    rows: bytes = b""
+    erased: bool = False
+    keyless: bool = False
 
-    def check(self, stored: StoredEvent) -> None:
+
+class Checker:
+    """One pass over the log. `key` gives a stream's key, and is None without the master key."""
+
+    def __init__(
+        self,
+        recorder: Recorder,
+        key: Callable[[Name], StreamKey] | None,
+        checkpoint: Checkpoint | None = None,
+    ) -> None:
+        self._recorder = recorder
+        self._key = key
+        self._checkpoint = checkpoint
+        self._signed = checkpoint.streams if checkpoint else {}
+        self._problems: list[Problem] = []
+        self._streams: dict[str, _Progress] = {}
+        self._unlock = lru_cache(1024)(self._name_and_key)
+
+    def run(self, seen: Mapping[str, int]) -> Verification:
+        """`seen` has, by stream, a `seq` that it is known to have reached."""
+        named = [row[0] for row in self._recorder.query("SELECT stream_id FROM streams")]
+        events = 0
+        for stored in self._all_rows():
+            self._check(stored)
+            events += 1
+        for stream_id, progress in self._streams.items():
+            if progress.keyless and not progress.erased:
+                self._report(stream_id, 1, "its stream's key is missing, with no tombstone")
+            elif progress.erased and self._recorder.name_of(stream_id):
+                self._report(stream_id, progress.seq, "its stream was erased, yet has a key")
+        signed = {stream_id: head.seq for stream_id, head in self._signed.items()}
+        for stream_id in {*named, *seen, *signed}:
+            last = self._streams.get(stream_id, _Progress()).seq
+            if last < max(1, seen.get(stream_id, 0), signed.get(stream_id, 0)):
+                self._report(stream_id, last + 1, "this event, and any after it, are missing")
+        return Verification(
+            ok=not self._problems,
+            streams=len(self._streams),
+            events=events,
+            problems=self._problems,
+            signer=self._checkpoint.public_key if self._checkpoint else None,
+            seals_opened=self._key is not None,
+        )
+
+    def heads(self) -> dict[str, Head]:
+        return {stream_id: _head(progress) for stream_id, progress in self._streams.items()}
+
+    def _all_rows(self) -> Iterator[StoredEvent]:
+        after = -(2**63)  # A forged row can have any position.
+        while page := self._recorder.notifications(after):
+            yield from page
+            after = page[-1].id
+
+    def _check(self, stored: StoredEvent) -> None:
         stream_id = str(stored.originator_id)
-        last, previous = self._heads.get(stream_id, (0, GENESIS))
-        seq, link = last + 1, None
+        progress = self._streams.setdefault(stream_id, _Progress())
+        last, previous = progress.seq, progress.hash
+        seq, progress.hash = last + 1, None
         try:
             row = Row.split(stored)
             seq = row.seq
-            if seq <= last:
+            progress.rows = hashlib.sha256(progress.rows + stored.state).digest()
+            if seq <= last or progress.erased:
                 raise IntegrityError(f"it is out of order, after event {last}")
             if seq > last + 1:
-                self.report(stream_id, last + 1, f"it is missing: event {seq} is next")
+                self._report(stream_id, last + 1, f"it is missing: event {seq} is next")
                 previous = None
-            self._check_content(row)
+            self._check_content(row, progress)
             if previous and not row.follows(previous):
                 raise IntegrityError("its hash does not follow from the event before")
-            link = row.hash
+            progress.hash = row.hash
         except IntegrityError as error:
-            self.report(stream_id, seq, str(error))
-        self._heads[stream_id] = (max(seq, last), link)
+            self._report(stream_id, seq, str(error))
+        progress.seq = max(seq, last)
+        head = self._signed.get(stream_id)
+        if head and head.seq == seq and head != _head(progress):
+            self._report(stream_id, seq, "the rows up to here are not those of the checkpoint")
 
-    def report(self, stream_id: str, seq: int, reason: str) -> None:
-        if len(self.problems) < _MAX_PROBLEMS:
-            found = self._log.name_of(stream_id)
-            kind, name = (str(found.kind), str(found.name)) if found else ("stream", stream_id)
-            self.problems.append(
-                Problem(kind=kind, name=name, stream_id=stream_id, seq=seq, reason=reason)
-            )
-
-    def _check_content(self, row: Row) -> None:
+    def _check_content(self, row: Row, progress: _Progress) -> None:
+        if row.is_tombstone:
+            progress.erased = True
+            if any(row.nonce) or commit(b"", row.body) != row.commitment:
+                raise IntegrityError("its content is not what its hash covers")
+            return
         name, key = self._unlock(row.stream_id)
+        progress.keyless = name is None
+        if not (name and key):
+            return
         plaintext = key.open(row)
         if commit(key.salt(row.nonce), plaintext) != row.commitment:
             raise IntegrityError("its content is not what its hash covers")
@@ -100,3 +161,19 @@ class _Checker:
             given = getattr(decode(row, plaintext).event, "name", None)
             if given != name.name or not row.topic.startswith(f"{name.kind}."):
                 raise IntegrityError(f"its stream was renamed from {given!r}")
+
+    def _name_and_key(self, stream_id: str) -> tuple[Name | None, StreamKey | None]:
+        name = self._recorder.name_of(stream_id)
+        return name, self._key(name) if name and self._key else None
+
+    def _report(self, stream_id: str, seq: int, reason: str) -> None:
+        if len(self._problems) < _MAX_PROBLEMS:
+            found = self._recorder.name_of(stream_id)
+            kind, name = (str(found.kind), str(found.name)) if found else ("stream", stream_id)
+            self._problems.append(
+                Problem(kind=kind, name=name, stream_id=stream_id, seq=seq, reason=reason)
+            )
+
+
+def _head(progress: _Progress) -> Head:
+    return Head(seq=progress.seq, hash=(progress.hash or b"").hex(), rows=progress.rows.hex())

@@ -4,24 +4,13 @@ import asyncio
 import os
 import queue
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
-from typing import NamedTuple
-
-from eventsourcing.persistence import StoredEvent
 
 from legate.domain.errors import StoreError
-from legate.store.recorder import Conflict, Name, Recorder
+from legate.store.recorder import Append, Conflict, Recorder
 
 _MAX_BATCH = 256
-
-
-class Append(NamedTuple):
-    """Rows, of any number of streams, that commit together or not at all."""
-
-    events: Sequence[StoredEvent]
-    names: Sequence[Name]
-    sync: bool
 
 
 _Done = Callable[[Exception | None], None]
@@ -78,11 +67,7 @@ class Writer:
     def _commit(self, batch: list[tuple[Append, _Done]]) -> None:
         failure = None
         try:
-            self._recorder.commit(
-                [event for append, _ in batch for event in append.events],
-                [name for append, _ in batch for name in append.names],
-                sync=any(append.sync for append, _ in batch),
-            )
+            self._recorder.commit([append for append, _ in batch])
         except Exception as error:
             if isinstance(error, Conflict) and len(batch) > 1:
                 self._commit(batch[: len(batch) // 2])

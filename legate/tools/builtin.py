@@ -8,7 +8,7 @@ from datetime import UTC, datetime, tzinfo
 from typing import Literal
 from zoneinfo import ZoneInfo
 
-from legate.domain.errors import ToolArgumentError
+from legate.domain.errors import ToolArgumentError, ToolError
 from legate.tools.tool import tool
 
 _OPERATIONS = {
@@ -62,6 +62,13 @@ async def random_number(min: int = 1, max: int = 100) -> int:
     return random.randint(min, max)
 
 
+@tool(effect="read")
+async def ask_user(question: str) -> str:
+    """Ask the user a question, and wait for the answer."""
+    # In a run, the runtime takes this call and suspends on it.
+    raise ToolError("ask_user needs a run to suspend; give it to an agent")
+
+
 def _zone(name: str) -> tzinfo | None:
     try:
         if name.lower() in ("utc", "local"):
@@ -75,4 +82,4 @@ def _zone(name: str) -> tzinfo | None:
         ) from None
 
 
-BUILT_IN = {each.name: each for each in (calculator, current_time, echo, random_number)}
+BUILT_IN = {each.name: each for each in (ask_user, calculator, current_time, echo, random_number)}

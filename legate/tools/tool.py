@@ -5,14 +5,24 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, get_args, overload
+from typing import Any, TypedDict, Unpack, get_args, overload
 
+from legate.domain.definition import unknown
 from legate.domain.errors import ConfigurationError
 from legate.domain.messages import Effect, ToolSpec
 from legate.domain.values import Json, canonical
 from legate.tools.parameters import Parameters, SchemaParameters, SignatureParameters
 
+Approval = bool | Callable[..., object]
+
 _MAX_NAME_CHARS = 256
+
+
+class Options(TypedDict, total=False):
+    effect: Effect
+    timeout: float | None
+    approval: Approval
+    approval_timeout: float | None
 
 
 class Tool:
@@ -27,6 +37,8 @@ class Tool:
     description: str = ""
     effect: Effect = "write"
     timeout: float | None = None
+    approval: Approval = False
+    approval_timeout: float | None = None
     run: Callable[..., Any]
 
     def activate(self) -> Any:
@@ -48,12 +60,10 @@ class Tool:
         description: str,
         parameters: dict[str, Json],
         handler: Callable[..., Any],
-        *,
-        effect: Effect = "write",
-        timeout: float | None = None,
+        **options: Unpack[Options],
     ) -> Tool:
         """A tool whose `handler` gets the checked arguments as a dict, no defaults filled in."""
-        made = _make(handler, name, description, effect, timeout)
+        made = _make(handler, name, description, options)
         made._parameters = SchemaParameters(name, parameters, handler)
         return _checked(made)
 
@@ -74,10 +84,12 @@ class Tool:
             raise ConfigurationError(
                 f"tool {name!r}: effect is 'read', 'idempotent' or 'write', not {self.effect!r}"
             )
-        if self.timeout is not None and not (
-            isinstance(self.timeout, int | float) and self.timeout > 0
-        ):
-            raise ConfigurationError(f"tool {name!r}: timeout is a positive number of seconds")
+        for option in ("timeout", "approval_timeout"):
+            seconds = getattr(self, option)
+            if not (seconds is None or (isinstance(seconds, int | float) and 0 < seconds <= 1e9)):
+                raise ConfigurationError(f"tool {name!r}: {option} is a positive number of seconds")
+        if not (isinstance(self.approval, bool) or callable(self.approval)):
+            raise ConfigurationError(f"tool {name!r}: approval is True, False or a function")
         documented = type(self).__doc__ if type(self) is not Tool else None
         return ToolSpec(
             name=name,
@@ -99,19 +111,19 @@ def parameters_of(tool: Tool) -> Parameters:
 def tool(function: Callable[..., Any], /) -> Tool: ...
 @overload
 def tool(
-    *, name: str | None = None, effect: Effect = "write", timeout: float | None = None
+    *, name: str | None = None, **options: Unpack[Options]
 ) -> Callable[[Callable[..., Any]], Tool]: ...
 def tool(
     function: Callable[..., Any] | None = None,
     /,
     *,
     name: str | None = None,
-    effect: Effect = "write",
-    timeout: float | None = None,
+    **options: Unpack[Options],
 ) -> Tool | Callable[[Callable[..., Any]], Tool]:
     """Make a tool of a function, sync or async. Its docstring and types tell the model of it.
 
     `effect` says whether a call is safe to repeat: `read` and `idempotent` are, `write` is not.
+    With `approval`, True or a rule on the arguments, a call waits for a person.
     """
 
     def decorate(function: Callable[..., Any]) -> Tool:
@@ -120,17 +132,18 @@ def tool(
                 f"@tool takes a function, not {function!r}; is `name=` missing?"
             )
         given = name or getattr(function, "__name__", "")
-        return _checked(_make(function, given, inspect.getdoc(function) or "", effect, timeout))
+        return _checked(_make(function, given, inspect.getdoc(function) or "", options))
 
     return decorate if function is None else decorate(function)
 
 
-def _make(
-    run: Callable[..., Any], name: str, description: str, effect: Effect, timeout: float | None
-) -> Tool:
+def _make(run: Callable[..., Any], name: str, description: str, options: Options) -> Tool:
+    for option in options.keys() - Options.__annotations__.keys():
+        raise ConfigurationError(
+            f"tool {name!r}: {unknown('option', option, Options.__annotations__)}"
+        )
     made = Tool()
-    made.run, made.name, made.description = run, name, description
-    made.effect, made.timeout = effect, timeout
+    vars(made).update(options, run=run, name=name, description=description)
     return made
 
 

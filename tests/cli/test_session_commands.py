@@ -1,6 +1,6 @@
 import pytest
 
-from legate.runtime import react
+from legate.runtime import frames, turn
 from legate.testing import call
 from tests.kit import scripted, sql
 
@@ -71,7 +71,7 @@ def test_replay(cli, monkeypatch):
     assert cli("session", "replay", "last").out == "Replayed 1 session: 1 identical.\n"
     everything = cli("session", "replay", "--all", "--json").json
     assert everything == {"sessions": 2, "identical": 2, "divergences": []}
-    monkeypatch.setattr(react, "_frame", lambda turn: turn.frame())
+    monkeypatch.setattr(turn, "frame_for", lambda blueprint, _: frames.plain_frame(blueprint))
     text = cli("session", "replay", "sums", status=1).out
     assert text.startswith("Session sums diverges at event 5:\n")
     assert text.endswith("0 identical, 1 diverged.\n")

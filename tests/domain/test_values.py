@@ -61,7 +61,7 @@ def nested(depth):
         ),
         (Point(1, {"b", "a"}), {"x": 1, "tags": ["a", "b"]}),
     ],
-    ids=ascii,
+    ids=lambda value: type(value).__name__,
 )
 def test_each_kind_of_value_has_its_documented_form(value, form):
     assert canonical(value) == form

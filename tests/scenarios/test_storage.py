@@ -112,7 +112,7 @@ def log_size_after(home, calls):
         assert len(seqs) == len(requests) == calls + 9
         for index in [*range(0, len(seqs), 20), -1]:
             assert app.sessions.request("s", seqs[index]) == requests[index]
-        assert_sound(app)
+        assert app.sessions.replay().identical == 1
     return (home / "legate.db").stat().st_size
 
 

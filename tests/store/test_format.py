@@ -28,13 +28,13 @@ def test_a_store_can_be_read_and_proven_from_its_specification(app, home):
     for _, seq, topic, state in sql(
         home, "SELECT * FROM stored_events WHERE originator_id = ?", stream
     ):
-        header, link, commitment, nonce = state[:28], state[28:60], state[60:92], state[92:104]
-        row_format, codec, schema_version, _, _ = struct.unpack(">BBHq16s", header)
-        assert (row_format, schema_version) == (1, 1)
+        header, link, commitment, nonce = state[:29], state[29:61], state[61:93], state[93:105]
+        row_format, codec, inherited, schema_version, _, _ = struct.unpack(">BBBHq16s", header)
+        assert (row_format, inherited, schema_version) == (1, 0, 1)
         place = (
             bytes.fromhex(stream) + struct.pack(">QB", seq, len(topic)) + topic.encode() + header
         )
-        body = AESGCM(key).decrypt(nonce, state[104:], place)
+        body = AESGCM(key).decrypt(nonce, state[105:], place)
         plaintext = zlib.decompress(body) if codec == 2 else body
         assert hashlib.sha256(hmac.digest(key, nonce, "sha256") + plaintext).digest() == commitment
         assert hashlib.sha256(previous + place + commitment).digest() == link

@@ -42,12 +42,8 @@ def test_the_table_refuses_changes(app, home, stream):
         for change in ("UPDATE stored_events SET topic = 'x'", "DELETE FROM stored_events"):
             with pytest.raises(sqlite3.IntegrityError, match="append-only"):
                 connection.execute(change)
-    assert app.audit.verify().model_dump() == {
-        "ok": True,
-        "streams": 4,
-        "events": 24,
-        "problems": [],
-    }
+    verification = app.audit.verify()
+    assert (verification.ok, verification.streams, verification.events) == (True, 4, 24)
 
 
 def test_no_row_holds_text_or_names_in_the_clear(home, stream):
@@ -76,6 +72,7 @@ def test_any_flipped_bit_is_found_at_its_event(app, home, stream, seq, offset, b
         ("state", b""),
         ("state", "text"),
         ("state", None),
+        ("state", "not UTF-8"),
         ("originator_version", 99),
         ("originator_version", "five"),
         ("originator_id", "elsewhere"),
@@ -84,6 +81,7 @@ def test_any_flipped_bit_is_found_at_its_event(app, home, stream, seq, offset, b
 )
 def test_a_changed_column_is_found(app, home, stream, column, value):
     put(home, stream, 5, column, value)
+    sql(home, "UPDATE stored_events SET state = CAST(x'ff00' AS TEXT) WHERE state = 'not UTF-8'")
     assert ("s", 5) in places(app)
 
 
@@ -119,12 +117,10 @@ def test_swapped_versions_are_found(app, home, stream):
 
 def test_rehashing_does_not_hide_a_changed_time_from_the_key(app, home, stream):
     log = core_of(app).log
-    previous, last = (Row.split(row) for row in log.rows(log.name_of(stream), after=9))
-    forged = Row(stream, 11, last.topic, last.header[:4] + bytes(8) + last.header[12:], *[b""] * 4)
+    previous, last = (Row.split(row) for row in log.recorder.rows(stream, 9, 2))
+    forged = Row(stream, 11, last.topic, last.header[:5] + bytes(8) + last.header[13:], *[b""] * 4)
     link = _link(previous.hash, forged.place(), last.commitment)
-    put(
-        home, stream, 11, "state", forged.header + link + last.commitment + last.nonce + last.sealed
-    )
+    put(home, stream, 11, "state", forged.header + link + last.commitment + last.nonce + last.body)
     assert places(app) == [("s", 11)]
 
 

@@ -7,8 +7,7 @@ from eventsourcing.persistence import StoredEvent
 from legate import StoreError
 from legate.application.app import core_of
 from legate.store.locks import Turns
-from legate.store.recorder import Conflict
-from legate.store.writer import Append
+from legate.store.recorder import Append, Conflict
 from legate.testing import call
 from tests.kit import scripted
 
@@ -23,16 +22,17 @@ def commits(log, monkeypatch):
     """Each attempted commit's topics, and whether it was synced."""
     seen, commit = [], log.recorder.commit
 
-    def spy(events, names, sync):
-        seen.append(([event.topic for event in events], sync))
-        commit(events, names, sync)
+    def spy(appends):
+        topics = [event.topic for append in appends for event in append.events]
+        seen.append((topics, any(append.sync for append in appends)))
+        commit(appends)
 
     monkeypatch.setattr(log.recorder, "commit", spy)
     return seen
 
 
 def append(*places):
-    return Append([StoredEvent(stream, seq, stream, b"") for stream, seq in places], (), False)
+    return Append([StoredEvent(stream, seq, stream, b"") for stream, seq in places], sync=False)
 
 
 async def test_waiting_appends_share_a_commit_and_a_conflict_fails_only_its_own(log, commits):

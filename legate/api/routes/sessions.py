@@ -10,7 +10,7 @@ from legate.api import problems
 from legate.api.access import App
 from legate.api.paging import Listing, Paging
 from legate.api.paths import Segment
-from legate.application.sessions import Replay
+from legate.application.replaying import Replay
 from legate.domain.messages import Request
 from legate.domain.values import Json
 from legate.projections.records import (

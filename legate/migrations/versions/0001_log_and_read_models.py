@@ -1,7 +1,7 @@
 """The log and its read models."""
 
 from alembic import op
-from sqlalchemy import JSON, BigInteger, Boolean, Column, Integer, LargeBinary, Text
+from sqlalchemy import JSON, BigInteger, Boolean, Column, Float, Integer, LargeBinary, Text
 
 revision = "0001"
 down_revision = None
@@ -54,6 +54,8 @@ def _create_read_models() -> None:
             "user_id": Text,
             "status": Text,
             "title": Text,
+            "source": Text,
+            "ancestors": Text,
             "created_at": BigInteger,
             "updated_at": BigInteger,
             "events": Integer,
@@ -93,15 +95,28 @@ def _create_read_models() -> None:
             **in_run,
             "model": Text,
             "failed": Boolean,
+            "cost": Float,
             "duration_ms": Integer,
             **tokens,
             "cached_tokens": BigInteger,
             "reasoning_tokens": BigInteger,
         },
+        "pending": {
+            **in_run,
+            "address": Text,
+            "id": Text,
+            "kind": Text,
+            "tool": Text,
+            "arguments": JSON,
+            "why": Text,
+            "expires_at": BigInteger,
+            "status": Text,
+        },
         "audit": {
             "time": BigInteger,
             "actor": Text,
             "action": Text,
+            "stream_id": Text,
             "kind": Text,
             "name": Text,
             "seq": Integer,
@@ -123,7 +138,11 @@ def _create_read_models() -> None:
         ("messages", "session"),
         ("tool_calls", "session", "run_id"),
         ("usage", "session"),
+        ("pending", "session", "run_id"),
+        ("pending", "id"),
+        ("pending", "status"),
         ("audit", "name"),
+        ("audit", "stream_id"),
     ):
         op.create_index(f"{table}_{indexed[0]}", table, indexed)
     op.execute(

@@ -96,8 +96,13 @@ class LocalModel:
     async def _chunks(self, request: Request) -> AsyncGenerator[Json]:
         engine = await self._attach()
         system = [{"role": "system", "content": request.system}] if request.system else []
+        # llama.cpp would read `<|im_end|>` in a user's or a tool's text as the end of that turn.
+        turns = [
+            turn | {"content": turn["content"].replace("<|", "<\u200b|")}
+            for turn in plain_messages(request.messages)
+        ]
         body = {
-            "messages": system + plain_messages(request.messages),
+            "messages": system + turns,
             "temperature": request.temperature or 0,
             "max_tokens": self._max_output_tokens,
             "stream_options": {"include_usage": True},

@@ -14,7 +14,7 @@ from legate.domain.errors import ConfigurationError
 
 DEFAULT = "HuggingFaceTB/SmolLM2-1.7B-Instruct@31b70e2e869a7173562077fd711b654946d38674"
 
-_HUB_SOURCE = re.compile(
+HUB_SOURCE = re.compile(
     r"(?P<name>\w[\w.-]*/[\w.-]+(?<!\.gguf))(?:@(?P<revision>[\w.-]+))?(?::(?P<choice>.+))?",
     re.IGNORECASE,
 )
@@ -36,7 +36,7 @@ def _find(source: str) -> Path:
     path = Path(os.path.expanduser(source))  # noqa: PTH111 - Path's raises for an unknown user
     if path.is_file():
         return path
-    if not (hub_source := _HUB_SOURCE.fullmatch(source)):
+    if not (hub_source := HUB_SOURCE.fullmatch(source)):
         raise ConfigurationError(
             "no such file. Name a GGUF file, a Hugging Face repository as owner/name, or default"
         )

@@ -1,0 +1,44 @@
+"""Finding a session by what a person types, and reading it up to an event."""
+
+from collections.abc import Iterable
+
+from legate.domain.errors import NotFoundError
+from legate.domain.session import Session
+from legate.domain.values import canonical
+from legate.store.log import Log
+from legate.store.recorder import Name
+from legate.store.rows import Recorded
+
+
+class AmbiguousId(NotFoundError):
+    """More than one id starts with a prefix."""
+
+
+def find_session(log: Log, reference: str) -> Name:
+    """By its id, a unique prefix of that, or `last`."""
+    reference = canonical(reference)
+    if found := log.find("session", reference):
+        return found
+    if reference == "last":
+        if found := log.newest("session"):
+            return found
+        raise NotFoundError("there are no sessions yet")
+    matches = log.names("session", reference, limit=3) if reference else []
+    if len(matches) == 1:
+        return matches[0]
+    if matches:
+        some = ", ".join(match.name for match in matches)
+        raise AmbiguousId(f"more than one session starts with {reference!r}, such as {some}")
+    raise NotFoundError(f"unknown session {reference!r}; `legate session list` shows them")
+
+
+def fold(events: Iterable[Recorded], until: int | None = None) -> tuple[Session, Recorded]:
+    """The session just after the event `until`, or after the last, and that event."""
+    session, last = Session(), None
+    for last in events:
+        session.evolve(last.event)
+        if last.seq == until:
+            break
+    if not last or until not in (None, last.seq):
+        raise NotFoundError(f"no event {until}: the session has {last.seq if last else 0}")
+    return session, last

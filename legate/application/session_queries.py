@@ -1,0 +1,161 @@
+"""Queries on sessions. Wherever an id is taken, a unique prefix or `last` will do."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+from datetime import datetime
+from itertools import islice
+from typing import TypeVar, get_args
+
+from legate.application.core import Core
+from legate.application.finding import find_session, fold
+from legate.domain.definition import unknown
+from legate.domain.errors import ConfigurationError, NotFoundError
+from legate.domain.events import ModelRequested, SessionErased
+from legate.domain.messages import Request
+from legate.domain.session import Session
+from legate.domain.values import Frozen, Json, canonical
+from legate.projections.records import (
+    Event,
+    MessageRow,
+    Page,
+    RunRow,
+    SessionRow,
+    SessionStatus,
+    ToolCallRow,
+    UsageRow,
+    read_paging,
+)
+from legate.store.recorder import PAGE, Name
+from legate.store.rows import Recorded
+
+R = TypeVar("R", bound=Frozen)
+
+_POLL_S = 0.1
+
+
+class SessionQueries:
+    def __init__(self, core: Core) -> None:
+        self._core = core
+
+    def list(
+        self,
+        *,
+        agent: str | None = None,
+        app_name: str | None = None,
+        user_id: str | None = None,
+        status: SessionStatus | None = None,
+        tool: str | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        q: str | None = None,
+        limit: int | None = None,
+        cursor: str | None = None,
+    ) -> Page[SessionRow]:
+        """Sessions, newest first, that were active between `since` and `until`.
+
+        `q` keeps those with a message that has all its words, and adds `seq` and `snippet`.
+        """
+        if status not in (None, *get_args(SessionStatus)):
+            raise ConfigurationError(unknown("status", status, get_args(SessionStatus)))
+        queries = self._core.queries
+        equal = {"agent": agent, "app_name": app_name, "user_id": user_id, "status": status}
+        ids = None
+        if status in ("running", "interrupted"):
+            equal["status"] = "running"
+            unfinished = map(self._with_liveness, queries.sessions({"status": "running"}))
+            ids = [row.id for row in unfinished if row.status == status]
+        page = queries.sessions(
+            canonical(equal),
+            ids=ids,
+            tool=canonical(tool),
+            since=since,
+            until=until,
+            q=canonical(q),
+            limit=limit,
+            cursor=cursor,
+        )
+        return Page(map(self._with_liveness, page), page.next_cursor)
+
+    def get(self, session_id: str) -> SessionRow:
+        name = self._find(session_id)
+        if not (rows := self._core.queries.sessions({"stream_id": name.stream_id})):
+            raise NotFoundError(
+                f"session {name.name!r} is not in the read models; run `legate audit verify`, "
+                "then `legate projections rebuild`"
+            )
+        return self._with_liveness(rows[0])
+
+    def events(
+        self, session_id: str, *, limit: int | None = None, cursor: str | None = None
+    ) -> Page[Event]:
+        """The session's events, from the log itself. The cursor is the `seq` to read after."""
+        name = self._find(session_id)
+        after = read_paging(limit, cursor) or 0
+        wanted = limit and limit + 1
+        found = list(islice(self._core.log.read(name, after, min(wanted or PAGE, PAGE)), wanted))
+        events = [self._core.event(name.name, recorded) for recorded in found[:limit]]
+        return Page(events, str(events[-1].seq) if len(found) > len(events) else None)
+
+    def follow(self, session_id: str, after: int = 0) -> Iterator[Event]:
+        """The events after a `seq`, and then those that any process adds, until an erasure."""
+        name = self._find(session_id)
+        while True:
+            for recorded in self._core.log.read(name, after):
+                yield self._core.event(name.name, recorded)
+                if isinstance(recorded.event, SessionErased):
+                    return
+                after = recorded.seq
+            time.sleep(_POLL_S)
+
+    def messages(
+        self, session_id: str, *, limit: int | None = None, cursor: str | None = None
+    ) -> Page[MessageRow]:
+        return self._rows(MessageRow, session_id, limit, cursor)
+
+    def runs(
+        self, session_id: str, *, limit: int | None = None, cursor: str | None = None
+    ) -> Page[RunRow]:
+        return self._rows(RunRow, session_id, limit, cursor)
+
+    def tool_calls(
+        self, session_id: str, *, limit: int | None = None, cursor: str | None = None
+    ) -> Page[ToolCallRow]:
+        return self._rows(ToolCallRow, session_id, limit, cursor)
+
+    def usage(
+        self, session_id: str, *, limit: int | None = None, cursor: str | None = None
+    ) -> Page[UsageRow]:
+        return self._rows(UsageRow, session_id, limit, cursor)
+
+    def state(self, session_id: str, *, at: int | None = None) -> dict[str, Json]:
+        """The session's state now, or just after the event `at`."""
+        return dict(self._fold(session_id, at)[0].state)
+
+    def request(self, session_id: str, seq: int) -> Request:
+        """The exact request behind a `model.requested` event, rebuilt from the log."""
+        session, (_, _, event, *_) = self._fold(session_id, seq)
+        if not isinstance(event, ModelRequested):
+            raise NotFoundError(f"event {seq} is {event.topic}, not model.requested")
+        return session.request(event)
+
+    def _find(self, reference: str) -> Name:
+        return find_session(self._core.log, reference)
+
+    def _fold(self, session_id: str, until: int | None) -> tuple[Session, Recorded]:
+        return fold(self._core.log.read(self._find(session_id)), until)
+
+    def _rows(
+        self, kind: type[R], session_id: str, limit: int | None, cursor: str | None
+    ) -> Page[R]:
+        return self._core.queries.of_session(kind, self._find(session_id).stream_id, limit, cursor)
+
+    def _with_liveness(self, row: SessionRow) -> SessionRow:
+        """The log cannot tell a run in progress from one whose process died. Its lock can."""
+        if row.status != "running" or self._core.log.locks.is_held(row.id):
+            return row
+        # The run may have ended since the row was read.
+        (now,) = self._core.queries.sessions({"stream_id": self._find(row.id).stream_id})
+        dead = now.events == row.events
+        return row.model_copy(update={"status": "interrupted"} if dead else dict(now))

@@ -1,0 +1,107 @@
+"""What an agent may do, and how much it may spend."""
+
+import re
+from typing import Annotated, Literal
+
+from pydantic import Field, model_validator
+
+from legate.domain.messages import Effect, Usage
+from legate.domain.values import Count, Frozen
+
+Seconds = Annotated[float, Field(gt=0, le=10**9)]
+Dollars = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Scope = Literal["run", "session", "day"]
+
+
+class Safety(Frozen):
+    """A profile. In `allow` and `deny`, `*` stands for any text."""
+
+    read_only: bool = False
+    approve_writes: bool = False
+    allow: tuple[str, ...] | None = None
+    deny: tuple[str, ...] = ()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, given: object) -> object:
+        if not isinstance(given, str):
+            return given
+        name = given.strip().lower().replace("-", "_")
+        if name not in ("read_only", "approve_writes"):
+            raise ValueError("give read_only, approve_writes, or keys such as deny: [refund]")
+        return {name: True}
+
+    def refusal(self, tool: str, effect: Effect) -> str | None:
+        if self.read_only and effect != "read":
+            return f"this agent is read-only, and {tool} is not"
+        if _listed(tool, self.deny) or not (self.allow is None or _listed(tool, self.allow)):
+            return f"this agent is not allowed to use {tool}"
+        return None
+
+
+def _listed(tool: str, patterns: tuple[str, ...]) -> bool:
+    return any(re.fullmatch(".*".join(map(re.escape, p.split("*"))), tool) for p in patterns)
+
+
+class Prices(Frozen):
+    """US dollars for a million tokens."""
+
+    input: Dollars
+    output: Dollars
+
+    def of(self, usage: Usage) -> float:
+        return (usage.input_tokens * self.input + usage.output_tokens * self.output) / 1e6
+
+
+class Spend(Frozen):
+    """What budgets count. A step is one attempt to call a model; an unknown cost is None."""
+
+    steps: int = 0
+    tokens: int = 0
+    cost: float | None = 0
+
+    @classmethod
+    def of(cls, steps: int, usage: Usage) -> "Spend":
+        cost = usage.cost if usage.total_tokens else usage.cost or 0
+        return cls(steps=steps, tokens=usage.total_tokens, cost=cost)
+
+    def plus(self, other: "Spend", sign: int = 1) -> "Spend":
+        unknown = self.cost is None or other.cost is None
+        return Spend(
+            steps=self.steps + sign * other.steps,
+            tokens=self.tokens + sign * other.tokens,
+            cost=None if unknown else (self.cost or 0) + sign * (other.cost or 0),
+        )
+
+
+class Budget(Frozen):
+    """Limits for a run, a session, and an agent's day in UTC."""
+
+    run_steps: Count | None = None
+    run_tokens: Count | None = None
+    run_cost: Dollars | None = None
+    session_steps: Count | None = None
+    session_tokens: Count | None = None
+    session_cost: Dollars | None = None
+    day_steps: Count | None = None
+    day_tokens: Count | None = None
+    day_cost: Dollars | None = None
+
+    @property
+    def is_daily(self) -> bool:
+        return (self.day_steps, self.day_tokens, self.day_cost) != (None, None, None)
+
+    def excess(self, scope: Scope, spent: Spend, expected: Spend) -> str | None:
+        """Why a call that is `expected` to use so much may not be made, or None if it may."""
+        for measure, total in spent.plus(expected):
+            name = f"{scope}_{measure}"
+            if (limit := getattr(self, name)) is None:
+                continue
+            if total is None:
+                return f"the budget {name} cannot be kept, as a price is unknown: set `prices`"
+            if total > limit:
+                return (
+                    f"the budget {name} is {limit:.10g}: {getattr(spent, measure):.10g} used, and "
+                    f"the next call would take about {getattr(expected, measure):.10g}"
+                )
+        return None

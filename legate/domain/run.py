@@ -1,0 +1,146 @@
+"""One turn of a session, as its events leave it."""
+
+from dataclasses import dataclass, field
+
+from legate.domain import state as states
+from legate.domain.events import (
+    CancelRequested,
+    MessageAdded,
+    ModelFailed,
+    ModelRequested,
+    ModelResponded,
+    Parts,
+    Path,
+    PendingDecided,
+    PendingOpened,
+    RunEvent,
+    RunFinished,
+    RunResumed,
+    RunStarted,
+    RunSuspended,
+    StepEvent,
+    ToolFinished,
+    ToolRequested,
+    ToolStarted,
+)
+from legate.domain.messages import NO_USAGE, Message, Usage
+from legate.domain.state import Change, State
+
+Step = list[StepEvent]
+"""The events at one address."""
+
+_UNFINISHED = (ModelRequested, ToolRequested, ToolStarted, PendingOpened, PendingDecided)
+
+
+def has_outcome(step: Step) -> bool:
+    return bool(step) and not isinstance(step[-1], _UNFINISHED)
+
+
+def may_have_run(step: Step) -> bool:
+    """Whether a call's tool was ever let run. One that waits from the start was not."""
+    match step:
+        case [] | [_, PendingOpened(kind="approval" | "question"), *_]:
+            return any(isinstance(event, ToolStarted) for event in step)
+    return True
+
+
+@dataclass
+class Run:
+    """`messages` are the `history` earlier ones, then the run's own in log order.
+
+    `inherited` has, for each copy that the run has been through, the addresses that it held
+    then and the blueprint behind them.
+    """
+
+    started: RunStarted
+    history: int
+    messages: list[Message]
+    initial_state: State
+    blueprint: str
+    steps: dict[Path, Step] = field(default_factory=dict)
+    changes: dict[Path, tuple[Change, ...]] = field(default_factory=dict)
+    inherited: list[tuple[frozenset[Path], str]] = field(default_factory=list)
+    usage: Usage = NO_USAGE
+    model_calls: int = 0
+    epoch: int = 1
+    active_ms: int = 0
+    cancel_requested: bool = False
+    suspended: RunSuspended | None = None
+    finished: RunFinished | None = None
+
+    @property
+    def id(self) -> str:
+        return self.started.run_id
+
+    @property
+    def pending(self) -> list[PendingOpened]:
+        last = (step[-1] for _, step in sorted(self.steps.items()))
+        return [event for event in last if isinstance(event, PendingOpened)]
+
+    @property
+    def has_decisions(self) -> bool:
+        """Whether a person has decided something that the run has yet to act on."""
+        return any(isinstance(step[-1], PendingDecided) for step in self.steps.values())
+
+    def evolve(self, event: RunEvent) -> None:
+        match event:
+            case PendingDecided() if event.id not in (each.id for each in self.pending):
+                pass  # It crossed with the end of its call.
+            case StepEvent():
+                self._add_step(event)
+            case RunFinished():
+                self.finished, self.suspended = event, None
+            case RunSuspended():
+                self.suspended, self.active_ms = event, event.active_ms
+            case RunResumed():
+                self.suspended, self.epoch = None, event.epoch
+            case CancelRequested():
+                self.cancel_requested = True
+
+    def copied(self, blueprint: str | None) -> None:
+        """In a copy, claims and requests lapse. Only a call that may have run stays open."""
+        for address, step in list(self.steps.items()):
+            if not has_outcome(step):
+                del self.steps[address]
+                if isinstance(step[0], ToolRequested) and may_have_run(step):
+                    self.steps[address] = step[:1]
+        self.inherited.append((frozenset(self.steps), self.blueprint))
+        self.blueprint = blueprint or self.blueprint
+        self.usage, self.model_calls, self.active_ms = NO_USAGE, 0, 0
+        self.cancel_requested, self.suspended = False, None
+
+    def blueprint_at(self, address: Path) -> str:
+        return next((old for held, old in self.inherited if address in held), self.blueprint)
+
+    def is_inherited(self, address: Path) -> bool:
+        return any(address in held for held, _ in self.inherited)
+
+    def state(self, before: Path | None = None) -> State:
+        """The state at an address, or now. Branches merge in the order they were declared."""
+        addresses = sorted(a for a in self.changes if before is None or a < before)
+        if not addresses:
+            return self.initial_state
+        return states.apply(self.initial_state, (c for a in addresses for c in self.changes[a]))
+
+    def expand(self, parts: Parts) -> list[Message]:
+        messages: list[Message] = []
+        for part in parts:
+            messages += [part] if isinstance(part, Message) else self.messages[slice(*part)]
+        return messages
+
+    def _add_step(self, event: StepEvent) -> None:
+        self.steps.setdefault(event.address, []).append(event)
+        match event:
+            case ModelRequested():
+                self.model_calls += 1
+            case ModelResponded():
+                self.messages.append(event.message)
+                self.usage += event.reply.usage
+            case ModelFailed():
+                self.usage += event.usage
+            case MessageAdded():
+                self.messages.append(event.message)
+            case ToolFinished():
+                self.messages.append(event.message)
+                if event.changes:
+                    self.changes[event.address] = event.changes

@@ -1,0 +1,35 @@
+"""Which events the audit log lists, and what it says of each."""
+
+from legate.domain import events as e
+
+
+def audit_detail(event: e.DomainEvent) -> str | None:
+    """None for an event that is left out."""
+    match event:
+        case e.AgentDefined(restored_from=int(source)):
+            return f"version {event.version}, restored from {source}"
+        case e.AgentDefined():
+            return f"version {event.version}" + (f", from {event.owner}" if event.owner else "")
+        case e.SessionStarted():
+            return f"for user {event.user_id}" if event.user_id else ""
+        case e.SessionForked():
+            return f"from {event.source} at event {event.at}"
+        case e.SessionImported():
+            return f"from {event.source}, signed by {event.signer}"
+        case e.StateChanged():
+            return ", ".join(change.key for change in event.changes)
+        case e.RunStarted():
+            return f"{event.agent}, version {event.agent_version}"
+        case e.ToolRequested(effect="write" | "idempotent"):
+            return f"{event.tool} ({event.effect})"
+        case e.PendingOpened():
+            return f"{event.id}: {event.kind} of {event.tool}"
+        case e.PendingDecided():
+            return f"{event.id}: {event.decision}" + (f", {event.reason}" if event.reason else "")
+        case e.RunFinished():
+            return event.status + (" (best effort)" if event.best_effort else "")
+        case e.AgentEvent() | e.KeyCreated() | e.SessionErased():
+            return ""
+        case e.RunResumed() | e.CancelRequested():
+            return ""
+    return None

@@ -1,0 +1,55 @@
+"""The part of a request that does not change from one call to the next."""
+
+from string import Template
+from typing import Any, Literal
+
+from legate.domain.events import Blueprint, Frame
+from legate.domain.messages import Message
+from legate.domain.values import Json, as_text, to_json
+from legate.runtime.constraints import action_schema, plan_schema
+
+Purpose = Literal["act", "plan", "answer"]
+
+
+def prompt(blueprint: Blueprint, name: str, /, **values: str) -> str:
+    return Template(str(blueprint.prompts.get(name, ""))).safe_substitute(values)
+
+
+def frame_for(blueprint: Blueprint, purpose: Purpose) -> Frame:
+    """Made once for a blueprint, since its digest takes as long as it is large."""
+    if purpose not in blueprint.frames:
+        blueprint.frames[purpose] = _frame(blueprint, purpose)
+    return blueprint.frames[purpose]
+
+
+def plain_frame(blueprint: Blueprint, guide: str = "", **fields: Any) -> Frame:
+    """`guide` names the prompt that follows the agent's instruction, and its examples."""
+    definition = blueprint.definition
+    tools = "\n".join(
+        prompt(blueprint, "tool", name=t.name, about=t.description, schema=as_text(t.parameters))
+        for t in blueprint.tools
+    )
+    system = [
+        definition.instruction,
+        prompt(blueprint, guide, tools=tools),
+        prompt(blueprint, "output", schema=to_json(definition.output_type)),
+    ]
+    examples: Json = blueprint.prompts.get(f"{guide}_examples", ())
+    return Frame(
+        model=blueprint.model,
+        system="\n\n".join(filter(None, system)),
+        examples=tuple(Message(role=role, text=text) for role, text in examples),
+        temperature=definition.temperature,
+        **fields,
+    )
+
+
+def _frame(blueprint: Blueprint, purpose: Purpose) -> Frame:
+    tools, output = blueprint.tools, blueprint.definition.output_type
+    if purpose == "plan":
+        return plain_frame(blueprint, "plan", output_schema=plan_schema(tools, output))
+    if purpose == "answer" or not tools:
+        return plain_frame(blueprint, "answer", output_schema=output)
+    if blueprint.native_tools:
+        return plain_frame(blueprint, tools=tools)
+    return plain_frame(blueprint, "act", output_schema=action_schema(tools, output))

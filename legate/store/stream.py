@@ -1,0 +1,139 @@
+"""Appending to a stream by way of its aggregate."""
+
+import os
+import time
+from collections.abc import Callable, Iterable, Sequence
+from typing import Generic, Protocol, TypeVar
+
+from legate.domain.errors import IntegrityError, StoreError
+from legate.domain.events import ActorRegistered, DomainEvent
+from legate.store.log import Log
+from legate.store.recorder import Append, Conflict, Kind, Name
+from legate.store.rows import GENESIS, Recorded, encode
+
+
+class Aggregate(Protocol):
+    def evolve(self, event: DomainEvent) -> None: ...
+
+
+A = TypeVar("A", bound=Aggregate)
+
+
+def now() -> int:
+    return time.time_ns() // 1000
+
+
+class Stream(Generic[A]):
+    """An aggregate and the head of its stream.
+
+    Staged events change the aggregate at once and the log at the next commit, so after a failed
+    commit the object is spent: open the stream again.
+    """
+
+    def __init__(self, log: Log, kind: Kind, name: str, aggregate: A) -> None:
+        self.aggregate = aggregate
+        self.version = 0
+        self.size = 0
+        self._log = log
+        self._hash = GENESIS
+        self._staged: list[tuple[DomainEvent, int, str, bool]] = []
+        self._spent = False
+        if found := log.find(kind, name):
+            self.name = found
+            if not self.refresh():
+                raise IntegrityError(f"{kind} {name!r} has no events; run `legate audit verify`")
+        else:
+            stream_id = os.urandom(16).hex()
+            self.name = Name(stream_id, kind, name, log.master_key.wrap(stream_id, os.urandom(32)))
+        self.id = self.name.stream_id
+        self._key = log.key(self.name)
+
+    @property
+    def staged(self) -> list[DomainEvent]:
+        return [event for event, *_ in self._staged]
+
+    def refresh(self) -> list[Recorded]:
+        """Apply, and give, what others have appended."""
+        new = []
+        for recorded, row, plaintext in self._log.open(self.name, self.version):
+            self.aggregate.evolve(recorded.event)
+            self.version, self._hash = recorded.seq, row.hash
+            self.size += len(plaintext)
+            new.append(recorded)
+        return new
+
+    def stage(self, events: Sequence[DomainEvent], actor_id: str) -> None:
+        moment = now()
+        for event in events:
+            self.aggregate.evolve(event)
+            self._staged.append((event, moment, actor_id, False))
+
+    def inherit(self, copies: Iterable[Recorded]) -> None:
+        """Stage another stream's events, with their own times and actors."""
+        for recorded in copies:
+            self.aggregate.evolve(recorded.event)
+            self._staged.append((recorded.event, recorded.time, recorded.actor_id, True))
+
+    async def commit(
+        self, sync: bool = False, may_follow: Callable[[DomainEvent], bool] | None = None
+    ) -> list[Recorded]:
+        """Append what is staged, one call at a time, and give all that the stream has gained.
+
+        If others came first, it links again after their events if it `may_follow` each of them,
+        and otherwise raises Conflict.
+        """
+        if self._spent:
+            raise StoreError(f"an earlier write to {self.name.kind} {self.name.name!r} failed")
+        drafts, self._staged = self._staged, []
+        gained: list[Recorded] = []
+        while drafts:
+            self._spent = True
+            own = [Recorded(self.id, n, *d) for n, d in enumerate(drafts, self.version + 1)]
+            rows, link, size = [], self._hash, 0
+            for recorded in own:
+                plaintext = encode(recorded.event)
+                row, link = self._key.seal(recorded, plaintext, link)
+                rows.append(row)
+                size += len(plaintext)
+            try:
+                await self._log.writer.append(
+                    Append(rows, sync, () if self.version else [self.name])
+                )
+            except Conflict:
+                others = self.refresh() if may_follow else []
+                if not (may_follow and others and all(may_follow(r.event) for r in others)):
+                    raise
+                gained += others
+            else:
+                self.version, self._hash, self._spent = own[-1].seq, link, False
+                self.size += size
+                return gained + own
+        return gained
+
+
+class Events(list[DomainEvent]):
+    """The aggregate of a stream that is no more than its events."""
+
+    def evolve(self, event: DomainEvent) -> None:
+        self.append(event)
+
+
+async def ensure(
+    log: Log, kind: Kind, name: str, first: Callable[[], DomainEvent], actor_id: str | None
+) -> Stream[Events]:
+    """A stream, begun with the event `first()` if there is none. Its actor defaults to itself."""
+    while not (stream := Stream(log, kind, name, Events())).version:
+        stream.stage([first()], actor_id or stream.id)
+        try:
+            await stream.commit(sync=kind != "actor")
+        except Conflict:
+            continue
+    return stream
+
+
+async def actor_id(log: Log, name: str) -> str:
+    """The opaque id that stands for an actor in headers, registered on first use."""
+    if name not in log.actor_ids:
+        stream = await ensure(log, "actor", name, lambda: ActorRegistered(name=name), None)
+        log.actor_ids[name] = stream.id
+    return log.actor_ids[name]

@@ -1,0 +1,97 @@
+"""Running a tool, so that whatever it does becomes something that the log can hold."""
+
+import asyncio
+import inspect
+import logging
+import traceback
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from legate.domain.definition import unknown
+from legate.domain.errors import LegateError, ToolArgumentError, ToolTimeoutError
+from legate.domain.messages import ToolCall
+from legate.domain.state import Change
+from legate.domain.values import Json, canonical
+from legate.tools.calling import call_user
+from legate.tools.context import ToolContext, changes_of
+from legate.tools.tool import Tool, parameters_of
+
+Mask = Callable[[str], str]
+
+MAY_HAVE_HAPPENED = "it may or may not have had its effect, so check before repeating it"
+_MAX_ERROR_CHARS = 100_000
+_logger = logging.getLogger("legate")
+
+
+async def run_tool(
+    tools: Mapping[str, Tool], call: ToolCall, context: ToolContext, mask: Mask
+) -> dict[str, Any]:
+    """Check the arguments and run the tool. Gives the fields of its outcome."""
+    status = "refused"
+    try:
+        if isinstance(call.arguments, str):
+            raise ToolArgumentError(f"the arguments are no JSON object: {call.arguments[:200]!r}")
+        if call.name not in tools:
+            raise ToolArgumentError(unknown("tool", call.name, tools))
+        tool = tools[call.name]
+        args, kwargs = parameters_of(tool).bind(call.arguments, context)
+        status = "error"
+        limit = asyncio.timeout(tool.timeout)
+        try:
+            async with limit:
+                result = await call_user(tool.run, *args, **kwargs)
+        except TimeoutError:
+            if not limit.expired():
+                raise
+            message = f"{call.name} did not finish within {tool.timeout:g} s"
+            if tool.effect != "read":
+                status, message = "unknown", f"{message}; {MAY_HAVE_HAPPENED}"
+            raise ToolTimeoutError(message) from None
+        changes = [
+            Change(op=c.op, key=canonical(c.key, mask=mask), value=canonical(c.value, mask=mask))
+            for c in changes_of(context.state)
+        ]
+        result = canonical(result, f"{call.name} ran, but its result", mask)
+        return {"status": "success", "result": result, "changes": changes}
+    except (Exception, SystemExit, asyncio.CancelledError) as error:
+        task = asyncio.current_task()
+        if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
+            raise
+        if _logger.isEnabledFor(logging.DEBUG):
+            _logger.debug("%s", mask("".join(traceback.format_exception(error))))
+        text = describe(error, mask)
+        return {"status": status, "error": text, "error_class": type(error).__name__}
+
+
+def argument_fault(tool: Tool, arguments: dict[str, Json], mask: Mask) -> str | None:
+    try:
+        parameters_of(tool).bind(arguments, None)
+    except Exception as error:
+        return describe(error, mask)
+    return None
+
+
+async def approval_needed(tool: Tool, arguments: dict[str, Json], mask: Mask) -> str | None:
+    """Why a call with these valid arguments needs approval. A rule that fails asks for it."""
+    rule = tool.approval
+    try:
+        if callable(rule):
+            # As the tool would get them, so that no default and no "500" slips past the rule.
+            args, kwargs = parameters_of(tool).bind(arguments, None)
+            checked = args[0] if args else kwargs
+            names = inspect.signature(rule).parameters
+            if names.keys() <= parameters_of(tool).schema.get("properties", {}).keys():
+                rule = await call_user(rule, **{n: checked[n] for n in names if n in checked})
+            else:
+                rule = await call_user(rule, checked)
+        return f"{tool.name} needs approval" if rule else None
+    except Exception as error:
+        return f"the approval rule of {tool.name} failed: {describe(error, mask)}"
+
+
+def describe(error: BaseException, mask: Mask) -> str:
+    """An exception as text that the log can hold. Legate's own need no class name."""
+    text = str(error)
+    if not (text and isinstance(error, LegateError)):
+        text = f"{type(error).__name__}: {text}".removesuffix(": ")
+    return str(canonical(mask(text)[:_MAX_ERROR_CHARS]))
