@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo test lint check format test-real bench constraints
+.PHONY: demo test lint check format test-real soak bench constraints
 
 demo: .venv/.local  ## A tour on a real model. ARGS=--recorded needs no download
 	@$(BIN)/legate demo $(ARGS)
@@ -24,6 +24,9 @@ format: .venv/.dev
 
 test-real: .venv/.dev  ## On a small real model, in process and in Ollama
 	$(BIN)/pytest -m real_models --quiet $(ARGS)
+
+soak: .venv/.dev  ## 1,000 kills at random instants
+	$(BIN)/python -m tests.crashes.soak $(ARGS)
 
 bench: .venv/.dev
 	$(BIN)/python benchmarks/run.py $(ARGS)

@@ -13,7 +13,7 @@ from legate.application.blocking import iterate_blocking, run_blocking
 from legate.application.outputs import output_parser
 from legate.application.recording import OnEvent
 from legate.application.results import Question, Result
-from legate.application.sources import Source
+from legate.application.sources import Source, register
 from legate.application.starting import Started
 from legate.domain.definition import Definition
 from legate.domain.errors import ConfigurationError
@@ -89,6 +89,7 @@ class Agent:
             typed_output=parse_output is not None and not isinstance(output_type, dict),
             store=app._core.settings.database if app else None,
         )
+        register(self._source)
         self._app = app
         self._started: Started | None = None
 

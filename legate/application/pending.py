@@ -3,7 +3,7 @@
 import builtins
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, TypedDict, Unpack
 
 from legate.application.blocking import run_blocking
 from legate.application.core import Core
@@ -40,8 +40,16 @@ _FITTING: dict[PendingKind, tuple[tuple[Decision, ...], str]] = {
 }
 
 
+class Options(TypedDict, total=False):
+    """`reason` is recorded with who decided. With `resume=False` the run is left as it is."""
+
+    reason: str
+    resume: bool
+    on_event: OnEvent | None
+
+
 class PendingRequests:
-    """An id may be a unique prefix. `reason` is recorded with who decided."""
+    """An id may be a unique prefix."""
 
     def __init__(self, core: Core, runner: Runner) -> None:
         self._core = core
@@ -60,17 +68,17 @@ class PendingRequests:
         equal = {"stream_id": stream_id, "agent": canonical(agent)}
         return self._core.queries.pending(equal, limit, cursor)
 
-    def approve(self, id: str, *, reason: str = "", on_event: OnEvent | None = None) -> Result:
+    def approve(self, id: str, **options: Unpack[Options]) -> Result:
         """Let the call run, with exactly the arguments shown."""
-        return self._decide(id, "approved", on_event, reason=reason)
+        return self._decide(id, "approved", {}, **options)
 
-    def deny(self, id: str, *, reason: str = "", on_event: OnEvent | None = None) -> Result:
+    def deny(self, id: str, **options: Unpack[Options]) -> Result:
         """Refuse a call or a question. The model is told so, with the reason."""
-        return self._decide(id, "denied", on_event, reason=reason)
+        return self._decide(id, "denied", {}, **options)
 
-    def retry(self, id: str, *, reason: str = "", on_event: OnEvent | None = None) -> Result:
+    def retry(self, id: str, **options: Unpack[Options]) -> Result:
         """Run again a call whose outcome is unknown."""
-        return self._decide(id, "retried", on_event, reason=reason)
+        return self._decide(id, "retried", {}, **options)
 
     def resolve(
         self,
@@ -78,44 +86,50 @@ class PendingRequests:
         *,
         result: Any = NOTHING,
         error: str | None = None,
-        reason: str = "",
-        on_event: OnEvent | None = None,
+        **options: Unpack[Options],
     ) -> Result:
         """Say how a call with an unknown outcome went, or answer a question with `result`."""
         if (result is NOTHING) == (error is None):
             raise ConfigurationError("give either a result or an error")
         outcome = {"error": error} if result is NOTHING else {"result": result}
-        return self._decide(id, "resolved", on_event, reason=reason, **outcome)
+        return self._decide(id, "resolved", outcome, **options)
 
     def _decide(
-        self, id: str, decision: Decision, on_event: OnEvent | None, **given: Any
+        self,
+        id: str,
+        decision: Decision,
+        outcome: dict[str, Any],
+        *,
+        reason: str = "",
+        resume: bool = True,
+        on_event: OnEvent | None = None,
     ) -> Result:
-        mask = self._core.masker()
+        mask, given = self._core.masker(), outcome | {"reason": reason}
         given = {key: canonical(value, f"the {key}", mask) for key, value in given.items()}
         found: builtins.list[Any] = self._core.queries.requests_like(canonical(id)) if id else []
         if len(found) != 1:
             fault = "more than one request starts with" if found else "unknown request"
             raise NotFoundError(f"{fault} {id!r}; `legate pending list` shows them")
-        return run_blocking(
-            self._carry_on(found[0].session_id, found[0].id, decision, given, on_event)
-        )
-
-    async def _carry_on(
-        self, session_id: str, id: str, decision: Decision, given: Any, on_event: OnEvent | None
-    ) -> Result:
-        run_id = await self._record(session_id, id, decision, given)
+        session_id = found[0].session_id
+        result = run_blocking(self._record(session_id, found[0].id, decision, given))
+        if not resume:
+            return result
         try:
-            return await self._runner.resume(session_id, on_event, decided_in=run_id)
+            return run_blocking(self._runner.resume(session_id, on_event, decided_in=result.run_id))
         except (ConfigurationError, ConflictError, ToolError) as error:
-            log = self._core.log
-            events = builtins.list(log.read(find_session(log, session_id)))
-            last = max(r.seq for r in events if getattr(r.event, "run_id", None) == run_id)
-            result = Result.of(fold(events, last)[0])
+            result = self._latest(session_id, result.run_id)
             if result.status != "suspended":
                 return result
             return replace(result, error_message=f"the decision is recorded, but {error}")
 
-    async def _record(self, session_id: str, id: str, decision: Decision, given: Any) -> str:
+    def _latest(self, session_id: str, run_id: str) -> Result:
+        """How a run stands, though its session may have gone on to another."""
+        log = self._core.log
+        events = builtins.list(log.read(find_session(log, session_id)))
+        last = max(r.seq for r in events if getattr(r.event, "run_id", None) == run_id)
+        return Result.of(fold(events, last)[0])
+
+    async def _record(self, session_id: str, id: str, decision: Decision, given: Any) -> Result:
         """Without owning the session, since other branches of the run may still be going."""
         while True:
             stream = Stream(self._core.log, "session", session_id, Session())
@@ -130,7 +144,7 @@ class PendingRequests:
                 await stream.commit(sync=True, may_follow=partial(_leaves_open, request))
             except Conflict:
                 continue
-            return request.run_id
+            return Result.of(stream.aggregate)
 
     def _fate(self, id: str) -> str:
         (request,) = self._core.queries.requests_like(id)

@@ -27,6 +27,7 @@ from legate.domain.errors import (
 from legate.domain.events import (
     Blueprint,
     CancelRequested,
+    RunFinished,
     RunResumed,
     RunStarted,
     RunSuspended,
@@ -40,7 +41,7 @@ from legate.domain.state import as_changes, canonical_state
 from legate.domain.values import Json
 from legate.models.base import OnText
 from legate.runtime.effects import Caller, Cast, Effects
-from legate.runtime.journal import Journal, Parked
+from legate.runtime.journal import Diverged, Journal, Parked
 from legate.runtime.run import BEHAVIOUR, drive
 from legate.runtime.tool_call import has_expired
 from legate.store.locks import Busy
@@ -110,7 +111,11 @@ class Runner:
         """End the open run from its record alone. Each open call gets an honest outcome."""
         journal = Journal(owned.session, SessionPen(owned.stream, await self.core.actor_id()))
         journal.stop(journal.stopping or reason)
-        await drive(journal, owned.digests)
+        try:
+            await drive(journal, owned.digests)
+        except Diverged:  # Even a record that does not replay must not block its session.
+            error = "the run could not be closed from its record"
+            await journal.finish(RunFinished(run_id=journal.run.id, status="error", error=error))
 
     async def begin(
         self,
@@ -208,6 +213,11 @@ async def _finish_or_suspend(
                 return await drive(journal, owned.digests, effects)
             except Parked as parked:
                 needs = parked.needs
+            except Diverged:
+                raise ConflictError(
+                    "the run does not replay, so it cannot go on; `legate session replay` shows "
+                    "where, and `legate session cancel` ends it"
+                ) from None
             await pen.commit()
             pen.look_for_others()
             if not (journal.stopping or (run.has_decisions and not needs)):

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Mapping
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from legate.application import copying
 from legate.application.audit import read_public_key, store_key
@@ -97,10 +97,16 @@ class Sessions(SessionQueries):
         identical = all(pair.same for pair in pairs)
         return Comparison(a=one.name, b=other.name, identical=identical, pairs=pairs)
 
-    def export(self, session_id: str) -> str:
-        """The session as one signed JSON document, to be saved as UTF-8."""
-        name = self._find(session_id)
-        return Export.of(self._core.log, name, store_key(self._core)).to_text()
+    def export(self, session_id: str, format: Literal["json", "html"] = "json") -> str:
+        """The session as one signed JSON document, or as a page to read. Save it as UTF-8."""
+        if format not in ("json", "html"):
+            raise ConfigurationError(f"an export's format is json or html, not {format!r}")
+        export = Export.of(self._core.log, self._find(session_id), store_key(self._core))
+        if format == "json":
+            return export.to_text()
+        from legate.application.html_export import render_html
+
+        return render_html(export)
 
     def import_file(
         self,

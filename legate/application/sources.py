@@ -35,10 +35,6 @@ class Source:
     store: Path | None
     saved_version: int | None = None
 
-    def __post_init__(self) -> None:
-        if not self.saved_version:
-            _alive[self] = None
-
     def all_tools(self, core: Core) -> dict[str, Tool]:
         agent, names = self.definition.name, self.definition.tools
         return {name: self.tools.get(name) or find_tool(core, name, agent) for name in names}
@@ -58,6 +54,11 @@ class Source:
         return await change_agent(
             core, definition.name, lambda agent: agent.define(definition, **origin)
         )
+
+
+def register(source: Source) -> None:
+    """Let decisions and replays find a program's agent by its name, for as long as it lives."""
+    _alive[source] = None
 
 
 def sources_named(core: Core, name: str) -> list[Source]:

@@ -14,6 +14,7 @@ from legate.domain.values import Frozen, Json, canonical, explain
 
 _NAME = re.compile(r"\w[\w .-]{0,126}(?<! )")
 
+_NESTED: dict[str, type[Frozen]] = {"safety": Safety, "budget": Budget, "prices": Prices}
 _Word = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 
 
@@ -50,6 +51,11 @@ class Definition(Frozen):
         for key in fields:
             if key not in cls.model_fields:
                 raise ConfigurationError(f"{where}: {unknown('key', key, cls.model_fields)}")
+        for key, kind in _NESTED.items():
+            inner = fields.get(key)
+            for name in inner.keys() - kind.model_fields if isinstance(inner, Mapping) else ():
+                known = ", ".join(kind.model_fields)
+                raise ConfigurationError(f"{where}: {key} has no key {name!r}; it has {known}")
         given = {key: value for key, value in fields.items() if value is not None}
         try:
             return cls.model_validate(canonical(given, where))

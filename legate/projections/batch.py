@@ -29,8 +29,9 @@ def _update(table: Table, *keys: str, **state: str) -> Update:
 
 
 _UPDATE_RUN = _update(tables.runs, "run_id")
-_FINISH_CALL = _update(tables.tool_calls, "run_id", "address")
+_UPDATE_CALL = _update(tables.tool_calls, "run_id", "address")
 _CLOSE_PENDING = _update(tables.pending, "run_id", "address", status="open")
+_CLOSE_ALL_PENDING = _update(tables.pending, "run_id", status="open")
 _INDEX_MESSAGES = text(
     "INSERT INTO message_search (rowid, text, calls) "
     "SELECT position, text, calls FROM messages WHERE position > :after"
@@ -100,8 +101,9 @@ class Batch:
             execute(tables.sessions.insert(), list(self._sessions.values()))
         for table, rows in self._inserts.items():
             execute(table.insert(), rows)
-        for update, changes in self._updates.items():
-            for _, alike in groupby(changes, key=dict.keys):
+        # A request that was decided must not be closed first by the end of its run.
+        for update in (_UPDATE_RUN, _UPDATE_CALL, _CLOSE_PENDING, _CLOSE_ALL_PENDING):
+            for _, alike in groupby(self._updates[update], key=dict.keys):
                 execute(update, list(alike))
         execute(_INDEX_MESSAGES, {"after": after})
         for stream_id, position in self._erased:
@@ -135,9 +137,12 @@ class Batch:
                 self._inserts[tables.tool_calls].append(
                     place | call | {"address": to_json(event.address), "status": "running"}
                 )
+            case e.PendingOpened() | e.ToolStarted():
+                status = "running" if isinstance(event, e.ToolStarted) else "waiting"
+                self._change(_UPDATE_CALL, event, place, status=status)
             case e.ToolFinished():
                 outcome = event.model_dump(include={"status", "error", "duration_ms"})
-                self._change(_FINISH_CALL, event, place, **outcome, finished_seq=place["seq"])
+                self._change(_UPDATE_CALL, event, place, **outcome, finished_seq=place["seq"])
                 # Search should find what the tool said, also past where the model's copy ends.
                 self._message(place, event.message.model_copy(update={"text": event.text}))
             case e.RunSuspended() | e.RunResumed():
@@ -165,8 +170,8 @@ class Batch:
                 self._inserts[tables.pending].append(place | request | state)
             case e.PendingDecided():
                 self._change(_CLOSE_PENDING, event, place, status=event.decision)
-            case e.ToolFinished() if event.stopped:
-                self._change(_CLOSE_PENDING, event, place, status="closed")
+            case e.RunFinished():
+                self._change(_CLOSE_ALL_PENDING, event, place, status="closed")
 
     def _change(self, update: Update, event: e.RunEvent, place: Values, **values: Any) -> None:
         keys = {f"of_{key}": place[key] for key in ("position", "session", "run_id")}

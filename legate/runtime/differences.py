@@ -12,6 +12,7 @@ from legate.domain.values import Json, as_text
 
 _MAX_DIFF_LINES = 200
 _MAX_QUOTE_CHARS = 60
+_ORDER = "order of tools"
 
 Sections = dict[str, list[str]]
 
@@ -21,6 +22,8 @@ def explain_difference(
 ) -> tuple[str, str]:
     before, after = _sections(session, recorded), _sections(session, wanted)
     changed = [name for name in before | after if before.get(name) != after.get(name)]
+    if changed != [_ORDER]:  # It changes with any tool that comes or goes.
+        changed = [name for name in changed if name != _ORDER]
     lines = [
         line
         for name in changed
@@ -78,7 +81,7 @@ def _request(request: Request) -> Sections:
         "temperature": [str(request.temperature)],
         "system prompt": request.system.split("\n"),
         **{f"tool {tool.name}": _json(tool.model_dump()) for tool in request.tools},
-        "order of tools": [tool.name for tool in request.tools],
+        _ORDER: [tool.name for tool in request.tools],
         "output schema": _json(request.output_schema),
         "messages": _messages(request.messages),
     }

@@ -97,7 +97,8 @@ def _step_fields(step: Json) -> Json:
 async def _ask_planner(
     turn: Turn, at: At, results: Sequence[Json], error: str | None
 ) -> PlanMade | ReplyRejected:
-    effects, branch = turn.effects, turn.branch.below(at)
+    # A planner that a crash cut short starts again, and need not ask what it asked before.
+    effects, branch = turn.effects, turn.branch.below(at, turn.journal.run.epoch)
     effects.require("planner")
     assert effects.cast.planner
 
