@@ -40,6 +40,7 @@ if TYPE_CHECKING:
     from legate.domain.messages import Message, Reply, Request, ToolCall, Usage
     from legate.domain.plans import Plan, Step
     from legate.models.base import Model
+    from legate.models.local import LocalModel
     from legate.projections.records import Event
     from legate.runtime.planner import PlanContext, Planner
     from legate.tools.context import ToolContext
@@ -59,6 +60,7 @@ __all__ = [
     "InvalidPrefixError",
     "Legate",
     "LegateError",
+    "LocalModel",
     "McpConnectionError",
     "McpError",
     "McpProtocolError",
@@ -100,6 +102,7 @@ _HOMES = {
     "domain.messages": ("Message", "Reply", "Request", "ToolCall", "Usage"),
     "domain.plans": ("Plan", "Step"),
     "models.base": ("Model",),
+    "models.local": ("LocalModel",),
     "projections.records": ("Event",),
     "runtime.planner": ("PlanContext", "Planner"),
     "tools.context": ("ToolContext",),
