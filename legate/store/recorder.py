@@ -24,7 +24,17 @@ from eventsourcing.sqlite import (
 
 from legate.domain.errors import StoreError
 
-__all__ = ["PAGE", "Append", "Conflict", "Kind", "Name", "Recorder", "connect", "store_errors"]
+__all__ = [
+    "PAGE",
+    "Append",
+    "Conflict",
+    "Kind",
+    "Name",
+    "Recorder",
+    "WouldWait",
+    "connect",
+    "store_errors",
+]
 
 Kind = Literal["session", "agent", "actor", "spend", "key"]
 BUSY_TIMEOUT_S = 60
@@ -82,25 +92,55 @@ class _Pool(SQLiteConnectionPool):
         return SQLiteConnection(connection, max_age=None)
 
 
+class WouldWait(Exception):
+    """Another connection is writing."""
+
+
 class Recorder(SQLiteApplicationRecorder):
-    def __init__(self, path: Path) -> None:
+    """One that is not `patient` never waits to commit, and leaves checkpoints to the others."""
+
+    def __init__(self, path: Path, patient: bool = True) -> None:
         datastore = SQLiteDatastore(str(path), originator_id_type="text")
         datastore.pool = _Pool(db_name=str(path), max_overflow=100, pool_timeout=BUSY_TIMEOUT_S)
         super().__init__(datastore)
         self.path = path
+        self._patient = patient
+        self._writing: SQLiteConnection | None = None
+        self._syncing = False
 
     def commit(self, appends: Sequence[Append]) -> None:
-        """Write all or nothing, or raise Conflict. A sync also makes earlier commits durable."""
-        sync = any(append.sync for append in appends)
-        with store_errors(self.path), self.datastore.get_connection(commit=True) as connection:
-            connection.cursor().execute(f"PRAGMA synchronous = {'FULL' if sync else 'NORMAL'}")
-            with connection.transaction(commit=True) as cursor:
-                for append in appends:
-                    for name in append.names:
-                        cursor.execute("INSERT INTO streams VALUES (?, ?, ?, ?)", name)
-                    for stream_id in append.forget:
-                        cursor.execute("DELETE FROM streams WHERE stream_id = ?", [stream_id])
-                    self._insert_events(cursor, append.events)
+        """Write all or nothing, or raise Conflict, in one thread at a time.
+
+        A sync also makes earlier commits durable.
+        """
+        with store_errors(self.path):
+            connection = self._connection(sync=any(append.sync for append in appends))
+            try:
+                with connection.transaction(commit=True) as cursor:
+                    for append in appends:
+                        for name in append.names:
+                            cursor.execute("INSERT INTO streams VALUES (?, ?, ?, ?)", name)
+                        for stream_id in append.forget:
+                            cursor.execute("DELETE FROM streams WHERE stream_id = ?", [stream_id])
+                        self._insert_events(cursor, append.events)
+            except PersistenceError as error:
+                connection.rollback()  # A commit that failed may have left its transaction open.
+                code = getattr(error.__cause__, "sqlite_errorcode", 0)
+                if not self._patient and code & 0xFF == sqlite3.SQLITE_BUSY:
+                    raise WouldWait from None
+                raise
+
+    def _connection(self, sync: bool) -> SQLiteConnection:
+        if not self._writing:
+            connection = connect(self.path)
+            if not self._patient:
+                connection.execute("PRAGMA busy_timeout = 0")
+                connection.execute("PRAGMA wal_autocheckpoint = 0")
+            self._writing = SQLiteConnection(connection, max_age=None)
+        if sync != self._syncing:
+            self._writing.cursor().execute(f"PRAGMA synchronous = {'FULL' if sync else 'NORMAL'}")
+            self._syncing = sync
+        return self._writing
 
     def sync(self) -> None:
         """Make every commit so far durable, before anything that cites one leaves the process."""
@@ -153,4 +193,6 @@ class Recorder(SQLiteApplicationRecorder):
         return [Name(*row) for row in rows]
 
     def close(self) -> None:
+        if self._writing:
+            self._writing.close()
         self.datastore.close()

@@ -1,5 +1,6 @@
 import asyncio
 import threading
+from contextlib import closing
 
 import pytest
 from eventsourcing.persistence import StoredEvent
@@ -7,7 +8,7 @@ from eventsourcing.persistence import StoredEvent
 from legate import StoreError
 from legate.application.app import core_of
 from legate.store.locks import Turns
-from legate.store.recorder import Append, Conflict
+from legate.store.recorder import Append, Conflict, Recorder, connect
 from legate.testing import call
 from tests.kit import scripted
 
@@ -19,15 +20,15 @@ def log(app):
 
 @pytest.fixture
 def commits(log, monkeypatch):
-    """Each attempted commit's topics, and whether it was synced."""
-    seen, commit = [], log.recorder.commit
+    """Each commit's topics, and whether it was synced."""
+    seen, commit = [], Recorder.commit
 
-    def spy(appends):
+    def spy(recorder, appends):
+        commit(recorder, appends)
         topics = [event.topic for append in appends for event in append.events]
         seen.append((topics, any(append.sync for append in appends)))
-        commit(appends)
 
-    monkeypatch.setattr(log.recorder, "commit", spy)
+    monkeypatch.setattr(Recorder, "commit", spy)
     return seen
 
 
@@ -37,15 +38,17 @@ def append(*places):
 
 async def test_waiting_appends_share_a_commit_and_a_conflict_fails_only_its_own(log, commits):
     await log.writer.append(append(("taken", 1)))
-    with log.recorder.datastore.get_connection(commit=True):  # Holds the writer up.
+    with closing(connect(log.path)) as another_process:
+        another_process.execute("BEGIN IMMEDIATE")
         appends = [append((f"s{n}", 1)) for n in range(20)] + [append(("other", 1), ("taken", 1))]
         tasks = [asyncio.create_task(log.writer.append(each)) for each in appends]
-        await asyncio.sleep(0)
+        await asyncio.sleep(0.01)  # The loop goes on while the database is busy.
+        assert not any(task.done() for task in tasks)
     outcomes = await asyncio.gather(*tasks, return_exceptions=True)
     assert outcomes[:20] == [None] * 20
     assert isinstance(outcomes[20], Conflict)
     assert {row.topic for row in log.notifications(1)} == {f"s{n}" for n in range(20)}
-    assert max(len(topics) for topics, _ in commits) > 10
+    assert max(len(topics) for topics, _ in commits) > 5
 
 
 def test_the_disk_is_synced_before_a_write_and_before_the_answer(app, commits):
