@@ -3,33 +3,37 @@
 import hashlib
 import hmac
 import os
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator
 from typing import Annotated
 
 from fastapi import Depends, HTTPException, Request
-from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from fastapi.security import HTTPBearer
 
 from legate.application.app import Legate
+from legate.application.core import acting_as
 
-_Bearer = Annotated[
-    HTTPAuthorizationCredentials | None, Depends(HTTPBearer(scheme_name="bearer", auto_error=False))
-]
+_Bearer = Annotated[object, Depends(HTTPBearer(scheme_name="bearer", auto_error=False))]
 
 
-def bearer_guard(token: str) -> Callable[[Request, _Bearer], Awaitable[None]]:
-    """A dependency that refuses any request without this token."""
-    # Digests are compared, so that the time taken does not tell the token's length either.
-    expected = hashlib.sha256(os.fsencode(token)).digest()
+class Guard:
+    """A dependency that refuses any request without the token, and names the others' actor."""
 
-    async def guard(request: Request, bearer: _Bearer) -> None:
-        if not bearer:
-            raise _refusal("send the header `Authorization: Bearer TOKEN`", "Bearer")
+    def __init__(self, token: str) -> None:
+        # Digests are compared, so that the time taken does not tell the token's length either.
+        self._expected = hashlib.sha256(os.fsencode(token)).digest()
+
+    async def __call__(self, request: Request, _for_openapi: _Bearer) -> AsyncIterator[None]:
+        self.check(request)
+        with acting_as("api"):
+            yield
+
+    def check(self, request: Request) -> None:
         # The header's own bytes, as FastAPI strips some that end UTF-8 letters as white space.
-        sent = request.headers["Authorization"].encode("latin-1").partition(b" ")[2].strip()
-        if not hmac.compare_digest(hashlib.sha256(sent).digest(), expected):
+        scheme, _, sent = request.headers.get("Authorization", "").encode("latin-1").partition(b" ")
+        if scheme.lower() != b"bearer" or not sent:
+            raise _refusal("send the header `Authorization: Bearer TOKEN`", "Bearer")
+        if not hmac.compare_digest(hashlib.sha256(sent.strip()).digest(), self._expected):
             raise _refusal("the token is not this server's", 'Bearer error="invalid_token"')
-
-    return guard
 
 
 def _refusal(detail: str, challenge: str) -> HTTPException:

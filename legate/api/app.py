@@ -6,10 +6,21 @@ from fastapi import APIRouter, Depends, FastAPI
 
 from legate import __version__
 from legate.api import problems
-from legate.api.access import bearer_guard
+from legate.api.access import Guard
+from legate.api.bodies import GuardBodies
 from legate.api.following import FollowLog
 from legate.api.paths import KeepEncodedSlashes
-from legate.api.routes import audit, health, sessions
+from legate.api.routes import (
+    audit,
+    control,
+    erasure,
+    exports,
+    health,
+    pending,
+    replay,
+    sessions,
+    usage,
+)
 from legate.application.app import Legate, core_of
 from legate.domain.errors import ConfigurationError
 
@@ -21,10 +32,6 @@ def create_app(legate: Legate) -> FastAPI:
             "the HTTP interface always asks for a token: set LEGATE_API_TOKEN, "
             "or pass Legate(api_token=...)"
         )
-    return app_with_token(legate, token)
-
-
-def app_with_token(legate: Legate, token: str) -> FastAPI:
     projector = core_of(legate).projector  # A store that will not open is no client's fault.
     app = _Api(
         title="Legate",
@@ -36,15 +43,17 @@ def app_with_token(legate: Legate, token: str) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.legate = legate
+    guard = Guard(token)
+    app.add_middleware(GuardBodies, check_token=guard.check)
     app.add_middleware(KeepEncodedSlashes)
     app.add_middleware(FollowLog, catch_up=projector.catch_up)
     v1 = APIRouter(
         prefix="/api/v1",
-        dependencies=[Depends(bearer_guard(token))],
+        dependencies=[Depends(guard)],
         responses=problems.declared(401, 422, 500, 503),
     )
-    v1.include_router(sessions.router)
-    v1.include_router(audit.router)
+    for subject in (sessions, control, replay, exports, erasure, pending, usage, audit):
+        v1.include_router(subject.router)
     app.include_router(v1)
     app.include_router(health.router)
     return app
@@ -54,5 +63,6 @@ class _Api(FastAPI):
     def openapi(self) -> dict[str, Any]:
         """FastAPI would list a response's model under application/json, so ours is added here."""
         document = super().openapi()
-        document["components"]["schemas"]["Problem"] = problems.Problem.model_json_schema()
+        schemas = document["components"]["schemas"]
+        schemas["ProblemDetails"] = problems.ProblemDetails.model_json_schema()
         return document

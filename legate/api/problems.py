@@ -20,21 +20,27 @@ _STATUSES: dict[type, int] = {
     errors.ConfigurationError: 422,
     errors.SerializationError: 422,
     errors.InvalidPrefixError: 422,
+    errors.ModelError: 502,
+    errors.ToolError: 502,
     errors.IntegrityError: 500,  # Unlike other faults of the store, trying again cannot help.
     errors.StoreError: 503,
 }
 _MEANINGS = {
+    400: "The body cannot be decoded.",
     401: "The token is missing or wrong.",
-    404: "There is no such session or event.",
-    422: "A parameter is wrong or unknown.",
+    404: "There is no such session, event, request or agent.",
+    409: "The command does not fit the present state of what it addresses.",
+    413: "The body is too large.",
+    422: "A parameter or the body is wrong, or the server lacks what the run needs.",
     500: "A stored event is damaged, or the server failed.",
-    503: "The store cannot be read.",
+    502: "A model or a tool could not be made ready.",
+    503: "The store cannot be read or written.",
 }
 
 _logger = logging.getLogger("legate")
 
 
-class Problem(BaseModel):
+class ProblemDetails(BaseModel):
     """An error, as RFC 9457 has it. `detail` names the cause."""
 
     type: str
@@ -45,13 +51,14 @@ class Problem(BaseModel):
 
 def declared(*statuses: int) -> dict[int | str, dict[str, Any]]:
     """A route's `responses` for these errors."""
-    content = {_MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}}
+    content = {_MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/ProblemDetails"}}}
     return {status: {"description": _MEANINGS[status], "content": content} for status in statuses}
 
 
 def _problem(status: int, detail: str, headers: Mapping[str, str] | None = None) -> JSONResponse:
     title = HTTPStatus(status).phrase
-    problem = Problem(type="about:blank", title=title, status=status, detail=detail)
+    detail = detail.encode(errors="backslashreplace").decode()  # It may quote a lone surrogate.
+    problem = ProblemDetails(type="about:blank", title=title, status=status, detail=detail)
     return JSONResponse(problem.model_dump(), status, headers, _MEDIA_TYPE)
 
 

@@ -3,11 +3,12 @@
 import secrets
 import socket
 from collections.abc import Callable
+from dataclasses import replace
 from types import FrameType
 
 import uvicorn
 
-from legate.api.app import app_with_token
+from legate.api.app import create_app
 from legate.application.app import Legate, core_of
 from legate.domain.errors import ConfigurationError
 
@@ -19,17 +20,19 @@ def serve(app: Legate, host: str, port: int, announce: Callable[[str, str | None
 
     Once it listens, `announce` gets the URL, and the token if one had to be made up.
     """
-    configured = core_of(app).settings.api_token
-    token = configured or secrets.token_urlsafe(32)
+    core, made_up = core_of(app), None
+    if not core.settings.api_token:
+        made_up = secrets.token_urlsafe(32)
+        core.settings = replace(core.settings, api_token=made_up)  # So that runs mask it too.
     config = uvicorn.Config(
-        app_with_token(app, token),
+        create_app(app),
         log_config=None,  # Logging is the program's to set up, and standard output is its own.
         access_log=False,
         timeout_graceful_shutdown=_GRACE_S,
     )
     with _listen(host, port) as listener:
         url = f"http://{_address(host, listener.getsockname()[1])}"
-        _Server(config, lambda: announce(url, None if configured else token)).run([listener])
+        _Server(config, lambda: announce(url, made_up)).run([listener])
 
 
 def _listen(host: str, port: int) -> socket.socket:

@@ -19,6 +19,14 @@ def legate(home):
         yield legate
 
 
+@pytest.fixture
+def api(legate):
+    """A client, under /api/v1, of a store that is the test's own."""
+    with served(create_app(legate)) as client:
+        client.base_url = client.base_url.join("/api/v1")
+        yield client
+
+
 @pytest.fixture(scope="module")
 def recorded(tmp_path_factory):
     """A store with three sessions, which the tests of a module share and only read."""

@@ -44,6 +44,16 @@ def problem(response, status):
     return document["detail"]
 
 
+def ok(response, status=200):
+    assert response.status_code == status, response.text
+    return response.json()
+
+
+def filled(path, session_id="first"):
+    """A path of the schema, with its parameters."""
+    return path.format(session_id=session_id, other_id="second", seq=5, pending_id="0" * 16)
+
+
 def eventually(condition):
     give_up = time.monotonic() + 60
     while not condition() and time.monotonic() < give_up:

@@ -1,7 +1,7 @@
 import jsonschema
 import pytest
 
-from tests.api.serving import problem
+from tests.api.serving import filled, problem
 
 
 @pytest.fixture(scope="module")
@@ -15,15 +15,19 @@ def operations(schema):
 
 @pytest.mark.parametrize(
     ("session_id", "query", "statuses"),
-    [("first", {}, {200}), ("nobody", {}, {200, 404}), ("first", {"limit": 0}, {200, 422})],
+    [
+        ("nobody", {}, {200, 404, 422}),
+        ("first", {"limit": 0}, {200, 422}),
+        ("first", {}, {200, 404, 409, 422}),
+    ],
 )
 def test_every_route_answers_as_declared(client, schema, session_id, query, statuses):
     seen = set()
     for path, method, operation in operations(schema):
-        response = client.request(method, path.format(session_id=session_id, seq=5), params=query)
+        dry = {"dry_run": True} if method == "delete" else {}
+        response = client.request(method, filled(path, session_id), params=query | dry)
         content = operation["responses"][str(response.status_code)]["content"]
-        ((media_type, declared),) = content.items()
-        assert media_type == response.headers["content-type"]
+        declared = content[response.headers["content-type"]]
         whole = {**declared["schema"], "components": schema["components"]}
         jsonschema.Draft202012Validator(whole).validate(response.json())
         seen.add(response.status_code)

@@ -97,6 +97,14 @@ def test_the_audit_trail_is_filtered(client):
     assert items(client, "/api/v1/audit", actor="no such actor") == []
 
 
+def test_usage_is_grouped_and_filtered(client):
+    rows = items(client, "/api/v1/usage", by=["user", "day"], agent="clerk")
+    totals = [(row["user_id"], row["calls"], row["input_tokens"]) for row in rows]
+    assert totals == [("ann", 3, 7), ("bob", 1, 0)]
+    assert [row["agent"] for row in items(client, "/api/v1/usage")] == ["clerk", "mute"]
+    assert items(client, "/api/v1/usage", until="2001-01-01") == []
+
+
 @pytest.mark.parametrize("path", LISTS)
 def test_pages_add_up_to_the_list(client, path):
     pages = [client.get(path, params={"limit": 1}).json()]

@@ -1,5 +1,6 @@
 import sqlite3
 from contextlib import closing
+from http.client import HTTPConnection
 
 import pytest
 
@@ -7,15 +8,20 @@ from legate import Agent, ConfigurationError, Legate
 from legate.api import create_app
 from legate.application.app import core_of
 from legate.testing import ScriptedModel
-from tests.api.serving import TOKEN, problem, served
+from tests.api.serving import TOKEN, filled, problem, served
 
 
-def send(client, method, path, authorization):
-    request = client.build_request(method, path)
+def send(client, method, path, authorization, body=None):
+    json = {"Content-Type": "application/json"}
+    request = client.build_request(method, path, headers=json, content=body)
     headers = [pair for pair in request.headers.raw if pair[0].lower() != b"authorization"]
     if authorization is not None:
         headers.append((b"Authorization", authorization))
-    return client.send(type(request)(method, request.url, headers=headers))
+    return client.send(type(request)(method, request.url, headers=headers, content=body))
+
+
+def nested(depth):
+    return b"[" * depth + b"]" * depth
 
 
 def damage(legate, script):
@@ -23,12 +29,13 @@ def damage(legate, script):
         connection.executescript(script)
 
 
-def test_only_the_probes_and_the_schema_need_no_token(client):
+@pytest.mark.parametrize("body", [None, b"{}", b"{not JSON"])
+def test_only_the_probes_and_the_schema_need_no_token(client, body):
     schema = send(client, "GET", "/openapi.json", None).json()
     opened = []
     for path, operations in schema["paths"].items():
         for method in operations:
-            response = send(client, method, path.format(session_id="first", seq=5), None)
+            response = send(client, method, filled(path), None, body)
             if response.is_success:
                 opened.append(path)
             else:
@@ -92,10 +99,84 @@ def test_there_is_no_app_without_a_token(app):
         ("sessions?q=%1C", 422, "search"),
         ("sessions?user=ann", 422, "user"),
         ("audit?limit=%FF", 422, "limit"),
+        ("sessions/first/diff/nobody", 404, "nobody"),
+        ("sessions/first/export?format=pdf", 422, "'html'"),
+        ("pending?session_id=nobody", 404, "nobody"),
+        ("usage?by=colour", 422, "'day'"),
+        ("usage?since=2026", 422, "since"),
     ],
 )
 def test_bad_input_gets_a_problem_that_names_it(client, path, status, cause):
     assert cause in problem(client.get(f"/api/v1/{path}"), status)
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "status", "cause"),
+    [
+        ("sessions/first/fork", b"", 422, "required"),
+        ("sessions/first/fork", b'{"at": ', 422, "JSON"),
+        ("sessions/first/fork", b'{"at": "\xff"}', 400, "body"),
+        ("sessions/first/fork", b'{"at": %b}' % (b"9" * 5000), 400, "body"),
+        ("sessions/first/fork", b'{"at": true}', 422, "at"),
+        ("sessions/first/fork", b'{"at": 999}', 404, "no event 999"),
+        ("sessions/first/fork", b'{"at": 1, "\\ud800": 1}', 422, "body"),
+        ("sessions/first/fork", b'{"at": 1, "input": " "}', 422, "empty"),
+        ("sessions/first/fork", b'{"at": 1, "input": "a", "result": null}', 422, "not both"),
+        ("sessions/first/fork", b'{"at": 1, "new_id": "second"}', 409, "already"),
+        ("sessions/first/fork", b'{"at": 5, "model": "x\\ud800"}', 422, "model"),
+        ("sessions/first/fork", b'{"at": 1, "result": %b}' % nested(65), 422, "64 deep"),
+        ("sessions/first/fork", b'{"at": 1, "result": %b}' % nested(10**5), 400, "body"),
+        ("sessions/first/cancel", b"", 409, "no unfinished run"),
+        ("sessions/first/resume", b'{"wait": false}', 422, "wait"),
+        ("sessions/first/replay?current=true", b"", 422, "current"),
+        ("sessions/replay", b'{"session_ids": []}', 422, "session_ids"),
+        ("sessions/replay", b'{"session_ids": ["home/legate.db"]}', 404, "unknown session"),
+        ("sessions/erase", b"{}", 422, "one of"),
+        ("sessions/erase", b'{"user_id": "ann", "older_than_seconds": 0}', 422, "one of"),
+        ("sessions/erase", b'{"older_than_seconds": -1}', 422, "older_than_seconds"),
+        ("sessions/erase", b'{"user_id": "ann", "dryrun": true}', 422, "dryrun"),
+        ("sessions/erase?dry_run=true", b'{"user_id": "ann"}', 422, "dry_run"),
+        (f"pending/{'0' * 16}/approve", b"", 404, "unknown request"),
+        (f"pending/{'0' * 16}/resolve", b"{}", 422, "either"),
+        ("audit/verify", b'{"checkpoint": "checkpoint.json"}', 422, "checkpoint"),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_a_bad_command_is_refused_and_changes_nothing(client, path, body, status, cause):
+    before = client.get("/api/v1/audit").json()
+    headers = {"Content-Type": "application/json"}
+    assert cause in problem(client.post(f"/api/v1/{path}", content=body, headers=headers), status)
+    assert client.get("/api/v1/audit").json() == before
+
+
+@pytest.mark.parametrize("reference", ["fir", "last"])
+def test_a_command_takes_only_the_whole_id(client, reference):
+    path = f"/api/v1/sessions/{reference}"
+    assert client.get(path).is_success
+    for response in (
+        client.post(f"{path}/resume"),
+        client.post(f"{path}/cancel"),
+        client.post(f"{path}/fork", json={"at": 1}),
+        client.patch(f"{path}/state", json={"a": 1}),
+        client.delete(path),
+    ):
+        assert "whole id" in problem(response, 404)
+
+
+@pytest.mark.parametrize(("path", "megabytes"), [("first/fork", 16), ("import", 128)])
+def test_a_large_body_is_refused_before_it_is_sent(client, path, megabytes):
+    headers = {"Authorization": f"Bearer {TOKEN}", "Content-Length": megabytes * 2**20 + 1}
+    with closing(HTTPConnection(client.base_url.host, client.base_url.port, 60)) as connection:
+        connection.request("POST", f"/api/v1/sessions/{path}", headers=headers)
+        response = connection.getresponse()
+        assert response.headers["content-type"] == "application/problem+json"
+        assert (response.status, f"{megabytes} MB".encode() in response.read()) == (413, True)
+
+
+def test_a_body_of_no_stated_length_is_counted(client):
+    pieces = [b" " * 2**20] * 17
+    problem(client.post("/api/v1/sessions/first/fork", content=iter(pieces)), 413)
+    assert "not JSON" in problem(client.post("/api/v1/sessions/import", content=iter(pieces)), 422)
 
 
 def test_a_wrong_method_is_told_the_right_one(client):

@@ -3,6 +3,7 @@ import socket
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from fastapi import FastAPI
@@ -13,6 +14,7 @@ from legate.api.server import serve
 from legate.application.app import core_of
 from legate.testing import ScriptedModel
 from tests.api.serving import TOKEN, client_of, eventually, problem, served
+from tests.kit import data, spawn
 
 PROGRAM = """
 from legate import Legate
@@ -21,6 +23,25 @@ from legate.api.server import serve
 with Legate() as app:
     serve(app, "127.0.0.1", 0, lambda url, token: print(url, token, flush=True))
 print("closed")
+"""
+
+STUCK = """
+import threading
+from legate import Legate, tool
+from legate.api import server
+from legate.testing import call
+from tests.kit import scripted
+
+@tool(approval=True)
+def work():
+    print("working", flush=True)
+    threading.Event().wait()
+
+server._GRACE_S = 0.1
+with Legate() as app:
+    agent, _ = scripted(app, [call("work")], tools=[work])
+    (request,) = agent.ask("go", session_id="s").pending
+    server.serve(app, "127.0.0.1", 0, lambda *said: print(*said, request.id, flush=True))
 """
 
 
@@ -48,6 +69,22 @@ def test_a_process_announces_itself_serves_and_stops(monkeypatch, stop, configur
             assert process.returncode == 0
         finally:
             process.kill()
+
+
+def test_a_made_up_token_is_masked_and_a_stop_leaves_a_long_run_interrupted(app):
+    with spawn(STUCK) as process:
+        try:
+            url, token, pending_id = process.stdout.readline().split()
+            with client_of(url, token) as client, ThreadPoolExecutor(1) as pool:
+                path = f"/api/v1/pending/{pending_id}/approve"
+                pool.submit(client.post, path, json={"reason": f"with {token}"})
+                assert process.stdout.readline() == "working\n"
+                process.terminate()
+                assert process.wait(timeout=60) == 0
+        finally:
+            process.kill()
+    assert data(app, "pending.decided", "s")[0]["reason"] == "with [secret]"
+    assert app.sessions.get("s").status == "interrupted"
 
 
 def test_a_taken_port_is_one_line(app):

@@ -1,16 +1,15 @@
-"""Finding, reading and replaying sessions."""
+"""Finding and reading sessions."""
 
-from datetime import datetime
 from typing import Annotated
 
 from fastapi import APIRouter, Path, Query
-from pydantic import BaseModel, BeforeValidator, Field
+from pydantic import BaseModel, Field
 
 from legate.api import problems
 from legate.api.access import App
+from legate.api.names import SessionId
 from legate.api.paging import Listing, Paging
-from legate.api.paths import Segment
-from legate.application.replaying import Replay
+from legate.api.times import Time
 from legate.domain.messages import Request
 from legate.domain.values import Json
 from legate.projections.records import (
@@ -27,10 +26,7 @@ from legate.projections.records import (
 router = APIRouter(prefix="/sessions", tags=["sessions"])
 _one = APIRouter(prefix="/{session_id}", responses=problems.declared(404))
 
-SessionId = Annotated[Segment, Path(description="An id, a unique prefix of one, or `last`.")]
 Paged = Annotated[Paging, Query()]
-# Alone, pydantic would take `2026` for seconds since 1970.
-Time = Annotated[datetime, BeforeValidator(datetime.fromisoformat)]
 
 
 class SessionFilters(Paging):
@@ -106,12 +102,6 @@ def get_state(
 def get_request(legate: App, session_id: SessionId, seq: Annotated[int, Path(ge=1)]) -> Request:
     """The exact request behind a `model.requested` event."""
     return legate.sessions.request(session_id, seq)
-
-
-@_one.post("/replay")
-def replay_session(legate: App, session_id: SessionId) -> Replay:
-    """Run it again from the log, calling and writing nothing. A divergence is a 200 too."""
-    return legate.sessions.replay(session_id)
 
 
 router.include_router(_one)

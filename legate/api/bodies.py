@@ -1,0 +1,57 @@
+"""Request bodies: who may send one, and how large it may be."""
+
+from collections.abc import Callable
+from typing import Annotated
+
+from fastapi import Depends, HTTPException, Request
+from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+_MB = 1024 * 1024
+_COMMAND_BYTES = 16 * _MB
+_UPLOAD_BYTES = 128 * _MB
+
+
+class GuardBodies:
+    """Checks the token and the size as a body is read, which FastAPI does before any dependency.
+
+    Starlette's own limit answers in plain text, whatever handles the error.
+    """
+
+    def __init__(self, app: ASGIApp, check_token: Callable[[Request], None]) -> None:
+        self._app = app
+        self._check_token = check_token
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        request, received = Request(scope), 0
+        request.state.max_body_bytes = _COMMAND_BYTES
+
+        def check_size(size: int) -> None:
+            if size > (limit := request.state.max_body_bytes):
+                raise HTTPException(413, f"the body is larger than {limit // _MB} MB")
+
+        async def guarded() -> Message:
+            nonlocal received
+            if not received:
+                self._check_token(request)
+                check_size(int(request.headers.get("Content-Length", 0)))
+            message = await receive()
+            received += len(message.get("body", b""))
+            check_size(received)
+            return message
+
+        return await self._app(scope, guarded, send)
+
+
+async def _upload(request: Request) -> bytes:
+    request.state.max_body_bytes = _UPLOAD_BYTES
+    try:
+        return await request.body()
+    except ClientDisconnect:
+        raise HTTPException(400, "the body was cut off") from None
+
+
+Upload = Annotated[bytes, Depends(_upload)]
+"""The body as it came, of any content type. It is bytes, which the application never opens."""

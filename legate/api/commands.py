@@ -1,0 +1,52 @@
+"""What commands share. Each refuses what it does not know: a lost `dry_run` cannot be undone."""
+
+from typing import Annotated, Any, Self
+
+from fastapi import Body, Depends, Query
+from pydantic import BaseModel
+
+from legate.application.results import Result
+from legate.domain.events import BestEffort, Status
+from legate.domain.messages import Usage
+from legate.domain.values import Json, canonical
+from legate.projections.records import Pending
+
+
+class Command(BaseModel, extra="forbid", strict=True):
+    """An object with no fields."""
+
+    def given(self) -> dict[str, Any]:
+        """The fields that were sent, so that a null differs from none."""
+        return {name: getattr(self, name) for name in self.model_fields_set}
+
+
+class Parameters(BaseModel, extra="forbid"):
+    pass
+
+
+async def _no_query(_: Annotated[Parameters, Query()]) -> None:
+    """Validating the parameter is the check."""
+
+
+NO_QUERY = Depends(_no_query)
+NoBody = Annotated[Command | None, Body()]
+
+
+class RunResult(BaseModel):
+    """How a run ended, or the `pending` requests that it waits on."""
+
+    answer: Json
+    status: Status
+    success: bool
+    error_message: str | None
+    session_id: str
+    run_id: str
+    agent: str
+    usage: Usage
+    best_effort: BestEffort | None
+    pending: list[Pending]
+
+    @classmethod
+    def of(cls, result: Result) -> Self:
+        fields = vars(result) | {"answer": canonical(result.answer, "the answer")}
+        return cls(**fields, success=result.success)

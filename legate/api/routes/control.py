@@ -1,0 +1,62 @@
+"""Resuming, cancelling and forking sessions, and setting their state."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Body
+from pydantic import Field
+
+from legate.api import problems
+from legate.api.access import App
+from legate.api.commands import NO_QUERY, Command, NoBody, RunResult
+from legate.api.names import WholeId, check_model, exactly
+from legate.api.threads import on_own_thread
+from legate.domain.values import Json
+
+router = APIRouter(
+    prefix="/sessions/{session_id}",
+    tags=["sessions"],
+    dependencies=[NO_QUERY],
+    responses=problems.declared(400, 404, 409, 413),
+)
+
+
+class Fork(Command):
+    at: int = Field(ge=1, description="The `seq` of the last event to keep.")
+    input: str | None = Field(None, description="A message to go on with.")
+    result: Json = Field(None, description="Another result for the call at `at`. Null is one.")
+    model: str | None = Field(None, min_length=1, max_length=256)
+    allow_writes: bool = Field(False, description="Run write tools without approval.")
+    recorded_tools: bool = Field(False, description="Answer identical calls from the source.")
+    new_id: str | None = None
+
+
+@router.post("/resume", responses=problems.declared(502))
+@on_own_thread
+def resume_session(legate: App, session_id: WholeId, _: NoBody = None) -> RunResult:
+    """Go on with an interrupted or suspended run. A finished one gives its result."""
+    return RunResult.of(legate.sessions.resume(exactly(legate, session_id)))
+
+
+@router.post("/cancel")
+@on_own_thread
+def cancel_session(legate: App, session_id: WholeId, _: NoBody = None) -> RunResult:
+    """End the unfinished run, in whichever process it is, and wait until it has ended."""
+    return RunResult.of(legate.sessions.cancel(exactly(legate, session_id)))
+
+
+@router.post("/fork", responses=problems.declared(502))
+@on_own_thread
+def fork_session(legate: App, session_id: WholeId, fork: Fork) -> RunResult:
+    """Copy the events up to `at` into a new session, and run on from there."""
+    if fork.model:
+        check_model(legate, fork.model)
+    return RunResult.of(legate.sessions.fork(exactly(legate, session_id), **fork.given()))
+
+
+@router.patch("/state")
+@on_own_thread
+def set_state(
+    legate: App, session_id: WholeId, values: Annotated[dict[str, Json], Body(min_length=1)]
+) -> dict[str, Json]:
+    """Set these keys, and give the whole state. It waits while a run is going on."""
+    return legate.sessions.set_state(exactly(legate, session_id), values)

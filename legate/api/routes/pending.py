@@ -1,0 +1,74 @@
+"""The requests that runs wait on, and decisions. A decision continues its run."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Path, Query
+from pydantic import Field
+
+from legate.api import problems
+from legate.api.access import App
+from legate.api.commands import NO_QUERY, Command, RunResult
+from legate.api.paging import Listing, Paging
+from legate.api.threads import on_own_thread
+from legate.domain.values import Json
+from legate.projections.records import Pending
+
+router = APIRouter(prefix="/pending", tags=["pending"], responses=problems.declared(404))
+_one = APIRouter(
+    prefix="/{pending_id}", dependencies=[NO_QUERY], responses=problems.declared(400, 409, 413, 502)
+)
+
+PendingId = Annotated[str, Path(pattern=r"^[0-9a-f]{16}$", description="The whole id.")]
+
+
+class PendingFilters(Paging):
+    session_id: str | None = Field(None, min_length=1)
+    agent: str | None = None
+
+
+class Decision(Command):
+    reason: str = Field("", description="It is recorded, and a denial's is told to the model.")
+
+
+class Resolution(Decision):
+    """Give one of `result` and `error`."""
+
+    result: Json = Field(None, description="The call's result, or the answer. Null is one.")
+    error: str | None = None
+
+
+@router.get("")
+def list_pending(legate: App, filters: Annotated[PendingFilters, Query()]) -> Listing[Pending]:
+    """The open requests, oldest first."""
+    return Listing.of(legate.pending.list(**dict(filters)))
+
+
+@_one.post("/approve")
+@on_own_thread
+def approve_pending(legate: App, pending_id: PendingId, asked: Decision | None = None) -> RunResult:
+    """Let the call run, with exactly the arguments shown."""
+    return RunResult.of(legate.pending.approve(pending_id, **dict(asked or ())))
+
+
+@_one.post("/deny")
+@on_own_thread
+def deny_pending(legate: App, pending_id: PendingId, asked: Decision | None = None) -> RunResult:
+    """Refuse a call or a question."""
+    return RunResult.of(legate.pending.deny(pending_id, **dict(asked or ())))
+
+
+@_one.post("/retry")
+@on_own_thread
+def retry_pending(legate: App, pending_id: PendingId, asked: Decision | None = None) -> RunResult:
+    """Run again a call whose outcome is unknown."""
+    return RunResult.of(legate.pending.retry(pending_id, **dict(asked or ())))
+
+
+@_one.post("/resolve")
+@on_own_thread
+def resolve_pending(legate: App, pending_id: PendingId, asked: Resolution) -> RunResult:
+    """Say how a call with an unknown outcome went, or answer a question."""
+    return RunResult.of(legate.pending.resolve(pending_id, **asked.given()))
+
+
+router.include_router(_one)
