@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Mapping
-from http import HTTPStatus
+from http import HTTPMethod, HTTPStatus
 from typing import Any
 
 from fastapi import Request
@@ -10,6 +10,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel
 from starlette.exceptions import HTTPException
+from starlette.routing import Match
 
 from legate.domain import errors
 
@@ -73,6 +74,16 @@ async def _from_http(request: Request, error: HTTPException) -> JSONResponse:
     return _problem(error.status_code, error.detail, error.headers)
 
 
+async def _from_method(request: Request, error: HTTPException) -> JSONResponse:
+    """Starlette's `Allow` has only the method of the first route with this path."""
+
+    def is_allowed(method: str) -> bool:
+        scope = {**request.scope, "method": method}
+        return any(route.matches(scope)[0] is Match.FULL for route in request.app.routes)
+
+    return _problem(405, error.detail, {"Allow": ", ".join(filter(is_allowed, HTTPMethod))})
+
+
 async def _from_validation(request: Request, error: RequestValidationError) -> JSONResponse:
     faults = (f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors()[:5])
     return _problem(422, "; ".join(faults))
@@ -86,6 +97,7 @@ async def _from_bug(request: Request, error: Exception) -> JSONResponse:
 HANDLERS: dict[int | type[Exception], Callable[[Request, Any], Any]] = {
     errors.LegateError: _from_legate,
     HTTPException: _from_http,
+    405: _from_method,
     RequestValidationError: _from_validation,
     Exception: _from_bug,
 }

@@ -1,6 +1,7 @@
 """Replay, exports, proofs and erasure."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from urllib.parse import quote
 
@@ -122,6 +123,14 @@ def test_a_session_is_erased_once_and_its_copies_are_named(api, export):
     assert ids(api) == ["copy", "s2", "t"]
     assert len(ok(api.get("/audit?actor=api&action=session.erased"))["items"]) == 1
     assert ok(api.post("/audit/verify"))["ok"]
+
+
+@pytest.mark.usefixtures("export")
+def test_erasures_at_once_spare_the_session_with_a_longer_id(api):
+    with ThreadPoolExecutor(12) as pool:
+        answers = pool.map(api.delete, ["/sessions/s"] * 24)
+    assert sorted(each.status_code for each in answers) == [200] + [404] * 23
+    assert ids(api) == ["s2", "t"]
 
 
 @pytest.mark.usefixtures("export")

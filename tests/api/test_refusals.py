@@ -179,10 +179,11 @@ def test_a_body_of_no_stated_length_is_counted(client):
     assert "not JSON" in problem(client.post("/api/v1/sessions/import", content=iter(pieces)), 422)
 
 
-def test_a_wrong_method_is_told_the_right_one(client):
+def test_a_wrong_method_is_told_the_right_ones(client):
     response = client.get("/api/v1/sessions/first/replay")
     problem(response, 405)
     assert response.headers["allow"] == "POST"
+    assert client.put("/api/v1/sessions/first/state").headers["allow"] == "GET, PATCH"
 
 
 def test_a_damaged_event_is_the_servers_fault(legate):

@@ -145,6 +145,7 @@ def test_it_mounts_in_another_app_and_leaves_that_alone(legate):
         assert client.get("/hello", headers={"Authorization": ""}).json() == "hello"
         assert client.get("/nothing").json() == {"detail": "Not Found"}
         problem(client.get("/legate/nothing"), 404)
+        assert client.put("/legate/api/v1/audit").headers["allow"] == "GET"
         problem(client.get("/legate/api/v1/audit", headers={"Authorization": ""}), 401)
         assert client.get("/legate/openapi.json").json()["servers"] == [{"url": "/legate"}]
         ask(legate)
