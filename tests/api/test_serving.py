@@ -53,18 +53,17 @@ def never(url, token):
     pytest.fail(f"announced {url}")
 
 
-@pytest.mark.parametrize(("stop", "configured"), [(signal.SIGINT, ""), (signal.SIGTERM, TOKEN)])
-def test_a_process_announces_itself_serves_and_stops(monkeypatch, stop, configured):
-    monkeypatch.setenv("LEGATE_API_TOKEN", configured)
+def test_a_process_announces_itself_serves_and_stops(monkeypatch):
+    monkeypatch.setenv("LEGATE_API_TOKEN", TOKEN)
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen([sys.executable, "-c", PROGRAM], **pipes) as process:
         try:
             url, announced = process.stdout.readline().split()
-            assert announced == "None" if configured else len(announced) >= 32
-            with client_of(url, configured or announced) as client:
+            assert announced == "None"
+            with client_of(url) as client:
                 assert client.get("/api/v1/sessions").json() == {"items": [], "next_cursor": None}
                 problem(client.get("/api/v1/audit", headers={"Authorization": "Bearer None"}), 401)
-                process.send_signal(stop)  # With the connection still open.
+                process.send_signal(signal.SIGINT)  # With the connection still open.
                 assert process.communicate(timeout=60) == ("closed\n", "")
             assert process.returncode == 0
         finally:
@@ -75,6 +74,7 @@ def test_a_made_up_token_is_masked_and_a_stop_leaves_a_long_run_interrupted(app)
     with spawn(STUCK) as process:
         try:
             url, token, pending_id = process.stdout.readline().split()
+            assert len(token) >= 32
             with client_of(url, token) as client, ThreadPoolExecutor(1) as pool:
                 path = f"/api/v1/pending/{pending_id}/approve"
                 pool.submit(client.post, path, json={"reason": f"with {token}"})
