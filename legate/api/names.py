@@ -3,20 +3,15 @@
 from typing import Annotated
 
 from fastapi import HTTPException, Path
+from pydantic import AfterValidator
 
 from legate.api.paths import Segment
 from legate.application.app import Legate, core_of
-from legate.domain.errors import NotFoundError
+from legate.application.finding import ExactId
 
 SessionId = Annotated[Segment, Path(description="An id, a unique prefix of one, or `last`.")]
-WholeId = Annotated[Segment, Path(description="The whole id.")]
-
-
-def exactly(legate: Legate, session_id: str) -> str:
-    """Otherwise a repeated request could reach another session, whose id starts with this one."""
-    if not core_of(legate).log.find("session", session_id):
-        raise NotFoundError(f"unknown session {session_id!r}; a command takes the whole id")
-    return session_id
+# Otherwise a repeated command could reach another session, whose id starts with this one.
+WholeId = Annotated[Segment, AfterValidator(ExactId), Path(description="The whole id.")]
 
 
 def check_model(legate: Legate, model: str) -> None:

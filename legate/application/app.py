@@ -21,7 +21,10 @@ from legate.projections.records import UsageTotal
 
 
 class Legate:
-    """A store and what can be done with it. Arguments take precedence over other settings."""
+    """A store and what can be done with it. Arguments take precedence over other settings.
+
+    Without `autoload`, no agent or tool is loaded from a project's files.
+    """
 
     def __init__(
         self,
@@ -32,8 +35,10 @@ class Legate:
         master_key: str | None = None,
         model: str | None = None,
         api_token: str | None = None,
+        autoload: bool = True,
     ) -> None:
-        self._core = Core(load_settings(**{k: v for k, v in locals().items() if k != "self"}))
+        given = {key: value for key, value in locals().items() if key not in ("self", "autoload")}
+        self._core = Core(load_settings(**given), autoload)
         self._runner = Runner(self._core)
         self.agents = Agents(self._core, self)
         self.sessions = Sessions(self._core, self._runner)

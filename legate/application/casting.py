@@ -84,7 +84,11 @@ async def activated(core: Core, parts: Iterable[object]) -> AsyncExitStack:
 
 @asynccontextmanager
 async def recast(
-    core: Core, recorded: Blueprint, source: Source | None = None, model: str | Model | None = None
+    core: Core,
+    recorded: Blueprint,
+    imported: bool,
+    source: Source | None = None,
+    model: str | Model | None = None,
 ) -> AsyncIterator[Cast]:
     """The active objects for a recorded run, on another `model` if one is given.
 
@@ -127,6 +131,8 @@ async def recast(
         try:
             given = model or own or recorded.model
             chosen = resolve_model(given) if isinstance(given, str) else given
+            if imported and not (model or own):
+                _refuse_strange_file(core, recorded.model, source)
             active.push_async_exit(await activated(core, [chosen]))
         except LegateError as error:
             if model:
@@ -138,6 +144,13 @@ async def recast(
                 core, recorded.definition, chosen.name, chosen.native_tools, *rest
             )
         yield Cast(blueprint, chosen, tools, planner, parse_output, missing)
+
+
+def _refuse_strange_file(core: Core, model: str, source: Source | None) -> None:
+    """A file from elsewhere must not choose what this process downloads and loads."""
+    known = (core.settings.model, source.definition.model if source else None)
+    if model.startswith("local/") and model not in known:
+        raise ConfigurationError(f"an imported session uses {model} only if LEGATE_MODEL names it")
 
 
 def _only_source(core: Core, name: str) -> tuple[Source | None, str]:

@@ -60,16 +60,19 @@ async def fork(runner: Runner, asked: Fork, on_event: OnEvent | None) -> Result:
             opened.pop()  # That outcome is the one to replace.
     prefix = [each.recorded for each in opened]
     session = fold(prefix)[0]
+    whole = fold(log.read(asked.source))[0]  # A copy is marked only after what it inherited.
+    imported = whole.imported
 
     async def begin(owned: Owned, blueprint: Blueprint | None = None) -> None:
         forked = SessionForked(
             source=asked.source.name,
             source_hash=opened[-1].row.hash.hex(),
-            ancestors=_lineage(session, asked.source.stream_id),
+            ancestors=_lineage(whole, asked.source.stream_id),
             at=len(prefix),
             allow_writes=asked.allow_writes,
             recorded_tools=asked.recorded_tools,
             blueprint=blueprint.digest if blueprint else None,
+            imported=imported,
             **edit,
         )
         _inherit(owned, prefix, asked.session_id)
@@ -90,7 +93,7 @@ async def fork(runner: Runner, asked: Fork, on_event: OnEvent | None) -> Result:
     started, recorded = _made_of(session, log.read(asked.source))
     refuse_if_stopped(open_agent(core, started.agent).aggregate)
     async with (
-        recast(core, recorded, model=asked.model) as cast,
+        recast(core, recorded, imported, model=asked.model) as cast,
         runner.owners.own(asked.session_id) as owned,
     ):
         await begin(owned, cast.blueprint if asked.model else None)

@@ -54,8 +54,9 @@ def _system_user() -> str:
 class Core:
     """The store is opened, and SQLAlchemy imported, only when something needs them."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, autoload: bool) -> None:
         self.settings = settings
+        self._autoload = autoload
         self._log: Log | None = None
         self._projector: Projector | None = None
         self._opening = threading.RLock()
@@ -93,7 +94,7 @@ class Core:
     def project(self) -> Project:
         from legate.application.project import Project
 
-        return Project(self.settings.project)
+        return Project(self.settings.project, self._autoload)
 
     async def actor_id(self) -> str:
         return await actor_id(self.log, _actor.get() or _system_user())

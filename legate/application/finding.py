@@ -14,11 +14,17 @@ class AmbiguousId(NotFoundError):
     """More than one id starts with a prefix."""
 
 
+class ExactId(str):
+    """An id that is never taken for a prefix, or for `last`."""
+
+
 def find_session(log: Log, reference: str) -> Name:
     """By its id, a unique prefix of that, or `last`."""
-    reference = canonical(reference)
+    exact, reference = isinstance(reference, ExactId), canonical(reference)
     if found := log.find("session", reference):
         return found
+    if exact:
+        raise NotFoundError(f"unknown session {reference!r}; a command takes the whole id")
     if reference == "last":
         if found := log.newest("session"):
             return found

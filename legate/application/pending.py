@@ -7,7 +7,7 @@ from typing import Any, TypedDict, Unpack
 
 from legate.application.blocking import run_blocking
 from legate.application.core import Core
-from legate.application.finding import find_session, fold
+from legate.application.finding import ExactId, find_session, fold
 from legate.application.recording import OnEvent
 from legate.application.results import Result
 from legate.application.running import Runner
@@ -125,7 +125,7 @@ class PendingRequests:
     def _latest(self, session_id: str, run_id: str) -> Result:
         """How a run stands, though its session may have gone on to another."""
         log = self._core.log
-        events = builtins.list(log.read(find_session(log, session_id)))
+        events = builtins.list(log.read(find_session(log, ExactId(session_id))))
         last = max(r.seq for r in events if getattr(r.event, "run_id", None) == run_id)
         return Result.of(fold(events, last)[0])
 

@@ -19,8 +19,9 @@ T = TypeVar("T", Agent, Tool)
 
 
 class Project:
-    def __init__(self, root: Path | None) -> None:
+    def __init__(self, root: Path | None, autoload: bool) -> None:
         self.root = root
+        self._autoload = autoload
 
     @cached_property
     def tools(self) -> dict[str, Tool]:
@@ -49,7 +50,7 @@ class Project:
         return (self.root / label if self.root else Path(label)).exists()
 
     def _files(self, folder: str, *suffixes: str) -> list[Path]:
-        files = sorted((self.root / folder).glob("*")) if self.root else []
+        files = sorted((self.root / folder).glob("*")) if self.root and self._autoload else []
         return [f for f in files if f.suffix.lower() in suffixes and f.name[0] not in "._"]
 
     def _load(self, file: Path, kind: type[T]) -> Iterator[tuple[Path, T]]:

@@ -168,7 +168,8 @@ class Runner:
         if source and source.definition.name != run.started.agent:
             raise ConflictError(f"the run is one of the agent {run.started.agent!r}")
         refuse_if_stopped(open_agent(self.core, run.started.agent).aggregate)
-        async with recast(self.core, session.content(Blueprint, run.blueprint), source) as cast:
+        recorded = session.content(Blueprint, run.blueprint)
+        async with recast(self.core, recorded, session.imported, source) as cast:
             if source and cast.missing:
                 raise ConfigurationError(next(iter(cast.missing.values())))
             return await self.go_on(owned, run, cast, on_event)

@@ -156,6 +156,8 @@ class SessionQueries:
         if row.status != "running" or self._core.log.locks.is_held(row.id):
             return row
         # The run may have ended since the row was read.
-        (now,) = self._core.queries.sessions({"stream_id": self._find(row.id).stream_id})
-        dead = now.events == row.events
-        return row.model_copy(update={"status": "interrupted"} if dead else dict(now))
+        name = self._core.log.find("session", row.id)
+        for now in self._core.queries.sessions({"stream_id": name.stream_id}) if name else ():
+            if now.events != row.events:
+                return row.model_copy(update=dict(now))
+        return row.model_copy(update={"status": "interrupted"})

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from legate.application import copying
 from legate.application.audit import read_public_key, store_key
-from legate.application.blocking import run_blocking
+from legate.application.blocking import run_apart, run_blocking
 from legate.application.comparing import Comparison, align
 from legate.application.core import Core
 from legate.application.erasing import Erasure, erase
@@ -18,7 +18,7 @@ from legate.application.replaying import Exported, Replay, read_export, replay_a
 from legate.application.results import Result, checked_id, new_session_id
 from legate.application.running import Runner
 from legate.application.session_queries import SessionQueries
-from legate.domain.errors import ConfigurationError, NotFoundError
+from legate.domain.errors import ConfigurationError, NotFoundError, StoreError
 from legate.domain.events import SessionStarted, StateChanged
 from legate.domain.state import as_changes, canonical_state
 from legate.domain.values import Json, canonical
@@ -116,17 +116,11 @@ class Sessions(SessionQueries):
         public_key: str | os.PathLike[str] | None = None,
     ) -> SessionRow:
         """Verify an export, given by its path or as bytes, and add it as a session."""
-        signer = read_public_key(public_key)
-
-        async def add() -> str:
-            export, events = await read_export(
-                Path(file) if isinstance(file, str) else file, signer
-            )
-            name = checked_id("session", export.session_id if new_id is None else new_id)
-            await copying.import_session(self._runner, export, events, name)
-            return name
-
-        return self.get(run_blocking(add()))
+        exported = Path(file) if isinstance(file, str) else file
+        export, events = run_apart(read_export(exported, read_public_key(public_key)))
+        name = checked_id("session", export.session_id if new_id is None else new_id)
+        run_blocking(copying.import_session(self._runner, export, events, name))
+        return self.get(name)
 
     def delete(
         self,
@@ -152,8 +146,16 @@ class Sessions(SessionQueries):
             names = [name for name in names if user_id is None or self._is_of(name, user_id)]
         if not dry_run:
             names = run_blocking(erase(self._runner, names, idle_since))
-            core.projector.catch_up()
-            log.recorder.scrub()
+            if session_id is not None and not names:
+                raise NotFoundError(f"session {session_id!r} has just been erased")
+            try:
+                core.projector.catch_up()
+                log.recorder.scrub()
+            except StoreError as error:
+                raise StoreError(
+                    f"the keys are destroyed, but text may be left in the store's files: {error}; "
+                    "`legate session delete --older-than 99999d` finishes the cleaning"
+                ) from error
         erased = [name.name for name in names]
         copies = core.queries.copies({name.stream_id for name in names})
         return Erasure(erased=erased, copies=sorted(set(copies) - set(erased)))

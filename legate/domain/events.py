@@ -159,12 +159,14 @@ class SessionForked(SessionCopied):
     """`blueprint` is what the rest of an unfinished run is made of, where that has changed.
 
     `result` is given in place of the outcome of the call at the address `result_for`.
+    `imported` says that the source, or one before it, came from a file.
     """
 
     topic = "session.forked"
     at: Count
     allow_writes: bool = False
     recorded_tools: bool = False
+    imported: bool = False
     blueprint: str | None = None
     result_for: Path | None = None
     result: Json = None

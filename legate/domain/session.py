@@ -37,6 +37,7 @@ C = TypeVar("C", bound=Content)
 class Session:
     started: SessionStarted | None = None
     copied: SessionCopied | None = None
+    imported: bool = False
     erased: bool = False
     history: list[Message] = field(default_factory=list)
     contents: dict[str, Json] = field(default_factory=dict)
@@ -88,6 +89,7 @@ class Session:
                 self._changed_since += event.changes
             case SessionCopied():
                 self.copied, self._spent_before = event, Spend()
+                self.imported |= not isinstance(event, SessionForked) or event.imported
                 if self.run:
                     self.run.copied(event.blueprint if isinstance(event, SessionForked) else None)
             case SessionErased():

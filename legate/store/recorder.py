@@ -2,6 +2,7 @@
 
 import os
 import sqlite3
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from functools import partial
@@ -159,8 +160,12 @@ class Recorder(SQLiteApplicationRecorder):
         with store_errors(self.path), closing(connect(self.path)) as connection:
             connection.execute("PRAGMA synchronous = FULL")
             connection.execute("VACUUM")
-            if connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
-                raise StoreError(f"a reader keeps {self.path}-wal from being emptied")
+            # SQLite waits for readers and writers, but not for another checkpoint.
+            deadline = time.monotonic() + BUSY_TIMEOUT_S
+            while connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+                if time.monotonic() > deadline:
+                    raise StoreError(f"a reader keeps {self.path}-wal from being emptied")
+                time.sleep(0.01)
 
     def backup(self, target: Path) -> None:
         """Copy one moment of the store into an empty file, while others go on writing."""

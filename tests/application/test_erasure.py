@@ -1,6 +1,7 @@
 import asyncio
 import random
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 import pytest
@@ -61,9 +62,10 @@ def test_copies_that_remain_are_named_however_far_removed(app):
     app.sessions.fork("s", 1, new_id="child")
     app.sessions.fork("child", 2, new_id="grandchild")
     app.sessions.import_file(app.sessions.export("s").encode(), new_id="imported")
-    assert app.sessions.delete("child").copies == ["grandchild"]
+    app.sessions.fork("child", 1, new_id="early")
+    assert app.sessions.delete("child").copies == ["early", "grandchild"]
     preview = app.sessions.delete("s", dry_run=True)
-    assert (preview.erased, preview.copies) == (["s"], ["grandchild", "imported"])
+    assert (preview.erased, preview.copies) == (["s"], ["early", "grandchild", "imported"])
     assert app.sessions.delete("s") == preview
 
 
@@ -107,3 +109,11 @@ def test_an_erased_chain_is_still_checked_and_a_damaged_session_can_be_erased(ap
     assert app.audit.verify().ok
     sql(home, "DELETE FROM stored_events WHERE topic = 'session.erased'")
     assert "no tombstone" in app.audit.verify().problems[0].reason
+
+
+def test_erasures_at_the_same_moment_all_finish(app):
+    agent = Agent("a", model=parrot, app=app)
+    ids = [agent.ask("go").session_id for _ in range(24)]
+    with ThreadPoolExecutor(8) as threads:
+        assert [each.erased[0] for each in threads.map(app.sessions.delete, ids)] == ids
+    assert app.audit.verify().ok

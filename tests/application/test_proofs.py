@@ -8,13 +8,21 @@ from pathlib import Path
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
-from legate import ConfigurationError, ConflictError, IntegrityError, Legate, StoreError, tool
+from legate import (
+    Agent,
+    ConfigurationError,
+    ConflictError,
+    IntegrityError,
+    Legate,
+    StoreError,
+    tool,
+)
 from legate.application.app import core_of
 from legate.application.health import back_up
 from legate.domain.events import RunFinished
 from legate.store.exports import Export
 from legate.store.rows import GENESIS, encode
-from legate.testing import call
+from legate.testing import ScriptedModel, call
 from tests.kit import assert_sound, run_python, scripted, send, sent, sql
 
 
@@ -280,3 +288,15 @@ def test_a_backup_of_a_live_store_opens_with_its_key(app, home, checkpoint):
         assert [request.kind for request in restored.sessions.resume("live").pending] == [
             "unknown_outcome"
         ]
+
+
+def test_an_imported_session_does_not_choose_a_local_model_to_load(app, tmp_path):
+    model = ScriptedModel(["Hello."])
+    model.name = "local/strange.gguf"
+    Agent("elsewhere", model=model, app=app).ask("Hi", session_id="s")
+    with Legate(home=tmp_path / "other") as other:
+        other.sessions.import_file(app.sessions.export("s").encode())
+        forked = other.sessions.fork("s", 3)
+        assert "uses local/strange.gguf only if LEGATE_MODEL names it" in forked.error_message
+        with pytest.raises(ConfigurationError, match="only if LEGATE_MODEL"):
+            other.sessions.resume(forked.session_id)

@@ -8,7 +8,7 @@ from pydantic import Field
 from legate.api import problems
 from legate.api.access import App
 from legate.api.commands import NO_QUERY, Command, NoBody, RunResult
-from legate.api.names import WholeId, check_model, exactly
+from legate.api.names import WholeId, check_model
 from legate.api.threads import on_own_thread
 from legate.domain.values import Json
 
@@ -34,14 +34,14 @@ class Fork(Command):
 @on_own_thread
 def resume_session(legate: App, session_id: WholeId, _: NoBody = None) -> RunResult:
     """Go on with an interrupted or suspended run. A finished one gives its result."""
-    return RunResult.of(legate.sessions.resume(exactly(legate, session_id)))
+    return RunResult.of(legate.sessions.resume(session_id))
 
 
 @router.post("/cancel")
 @on_own_thread
 def cancel_session(legate: App, session_id: WholeId, _: NoBody = None) -> RunResult:
     """End the unfinished run, in whichever process it is, and wait until it has ended."""
-    return RunResult.of(legate.sessions.cancel(exactly(legate, session_id)))
+    return RunResult.of(legate.sessions.cancel(session_id))
 
 
 @router.post("/fork", responses=problems.declared(502))
@@ -50,7 +50,7 @@ def fork_session(legate: App, session_id: WholeId, fork: Fork) -> RunResult:
     """Copy the events up to `at` into a new session, and run on from there."""
     if fork.model:
         check_model(legate, fork.model)
-    return RunResult.of(legate.sessions.fork(exactly(legate, session_id), **fork.given()))
+    return RunResult.of(legate.sessions.fork(session_id, **fork.given()))
 
 
 @router.patch("/state")
@@ -59,4 +59,4 @@ def set_state(
     legate: App, session_id: WholeId, values: Annotated[dict[str, Json], Body(min_length=1)]
 ) -> dict[str, Json]:
     """Set these keys, and give the whole state. It waits while a run is going on."""
-    return legate.sessions.set_state(exactly(legate, session_id), values)
+    return legate.sessions.set_state(session_id, values)

@@ -1,6 +1,5 @@
 """Erasing sessions, which cannot be undone."""
 
-import threading
 from datetime import timedelta
 from typing import Annotated
 
@@ -10,14 +9,11 @@ from pydantic import Field
 from legate.api import problems
 from legate.api.access import App
 from legate.api.commands import NO_QUERY, Command, NoBody, Parameters
-from legate.api.names import WholeId, exactly
+from legate.api.names import WholeId
 from legate.api.threads import on_own_thread
 from legate.application.erasing import Erasure
 
 router = APIRouter(prefix="/sessions", tags=["erasure"], responses=problems.declared(400, 413))
-
-# An id that was erased between its check and its use would be taken for a prefix of another.
-_one_at_a_time = threading.Lock()
 
 DryRun = Annotated[bool, Field(description="Only say what would be erased.")]
 
@@ -44,8 +40,7 @@ def erase_sessions(legate: App, asked: EraseMany) -> Erasure:
     if (asked.user_id is None) == (seconds is None):
         raise HTTPException(422, "give one of user_id and older_than_seconds")
     age = None if seconds is None else timedelta(seconds=seconds)
-    with _one_at_a_time:
-        return legate.sessions.delete(user_id=asked.user_id, older_than=age, dry_run=asked.dry_run)
+    return legate.sessions.delete(user_id=asked.user_id, older_than=age, dry_run=asked.dry_run)
 
 
 @router.delete("/{session_id}", responses=problems.declared(404))
@@ -54,5 +49,4 @@ def erase_session(
     legate: App, session_id: WholeId, asked: Annotated[EraseOne, Query()], _: NoBody = None
 ) -> Erasure:
     """Erase a session. A run that is going on is cancelled first."""
-    with _one_at_a_time:
-        return legate.sessions.delete(exactly(legate, session_id), dry_run=asked.dry_run)
+    return legate.sessions.delete(session_id, dry_run=asked.dry_run)
