@@ -43,7 +43,7 @@ class _Entry:
 
     title: str
     tone: str = "minor"
-    text: str = ""
+    text: str | Element = ""
     facts: Facts = field(default_factory=dict)
     folded: Json = None
 
@@ -149,7 +149,7 @@ def _record(export: Export, events: Sequence[Recorded]) -> Iterator[Element]:
                 _link(call, "call ") if call else None,
                 _tag("small", _tag("bdi", by[0]), " · ", " · ".join(by[1:])),
             ),
-            _tag("p", entry.text, kind="text", dir="auto") if entry.text else None,
+            _tag("p", entry.text, kind="text", dir="auto") if entry.text != "" else None,
             _facts(entry.facts) if any(v is not None for v in entry.facts.values()) else None,
             _tag("details", _tag("summary", "Data"), _tag("pre", _json(entry.folded)))
             if entry.folded
@@ -200,10 +200,13 @@ def _entry(event: e.DomainEvent) -> _Entry:
             return _Entry(event.decision.title(), tone, facts={**facts, "Error": event.error})
         case e.ToolFinished():
             lead, tone = _OUTCOMES[event.status]
-            text = as_text(event.result) if event.status == "success" else event.error or ""
+            result = (
+                event.result if isinstance(event.result, str) else _tag("code", _json(event.result))
+            )
             facts = {"Given by": _GIVERS.get(event.given_by or ""), **_changes(event.changes)}
             shown = event.shown and {"shown to the model": event.shown}
-            return _Entry(f"{lead} {event.tool}", tone, text, facts, shown)
+            said = result if event.error is None else event.error
+            return _Entry(f"{lead} {event.tool}", tone, said, facts, shown)
         case e.RunSuspended():
             return _Entry("Run suspended", text=event.needs or "")
         case e.RunResumed():
