@@ -6,19 +6,25 @@ import sys
 import uuid
 from collections.abc import Iterator
 from contextlib import closing, suppress
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import typer
 
 from legate.cli import layout
 from legate.cli.common import AgentName, AsJson, open_app, short_id
+from legate.cli.deciding import decide
 from legate.cli.execute import Report, SessionOption, UserOption, resolve_session
-from legate.cli.terminal import Screen, err, out
-from legate.domain.errors import NotFoundError
+from legate.cli.report import EXIT_STATUSES, json_of, print_answer, print_faults
+from legate.cli.terminal import Screen, complain, err, out
+from legate.cli.waiting import print_choices
+from legate.domain.errors import ConflictError, NotFoundError
 
 if TYPE_CHECKING:
+    from legate.application.agent import Agent
     from legate.application.app import Legate
-    from legate.projections.records import Event, MessageRow
+    from legate.application.results import Result
+    from legate.projections.records import Event, MessageRow, Pending
 
 _RECALLED_MESSAGES = 20
 _RECALLED_CHARS = 1000
@@ -35,49 +41,99 @@ def chat(
 
     End with exit, quit or Ctrl-D. Ctrl-C cancels the current turn.
     """
-    reports: list[Report] = []
+    screen = err if as_json else out
     with open_app() as app, app.agents.get(name) as agent:
         session_id = resolve_session(app, session_id) or str(uuid.uuid4())
         err.line((f"Chatting with {name}. End with exit, quit or Ctrl-D.", "dim"))
-        _recall(_said_before(app, session_id), name)
+        talk = _Chat(app, agent, session_id, user_id, screen)
         try:
-            for text in _messages():
-                report = Report(name, verbose=True)
-                items: Any = agent.stream(text, session_id=session_id, user_id=user_id)
-                try:
-                    with closing(items):
-                        _print_turn(items, report, err if as_json else out)
-                except KeyboardInterrupt:
-                    if not sys.stdin.isatty():
-                        raise
-                    err.line((" Cancelled.", "warn"))
-                else:
-                    reports.append(report)
+            with suppress(EOFError):
+                talk.run()
         finally:
             if as_json:
-                out.json([report.as_json() for report in reports])
-        if reports:
+                out.json([json_of(app, result) for result in talk.results])
+        for request in talk.waiting:
+            err.line((f"The run still waits on request {request.id}:", "warn"))
+            print_choices(request, err)
+        if talk.results:
             again = ["legate", "agent", "chat", name, "--session-id", short_id(session_id)]
             err.line((f"To go on: {shlex.join(again)}", "dim"))
-    raise typer.Exit(0 if all(report.success for report in reports) else 1)
+    statuses = [EXIT_STATUSES[result.status] for result in talk.results] or [0]
+    raise typer.Exit(1 if 1 in statuses else 3 if talk.waiting else statuses[-1])
 
 
-def _messages() -> Iterator[str]:
-    if interactive := sys.stdin.isatty():
-        import readline  # noqa: F401  Importing it gives `input` editing and history.
-    if isinstance(sys.stdin, io.TextIOWrapper):
-        sys.stdin.reconfigure(errors="replace")
-    while True:
-        try:
-            text = input(_PROMPT if interactive else "").strip()
-        except EOFError:
-            if interactive:
-                err.line()
-            return
-        if text.lower() in ("exit", "quit"):
-            return
-        if text:
-            yield text
+@dataclass
+class _Chat:
+    """`results` has the latest of each run."""
+
+    app: "Legate"
+    agent: "Agent"
+    session_id: str
+    user_id: str | None
+    screen: Screen
+    results: list["Result"] = field(default_factory=list)
+    waiting: list["Pending"] = field(default_factory=list)
+
+    def run(self) -> None:
+        """Until an EOFError."""
+        if sys.stdin.isatty():
+            import readline  # noqa: F401  Importing it gives `input` editing and history.
+        if isinstance(sys.stdin, io.TextIOWrapper):
+            sys.stdin.reconfigure(errors="replace")
+        if _exists(self.app, self.session_id):
+            _recall(self.app.sessions.messages(self.session_id), self.agent.name)
+            self.waiting = self.app.pending.list(session_id=self.session_id)
+        text = ""
+        while True:
+            try:
+                if text:
+                    self._turn(text)
+                self._settle()
+            except KeyboardInterrupt:
+                if not sys.stdin.isatty():
+                    raise
+                self.waiting = self.waiting and self.app.pending.list(session_id=self.session_id)
+                err.line((" Left waiting." if self.waiting else " Cancelled.", "warn"))
+            text = _read(_PROMPT)
+
+    def _turn(self, text: str) -> None:
+        report, self.waiting = Report(self.agent.name, verbose=True), []
+        items: Any = self.agent.stream(text, session_id=self.session_id, user_id=self.user_id)
+        with closing(items):
+            _print_turn(items, report, self.screen)
+        self._keep(report.result(self.app))
+
+    def _settle(self) -> None:
+        while self.waiting:
+            try:
+                result = decide(self.app, self.waiting[0], _read)
+            except ConflictError as error:  # Someone else was quicker.
+                complain(str(error))
+                self.waiting = self.app.pending.list(session_id=self.session_id)
+                continue
+            if not result:
+                err.line(("Enter asks again. A new message ends the waiting run.", "dim"))
+                return
+            print_answer(result, self.screen)
+            self._keep(result)
+
+    def _keep(self, result: "Result") -> None:
+        print_faults(result)
+        self.results = [*(each for each in self.results if each.run_id != result.run_id), result]
+        self.waiting = result.pending
+
+
+def _read(prompt: str) -> str:
+    interactive = sys.stdin.isatty()
+    try:
+        text = input(prompt if interactive else "").strip()
+    except EOFError:
+        if interactive:
+            err.line()
+        raise
+    if text.lower() in ("exit", "quit"):
+        raise EOFError
+    return text
 
 
 def _print_turn(items: Iterator["Event | str"], report: Report, screen: Screen) -> None:
@@ -91,17 +147,16 @@ def _print_turn(items: Iterator["Event | str"], report: Report, screen: Screen) 
             screen.line()
             mid_line = False
         report.add(item)
-    report.print_faults()
 
 
-def _said_before(app: "Legate", session_id: str) -> list["MessageRow"]:
+def _exists(app: "Legate", session_id: str) -> bool:
     with suppress(NotFoundError):
-        if app.sessions.get(session_id).id == session_id:  # Else it is only a prefix of another.
-            return [m for m in app.sessions.messages(session_id) if m.role != "tool" and m.text]
-    return []
+        return app.sessions.get(session_id).id == session_id  # Else it is a prefix of another.
+    return False
 
 
 def _recall(messages: list["MessageRow"], agent: str) -> None:
+    messages = [message for message in messages if message.role != "tool" and message.text]
     if (earlier := len(messages) - _RECALLED_MESSAGES) > 0:
         err.line((f"… {layout.count(earlier, 'earlier message')}", "dim"))
     for message in messages[-_RECALLED_MESSAGES:]:

@@ -2,9 +2,11 @@
 
 import json
 import re
+import shlex
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from datetime import timedelta
 from typing import TYPE_CHECKING, Annotated, Any, NoReturn, TypeVar
 
 import typer
@@ -22,10 +24,19 @@ Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Print only the resul
 Force = Annotated[bool, typer.Option("--force", help="Do not ask first.")]
 Limit = Annotated[int | None, typer.Option(min=1, metavar="N", help="Give at most N rows.")]
 AgentName = Annotated[str, typer.Argument(metavar="NAME", help="The agent's name.")]
+SessionId = Annotated[
+    str, typer.Argument(metavar="ID", help="A session's id, a unique prefix of it, or `last`.")
+]
+NewId = Annotated[str | None, typer.Option("--as", metavar="NEW_ID", help="The new session's id.")]
+Full = Annotated[bool, typer.Option("--full", help="Clip nothing.")]
+PublicKey = Annotated[
+    str | None, typer.Option(metavar="KEY", help="Who must have signed: the key, or a file of it.")
+]
 
 GENERATED_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 SHORT_ID_CHARS = 8
 _SCREENFUL = 50
+_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 
 def group(purpose: str) -> typer.Typer:
@@ -89,6 +100,17 @@ def parse_json(text: str, where: str) -> Any:
         fail(f"{where} is not JSON ({error}); text needs double quotes", 2)
 
 
+def parse_state(items: Sequence[str], option: str) -> dict[str, Any]:
+    given = pairs(items, "KEY=JSON")
+    return {key: parse_json(text, f"{option} {key}") for key, text in given.items()}
+
+
+def parse_age(text: str) -> timedelta:
+    if not (match := re.fullmatch(r"([0-9]{1,8})([smhdw])", text)):
+        fail(f"{text!r} is not an age; give a number and s, m, h, d or w, as in 30d", 2)
+    return timedelta(**{_UNITS[match[2]]: int(match[1])})
+
+
 def screenful(limit: int | None, as_json: bool) -> int | None:
     """The limit of a list that grows without end. A program is given all of it."""
     return limit or (None if as_json else _SCREENFUL)
@@ -108,13 +130,22 @@ def print_list(
         table(list(columns), ([cell(row) for cell in columns.values()] for row in rows))
     else:
         err.line(empty)
+    note_more(len(rows), more)
+
+
+def note_more(shown: int, more: object) -> None:
     if more:
-        err.line((f"There are more than these {len(rows):,}; raise --limit to see them.", "dim"))
+        err.line((f"There are more than these {shown:,}; raise --limit to see them.", "dim"))
 
 
 def short_id(session_id: str) -> str:
     """As much of an id as one needs to type."""
     return session_id[:SHORT_ID_CHARS] if GENERATED_ID.fullmatch(session_id) else session_id
+
+
+def session_command(verb: str, session_id: str) -> str:
+    """A command on a session, ready to paste."""
+    return f"legate session {verb} {shlex.quote(short_id(session_id))}"
 
 
 def listed_id(session_id: str) -> str:

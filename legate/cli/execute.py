@@ -1,13 +1,11 @@
-"""`legate agent execute`, and what it shares with `chat`: one turn and how it is reported."""
+"""`legate agent execute`, and what it shares with `chat`."""
 
 import re
-import shlex
 import sys
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from legate.cli import layout
 from legate.cli.common import (
     GENERATED_ID,
     SHORT_ID_CHARS,
@@ -15,16 +13,15 @@ from legate.cli.common import (
     AsJson,
     Quiet,
     fail,
-    open_app,
-    pairs,
-    parse_json,
-    short_id,
+    parse_state,
 )
-from legate.cli.terminal import Style, complain, err, out
+from legate.cli.report import note, run_and_report
 from legate.domain.errors import NotFoundError
 
 if TYPE_CHECKING:
     from legate.application.app import Legate
+    from legate.application.recording import OnEvent
+    from legate.application.results import Result
     from legate.projections.records import Event
 
 SessionOption = Annotated[
@@ -48,27 +45,18 @@ def execute(
     as_json: AsJson = False,
 ) -> None:
     """Give an agent one task, and print its answer."""
-    given = pairs(state or (), "KEY=JSON")
-    values = {key: parse_json(text, f"--state {key}") for key, text in given.items()}
+    values = parse_state(state or (), "--state")
     text = _read_input() if task == "-" else task
-    report = Report(name, verbose=not (quiet or as_json))
-    with open_app() as app:
+
+    def run(app: "Legate", note: "OnEvent | None") -> "Result":
         agent = app.agents.get(name)
         try:
-            session_id = resolve_session(app, session_id)
-            agent.ask(
-                text, session_id=session_id, user_id=user_id, state=values, on_event=report.add
-            )
-            if as_json:
-                out.json(report.as_json())
-            elif report.success:
-                out.text(layout.text_of(report.finished.data["answer"]))
-            report.print_faults()
-            if report.verbose:
-                report.print_summary()
+            found = resolve_session(app, session_id)
+            return agent.ask(text, session_id=found, user_id=user_id, state=values, on_event=note)
         finally:
             agent.stop()
-    raise typer.Exit(0 if report.success else 1)
+
+    run_and_report(run, quiet=quiet, as_json=as_json)
 
 
 def resolve_session(app: "Legate", given: str | None) -> str | None:
@@ -89,73 +77,36 @@ def resolve_session(app: "Legate", given: str | None) -> str | None:
 
 
 class Report:
-    """Follows a run's events. If `verbose`, it notes calls and retries on standard error."""
+    """Makes a result of a run's events. If `verbose`, it notes calls on standard error."""
 
-    finished: "Event"
+    _end: "Event"
 
     def __init__(self, agent: str, verbose: bool) -> None:
         from legate.domain.messages import NO_USAGE
 
-        self.verbose = verbose
+        self._verbose = verbose
         self._agent = agent
         self._usage = NO_USAGE
 
     def add(self, event: "Event") -> None:
         from legate.domain.messages import Usage
 
-        if event.type == "run.finished":
-            self.finished = event
+        if event.type in ("run.finished", "run.suspended"):
+            self._end = event
         elif event.type in ("model.responded", "model.failed"):
             self._usage += Usage(**event.data.get("reply", event.data)["usage"])
-        if self.verbose and (note := _note(event)):
-            err.line("  ", (layout.clip(note[0], layout.width() - 2), note[1]))
+        if self._verbose:
+            note(event)
 
-    @property
-    def success(self) -> bool:
-        return bool(self.finished.data["status"] == "success")
+    def result(self, app: "Legate") -> "Result":
+        from legate.application.results import Result
 
-    def as_json(self) -> dict[str, Any]:
-        event, data = self.finished, self.finished.data
-        outcome = {"result": data["answer"]} if self.success else {"error_message": data["error"]}
-        return {
-            "session_id": event.session_id,
-            "agent": self._agent,
-            "result": {
-                "role": "agent",
-                "content": {"status": data["status"], **outcome},
-                "timestamp": event.time,
-            },
-            "pending": [],
-            "run_id": event.run_id,
-            "usage": self._usage,
-            "best_effort": data["best_effort"],
-        }
-
-    def print_faults(self) -> None:
-        data = self.finished.data
-        if not self.success:
-            complain(data["error"])
-        if reason := data["best_effort"]:
-            err.line((f"This is a best-effort answer: {layout.BEST_EFFORT[reason]}.", "warn"))
-
-    def print_summary(self) -> None:
-        used = layout.tokens(self._usage.input_tokens, self._usage.output_tokens)
-        show = f"legate session show {shlex.quote(short_id(self.finished.session_id))}"
-        err.line((layout.dotted(used, show), "dim"))
-
-
-def _note(event: "Event") -> tuple[str, Style] | None:
-    data = event.data
-    match event.type:
-        case "tool.requested":
-            return f"→ {layout.call_text(data['tool'], data['arguments'])}", "tool"
-        case "tool.finished" if data["status"] == "success":
-            return f"← {layout.text_of(data['result'])}", "dim"
-        case "tool.finished":
-            return f"✗ {data['tool']}: {data['error']}", "bad"
-        case "model.failed" if data["retry_in"] is not None:
-            return f"retrying in {data['retry_in']:g} s: {data['error']}", "warn"
-    return None
+        end, data = self._end, self._end.data
+        run = end.session_id, end.run_id or "", self._agent, self._usage
+        if end.type == "run.finished":
+            return Result(data["answer"], data["status"], data["error"], *run, data["best_effort"])
+        pending = app.pending.list(session_id=end.session_id)
+        return Result(None, "suspended", data["needs"], *run, None, pending)
 
 
 def _read_input() -> str:

@@ -1,6 +1,7 @@
 """Fitting text to the terminal, and the wording of values."""
 
 import json
+import math
 import shutil
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
@@ -24,6 +25,7 @@ BEST_EFFORT = {
     "step_failed": "a step of the plan failed",
     "fallback": "there was no valid plan, so the input was echoed",
 }
+GIVEN_BY = {"person": "given by a person", "source": "from the source"}
 _MAX_COLUMN = 40
 
 
@@ -84,6 +86,13 @@ def count(number: int, noun: str) -> str:
 
 def tokens(input_tokens: int, output_tokens: int) -> str:
     return f"{input_tokens:,} → {output_tokens:,} tokens" if input_tokens or output_tokens else ""
+
+
+def cost(dollars: float | None) -> str:
+    """To three figures or to the cent, so that a small cost does not read as none."""
+    if not dollars:
+        return "cost unknown" if dollars is None else "$0"
+    return f"${dollars:,.{max(2, 2 - math.floor(math.log10(dollars)))}f}"
 
 
 def duration(milliseconds: float) -> str:

@@ -5,16 +5,18 @@ from typing import Annotated, Any
 import typer
 
 import legate
-from legate.cli import agent, audit, db, projections, session, tool, web
+from legate.cli import agent, audit, db, pending, projections, session, tool, web
 from legate.cli.common import AsJson, fail, group, need_command
 from legate.cli.demo import demo
 from legate.cli.doctor import doctor
 from legate.cli.terminal import out
+from legate.cli.usage import usage
 
 commands = group("Run AI agents whose every step is an event in an append-only log.")
 commands.command()(demo)
 commands.command()(doctor)
-for each in (agent, tool, session, audit, projections, db, web):
+commands.command()(usage)
+for each in (agent, tool, session, pending, audit, projections, db, web):
     commands.add_typer(each.commands, name=each.__name__.rpartition(".")[2])
 
 

@@ -9,31 +9,34 @@ import typer
 from legate.cli import layout
 from legate.cli.common import (
     AsJson,
+    Full,
     Limit,
+    SessionId,
     fail,
     group,
     listed_id,
     open_app,
+    parse_state,
     print_list,
     screenful,
 )
+from legate.cli.diff import diff
 from legate.cli.execute import execute
-from legate.cli.terminal import Style, out
+from legate.cli.replay import replay
+from legate.cli.session_delete import delete
+from legate.cli.session_files import export, import_
+from legate.cli.session_runs import cancel, fork, resume
+from legate.cli.terminal import out
 from legate.cli.timeline import follow_timeline, print_timeline
 
 if TYPE_CHECKING:
     from legate.domain.messages import Request
 
-commands = group("Inspect, search and replay conversations.")
+commands = group("Inspect, replay, fork and erase conversations.")
 
-SessionId = Annotated[
-    str, typer.Argument(metavar="ID", help="A session's id, a unique prefix of it, or `last`.")
-]
-Full = Annotated[bool, typer.Option("--full", help="Clip nothing.")]
 OfAgent = Annotated[str | None, typer.Option(metavar="NAME", help="Only this agent's sessions.")]
 
 _LEAD_IN = 20
-_DIFF_STYLES: dict[str, Style] = {"+": "good", "-": "bad", "@": "dim"}
 
 
 @commands.command("list")
@@ -126,11 +129,21 @@ def request(
 def state(
     session_id: SessionId,
     at: Annotated[int | None, typer.Option(metavar="SEQ", help="Just after this event.")] = None,
+    changes: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=JSON", help="Set a key first, for the next run."),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Print a session's state, as a JSON object."""
+    if changes and at is not None:
+        fail("the past cannot be changed: give --set or --at, not both", 2)
+    values = parse_state(changes or (), "--set")
     with open_app() as app:
-        out.json(app.sessions.state(session_id, at=at))
+        if values:
+            out.json(app.sessions.set_state(session_id, values))
+        else:
+            out.json(app.sessions.state(session_id, at=at))
 
 
 @commands.command()
@@ -158,7 +171,7 @@ def tail(
     full: Full = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print a JSON object a line.")] = False,
 ) -> None:
-    """Show a session, then follow it until Ctrl-C."""
+    """Show a session, then follow it until Ctrl-C or its erasure."""
     with open_app() as app:
         if as_json:
             for event in app.sessions.follow(session_id):
@@ -167,33 +180,10 @@ def tail(
             follow_timeline(app, session_id, full=full)
 
 
-@commands.command()
-def replay(
-    session_ids: Annotated[
-        list[str] | None, typer.Argument(metavar="ID", help="The sessions to replay.")
-    ] = None,
-    everything: Annotated[bool, typer.Option("--all", help="Replay every session.")] = False,
-    as_json: AsJson = False,
-) -> None:
-    """Run sessions again from the log, calling no model or tool."""
-    if bool(session_ids) == everything:
-        fail("give either the ids of sessions or --all", 2)
-    with open_app() as app:
-        result = app.sessions.replay(*session_ids or ())
-        if as_json:
-            out.json(result)
-        else:
-            for each in result.divergences:
-                out.line((f"Session {each.session_id} diverges at event {each.seq}:", "bad"))
-                for line in each.diff.split("\n"):
-                    out.line("  ", (line, _DIFF_STYLES.get(line[:1], "")))
-            replayed = f"Replayed {layout.count(result.sessions, 'session')}"
-            diverged = f", {len(result.divergences):,} diverged" if result.divergences else ""
-            out.line(f"{replayed}: {result.identical:,} identical{diverged}.")
-    raise typer.Exit(1 if result.divergences else 0)
-
-
-commands.command()(execute)
+for each in (execute, resume, cancel, replay, fork, diff, export):
+    commands.command()(each)
+commands.command("import")(import_)
+commands.command()(delete)
 
 
 def _from_match(snippet: str, words: list[str]) -> str:

@@ -5,7 +5,7 @@ import logging
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, Literal, TextIO
 
@@ -67,6 +67,23 @@ class Screen:
 
     def json(self, value: object, indent: int | None = 2) -> None:
         self.text(json.dumps(value, indent=indent, ensure_ascii=False, default=_plain))
+
+    @contextmanager
+    def progress(self) -> Iterator[Callable[[str], None]]:
+        """A line that each call writes anew, and that ends up blank. Only a terminal gets it."""
+        shown = ""
+
+        def show(text: str) -> None:
+            nonlocal shown
+            if self.stream.isatty():
+                self.stream.write(f"\r{one_line(text):<{len(shown)}}\r")
+                self.stream.flush()
+                shown = text
+
+        try:
+            yield show
+        finally:
+            show("")
 
 
 out = Screen("stdout")

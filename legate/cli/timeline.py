@@ -5,26 +5,24 @@ An event of type `a.b` is drawn by the method `_on_a_b`. One with no method is d
 
 from __future__ import annotations
 
-import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from legate.cli import layout
-from legate.cli.common import short_id
+from legate.cli.common import session_command, short_id
 from legate.cli.layout import call_text, count, dotted, duration, literal, text_of
+from legate.cli.rows import Rows
 from legate.cli.terminal import Style, out
+from legate.cli.waiting import print_request
 
 if TYPE_CHECKING:
     from legate.application.app import Legate
-    from legate.projections.records import Event, SessionRow
+    from legate.projections.records import Event, Pending, SessionRow
 
-_MAX_WIDTH = 120
-_LABEL_WIDTH = 8
-_MIN_TEXT_WIDTH = 24
 _MESSAGE_LINES = 6
-_DETAIL_LINES = 3
 _RESULT_LINES = 2
 
+_INHERITED = "┆"
 _UNDRAWN = ("content.stored", "output.validated")
 _CHANGES = {
     "set": "{key} = {value}",
@@ -36,25 +34,33 @@ _CHANGES = {
 
 def print_timeline(app: Legate, session_id: str, *, full: bool = False, hints: bool = True) -> None:
     session = app.sessions.get(session_id)
-    timeline = Timeline(session, full)
+    timeline = Timeline(session, full, _cost(app, session))
     timeline.draw(app.sessions.events(session.id, limit=session.events))
     timeline.close()
     if hints:
-        timeline.hint()
+        timeline.hint(app.pending.list(session_id=session.id))
 
 
 def follow_timeline(app: Legate, session_id: str, *, full: bool = False) -> None:
     session = app.sessions.get(session_id)
-    Timeline(session, full).draw(app.sessions.follow(session.id))
+    Timeline(session, full, _cost(app, session)).draw(app.sessions.follow(session.id))
+
+
+def _cost(app: Legate, session: SessionRow) -> str:
+    """A call that used no tokens has no price to know."""
+    costs = [c.cost for c in app.sessions.usage(session.id) if c.input_tokens or c.output_tokens]
+    return layout.cost(None if None in costs else sum(filter(None, costs))) if costs else ""
 
 
 class Timeline:
     """Draws each event as it comes, knowing only those before it."""
 
-    def __init__(self, session: SessionRow, full: bool) -> None:
+    def __init__(self, session: SessionRow, full: bool, cost: str = "") -> None:
         self._session = session
-        self._rows = _Rows(len(str(session.events)), full)
+        self._cost = cost
+        self._rows = Rows(len(str(session.events)), full)
         self._turn = 0
+        self._just_copied = False
         self._initial_state: list[dict[str, Any]] = []
         self._requests: dict[tuple[int | str, ...], int] = {}  # Awaiting a reply, by path.
         self._first_request: int | None = None
@@ -65,7 +71,9 @@ class Timeline:
     def draw(self, events: Iterable[Event]) -> None:
         self._header()
         for event in events:
+            self._rows.mark = _INHERITED if event.inherited else " "
             if event.type not in _UNDRAWN:
+                self._just_copied = event.type in ("session.forked", "session.imported")
                 getattr(self, f"_on_{event.type.replace('.', '_')}", self._on_other)(event)
 
     def close(self) -> None:
@@ -75,21 +83,27 @@ class Timeline:
         if self._session.status == "running":
             self._rows.add(None, "running", "the run is still going on", "warn")
         elif self._session.status == "interrupted":
-            text = "interrupted: its process died. The next message closes this run."
+            why = "it was copied unfinished" if self._just_copied else "its process died"
+            text = f"interrupted: {why}. Resume it, or the next message closes it."
             self._rows.add(None, "stopped", text, "warn", tint="warn")
 
-    def hint(self) -> None:
-        name = shlex.quote(short_id(self._session.id))
-        hints = {
-            f"What a model was asked: legate session request {name} {self._first_request}": (
-                self._first_request
-            ),
-            f"With nothing clipped:   legate session show {name} --full": self._rows.clipped,
-        }
-        if any(hints.values()):
+    def hint(self, pending: Sequence[Pending]) -> None:
+        for request in pending:
             out.line()
-        for hint in filter(hints.get, hints):
-            out.line((hint, "dim"))
+            print_request(request, out)
+        session, first = self._session, self._first_request
+        unfinished = session.status in ("interrupted", "suspended")
+        hints = [
+            ("To go on:", "resume", "", unfinished and not pending),
+            ("To end the run:", "cancel", "", unfinished),
+            ("What a model was asked:", "request", f" {first}", first),
+            ("With nothing clipped:", "show", " --full", self._rows.clipped),
+        ]
+        if any(fits for *_, fits in hints):
+            out.line()
+        for purpose, verb, rest, fits in hints:
+            if fits:
+                out.line((f"{purpose:<24}{session_command(verb, session.id)}{rest}", "dim"))
 
     def _header(self) -> None:
         session = self._session
@@ -100,13 +114,37 @@ class Timeline:
             session.user_id and f"user {session.user_id}",
             count(session.runs, "turn"),
             layout.tokens(session.input_tokens, session.output_tokens),
+            self._cost,
         )
+        if session.source:
+            facts += f"\nEvents marked {_INHERITED} are inherited from {short_id(session.source)}."
         for line in layout.wrap(facts, self._rows.width):
             out.line((line, "dim"))
 
     def _on_session_started(self, event: Event) -> None:
         state = event.data["state"].items()
         self._initial_state = [{"op": "set", "key": key, "value": value} for key, value in state]
+
+    def _on_session_forked(self, event: Event) -> None:
+        data = event.data
+        self._requests.clear()
+        text = dotted(
+            f"from {short_id(data['source'])} at event {data['at']}, by {event.actor}",
+            "writes are allowed" if data["allow_writes"] else "writes need approval",
+            "identical calls are answered from the source" if data["recorded_tools"] else None,
+        )
+        self._rows.add(event.seq, "forked", text, "plan")
+
+    def _on_session_imported(self, event: Event) -> None:
+        self._requests.clear()
+        text = f"by {event.actor}, from an export signed by {event.data['signer'][:16]}…"
+        self._rows.add(event.seq, "imported", text, "plan")
+
+    def _on_session_erased(self, event: Event) -> None:
+        self._rows.add(event.seq, "erased", f"by {event.actor}", "bad")
+
+    def _on_state_changed(self, event: Event) -> None:
+        self._changes(event.seq, event.data["changes"], f"set by {event.actor}")
 
     def _on_run_started(self, event: Event) -> None:
         data = event.data
@@ -178,10 +216,29 @@ class Timeline:
         note = "" if data["effect"] in ("read", None) else data["effect"]
         self._rows.add(event.seq, label, text, "tool", lead=self._branch(event), note=note)
 
+    def _on_tool_started(self, event: Event) -> None:
+        self._rows.add(
+            event.seq, "started", "the tool runs", "dim", tint="dim", lead=self._branch(event)
+        )
+
+    def _on_pending_opened(self, event: Event) -> None:
+        data = event.data
+        text = "the outcome is unknown: " * (data["kind"] == "unknown_outcome") + data["why"]
+        self._rows.add(event.seq, "waits", text, "warn", tint="warn", lead=self._branch(event))
+
+    def _on_pending_decided(self, event: Event) -> None:
+        data, decision = event.data, event.data["decision"]
+        text = f"by {event.actor}" + (f": {data['reason']}" if data["reason"] else "")
+        if decision == "expired":  # Its actor only came upon that.
+            text = "no one decided in time"
+        style: Style = "bad" if decision in ("denied", "expired") else "good"
+        self._rows.add(event.seq, decision, text, style, lead=self._branch(event))
+
     def _on_tool_finished(self, event: Event) -> None:
         data, lead = event.data, self._branch(event)
         timed = data["status"] == "success" or data["duration_ms"]  # A stopped call has no time.
         took = duration(data["duration_ms"]) if timed else ""
+        took = layout.GIVEN_BY.get(data["given_by"], took)
         if data["status"] == "success":
             text = text_of(data["result"])
             text = text if text.strip() else literal(text)
@@ -194,7 +251,21 @@ class Timeline:
             self._rows.add(None, "", text, tint="dim")
         self._changes(None, data["changes"])
 
+    def _on_run_suspended(self, event: Event) -> None:
+        text = event.data["needs"] or "the run is suspended"
+        self._rows.add(event.seq, "paused", text, "warn", note=layout.moment(event.time))
+
+    def _on_run_resumed(self, event: Event) -> None:
+        text = f"by {event.actor}"
+        self._rows.add(
+            event.seq, "resumed", text, "dim", tint="dim", note=layout.moment(event.time)
+        )
+
+    def _on_run_cancel_requested(self, event: Event) -> None:
+        self._rows.add(event.seq, "cancel", f"requested by {event.actor}", "warn")
+
     def _on_run_stopped(self, event: Event) -> None:
+        """The reason is left to the run's end, which gives it once for all branches."""
         self._unanswered()
 
     def _on_run_finished(self, event: Event) -> None:
@@ -211,11 +282,12 @@ class Timeline:
     def _on_other(self, event: Event) -> None:
         self._rows.add(event.seq, "event", f"{event.type} {literal(event.data)}", "dim")
 
-    def _model(self, outcome: Event, usage: dict[str, int]) -> None:
+    def _model(self, outcome: Event, usage: dict[str, Any]) -> None:
         """A call has the number of its request, which is what `session request` takes."""
         seq = self._requests.pop(tuple(outcome.path), outcome.seq)
         used = layout.tokens(usage["input_tokens"], usage["output_tokens"])
-        note = dotted(used, duration(outcome.data["duration_ms"]))
+        cost = None if usage["cost"] is None else layout.cost(usage["cost"])
+        note = dotted(used, cost, duration(outcome.data["duration_ms"]))
         self._rows.add(seq, "model", outcome.data["model"], "dim", tint="dim", note=note)
 
     def _unanswered(self) -> None:
@@ -228,60 +300,7 @@ class Timeline:
         parallel = self._batch > 1 and event.path
         return f"[{int(event.path[-1]) + 1}/{self._batch}] " if parallel else ""
 
-    def _changes(self, seq: int | None, changes: list[dict[str, Any]]) -> None:
+    def _changes(self, seq: int | None, changes: list[dict[str, Any]], note: str = "") -> None:
         for change in changes:
             text = _CHANGES[change["op"]].format(key=change["key"], value=literal(change["value"]))
-            self._rows.add(seq, "state", text, "plan", lines=_RESULT_LINES)
-
-
-class _Rows:
-    """The timeline's columns: a number, a label, text, and a note at the right edge."""
-
-    def __init__(self, digits: int, full: bool) -> None:
-        self.width = min(layout.width(), _MAX_WIDTH)
-        self.clipped = False
-        self._digits = max(digits, 3)
-        self._full = full
-
-    def rule(self, title: str, note: str) -> None:
-        note = layout.clip(note, self.width - len(title) - 4)
-        bar = "─" * (self.width - len(title) - layout.cells(note) - 2)
-        out.line()
-        out.line((title, "bold"), (f" {bar} {note}", "dim"))
-
-    def add(
-        self,
-        seq: int | None,
-        label: str,
-        text: str,
-        style: Style = "",
-        *,
-        tint: Style = "",
-        lead: str = "",
-        note: str = "",
-        lines: int = _DETAIL_LINES,
-    ) -> None:
-        """`style` is the label's and `tint` the text's. Later lines are indented past `lead`."""
-        number, label = f"{seq or '':>{self._digits}}  ", f"{label:<{_LABEL_WIDTH}} "
-        margin = len(number + label + lead)
-        room = self.width - margin
-        fits = room - len(note) - 2 >= min(max(len(text), 8), _MIN_TEXT_WIDTH)
-        beside = len(note) + 2 if note and fits else 0
-        first, *rest = self._fit(text, room - beside, lines)
-        aligned = note.rjust(room - layout.cells(first)) if beside else ""
-        out.line((number, "dim"), (label, style), (lead, "dim"), (first, tint), (aligned, "dim"))
-        for line in rest:
-            out.line(" " * margin if line else "", (line, tint))
-        if note and not beside:
-            out.line((note.rjust(self.width), "dim"))
-
-    def _fit(self, text: str, room: int, most: int) -> list[str]:
-        if self._full:
-            return layout.wrap(text, room)
-        start = text[: room * most * 4]  # Wrapping megabytes takes seconds.
-        lines = [line for line in layout.wrap(start, room) if line] or [""]
-        if len(lines) > most or len(start) < len(text):
-            self.clipped = True
-            lines = lines[:most]
-            lines[-1] = layout.clip(lines[-1] + " …", room)
-        return lines
+            self._rows.add(seq, "state", text, "plan", note=note, lines=_RESULT_LINES)

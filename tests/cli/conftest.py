@@ -12,6 +12,19 @@ import pytest
 from legate.cli import run
 from tests.servers.openai import OpenAIServer
 
+_MAIL = """
+    from legate import tool
+    from tests import kit
+
+    send = tool(name="send", approval=True)(kit.send.run)
+"""
+_MAILER = """
+    name: mailer
+    tools: [send, ask_user]
+    planning_strategy: react
+    prices: {input: 1, output: 2}
+"""
+
 
 @dataclass
 class Outcome:
@@ -96,3 +109,11 @@ def project(monkeypatch):
         Path(name).write_text(textwrap.dedent(text))
 
     return write
+
+
+@pytest.fixture
+def mailer(project, server):
+    """A project's agent `mailer` on the model server. Its tool `send` needs approval."""
+    project("tools/mail.py", _MAIL)
+    project("agents/mailer.yaml", _MAILER)
+    return server

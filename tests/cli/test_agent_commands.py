@@ -91,7 +91,7 @@ def test_execute_keeps_standard_output_for_the_answer(cli, server):
     assert outcome.err.splitlines() == [
         '  → calculator(operand1=5, operand2=3, operation="add")',
         "  ← 8.0",
-        "20 → 10 tokens · legate session show s",
+        "20 → 10 tokens · cost unknown · legate session show s",
     ]
     quiet = cli("session", "execute", "helper", "5 + 3?", "-q")
     assert (quiet.out, quiet.err) == ("It is 8.\n", "")

@@ -3,13 +3,15 @@
 import json
 import os
 import pty
+import resource
 import select
 import signal
 import threading
+from pathlib import Path
 
 import httpx
 
-from tests.kit import scripted
+from tests.kit import assert_sound, scripted
 
 NOISY = """
     import atexit, os, subprocess
@@ -60,6 +62,44 @@ def test_tail_follows_another_process(start, app):
     assert (text.wait(60), text.stderr.read()) == (130, "")
 
 
+def test_tail_ends_at_an_erasure(start, app):
+    scripted(app, ["First."])[0].ask("One", session_id="s")
+    text, lines = start("session", "tail", "s"), start("session", "tail", "s", "--json")
+    for process in (text, lines):
+        assert any("run.finished" in line or "answer" in line for line in process.stdout)
+    app.sessions.delete("s")
+    assert (text.wait(60), lines.wait(60)) == (0, 0)
+    assert "erased   by " in text.stdout.read()
+    assert json.loads(lines.stdout.read())["type"] == "session.erased"
+
+
+def test_a_full_disk_fails_an_export_and_keeps_the_earlier_file(start, app):
+    scripted(app, ["word " * 200_000])[0].ask("Go")
+    app.sessions.list()
+    app.audit.public_key()
+    Path("out").mkdir()
+    Path("out/s.json").write_text("earlier")
+    for command in (["session", "export", "last"], ["db", "backup"]):
+        process = start(*command, "-o", "out/s.json", "--force", preexec_fn=small_disk)
+        output, errors = process.communicate(timeout=60)
+        assert (process.returncode, output, len(errors.splitlines())) == (1, "", 1)
+        assert {p.name: p.read_text() for p in Path("out").iterdir()} == {"s.json": "earlier"}
+    assert app.audit.verify().ok
+
+
+def test_a_full_disk_fails_a_run_and_leaves_the_log_valid(start, server, app):
+    server.script = [os.urandom(500_000).hex()]
+    process = start("agent", "execute", "helper", "Hi", preexec_fn=small_disk)
+    output, errors = process.communicate(timeout=60)
+    assert (process.returncode, output, len(errors.splitlines())) == (1, "", 1)
+    assert len(server.requests) == 1
+    assert_sound(app)
+
+
+def small_disk():
+    resource.setrlimit(resource.RLIMIT_FSIZE, (400_000, 400_000))
+
+
 def hang(server):
     """Make the server's next reply wait. Gives the events of its arrival and its release."""
     asked, released = threading.Event(), threading.Event()
@@ -83,6 +123,17 @@ def test_ctrl_c_cancels_a_run_and_exits_130(start, server, app):
     released.set()
     assert (process.returncode, output, errors) == (130, "", "")
     assert app.sessions.get("last").status == "cancelled"
+
+
+def test_cancel_reaches_a_run_in_another_process(cli, refused, start, server):
+    asked, released = hang(server)
+    process = start("agent", "execute", "helper", "Hi", "--session-id", "s")
+    assert asked.wait(60)
+    assert "live process" in refused("session", "resume", "s")
+    assert "The run is cancelled." in cli("session", "cancel", "s").out
+    released.set()
+    assert process.wait(60) == 1
+    assert "the run was cancelled" in process.stderr.read()
 
 
 def test_ctrl_c_in_a_chat_cancels_only_the_turn(start, server, app):

@@ -40,7 +40,7 @@ def test_help_imports_nothing_heavy():
 def test_help_and_version(cli):
     assert cli("help").out == cli("--help").out
     assert cli("help", "session", "show").out == cli("session", "show", "-h").out
-    assert cli("help", "db", "--json").json["commands"] == ["status", "upgrade"]
+    assert cli("help", "db", "--json").json["commands"] == ["status", "upgrade", "backup"]
     assert "Commands:" in cli("agent", status=2).err
     assert cli("version").out == cli("--version").out == f"legate {legate.__version__}\n"
     assert cli("version", "--json").json == {"version": legate.__version__}
@@ -49,7 +49,7 @@ def test_help_and_version(cli):
 @pytest.mark.parametrize(
     ("command", "says"),
     [
-        ("agnet", "Did you mean 'agent'?"),
+        ("agnet", "Did you mean 'agent'"),
         ("help agent nope", "no command 'nope'"),
         ("session show", "legate session show --help"),
         ("session list --limit 0", "--limit"),
@@ -57,6 +57,22 @@ def test_help_and_version(cli):
         ("session replay last --all", "--all"),
         ("agent execute a hi --state k=word", "double quotes"),
         ("agent execute a hi --state k", "KEY=JSON"),
+        ("pending resolve a", "--result or --error"),
+        ("pending resolve a --result 1 --error b", "--result or --error"),
+        ("pending resolve a --result word", "double quotes"),
+        ("session fork a", "--at"),
+        ("session fork a --at 1 --input b --result 1", "not both"),
+        ("session state a --at 1 --set k=1", "not both"),
+        ("session export a --format html --json", "-o FILE"),
+        ("session delete", "give one of"),
+        ("session delete a --user b", "give one of"),
+        ("session delete --older-than 30", "as in 30d"),
+        ("audit verify a --checkpoint b", "not both"),
+        ("audit verify --public-key a", "needs a FILE"),
+        ("usage --by colour", "not 'colour'"),
+        ("usage --since yesterday", "2026-03-01"),
+        ("db backup", "one file"),
+        ("db backup a -o b", "one file"),
         ("tool execute echo message=a message=b", "twice"),
     ],
 )
@@ -81,8 +97,14 @@ def test_wrong_usage(refused, command, says):
         ("tool execute nope", "unknown tool 'nope'"),
         *(
             (f"session {verb} nope", "unknown session 'nope'")
-            for verb in ("show", "events", "state", "tail", "replay")
+            for verb in ("show", "events", "state", "tail", "replay", "resume", "cancel", "export")
         ),
+        ("session delete nope --force", "unknown session 'nope'"),
+        ("session delete --older-than 99999999w --force", "1,000 years"),
+        ("session fork nope --at 1", "unknown session 'nope'"),
+        ("session import nope.json", "nope.json cannot be read"),
+        ("pending approve nope", "unknown request 'nope'"),
+        ("audit verify nope.json --public-key abc", "64 hex digits"),
         ("session show last", "no sessions yet"),
     ],
 )

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from legate.runtime import frames, turn
@@ -54,6 +56,8 @@ def test_state(cli, refused):
     assert cli("session", "state", "sums").json == {"n": 2}
     assert cli("session", "state", "sums", "--at", 3, "--json").json == {"n": 1}
     assert "no event 99" in refused("session", "state", "sums", "--at", 99)
+    assert cli("session", "state", "sums", "--set", "m=[1]").json == {"n": 2, "m": [1]}
+    assert re.search(r"state    m = \[1\] +set by ", cli("session", "show", "sums").out)
 
 
 def test_search(cli):
@@ -73,7 +77,7 @@ def test_replay(cli, monkeypatch):
     assert everything == {"sessions": 2, "identical": 2, "divergences": []}
     monkeypatch.setattr(turn, "frame_for", lambda blueprint, _: frames.plain_frame(blueprint))
     text = cli("session", "replay", "sums", status=1).out
-    assert text.startswith("Session sums diverges at event 5:\n")
+    assert text.startswith("1 session · tool add: removed\n  Session sums diverges at event 5:\n")
     assert text.endswith("0 identical, 1 diverged.\n")
 
 

@@ -1,0 +1,87 @@
+"""`legate session diff`."""
+
+from __future__ import annotations
+
+from itertools import groupby
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from legate.cli import layout
+from legate.cli.changes import marked
+from legate.cli.common import AsJson, Full, open_app
+from legate.cli.rows import Rows
+from legate.cli.terminal import out
+
+if TYPE_CHECKING:
+    from legate.application.comparing import Moment, Pair
+
+_CONTEXT = 3
+_CHANGED_LINES = 8
+_LABELS = {
+    "run.started": "user",
+    "model.responded": "says",
+    "model.failed": "error",
+    "plan.made": "plan",
+    "tool.requested": "call",
+    "tool.finished": "result",
+    "pending.opened": "waits",
+    "pending.decided": "decided",
+    "run.finished": "answer",
+}
+
+
+def diff(
+    a: Annotated[str, typer.Argument(metavar="A", help="A session.")],
+    b: Annotated[str, typer.Argument(metavar="B", help="Another, such as a fork of it.")],
+    full: Full = False,
+    as_json: AsJson = False,
+) -> None:
+    """Align two sessions' messages, calls, results and answers."""
+    with open_app() as app:
+        found = app.sessions.diff(a, b)
+        if as_json:
+            out.json(found)
+            return
+        out.line((f"- session {found.a}", "bad"))
+        out.line((f"+ session {found.b}", "good"))
+        out.line()
+        last = max((side.seq for p in found.pairs for side in (p.a, p.b) if side), default=0)
+        rows = Rows(len(str(last)), full)
+        for same, pairs in groupby(found.pairs, lambda pair: pair.same):
+            (_print_same if same else _print_changed)(rows, list(pairs), full)
+        differing = sum(not pair.same for pair in found.pairs)
+        steps = layout.count(len(found.pairs), "step")
+        out.line()
+        out.line(f"Different in {differing:,} of {steps}." if differing else f"The same {steps}.")
+        if rows.clipped:
+            out.line(("With --full nothing is clipped.", "dim"))
+
+
+def _print_same(rows: Rows, pairs: list[Pair], full: bool) -> None:
+    hidden = range(0) if full else range(_CONTEXT, len(pairs) - _CONTEXT)
+    rows.mark = " "
+    for number, pair in enumerate(pairs):
+        if number not in hidden and pair.a:
+            rows.add(pair.a.seq, _label(pair.a), pair.a.text, "dim", tint="dim", lines=1)
+        elif number == hidden.start:
+            rows.add(None, "", f"… {layout.count(len(hidden), 'more step')} in both", tint="dim")
+            rows.clipped = True
+
+
+def _print_changed(rows: Rows, pairs: list[Pair], full: bool) -> None:
+    for pair in pairs:
+        a, b = pair.a, pair.b
+        old, new = a.text if a else "", b.text if b else ""
+        if not full:
+            old, new = marked(old, new)
+        if a:
+            rows.mark = "-"
+            rows.add(a.seq, _label(a), old, "bad", tint="bad", lines=_CHANGED_LINES)
+        if b:
+            rows.mark = "+"
+            rows.add(b.seq, _label(b), new, "good", tint="good", lines=_CHANGED_LINES)
+
+
+def _label(moment: Moment) -> str:
+    return _LABELS.get(moment.type, "event")

@@ -1,0 +1,92 @@
+"""`legate session replay`."""
+
+from __future__ import annotations
+
+import re
+from itertools import groupby
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from legate.cli import layout
+from legate.cli.changes import marked
+from legate.cli.common import AsJson, fail, open_app, short_id
+from legate.cli.terminal import Style, err, out
+
+if TYPE_CHECKING:
+    from legate.runtime.replay import Divergence
+
+_NAMED_SESSIONS = 10
+_HEADER = re.compile(r"--- recorded |\+\+\+ now |@@ ")
+
+
+def replay(
+    sessions: Annotated[
+        list[str] | None, typer.Argument(metavar="ID|FILE", help="Sessions, or exported files.")
+    ] = None,
+    everything: Annotated[bool, typer.Option("--all", help="Replay every session.")] = False,
+    current: Annotated[
+        bool, typer.Option("--current", help="Use today's definitions, tool schemas and prompts.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Run sessions again from their record, calling no model or tool."""
+    if bool(sessions) == everything:
+        fail("give either sessions' ids or files, or --all", 2)
+    wanted = [Path(each) if Path(each).is_file() else each for each in sessions or ()]
+    with open_app() as app:
+        with err.progress() as show:
+            result = app.sessions.replay(
+                *wanted,
+                current=current,
+                on_progress=lambda done, total: show(f"Replayed {done:,} of {total:,}"),
+            )
+        if as_json:
+            out.json(result)
+        else:
+            causes: dict[str, list[Divergence]] = {}
+            for each in result.divergences:
+                causes.setdefault(each.cause, []).append(each)
+            for alike in sorted(causes.values(), key=len, reverse=True):
+                _print_cause(alike)
+            replayed = f"Replayed {layout.count(result.sessions, 'session')}"
+            diverged = f", {len(result.divergences):,} diverged" if result.divergences else ""
+            out.line(f"{replayed}: {result.identical:,} identical{diverged}.")
+    raise typer.Exit(1 if result.divergences else 0)
+
+
+def _print_cause(alike: list[Divergence]) -> None:
+    first, *others = alike
+    _print_wrapped("", f"{layout.count(len(alike), 'session')} · {first.cause}", "bold")
+    out.line((f"  Session {short_id(first.session_id)} diverges at event {first.seq}:", "bad"))
+    _print_diff(first.diff)
+    if others:
+        places = [f"{short_id(each.session_id)} at {each.seq}" for each in others[:_NAMED_SESSIONS]]
+        if (unnamed := len(others) - len(places)) > 0:
+            places.append(f"and {unnamed:,} more, which --json lists")
+        _print_wrapped("  ", f"Likewise: {', '.join(places)}", "dim")
+    out.line()
+
+
+def _print_diff(diff: str) -> None:
+    def is_edit(line: str) -> bool:
+        return line.startswith(("-", "+")) and not _HEADER.match(line)
+
+    for edits, group in groupby(diff.split("\n"), is_edit):
+        lines = list(group)
+        if not edits:
+            for line in lines:
+                out.line("    ", (layout.clip(line, layout.width() - 4), "dim"))
+            continue
+        old, new = ([line[1:] for line in lines if line[0] == sign] for sign in "-+")
+        before, after = marked("\n".join(old), "\n".join(new))
+        if old:
+            _print_wrapped("    -", before, "bad")
+        if new:
+            _print_wrapped("    +", after, "good")
+
+
+def _print_wrapped(lead: str, text: str, style: Style) -> None:
+    for line in layout.wrap(text, layout.width() - len(lead)):
+        out.line((lead + line, style))

@@ -1,0 +1,112 @@
+"""How a run is reported, whichever command set it going."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import typer
+
+from legate.cli import layout
+from legate.cli.common import open_app, session_command
+from legate.cli.terminal import Screen, Style, complain, err, out
+from legate.cli.waiting import print_request
+
+if TYPE_CHECKING:
+    from legate.application.app import Legate
+    from legate.application.recording import OnEvent
+    from legate.application.results import Result
+    from legate.projections.records import Event
+
+EXIT_STATUSES = {"success": 0, "error": 1, "cancelled": 1, "suspended": 3}
+
+
+def run_and_report(
+    run: Callable[[Legate, OnEvent | None], Result], *, quiet: bool, as_json: bool
+) -> None:
+    """Note a run's calls as they come, print its result, and exit with its status."""
+    verbose = not (quiet or as_json)
+    with open_app() as app:
+        result = run(app, note if verbose else None)
+        if as_json:
+            out.json(json_of(app, result))
+        else:
+            print_answer(result, out)
+        print_faults(result)
+        print_waits(result)
+        if verbose:
+            print_summary(result)
+    raise typer.Exit(EXIT_STATUSES[result.status])
+
+
+def note(event: Event) -> None:
+    """Note a call, an outcome or a retry on standard error."""
+    if found := _note(event):
+        err.line("  ", (layout.clip(found[0], layout.width() - 2), found[1]))
+
+
+def json_of(app: Legate, result: Result) -> dict[str, Any]:
+    events = app.sessions.events(result.session_id)
+    last = next((e for e in reversed(events) if e.run_id == result.run_id), events[-1])
+    said = {"result": result.answer} if result.success else {"error_message": result.error_message}
+    return {
+        "session_id": result.session_id,
+        "agent": result.agent,
+        "result": {
+            "role": "agent",
+            "content": {"status": result.status, **said},
+            "timestamp": last.time,
+        },
+        "pending": result.pending,
+        "run_id": result.run_id,
+        "usage": result.usage,
+        "best_effort": result.best_effort,
+    }
+
+
+def print_answer(result: Result, screen: Screen) -> None:
+    from pydantic_core import to_jsonable_python
+
+    if result.success and result.run_id:  # A fork from before the first run has none.
+        screen.text(layout.text_of(to_jsonable_python(result.answer)))
+
+
+def print_faults(result: Result) -> None:
+    if result.error_message and result.status == "suspended":
+        err.line(("The run is suspended: ", "warn"), result.error_message)
+    elif result.error_message:
+        complain(result.error_message)
+    if reason := result.best_effort:
+        err.line((f"This is a best-effort answer: {layout.BEST_EFFORT[reason]}.", "warn"))
+
+
+def print_waits(result: Result) -> None:
+    if result.pending:
+        waits = layout.count(len(result.pending), "request")
+        err.line((f"The run is suspended, and waits on {waits}.", "warn"))
+        for request in result.pending:
+            err.line()
+            print_request(request, err)
+        err.line()
+
+
+def print_summary(result: Result) -> None:
+    usage = result.usage
+    used = layout.tokens(usage.input_tokens, usage.output_tokens)
+    show = session_command("show", result.session_id)
+    err.line((layout.dotted(used, used and layout.cost(usage.cost), show), "dim"))
+
+
+def _note(event: Event) -> tuple[str, Style] | None:
+    data = event.data
+    match event.type:
+        case "tool.requested":
+            return f"→ {layout.call_text(data['tool'], data['arguments'])}", "tool"
+        case "tool.finished" if data["status"] == "success":
+            given = f"({layout.GIVEN_BY[data['given_by']]}) " if data["given_by"] else ""
+            return f"← {given}{layout.text_of(data['result'])}", "dim"
+        case "tool.finished":
+            return f"✗ {data['tool']}: {data['error']}", "bad"
+        case "model.failed" if data["retry_in"] is not None:
+            return f"retrying in {data['retry_in']:g} s: {data['error']}", "warn"
+    return None

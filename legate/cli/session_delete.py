@@ -1,0 +1,44 @@
+"""`legate session delete`."""
+
+import shlex
+from typing import Annotated
+
+import typer
+
+from legate.cli.common import AsJson, Force, confirm, fail, open_app, parse_age
+from legate.cli.layout import count
+from legate.cli.terminal import err, out
+
+
+def delete(
+    session_id: Annotated[
+        str | None, typer.Argument(metavar="ID", help="A session's id, a unique prefix, or `last`.")
+    ] = None,
+    user: Annotated[str | None, typer.Option(metavar="ID", help="All of this user's.")] = None,
+    older_than: Annotated[
+        str | None, typer.Option(metavar="AGE", help="All idle for so long, as 30d or 12h.")
+    ] = None,
+    force: Force = False,
+    as_json: AsJson = False,
+) -> None:
+    """Erase sessions for good. The log still verifies."""
+    if [session_id, user, older_than].count(None) != 2:
+        fail("give one of a session's id, --user and --older-than", 2)
+    age = None if older_than is None else parse_age(older_than)
+    with open_app() as app:
+        result = app.sessions.delete(session_id, user_id=user, older_than=age, dry_run=True)
+        if result.erased:
+            session_id = session_id and result.erased[0]  # `last` may move during the prompt.
+            named = f" ({session_id})" if session_id else ""
+            confirm(f"erase {count(len(result.erased), 'session')}{named} for good", force)
+            result = app.sessions.delete(session_id, user_id=user, older_than=age)
+        if as_json:
+            out.json(result)
+            return
+        out.line(f"Erased {count(len(result.erased), 'session')}.")
+        if result.copies:
+            out.line(("These forks and imports still hold a copy. To erase them too:", "warn"))
+            for name in result.copies:
+                out.line(f"  legate session delete {shlex.quote(name)}")
+        if result.erased:
+            err.line(("Backups and exports made before now still hold the content.", "dim"))

@@ -1,0 +1,79 @@
+"""`legate usage`: tokens and cost."""
+
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from legate.cli import layout
+from legate.cli.common import AsJson, fail, open_app, print_list
+from legate.cli.terminal import out
+
+if TYPE_CHECKING:
+    from legate.projections.records import UsageTotal
+
+_GROUPS: dict[str, Callable[["UsageTotal"], object]] = {
+    "day": lambda row: row.day,
+    "agent": lambda row: row.agent,
+    "model": lambda row: row.model,
+    "user": lambda row: row.user_id,
+}
+
+
+def usage(
+    by: Annotated[
+        list[str] | None,
+        typer.Option(metavar="WORD", help="agent, model, user or day; repeatable. Default: all."),
+    ] = None,
+    agent: Annotated[str | None, typer.Option(metavar="NAME", help="Only this agent's.")] = None,
+    model: Annotated[str | None, typer.Option(metavar="NAME", help="Only this model's.")] = None,
+    user_id: Annotated[str | None, typer.Option(metavar="ID", help="Only this user's.")] = None,
+    since: Annotated[
+        str | None, typer.Option(metavar="TIME", help="From this time, as 2026-03-01 (UTC).")
+    ] = None,
+    until: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Up to, but not including, this time.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Report model calls, tokens and cost."""
+    groups: list[Any] = by or list(_GROUPS)
+    for name in set(groups) - _GROUPS.keys():
+        fail(f"--by takes agent, model, user or day, not {name!r}", 2)
+    start, end = _time(since, "--since"), _time(until, "--until")
+    with open_app() as app:
+        rows = app.usage(groups, agent=agent, model=model, user_id=user_id, since=start, until=end)
+        columns = {name.upper(): _GROUPS[name] for name in groups}
+        columns |= {
+            "CALLS": lambda row: f"{row.calls:,}",
+            "INPUT": lambda row: f"{row.input_tokens:,}",
+            "OUTPUT": lambda row: f"{row.output_tokens:,}",
+            "COST": lambda row: "unknown" if row.cost is None else layout.cost(row.cost),
+        }
+        print_list(rows, columns, as_json=as_json, more=None, empty="No model calls were found.")
+        if rows and not as_json:
+            _print_total(rows)
+
+
+def _print_total(rows: list["UsageTotal"]) -> None:
+    calls, unpriced = sum(r.calls for r in rows), sum(r.unpriced_calls for r in rows)
+    used = layout.tokens(sum(r.input_tokens for r in rows), sum(r.output_tokens for r in rows))
+    known = sum(r.known_cost for r in rows)
+    cost = layout.cost(None if unpriced else known)
+    out.line()
+    out.line(("Total: ", "bold"), layout.dotted(layout.count(calls, "call"), used, cost))
+    if unpriced:
+        rest = f"; the rest cost {layout.cost(known)}" if known else ""
+        out.line((f"No price is known for {layout.count(unpriced, 'call')}{rest}.", "dim"))
+
+
+def _time(text: str | None, option: str) -> datetime | None:
+    """Without a zone it is in UTC, as the report's days are."""
+    if text is None:
+        return None
+    try:
+        time = datetime.fromisoformat(text)
+        return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
+    except (ValueError, OverflowError):
+        fail(f"{option} takes a time such as 2026-03-01 or 2026-03-01T09:30+01:00", 2)

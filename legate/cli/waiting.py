@@ -1,0 +1,57 @@
+"""A request as the person who decides it sees it: whole, and with the commands to choose from."""
+
+from __future__ import annotations
+
+import json
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING
+
+from legate.cli import layout
+from legate.cli.common import session_command, short_id
+from legate.cli.terminal import Screen
+
+if TYPE_CHECKING:
+    from legate.projections.records import Pending
+
+_TITLES = {"approval": "Approval", "question": "Question", "unknown_outcome": "Unknown outcome"}
+_CHOICES = {
+    "approval": {"Run it": "approve {}", "Refuse": "deny {} --reason TEXT"},
+    "question": {"Answer": "answer {} TEXT", "Refuse": "deny {} --reason TEXT"},
+    "unknown_outcome": {
+        "It worked": "resolve {} --result JSON",
+        "It failed": "resolve {} --error TEXT",
+        "Run it again": "retry {}",
+    },
+}
+
+
+def print_request(request: Pending, screen: Screen, *, choices: bool = True) -> None:
+    title = f"{_TITLES[request.kind]} {request.id}"
+    screen.line((title, "bold"), (f" · session {short_id(request.session_id)}", "dim"))
+    screen.line("  ", (request.why, "dim"))
+    screen.line("  ", (request.tool, "tool"))
+    given = request.arguments
+    for name, value in given.items() if isinstance(given, dict) else [("arguments", given)]:
+        screen.line("    ", _exact(f"{name} = {layout.literal(value)}"))
+    if request.expires_at:
+        tense = "expired" if has_expired(request) else "expires"
+        screen.line("  ", (f"It {tense} at {layout.moment(request.expires_at)}.", "warn"))
+    if choices:
+        print_choices(request, screen)
+
+
+def print_choices(request: Pending, screen: Screen) -> None:
+    found = {k: f"legate pending {v.format(request.id)}" for k, v in _CHOICES[request.kind].items()}
+    if has_expired(request):
+        found = {"Go on without it": session_command("resume", request.session_id)}
+    for purpose, command in found.items():
+        screen.line("  ", (f"{purpose}:".ljust(max(map(len, found)) + 2), "dim"), command)
+
+
+def has_expired(request: Pending) -> bool:
+    return request.expires_at is not None and request.expires_at <= datetime.now(UTC)
+
+
+def _exact(text: str) -> str:
+    """What is approved must hold nothing invisible, such as a zero-width space in an address."""
+    return "".join(c if c.isprintable() else json.dumps(c)[1:-1] for c in text)
