@@ -56,6 +56,8 @@ def upgrade_store(app: Legate) -> StoreStatus:
 
 def back_up(app: Legate, target: Path, overwrite: bool = False) -> int:
     """Copy the live store to one file, which appears whole or not at all. Gives its size."""
+    if (status := store_status(app)).state == "missing":
+        raise StoreError(f"there is no store at {status.path}")
     log = core_of(app).log
     if target.exists() and (not overwrite or target.samefile(log.path)):
         raise ConflictError(f"{target} exists" + (", and is the store" if overwrite else ""))

@@ -57,11 +57,11 @@ def need_command(context: typer.Context) -> None:
 
 
 @contextmanager
-def open_app() -> Iterator["Legate"]:
+def open_app(autoload: bool = True) -> Iterator["Legate"]:
     """The application. While it is open, only `out` reaches standard output."""
     from legate.application.app import Legate
 
-    with stdout_reserved(), Legate() as app:
+    with stdout_reserved(), Legate(autoload=autoload) as app:
         yield app
 
 

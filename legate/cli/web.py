@@ -16,8 +16,9 @@ def start(
         int, typer.Option(min=0, max=65535, metavar="N", help="The port; 0 picks a free one.")
     ] = 4567,
     host: Annotated[str, typer.Option(metavar="ADDRESS", help="Where to listen.")] = "127.0.0.1",
-    # It changes nothing while the server only reads, and so loads no file of a project.
-    no_autoload: Annotated[bool, typer.Option("--no-autoload", hidden=True)] = False,
+    no_autoload: Annotated[
+        bool, typer.Option("--no-autoload", help="Load no agent or tool from the project's files.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Serve the API until Ctrl-C.
@@ -33,5 +34,5 @@ def start(
             out.line("Listening on ", (url, "bold"))
             out.line(f"Authorization: Bearer {token or '$LEGATE_API_TOKEN'}")
 
-    with open_app() as app:
+    with open_app(autoload=not no_autoload) as app:
         serve(app, host, port, announce)

@@ -3,7 +3,6 @@
 import difflib
 import json
 from collections.abc import Sequence
-from itertools import islice
 
 from legate.domain.events import ModelRequested, RunEvent, RunFinished
 from legate.domain.messages import Message, Request
@@ -52,10 +51,15 @@ def _cause(section: str, before: list[str] | None, after: list[str] | None) -> s
     if section == "messages":  # Their words differ from one session to the next.
         return "messages: the model would see another conversation"
     old, new = " ".join(before).split(), " ".join(after).split()
-    edits = (op for op in difflib.SequenceMatcher(None, old, new).get_opcodes() if op[0] != "equal")
-    for _, i, j, k, m in islice(edits, 1):
-        return f"{section}: {_quote(old[i:j])} is now {_quote(new[k:m])}"
-    return f"{section}: its spacing differs"
+    if old == new:
+        return f"{section}: its spacing differs"
+    for _ in ("start", "end"):
+        same = next(
+            (n for n, (a, b) in enumerate(zip(old, new, strict=False)) if a != b),
+            min(len(old), len(new)),
+        )
+        old, new = old[same:][::-1], new[same:][::-1]
+    return f"{section}: {_quote(old)} is now {_quote(new)}"
 
 
 def _quote(words: list[str]) -> str:

@@ -119,6 +119,12 @@ def test_a_project_loads_its_agents_and_tools(monkeypatch):
     assert Legate().agents.save("one", description="Free now").owner is None
 
 
+def test_without_autoload_no_code_of_a_project_runs():
+    write("legate.toml", "")
+    write("agents/boom.py", "raise SystemExit")
+    assert Legate(autoload=False).agents.list() == []
+
+
 def test_outside_a_project_no_file_is_loaded_and_the_error_says_so():
     write("agents/boom.py", "raise SystemExit")
     write(".env", "GOOGLE_API_KEY=abc")

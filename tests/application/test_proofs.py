@@ -300,3 +300,9 @@ def test_an_imported_session_does_not_choose_a_local_model_to_load(app, tmp_path
         assert "uses local/strange.gguf only if LEGATE_MODEL names it" in forked.error_message
         with pytest.raises(ConfigurationError, match="only if LEGATE_MODEL"):
             other.sessions.resume(forked.session_id)
+
+
+def test_a_store_that_is_not_there_is_not_backed_up(app, home):
+    with pytest.raises(StoreError, match="there is no store at"):
+        back_up(app, Path("copy.db"))
+    assert not home.exists()

@@ -93,3 +93,11 @@ def test_one_changed_word_shows_in_every_real_conversation(app, serve):
     }
     assert all("implicit user confirmation" in each.diff for each in replay.divergences)
     assert (len(server.requests), today.running) == (requests, False)
+
+
+def test_a_changed_word_is_found_in_a_long_repetitive_prompt(app):
+    filler = "Keep to the rules of the house. " * 40
+    scripted(app, ["ok"], instruction=f"{filler}Be polite. {filler}")[0].ask("go")
+    today, _ = scripted(app, [], instruction=f"{filler}Be rude. {filler}")
+    (divergence,) = app.sessions.replay(current=True).divergences
+    assert (divergence.cause, today.running) == ("system prompt: 'polite.' is now 'rude.'", False)
