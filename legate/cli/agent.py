@@ -21,7 +21,8 @@ from legate.cli.common import (
 )
 from legate.cli.execute import execute
 from legate.cli.layout import fields
-from legate.cli.terminal import out, safe
+from legate.cli.terminal import out
+from legate.domain.text import safe
 
 if TYPE_CHECKING:
     from legate.application.agents import AgentRow, VersionRow

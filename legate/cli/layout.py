@@ -8,7 +8,8 @@ from datetime import datetime
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from legate.cli.terminal import Span, Style, one_line, out, safe
+from legate.cli.terminal import Span, Style, one_line, out
+from legate.domain.text import safe
 
 if TYPE_CHECKING:
     from rich.console import Console

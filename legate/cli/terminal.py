@@ -11,6 +11,8 @@ from typing import Any, Literal, TextIO
 
 import typer
 
+from legate.domain.text import safe
+
 Style = Literal["", "bold", "dim", "good", "bad", "warn", "user", "tool", "plan"]
 Span = str | tuple[str, Style]
 
@@ -24,15 +26,6 @@ _STYLES: dict[Style, dict[str, Any]] = {
     "tool": {"fg": "cyan"},
     "plan": {"fg": "magenta"},
 }
-# C0 but for tab and newline, DEL, C1, bidirectional controls, line separators and surrogates.
-_UNSAFE = re.compile(
-    r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
-)
-
-
-def safe(text: str) -> str:
-    """`text` with its controls spelled as JSON does, so that JSON keeps its meaning."""
-    return _UNSAFE.sub(lambda match: f"\\u{ord(match[0]):04x}", text.replace("\r\n", "\n"))
 
 
 def one_line(text: str) -> str:

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import legate
-from legate.cli.terminal import safe
+from legate.domain.text import safe
 from tests.cli import reference
 from tests.kit import run_python, scripted, sql
 

@@ -1,0 +1,44 @@
+"""Exported sessions as regression tests."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from legate.domain.errors import NotFoundError
+from legate.domain.text import safe
+
+if TYPE_CHECKING:
+    from legate.application.agent import Agent
+
+
+def assert_replays(path: str | os.PathLike[str], agent: Agent) -> None:
+    """Assert that the agent, as it is today, takes every step of an export, or of a folder's.
+
+    No model or tool is called, and no store is opened.
+    """
+    # Imported here, as pytest loads this module in every run, whether or not it tests an agent.
+    from legate.application.agent import source_of
+    from legate.application.core import Core
+    from legate.application.replaying import replay_all
+    from legate.application.settings import load_settings
+
+    __tracebackhide__ = True
+    core = Core(load_settings(), autoload=True)
+    failures = [
+        f"{file}, event {found.seq}: {found.cause}\n{found.diff}"
+        for file in recordings_in(Path(path))
+        for found in replay_all(core, [file], current=True, source=source_of(agent)).divergences
+    ]
+    if failures:
+        raise AssertionError(safe("\n\n".join(failures)))
+
+
+def recordings_in(path: Path) -> list[Path]:
+    """An empty folder is an error, since a test of nothing would pass."""
+    if not path.is_dir():
+        return [path]
+    if files := sorted(path.rglob("[!.]*.[jJ][sS][oO][nN]")):
+        return files
+    raise NotFoundError(f"{path} has no .json file; `legate session export` makes one")

@@ -1,0 +1,76 @@
+"""Real processes that die by SIGKILL, and what they leave in the working folder."""
+
+import itertools
+import json
+import multiprocessing
+import os
+import signal
+from pathlib import Path
+
+from legate.store.recorder import Recorder
+
+# Each is forked from a server that has done the imports, which would take longer than the run.
+_processes = multiprocessing.get_context("forkserver")
+_processes.set_forkserver_preload(
+    [
+        "legate.application.app",
+        "legate.projections.queries",
+        "legate.projections.projector",
+        "legate.testing",
+        "alembic.command",
+        "sqlalchemy.dialects.sqlite",
+        "jsonschema",
+        "pytest",
+    ]
+)
+_instants = itertools.count(1)
+_fuse = None
+
+
+def note(file, *fields):
+    """Add a line with one system call, so that a kill leaves all of it or none."""
+    with Path(file).open("ab", buffering=0) as lines:
+        lines.write(json.dumps(fields).encode() + b"\n")
+
+
+def notes(file):
+    lines = Path(file).read_text().splitlines() if Path(file).exists() else []
+    return [tuple(json.loads(line)) for line in lines]
+
+
+def instant(label):
+    """A place to die at. A fuse names it by its label, or by its number among all such places."""
+    if _fuse in (next(_instants), label):
+        note("deaths", label)
+        os.kill(os.getpid(), signal.SIGKILL)
+
+
+def start(work, *arguments, fuse=None):
+    process = _processes.Process(target=_live, args=(dict(os.environ), fuse, work, arguments))
+    process.start()
+    return process
+
+
+def died(process):
+    """Wait for the process. It must have been killed, or have done its work."""
+    process.join(120)
+    status = process.exitcode
+    process.kill()
+    assert status in (0, -signal.SIGKILL), f"the process ended with {status}"
+    return status != 0
+
+
+def _live(environment, fuse, work, arguments):
+    global _fuse
+    _fuse = fuse
+    os.environ.clear()
+    os.environ.update(environment)
+    commit = Recorder.commit
+
+    def commit_between_instants(recorder, appends):
+        instant("before a commit")
+        commit(recorder, appends)
+        instant("after a commit")
+
+    Recorder.commit = commit_between_instants
+    work(*arguments)
