@@ -26,7 +26,7 @@ def malformed(detail: str) -> ModelError:
 
 
 def provider_error(
-    body: Json, status: int | None = None, headers: Mapping[str, str] | None = None
+    body: Json, status: int | None = None, headers: Mapping[str, str] | None = None, url: str = ""
 ) -> ModelError:
     """The error that `body` reports. Without `status`, it came within a successful response."""
     error = _error_object(body)
@@ -34,6 +34,8 @@ def provider_error(
         status = error["code"]
     message = one_line(as_text(error.get("message") or error.get("detail") or body))
     transient = status is None or status in (408, 409, 429) or status >= 500
+    if url:
+        message = f"{message or 'no message'} (HTTP {status} from {url})"
     return ModelError(
         message or f"HTTP {status} with no message",
         status=status,

@@ -52,7 +52,7 @@ class OpenAIModel:
         return reply.model_copy(update={"text": text})
 
     def _read_settings(self) -> tuple[str, dict[str, str]]:
-        key, base = settings.api_key("OPENAI_API_KEY"), settings.base_url("OPENAI_BASE_URL")
+        key, base = settings.api_key("OPENAI_API_KEY"), settings.base_url("OPENAI_BASE_URL", "/v1")
         if not key and not base:
             raise ConfigurationError(
                 f"{self.name} needs a key: set OPENAI_API_KEY, or OPENAI_BASE_URL for a server"

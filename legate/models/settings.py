@@ -15,15 +15,17 @@ def api_key(variable: str) -> str:
     return key
 
 
-def base_url(variable: str) -> str:
+def base_url(variable: str, usual_path: str = "") -> str:
     """The URL in `variable`, or an empty string."""
     url = os.environ.get(variable, "").strip()
-    return url and checked_url(url, variable)
+    return url and checked_url(url, variable, usual_path)
 
 
-def checked_url(url: str, variable: str) -> str:
+def checked_url(url: str, variable: str, usual_path: str = "") -> str:
     """`url` without a final slash. An error does not quote it, since it may hold a password."""
-    refusal = ConfigurationError(f"{variable} is not an address such as http://localhost:8000")
+    refusal = ConfigurationError(
+        f"{variable} is not an address such as http://localhost:8000{usual_path}"
+    )
     try:
         parsed = httpx.URL(url)
     except httpx.InvalidURL:

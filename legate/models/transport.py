@@ -41,7 +41,8 @@ class _Transport(httpx.AsyncBaseTransport):
             said = json.loads(text)
         except (ValueError, RecursionError):
             said = text
-        raise provider_error(said, response.status_code, response.headers)
+        url = request.url.copy_with(userinfo=b"", query=None)  # Either may hold a secret.
+        raise provider_error(said, response.status_code, response.headers, str(url))
 
 
 class _Body(httpx.AsyncByteStream):

@@ -139,7 +139,8 @@ async def test_an_error_status_is_one_attempt_with_the_providers_message(peer):
 
         error = await peer.failure()
 
-        assert (str(error), error.status, error.retry_after) == ("Not now.", status, None)
+        assert str(error).startswith(f"Not now. (HTTP {status} from http://127.0.0.1:")
+        assert (error.status, error.retry_after) == (status, None)
         assert error.retryable == (status >= 408)
     assert len(peer.server.requests) == 8
 
@@ -165,9 +166,10 @@ async def test_a_proxys_error_page_becomes_one_short_line(peer):
     page, blank = await peer.failure(), await peer.failure()
 
     assert str(page).startswith("<h1>Bad gateway</h1>")
-    assert len(str(page)) <= 500
+    assert len(str(page).partition(" (HTTP 502 from ")[0]) <= 500
     assert "\n" not in str(page)
-    assert (str(blank), blank.retryable) == ("HTTP 503 with no message", True)
+    assert str(blank).startswith("no message (HTTP 503 from ")
+    assert blank.retryable
 
 
 async def test_a_body_of_the_wrong_shape_is_a_model_error(peer):
