@@ -13,6 +13,7 @@ from starlette.exceptions import HTTPException
 from starlette.routing import Match
 
 from legate.domain import errors
+from legate.domain.values import plainly
 
 _MEDIA_TYPE = "application/problem+json"
 _STATUSES: dict[type, int] = {
@@ -85,8 +86,15 @@ async def _from_method(request: Request, error: HTTPException) -> JSONResponse:
 
 
 async def _from_validation(request: Request, error: RequestValidationError) -> JSONResponse:
-    faults = (f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors()[:5])
-    return _problem(422, "; ".join(faults))
+    if isinstance(error.body, bytes):  # FastAPI parses only what is declared as JSON.
+        return _problem(422, "send the body with the header Content-Type: application/json")
+    return _problem(422, "; ".join(map(_fault, error.errors()[:5])))
+
+
+def _fault(fault: dict[str, Any]) -> str:
+    if fault["type"] == "json_invalid":
+        return f"the body is not JSON: {fault['ctx']['error']} at character {fault['loc'][-1]}"
+    return f"{'.'.join(map(str, fault['loc']))}: {plainly(fault['msg'])}"
 
 
 async def _from_bug(request: Request, error: Exception) -> JSONResponse:

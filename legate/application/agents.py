@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from legate.application.agent import Agent, agent_of, in_app, source_of
+from legate.application.arguments import type_checked
 from legate.application.blocking import run_blocking
 from legate.application.catalog import change_agent, find_tool, masked, open_agent
 from legate.application.core import Core
@@ -51,6 +52,7 @@ class VersionRow(Frozen):
     definition: Definition
 
 
+@type_checked
 class Agents:
     """The first call saves what has changed in the project's files."""
 
@@ -68,11 +70,9 @@ class Agents:
 
     def get(self, name: str) -> Agent:
         """The agent, ready to be asked."""
-        current, project = self._open(name).aggregate.current, self._core.project
-        if not (agent := project.agents.get(name)):
-            missing = [f"tool {t.name}" for t in current.tools if t.name not in project.tools]
-            missing += current.code
-            if missing:
+        current = self._open(name).aggregate.current
+        if not (agent := self._core.project.agents.get(name)):
+            if missing := _out_of_reach(self._core, current):
                 raise ConfigurationError(
                     f"agent {name!r} needs Python objects ({', '.join(missing)}) that only "
                     f"{current.owner or 'the program that defined it'} has; run it from there, "
@@ -82,12 +82,21 @@ class Agents:
         return in_app(agent, self._app)
 
     def save(self, name: str, **fields: Any) -> AgentRow:
-        """Create an agent, or change the keys given. A key set to None returns to its default."""
+        """Create an agent, or change the keys given. A key set to None returns to its default.
+
+        A key such as `budget.run_tokens` changes that part, and keeps the others.
+        """
         self._save_project()
 
         def decide(agent: AgentDefinition) -> Sequence[DomainEvent]:
-            known = dict(agent.current.definition) if agent.exists else {}
-            merged = Definition.parse(known | fields | {"name": name}, f"agent {name!r}")
+            known = agent.current.definition.model_dump() if agent.exists else {}
+            for key, value in fields.items():
+                outer, _, inner = key.partition(".")
+                if inner and isinstance(parts := known.get(outer) or {}, dict):
+                    known[outer] = parts | {inner: value}
+                else:
+                    known[key] = value
+            merged = Definition.parse(known | {"name": name}, f"agent {name!r}")
             return self._define(agent, merged)
 
         return self._change(name, decide)
@@ -148,7 +157,10 @@ class Agents:
         """Its sessions and its history stay."""
         owner = self._open(name).aggregate.current.owner
         if name in self._core.project.agents:
-            raise DefinitionStoreError(f"agent {name!r} is defined in {owner}; remove it there")
+            raise DefinitionStoreError(
+                f"agent {name!r} is defined in {owner}; remove it there first, and then delete it "
+                "again, as its saved version stays until you do"
+            )
         run_blocking(change_agent(self._core, name, AgentDefinition.delete))
 
     def _define(
@@ -177,7 +189,16 @@ class Agents:
         return stream
 
     def _not_found(self, name: str) -> AgentNotFoundError:
-        return AgentNotFoundError(unknown("agent", name, (a.name for a in self._existing())))
+        message, settings = (
+            unknown("agent", name, (a.name for a in self._existing())),
+            self._core.settings,
+        )
+        if not settings.project:
+            message += (
+                " (this folder is no project, as there is no legate.toml here or above; "
+                f"the store is {settings.database})"
+            )
+        return AgentNotFoundError(message)
 
     def _existing(self) -> builtins.list[AgentDefinition]:
         names = self._core.log.names("agent")
@@ -202,3 +223,16 @@ class Agents:
             owner=agent.current.owner,
             definition=definition,
         )
+
+
+def only_program(core: Core, name: str) -> str | None:
+    """The program that alone has Python objects which the agent needs, if there is one."""
+    agent = open_agent(core, name).aggregate
+    if agent.exists and name not in core.project.agents and _out_of_reach(core, agent.current):
+        return agent.current.owner or "the program that defined it"
+    return None
+
+
+def _out_of_reach(core: Core, saved: AgentDefined) -> list[str]:
+    tools = [f"tool {tool.name}" for tool in saved.tools if tool.name not in core.project.tools]
+    return [*tools, *saved.code]

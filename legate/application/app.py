@@ -7,6 +7,7 @@ from datetime import datetime
 from typing import Literal, Self
 
 from legate.application.agents import Agents
+from legate.application.arguments import type_checked
 from legate.application.audit import Audit
 from legate.application.core import Core
 from legate.application.pending import PendingRequests
@@ -20,6 +21,7 @@ from legate.domain.values import canonical
 from legate.projections.records import UsageTotal
 
 
+@type_checked
 class Legate:
     """A store and what can be done with it. Arguments take precedence over other settings.
 

@@ -8,13 +8,14 @@ from pathlib import Path
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
+from legate.application.arguments import type_checked
 from legate.application.blocking import run_blocking
 from legate.application.core import Core
 from legate.application.replaying import Exported, parse_export
 from legate.domain.errors import ConfigurationError, IntegrityError, StoreError
 from legate.domain.values import canonical
 from legate.projections.records import AuditRow, Page
-from legate.store.opening import revision
+from legate.store.opening import require_store
 from legate.store.recorder import Recorder
 from legate.store.signing import public_key_of, signing_key
 from legate.store.verify import Checker, Checkpoint, Problem, Verification
@@ -22,6 +23,7 @@ from legate.store.verify import Checker, Checkpoint, Problem, Verification
 _KEY = re.compile(r"[0-9a-f]{64}")
 
 
+@type_checked
 class Audit:
     """A `public_key` is 64 hex digits, or the path of a file that holds them."""
 
@@ -57,13 +59,13 @@ class Audit:
         if checkpoint is None:
             if signer:
                 raise ConfigurationError("a public key needs an exported file or a checkpoint")
+            require_store(self._core.settings.database)
             return self._verify_store(None)
         if isinstance(checkpoint, bytes):
             signed = Checkpoint.parse(checkpoint, "the checkpoint")
         else:
             signed = Checkpoint.read(Path(checkpoint))
-        if not revision(self._core.settings.database):
-            raise StoreError(f"there is no store at {self._core.settings.database}")
+        require_store(self._core.settings.database)
         try:
             self._core.log  # noqa: B018  Opening it is what needs the master key.
         except ConfigurationError:
@@ -81,6 +83,7 @@ class Audit:
 
     def checkpoint(self) -> str:
         """A signed statement of the whole log as it is now, as JSON. Keep it somewhere else."""
+        require_store(self._core.settings.database)
         key, log = store_key(self._core), self._core.log
         checker = Checker(log.recorder, log.key)
         found = checker.run(self._seen())
@@ -129,13 +132,18 @@ def _with(found: Verification, more: list[Problem]) -> Verification:
 def read_public_key(given: str | os.PathLike[str] | None) -> str | None:
     if given is None:
         return None
-    text = str(given)
+    text, fault = str(given), "holds no key"
     if not _KEY.fullmatch(text.strip().lower()):
-        with suppress(OSError, ValueError), Path(text).open(encoding="utf-8-sig") as file:
-            text = file.read(1000)
+        try:
+            with Path(text).open(encoding="utf-8-sig") as file:
+                text = file.read(1000)
+        except UnicodeDecodeError:
+            fault = "is not UTF-8 text"
+        except (OSError, ValueError) as error:
+            fault = f"cannot be read: {getattr(error, 'strerror', error)}"
     if not _KEY.fullmatch(key := text.strip().lower()):
         raise ConfigurationError(
             "a public key is the 64 hex digits that `legate audit public-key` prints, or a file "
-            "that holds them"
+            f"that holds them; the file {str(given)!r} {fault}"
         )
     return key

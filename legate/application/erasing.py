@@ -8,8 +8,13 @@ from legate.application.running import Runner
 from legate.domain.errors import ConflictError, IntegrityError
 from legate.domain.values import Frozen
 from legate.store.recorder import Append, Conflict, Name
-from legate.store.rows import Header, Row, to_datetime, tombstone
+from legate.store.rows import GENESIS, Header, Row, tombstone
 from legate.store.stream import now
+
+_LAST_SEQ = (
+    "SELECT coalesce(max(originator_version), 0) FROM stored_events "
+    "WHERE originator_id = ? AND typeof(originator_version) = 'integer' AND originator_version > 0"
+)
 
 
 class Erasure(Frozen):
@@ -37,9 +42,13 @@ async def _bury(runner: Runner, name: Name, idle_since: datetime | None) -> bool
     """It opens no event, so that a damaged session can be erased too."""
     log, actor_id = runner.core.log, await runner.core.actor_id()
     while stored := log.recorder.last_row(name.stream_id):
-        last = Row.split(stored)
-        active = idle_since and to_datetime(Header.unpack(last.header).time) >= idle_since
-        if last.is_tombstone or active:
+        try:
+            last = Row.split(stored)
+            time = Header.unpack(last.header).time
+        except IntegrityError:  # It has no hash to link to, so the tombstone follows zeros.
+            ((seq,),) = log.recorder.query(_LAST_SEQ, name.stream_id)
+            last, time = Row(name.stream_id, seq, stored.topic, b"", GENESIS, b""), 0
+        if last.is_tombstone or (idle_since and time >= idle_since.timestamp() * 1e6):
             break
         with suppress(Conflict):
             ending = tombstone(last, now(), actor_id)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from legate.domain.errors import NotFoundError
+from legate.domain.ids import GENERATED_ID, SHORT_ID_CHARS
 from legate.domain.session import Session
 from legate.domain.values import canonical
 from legate.store.log import Log
@@ -18,8 +19,11 @@ class ExactId(str):
     """An id that is never taken for a prefix, or for `last`."""
 
 
-def find_session(log: Log, reference: str) -> Name:
-    """By its id, a unique prefix of that, or `last`."""
+def find_session(log: Log, reference: str, *, to_change: bool = False) -> Name:
+    """By its id, a unique prefix of that, or `last`.
+
+    A prefix `to_change` a session must be of a generated id: `ticket-1` does not mean `ticket-12`.
+    """
     exact, reference = isinstance(reference, ExactId), canonical(reference)
     if found := log.find("session", reference):
         return found
@@ -30,6 +34,14 @@ def find_session(log: Log, reference: str) -> Name:
             return found
         raise NotFoundError("there are no sessions yet")
     matches = log.names("session", reference, limit=3) if reference else []
+    if to_change and matches:
+        like, long_enough = matches[0].name, len(reference) >= SHORT_ID_CHARS
+        matches = [match for match in matches if long_enough and GENERATED_ID.fullmatch(match.name)]
+        if not matches:
+            raise NotFoundError(
+                f"unknown session {reference!r}; to change one such as {like!r}, give its whole "
+                f"id, or {SHORT_ID_CHARS} or more characters of a generated one"
+            )
     if len(matches) == 1:
         return matches[0]
     if matches:

@@ -19,7 +19,9 @@ from legate.domain.values import Frozen
 from legate.migrations import REVISIONS
 from legate.models.extras import missing_extra
 from legate.models.registry import resolve_model
-from legate.store.opening import revision
+from legate.store.opening import require_store, revision
+
+_STORE_SUFFIXES = ("", "-wal", "-shm", "-journal", "-locks")
 
 
 class StoreStatus(Frozen):
@@ -54,13 +56,25 @@ def upgrade_store(app: Legate) -> StoreStatus:
     return store_status(app)
 
 
+def protect_store(app: Legate, target: Path) -> None:
+    """Refuse to write over the store's files or its key, under any name, even before they exist."""
+    settings = core_of(app).settings
+    places = settings.database, settings.database.resolve()
+    files = [Path(f"{place}{suffix}") for place in places for suffix in _STORE_SUFFIXES]
+    for file in (*files, settings.key_file):
+        linked = target.exists() and file.exists() and target.samefile(file)
+        if linked or os.path.realpath(target) == os.path.realpath(file):
+            what = "master key" if file == settings.key_file else "own file"
+            raise ConflictError(f"{target} is the store's {what}; write to another file")
+
+
 def back_up(app: Legate, target: Path, overwrite: bool = False) -> int:
     """Copy the live store to one file, which appears whole or not at all. Gives its size."""
-    if (status := store_status(app)).state == "missing":
-        raise StoreError(f"there is no store at {status.path}")
+    require_store(core_of(app).settings.database)
+    protect_store(app, target)
     log = core_of(app).log
-    if target.exists() and (not overwrite or target.samefile(log.path)):
-        raise ConflictError(f"{target} exists" + (", and is the store" if overwrite else ""))
+    if target.exists() and not overwrite:
+        raise ConflictError(f"{target} exists")
     with tempfile.TemporaryDirectory(dir=target.parent) as folder:
         draft = Path(folder, "backup")
         draft.touch(0o600)

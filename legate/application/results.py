@@ -95,4 +95,8 @@ def checked_id(kind: str, value: object) -> str:
         raise ConfigurationError(
             f"a {kind} id is text of 1 to {_MAX_ID_CHARS} printable characters"
         )
+    if value.isspace():
+        raise ConfigurationError(f"a {kind} id cannot be only white space")
+    if (kind, value) == ("session", "last"):
+        raise ConfigurationError("a session cannot be named 'last', which stands for the newest")
     return value

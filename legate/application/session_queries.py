@@ -1,4 +1,4 @@
-"""Queries on sessions. Wherever an id is taken, a unique prefix or `last` will do."""
+"""Queries on sessions. To read one, a unique prefix or `last` will do."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from datetime import datetime
 from itertools import islice
 from typing import TypeVar, get_args
 
+from legate.application.arguments import type_checked
 from legate.application.core import Core
 from legate.application.finding import find_session, fold
 from legate.domain.definition import unknown
@@ -35,6 +36,7 @@ R = TypeVar("R", bound=Frozen)
 _POLL_S = 0.1
 
 
+@type_checked
 class SessionQueries:
     def __init__(self, core: Core) -> None:
         self._core = core
@@ -140,8 +142,8 @@ class SessionQueries:
             raise NotFoundError(f"event {seq} is {event.topic}, not model.requested")
         return session.request(event)
 
-    def _find(self, reference: str) -> Name:
-        return find_session(self._core.log, reference)
+    def _find(self, reference: str, *, to_change: bool = False) -> Name:
+        return find_session(self._core.log, reference, to_change=to_change)
 
     def _fold(self, session_id: str, until: int | None) -> tuple[Session, Recorded]:
         return fold(self._core.log.read(self._find(session_id)), until)

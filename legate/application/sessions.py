@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from legate.application import copying
+from legate.application.arguments import type_checked
 from legate.application.audit import read_public_key, store_key
 from legate.application.blocking import run_apart, run_blocking
 from legate.application.comparing import Comparison, align
@@ -18,8 +19,8 @@ from legate.application.replaying import Exported, Replay, read_export, replay_a
 from legate.application.results import Result, checked_id, new_session_id
 from legate.application.running import Runner
 from legate.application.session_queries import SessionQueries
-from legate.domain.errors import ConfigurationError, NotFoundError, StoreError
-from legate.domain.events import SessionStarted, StateChanged
+from legate.domain.errors import ConfigurationError, IntegrityError, NotFoundError, StoreError
+from legate.domain.events import SessionErased, SessionStarted, StateChanged
 from legate.domain.state import as_changes, canonical_state
 from legate.domain.values import Json, canonical
 from legate.models.base import Model
@@ -28,6 +29,7 @@ from legate.store.exports import Export
 from legate.store.recorder import Name
 
 
+@type_checked
 class Sessions(SessionQueries):
     def __init__(self, core: Core, runner: Runner) -> None:
         super().__init__(core)
@@ -35,15 +37,16 @@ class Sessions(SessionQueries):
 
     def resume(self, session_id: str, *, on_event: OnEvent | None = None) -> Result:
         """Go on with a run that was interrupted or suspended. A finished one gives its result."""
-        return run_blocking(self._runner.resume(self._find(session_id).name, on_event))
+        name = self._find(session_id, to_change=True).name
+        return run_blocking(self._runner.resume(name, on_event))
 
     def cancel(self, session_id: str) -> Result:
         """End the unfinished run, in whichever process it is, and wait until it has ended."""
-        return run_blocking(self._runner.cancel(self._find(session_id).name))
+        return run_blocking(self._runner.cancel(self._find(session_id, to_change=True).name))
 
     def set_state(self, session_id: str, values: Mapping[str, Any]) -> dict[str, Json]:
         """Set keys, which apply from the next run. It waits while a run is going on."""
-        name = self._find(session_id).name
+        name = self._find(session_id, to_change=True).name
         changed = StateChanged(changes=as_changes(canonical_state(values, self._core.masker())))
 
         async def change() -> dict[str, Json]:
@@ -51,7 +54,10 @@ class Sessions(SessionQueries):
                 if not owned.session.started:
                     raise NotFoundError(f"session {name!r} has been erased")
                 owned.stream.stage([changed], await self._core.actor_id())
-                await owned.stream.commit(sync=True)
+                # A cancel or a decision is appended without owning the session.
+                await owned.stream.commit(
+                    sync=True, may_follow=lambda event: not isinstance(event, SessionErased)
+                )
                 return dict(canonical(owned.session.state))
 
         return run_blocking(change())
@@ -67,7 +73,7 @@ class Sessions(SessionQueries):
         With `current`, today's definitions, tool schemas and prompts stand in for the recorded
         ones. No model or tool is called either way.
         """
-        wanted = [self._find(each) if isinstance(each, str) else each for each in sessions]
+        wanted = [self._to_replay(each) if isinstance(each, str) else each for each in sessions]
         return replay_all(
             self._core, wanted or self._core.log.names("session"), current, on_progress
         )
@@ -138,7 +144,7 @@ class Sessions(SessionQueries):
         core, log = self._core, self._core.log
         idle_since = None if older_than is None else datetime.now(UTC) - older_than
         if session_id is not None:
-            names = [self._find(session_id)]
+            names = [self._find(session_id, to_change=True)]
         else:
             rows = core.queries.sessions({"user_id": canonical(user_id)}, until=idle_since)
             ids = [row.id for row in rows if not idle_since or row.updated_at < idle_since]
@@ -160,7 +166,18 @@ class Sessions(SessionQueries):
         copies = core.queries.copies({name.stream_id for name in names})
         return Erasure(erased=erased, copies=sorted(set(copies) - set(erased)))
 
+    def _to_replay(self, reference: str) -> Name:
+        try:
+            return self._find(reference)
+        except NotFoundError:
+            if not reference.lower().endswith(".json"):
+                raise
+        raise NotFoundError(f"unknown session {reference!r}; give a file as Path({reference!r})")
+
     def _is_of(self, name: Name, user_id: str) -> bool:
-        """The read models only find candidates."""
-        started = next(self._core.log.read(name, page=1)).event
+        """The read models only find candidates, unless the log can no longer say."""
+        try:
+            started = next(self._core.log.read(name, page=1)).event
+        except (IntegrityError, StopIteration):
+            return True
         return isinstance(started, SessionStarted) and started.user_id == user_id

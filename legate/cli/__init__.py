@@ -7,6 +7,7 @@ import logging
 import os
 import sys
 from collections.abc import Sequence
+from typing import Any
 
 import typer
 
@@ -29,11 +30,14 @@ def run(arguments: Sequence[str]) -> int:
     logger.addHandler(handler)
     try:
         root = typer.main.get_command(commands)
+        _hide_types(root)
         return root.main(arguments, "legate", standalone_mode=False) or 0
     except typer.TyperException as error:
+        from legate.domain.values import plainly
+
         context = getattr(error, "ctx", None)
         hint = f" (see `{context.command_path} --help`)" if context else ""
-        complain(error.format_message() + hint)
+        complain(plainly(error.format_message()) + hint)
         return error.exit_code
     except typer.Abort:
         err.line("Nothing was changed.")
@@ -44,3 +48,12 @@ def run(arguments: Sequence[str]) -> int:
     finally:
         logger.removeHandler(handler)
     return 1
+
+
+def _hide_types(command: Any) -> None:
+    """Typer's help puts a Python type, such as <list[str]>, after each argument."""
+    for parameter in command.params:
+        if parameter.param_type_name == "argument":
+            parameter.display_type_rich = lambda ctx: None
+    for child in getattr(command, "commands", {}).values():
+        _hide_types(child)

@@ -1,5 +1,6 @@
 """`legate agent`: saved definitions and their versions."""
 
+import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -21,15 +22,18 @@ from legate.cli.common import (
 )
 from legate.cli.execute import execute
 from legate.cli.layout import fields
-from legate.cli.terminal import out
+from legate.cli.terminal import err, out
 from legate.domain.text import safe
 
 if TYPE_CHECKING:
     from legate.application.agents import AgentRow, VersionRow
+    from legate.application.app import Legate
 
 commands = group("Define, run and manage agents.")
 commands.command()(execute)
 commands.command()(chat)
+
+_BY_PARTS = ("budget", "prices")
 
 
 def _number(purpose: str) -> Any:
@@ -39,12 +43,18 @@ def _number(purpose: str) -> Any:
 @commands.command()
 def save(
     name: AgentName,
-    description: Annotated[str | None, typer.Option(help="What the agent is for.")] = None,
-    instruction: Annotated[str | None, typer.Option(help="Its system prompt.")] = None,
+    description: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="What the agent is for.")
+    ] = None,
+    instruction: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="Its system prompt.")
+    ] = None,
     tools: Annotated[
         list[str] | None, typer.Option("--tools", "-t", metavar="A,B", help="All of its tools.")
     ] = None,
-    model: Annotated[str | None, typer.Option(help="Its model, as provider/name.")] = None,
+    model: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Its model, as provider/name.")
+    ] = None,
     temperature: Annotated[float | None, _number("From 0 to 2.")] = None,
     planning_strategy: Annotated[
         Literal["plan", "react"] | None, typer.Option(help="How it chooses its calls.")
@@ -67,14 +77,18 @@ def save(
         str | None, typer.Option(metavar="PROFILE", help="read-only, approve-writes, or JSON.")
     ] = None,
     budget: Annotated[
-        list[str] | None, typer.Option(metavar="KEY=N", help="Each limit, such as run_tokens=9000.")
+        list[str] | None,
+        typer.Option(metavar="KEY=N", help="Set a limit, as run_tokens=9000; the others stay."),
     ] = None,
     prices: Annotated[
         list[str] | None,
         typer.Option(metavar="KEY=N", help="input= and output=, in dollars a million tokens."),
     ] = None,
     unset: Annotated[
-        list[str] | None, typer.Option(metavar="KEY", help="Return a key to its default.")
+        list[str] | None,
+        typer.Option(
+            metavar="KEY", help="Return a key, or a part such as budget.run_tokens, to its default."
+        ),
     ] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -83,14 +97,16 @@ def save(
     from legate.domain.definition import Definition
 
     given: dict[str, Any] = dict.fromkeys(key.replace("-", "_") for key in unset or ())
-    given |= {key: options[key] for key in Definition.model_fields if options[key] is not None}
+    whole = [key for key in Definition.model_fields if key not in _BY_PARTS]
+    given |= {key: options[key] for key in whole if options.get(key) is not None}
     if tools is not None:
         given["tools"] = [each.strip() for each in ",".join(tools).split(",") if each.strip()]
     if output_type is not None:
         given["output_type"] = parse_json(output_type, "--output-type")
     if safety and safety.lstrip().startswith("{"):
         given["safety"] = parse_json(safety, "--safety")
-    given |= {key: pairs(options[key], "KEY=N") for key in ("budget", "prices") if options[key]}
+    for key in _BY_PARTS:
+        given |= {f"{key}.{part}": n for part, n in pairs(options[key] or (), "KEY=N").items()}
     with open_app() as app:
         _print_saved(app.agents.save(**given), as_json)
 
@@ -99,7 +115,8 @@ def save(
 def list_(limit: Limit = None, as_json: AsJson = False) -> None:
     """List the agents."""
     with open_app() as app:
-        rows = [_as_json(row) for row in app.agents.list()]
+        agents = app.agents.list()
+        rows = [_as_json(row) for row in agents]
         print_list(
             rows[:limit],
             {
@@ -113,6 +130,7 @@ def list_(limit: Limit = None, as_json: AsJson = False) -> None:
             more=limit and rows[limit:],
             empty="There are no agents yet; `legate agent save NAME` makes one.",
         )
+        _note_orphans(app, agents[:limit])
 
 
 @commands.command()
@@ -125,7 +143,11 @@ def status(name: AgentName, as_json: AsJson = False) -> None:
             return
         shown = {"name": row.name, "status": row.status, "version": row.version}
         shown |= {"owner": row.owner} if row.owner else {}
-        fields(shown | dict(row.definition) | {"model": row.model})
+        # Every key is shown, but of a nested one only the parts that are set.
+        shown |= row.definition.model_dump(mode="json")
+        shown |= row.definition.model_dump(mode="json", exclude_defaults=True)
+        fields(shown | {"model": row.model})
+        _note_orphans(app, [row])
 
 
 @commands.command()
@@ -178,6 +200,9 @@ def export(
             out.text(text if safe(text) == text else app.agents.export(name, "json"))
             return
         format = format or ("json" if output.suffix.lower() == ".json" else "yaml")
+        from legate.application.health import protect_store
+
+        protect_store(app, output)
         output.write_text(app.agents.export(name, format), "utf-8")
         if as_json:
             out.json({"agent": name, "file": str(output), "format": format})
@@ -223,6 +248,17 @@ def rollback(
     """Save an earlier version as the newest."""
     with open_app() as app:
         _print_saved(app.agents.rollback(name, to), as_json)
+
+
+def _note_orphans(app: "Legate", rows: "list[AgentRow]") -> None:
+    from legate.application.app import core_of
+
+    for row in rows:
+        if row.owner and not core_of(app).project.has_file(row.owner):
+            stays = f"{row.owner} is gone, but the saved agent stays"
+            err.line(
+                (f"{stays}; `legate agent delete {shlex.quote(row.name)}` removes it.", "warn")
+            )
 
 
 def _change(row: "VersionRow") -> str:

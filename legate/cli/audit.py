@@ -28,10 +28,17 @@ commands = group("See who did what, and prove the log unaltered.")
 
 @commands.command()
 def log(
-    actor: Annotated[str | None, typer.Option(help="Only what this user did.")] = None,
-    action: Annotated[str | None, typer.Option(help="Only this type, as agent.defined.")] = None,
+    actor: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Only what this user did.")
+    ] = None,
+    action: Annotated[
+        str | None, typer.Option(metavar="TYPE", help="Only this type, as agent.defined.")
+    ] = None,
     name: Annotated[
-        str | None, typer.Option(help="Only this agent, or the session with this whole id.")
+        str | None,
+        typer.Option(
+            "--name", metavar="NAME", help="Only this agent, or the session with this whole id."
+        ),
     ] = None,
     limit: Limit = None,
     as_json: AsJson = False,
@@ -95,7 +102,7 @@ def checkpoint(output: Output = None, force: Replace = False, as_json: AsJson = 
         if not output:
             out.text(app.audit.checkpoint())
             return
-        check_target(output, force)
+        check_target(app, output, force)
         write_whole(output, app.audit.checkpoint())
         key = app.audit.public_key()
         if as_json:

@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING, Any
 import typer
 
 from legate.cli import layout
-from legate.cli.common import AgentName, AsJson, open_app, short_id
+from legate.cli.common import AgentName, AsJson, open_app, session_named, short_id
 from legate.cli.deciding import decide
 from legate.cli.execute import Report, SessionOption, UserOption, resolve_session
-from legate.cli.report import EXIT_STATUSES, json_of, print_answer, print_faults
+from legate.cli.report import EXIT_STATUSES, json_of, noting_closed_run, print_answer, print_faults
 from legate.cli.terminal import Screen, complain, err, out
 from legate.cli.waiting import print_choices
-from legate.domain.errors import ConflictError, NotFoundError
+from legate.domain.errors import ConflictError
 
 if TYPE_CHECKING:
     from legate.application.agent import Agent
@@ -80,7 +80,7 @@ class _Chat:
             import readline  # noqa: F401  Importing it gives `input` editing and history.
         if isinstance(sys.stdin, io.TextIOWrapper):
             sys.stdin.reconfigure(errors="replace")
-        if _exists(self.app, self.session_id):
+        if session_named(self.app, self.session_id):
             _recall(self.app.sessions.messages(self.session_id), self.agent.name)
             self.waiting = self.app.pending.list(session_id=self.session_id)
         text = ""
@@ -99,7 +99,7 @@ class _Chat:
     def _turn(self, text: str) -> None:
         report, self.waiting = Report(self.agent.name, verbose=True), []
         items: Any = self.agent.stream(text, session_id=self.session_id, user_id=self.user_id)
-        with closing(items):
+        with noting_closed_run(self.app, self.session_id), closing(items):
             _print_turn(items, report, self.screen)
         self._keep(report.result(self.app))
 
@@ -147,12 +147,6 @@ def _print_turn(items: Iterator["Event | str"], report: Report, screen: Screen) 
             screen.line()
             mid_line = False
         report.add(item)
-
-
-def _exists(app: "Legate", session_id: str) -> bool:
-    with suppress(NotFoundError):
-        return app.sessions.get(session_id).id == session_id  # Else it is a prefix of another.
-    return False
 
 
 def _recall(messages: list["MessageRow"], agent: str) -> None:

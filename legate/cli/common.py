@@ -5,7 +5,7 @@ import re
 import shlex
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 from typing import TYPE_CHECKING, Annotated, Any, NoReturn, TypeVar
 
@@ -13,9 +13,12 @@ import typer
 
 from legate.cli.layout import table
 from legate.cli.terminal import complain, err, out, stdout_reserved
+from legate.domain.errors import NotFoundError
+from legate.domain.ids import GENERATED_ID, SHORT_ID_CHARS
 
 if TYPE_CHECKING:
     from legate.application.app import Legate
+    from legate.projections.records import SessionRow
 
 T = TypeVar("T")
 
@@ -27,14 +30,14 @@ AgentName = Annotated[str, typer.Argument(metavar="NAME", help="The agent's name
 SessionId = Annotated[
     str, typer.Argument(metavar="ID", help="A session's id, a unique prefix of it, or `last`.")
 ]
+WHOLE_ID = "A session's whole id, 8 or more characters of a generated one, or `last`."
+WholeId = Annotated[str, typer.Argument(metavar="ID", help=WHOLE_ID)]
 NewId = Annotated[str | None, typer.Option("--as", metavar="NEW_ID", help="The new session's id.")]
 Full = Annotated[bool, typer.Option("--full", help="Clip nothing.")]
 PublicKey = Annotated[
     str | None, typer.Option(metavar="KEY", help="Who must have signed: the key, or a file of it.")
 ]
 
-GENERATED_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
-SHORT_ID_CHARS = 8
 _SCREENFUL = 50
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
@@ -50,6 +53,10 @@ def group(purpose: str) -> typer.Typer:
     )
 
 
+def user_option(purpose: str) -> Any:
+    return typer.Option("--user-id", "--user", metavar="ID", help=purpose)
+
+
 def need_command(context: typer.Context) -> None:
     if not context.invoked_subcommand:
         err.text(context.get_help())
@@ -63,6 +70,15 @@ def open_app(autoload: bool = True) -> Iterator["Legate"]:
 
     with stdout_reserved(), Legate(autoload=autoload) as app:
         yield app
+
+
+def session_named(app: "Legate", session_id: str) -> "SessionRow | None":
+    """The session with exactly this id."""
+    from legate.application.finding import ExactId
+
+    with suppress(NotFoundError):
+        return app.sessions.get(ExactId(session_id))
+    return None
 
 
 def fail(message: str, status: int = 1) -> NoReturn:

@@ -1,21 +1,19 @@
 """`legate agent execute`, and what it shares with `chat`."""
 
-import re
 import sys
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from legate.cli.common import (
-    GENERATED_ID,
-    SHORT_ID_CHARS,
     AgentName,
     AsJson,
     Quiet,
     fail,
     parse_state,
+    user_option,
 )
-from legate.cli.report import note, run_and_report
+from legate.cli.report import note, noting_closed_run, run_and_report
 from legate.domain.errors import NotFoundError
 
 if TYPE_CHECKING:
@@ -28,7 +26,7 @@ SessionOption = Annotated[
     str | None,
     typer.Option(metavar="ID", help="Continue this session, or `last`. An unknown id starts it."),
 ]
-UserOption = Annotated[str | None, typer.Option(metavar="ID", help="Whose session it is.")]
+UserOption = Annotated[str | None, user_option("Whose session it is.")]
 
 
 def execute(
@@ -52,7 +50,10 @@ def execute(
         agent = app.agents.get(name)
         try:
             found = resolve_session(app, session_id)
-            return agent.ask(text, session_id=found, user_id=user_id, state=values, on_event=note)
+            with noting_closed_run(app, found):
+                return agent.ask(
+                    text, session_id=found, user_id=user_id, state=values, on_event=note
+                )
         finally:
             agent.stop()
 
@@ -61,18 +62,14 @@ def execute(
 
 def resolve_session(app: "Legate", given: str | None) -> str | None:
     """An unknown id starts a session, so a prefix counts only where it cannot be a new name."""
-    if given == "last":
-        return app.sessions.get(given).id
-    if given and len(given) >= SHORT_ID_CHARS and re.fullmatch(r"[0-9a-f-]+", given):
-        from legate.application.finding import AmbiguousId
+    from legate.application.app import core_of
+    from legate.application.finding import AmbiguousId, find_session
 
-        try:
-            if GENERATED_ID.fullmatch(found := app.sessions.get(given).id):
-                return found
-        except AmbiguousId:
+    try:
+        return given and find_session(core_of(app).log, given, to_change=True).name
+    except NotFoundError as error:
+        if given == "last" or isinstance(error, AmbiguousId):
             raise
-        except NotFoundError:
-            pass
     return given
 
 
@@ -116,6 +113,6 @@ def _read_input() -> str:
     if len(content) > MAX_BYTES:
         fail("the input is larger than 16 MB")
     try:
-        return content.decode("utf-8-sig").removesuffix("\n")
+        return content.decode("utf-8-sig").removesuffix("\n").removesuffix("\r")
     except UnicodeDecodeError:
         fail("standard input is not UTF-8 text")

@@ -3,11 +3,14 @@
 import os
 import tempfile
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from legate.cli.common import confirm, fail
+
+if TYPE_CHECKING:
+    from legate.application.app import Legate
 
 Output = Annotated[
     Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write it to this file.")
@@ -15,7 +18,10 @@ Output = Annotated[
 Replace = Annotated[bool, typer.Option("--force", help="Replace the file without asking.")]
 
 
-def check_target(file: Path, force: bool) -> None:
+def check_target(app: "Legate", file: Path, force: bool) -> None:
+    from legate.application.health import protect_store
+
+    protect_store(app, file)
     if not file.parent.is_dir():
         fail(f"{file} cannot be written: there is no folder {file.parent}")
     if file.exists():

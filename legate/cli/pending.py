@@ -1,13 +1,18 @@
 """`legate pending`: what runs wait on, and decisions. A decision continues its run."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from legate.cli.common import AsJson, Limit, Quiet, fail, group, note_more, open_app, parse_json
+from legate.cli.layout import count
 from legate.cli.report import run_and_report
 from legate.cli.terminal import err, out
 from legate.cli.waiting import print_request
+
+if TYPE_CHECKING:
+    from legate.application.app import Legate
+    from legate.projections.records import SessionStatus
 
 commands = group("See and decide what suspended runs wait on.")
 
@@ -39,6 +44,23 @@ def list_(
                     out.line()
                 print_request(request, out)
         note_more(len(page), page.next_cursor)
+        _note_stalled(app, session_id, agent)
+
+
+def _note_stalled(app: "Legate", session_id: str | None, agent: str | None) -> None:
+    """These wait for a person too, though they have no request."""
+    only = session_id and app.sessions.get(session_id).id
+    asking = {request.session_id for request in app.pending.list()}
+    kinds: dict[SessionStatus, str] = {
+        "interrupted": "Interrupted",
+        "suspended": "Waiting to be resumed",
+    }
+    for status, label in kinds.items():
+        ids = {row.id for row in app.sessions.list(status=status, agent=agent)}
+        ids -= asking if status == "suspended" else set()
+        if number := len(ids & {only} if only else ids):
+            see = f"`legate session list --status {status}`"
+            err.line((f"{label}: {count(number, 'session')}; see {see}.", "warn"))
 
 
 @commands.command()

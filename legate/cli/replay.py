@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from itertools import groupby
 from pathlib import Path
@@ -11,10 +12,11 @@ import typer
 
 from legate.cli import layout
 from legate.cli.changes import marked
-from legate.cli.common import AsJson, fail, open_app, short_id
+from legate.cli.common import AsJson, fail, open_app, session_named, short_id
 from legate.cli.terminal import Style, err, out
 
 if TYPE_CHECKING:
+    from legate.application.app import Legate
     from legate.runtime.replay import Divergence
 
 _NAMED_SESSIONS = 10
@@ -34,8 +36,8 @@ def replay(
     """Run sessions again from their record, calling no model or tool."""
     if bool(sessions) == everything:
         fail("give either sessions' ids or files, or --all", 2)
-    wanted = [Path(each) if Path(each).is_file() else each for each in sessions or ()]
     with open_app() as app:
+        wanted = [Path(each) if _means_file(app, each) else each for each in sessions or ()]
         with err.progress() as show:
             result = app.sessions.replay(
                 *wanted,
@@ -54,6 +56,16 @@ def replay(
             diverged = f", {len(result.divergences):,} diverged" if result.divergences else ""
             out.line(f"{replayed}: {result.identical:,} identical{diverged}.")
     raise typer.Exit(1 if result.divergences else 0)
+
+
+def _means_file(app: Legate, given: str) -> bool:
+    """A mistyped file must be reported as one, and must not create a store."""
+    from legate.application.health import store_status
+
+    if os.path.isfile(given):  # noqa: PTH113  Path raises on an id too long for a file's name.
+        return True
+    named_so = given.lower().endswith((".json", ".html"))
+    return named_so and (store_status(app).state == "missing" or not session_named(app, given))
 
 
 def _print_cause(alike: list[Divergence]) -> None:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import shlex
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import typer
 
 from legate.cli import layout
-from legate.cli.common import open_app, session_command
+from legate.cli.common import open_app, session_command, session_named, short_id
 from legate.cli.terminal import Screen, Style, complain, err, out
 from legate.cli.waiting import print_request
 
@@ -32,11 +34,45 @@ def run_and_report(
             out.json(json_of(app, result))
         else:
             print_answer(result, out)
+        if not result.run_id:
+            talk = f"legate agent chat {shlex.quote(result.agent)} --session-id"
+            err.line(f"Session {result.session_id} has no message yet, so nothing ran.")
+            err.line((f"To go on: {talk} {shlex.quote(short_id(result.session_id))}", "dim"))
         print_faults(result)
         print_waits(result)
         if verbose:
             print_summary(result)
     raise typer.Exit(EXIT_STATUSES[result.status])
+
+
+@contextmanager
+def noting_closed_run(app: Legate, session_id: str | None) -> Iterator[None]:
+    """Around a new message, which ends an unfinished run unless it is refused: say what is lost."""
+    session = session_named(app, session_id) if session_id else None
+    if not session or session.status not in ("suspended", "interrupted"):
+        yield
+        return
+    run_id = app.sessions.runs(session.id)[-1].run_id
+    waiting = app.pending.list(session_id=session.id)
+    try:
+        yield
+    finally:
+        if any(run.run_id == run_id and run.finished_at for run in app.sessions.runs(session.id)):
+            err.line((f"This message ended the session's {session.status} run.", "warn"))
+            for request in waiting:
+                if request.kind != "unknown_outcome":
+                    text = layout.call_text(request.tool, request.arguments)
+                    err.line(
+                        (f"The {request.kind} {request.id} is closed undecided: {text}", "warn")
+                    )
+            print_cut_short(app, session.id, run_id)
+
+
+def print_cut_short(app: Legate, session_id: str, run_id: str) -> None:
+    for call in app.sessions.tool_calls(session_id):
+        if (call.run_id, call.status) == (run_id, "unknown"):
+            text = layout.call_text(call.tool, call.arguments)
+            err.line((f"This call was cut short, and may have had its effect: {text}", "warn"))
 
 
 def note(event: Event) -> None:

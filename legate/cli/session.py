@@ -131,7 +131,11 @@ def state(
     at: Annotated[int | None, typer.Option(metavar="SEQ", help="Just after this event.")] = None,
     changes: Annotated[
         list[str] | None,
-        typer.Option("--set", metavar="KEY=JSON", help="Set a key first, for the next run."),
+        typer.Option(
+            "--set",
+            metavar="KEY=JSON",
+            help="Set a key for the next run. It takes a prefix only of a generated id.",
+        ),
     ] = None,
     as_json: AsJson = False,
 ) -> None:

@@ -5,16 +5,23 @@ from typing import Annotated
 
 import typer
 
-from legate.cli.common import AsJson, Force, confirm, fail, open_app, parse_age
+from legate.cli.common import (
+    WHOLE_ID,
+    AsJson,
+    Force,
+    confirm,
+    fail,
+    open_app,
+    parse_age,
+    user_option,
+)
 from legate.cli.layout import count
 from legate.cli.terminal import err, out
 
 
 def delete(
-    session_id: Annotated[
-        str | None, typer.Argument(metavar="ID", help="A session's id, a unique prefix, or `last`.")
-    ] = None,
-    user: Annotated[str | None, typer.Option(metavar="ID", help="All of this user's.")] = None,
+    session_id: Annotated[str | None, typer.Argument(metavar="ID", help=WHOLE_ID)] = None,
+    user: Annotated[str | None, user_option("All of this user's.")] = None,
     older_than: Annotated[
         str | None, typer.Option(metavar="AGE", help="All idle for so long, as 30d or 12h.")
     ] = None,
@@ -35,7 +42,9 @@ def delete(
         if as_json:
             out.json(result)
             return
-        out.line(f"Erased {count(len(result.erased), 'session')}.")
+        out.line(f"Erased {count(len(result.erased), 'session')}{':' if result.erased else '.'}")
+        for name in result.erased:
+            out.line(f"  {name}")
         if result.copies:
             out.line(("These forks and imports still hold a copy. To erase them too:", "warn"))
             for name in result.copies:

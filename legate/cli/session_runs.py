@@ -4,12 +4,12 @@ from typing import Annotated
 
 import typer
 
-from legate.cli import layout, report
-from legate.cli.common import AsJson, NewId, Quiet, SessionId, fail, open_app, parse_json
+from legate.cli import report
+from legate.cli.common import AsJson, NewId, Quiet, SessionId, WholeId, fail, open_app, parse_json
 from legate.cli.terminal import err, out
 
 
-def resume(session_id: SessionId, quiet: Quiet = False, as_json: AsJson = False) -> None:
+def resume(session_id: WholeId, quiet: Quiet = False, as_json: AsJson = False) -> None:
     """Go on with an interrupted or suspended run."""
     report.run_and_report(
         lambda app, note: app.sessions.resume(session_id, on_event=note),
@@ -18,7 +18,7 @@ def resume(session_id: SessionId, quiet: Quiet = False, as_json: AsJson = False)
     )
 
 
-def cancel(session_id: SessionId, as_json: AsJson = False) -> None:
+def cancel(session_id: WholeId, as_json: AsJson = False) -> None:
     """End the unfinished run, in whichever process it is."""
     with open_app() as app:
         result = app.sessions.cancel(session_id)
@@ -32,10 +32,7 @@ def cancel(session_id: SessionId, as_json: AsJson = False) -> None:
         if not cancelled:
             err.line(("The run ended before it could be cancelled.", "warn"))
             report.print_faults(result)
-        for call in app.sessions.tool_calls(result.session_id):
-            if (call.run_id, call.status) == (result.run_id, "unknown"):
-                text = layout.call_text(call.tool, call.arguments)
-                err.line((f"This call was cut short, and may have had its effect: {text}", "warn"))
+        report.print_cut_short(app, result.session_id, result.run_id)
     raise typer.Exit(0 if cancelled else 1)
 
 

@@ -6,6 +6,7 @@ An event of type `a.b` is drawn by the method `_on_a_b`. One with no method is d
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from legate.cli import layout
@@ -14,6 +15,7 @@ from legate.cli.layout import call_text, count, dotted, duration, literal, text_
 from legate.cli.rows import Rows
 from legate.cli.terminal import Style, out
 from legate.cli.waiting import print_request
+from legate.domain.errors import LegateError
 
 if TYPE_CHECKING:
     from legate.application.app import Legate
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
 _MESSAGE_LINES = 6
 _RESULT_LINES = 2
 
+_UNFINISHED = ("interrupted", "suspended")
 _INHERITED = "┆"
 _UNDRAWN = ("content.stored", "output.validated")
 _CHANGES = {
@@ -38,7 +41,18 @@ def print_timeline(app: Legate, session_id: str, *, full: bool = False, hints: b
     timeline.draw(app.sessions.events(session.id, limit=session.events))
     timeline.close()
     if hints:
-        timeline.hint(app.pending.list(session_id=session.id))
+        timeline.hint(app.pending.list(session_id=session.id), _program(app, session))
+
+
+def _program(app: Legate, session: SessionRow) -> str | None:
+    """Where an unfinished run has to be resumed, if the command line lacks what it needs."""
+    from legate.application.agents import only_program
+    from legate.application.app import core_of
+
+    if session.status in _UNFINISHED:
+        with suppress(LegateError):  # A broken project must not hide the record.
+            return only_program(core_of(app), app.sessions.runs(session.id)[-1].agent)
+    return None
 
 
 def follow_timeline(app: Legate, session_id: str, *, full: bool = False) -> None:
@@ -87,20 +101,22 @@ class Timeline:
             text = f"interrupted: {why}. Resume it, or the next message closes it."
             self._rows.add(None, "stopped", text, "warn", tint="warn")
 
-    def hint(self, pending: Sequence[Pending]) -> None:
+    def hint(self, pending: Sequence[Pending], program: str | None) -> None:
         for request in pending:
             out.line()
             print_request(request, out)
         session, first = self._session, self._first_request
-        unfinished = session.status in ("interrupted", "suspended")
+        unfinished = session.status in _UNFINISHED
         hints = [
-            ("To go on:", "resume", "", unfinished and not pending),
+            ("To go on:", "resume", "", unfinished and not (pending or program)),
             ("To end the run:", "cancel", "", unfinished),
             ("What a model was asked:", "request", f" {first}", first),
             ("With nothing clipped:", "show", " --full", self._rows.clipped),
         ]
         if any(fits for *_, fits in hints):
             out.line()
+        if program and not pending:
+            out.line((f"{'To go on:':<24}call agent.resume({session.id!r}) in {program}", "dim"))
         for purpose, verb, rest, fits in hints:
             if fits:
                 out.line((f"{purpose:<24}{session_command(verb, session.id)}{rest}", "dim"))

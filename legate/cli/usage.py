@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from legate.cli import layout
-from legate.cli.common import AsJson, fail, open_app, print_list
+from legate.cli.common import AsJson, fail, open_app, print_list, user_option
 from legate.cli.terminal import out
 
 if TYPE_CHECKING:
@@ -28,12 +28,12 @@ def usage(
     ] = None,
     agent: Annotated[str | None, typer.Option(metavar="NAME", help="Only this agent's.")] = None,
     model: Annotated[str | None, typer.Option(metavar="NAME", help="Only this model's.")] = None,
-    user_id: Annotated[str | None, typer.Option(metavar="ID", help="Only this user's.")] = None,
+    user_id: Annotated[str | None, user_option("Only this user's.")] = None,
     since: Annotated[
         str | None, typer.Option(metavar="TIME", help="From this time, as 2026-03-01 (UTC).")
     ] = None,
     until: Annotated[
-        str | None, typer.Option(metavar="TIME", help="Up to, but not including, this time.")
+        str | None, typer.Option(metavar="TIME", help="Before this time; a day itself is left out.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:

@@ -5,6 +5,7 @@ import dataclasses
 import hashlib
 import json
 import math
+import re
 from collections.abc import Callable, Mapping, Set
 from enum import Enum
 from typing import Annotated, Any
@@ -22,6 +23,13 @@ MAX_BYTES = 16 * 1024 * 1024
 MAX_DEPTH = 64
 # JSON parsers, Python's among them, refuse integers of more than 4,300 digits.
 _MAX_INTEGER_BITS = 14_000
+_PYDANTIC_WORDS = {
+    r"^Value error, |, unable to parse string as an? \w+$": "",
+    r"a valid (tuple|list|set|frozenset)$": "a list",
+    r"a valid dictionary( or instance of \w+| or object to extract fields from)$": (
+        "an object of keys and values"
+    ),
+}
 
 to_json: Callable[[Json], str] = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
@@ -50,11 +58,17 @@ def read_json(text: str) -> Json:
         return None
 
 
+def plainly(message: str) -> str:
+    """A message of pydantic's, without the Python in it: its reader wrote YAML, JSON or options."""
+    for pattern, plain in _PYDANTIC_WORDS.items():
+        message = re.sub(pattern, plain, message)
+    return message
+
+
 def explain(error: ValidationError) -> str:
     """A validation error as one line that names each field at fault."""
     faults = [
-        (".".join(map(str, fault["loc"])), fault["msg"].removeprefix("Value error, "))
-        for fault in error.errors()[:5]
+        (".".join(map(str, fault["loc"])), plainly(fault["msg"])) for fault in error.errors()[:5]
     ]
     return "; ".join(f"{field}: {message}" if field else message for field, message in faults)
 

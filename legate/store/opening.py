@@ -30,6 +30,12 @@ def revision(path: Path) -> str | None:
     return str(row[0]) if row else None
 
 
+def require_store(path: Path) -> None:
+    """For what must not create a store, as an empty one would pass for the real one."""
+    if not revision(path):
+        raise StoreError(f"there is no store at {path}")
+
+
 def prepare(path: Path, secret: str | None, key_file: Path) -> tuple[MasterKey, str]:
     """Create or upgrade the store as needed. Gives its master key and the secret behind it."""
     with store_errors(path):

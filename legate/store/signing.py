@@ -15,6 +15,13 @@ from legate.store.log import Log
 from legate.store.stream import ensure
 
 MAX_DOCUMENT_BYTES = 1024**3
+# Files of Legate's own that are easily given in place of another, by their start or format.
+_OTHER_FILES = {
+    b"sqlite format 3": "a database; to verify it, set LEGATE_DATABASE_URL=sqlite:///PATH",
+    b"<!doctype html>": "an HTML page, which is only to read; the proof is the JSON export",
+    "legate-checkpoint": "a checkpoint, for `legate audit verify --checkpoint FILE`",
+    "legate-session": "a session's export, for `legate audit verify FILE`",
+}
 
 
 async def signing_key(log: Log, actor_id: str) -> Ed25519PrivateKey:
@@ -53,12 +60,16 @@ class Signed(Frozen):
     def parse(cls, content: bytes, where: str) -> Self:
         if len(content) > MAX_DOCUMENT_BYTES:
             raise ConfigurationError(f"{where} is larger than 1 GB")
+        wrong_kind = f"{where} is not a {cls.kind} file"
+        if other := _OTHER_FILES.get(content[:15].lower()):
+            raise ConfigurationError(f"{wrong_kind}: it is {other}")
         try:
             fields = json.loads(content)
         except (ValueError, RecursionError) as error:
             raise IntegrityError(f"{where} is cut off, or is not JSON: {error}") from None
-        if not isinstance(fields, dict) or fields.get("format") != cls.kind:
-            raise ConfigurationError(f"{where} is not a {cls.kind} file")
+        if (kind := str(fields.get("format")) if isinstance(fields, dict) else "") != cls.kind:
+            other = _OTHER_FILES.get(kind)
+            raise ConfigurationError(f"{wrong_kind}: it is {other}" if other else wrong_kind)
         if fields.get("version") != 1:
             raise StoreError(f"{where} was written by a newer release; upgrade Legate")
         try:

@@ -44,9 +44,13 @@ class ScriptedModel(FunctionModel):
 
     name = "testing/scripted"
 
-    def __init__(self, replies: Iterable[Scripted], *, native_tools: bool = True) -> None:
+    def __init__(
+        self, replies: Iterable[Scripted] | str | ToolCall | Reply, *, native_tools: bool = True
+    ) -> None:
         super().__init__(self._next, native_tools=native_tools)
-        self._replies = deque(replies)
+        # Each of these is iterable too, but stands for one reply.
+        script = [replies] if isinstance(replies, str | ToolCall | Reply) else replies
+        self._replies: deque[Scripted] = deque(script)
         self.requests: list[Request] = []
 
     def _next(self, request: Request) -> Scripted:

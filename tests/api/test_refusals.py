@@ -211,3 +211,17 @@ def test_a_bug_is_a_problem_that_tells_nothing(legate, monkeypatch):
     monkeypatch.setattr(legate.audit, "log", lambda **_: {}["private"])
     with served(create_app(legate)) as client:
         assert "private" not in problem(client.get("/api/v1/audit"), 500)
+
+
+@pytest.mark.parametrize("headers", [{}, {"Content-Type": "application/x-www-form-urlencoded"}])
+def test_json_without_its_content_type_is_told_so(client, headers):
+    response = client.post("/api/v1/sessions/first/fork", content=b'{"at": 1}', headers=headers)
+    assert "Content-Type: application/json" in problem(response, 422)
+
+
+def test_a_bad_time_is_faulted_without_python(client):
+    assert "Value error" not in problem(client.get("/api/v1/sessions?since=soon"), 422)
+
+
+def test_the_printed_address_points_the_way(client):
+    assert client.get(client.get("/").json()["schema"]).is_success

@@ -117,3 +117,33 @@ def test_erasures_at_the_same_moment_all_finish(app):
     with ThreadPoolExecutor(8) as threads:
         assert [each.erased[0] for each in threads.map(app.sessions.delete, ids)] == ids
     assert app.audit.verify().ok
+
+
+@pytest.mark.parametrize("topic", ["session.started", "run.finished"])
+@pytest.mark.parametrize("damage", ["state = x'00'", "originator_version = 'x'"])
+def test_a_malformed_row_stops_no_erasure(app, home, topic, damage):
+    for name in "abc":
+        Agent("a", model=parrot, app=app).ask("zebrafish", session_id=name, user_id="u")
+    app.sessions.list()
+    stream_id = core_of(app).log.find("session", "b").stream_id
+    where = "WHERE originator_id = ? AND topic = ?"
+    sql(home, f"UPDATE stored_events SET {damage} {where}", stream_id, topic)
+    assert sorted(app.sessions.delete(user_id="u").erased) == ["a", "b", "c"]
+    assert b"zebrafish" not in everything_in(home)
+    assert {problem.stream_id for problem in app.audit.verify().problems} == {stream_id}
+
+
+def test_state_is_set_beside_a_decision(app, monkeypatch):
+    gated = tool(name="send", approval=True)(send.run)
+    (request,) = scripted(app, [call("send", to="ada")], tools=[gated])[0].ask("go").pending
+    actor_id = core_of(app).actor_id
+
+    async def after_a_decision():
+        with Legate() as other:
+            await other.pending._record(request.session_id, request.id, "approved", {})
+        return await actor_id()
+
+    monkeypatch.setattr(core_of(app), "actor_id", after_a_decision)
+    assert app.sessions.set_state("last", {"a": 1}) == {"a": 1}
+    assert app.pending.list() == []
+    assert_sound(app)

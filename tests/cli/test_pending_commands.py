@@ -224,3 +224,33 @@ def test_chat_asks_for_an_unknown_outcome(cli, crashed, typed, tells):
     cli("session", "resume", "s", status=3)
     assert cli(*CHAT, stdin=typed).out == "Done.\n"
     assert told(crashed) == tells
+
+
+@pytest.mark.parametrize("chat", [False, True])
+def test_a_new_message_says_which_approval_it_closed(cli, mailer, chat):
+    mailer.script = [SEND, "Fine.", "Again."]
+    cli(*EXECUTE, status=3)
+    assert "ended" not in cli(*EXECUTE, "--user", "stranger", status=1).err
+    said = cli(*CHAT, stdin=b"\nNever mind\n").err if chat else cli(*EXECUTE, "-q").err
+    assert "This message ended the session's suspended run." in said
+    assert 'is closed undecided: send(to="ada")' in said
+    assert cli(*EXECUTE, "-q").err == ""
+
+
+def test_an_interrupted_session_is_counted_and_its_write_named(cli, crashed):
+    assert "Interrupted: 1 session;" in cli("pending", "list").err
+    assert "Interrupted" not in cli("pending", "list", "--agent", "helper").err
+    assert 'may have had its effect: send(to="ada")' in cli(*EXECUTE).err
+    assert cli("pending", "list").err == "Nothing is waiting.\n"
+
+
+def test_a_run_that_needs_its_program_is_not_sent_to_the_command_line(cli, server, app):
+    server.script = [call("pay", to="ada")]
+    Path("pay.py").write_text(PROGRAM)
+    subprocess.run([sys.executable, "pay.py"], check=True)
+    assert "resumed" not in cli("pending", "list").err
+    cli("pending", "approve", app.pending.list()[0].id, status=3)
+    assert "Waiting to be resumed: 1 session;" in cli("pending", "list").err
+    shown = cli("session", "show", "s").out
+    assert re.search(r"To go on: +call agent.resume\('s'\) in .*pay.py", shown)
+    assert "session resume" not in shown

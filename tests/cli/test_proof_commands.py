@@ -130,7 +130,7 @@ def test_delete_asks_first_and_names_the_copies(cli, refused, app):
     assert "Really erase 2 sessions for good?" in declined.err
     assert len(app.sessions.list()) == 3
     erased = cli("session", "delete", "s", stdin=b"y\n", terminal=True).out
-    assert erased.startswith("Erased 1 session.\n")
+    assert erased.startswith("Erased 1 session:\n  s\n")
     assert erased.endswith("  legate session delete 'my fork'\n")
     assert "unknown session" in refused("session", "show", "s")
     assert_sound(app)
