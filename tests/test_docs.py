@@ -19,7 +19,8 @@ def test_examples_print_what_they_say(page, serve, monkeypatch):
     monkeypatch.setenv("LEGATE_MODEL", serve(OpenAIServer(lambda body: "4")).model)
     monkeypatch.setenv("LEGATE_API_TOKEN", "a token for the examples")
     printed = run_python(examples(page)).splitlines()
-    expected = re.findall(r"^ *#> (.*)", examples(page), re.M)
+    expected = re.findall(r"^ *# > (.*)", examples(page), re.M)
+    assert expected or "print(" not in examples(page)
     assert [line for line in printed if line in expected] == expected
 
 
@@ -34,3 +35,10 @@ def test_links_lead_somewhere(page):
         target = page.parent / file if file else page
         assert target.exists()
         assert not anchor or anchor in anchors(target)
+
+
+def test_each_guarantee_names_a_test_that_exists():
+    cited = re.findall(r"`(\S+\.py)` `(\w+)`", (ROOT / "docs/guarantees.md").read_text())
+    assert cited
+    for file, words in cited:
+        assert re.search(rf"def \w*{words}", (ROOT / "tests" / file).read_text()), words

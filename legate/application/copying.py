@@ -77,7 +77,7 @@ async def fork(runner: Runner, asked: Fork, on_event: OnEvent | None) -> Result:
         )
         _inherit(owned, prefix, asked.session_id)
         stored = owned.session.store(blueprint) if blueprint else []
-        owned.stream.stage([forked, *stored], await core.actor_id())
+        owned.stream.stage([*stored, forked], await core.actor_id())
         await owned.stream.commit(sync=True)
 
     if not (question or session.open_run):

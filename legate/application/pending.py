@@ -147,8 +147,10 @@ class PendingRequests:
             return Result.of(stream.aggregate)
 
     def _fate(self, id: str) -> str:
-        (request,) = self._core.queries.requests_like(id)
-        return "ended with its run" if request.status == "closed" else f"already {request.status}"
+        for request in self._core.queries.requests_like(id):
+            closed = request.status == "closed"
+            return "ended with its run" if closed else f"already {request.status}"
+        return "erased with its session"
 
 
 def _check_fits(request: PendingOpened, decision: Decision, session_id: str) -> None:

@@ -21,6 +21,7 @@ from legate.projections.records import Event
 from legate.store.recorder import Conflict
 from legate.store.rows import Recorded
 from legate.store.stream import Stream
+from legate.tools.calling import USER_FAULTS
 
 OnEvent = Callable[[Event], object]
 
@@ -47,16 +48,15 @@ class Listener:
             case ModelRequested():
                 self._streamed = False
             case RunFinished(status="success", answer=answer) if not self._streamed:
-                self.text(
-                    as_text(answer)
-                )  # It came inside JSON, or from a model that streams none.
+                # It came inside JSON, or from a model that streams none.
+                self.text(as_text(answer))
         try:
             returned = self._on_event and self._on_event(
                 self._core.event(self._session_id, recorded)
             )
             if inspect.isawaitable(returned):
                 await returned
-        except Exception:
+        except USER_FAULTS:
             _logger.exception("on_event failed; the run goes on")
 
 
@@ -82,7 +82,7 @@ class SessionPen:
             sync, self._sync = self._sync, False
             try:
                 if not all(_leaves_owner(recorded.event) for recorded in self._untold):
-                    raise Conflict
+                    raise Conflict("displaced")
                 gained = await self._stream.commit(sync, _leaves_owner)
             except Conflict:
                 name = self._stream.name.name

@@ -31,7 +31,6 @@ from legate.domain.events import (
     RunResumed,
     RunStarted,
     RunSuspended,
-    SessionErased,
     SessionStarted,
     Stop,
 )
@@ -94,9 +93,7 @@ class Runner:
         if not (run := stream.aggregate.open_run):
             raise ConflictError(f"session {session_id!r} has no unfinished run")
         stream.stage([CancelRequested(run_id=run.id)], await self.core.actor_id())
-        await stream.commit(
-            sync=True, may_follow=lambda event: not isinstance(event, SessionErased)
-        )
+        await stream.commit(sync=True, may_follow=lambda _: True)
         while not (run.finished or stream.aggregate.erased):
             try:
                 async with self.owners.own(session_id, wait=False) as owned:
@@ -110,7 +107,7 @@ class Runner:
     async def close(self, owned: Owned, reason: Stop) -> None:
         """End the open run from its record alone. Each open call gets an honest outcome."""
         journal = Journal(owned.session, SessionPen(owned.stream, await self.core.actor_id()))
-        journal.stop(journal.stopping or reason)
+        journal.stop("cancelled" if journal.run.cancel_requested else reason)
         try:
             await drive(journal, owned.digests)
         except Diverged:  # Even a record that does not replay must not block its session.
@@ -196,7 +193,12 @@ class Runner:
             await asyncio.shield(task)
         except asyncio.CancelledError:
             journal.stop("cancelled")
-            await task
+            while (
+                not task.done()
+            ):  # The lock must outlast the run, however often this is cancelled.
+                with suppress(asyncio.CancelledError):
+                    await asyncio.wait([task])
+            task.result()
             raise
         result = Result.of(owned.session)
         if effects.outputs and result.success:
@@ -221,7 +223,7 @@ async def _finish_or_suspend(
                 ) from None
             await pen.commit()
             pen.look_for_others()
-            if not (journal.stopping or (run.has_decisions and not needs)):
+            if not (journal.stopping() or (run.has_decisions and not needs)):
                 break
     active_ms = run.active_ms + round((time.monotonic() - began) * 1000)
     pen.stage([RunSuspended(run_id=run.id, active_ms=active_ms, needs=needs)])

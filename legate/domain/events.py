@@ -145,7 +145,7 @@ class SessionStarted(DomainEvent):
 
 
 class SessionCopied(DomainEvent):
-    """Follows the inherited events, whose last has the hash `source_hash` in the source.
+    """Comes after the inherited events, whose last has the hash `source_hash` in the source.
 
     `ancestors` are the streams that they have come through, the source last.
     """
@@ -256,10 +256,13 @@ class ModelRequested(StepEvent):
 
 
 class ModelResponded(StepEvent):
+    """`estimated` says that the model gave no usage, and a budget needed one."""
+
     topic = "model.responded"
     model: str
     reply: Reply
     duration_ms: Count
+    estimated: bool = False
 
     @property
     def usage(self) -> Usage:
@@ -314,8 +317,8 @@ class PlanMade(StepEvent):
 class StepStarted(StepEvent):
     """A step of the latest plan. Its call follows, unless it is `reused` or has an `error`.
 
-    `reused` says that an earlier plan of the run made the same write, and `error` that the
-    step's references could not be resolved.
+    `reused` says that an earlier plan of the run made the same write, and `error` why the
+    call cannot be made.
     """
 
     topic = "step.started"
@@ -372,7 +375,8 @@ class ToolFinished(StepEvent):
 
     With `refused` the tool never ran; with `unknown` it was cut short and may have had its
     effect. `shown` is what the model got, where that is not the whole result or error.
-    `given_by` says where an outcome came from that is not the tool's own.
+    `given_by` says where an outcome came from that is not the tool's own. `stopped` and `depth`
+    are as in `run.stopped`.
     """
 
     topic = "tool.finished"
@@ -387,6 +391,7 @@ class ToolFinished(StepEvent):
     duration_ms: Count = 0
     given_by: Literal["person", "source"] | None = None
     stopped: Stop | None = None
+    depth: int = 0
 
     @property
     def text(self) -> str:
@@ -404,11 +409,15 @@ class ToolFinished(StepEvent):
 
 
 class RunStopped(StepEvent):
-    """The outcome of the effect that a path was at, or came to next, when the run was stopped."""
+    """The outcome of the effect that a path was at, or came to next, when it was stopped.
+
+    The stop covers the paths that share this one's first `depth` keys: with 0, the whole run.
+    """
 
     topic = "run.stopped"
     reason: Stop
     detail: str = ""
+    depth: int = 0
 
 
 class RunFinished(RunEvent):

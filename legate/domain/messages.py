@@ -50,6 +50,10 @@ class Message(Frozen):
     opaque: dict[str, Json] | None = None
 
 
+def chars_in(messages: Sequence[Message]) -> int:
+    return sum(len(m.text) + sum(len(str(call.arguments)) for call in m.calls) for m in messages)
+
+
 class Usage(Frozen):
     """Tokens and their cost in US dollars, which is None where a price is unknown.
 

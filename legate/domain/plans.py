@@ -74,7 +74,7 @@ def _look_up(match: re.Match[str], results: Sequence[Json]) -> Json:
         if isinstance(value, dict) and field in value:
             value = value[field]
         elif isinstance(value, list) and field.isdecimal() and float(field) < len(value):
-            value = value[int(field)]
+            value = value[int(float(field))]  # `int` refuses very long text, even of zeros.
         else:
             raise ToolArgumentError(f"{match[0]}: there is no {field!r} in {_shape(value)}")
     return value

@@ -32,6 +32,10 @@ Step = list[StepEvent]
 _UNFINISHED = (ModelRequested, ToolRequested, ToolStarted, PendingOpened, PendingDecided)
 
 
+def is_within(address: Path, scope: Path) -> bool:
+    return address[: len(scope)] == scope
+
+
 def has_outcome(step: Step) -> bool:
     return bool(step) and not isinstance(step[-1], _UNFINISHED)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from pydantic import ValidationError
 
@@ -25,12 +25,20 @@ from legate.domain.events import (
     StateChanged,
 )
 from legate.domain.limits import Spend
-from legate.domain.messages import NO_USAGE, Message, Request, Usage
+from legate.domain.messages import Message, Request, Usage
 from legate.domain.run import Run
 from legate.domain.state import Change, State
 from legate.domain.values import Json
 
 C = TypeVar("C", bound=Content)
+
+
+class LastReply(NamedTuple):
+    """The latest call of a model that had its tokens counted."""
+
+    run: Run
+    request: ModelRequested
+    usage: Usage
 
 
 @dataclass
@@ -42,7 +50,7 @@ class Session:
     history: list[Message] = field(default_factory=list)
     contents: dict[str, Json] = field(default_factory=dict)
     run: Run | None = None
-    last_usage: Usage = NO_USAGE
+    last_reply: LastReply | None = None
     _changed_since: list[Change] = field(default_factory=list)
     _spent_before: Spend = field(default_factory=Spend)
     _parsed: dict[str, Content] = field(default_factory=dict)
@@ -77,8 +85,9 @@ class Session:
                 self.run = Run(event, len(self.history), messages, state, event.blueprint)
             case RunEvent() if self.run and self.run.id == event.run_id:
                 self.run.evolve(event)
-                if isinstance(event, ModelResponded):
-                    self.last_usage = event.usage
+                if isinstance(event, ModelResponded) and event.usage.total_tokens:
+                    if isinstance(request := self.run.steps[event.address][0], ModelRequested):
+                        self.last_reply = LastReply(self.run, request, event.usage)
                 elif isinstance(event, RunFinished):
                     self.history += self.run.expand(event.conversation)
             case ContentStored():

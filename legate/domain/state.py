@@ -1,5 +1,6 @@
 """Session state, which changes only by operations that can be applied again in another order."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import Literal
 
@@ -44,7 +45,7 @@ def apply(state: State, changes: Iterable[Change]) -> State:
     """The state after `changes`. The state given, and the values in it, are left as they are.
 
     Nothing fails here, since a recorded change must apply whatever a sibling did first:
-    `add` and `append` start afresh on a value of another type.
+    `add` and `append` start afresh on a value of another type, and so does a sum that overflows.
     """
     after = dict(state)
     for change in changes:
@@ -55,7 +56,15 @@ def apply(state: State, changes: Iterable[Change]) -> State:
             case "delete":
                 after.pop(change.key, None)
             case "add":
-                after[change.key] = (old if is_number(old) else 0) + change.value
+                after[change.key] = _sum(old, change.value)
             case "append":
                 after[change.key] = [*(old if isinstance(old, list) else ()), change.value]
     return after
+
+
+def _sum(old: Json, amount: Json) -> Json:
+    try:
+        total = old + amount
+        return total if is_number(old) and math.isfinite(total) else amount
+    except (TypeError, OverflowError):
+        return amount

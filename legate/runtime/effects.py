@@ -26,6 +26,7 @@ from legate.runtime.journal import At, Parked
 from legate.runtime.masking import MaskedStream, Masker
 from legate.runtime.planner import Planner
 from legate.runtime.replies import read_object, unfenced
+from legate.tools.calling import USER_FAULTS
 from legate.tools.context import ToolContext, ToolState
 from legate.tools.invoking import describe, run_tool
 from legate.tools.tool import Tool
@@ -98,7 +99,7 @@ class Effects:
         began = time.perf_counter()
         try:
             reply = self._clean(await self._respond(request, streamed))
-        except Exception as failure:
+        except USER_FAULTS as failure:
             error = failure if isinstance(failure, ModelError) else ModelError(self.say(failure))
             text, retry_in = self.say(error), None
             if error.retryable and attempt < self.cast.blueprint.definition.max_retries:
@@ -150,7 +151,7 @@ class Effects:
             value = text  # A bare word can fit, such as a member of an enum.
         try:
             self.outputs.append(self.cast.parse_output(value))
-        except Exception as error:
+        except USER_FAULTS as error:
             return ReplyRejected(**at, reason=self.say(error))
         return OutputValidated(**at, value=value)
 

@@ -23,7 +23,7 @@ from legate.domain.events import (
     Stop,
     ToolRequested,
 )
-from legate.domain.run import Step, has_outcome
+from legate.domain.run import Step, has_outcome, is_within
 from legate.domain.session import Session
 
 E = TypeVar("E", bound=StepEvent)
@@ -67,7 +67,7 @@ class Effect(Protocol[E_co]):
 
     async def act(self) -> E_co: ...
 
-    def stopped(self, step: Step, reason: Stop, unrun: bool) -> Sequence[StepEvent]:
+    def stopped(self, step: Step, stop: Stopped, unrun: bool) -> Sequence[StepEvent]:
         """How it ends in a stopped run. `unrun` says that its last admission came to nothing."""
         ...
 
@@ -77,9 +77,15 @@ class Interruption(BaseException):
 
 
 class Stopped(Interruption):
-    def __init__(self, reason: Stop, detail: str = "") -> None:
+    """It ends the paths that share the first `depth` keys of its address: with 0, the whole run."""
+
+    def __init__(self, reason: Stop, detail: str = "", depth: int = 0) -> None:
         self.reason = reason
         self.detail = detail
+        self.depth = depth
+
+    def event(self, at: At) -> RunStopped:
+        return RunStopped(**at, reason=self.reason, detail=self.detail, depth=self.depth)
 
 
 class Parked(Interruption):
@@ -111,18 +117,22 @@ class Journal:
         self.run = session.run
         self.visited: set[Path] = set()
         self._pen = pen
-        self._stop: Stop | None = None
-        self._in_flight: set[asyncio.Task[Any]] = set()
+        self._stops: dict[Path, Stopped] = {}
+        self._in_flight: dict[asyncio.Task[Any], Path] = {}
 
-    @property
-    def stopping(self) -> Stop | None:
-        return self._stop or ("cancelled" if self.run.cancel_requested else None)
+    def stopping(self, address: Path = ()) -> Stopped | None:
+        """The widest stop that covers an address."""
+        if self.run.cancel_requested and () not in self._stops:
+            return Stopped("cancelled")
+        covering = (stop for scope, stop in self._stops.items() if is_within(address, scope))
+        return min(covering, key=lambda stop: stop.depth, default=None)
 
-    def stop(self, reason: Stop) -> None:
-        """Make this the outcome of each path's open or next effect."""
-        if not self._stop:
-            self._stop = reason
-            for task in self._in_flight:
+    def stop(self, reason: Stop, scope: Path = (), detail: str = "") -> None:
+        """Make this the outcome of the open or next effect of each path within `scope`."""
+        self._stops.setdefault(scope, Stopped(reason, detail, len(scope)))
+        for task, address in list(self._in_flight.items()):
+            if is_within(address, scope):
+                del self._in_flight[task]
                 task.cancel()
 
     def store(self, content: Content) -> None:
@@ -143,23 +153,22 @@ class Journal:
         step = self._recorded(address, effect.request)
         if not has_outcome(step):
             pen = self._live(None if step else effect.request)
-            if delay and not self.stopping:
-                await pen.commit()
-                await self._unless_stopped(lambda: asyncio.sleep(delay))
             unrun = False
-            if not self.stopping:
+            try:
+                if delay:
+                    await pen.commit()
+                    await self.unless_stopped(address, lambda: asyncio.sleep(delay))
+                self._check_going(address)
                 pen.stage(await effect.admit(list(step)))
                 step = self.run.steps[address]
                 if isinstance(step[-1], PendingOpened):
                     raise Parked
                 if not has_outcome(step):
                     await pen.commit(sync=effect.changes_world)
-                    unrun = self.stopping is not None
-                    if not unrun and (outcome := await self._unless_stopped(effect.act)):
-                        pen.stage([outcome])
-            if not has_outcome(step):
-                assert self.stopping
-                pen.stage(effect.stopped(step, self.stopping, unrun))
+                    unrun = self.stopping(address) is not None
+                    pen.stage([await self.unless_stopped(address, effect.act)])
+            except Stopped as stop:
+                pen.stage(effect.stopped(step, stop, unrun))
         return cast(E, self._outcome(address))
 
     async def decide(self, at: At, act: Callable[[], Awaitable[E]]) -> E:
@@ -169,14 +178,29 @@ class Journal:
             pen = self._live(None)
             await pen.commit()
             try:
-                if self.stopping:
-                    raise Stopped(self.stopping)
+                self._check_going(address)
                 pen.stage([await act()])
             except Stopped as stopped:
-                pen.stage([RunStopped(**at, reason=stopped.reason, detail=stopped.detail)])
+                pen.stage([stopped.event(at)])
         # What the code did on paths of its own is behind its outcome.
-        self.visited.update(a for a in self.run.steps if a[: len(address)] == address)
+        self.visited.update(a for a in self.run.steps if is_within(a, address))
         return cast(E, self._outcome(address))
+
+    async def unless_stopped(self, address: Path, act: Callable[[], Awaitable[T]]) -> T:
+        """Wait for something that a stop may cut short. It must not use the journal."""
+        self._check_going(address)
+        task = asyncio.current_task()
+        assert task
+        self._in_flight[task] = address
+        try:
+            return await act()
+        except asyncio.CancelledError:
+            task.uncancel()
+            if self._in_flight.pop(task, None) is not None:  # The event loop is shutting down.
+                self.stop("cancelled")
+            raise self.stopping(address) or Stopped("cancelled") from None
+        finally:
+            self._in_flight.pop(task, None)
 
     async def commit(self) -> None:
         if self._pen:
@@ -201,7 +225,7 @@ class Journal:
     def _outcome(self, address: Path) -> StepEvent:
         outcome = self.run.steps[address][-1]
         if isinstance(outcome, RunStopped):
-            raise Stopped(outcome.reason, outcome.detail)
+            raise Stopped(outcome.reason, outcome.detail, outcome.depth)
         return outcome
 
     def _compare(self, recorded: RunEvent, wanted: RunEvent) -> None:
@@ -221,19 +245,9 @@ class Journal:
             raise RecordEnds(wanted)
         return self._pen
 
-    async def _unless_stopped(self, act: Callable[[], Awaitable[T]]) -> T | None:
-        task = asyncio.current_task()
-        assert task
-        self._in_flight.add(task)
-        try:
-            return await act()
-        except asyncio.CancelledError:
-            self._in_flight.discard(task)
-            task.uncancel()
-            self.stop("cancelled")
-            return None
-        finally:
-            self._in_flight.discard(task)
+    def _check_going(self, address: Path) -> None:
+        if stop := self.stopping(address):
+            raise Stopped(stop.reason, stop.detail, stop.depth)
 
 
 class Branch:
@@ -277,7 +291,9 @@ class Branch:
 
 
 def _urgency(failure: BaseException) -> int:
-    """A fault comes before a wait, and a wait before a path that has merely ended."""
+    """A fault comes first, then a wait, and then an end: the widest of those."""
     if isinstance(failure, Parked):
         return 1 if failure.needs else 2
-    return 3 if isinstance(failure, Stopped | RecordEnds) else 0
+    if isinstance(failure, Stopped):
+        return 4 + failure.depth
+    return 3 if isinstance(failure, RecordEnds) else 0

@@ -1,5 +1,6 @@
 """Getting a valid plan, from the model or from an agent's own planner."""
 
+import asyncio
 import copy
 from collections.abc import Sequence
 from functools import partial
@@ -17,7 +18,7 @@ from legate.runtime.journal import At
 from legate.runtime.planner import PlanContext
 from legate.runtime.replies import looks_like_json, read_object, written_calls
 from legate.runtime.turn import MAX_CORRECTIONS, RunFailed, Turn
-from legate.tools.calling import call_user
+from legate.tools.calling import USER_FAULTS, call_user
 from legate.tools.invoking import argument_fault
 
 MAX_STEPS = 100
@@ -101,12 +102,15 @@ async def _ask_planner(
     effects, branch = turn.effects, turn.branch.below(at, turn.journal.run.epoch)
     effects.require("planner")
     assert effects.cast.planner
+    asking: list[asyncio.Task[ModelResponded]] = []
 
     async def ask(prompt: str, schema: dict[str, Json] | None) -> str:
         note = Message(role="user", text=canonical(prompt, "the prompt", effects.mask))
         frame = plain_frame(turn.blueprint(branch), output_schema=canonical(schema, "the schema"))
+        # In a task of its own, as the planner may give up on it in the middle of a commit.
+        asking.append(asyncio.create_task(turn.ask(frame, note, branch=branch)))
         try:
-            return (await turn.ask(frame, note, branch=branch)).reply.text
+            return (await asyncio.shield(asking[-1])).reply.text
         except RunFailed as failure:
             raise ModelError(str(failure)) from None
 
@@ -121,14 +125,18 @@ async def _ask_planner(
         _ask=ask,
     )
     try:
-        plan = await call_user(effects.cast.planner.plan, context)
+        planning = partial(call_user, effects.cast.planner.plan, context)
+        plan = await turn.journal.unless_stopped(branch.path, planning)
         if not isinstance(plan, Plan):
             raise TypeError(f"plan() must return a Plan, not {type(plan).__name__}")
         return _judge(turn, at, Plan.model_validate(canonical(plan, "the plan", effects.mask)))
     except StoreError:
         raise
-    except Exception as failure:
+    except USER_FAULTS as failure:
         return ReplyRejected(**at, reason=f"the planner failed: {effects.say(failure)}")
+    finally:
+        turn.journal.stop("cancelled", branch.path, "the planner did not wait for this reply")
+        await asyncio.gather(*asking, return_exceptions=True)
 
 
 def _judge(turn: Turn, at: At, plan: Plan) -> PlanMade | ReplyRejected:

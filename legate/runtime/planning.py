@@ -14,11 +14,15 @@ from legate.runtime.turn import Answer, RunFailed, Turn
 
 @dataclass
 class _Progress:
-    """`results` and `error` are the latest plan's; `written` has the run's finished writes."""
+    """`results` and `error` are the latest plan's.
+
+    `written` has the run's finished writes, and `doubtful` those that failed but may have happened.
+    """
 
     results: list[Json] = field(default_factory=list)
     error: str | None = None
     written: list[tuple[ToolCall, Json]] = field(default_factory=list)
+    doubtful: list[ToolCall] = field(default_factory=list)
 
 
 async def plan_and_execute(turn: Turn) -> Answer:
@@ -63,6 +67,8 @@ async def _execute(turn: Turn, plan: Plan, progress: _Progress) -> None:
             call = ToolCall(name=step.tool, arguments=arguments)
         except (ToolArgumentError, SerializationError) as error:
             fault = str(error)
+        if call in progress.doubtful:
+            call, fault = None, "an earlier plan made this call, and it may have had its effect"
         done = next((pair for pair in earlier if pair[0] == call), None)
         turn.journal.note(
             StepStarted(
@@ -80,11 +86,17 @@ async def _execute(turn: Turn, plan: Plan, progress: _Progress) -> None:
             continue
         if call:
             (outcome,) = await turn.call(turn.adopt([call]))
+            writes = turn.tools[step.tool].effect != "read"
             if outcome.status == "success":
                 progress.results.append(outcome.result)
-                if turn.tools[step.tool].effect != "read":
+                if writes:
                     progress.written.append((call, outcome.result))
                 continue
+            ran = (
+                outcome.error_class == SerializationError.__name__
+            )  # Its result was unfit to keep.
+            if writes and (ran or outcome.status == "unknown"):
+                progress.doubtful.append(call)
             fault = outcome.message.text.removeprefix("Error: ")
         progress.error = f"step {number} ({step.tool}) failed: {fault}"
         return

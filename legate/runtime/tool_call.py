@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from typing import Any
 
 from legate.domain.definition import Definition
@@ -22,7 +23,7 @@ from legate.domain.run import Step, may_have_run
 from legate.domain.state import State
 from legate.domain.values import digest
 from legate.runtime.effects import Effects
-from legate.runtime.journal import Journal, at_of
+from legate.runtime.journal import Journal, Stopped, at_of
 from legate.runtime.shortening import shorten
 from legate.tools.builtin import ask_user
 from legate.tools.invoking import MAY_HAVE_HAPPENED, approval_needed, argument_fault
@@ -78,14 +79,22 @@ class ToolEffect:
                 return []
             case PendingDecided() as decided:
                 return [self._carry_out(decided)]
-        return [self._after_crash(step)]
+        if len(step) == 1 and run.is_inherited(self.request.address):
+            # The copy may end between a request and the refusal or the wait that came with it.
+            return await self._screen(copied=True) or [self._start()]
+        if outcome := self._from_source():
+            return [outcome]
+        if self.request.effect == "write":
+            return [self._ask("unknown_outcome", "the process ended while this call was running")]
+        return [self._start()]
 
     async def act(self) -> ToolFinished:
         return self._finish(
             **await self.effects.call_tool(at_of(self.request), self.call, self.state)
         )
 
-    def stopped(self, step: Step, reason: Stop, unrun: bool) -> Sequence[StepEvent]:
+    def stopped(self, step: Step, stop: Stopped, unrun: bool) -> Sequence[StepEvent]:
+        reason = stop.reason
         match step:
             case [*_, PendingDecided(decision="resolved" | "denied") as decided]:
                 return [self._carry_out(decided)]
@@ -95,10 +104,10 @@ class ToolEffect:
             status, error = "unknown", f"{STOPS[reason]} during this call; {MAY_HAVE_HAPPENED}"
         else:
             status, error = "error", f"{STOPS[reason]} during this call"
-        outcome = self._finish(status=status, error=error, stopped=reason)
+        outcome = self._finish(status=status, error=error, stopped=reason, depth=stop.depth)
         return [outcome] if step else [self.request, outcome]
 
-    async def _screen(self) -> Sequence[StepEvent]:
+    async def _screen(self, copied: bool = False) -> Sequence[StepEvent]:
         """What stands between a new call and its tool."""
         name, arguments, effect = self.request.tool, self.request.arguments, self.request.effect
         safety = self.definition.safety
@@ -108,6 +117,10 @@ class ToolEffect:
             return [self._refuse(refusal)]
         if outcome := self._from_source():
             return [outcome]
+        if copied and self.changes_world:  # With other idempotency keys, none is safe to repeat.
+            return [
+                self._ask("unknown_outcome", "the session was copied while this call was running")
+            ]
         why = None
         if self.changes_world and self.journal.session.guards_writes:
             why = "a write in a fork or an imported session needs approval"
@@ -123,19 +136,9 @@ class ToolEffect:
             return [self._refuse(fault, error_class="ToolArgumentError")]
         if tool is ask_user:
             return [self._ask("question", "the agent has a question")]
-        why = why or await approval_needed(tool, arguments, self.effects.mask)
+        rule = partial(approval_needed, tool, arguments, self.effects.mask)
+        why = why or await self.journal.unless_stopped(self.request.address, rule)
         return [self._ask("approval", why, tool.approval_timeout)] if why else []
-
-    def _after_crash(self, step: Step) -> StepEvent:
-        """The call was let run, and no outcome was recorded."""
-        if outcome := self._from_source():
-            return outcome
-        # A copy has other idempotency keys than its source, so there no write is safe to repeat.
-        copied = len(step) == 1 and self.journal.run.is_inherited(self.request.address)
-        if self.request.effect == "write" or (copied and self.changes_world):
-            cause = "the session was copied" if copied else "the process ended"
-            return self._ask("unknown_outcome", f"{cause} while this call was running")
-        return self._start()
 
     def _carry_out(self, decided: PendingDecided) -> StepEvent:
         match decided.decision:

@@ -139,9 +139,9 @@ class Turn:
         jobs = [partial(self._call_tool, call, state) for call in message.calls]
         outcomes = await self.branch.split(jobs)
         self.conversation += [message, *(outcome.message for outcome in outcomes)]
-        for outcome in outcomes:
+        for outcome in sorted(outcomes, key=lambda outcome: outcome.depth):
             if outcome.stopped:
-                raise Stopped(outcome.stopped)
+                raise Stopped(outcome.stopped, depth=outcome.depth)
         return outcomes
 
     async def best_effort(self, reason: BestEffort, cause: str) -> Answer:

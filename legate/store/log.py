@@ -22,7 +22,7 @@ class Opened(NamedTuple):
 
 class Log:
     def __init__(self, path: Path, secret: str | None, key_file: Path) -> None:
-        self.path = path
+        self.path = path = path.resolve()  # Links to one store must lead to one file of locks.
         self.master_key, self.secret = prepare(path, secret, key_file)
         with store_errors(path):
             self.locks = locks_at(path.with_name(f"{path.name}-locks"))

@@ -11,11 +11,11 @@ from typing import Any, Literal, NamedTuple
 
 from eventsourcing.persistence import (
     ConnectionPoolClosedError,
+    IntegrityError,
     Notification,
     PersistenceError,
     StoredEvent,
 )
-from eventsourcing.persistence import IntegrityError as Conflict
 from eventsourcing.sqlite import (
     SQLiteApplicationRecorder,
     SQLiteConnection,
@@ -23,23 +23,15 @@ from eventsourcing.sqlite import (
     SQLiteDatastore,
 )
 
-from legate.domain.errors import StoreError
-
-__all__ = [
-    "PAGE",
-    "Append",
-    "Conflict",
-    "Kind",
-    "Name",
-    "Recorder",
-    "WouldWait",
-    "connect",
-    "store_errors",
-]
+from legate.domain.errors import ConflictError, StoreError
 
 Kind = Literal["session", "agent", "actor", "spend", "key"]
 BUSY_TIMEOUT_S = 60
 PAGE = 500
+
+
+class Conflict(ConflictError):
+    """A version or a name is taken."""
 
 
 class Name(NamedTuple):
@@ -76,8 +68,8 @@ def store_errors(path: Path) -> Iterator[None]:
     """Turn what the database and the file system raise into StoreError."""
     try:
         yield
-    except Conflict:
-        raise
+    except IntegrityError:
+        raise Conflict("another command made a change at the same moment; try again") from None
     except ConnectionPoolClosedError:
         raise StoreError("the store is closed") from None
     except (PersistenceError, sqlite3.Error, OSError) as error:

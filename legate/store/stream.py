@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import Generic, Protocol, TypeVar
 
-from legate.domain.errors import IntegrityError, StoreError
+from legate.domain.errors import IntegrityError, NotFoundError, StoreError
 from legate.domain.events import ActorRegistered, DomainEvent
 from legate.store.log import Log
 from legate.store.recorder import Append, Conflict, Kind, Name
@@ -38,6 +38,7 @@ class Stream(Generic[A]):
         self._hash = GENESIS
         self._staged: list[tuple[DomainEvent, int, str, bool]] = []
         self._spent = False
+        self._erased = False
         if found := log.find(kind, name):
             self.name = found
             if not self.refresh():
@@ -57,7 +58,7 @@ class Stream(Generic[A]):
         new = []
         for recorded, row, plaintext in self._log.open(self.name, self.version):
             self.aggregate.evolve(recorded.event)
-            self.version, self._hash = recorded.seq, row.hash
+            self.version, self._hash, self._erased = recorded.seq, row.hash, row.is_tombstone
             self.size += len(plaintext)
             new.append(recorded)
         return new
@@ -87,6 +88,8 @@ class Stream(Generic[A]):
         drafts, self._staged = self._staged, []
         gained: list[Recorded] = []
         while drafts:
+            if self._erased:
+                raise NotFoundError(f"{self.name.kind} {self.name.name!r} has been erased")
             self._spent = True
             own = [Recorded(self.id, n, *d) for n, d in enumerate(drafts, self.version + 1)]
             rows, link, size = [], self._hash, 0

@@ -8,6 +8,7 @@ from functools import lru_cache
 from eventsourcing.persistence import StoredEvent
 
 from legate.domain.errors import IntegrityError
+from legate.domain.events import SessionStarted
 from legate.domain.values import Frozen
 from legate.store.recorder import Name, Recorder
 from legate.store.rows import GENESIS, Row, StreamKey, commit, decode
@@ -63,6 +64,7 @@ class _Progress:
     seq: int = 0
     hash: bytes | None = GENESIS
     rows: bytes = b""
+    erasable: bool = False
     erased: bool = False
     keyless: bool = False
 
@@ -145,8 +147,12 @@ class Checker:
             self._report(stream_id, seq, "the rows up to here are not those of the checkpoint")
 
     def _check_content(self, row: Row, progress: _Progress) -> None:
+        if row.seq == 1:
+            progress.erasable = row.topic == SessionStarted.topic
         if row.is_tombstone:
             progress.erased = True
+            if not progress.erasable:
+                raise IntegrityError("it erases a stream of a kind that is never erased")
             if any(row.nonce) or commit(b"", row.body) != row.commitment:
                 raise IntegrityError("its content is not what its hash covers")
             return

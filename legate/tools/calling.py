@@ -8,6 +8,9 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
 
+USER_FAULTS = (Exception, SystemExit)
+"""What users' code may raise without ending the process. Libraries call `sys.exit` too."""
+
 
 async def call_user(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     if inspect.iscoroutinefunction(function):

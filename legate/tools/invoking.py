@@ -12,7 +12,7 @@ from legate.domain.errors import LegateError, ToolArgumentError, ToolTimeoutErro
 from legate.domain.messages import ToolCall
 from legate.domain.state import Change
 from legate.domain.values import Json, canonical
-from legate.tools.calling import call_user
+from legate.tools.calling import USER_FAULTS, call_user
 from legate.tools.context import ToolContext, changes_of
 from legate.tools.tool import Tool, parameters_of
 
@@ -66,7 +66,7 @@ async def run_tool(
 def argument_fault(tool: Tool, arguments: dict[str, Json], mask: Mask) -> str | None:
     try:
         parameters_of(tool).bind(arguments, None)
-    except Exception as error:
+    except USER_FAULTS as error:
         return describe(error, mask)
     return None
 
@@ -85,7 +85,7 @@ async def approval_needed(tool: Tool, arguments: dict[str, Json], mask: Mask) ->
             else:
                 rule = await call_user(rule, checked)
         return f"{tool.name} needs approval" if rule else None
-    except Exception as error:
+    except USER_FAULTS as error:
         return f"the approval rule of {tool.name} failed: {describe(error, mask)}"
 
 

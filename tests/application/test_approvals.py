@@ -1,6 +1,7 @@
 import asyncio
 import getpass
 import shutil
+import sys
 import time
 from datetime import date
 
@@ -16,6 +17,7 @@ from legate import (
     ToolContext,
     tool,
 )
+from legate.store.log import Log
 from legate.testing import ScriptedModel, call
 from tests.kit import add, assert_sound, data, run_python, said, scripted, send, sent, types
 from tests.servers import base
@@ -325,3 +327,37 @@ def test_a_run_that_does_not_replay_is_not_resumed_and_blocks_nothing(app, monke
     monkeypatch.setattr("legate.runtime.turn._recent", lambda history, limit: [])
     assert "does not replay" in app.pending.approve(request.id).error_message
     assert (agent.ask("again", session_id="s").answer, sent()) == ("Fine.", [])
+
+
+def test_a_time_out_cuts_a_rule_short(app):
+    gated = tool(approval=lambda to: asyncio.sleep(600))(send.run)
+    agent, _ = scripted(app, [call("send", to="ada")], tools=[gated], timeout=0.5)
+    assert agent.ask("go").error_message == "the run ran out of time"
+    assert sent() == []
+    assert_sound(app)
+
+
+def test_a_rule_or_a_listener_that_exits_ends_neither_the_run_nor_the_process(app):
+    gated = tool(approval=lambda to: sys.exit(1))(send.run)
+    agent, _ = scripted(app, [call("send", to="ada")], tools=[gated])
+    (request,) = agent.ask("go", on_event=lambda event: sys.exit(1)).pending
+    assert "SystemExit" in request.why
+
+
+@pytest.mark.parametrize("command", ["cancel", "approve"])
+def test_nothing_follows_a_tombstone(app, monkeypatch, command):
+    agent, _ = scripted(app, [call("send", to="ada")], safety="approve_writes")
+    (request,) = agent.ask("go", session_id="s").pending
+    read = Log.open
+
+    def erase_first(log, name, *arguments):
+        if name.kind == "session":
+            monkeypatch.setattr(Log, "open", read)
+            run_python("import legate; legate.Legate().sessions.delete('s')")
+        return read(log, name, *arguments)
+
+    app.pending.list()
+    monkeypatch.setattr(Log, "open", erase_first)
+    with pytest.raises(NotFoundError, match="has been erased"):
+        app.sessions.cancel("s") if command == "cancel" else app.pending.approve(request.id)
+    assert app.audit.verify().problems == []

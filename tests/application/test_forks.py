@@ -186,3 +186,33 @@ def test_equal_sessions_are_identical_whatever_their_ids_and_times(app, agent):
     extra = [pair for pair in app.sessions.diff("s", "u").pairs if not pair.same]
     assert {pair.a for pair in extra} == {None}
     assert extra[0].b.text == "more"
+
+
+@pytest.mark.parametrize(
+    ("name", "safety", "waits"),
+    [
+        ("secrets", {"deny": ["secrets"]}, []),
+        ("send", "read_only", []),
+        ("secrets", None, ["approval"]),
+        ("ask_user", None, ["question"]),
+    ],
+)
+def test_a_fork_just_after_a_request_is_screened_like_its_source(app, name, safety, waits):
+    @tool(effect="read", approval=True)
+    def secrets(to: str) -> str:
+        return send(to)
+
+    wish = call(name, **{"question" if name == "ask_user" else "to": "ada"})
+    agent, _ = scripted(app, [wish, "No.", "No."], tools=[secrets, send, "ask_user"], safety=safety)
+    agent.ask("go", session_id="s")
+    result = app.sessions.fork("s", seq_of(app, "tool.requested"), allow_writes=True)
+    assert ([request.kind for request in result.pending], sent()) == (waits, [])
+    assert_sound(app)
+
+
+def test_a_fork_with_another_model_can_be_forked_where_it_began(app, agent):
+    other = ScriptedModel(["Other."])
+    app.sessions.fork("s", seq_of(app, "run.started"), model=other, new_id="f")
+    at = seq_of(app, "session.forked", session_id="f")
+    assert app.sessions.fork("f", at, model=ScriptedModel(["Third."])).answer == "Third."
+    assert_sound(app)

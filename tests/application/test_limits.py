@@ -165,3 +165,39 @@ def test_a_cancel_stops_every_branch_and_says_who_asked(app):
     assert statuses == {"add": "success", "send": "refused", "hang": "unknown"}
     assert (len(app.audit.log(action="run.cancel_requested")), app.pending.list()) == (1, [])
     assert_sound(app)
+
+
+def by_length(replies):
+    """A model that counts four characters a token."""
+    replies = iter(replies)
+
+    def respond(request):
+        reply, asked = next(replies), sum(len(message.text) for message in request.messages)
+        usage = Usage(input_tokens=asked // 4 + 1, output_tokens=len(reply.text) // 4)
+        return reply.model_copy(update={"usage": usage})
+
+    return FunctionModel(respond)
+
+
+def test_every_step_of_a_plan_counts_towards_the_next_request(app):
+    @tool(effect="read")
+    def page(length: int) -> str:
+        return "x" * length
+
+    model = by_length([Reply(calls=[call("page", length=16_000), call("page", length=1)])])
+    result = Agent("a", model=model, tools=[page], budget={"run_tokens": 2000}).ask("go")
+    assert result.error_message.startswith("the budget run_tokens is 2000")
+
+
+def test_one_long_answer_blocks_no_later_run(app):
+    model = by_length([Reply(text="x" * 2400), Reply(text="ok")])
+    agent = Agent("a", model=model, budget={"run_tokens": 1000})
+    assert [agent.ask("go", session_id="s").success for _ in range(2)] == [True, True]
+
+
+@pytest.mark.parametrize("limit", ["session_tokens", "day_tokens"])
+def test_a_model_that_reports_no_usage_is_not_free(app, limit):
+    agent, _ = scripted(app, ["x" * 2000] * 2, tools=[], budget={limit: 600})
+    assert [agent.ask("go", session_id="s").success for _ in range(2)] == [True, False]
+    assert data(app, "model.responded")[0]["estimated"]
+    assert_sound(app)

@@ -214,3 +214,15 @@ def test_a_full_disk_fails_the_run_and_leaves_the_log_valid(app, room):
     for name in status:
         agent.resume(name)
     assert len(notes("ran")) == len(set(notes("ran")))
+
+
+def test_a_link_to_the_store_leads_to_the_same_owner(app, home):
+    process = start(ask, ["waits"])
+    wait_until(ran)
+    Path("other").mkdir()
+    for name in ("legate.db", "master.key"):
+        Path("other", name).symlink_to(home / name)
+    with Legate(home="other") as linked, pytest.raises(ConflictError, match="live process"):
+        linked.sessions.resume("s")
+    Path("go").touch()
+    assert not died(process)

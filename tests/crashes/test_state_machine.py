@@ -1,11 +1,12 @@
 import os
+import subprocess
 import tempfile
 from collections import Counter
 from contextlib import ExitStack, chdir
 from itertools import count
 from pathlib import Path
 
-from hypothesis import settings
+from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
@@ -67,9 +68,16 @@ class Operations(RuleBasedStateMachine):
         )
         assert result.status == "suspended"
 
-    @rule(strategy=strategies, name=names, fuse=st.integers(1, 25) | st.just("leaving mail"))
-    def crash_in_a_run(self, strategy, name, fuse):
+    @rule(
+        strategy=strategies,
+        name=names,
+        fuse=st.just("leaving mail") | st.integers(1, 25),
+        now=st.booleans(),
+    )
+    def crash_in_a_run(self, strategy, name, fuse, now):
         died(start(ask, strategy, self.id_of(name), self.new_job(), fuse=fuse))
+        if now:
+            self.resume(0)
 
     @rule(number=picks, fuse=st.integers(1, 10))
     def crash_in_a_decision(self, number, fuse):
@@ -115,8 +123,9 @@ class Operations(RuleBasedStateMachine):
         if row := self.pick(number):
             erasure = self.app.sessions.delete(row.id)
             self.ids = {name: id for name, id in self.ids.items() if id != row.id}
-            stored = b"".join(file.read_bytes() for file in Path().glob("legate.db*"))
-            assert erasure.copies or row.id.encode() not in stored
+            # In another process, as closing one of the store's files here would drop its locks.
+            found = subprocess.run(["grep", "-q", row.id, *Path().glob("legate.db*")])
+            assert erasure.copies or found.returncode == 1
 
     @invariant()
     def no_write_is_repeated_unasked(self):
@@ -139,4 +148,4 @@ class Operations(RuleBasedStateMachine):
 
 
 TestOperations = Operations.TestCase
-TestOperations.settings = settings(max_examples=12, stateful_step_count=14)
+TestOperations.settings = settings(max_examples=12, stateful_step_count=14, phases=[Phase.generate])

@@ -43,3 +43,7 @@ def test_a_missing_field_is_named_with_what_is_there(value, reason):
 def test_references_are_found_at_any_depth():
     value = {"a": ["{{step3.x}} {{step1}}"], "b": "[Result from previous step]"}
     assert references(value, done=2) == [3, 1, 2]
+
+
+def test_an_index_of_any_length_is_read():
+    assert resolve("{{step1." + "0" * 5000 + "}}", [["first"]]) == "first"

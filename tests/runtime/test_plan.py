@@ -1,9 +1,10 @@
+import asyncio
 import json
 
 import pytest
 
 from legate import Agent, Plan, Step, tool
-from legate.testing import ScriptedModel, call
+from legate.testing import FunctionModel, ScriptedModel, call
 from tests.kit import add, assert_sound, data, fail, run_python, said, scripted, sent, types
 
 
@@ -168,4 +169,42 @@ def test_a_planner_that_raises_fails_the_run(app):
 
     result = Agent("a", model=ScriptedModel([]), tools=[fail], planner=Broken()).ask("go")
     assert "the planner failed: KeyError: 'route'" in result.error_message
+    assert_sound(app)
+
+
+def test_a_planner_may_give_up_on_the_model(app):
+    class Impatient:
+        async def plan(self, context):
+            try:
+                return Plan(answer=await asyncio.wait_for(context.ask_model("Well?"), 0.05))
+            except TimeoutError:
+                return Plan(answer="Never mind.")
+
+    model = FunctionModel(lambda request: asyncio.sleep(600))
+    assert Agent("a", model=model, planner=Impatient()).ask("go").answer == "Never mind."
+    assert_sound(app)
+
+
+def test_a_time_out_cuts_a_planner_short(app):
+    class Stuck:
+        async def plan(self, context):
+            await asyncio.sleep(600)
+
+    result = Agent("a", model=ScriptedModel([]), planner=Stuck(), timeout=0.05).ask("go")
+    assert result.error_message == "the run ran out of time"
+    assert_sound(app)
+
+
+@pytest.mark.parametrize("ending", ["hangs", "gives no JSON"])
+def test_a_new_plan_repeats_no_write_that_may_have_happened(app, ending):
+    made = []
+
+    @tool(timeout=0.05)
+    async def pay() -> object:
+        made.append(ending)
+        return await asyncio.sleep(600) if ending == "hangs" else object()
+
+    result = planning(app, [plan(("pay", {}))] * 3, tools=[pay])[0].ask("go")
+    assert "an earlier plan made this call, and it may have had its effect" in result.error_message
+    assert made == [ending]
     assert_sound(app)

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from legate import IntegrityError
 from legate.application.app import core_of
-from legate.store.rows import Row, _link
+from legate.store.rows import Row, _link, tombstone
 from legate.testing import call
 from tests.kit import scripted, sql
 
@@ -137,3 +137,13 @@ def test_a_damaged_session_refuses_to_be_read_and_hides_no_other(app, home, stre
         app.sessions.replay("s")
     assert app.sessions.get("t").status == "success"
     assert [(row.name, row.seq) for row in app.audit.log(action="event.unreadable")] == [("s", 5)]
+
+
+@pytest.mark.parametrize("kind", ["agent", "actor"])
+def test_a_tombstone_hides_no_stream_that_is_never_erased(app, home, stream, kind):
+    log = core_of(app).log
+    (name,) = log.names(kind)
+    row = tombstone(Row.split(log.recorder.last_row(name.stream_id)), 1, "00" * 16)
+    sql(home, "INSERT INTO stored_events VALUES (?, ?, ?, ?)", *vars(row).values())
+    sql(home, "DELETE FROM streams WHERE stream_id = ?", name.stream_id)
+    assert any("never erased" in problem.reason for problem in app.audit.verify().problems)
