@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, TypedDict, Unpack
 
+from legate.application.arguments import type_checked
 from legate.application.blocking import run_blocking
 from legate.application.core import Core
 from legate.application.finding import ExactId, find_session, fold
@@ -48,6 +49,7 @@ class Options(TypedDict, total=False):
     on_event: OnEvent | None
 
 
+@type_checked
 class PendingRequests:
     """An id may be a unique prefix."""
 
@@ -126,8 +128,9 @@ class PendingRequests:
         """How a run stands, though its session may have gone on to another."""
         log = self._core.log
         events = builtins.list(log.read(find_session(log, ExactId(session_id))))
-        last = max(r.seq for r in events if getattr(r.event, "run_id", None) == run_id)
-        return Result.of(fold(events, last)[0])
+        if not (own := [r.seq for r in events if getattr(r.event, "run_id", None) == run_id]):
+            raise NotFoundError(f"session {session_id!r} has been erased")
+        return Result.of(fold(events, own[-1])[0])
 
     async def _record(self, session_id: str, id: str, decision: Decision, given: Any) -> Result:
         """Without owning the session, since other branches of the run may still be going."""
