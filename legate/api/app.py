@@ -11,6 +11,7 @@ from legate.api.bodies import GuardBodies
 from legate.api.following import FollowLog
 from legate.api.paths import KeepEncodedSlashes
 from legate.api.routes import (
+    agents,
     audit,
     control,
     erasure,
@@ -52,7 +53,7 @@ def create_app(legate: Legate) -> FastAPI:
         dependencies=[Depends(guard)],
         responses=problems.declared(401, 422, 500, 503),
     )
-    for subject in (sessions, control, replay, exports, erasure, pending, usage, audit):
+    for subject in (agents, sessions, control, replay, exports, erasure, pending, usage, audit):
         v1.include_router(subject.router)
     app.include_router(v1)
     app.include_router(health.router)

@@ -4,33 +4,36 @@ from __future__ import annotations
 
 import asyncio
 import inspect
+import weakref
 from collections.abc import AsyncGenerator, Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from legate.application.blocking import iterate_blocking, run_blocking
-from legate.application.outputs import output_parser
+from legate.application.options import source_from
 from legate.application.recording import OnEvent
 from legate.application.results import Question, Result
 from legate.application.sources import Source, register
 from legate.application.starting import Started
-from legate.domain.definition import Definition
-from legate.domain.errors import ConfigurationError
+from legate.application.teams import find_source, team_of
 from legate.models.base import Model
 from legate.projections.records import Event
 from legate.runtime.planner import Planner
 from legate.store.locks import Turns
-from legate.tools.tool import Tool, spec_of, tool
+from legate.tools.tool import Tool
 
 if TYPE_CHECKING:
     from legate.application.app import Legate
 
+Callback = Callable[..., Any] | str | None
+
 _starting = Turns()
+_agents: weakref.WeakValueDictionary[Source, Agent] = weakref.WeakValueDictionary()
 
 
 class Agent:
-    """A model with an instruction and tools. Every step that it takes is recorded.
+    """A model with an instruction and tools, or a workflow of agents. Every step is recorded.
 
     Nothing is opened or saved until it starts, which the first `ask` does. The options are
     described in `docs/agents.md`.
@@ -60,50 +63,85 @@ class Agent:
         budget: Mapping[str, float] | None = None,
         prices: Mapping[str, float] | None = None,
         planner: Planner | None = None,
+        output_key: str | None = None,
+        type: Literal["llm", "sequential", "parallel", "loop", "graph", "tool"] | None = None,
+        sub_agents: Iterable[Agent | str] = (),
+        can_delegate_to: Iterable[Agent | str] = (),
+        max_delegation_depth: int = 5,
+        child_timeout: float | None = None,
+        loop_condition: str | None = None,
+        answer: str | None = None,
+        entry_node: str | None = None,
+        nodes: Mapping[str, Agent | str | Mapping[str, Any]] | None = None,
+        edges: Iterable[Mapping[str, str]] = (),
+        arguments: Mapping[str, Any] | None = None,
+        before_agent_callback: Callback = None,
+        after_agent_callback: Callback = None,
+        before_model_callback: Callback = None,
+        after_model_callback: Callback = None,
+        before_tool_callback: Callback = None,
+        after_tool_callback: Callback = None,
         app: Legate | None = None,
     ) -> None:
-        fields = {key: value for key, value in locals().items() if key in Definition.model_fields}
-        where = f"agent {name!r}"
-        if isinstance(tools, str | Tool):
-            raise ConfigurationError(f"{where}: tools is a list, such as [{tools!r}]")
-        if not isinstance(model, str | Model | None):
-            raise ConfigurationError(f"{where}: a model has `name`, `native_tools` and `respond`")
-        if not isinstance(planner, Planner | None):
-            raise ConfigurationError(f"{where}: a planner has a method `plan`")
-        given = [_as_tool(each) for each in tools]
-        fields["tools"] = [each if isinstance(each, str) else spec_of(each).name for each in given]
-        if isinstance(model, Model):
-            fields["model"] = model.name
-        parse_output = None
-        if output_type in (None, str):
-            fields["output_type"] = None
-        else:
-            fields["output_type"], parse_output = output_parser(output_type, where)
-        self._source = Source(
-            definition=Definition.parse(fields, where),
-            file=_calling_file(),
-            tools={each.name: each for each in given if isinstance(each, Tool)},
-            model=model if isinstance(model, Model) else None,
-            planner=planner,
-            parse_output=parse_output,
-            typed_output=parse_output is not None and not isinstance(output_type, dict),
-            store=app._core.settings.database if app else None,
-        )
-        register(self._source)
+        options = {key: value for key, value in locals().items() if key not in ("self", "app")}
+        store = app._core.settings.database if app else None
+        source = source_from(options, _calling_file(), store)
+        register(source)
+        self._bind(source, app)
+        for child in source.definition.children.values():
+            if child in source.related and (given := _agents.get(source.related[child])):
+                self._adopt(given)
+
+    def _bind(self, source: Source, app: Legate | None) -> None:
+        self._source = source
         self._app = app
         self._started: Started | None = None
+        self._parent: Agent | None = None
+        self._children: dict[str, Agent] = {}
+        _agents.setdefault(source, self)
 
     def __repr__(self) -> str:
         return f"<Agent {self.name!r}>"
 
     @property
     def name(self) -> str:
-        return self._source.definition.name
+        return self._source.name
 
     @property
     def running(self) -> bool:
         """Whether this object has started and not stopped since."""
         return self._started is not None
+
+    @property
+    def sub_agents(self) -> list[Agent]:
+        """The agents directly beneath this one. A graph's are its nodes."""
+        children = self._source.definition.children
+        for key, name in children.items():
+            if name not in self._children:
+                app = self._application()
+                team_of(app._core, self._source, delegates=False)  # Refuses a cycle.
+                source = find_source(app._core, self._source, key, name)
+                self._adopt(_agents.get(source) or agent_of(source, app))
+        return [self._children[name] for name in children.values()]
+
+    @property
+    def parent_agent(self) -> Agent | None:
+        """The agent that last took this one as a sub-agent."""
+        return self._parent
+
+    @property
+    def root_agent(self) -> Agent:
+        return self._parent.root_agent if self._parent else self
+
+    def find_sub_agent(self, name: str) -> Agent | None:
+        """Among the agents directly beneath this one."""
+        return next((child for child in self.sub_agents if child.name == name), None)
+
+    def find_agent(self, name: str) -> Agent | None:
+        """This agent, or one at any depth beneath it."""
+        if name == self.name:
+            return self
+        return next(filter(None, (child.find_agent(name) for child in self.sub_agents)), None)
 
     async def start_async(self) -> None:
         """Activate the model and tools, and save the definition if it has changed."""
@@ -131,6 +169,21 @@ class Agent:
         """
         question = Question.checked(text, session_id, user_id, state)
         return await (await self._start()).ask(question, on_event)
+
+    async def transfer_to_async(
+        self,
+        agent: Agent | str,
+        text: str,
+        *,
+        session_id: str | None = None,
+        user_id: str | None = None,
+        state: Mapping[str, Any] | None = None,
+        on_event: OnEvent | None = None,
+    ) -> Result:
+        """Run one turn in which a sub-agent or delegate answers, under this agent's limits."""
+        question = Question.checked(text, session_id, user_id, state)
+        target = agent.name if isinstance(agent, Agent) else str(agent)
+        return await (await self._start()).ask(replace(question, transfer_to=target), on_event)
 
     async def stream_async(
         self,
@@ -192,6 +245,23 @@ class Agent:
             )
         )
 
+    def transfer_to(
+        self,
+        agent: Agent | str,
+        text: str,
+        *,
+        session_id: str | None = None,
+        user_id: str | None = None,
+        state: Mapping[str, Any] | None = None,
+        on_event: OnEvent | None = None,
+    ) -> Result:
+        """The blocking form of `transfer_to_async`."""
+        return run_blocking(
+            self.transfer_to_async(
+                agent, text, session_id=session_id, user_id=user_id, state=state, on_event=on_event
+            )
+        )
+
     def stream(
         self,
         text: str,
@@ -222,21 +292,24 @@ class Agent:
     async def _start(self) -> Started:
         if self._started:
             return self._started
-        from legate.application.app import default_app
-
         async with _starting.hold(self):
             if not self._started:
-                app = self._app or default_app()
-                self._started = await Started.start(self._source, app._runner)
+                self._started = await Started.start(self._source, self._application()._runner)
             return self._started
 
+    def _application(self) -> Legate:
+        from legate.application.app import default_app
 
-def agent_of(
-    definition: Definition, file: Path | None = None, saved_version: int | None = None
-) -> Agent:
-    """An agent from a file's definition, or from a saved one."""
-    agent = Agent(**dict(definition))
-    agent._source = replace(agent._source, file=file, saved_version=saved_version)
+        return self._app or default_app()
+
+    def _adopt(self, child: Agent) -> None:
+        self._children[child.name], child._parent = child, self
+
+
+def agent_of(source: Source, app: Legate | None = None) -> Agent:
+    """A new object, which starts and stops by itself."""
+    agent = Agent.__new__(Agent)
+    agent._bind(source, app)
     return agent
 
 
@@ -247,12 +320,6 @@ def source_of(agent: Agent) -> Source:
 def in_app(agent: Agent, app: Legate) -> Agent:
     agent._app = agent._app or app
     return agent
-
-
-def _as_tool(given: Tool | str | Callable[..., Any]) -> Tool | str:
-    if isinstance(given, type) and issubclass(given, Tool):
-        raise ConfigurationError(f"give the agent an instance of the tool: {given.__name__}()")
-    return given if isinstance(given, Tool | str) else tool(given)
 
 
 def _calling_file() -> Path | None:

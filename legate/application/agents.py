@@ -12,12 +12,16 @@ from typing import TYPE_CHECKING, Any, Literal
 from legate.application.agent import Agent, agent_of, in_app, source_of
 from legate.application.arguments import type_checked
 from legate.application.blocking import run_blocking
-from legate.application.catalog import change_agent, find_tool, masked, open_agent
+from legate.application.catalog import change_agent, masked, open_agent
 from legate.application.core import Core
+from legate.application.sources import Source, saved_source
+from legate.application.teams import team_of
 from legate.domain.agents import AgentDefinition
-from legate.domain.definition import Definition, unknown
+from legate.domain.definition import Definition
 from legate.domain.errors import AgentNotFoundError, ConfigurationError, DefinitionStoreError
 from legate.domain.events import AgentDefined, DomainEvent
+from legate.domain.flowcharts import flowchart
+from legate.domain.names import unknown
 from legate.domain.values import Frozen
 from legate.models.registry import resolve_model
 from legate.store.rows import to_datetime
@@ -28,7 +32,10 @@ if TYPE_CHECKING:
 
 
 class AgentRow(Frozen):
-    """`status` is `running` while the agent takes runs; `owner` is the file that defines it."""
+    """`status` is `running` while the agent takes runs; `owner` is the file that defines it.
+
+    A workflow that names no model has an empty `model`.
+    """
 
     name: str
     description: str
@@ -71,15 +78,11 @@ class Agents:
     def get(self, name: str) -> Agent:
         """The agent, ready to be asked."""
         current = self._open(name).aggregate.current
-        if not (agent := self._core.project.agents.get(name)):
-            if missing := _out_of_reach(self._core, current):
-                raise ConfigurationError(
-                    f"agent {name!r} needs Python objects ({', '.join(missing)}) that only "
-                    f"{current.owner or 'the program that defined it'} has; run it from there, "
-                    "or define it in a project's agents/ folder"
-                )
-            agent = agent_of(current.definition, saved_version=current.version)
-        return in_app(agent, self._app)
+        if agent := self._core.project.agents.get(name):
+            return in_app(agent, self._app)
+        source = Source.of(current.definition, saved=current)
+        source.check_within_reach(self._core)
+        return agent_of(source, self._app)
 
     def save(self, name: str, **fields: Any) -> AgentRow:
         """Create an agent, or change the keys given. A key set to None returns to its default.
@@ -107,11 +110,19 @@ class Agents:
 
         definition = read_definition(Path(file))
         self._save_project()
-        return self._change(definition.name, lambda agent: self._define(agent, definition))
+        return self._change(
+            definition.name, lambda agent: self._define(agent, definition, file=Path(file))
+        )
 
-    def export(self, name: str, format: Literal["yaml", "json"] = "yaml") -> str:
+    def export(self, name: str, format: Literal["yaml", "json", "mermaid"] = "yaml") -> str:
+        """The definition, or a Mermaid flowchart of the agent and its team."""
         from legate.application.definition_files import write_definition
 
+        if format not in ("yaml", "json", "mermaid"):
+            raise ConfigurationError(f"the format is yaml, json or mermaid, not {format!r}")
+        if format == "mermaid":
+            team = team_of(self._core, Source.of(self.status(name).definition))
+            return flowchart({name: member.definition for name, member in team.items()})
         return write_definition(self.status(name).definition, as_json=format == "json")
 
     def history(self, name: str) -> builtins.list[VersionRow]:
@@ -164,16 +175,21 @@ class Agents:
         run_blocking(change_agent(self._core, name, AgentDefinition.delete))
 
     def _define(
-        self, agent: AgentDefinition, definition: Definition, restored_from: int | None = None
+        self,
+        agent: AgentDefinition,
+        definition: Definition,
+        restored_from: int | None = None,
+        file: Path | None = None,
     ) -> Sequence[DomainEvent]:
         owner = agent.current.owner if agent.exists else None
         if owner and self._core.project.has_file(owner):
             raise DefinitionStoreError(f"agent {agent.name!r} is defined in {owner}; edit it there")
-        for tool in definition.tools:
-            find_tool(self._core, tool, agent.name)
-        if definition.model is not None:
-            resolve_model(definition.model)
-        agent_of(definition)  # Checks the schema of its output.
+        # Its delegates may be saved later, as two agents can delegate to each other.
+        team = team_of(self._core, Source.of(definition, file=file), delegates=False)
+        for source in (each for each in team.values() if each.graph or each.name == agent.name):
+            source.check_names(self._core)
+            if source.definition.model is not None:
+                resolve_model(source.definition.model)
         return agent.define(masked(self._core, definition), restored_from=restored_from)
 
     def _change(
@@ -217,7 +233,8 @@ class Agents:
             name=agent.name,
             description=definition.description,
             status="stopped" if agent.stopped else "running",
-            model=definition.model or self._core.settings.default_model,
+            model=definition.model
+            or self._core.settings.default_model * (definition.type == "llm"),
             tools=list(definition.tools),
             version=agent.current.version,
             owner=agent.current.owner,
@@ -227,12 +244,9 @@ class Agents:
 
 def only_program(core: Core, name: str) -> str | None:
     """The program that alone has Python objects which the agent needs, if there is one."""
-    agent = open_agent(core, name).aggregate
-    if agent.exists and name not in core.project.agents and _out_of_reach(core, agent.current):
-        return agent.current.owner or "the program that defined it"
+    if name in core.project.agents or not (root := saved_source(core, name)):
+        return None
+    for member in team_of(core, root).values():
+        if member.saved and member.out_of_reach(core):
+            return member.saved.owner or "the program that defined it"
     return None
-
-
-def _out_of_reach(core: Core, saved: AgentDefined) -> list[str]:
-    tools = [f"tool {tool.name}" for tool in saved.tools if tool.name not in core.project.tools]
-    return [*tools, *saved.code]

@@ -10,13 +10,14 @@ from legate.application.agents import Agents
 from legate.application.arguments import type_checked
 from legate.application.audit import Audit
 from legate.application.core import Core
+from legate.application.jobs import Jobs
 from legate.application.pending import PendingRequests
 from legate.application.running import Runner
 from legate.application.sessions import Sessions
 from legate.application.settings import Settings, load_settings
 from legate.application.tools import Tools
-from legate.domain.definition import unknown
 from legate.domain.errors import ConfigurationError
+from legate.domain.names import unknown
 from legate.domain.values import canonical
 from legate.projections.records import UsageTotal
 
@@ -68,8 +69,11 @@ class Legate:
         return self._core.queries.usage_totals(groups, equal, since, until)
 
     def close(self) -> None:
-        """Close the store. Leaving the process does so too."""
-        self._core.close()
+        """Wait for background jobs, and close the store. Leaving the process does so too."""
+        try:
+            self._runner.jobs.wait()
+        finally:
+            self._core.close()
 
     def __enter__(self) -> Self:
         return self
@@ -95,3 +99,7 @@ def default_app() -> Legate:
 def core_of(app: Legate) -> Core:
     """For Legate's own interfaces, which also tend the store."""
     return app._core
+
+
+def jobs_of(app: Legate) -> Jobs:
+    return app._runner.jobs

@@ -33,6 +33,10 @@ def run_apart(work: Coroutine[Any, Any, T]) -> T:
         return thread.submit(contextvars.copy_context().run, asyncio.run, work).result()
 
 
+def in_background(work: Coroutine[Any, Any, T]) -> Future[T]:
+    return asyncio.run_coroutine_threadsafe(work, _background_loop())
+
+
 def iterate_blocking(items: AsyncGenerator[T, None]) -> Iterator[T]:
     ready: queue.SimpleQueue[tuple[T] | None] = queue.SimpleQueue()
 

@@ -1,17 +1,21 @@
 """Changing an agent's saved definition, and finding tools by name."""
 
 import shlex
-from collections.abc import Callable, Sequence
+from collections import ChainMap
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 from legate.application.core import Core
 from legate.domain.agents import AgentDefinition
-from legate.domain.definition import Definition, unknown
+from legate.domain.definition import Definition
 from legate.domain.errors import ConflictError, NotFoundError
 from legate.domain.events import DomainEvent
+from legate.domain.names import unknown
 from legate.domain.values import canonical
 from legate.store.recorder import Conflict
 from legate.store.stream import Stream
 from legate.tools.builtin import BUILT_IN
+from legate.tools.plugins import InstalledTools
 from legate.tools.tool import Tool
 
 
@@ -44,13 +48,14 @@ def masked(core: Core, definition: Definition) -> Definition:
     return Definition.model_validate(canonical(definition, "the definition", core.masker()))
 
 
-def all_tools(core: Core) -> dict[str, Tool]:
-    """A project's tool takes the place of a built-in one of its name."""
-    return BUILT_IN | core.project.tools
+def all_tools(core: Core) -> Mapping[str, Tool]:
+    """A project's tool takes the place of a built-in one, and that of an installed one."""
+    sources: list[Any] = [core.project.tools, BUILT_IN, InstalledTools()]
+    return ChainMap(*sources)
 
 
-def find_tool(core: Core, name: str, agent: str | None = None) -> Tool:
+def find_tool(core: Core, name: str) -> Tool:
     tools = all_tools(core)
     if name not in tools:
-        raise NotFoundError((f"agent {agent!r}: " if agent else "") + unknown("tool", name, tools))
+        raise NotFoundError(unknown("tool", name, tools))
     return tools[name]

@@ -85,6 +85,11 @@ def _text(event: e.DomainEvent) -> str | None:
             return f"{event.kind} of {event.tool}"
         case e.PendingDecided():
             return event.decision
-        case e.RunFinished():
-            return as_text(event.answer) if event.status == "success" else f"Error: {event.error}"
+        case e.ChildStarted():
+            return event.agent
+        case e.CallbackFinished() if event.error or event.value is not None:
+            return f"{event.hook}: {event.error or as_text(event.value)}"
+        case e.RunFinished() | e.ChildFinished():
+            failure = f"Error: {event.error or event.status}"
+            return as_text(event.answer) if event.status == "success" else failure
     return None

@@ -1,7 +1,7 @@
 """Forks and imports: new, self-contained sessions that begin with another's events."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
@@ -23,7 +23,7 @@ from legate.domain.events import (
     ToolFinished,
     ToolRequested,
 )
-from legate.domain.run import has_outcome
+from legate.domain.run import has_outcome, is_within
 from legate.domain.session import Session
 from legate.domain.values import canonical
 from legate.models.base import Model
@@ -91,7 +91,8 @@ async def fork(runner: Runner, asked: Fork, on_event: OnEvent | None) -> Result:
             return Result.of(owned.session)
 
     started, recorded = _made_of(session, log.read(asked.source))
-    refuse_if_stopped(open_agent(core, started.agent).aggregate)
+    for name in recorded.members:
+        refuse_if_stopped(open_agent(core, name).aggregate)
     async with (
         recast(core, recorded, imported, model=asked.model) as cast,
         runner.owners.own(asked.session_id) as owned,
@@ -100,10 +101,15 @@ async def fork(runner: Runner, asked: Fork, on_event: OnEvent | None) -> Result:
         run = owned.session.open_run
         if not question:
             assert run
-            return await runner.go_on(owned, run, cast, on_event)
+            await runner.claim(owned, run)
+            return await runner.run(owned, cast, on_event)
         if run:
             await runner.close(owned, "replaced")
-        return await runner.begin(owned, cast, started.agent_version, question, on_event)
+        transfer_to = run.started.transfer_to if run else None
+        await runner.begin(
+            owned, cast, replace(question, above=started.above, transfer_to=transfer_to)
+        )
+        return await runner.run(owned, cast, on_event)
 
 
 async def import_session(
@@ -164,6 +170,8 @@ def _call_at(session: Session, last: Recorded) -> Path:
         return last.event.address
     steps = session.run.steps.values() if session.run else ()
     calls = [s[0].address for s in steps if isinstance(s[0], ToolRequested) and not has_outcome(s)]
+    # A transfer is open too, for as long as a call beneath it is.
+    calls = [call for call in calls if sum(is_within(other, call) for other in calls) == 1]
     if len(calls) != 1:
         raise ConfigurationError(
             f"event {last.seq} is {last.event.topic}; another result needs a fork at a "

@@ -1,14 +1,17 @@
 """Finding a session by what a person types, and reading it up to an event."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 
-from legate.domain.errors import NotFoundError
+from legate.domain.errors import IntegrityError, NotFoundError
+from legate.domain.events import SessionStarted
 from legate.domain.ids import GENERATED_ID, SHORT_ID_CHARS
 from legate.domain.session import Session
 from legate.domain.values import canonical
 from legate.store.log import Log
 from legate.store.recorder import Name
 from legate.store.rows import Recorded
+from legate.store.stream import Stream
 
 
 class AmbiguousId(NotFoundError):
@@ -30,8 +33,9 @@ def find_session(log: Log, reference: str, *, to_change: bool = False) -> Name:
     if exact:
         raise NotFoundError(f"unknown session {reference!r}; a command takes the whole id")
     if reference == "last":
-        if found := log.newest("session"):
-            return found
+        for name in log.newest_first("session"):
+            if not parent_of(log, name):
+                return name
         raise NotFoundError("there are no sessions yet")
     matches = log.names("session", reference, limit=3) if reference else []
     if to_change and matches:
@@ -48,6 +52,20 @@ def find_session(log: Log, reference: str, *, to_change: bool = False) -> Name:
         some = ", ".join(match.name for match in matches)
         raise AmbiguousId(f"more than one session starts with {reference!r}, such as {some}")
     raise NotFoundError(f"unknown session {reference!r}; `legate session list` shows them")
+
+
+def parent_of(log: Log, name: Name) -> str | None:
+    """The stream that a session is linked to. A damaged one counts as linked to none."""
+    with suppress(IntegrityError, StopIteration):
+        first = next(log.read(name, page=1))
+        if isinstance(first.event, SessionStarted) and not first.inherited:
+            return first.event.parent
+    return None
+
+
+def read_session(log: Log, session_id: str) -> Session:
+    """One that does not exist has not `started`."""
+    return Stream(log, "session", session_id, Session()).aggregate
 
 
 def fold(events: Iterable[Recorded], until: int | None = None) -> tuple[Session, Recorded]:

@@ -11,9 +11,11 @@ from legate.application import lifecycle
 from legate.application.agent import source_of
 from legate.application.app import Legate, core_of
 from legate.application.blocking import run_blocking
-from legate.application.catalog import find_tool, open_agent
+from legate.application.catalog import open_agent
 from legate.application.core import Core
 from legate.application.settings import with_dotenv_hint
+from legate.application.teams import team_of
+from legate.domain.definition import Definition
 from legate.domain.errors import ConfigurationError, ConflictError, LegateError, StoreError
 from legate.domain.values import Frozen
 from legate.migrations import REVISIONS
@@ -119,9 +121,8 @@ def _project(core: Core) -> str:
     if not project.root:
         return "none: no legate.toml here or above, so no .env, agents/ or tools/ is loaded"
     for agent in project.agents.values():
-        source = source_of(agent)
-        for name in set(source.definition.tools) - set(source.tools):
-            find_tool(core, name, agent.name)
+        for member in team_of(core, source_of(agent)).values():
+            member.check_names(core)
     return f"{project.root} (agents: {len(project.agents)}, tools: {len(project.tools)})"
 
 
@@ -153,13 +154,23 @@ def _saved_models(core: Core) -> dict[str, str | None]:
     return {
         agent.name: agent.current.definition.model
         for agent in saved
-        if agent.exists and "model" not in agent.current.code
+        if agent.exists
+        and "model" not in agent.current.code
+        and _has_model(agent.current.definition)
     }
 
 
 def _project_models(core: Core) -> dict[str, str | None]:
     sources = {name: source_of(agent) for name, agent in core.project.agents.items()}
-    return {name: each.definition.model for name, each in sources.items() if not each.model}
+    return {
+        name: each.definition.model
+        for name, each in sources.items()
+        if not each.model and _has_model(each.definition)
+    }
+
+
+def _has_model(definition: Definition) -> bool:
+    return definition.type == "llm" or definition.model is not None
 
 
 def _model(core: Core, name: str) -> str:

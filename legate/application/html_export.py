@@ -34,7 +34,11 @@ _OUTCOMES = {
     "unknown": ("Unknown outcome of", "bad"),
 }
 _AWAITED = {"approval": "approval", "question": "an answer", "unknown_outcome": "a decision"}
-_GIVERS = {"person": "a person, not by the tool", "source": "the source session; it did not run"}
+_GIVERS = {
+    "callback": "a callback, so the tool did not run",
+    "person": "a person, not by the tool",
+    "source": "the source session; it did not run",
+}
 
 
 @dataclass
@@ -133,6 +137,8 @@ def _record(export: Export, events: Sequence[Recorded]) -> Iterator[Element]:
             turns += 1
             yield _tag("h2", f"Turn {turns} · {event.agent}, version {event.agent_version}")
         entry = _entry(event)
+        if isinstance(event, e.StepEvent) and event.child:
+            entry.title = f"{event.child} · {entry.title}"
         if isinstance(event, e.PendingDecided):
             entry.title += _decider(event, export, recorded)
         # Parallel calls end in any order, so each later event of a call points to it.
@@ -189,7 +195,7 @@ def _entry(event: e.DomainEvent) -> _Entry:
             facts: Facts = {"Arguments": _code(event.arguments), "Effect": event.effect}
             return _Entry(f"Call of {event.tool}", "call", facts=facts)
         case e.ToolStarted():
-            return _Entry("Tool started")
+            return _Entry("Tool started", facts={"Linked session": event.session})
         case e.PendingOpened():
             expires = _utc(event.expires_at) if event.expires_at else None
             title = f"{event.tool} waits for {_AWAITED[event.kind]}"
@@ -207,6 +213,38 @@ def _entry(event: e.DomainEvent) -> _Entry:
             shown = event.shown and {"shown to the model": event.shown}
             said = result if event.error is None else event.error
             return _Entry(f"{lead} {event.tool}", tone, said, facts, shown)
+        case e.ChildStarted():
+            return _Entry(
+                f"Agent {event.agent} started",
+                "user",
+                event.input or "",
+                {"As": event.label or None},
+            )
+        case e.ChildFinished(status="success"):
+            return _Entry(
+                f"Agent {event.agent} answered",
+                "good",
+                as_text(event.answer),
+                {"Error": event.error},
+            )
+        case e.ChildFinished():
+            return _Entry(f"Agent {event.agent} did not finish", "bad", event.error or event.status)
+        case e.TemplateEvaluated():
+            return _Entry(f"Evaluated {event.key}", text=event.error or as_text(event.value))
+        case e.CallbackFinished():
+            facts = {"Gave": _code(event.value), **_changes(event.changes)}
+            title, tone = f"Callback {event.hook} of {event.agent}", "bad" if event.error else ""
+            return _Entry(
+                title,
+                tone,
+                event.error or "",
+                facts,
+                data if event.reply or event.messages else None,
+            )
+        case e.OutputStored():
+            return _Entry("Answer stored", facts=_changes(event.changes))
+        case e.StateClashed() | e.ScopeClashed():
+            return _Entry("An unseen change of state is overwritten", "warn", ", ".join(event.keys))
         case e.RunSuspended():
             return _Entry("Run suspended", text=event.needs or "")
         case e.RunResumed():

@@ -12,6 +12,7 @@ from legate.application.finding import ExactId, find_session, fold
 from legate.application.recording import OnEvent
 from legate.application.results import Result
 from legate.application.running import Runner
+from legate.application.waiting import result_of
 from legate.domain.errors import ConfigurationError, ConflictError, NotFoundError, ToolError
 from legate.domain.events import (
     Decision,
@@ -65,10 +66,9 @@ class PendingRequests:
         limit: int | None = None,
         cursor: str | None = None,
     ) -> Page[Pending]:
-        """The open requests, oldest first."""
+        """The open requests, oldest first. A session's include those of its linked sessions."""
         stream_id = find_session(self._core.log, session_id).stream_id if session_id else None
-        equal = {"stream_id": stream_id, "agent": canonical(agent)}
-        return self._core.queries.pending(equal, limit, cursor)
+        return self._core.queries.pending(stream_id, canonical(agent), limit, cursor)
 
     def approve(self, id: str, **options: Unpack[Options]) -> Result:
         """Let the call run, with exactly the arguments shown."""
@@ -112,8 +112,10 @@ class PendingRequests:
         if len(found) != 1:
             fault = "more than one request starts with" if found else "unknown request"
             raise NotFoundError(f"{fault} {id!r}; `legate pending list` shows them")
-        session_id = found[0].session_id
-        result = run_blocking(self._record(session_id, found[0].id, decision, given))
+        session_id, above = run_blocking(self._runner.leader_of(found[0].session_id))
+        result = run_blocking(self._record(found[0].session_id, found[0].id, decision, given))
+        if above:
+            result = self._latest(session_id, above)
         if not resume:
             return result
         try:
@@ -130,7 +132,7 @@ class PendingRequests:
         events = builtins.list(log.read(find_session(log, ExactId(session_id))))
         if not (own := [r.seq for r in events if getattr(r.event, "run_id", None) == run_id]):
             raise NotFoundError(f"session {session_id!r} has been erased")
-        return Result.of(fold(events, own[-1])[0])
+        return result_of(log, fold(events, own[-1])[0])
 
     async def _record(self, session_id: str, id: str, decision: Decision, given: Any) -> Result:
         """Without owning the session, since other branches of the run may still be going."""
@@ -147,7 +149,7 @@ class PendingRequests:
                 await stream.commit(sync=True, may_follow=partial(_leaves_open, request))
             except Conflict:
                 continue
-            return Result.of(stream.aggregate)
+            return result_of(self._core.log, stream.aggregate)
 
     def _fate(self, id: str) -> str:
         for request in self._core.queries.requests_like(id):

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import importlib.util
+import pkgutil
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from legate.application.agent import Agent, agent_of
+from legate.application.sources import Source
 from legate.domain.errors import ConfigurationError, LegateError
 from legate.tools.tool import Tool, spec_of
 
@@ -39,8 +41,20 @@ class Project:
             else:
                 from legate.application.definition_files import read_definition
 
-                found.append((file, agent_of(read_definition(file), file=file)))
+                found.append((file, agent_of(Source.of(read_definition(file), file=file))))
         return _by_name("agent", found)
+
+    def function(self, path: str, where: str) -> Callable[..., Any]:
+        """What `module:function` names, in the project or in an installed package."""
+        self._make_importable()
+        try:
+            found: Callable[..., Any] = pkgutil.resolve_name(path)
+        except (Exception, SystemExit) as error:
+            reason = f"{type(error).__name__}: {error}"
+            raise ConfigurationError(f"{where}: {path} cannot be imported: {reason}") from error
+        if not callable(found):
+            raise ConfigurationError(f"{where}: {path} is not a function")
+        return found
 
     def label(self, file: Path) -> str:
         """A file's name in the log: relative inside the project, which may then be moved."""
@@ -48,6 +62,10 @@ class Project:
 
     def has_file(self, label: str) -> bool:
         return (self.root / label if self.root else Path(label)).exists()
+
+    def _make_importable(self) -> None:
+        if self.root and self._autoload and str(self.root) not in sys.path:
+            sys.path.insert(0, str(self.root))
 
     def _files(self, folder: str, *suffixes: str) -> list[Path]:
         files = sorted((self.root / folder).glob("*")) if self.root and self._autoload else []
@@ -58,8 +76,7 @@ class Project:
         name = f"{file.parent.name}.{file.stem}"
         module = sys.modules.get(name)
         if not module or module.__file__ != str(file):
-            if str(self.root) not in sys.path:
-                sys.path.insert(0, str(self.root))
+            self._make_importable()
             loader = SourceFileLoader(name, str(file))
             spec = importlib.util.spec_from_file_location(name, file, loader=loader)
             assert spec

@@ -6,6 +6,7 @@ import logging
 from collections.abc import Callable, Sequence
 
 from legate.application.core import Core
+from legate.application.sharing import Scopes
 from legate.domain.errors import ConflictError
 from legate.domain.events import (
     CancelRequested,
@@ -64,9 +65,14 @@ class SessionPen:
     """Lets a run's parallel branches commit one after another, and after what others may add."""
 
     def __init__(
-        self, stream: Stream[Session], actor_id: str, listener: Listener | None = None
+        self,
+        stream: Stream[Session],
+        scopes: Scopes,
+        actor_id: str,
+        listener: Listener | None = None,
     ) -> None:
         self._stream = stream
+        self._scopes = scopes
         self._actor_id = actor_id
         self._listener = listener
         self._committing = asyncio.Lock()
@@ -81,9 +87,10 @@ class SessionPen:
         async with self._committing:
             sync, self._sync = self._sync, False
             try:
-                if not all(_leaves_owner(recorded.event) for recorded in self._untold):
+                if not all(leaves_owner(recorded.event) for recorded in self._untold):
                     raise Conflict("displaced")
-                gained = await self._stream.commit(sync, _leaves_owner)
+                async with self._scopes.writing(self._stream, self._actor_id) as scopes:
+                    gained = await self._stream.commit(sync, leaves_owner, scopes)
             except Conflict:
                 name = self._stream.name.name
                 raise ConflictError(f"another process has taken over session {name!r}") from None
@@ -98,5 +105,5 @@ class SessionPen:
             self._untold += self._stream.refresh()
 
 
-def _leaves_owner(event: DomainEvent) -> bool:
+def leaves_owner(event: DomainEvent) -> bool:
     return isinstance(event, CancelRequested | PendingDecided)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from legate.application.blocking import run_apart
-from legate.application.casting import todays_blueprint
+from legate.application.blueprints import todays_blueprint
 from legate.application.core import Core
 from legate.application.sources import Source
 from legate.domain import events as e
@@ -19,7 +19,7 @@ from legate.store.rows import Recorded
 Exported = os.PathLike[str] | bytes
 """An exported file, or its content."""
 
-_OF_A_SESSION = (e.ContentStored, e.RunEvent, e.SessionCopied, e.StateChanged)
+_OF_A_SESSION = (e.ContentStored, e.RunEvent, e.SessionCopied, e.StateChanged, e.ScopeClashed)
 
 
 class Replay(Frozen):

@@ -7,11 +7,13 @@ from typing import Any, Self
 
 from legate.domain.errors import ConfigurationError
 from legate.domain.events import BestEffort, Status
+from legate.domain.limits import Above
 from legate.domain.messages import NO_USAGE, Usage
 from legate.domain.session import Session
 from legate.domain.state import canonical_state
 from legate.domain.values import Json, canonical
 from legate.projections.records import Pending
+from legate.runtime.effects import Caller
 
 _MAX_ID_CHARS = 256
 
@@ -59,10 +61,15 @@ class Result:
 
 @dataclass(frozen=True)
 class Question:
+    """`parent` is the session that a new one is linked to."""
+
     text: str
     session_id: str
     user_id: str | None
     state: dict[str, Json]
+    transfer_to: str | None = None
+    above: Above = field(default_factory=Above)
+    parent: Caller | None = None
 
     @classmethod
     def checked(

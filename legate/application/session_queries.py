@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterator
+from copy import deepcopy
 from datetime import datetime
 from itertools import islice
 from typing import TypeVar, get_args
@@ -11,10 +12,11 @@ from typing import TypeVar, get_args
 from legate.application.arguments import type_checked
 from legate.application.core import Core
 from legate.application.finding import find_session, fold
-from legate.domain.definition import unknown
+from legate.application.sharing import Scopes
 from legate.domain.errors import ConfigurationError, NotFoundError
 from legate.domain.events import ModelRequested, SessionErased
 from legate.domain.messages import Request
+from legate.domain.names import unknown
 from legate.domain.session import Session
 from legate.domain.values import Frozen, Json, canonical
 from legate.projections.records import (
@@ -38,8 +40,9 @@ _POLL_S = 0.1
 
 @type_checked
 class SessionQueries:
-    def __init__(self, core: Core) -> None:
+    def __init__(self, core: Core, scopes: Scopes) -> None:
         self._core = core
+        self._scopes = scopes
 
     def list(
         self,
@@ -132,8 +135,9 @@ class SessionQueries:
         return self._rows(UsageRow, session_id, limit, cursor)
 
     def state(self, session_id: str, *, at: int | None = None) -> dict[str, Json]:
-        """The session's state now, or just after the event `at`."""
-        return dict(self._fold(session_id, at)[0].state)
+        """The state now, with the shared scopes; or the session's own just after the event `at`."""
+        session = self._fold(session_id, at)[0]
+        return deepcopy(dict(self._scopes.whole_state(session) if at is None else session.state))
 
     def request(self, session_id: str, seq: int) -> Request:
         """The exact request behind a `model.requested` event, rebuilt from the log."""

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping
+from copy import deepcopy
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any, Literal
@@ -12,16 +13,16 @@ from legate.application.audit import read_public_key, store_key
 from legate.application.blocking import run_apart, run_blocking
 from legate.application.comparing import Comparison, align
 from legate.application.core import Core
-from legate.application.erasing import Erasure, erase
+from legate.application.erasing import Erasure, erase_chosen
 from legate.application.pending import NOTHING
-from legate.application.recording import OnEvent
+from legate.application.recording import OnEvent, SessionPen
 from legate.application.replaying import Exported, Replay, read_export, replay_all
 from legate.application.results import Result, checked_id, new_session_id
 from legate.application.running import Runner
 from legate.application.session_queries import SessionQueries
-from legate.domain.errors import ConfigurationError, IntegrityError, NotFoundError, StoreError
-from legate.domain.events import SessionErased, SessionStarted, StateChanged
-from legate.domain.state import as_changes, canonical_state
+from legate.domain.errors import ConfigurationError, NotFoundError
+from legate.domain.events import StateChanged
+from legate.domain.state import as_changes, canonical_state, check_owned
 from legate.domain.values import Json, canonical
 from legate.models.base import Model
 from legate.projections.records import SessionRow
@@ -32,7 +33,7 @@ from legate.store.recorder import Name
 @type_checked
 class Sessions(SessionQueries):
     def __init__(self, core: Core, runner: Runner) -> None:
-        super().__init__(core)
+        super().__init__(core, runner.scopes)
         self._runner = runner
 
     def resume(self, session_id: str, *, on_event: OnEvent | None = None) -> Result:
@@ -51,14 +52,14 @@ class Sessions(SessionQueries):
 
         async def change() -> dict[str, Json]:
             async with self._runner.owners.own(name) as owned:
-                if not owned.session.started:
+                if not (started := owned.session.started):
                     raise NotFoundError(f"session {name!r} has been erased")
-                owned.stream.stage([changed], await self._core.actor_id())
-                # A cancel or a decision is appended without owning the session.
-                await owned.stream.commit(
-                    sync=True, may_follow=lambda event: not isinstance(event, SessionErased)
-                )
-                return dict(canonical(owned.session.state))
+                for key in values:
+                    check_owned(key, started.user_id)
+                pen = SessionPen(owned.stream, self._scopes, await self._core.actor_id())
+                pen.stage([changed])
+                await pen.commit(sync=True)
+                return deepcopy(dict(self._scopes.whole_state(owned.session)))
 
         return run_blocking(change())
 
@@ -136,35 +137,17 @@ class Sessions(SessionQueries):
         older_than: timedelta | None = None,
         dry_run: bool = False,
     ) -> Erasure:
-        """Erase one session, a user's, or those with no event for so long. It cannot be undone."""
+        """Erase one session, a user's, or those with no event for so long. It cannot be undone.
+
+        Linked sessions go with their parents, and a user's `user:` state with the user.
+        """
         if [session_id, user_id, older_than].count(None) != 2:
             raise ConfigurationError("give one of a session, a user and an age")
         if older_than is not None and not timedelta(0) <= older_than < timedelta(days=365_000):
             raise ConfigurationError("an age is from 0 to 1,000 years")
-        core, log = self._core, self._core.log
         idle_since = None if older_than is None else datetime.now(UTC) - older_than
-        if session_id is not None:
-            names = [self._find(session_id, to_change=True)]
-        else:
-            rows = core.queries.sessions({"user_id": canonical(user_id)}, until=idle_since)
-            ids = [row.id for row in rows if not idle_since or row.updated_at < idle_since]
-            names = [name for each in ids if (name := log.find("session", each))]
-            names = [name for name in names if user_id is None or self._is_of(name, user_id)]
-        if not dry_run:
-            names = run_blocking(erase(self._runner, names, idle_since))
-            if session_id is not None and not names:
-                raise NotFoundError(f"session {session_id!r} has just been erased")
-            try:
-                core.projector.catch_up()
-                log.recorder.scrub()
-            except StoreError as error:
-                raise StoreError(
-                    f"the keys are destroyed, but text may be left in the store's files: {error}; "
-                    "`legate session delete --older-than 99999d` finishes the cleaning"
-                ) from error
-        erased = [name.name for name in names]
-        copies = core.queries.copies({name.stream_id for name in names})
-        return Erasure(erased=erased, copies=sorted(set(copies) - set(erased)))
+        one = None if session_id is None else self._find(session_id, to_change=True)
+        return erase_chosen(self._runner, one, canonical(user_id), idle_since, dry_run)
 
     def _to_replay(self, reference: str) -> Name:
         try:
@@ -173,11 +156,3 @@ class Sessions(SessionQueries):
             if not reference.lower().endswith(".json"):
                 raise
         raise NotFoundError(f"unknown session {reference!r}; give a file as Path({reference!r})")
-
-    def _is_of(self, name: Name, user_id: str) -> bool:
-        """The read models only find candidates, unless the log can no longer say."""
-        try:
-            started = next(self._core.log.read(name, page=1)).event
-        except (IntegrityError, StopIteration):
-            return True
-        return isinstance(started, SessionStarted) and started.user_id == user_id

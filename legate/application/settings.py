@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from legate.domain.definition import unknown
 from legate.domain.errors import ConfigurationError
+from legate.domain.names import unknown
 from legate.models.registry import DEFAULT_MODEL
 
 PROJECT_FILE = "legate.toml"

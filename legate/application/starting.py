@@ -3,48 +3,68 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Callable
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
-from legate.application.casting import activated, blueprint_of
+from legate.application.blueprints import blueprint_of
+from legate.application.casting import Adapters, activated
 from legate.application.catalog import refuse_if_stopped
+from legate.application.core import Core
 from legate.application.finding import find_session
 from legate.application.recording import OnEvent
 from legate.application.results import Question, Result
 from legate.application.running import Runner
 from legate.application.sources import Source
+from legate.application.teams import team_of
 from legate.domain.agents import AgentDefinition
-from legate.models.base import OnText
-from legate.models.registry import resolve_model
+from legate.domain.definition import Hook
+from legate.domain.errors import ConfigurationError
+from legate.domain.names import unknown
+from legate.models.base import Model, OnText
 from legate.runtime.effects import Cast
 from legate.store.stream import Stream
+from legate.tools.builtin import check_job_status
+from legate.tools.tool import Tool
 
 
 @dataclass
 class Started:
+    """`saved` are the definitions of the agent and its team."""
+
     source: Source
     runner: Runner
     cast: Cast
-    saved: Stream[AgentDefinition]
-    version: int
+    saved: list[Stream[AgentDefinition]]
     active: AsyncExitStack
     _reading: threading.Lock = field(default_factory=threading.Lock)
 
     @classmethod
     async def start(cls, source: Source, runner: Runner) -> Started:
-        """Nothing is saved unless all that the agent needs is there."""
-        core = runner.core
-        tools = source.all_tools(core)
-        model = source.model or resolve_model(
-            source.definition.model or core.settings.default_model
-        )
+        """Nothing is saved unless all that the team needs is there."""
+        core, adapters = runner.core, Adapters()
+        team = team_of(core, source)
+        parts = {name: _Parts.of(core, member, adapters) for name, member in team.items()}
         core.log  # noqa: B018  A store that will not open is worth knowing before a download.
-        async with await activated(core, [model, *tools.values()]) as active:
-            blueprint = blueprint_of(core, source, model.name, model.native_tools)
-            cast = Cast(blueprint, model, tools, source.planner, source.parse_output)
-            saved = await source.save(core)
-            version = source.saved_version or saved.aggregate.current.version
-            return cls(source, runner, cast, saved, version, active.pop_all())
+        objects = [part for each in parts.values() for part in (each.model, *each.tools.values())]
+        async with await activated(core, objects) as active:
+            saved = {name: await each.save(core) for name, each in team.items() if not each.graph}
+            casts = []
+            for name, member in team.items():
+                model, tools, callbacks = parts[name]
+                defined = member.saved or (None if member.graph else saved[name].aggregate.current)
+                named = (model.name, model.native_tools) if model else ("", False)
+                blueprint = blueprint_of(
+                    core, member, team, *named, defined.version if defined else 0
+                )
+                if any(spec.kind == "job_status" for spec in blueprint.tools):
+                    tools.setdefault(check_job_status.name, check_job_status)
+                casts.append(
+                    Cast(blueprint, model, tools, member.planner, member.parse_output, callbacks)
+                )
+            cast = casts[0].with_team(casts[1:])
+            return cls(source, runner, cast, list(saved.values()), active.pop_all())
 
     async def stop(self) -> None:
         await self.active.aclose()
@@ -52,12 +72,36 @@ class Started:
     async def ask(
         self, question: Question, on_event: OnEvent | None, on_text: OnText | None = None
     ) -> Result:
-        with self._reading:
-            self.saved.refresh()
-        self.saved.aggregate.current  # noqa: B018  Raises if the agent has been deleted.
-        refuse_if_stopped(self.saved.aggregate)
-        return await self.runner.ask(self.cast, self.version, question, on_event, on_text)
+        target, allowed = question.transfer_to, self.source.definition.delegates
+        if target is not None and target not in allowed:
+            raise ConfigurationError(
+                f"{self.source.where} may hand a task only to its sub_agents and those in "
+                f"can_delegate_to: {unknown('agent', target, allowed)}"
+            )
+        for saved in self.saved:
+            with self._reading:
+                saved.refresh()
+            saved.aggregate.current  # noqa: B018  Raises if the agent has been deleted.
+            refuse_if_stopped(saved.aggregate)
+        return await self.runner.ask(self.cast, question, on_event, on_text)
 
     async def resume(self, session_id: str, on_event: OnEvent | None) -> Result:
         name = find_session(self.runner.core.log, session_id).name
         return await self.runner.resume(name, on_event, self.source)
+
+
+class _Parts(NamedTuple):
+    model: Model | None
+    tools: dict[str, Tool]
+    callbacks: dict[Hook, Callable[..., Any]]
+
+    @classmethod
+    def of(cls, core: Core, source: Source, adapters: Adapters) -> _Parts:
+        source.check_within_reach(core)
+        tools = {name: source.tool(core, name) for name in source.definition.tools}
+        callbacks = {hook: found for hook in source.hooks if (found := source.callback(core, hook))}
+        if source.definition.type != "llm":
+            return cls(None, tools, callbacks)
+        owner = source.lender or source
+        model = owner.model or adapters[owner.definition.model or core.settings.default_model]
+        return cls(model, tools, callbacks)

@@ -46,6 +46,7 @@ class Tools:
             user_id=None,
             session_id="",
             run_id="",
+            input="",
             idempotency_key=os.urandom(16).hex(),
             state=ToolState({}),
         )

@@ -34,6 +34,7 @@ commands.command()(execute)
 commands.command()(chat)
 
 _BY_PARTS = ("budget", "prices")
+_LISTS = ("tools", "sub_agents", "can_delegate_to")
 
 
 def _number(purpose: str) -> Any:
@@ -84,6 +85,23 @@ def save(
         list[str] | None,
         typer.Option(metavar="KEY=N", help="input= and output=, in dollars a million tokens."),
     ] = None,
+    type: Annotated[
+        Literal["llm", "sequential", "parallel", "loop", "tool"] | None,
+        typer.Option(help="What it is. A graph is written in a file."),
+    ] = None,
+    sub_agents: Annotated[
+        list[str] | None, typer.Option(metavar="A,B", help="All of the agents beneath it.")
+    ] = None,
+    can_delegate_to: Annotated[
+        list[str] | None, typer.Option(metavar="A,B", help="All that it may hand a task to.")
+    ] = None,
+    output_key: Annotated[
+        str | None, typer.Option(metavar="KEY", help="The state key that gets its answer.")
+    ] = None,
+    loop_condition: Annotated[
+        str | None, typer.Option(metavar="EXPRESSION", help="What ends a loop, as `score > 8`.")
+    ] = None,
+    child_timeout: Annotated[float | None, _number("Seconds each child may take.")] = None,
     unset: Annotated[
         list[str] | None,
         typer.Option(
@@ -99,8 +117,11 @@ def save(
     given: dict[str, Any] = dict.fromkeys(key.replace("-", "_") for key in unset or ())
     whole = [key for key in Definition.model_fields if key not in _BY_PARTS]
     given |= {key: options[key] for key in whole if options.get(key) is not None}
-    if tools is not None:
-        given["tools"] = [each.strip() for each in ",".join(tools).split(",") if each.strip()]
+    for key in _LISTS:
+        if options[key] is not None:
+            given[key] = [
+                name.strip() for name in ",".join(options[key]).split(",") if name.strip()
+            ]
     if output_type is not None:
         given["output_type"] = parse_json(output_type, "--output-type")
     if safety and safety.lstrip().startswith("{"):
@@ -143,8 +164,9 @@ def status(name: AgentName, as_json: AsJson = False) -> None:
             return
         shown = {"name": row.name, "status": row.status, "version": row.version}
         shown |= {"owner": row.owner} if row.owner else {}
-        # Every key is shown, but of a nested one only the parts that are set.
-        shown |= row.definition.model_dump(mode="json")
+        # Keys without a value are left out, and so are the unset parts of a nested one.
+        every = row.definition.model_dump(mode="json", exclude_none=True)
+        shown |= {key: value for key, value in every.items() if value not in ([], {})}
         shown |= row.definition.model_dump(mode="json", exclude_defaults=True)
         fields(shown | {"model": row.model})
         _note_orphans(app, [row])
@@ -155,7 +177,9 @@ def start(name: AgentName, quiet: Quiet = False, as_json: AsJson = False) -> Non
     """Check that an agent loads and connects, and let it take runs."""
     with open_app() as app:
         row = app.agents.start(name)
-        _print(row, f"Agent {row.name} is running, on {row.model}.", as_json, quiet)
+        _print(
+            row, f"Agent {row.name} is running{row.model and f', on {row.model}'}.", as_json, quiet
+        )
 
 
 @commands.command()
@@ -185,7 +209,8 @@ def delete(name: AgentName, force: Force = False, as_json: AsJson = False) -> No
 def export(
     name: AgentName,
     format: Annotated[
-        Literal["yaml", "json"] | None, typer.Option(help="Default: yaml, or json for FILE.json.")
+        Literal["yaml", "json", "mermaid"] | None,
+        typer.Option(help="Default: yaml, or json for FILE.json. mermaid draws it and its team."),
     ] = None,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write it here.")

@@ -150,7 +150,11 @@ def _print_turn(items: Iterator["Event | str"], report: Report, screen: Screen) 
 
 
 def _recall(messages: list["MessageRow"], agent: str) -> None:
-    messages = [message for message in messages if message.role != "tool" and message.text]
+    messages = [
+        message
+        for message in messages
+        if message.role != "tool" and message.text and not message.child
+    ]
     if (earlier := len(messages) - _RECALLED_MESSAGES) > 0:
         err.line((f"… {layout.count(earlier, 'earlier message')}", "dim"))
     for message in messages[-_RECALLED_MESSAGES:]:

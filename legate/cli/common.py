@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any, NoReturn, TypeVar
 
 import typer
 
-from legate.cli.layout import table
+from legate.cli.layout import count, table
 from legate.cli.terminal import complain, err, out, stdout_reserved
 from legate.domain.errors import NotFoundError
 from legate.domain.ids import GENERATED_ID, SHORT_ID_CHARS
@@ -66,10 +66,17 @@ def need_command(context: typer.Context) -> None:
 @contextmanager
 def open_app(autoload: bool = True) -> Iterator["Legate"]:
     """The application. While it is open, only `out` reaches standard output."""
-    from legate.application.app import Legate
+    from legate.application.app import Legate, jobs_of
 
     with stdout_reserved(), Legate(autoload=autoload) as app:
-        yield app
+        try:
+            yield app
+        except KeyboardInterrupt:
+            jobs_of(app).leave()
+            raise
+        if running := jobs_of(app).count:
+            jobs = count(running, "background job")
+            err.line((f"Waiting for {jobs}. After Ctrl-C, a job can be resumed.", "dim"))
 
 
 def session_named(app: "Legate", session_id: str) -> "SessionRow | None":

@@ -27,6 +27,9 @@ _LABELS = {
     "tool.finished": "result",
     "pending.opened": "waits",
     "pending.decided": "decided",
+    "child.started": "agent",
+    "child.finished": "answer",
+    "callback.finished": "callback",
     "run.finished": "answer",
 }
 

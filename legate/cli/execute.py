@@ -1,6 +1,7 @@
 """`legate agent execute`, and what it shares with `chat`."""
 
 import sys
+from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -39,6 +40,9 @@ def execute(
     state: Annotated[
         list[str] | None, typer.Option(metavar="KEY=JSON", help="Set a key of the session's state.")
     ] = None,
+    transfer_to: Annotated[
+        str | None, typer.Option(metavar="AGENT", help="Hand the task to this delegate of it.")
+    ] = None,
     quiet: Quiet = False,
     as_json: AsJson = False,
 ) -> None:
@@ -51,9 +55,8 @@ def execute(
         try:
             found = resolve_session(app, session_id)
             with noting_closed_run(app, found):
-                return agent.ask(
-                    text, session_id=found, user_id=user_id, state=values, on_event=note
-                )
+                ask = agent.ask if transfer_to is None else partial(agent.transfer_to, transfer_to)
+                return ask(text, session_id=found, user_id=user_id, state=values, on_event=note)
         finally:
             agent.stop()
 

@@ -25,8 +25,13 @@ BEST_EFFORT = {
     "truncated": "the reply was cut off at the model's output limit",
     "step_failed": "a step of the plan failed",
     "fallback": "there was no valid plan, so the input was echoed",
+    "partial": "some of the parallel agents failed",
 }
-GIVEN_BY = {"person": "given by a person", "source": "from the source"}
+GIVEN_BY = {
+    "person": "given by a person",
+    "source": "from the source",
+    "callback": "given by a callback",
+}
 _MAX_COLUMN = 40
 
 

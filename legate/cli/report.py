@@ -110,6 +110,8 @@ def print_answer(result: Result, screen: Screen) -> None:
 def print_faults(result: Result) -> None:
     if result.error_message and result.status == "suspended":
         err.line(("The run is suspended: ", "warn"), result.error_message)
+    elif result.error_message and result.success:
+        err.line((result.error_message, "warn"))
     elif result.error_message:
         complain(result.error_message)
     if reason := result.best_effort:
@@ -143,6 +145,10 @@ def _note(event: Event) -> tuple[str, Style] | None:
             return f"← {given}{layout.text_of(data['result'])}", "dim"
         case "tool.finished":
             return f"✗ {data['tool']}: {data['error']}", "bad"
+        case "child.started":
+            return layout.dotted(f"▸ {data['agent']}", data["label"]), "plan"
+        case "child.finished" if data["status"] == "error":
+            return f"✗ {data['agent']}: {data['error']}", "bad"
         case "model.failed" if data["retry_in"] is not None:
             return f"retrying in {data['retry_in']:g} s: {data['error']}", "warn"
     return None

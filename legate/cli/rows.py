@@ -10,12 +10,16 @@ _DETAIL_LINES = 3
 
 
 class Rows:
-    """A number, a label, text, and a note at the right edge. `mark` follows the number."""
+    """A number, a label, text, and a note at the right edge. `mark` follows the number.
+
+    `depth` is how many agents deep the rows are, each drawn as a line before the label.
+    """
 
     def __init__(self, digits: int, full: bool) -> None:
         self.width = min(layout.width(), _MAX_WIDTH)
         self.clipped = False
         self.mark = " "
+        self.depth = 0
         self._digits = max(digits, 3)
         self._full = full
 
@@ -35,10 +39,11 @@ class Rows:
         tint: Style = "",
         lead: str = "",
         note: str = "",
+        corner: str = "│",
         lines: int = _DETAIL_LINES,
     ) -> None:
         """`style` is the label's and `tint` the text's. Later lines are indented past `lead`."""
-        number, label = self._gutter(seq), f"{label:<{_LABEL_WIDTH}} "
+        number, label = self._gutter(seq, corner), f"{label:<{_LABEL_WIDTH}} "
         margin = len(number + label + lead)
         room = self.width - margin
         fits = room - len(note) - 2 >= min(max(len(text), 8), _MIN_TEXT_WIDTH)
@@ -46,14 +51,16 @@ class Rows:
         first, *rest = self._fit(text, room - beside, lines)
         aligned = note.rjust(room - layout.cells(first)) if beside else ""
         out.line((number, "dim"), (label, style), (lead, "dim"), (first, tint), (aligned, "dim"))
-        gutter = self._gutter(None).rstrip()
+        gutter = self._gutter(None, " " if corner == "└" else "│").rstrip()
         for line in rest:
             out.line((gutter.ljust(margin if line else 0), "dim"), (line, tint))
         if note and not beside:
             out.line((gutter + note.rjust(self.width - len(gutter)), "dim"))
 
-    def _gutter(self, seq: int | None) -> str:
-        return f"{seq or '':>{self._digits}}{self.mark} "
+    def _gutter(self, seq: int | None, corner: str) -> str:
+        depth = min(self.depth, self.width // 10)
+        tree = "│ " * (depth - 1) + f"{corner} " if depth else ""
+        return f"{seq or '':>{self._digits}}{self.mark} {tree}"
 
     def _fit(self, text: str, room: int, most: int) -> list[str]:
         if self._full:

@@ -34,9 +34,10 @@ def delete(
     age = None if older_than is None else parse_age(older_than)
     with open_app() as app:
         result = app.sessions.delete(session_id, user_id=user, older_than=age, dry_run=True)
-        if result.erased:
+        if result.erased or result.user_state:
             session_id = session_id and result.erased[0]  # `last` may move during the prompt.
             named = f" ({session_id})" if session_id else ""
+            named += " and the user's state" * result.user_state
             confirm(f"erase {count(len(result.erased), 'session')}{named} for good", force)
             result = app.sessions.delete(session_id, user_id=user, older_than=age)
         if as_json:
@@ -45,6 +46,8 @@ def delete(
         out.line(f"Erased {count(len(result.erased), 'session')}{':' if result.erased else '.'}")
         for name in result.erased:
             out.line(f"  {name}")
+        if result.user_state:
+            out.line("Erased the user's `user:` state.")
         if result.copies:
             out.line(("These forks and imports still hold a copy. To erase them too:", "warn"))
             for name in result.copies:

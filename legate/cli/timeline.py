@@ -14,6 +14,7 @@ from legate.cli.common import session_command, short_id
 from legate.cli.layout import call_text, count, dotted, duration, literal, text_of
 from legate.cli.rows import Rows
 from legate.cli.terminal import Style, out
+from legate.cli.tree import Place, by_branch, depth_of, place_of
 from legate.cli.waiting import print_request
 from legate.domain.errors import LegateError
 
@@ -38,7 +39,7 @@ _CHANGES = {
 def print_timeline(app: Legate, session_id: str, *, full: bool = False, hints: bool = True) -> None:
     session = app.sessions.get(session_id)
     timeline = Timeline(session, full, _cost(app, session))
-    timeline.draw(app.sessions.events(session.id, limit=session.events))
+    timeline.draw(by_branch(app.sessions.events(session.id, limit=session.events)))
     timeline.close()
     if hints:
         timeline.hint(app.pending.list(session_id=session.id), _program(app, session))
@@ -79,8 +80,9 @@ class Timeline:
         self._requests: dict[tuple[int | str, ...], int] = {}  # Awaiting a reply, by path.
         self._first_request: int | None = None
         self._reply = ""
-        self._batch = 0  # How many calls the latest message made.
-        self._step = ""  # The label of the plan's step whose call comes next.
+        self._place: Place = ()
+        self._batches: dict[Place, int] = {}  # How many calls each agent's latest message made.
+        self._steps: dict[Place, str] = {}  # The label of the plan's step whose call comes next.
 
     def draw(self, events: Iterable[Event]) -> None:
         self._header()
@@ -88,10 +90,12 @@ class Timeline:
             self._rows.mark = _INHERITED if event.inherited else " "
             if event.type not in _UNDRAWN:
                 self._just_copied = event.type in ("session.forked", "session.imported")
+                self._move_to(event)
                 getattr(self, f"_on_{event.type.replace('.', '_')}", self._on_other)(event)
 
     def close(self) -> None:
         """Say what is unfinished."""
+        self._rows.depth = 0
         if self._session.status in ("running", "interrupted"):
             self._unanswered()
         if self._session.status == "running":
@@ -128,6 +132,7 @@ class Timeline:
         facts = dotted(
             f"agent {session.agent}",
             session.user_id and f"user {session.user_id}",
+            session.parent and f"linked to {short_id(session.parent)}",
             count(session.runs, "turn"),
             layout.tokens(session.input_tokens, session.output_tokens),
             self._cost,
@@ -136,6 +141,65 @@ class Timeline:
             facts += f"\nEvents marked {_INHERITED} are inherited from {short_id(session.source)}."
         for line in layout.wrap(facts, self._rows.width):
             out.line((line, "dim"))
+
+    def _move_to(self, event: Event) -> None:
+        """Name the agent again where its rows go on after others'."""
+        if event.type == "scope.clashed":
+            return
+        before, place = self._place, place_of(event)
+        self._place, self._rows.depth = place, depth_of(place)
+        if place and before[: len(place)] != place and not event.type.startswith("child."):
+            self._rows.add(None, "agent", f"{place[-1]} goes on", "dim", tint="dim", corner="├")
+
+    def _on_child_started(self, event: Event) -> None:
+        data = event.data
+        label = "" if data["agent"].split(".")[-1] == data["label"] else data["label"]
+        self._rows.add(
+            event.seq, "agent", data["agent"], "user", tint="bold", note=label, corner="┌"
+        )
+
+    def _on_child_finished(self, event: Event) -> None:
+        data = event.data
+        if data["status"] == "success":
+            self._best_effort(data)
+            text, agent = text_of(data["answer"]), data["agent"]
+            self._rows.add(
+                event.seq, "answer", text, "good", note=agent, corner="└", lines=_RESULT_LINES
+            )
+        else:
+            self._failure(event, note=data["agent"], corner="└")
+
+    def _on_template_evaluated(self, event: Event) -> None:
+        key, value, error = (event.data[name] for name in ("key", "value", "error"))
+        if error is not None:
+            self._rows.add(event.seq, "error", f"{key}: {error}", "bad", tint="bad")
+        elif key.endswith("condition"):
+            self._rows.add(
+                event.seq, "check", f"{key} {'holds' if value else 'does not hold'}", "plan"
+            )
+
+    def _on_callback_finished(self, event: Event) -> None:
+        data, lead = event.data, self._branch(event)
+        if data["error"] is not None:
+            text = f"{data['hook']} failed: {data['error']}"
+            self._rows.add(event.seq, "callback", text, "bad", tint="bad", lead=lead)
+            return
+        given = data["reply"]["text"] or "calls of its own" if data["reply"] else data["value"]
+        given = "another request" if data["system"] is not None else given
+        text = data["hook"] + ("" if given is None else f" gave {text_of(given)}")
+        tint: Style = "dim" if given is None else "warn"
+        self._rows.add(event.seq, "callback", text, tint, tint=tint, lead=lead, lines=_RESULT_LINES)
+        self._changes(None, data["changes"])
+
+    def _on_output_stored(self, event: Event) -> None:
+        self._changes(event.seq, event.data["changes"])
+
+    def _on_state_clashed(self, event: Event, whose: str = "another branch") -> None:
+        text = f"{', '.join(event.data['keys'])}: the unseen change of {whose} is overwritten"
+        self._rows.add(event.seq, "clash", text, "warn", tint="warn")
+
+    def _on_scope_clashed(self, event: Event) -> None:
+        self._on_state_clashed(event, "another session")
 
     def _on_session_started(self, event: Event) -> None:
         state = event.data["state"].items()
@@ -178,7 +242,7 @@ class Timeline:
 
     def _on_model_responded(self, event: Event) -> None:
         reply = event.data["reply"]
-        self._reply, self._batch = reply["text"], len(reply["calls"])
+        self._reply, self._batches[self._place] = reply["text"], len(reply["calls"])
         self._model(event, reply["usage"])
         if reply["calls"] and reply["text"].strip():
             self._rows.add(None, "says", reply["text"], "dim")
@@ -201,9 +265,9 @@ class Timeline:
         self._reply = ""
 
     def _on_message_added(self, event: Event) -> None:
-        self._batch = len(event.data["message"]["calls"])
+        self._batches[self._place] = calls = len(event.data["message"]["calls"])
         if event.data["recovered"]:
-            text = f"recovered {count(self._batch, 'call')} that the model wrote as text"
+            text = f"recovered {count(calls, 'call')} that the model wrote as text"
             self._rows.add(event.seq, "note", text, "warn")
 
     def _on_plan_made(self, event: Event) -> None:
@@ -223,19 +287,21 @@ class Timeline:
             text = f"{data['tool']} is not run again: an earlier plan made this call"
             self._rows.add(event.seq, label, text, "tool", tint="dim")
         else:
-            self._step = label
+            self._steps[self._place] = label
 
     def _on_tool_requested(self, event: Event) -> None:
         data = event.data
-        label, self._step = self._step or "call", ""
+        label = self._steps.pop(self._place, "call")
         text = call_text(data["tool"], data["arguments"])
         note = "" if data["effect"] in ("read", None) else data["effect"]
         self._rows.add(event.seq, label, text, "tool", lead=self._branch(event), note=note)
 
     def _on_tool_started(self, event: Event) -> None:
-        self._rows.add(
-            event.seq, "started", "the tool runs", "dim", tint="dim", lead=self._branch(event)
+        linked = event.data["session"]
+        label, text = (
+            ("linked", session_command("show", linked)) if linked else ("started", "the tool runs")
         )
+        self._rows.add(event.seq, label, text, "dim", tint="dim", lead=self._branch(event))
 
     def _on_pending_opened(self, event: Event) -> None:
         data = event.data
@@ -281,18 +347,26 @@ class Timeline:
         self._rows.add(event.seq, "cancel", f"requested by {event.actor}", "warn")
 
     def _on_run_stopped(self, event: Event) -> None:
-        """The reason is left to the run's end, which gives it once for all branches."""
-        self._unanswered()
+        """The reason is left to the end of the run or the child, which gives it once."""
+        if seq := self._requests.pop(tuple(event.path), None):
+            self._rows.add(seq, "model", "no reply", "dim", tint="dim")
 
     def _on_run_finished(self, event: Event) -> None:
         data = event.data
         if data["status"] != "success":
-            label = "failed" if data["status"] == "error" else "stopped"
-            style = layout.STATUS_STYLES[data["status"]]
-            self._rows.add(event.seq, label, data["error"] or data["status"], style, tint=style)
+            self._failure(event)
             return
         self._rows.add(event.seq, "answer", text_of(data["answer"]), "good", lines=_MESSAGE_LINES)
-        if reason := data["best_effort"]:
+        self._best_effort(data)
+
+    def _failure(self, end: Event, note: str = "", corner: str = "") -> None:
+        status = end.data["status"]
+        label, style = "failed" if status == "error" else "stopped", layout.STATUS_STYLES[status]
+        text = end.data["error"] or status
+        self._rows.add(end.seq, label, text, style, tint=style, note=note, corner=corner)
+
+    def _best_effort(self, end: dict[str, Any]) -> None:
+        if reason := end["best_effort"]:
             self._rows.add(None, "", f"best effort: {layout.BEST_EFFORT[reason]}", tint="warn")
 
     def _on_other(self, event: Event) -> None:
@@ -313,8 +387,8 @@ class Timeline:
 
     def _branch(self, event: Event) -> str:
         """Parallel calls end in any order, so a call and its result bear the same mark."""
-        parallel = self._batch > 1 and event.path
-        return f"[{int(event.path[-1]) + 1}/{self._batch}] " if parallel else ""
+        calls, branch = self._batches.get(self._place, 0), event.path[len(self._place) :]
+        return f"[{int(branch[-1]) + 1}/{calls}] " if calls > 1 and branch else ""
 
     def _changes(self, seq: int | None, changes: list[dict[str, Any]], note: str = "") -> None:
         for change in changes:

@@ -26,6 +26,7 @@ def start(
     Requests need the token in LEGATE_API_TOKEN, or else the one that is printed.
     """
     from legate.api.server import serve
+    from legate.application.app import jobs_of
 
     def announce(url: str, token: str | None) -> None:
         if as_json:
@@ -35,4 +36,7 @@ def start(
             out.line(f"Authorization: Bearer {token or '$LEGATE_API_TOKEN'}")
 
     with open_app(autoload=not no_autoload) as app:
-        serve(app, host, port, announce)
+        try:
+            serve(app, host, port, announce)
+        finally:
+            jobs_of(app).leave()

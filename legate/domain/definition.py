@@ -1,18 +1,40 @@
 """What an agent is, as data: the keys of a YAML file and of a saved version."""
 
-import difflib
 import re
 from collections import Counter
-from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import BeforeValidator, Field, ValidationError, field_validator, model_validator
+from pydantic import BeforeValidator, Field, ValidationError, field_validator
 
-from legate.domain.errors import ConfigurationError
+from legate.domain.errors import ConfigurationError, LegateError
+from legate.domain.graphs import Edge, graph_fault
 from legate.domain.limits import Budget, Prices, Safety, Seconds
-from legate.domain.values import Frozen, Json, canonical, explain
+from legate.domain.names import unknown
+from legate.domain.state import check_key
+from legate.domain.values import Frozen, Json, canonical, explain, texts_in
 
-_NAME = re.compile(r"\w[\w .-]{0,126}(?<! )")
+Hook = Literal[
+    "before_agent", "after_agent", "before_model", "after_model", "before_tool", "after_tool"
+]
+HOOKS: tuple[Hook, ...] = get_args(Hook)
+WORKFLOWS = ("sequential", "parallel", "loop", "graph")
+DELEGATE_TASK = "delegate_task"
+CHECK_JOB_STATUS = "check_job_status"
+
+_NAME = re.compile(r"(\w[\w.-]{0,62}/)?\w[\w .-]{0,126}(?<! )")
+_NODE = re.compile(r"\w[\w-]{0,62}")
+_IMPORT = re.compile(r"\w+(\.\w+)*:\w+(\.\w+)*")
+_ONLY_FOR = {
+    "tools": ("llm", "tool"),
+    "can_delegate_to": ("llm",),
+    "sub_agents": ("llm", "sequential", "parallel", "loop"),
+    "loop_condition": ("loop",),
+    "child_timeout": WORKFLOWS,
+    "answer": WORKFLOWS,
+    "arguments": ("tool",),
+    **dict.fromkeys(("entry_node", "nodes", "edges"), ("graph",)),
+}
 
 _NESTED: dict[str, type[Frozen]] = {"safety": Safety, "budget": Budget, "prices": Prices}
 _Word = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
@@ -22,6 +44,9 @@ class Definition(Frozen):
     """An agent's settings. The defaults are part of the stored format."""
 
     name: str
+    type: Annotated[Literal["llm", "sequential", "parallel", "loop", "graph", "tool"], _Word] = (
+        "llm"
+    )
     description: str = ""
     instruction: str = ""
     tools: tuple[str, ...] = ()
@@ -41,6 +66,47 @@ class Definition(Frozen):
     safety: Safety | None = None
     budget: Budget | None = None
     prices: Prices | None = None
+    output_key: str | None = None
+    sub_agents: tuple[str, ...] = ()
+    can_delegate_to: tuple[str, ...] = ()
+    max_delegation_depth: Annotated[int, Field(ge=0, le=20)] = 5
+    child_timeout: Seconds | None = None
+    loop_condition: str | None = None
+    answer: str | None = None
+    entry_node: str | None = None
+    nodes: dict[str, "str | Definition"] = {}
+    edges: tuple[Edge, ...] = ()
+    arguments: dict[str, Json] | None = None
+    before_agent_callback: str | None = None
+    after_agent_callback: str | None = None
+    before_model_callback: str | None = None
+    after_model_callback: str | None = None
+    before_tool_callback: str | None = None
+    after_tool_callback: str | None = None
+
+    @property
+    def children(self) -> dict[str, str]:
+        """The agents directly beneath this one, each under the key that names it."""
+        nodes = {f"nodes.{node}": self.agent_of(node) for node in self.nodes}
+        return {f"sub_agents.{n}": name for n, name in enumerate(self.sub_agents)} | nodes
+
+    @property
+    def delegates(self) -> tuple[str, ...]:
+        """The agents that a task may be handed to."""
+        return tuple(dict.fromkeys((*self.can_delegate_to, *self.sub_agents)))
+
+    @property
+    def transfers(self) -> dict[str, str]:
+        """The agents that the model is offered, by the name of their tool."""
+        return {f"agent_transfer_to_{name}": name for name in self.can_delegate_to}
+
+    def agent_of(self, node: str) -> str:
+        agent = self.nodes[node]
+        return agent if isinstance(agent, str) else agent.name
+
+    def callback_path(self, hook: Hook) -> str | None:
+        path: str | None = getattr(self, f"{hook}_callback")
+        return path
 
     @classmethod
     def parse(cls, fields: Mapping[str, Any], where: str) -> Self:
@@ -57,23 +123,35 @@ class Definition(Frozen):
                 known = ", ".join(kind.model_fields)
                 raise ConfigurationError(f"{where}: {key} has no key {name!r}; it has {known}")
         given = {key: value for key, value in fields.items() if value is not None}
+        given = canonical(given, where)
+        if isinstance(nodes := given.get("nodes"), dict) and nodes:
+            given.setdefault("type", "graph")
+            given["nodes"] = {
+                n: _node(given.get("name"), n, keys, where) for n, keys in nodes.items()
+            }
         try:
-            return cls.model_validate(canonical(given, where))
+            definition = cls.model_validate(given)
         except ValidationError as error:
             raise ConfigurationError(f"{where}: {explain(error)}") from None
+        for fault in definition._faults():
+            raise ConfigurationError(f"{where}: {fault}")
+        return definition
 
     @field_validator("name")
     @classmethod
     def _check_name(cls, name: str) -> str:
         if not _NAME.fullmatch(name):
-            raise ValueError("use 1 to 127 letters, digits, '_', and after the first '-', '.', ' '")
+            raise ValueError(
+                "use 1 to 127 letters, digits, '_', and after the first '-', '.', ' '; "
+                "a namespace may come first, as in team/helper"
+            )
         return name
 
-    @field_validator("tools", mode="before")
+    @field_validator("tools", "sub_agents", "can_delegate_to", mode="before")
     @classmethod
     def _check_list(cls, tools: object) -> object:
         if not isinstance(tools, list | tuple):
-            raise ValueError("give a list of names, such as [calculator, echo]")
+            raise ValueError("give a list of names, such as [one, two]")
         return tools
 
     @field_validator("tools")
@@ -84,19 +162,67 @@ class Definition(Frozen):
                 raise ValueError(f"two tools are named {name!r}")
         return tools
 
-    @model_validator(mode="after")
-    def _check_safety(self) -> Self:
-        """A misspelt name in a deny list would forbid nothing."""
-        for name in (*(self.safety.allow or ()), *self.safety.deny) if self.safety else ():
-            if "*" not in name and name not in self.tools:
-                raise ValueError(f"safety: {unknown('tool', name, self.tools)}")
-        return self
+    def _faults(self) -> Iterator[str]:
+        """What a new definition may not have. One that is in the log is never judged again."""
+        for key, types in _ONLY_FOR.items():
+            if getattr(self, key) and self.type not in types:
+                yield f"{key} is for an agent of type {' or '.join(types)}, not {self.type}"
+        if self.type == "graph":
+            yield from filter(None, [graph_fault(self.entry_node, self.nodes, self.edges)])
+        elif self.type in WORKFLOWS and not self.sub_agents:
+            yield f"sub_agents: an agent of type {self.type} needs at least one"
+        elif self.type == "tool" and len(self.tools) != 1:
+            yield "tools: an agent of type tool has exactly one"
+        if DELEGATE_TASK in self.tools and not self.delegates:
+            yield f"tools: {DELEGATE_TASK} needs the agents that it may use, in can_delegate_to"
+        if self.name in self.can_delegate_to:
+            yield "can_delegate_to: an agent cannot delegate to itself"
+        for name in self.transfers.keys() & self.tools:
+            yield f"tools: {name!r} is the name of a transfer"
+        for hook in HOOKS:
+            if not _IMPORT.fullmatch(self.callback_path(hook) or "unset:unset"):
+                yield f"{hook}_callback: give a function, or its place as in my_module:my_function"
+        try:
+            self.output_key is None or check_key(self.output_key)
+        except LegateError as error:
+            yield f"output_key: {error}"
+        yield from self._safety_faults()
+        yield from self._template_faults()
+
+    def _safety_faults(self) -> Iterator[str]:
+        """A misspelt name in a deny list would forbid nothing. A team's is checked as it starts."""
+        if self.safety and not (self.children or self.delegates):
+            yield from filter(None, [self.safety.misspelt({*self.tools, CHECK_JOB_STATUS})])
+
+    def _template_faults(self) -> Iterator[str]:
+        conditions = {f"edges.{n}.condition": edge.condition for n, edge in enumerate(self.edges)}
+        conditions["loop_condition"] = self.loop_condition
+        texts = [("instruction", self.instruction), ("answer", self.answer or "")]
+        texts += [("arguments", text) for text in texts_in(self.arguments)]
+        written = [(key, text, True) for key, text in conditions.items() if text is not None]
+        written += [(key, text, False) for key, text in texts if is_template(text)]
+        for key, text, is_condition in written:
+            from legate.domain.templates import syntax_fault
+
+            if fault := syntax_fault(text, is_condition):
+                yield f"{key}: {fault}"
 
 
-def unknown(kind: str, name: object, known: Any) -> str:
-    """Say that nothing of this kind has the name, and suggest what was meant."""
-    names = sorted(known)
-    if close := difflib.get_close_matches(str(name).strip().lower(), names, n=1):
-        return f"unknown {kind} {name!r}; did you mean {close[0]!r}?"
-    listed = ", ".join(names[:20]) + (", ..." if len(names) > 20 else "")
-    return f"unknown {kind} {name!r}; " + (f"there are: {listed}" if names else "there are none")
+def is_template(text: str) -> bool:
+    return "{{" in text or "{%" in text
+
+
+def node_name(graph: object, node: str) -> str:
+    """The name of an agent that is written inside a graph."""
+    return f"{graph}.{node}"
+
+
+def _node(graph: object, node: str, keys: Json, where: str) -> "str | Definition":
+    where = f"{where}: nodes.{node}"
+    if not _NODE.fullmatch(node):
+        raise ConfigurationError(f"{where}: a node's name has letters, digits, '_' and '-'")
+    if isinstance(keys, str):
+        return keys
+    if not isinstance(keys, dict | None):
+        raise ConfigurationError(f"{where}: give an agent's name, or its keys")
+    return Definition.parse((keys or {}) | {"name": node_name(graph, node)}, where)

@@ -7,10 +7,10 @@ To change an event, raise its `schema_version` and add an upcaster for the versi
 from collections.abc import Callable
 from datetime import datetime
 from functools import cached_property
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
-from legate.domain.definition import Definition
-from legate.domain.limits import Spend
+from legate.domain.definition import Definition, Hook
+from legate.domain.limits import Above, Spend
 from legate.domain.messages import NO_USAGE, Effect, Message, Reply, ToolSpec, Usage
 from legate.domain.plans import Plan
 from legate.domain.state import Change
@@ -25,7 +25,7 @@ Parts = tuple[tuple[int, int] | Message, ...]
 """Messages, as half-open ranges of those that the run already knows, and new ones."""
 
 Status = Literal["success", "error", "suspended", "cancelled"]
-BestEffort = Literal["iteration_cap", "loop", "truncated", "step_failed", "fallback"]
+BestEffort = Literal["iteration_cap", "loop", "truncated", "step_failed", "fallback", "partial"]
 Stop = Literal["cancelled", "timeout", "budget", "interrupted", "superseded", "replaced"]
 PendingKind = Literal["approval", "unknown_outcome", "question"]
 Decision = Literal["approved", "denied", "expired", "retried", "resolved"]
@@ -52,9 +52,19 @@ class Content(Frozen):
     def digest(self) -> str:
         return digest(self.value)
 
+    def but(self, **changed: Any) -> Self:
+        """Unlike `model_copy`, this leaves behind what was worked out for the original."""
+        return type(self)(
+            **{name: getattr(self, name) for name in type(self).model_fields} | changed
+        )
+
 
 class Blueprint(Content):
-    """What a run is made of: with the run's outcomes, all that a replay needs."""
+    """What a run is made of: with the run's outcomes, all that a replay needs.
+
+    The `team` has every other agent that the run can come to, each with its saved `version`.
+    An agent that calls no model has none.
+    """
 
     definition: Definition
     model: str
@@ -63,6 +73,13 @@ class Blueprint(Content):
     prompts: dict[str, Json] = {}
     planner: str | None = None
     typed_output: bool = False
+    callbacks: tuple[Hook, ...] = ()
+    version: Count = 0
+    team: tuple["Blueprint", ...] = ()
+
+    @cached_property
+    def members(self) -> dict[str, "Blueprint"]:
+        return {member.definition.name: member for member in (*self.team, self)}
 
     @cached_property
     def frames(self) -> dict[str, "Frame"]:
@@ -104,6 +121,23 @@ class SpendAdded(DomainEvent):
     spend: Spend
 
 
+class ScopeChanged(DomainEvent):
+    """Changes to shared state, committed with their cause in the session of the stream `by`."""
+
+    name: str
+    by: str
+    changes: tuple[Change, ...]
+    clashes: tuple[str, ...] = ()
+
+
+class UserStateChanged(ScopeChanged):
+    topic = "user.state_changed"
+
+
+class AppStateChanged(ScopeChanged):
+    topic = "app.state_changed"
+
+
 class AgentEvent(DomainEvent):
     name: str
 
@@ -136,12 +170,19 @@ class AgentDeleted(AgentEvent):
 
 
 class SessionStarted(DomainEvent):
+    """`parent` is the stream of the session that a delegated task or a job is linked to.
+
+    An `isolated` one works for a copy, and so changes no shared scope.
+    """
+
     topic = "session.started"
     name: str
     app_name: str
     agent: str
     user_id: str | None = None
     state: dict[str, Json] = {}
+    parent: str | None = None
+    isolated: bool = False
 
 
 class SessionCopied(DomainEvent):
@@ -184,6 +225,13 @@ class StateChanged(DomainEvent):
     changes: tuple[Change, ...]
 
 
+class ScopeClashed(DomainEvent):
+    """A change in the same commit overwrites another session's, which it never saw."""
+
+    topic = "scope.clashed"
+    keys: tuple[str, ...]
+
+
 class SessionErased(DomainEvent):
     """The tombstone: the one event with no seal, as its stream's key is destroyed with it."""
 
@@ -201,7 +249,10 @@ class RunEvent(DomainEvent):
 
 
 class RunStarted(RunEvent):
-    """Claims the session for a run. `behaviour` is the version of the strategies' code."""
+    """Claims the session for a run. `behaviour` is the version of the strategies' code.
+
+    With `transfer_to`, the agent hands the input straight to that one.
+    """
 
     topic = "run.started"
     agent: str
@@ -210,6 +261,8 @@ class RunStarted(RunEvent):
     behaviour: int
     input: str
     changes: tuple[Change, ...] = ()
+    transfer_to: str | None = None
+    above: Above = Above()
 
 
 class RunResumed(RunEvent):
@@ -222,12 +275,14 @@ class RunResumed(RunEvent):
 class RunSuspended(RunEvent):
     """Nothing is in flight. `needs` says what this process lacked, if no person is awaited.
 
-    `active_ms` is how much of the run's time-out has been used.
+    `active_ms` is how much of the run's time-out has been used, and `children_ms` the same for
+    each child that has one, by its path.
     """
 
     topic = "run.suspended"
     active_ms: Count
     needs: str | None = None
+    children_ms: tuple[tuple[Path, Count], ...] = ()
 
 
 class CancelRequested(RunEvent):
@@ -244,6 +299,11 @@ class StepEvent(RunEvent):
     def address(self) -> Path:
         """Addresses sort in the order of the program, whatever order the events came in."""
         return (*self.path, self.ordinal)
+
+    @property
+    def child(self) -> str | None:
+        """The agent whose step this is, unless that is the run's own."""
+        return next((key for key in reversed(self.path) if isinstance(key, str)), None)
 
 
 class ModelRequested(StepEvent):
@@ -342,9 +402,10 @@ class ToolRequested(StepEvent):
 
 
 class ToolStarted(StepEvent):
-    """The tool is about to run after a wait, or to run again."""
+    """The tool is about to run after a wait, or to run again, or in the linked `session`."""
 
     topic = "tool.started"
+    session: str | None = None
 
 
 class PendingOpened(StepEvent):
@@ -376,7 +437,7 @@ class ToolFinished(StepEvent):
     With `refused` the tool never ran; with `unknown` it was cut short and may have had its
     effect. `shown` is what the model got, where that is not the whole result or error.
     `given_by` says where an outcome came from that is not the tool's own. `stopped` and `depth`
-    are as in `run.stopped`.
+    are as in `run.stopped`, and `spent` is what a linked session used.
     """
 
     topic = "tool.finished"
@@ -389,9 +450,10 @@ class ToolFinished(StepEvent):
     shown: str | None = None
     changes: tuple[Change, ...] = ()
     duration_ms: Count = 0
-    given_by: Literal["person", "source"] | None = None
+    given_by: Literal["person", "source", "callback"] | None = None
     stopped: Stop | None = None
     depth: int = 0
+    spent: Spend | None = None
 
     @property
     def text(self) -> str:
@@ -406,6 +468,72 @@ class ToolFinished(StepEvent):
             call_id=self.call_id,
             is_error=self.status != "success",
         )
+
+
+class ChildStarted(StepEvent):
+    """An agent begins on the path `[…, ordinal, agent]`.
+
+    `input` is None where it is the run's own, or where no model reads it. `label` is its round
+    of a loop, or its node of a graph.
+    """
+
+    topic = "child.started"
+    agent: str
+    input: str | None = None
+    label: str = ""
+
+    @cached_property
+    def message(self) -> Message:
+        return Message(role="user", text=self.input or "")
+
+
+class ChildFinished(StepEvent):
+    """It follows its `child.started` on the same path."""
+
+    topic = "child.finished"
+    agent: str
+    status: Status = "success"
+    answer: Json = None
+    error: str | None = None
+    best_effort: BestEffort | None = None
+
+
+class TemplateEvaluated(StepEvent):
+    """What a template or a condition came to. `key` is its place in the definition."""
+
+    topic = "template.evaluated"
+    key: str
+    value: Json = None
+    error: str | None = None
+
+
+class CallbackFinished(StepEvent):
+    """`value` is what it returned, if anything. A `reply`, or `system` and `messages`, are the
+    parts of a model's call that it gave instead."""
+
+    topic = "callback.finished"
+    hook: Hook
+    agent: str
+    value: Json = None
+    reply: Reply | None = None
+    system: str | None = None
+    messages: Parts = ()
+    error: str | None = None
+    changes: tuple[Change, ...] = ()
+
+
+class OutputStored(StepEvent):
+    """An agent's answer goes to its `output_key`."""
+
+    topic = "output.stored"
+    changes: tuple[Change, ...]
+
+
+class StateClashed(StepEvent):
+    """Of the branches that have just merged, a later one overwrote an earlier one's changes."""
+
+    topic = "state.clashed"
+    keys: tuple[str, ...]
 
 
 class RunStopped(StepEvent):
@@ -429,3 +557,8 @@ class RunFinished(RunEvent):
     error: str | None = None
     best_effort: BestEffort | None = None
     conversation: Parts = ()
+
+
+def changes_in(event: DomainEvent) -> tuple[Change, ...]:
+    """What an event of a session does to state."""
+    return getattr(event, "changes", ())

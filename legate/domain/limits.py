@@ -1,11 +1,13 @@
 """What an agent may do, and how much it may spend."""
 
 import re
+from collections.abc import Collection
 from typing import Annotated, Literal
 
 from pydantic import Field, model_validator
 
 from legate.domain.messages import Effect, Usage
+from legate.domain.names import unknown
 from legate.domain.values import Count, Frozen
 
 Seconds = Annotated[float, Field(gt=0, le=10**9)]
@@ -37,6 +39,29 @@ class Safety(Frozen):
         if _listed(tool, self.deny) or not (self.allow is None or _listed(tool, self.allow)):
             return f"this agent is not allowed to use {tool}"
         return None
+
+    def misspelt(self, tools: Collection[str]) -> str | None:
+        for name in (*(self.allow or ()), *self.deny):
+            if "*" not in name and name not in tools:
+                return f"safety: {unknown('tool', name, tools)}"
+        return None
+
+
+class Above(Frozen):
+    """What an agent inherits from those that it works for.
+
+    `workflows` are those whose callbacks cover it, and `delegations` says how much deeper tasks
+    may be handed on. A `job` is a call that has been screened and approved already.
+    """
+
+    agents: tuple[str, ...] = ()
+    safety: tuple[Safety, ...] = ()
+    workflows: tuple[str, ...] = ()
+    delegations: int | None = None
+    job: bool = False
+
+    def refusal(self, tool: str, effect: Effect) -> str | None:
+        return next(filter(None, (each.refusal(tool, effect) for each in self.safety)), None)
 
 
 def _listed(tool: str, patterns: tuple[str, ...]) -> bool:

@@ -11,15 +11,20 @@ from pydantic import Field
 from legate.domain.values import Count, Frozen, Json
 
 Effect = Literal["read", "idempotent", "write"]
+Kind = Literal["plain", "delegation", "job", "job_status"]
 
 
 class ToolSpec(Frozen):
-    """A tool as a model and the log see it. `parameters` is a JSON Schema."""
+    """A tool as a model and the log see it. `parameters` is a JSON Schema.
+
+    The runtime itself carries out a call of any `kind` but plain.
+    """
 
     name: str
     description: str
     parameters: dict[str, Json]
     effect: Effect
+    kind: Kind = "plain"
 
 
 class ToolCall(Frozen):

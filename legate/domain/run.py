@@ -1,10 +1,13 @@
 """One turn of a session, as its events leave it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import reduce
 
 from legate.domain import state as states
 from legate.domain.events import (
     CancelRequested,
+    ChildStarted,
     MessageAdded,
     ModelFailed,
     ModelRequested,
@@ -22,7 +25,9 @@ from legate.domain.events import (
     ToolFinished,
     ToolRequested,
     ToolStarted,
+    changes_in,
 )
+from legate.domain.limits import Spend
 from legate.domain.messages import NO_USAGE, Message, Usage
 from legate.domain.state import Change, State
 
@@ -34,6 +39,14 @@ _UNFINISHED = (ModelRequested, ToolRequested, ToolStarted, PendingOpened, Pendin
 
 def is_within(address: Path, scope: Path) -> bool:
     return address[: len(scope)] == scope
+
+
+def comes_before(one: Path, other: Path) -> bool:
+    """An address alternates ordinals and branches. No branch comes before its sibling."""
+    for index, (key, other_key) in enumerate(zip(one, other, strict=False)):
+        if key != other_key:
+            return index % 2 == 0 and int(key) < int(other_key)
+    return False
 
 
 def has_outcome(step: Step) -> bool:
@@ -53,7 +66,8 @@ class Run:
     """`messages` are the `history` earlier ones, then the run's own in log order.
 
     `inherited` has, for each copy that the run has been through, the addresses that it held
-    then and the blueprint behind them.
+    then and the blueprint behind them. `under_way` has, in a live run only, what unfinished calls
+    are using.
     """
 
     started: RunStarted
@@ -65,9 +79,10 @@ class Run:
     changes: dict[Path, tuple[Change, ...]] = field(default_factory=dict)
     inherited: list[tuple[frozenset[Path], str]] = field(default_factory=list)
     usage: Usage = NO_USAGE
-    model_calls: int = 0
+    under_way: dict[Path, Callable[[], Spend]] = field(default_factory=dict)
     epoch: int = 1
     active_ms: int = 0
+    children_ms: dict[Path, int] = field(default_factory=dict)
     cancel_requested: bool = False
     suspended: RunSuspended | None = None
     finished: RunFinished | None = None
@@ -80,6 +95,23 @@ class Run:
     def pending(self) -> list[PendingOpened]:
         last = (step[-1] for _, step in sorted(self.steps.items()))
         return [event for event in last if isinstance(event, PendingOpened)]
+
+    @property
+    def awaited(self) -> list[str]:
+        """The linked sessions whose answers the run waits for."""
+        last = (step[-1] for _, step in sorted(self.steps.items()))
+        return [event.session for event in last if isinstance(event, ToolStarted) and event.session]
+
+    @property
+    def abandoned(self) -> list[str]:
+        """The linked sessions whose calls were stopped."""
+        return [
+            event.session
+            for step in self.steps.values()
+            if isinstance(step[-1], ToolFinished) and step[-1].stopped
+            for event in step
+            if isinstance(event, ToolStarted) and event.session
+        ]
 
     @property
     def has_decisions(self) -> bool:
@@ -96,6 +128,7 @@ class Run:
                 self.finished, self.suspended = event, None
             case RunSuspended():
                 self.suspended, self.active_ms = event, event.active_ms
+                self.children_ms = dict(event.children_ms)
             case RunResumed():
                 self.suspended, self.epoch = None, event.epoch
             case CancelRequested():
@@ -110,7 +143,7 @@ class Run:
                     self.steps[address] = step[:1]
         self.inherited.append((frozenset(self.steps), self.blueprint))
         self.blueprint = blueprint or self.blueprint
-        self.usage, self.model_calls, self.active_ms = NO_USAGE, 0, 0
+        self.usage, self.active_ms, self.children_ms = NO_USAGE, 0, {}
         self.cancel_requested, self.suspended = False, None
 
     def blueprint_at(self, address: Path) -> str:
@@ -121,10 +154,40 @@ class Run:
 
     def state(self, before: Path | None = None) -> State:
         """The state at an address, or now. Branches merge in the order they were declared."""
-        addresses = sorted(a for a in self.changes if before is None or a < before)
+        addresses = sorted(a for a in self.changes if before is None or comes_before(a, before))
         if not addresses:
             return self.initial_state
         return states.apply(self.initial_state, (c for a in addresses for c in self.changes[a]))
+
+    def clashes(self, split: Path) -> tuple[str, ...]:
+        """The keys that a branch of a split overwrites, and that an earlier branch changed."""
+        first_branch: dict[str, int | str] = {}
+        keys = []
+        for address in sorted(a for a in self.changes if is_within(a, split)):
+            branch = address[len(split)]
+            for change in self.changes[address]:
+                if first_branch.setdefault(change.key, branch) != branch and change.overwrites:
+                    keys.append(change.key)
+        return tuple(dict.fromkeys(keys))
+
+    def spent(self, scope: Path = ()) -> Spend:
+        """What the paths within a scope have used, their linked sessions included."""
+        calls, usage, others = 0, NO_USAGE, []
+        for address in self.steps | self.under_way:
+            if not is_within(address, scope) or self.is_inherited(address):
+                continue
+            if address in self.under_way:
+                others.append(self.under_way[address]())
+                continue
+            for event in self.steps[address]:
+                match event:
+                    case ModelRequested():
+                        calls += 1
+                    case ModelResponded() | ModelFailed():
+                        usage += event.usage
+                    case ToolFinished(spent=Spend() as linked):
+                        others.append(linked)
+        return reduce(Spend.plus, others, Spend.of(calls, usage))
 
     def expand(self, parts: Parts) -> list[Message]:
         messages: list[Message] = []
@@ -134,17 +197,13 @@ class Run:
 
     def _add_step(self, event: StepEvent) -> None:
         self.steps.setdefault(event.address, []).append(event)
+        if changes := states.unshared(changes_in(event)):
+            self.changes[event.address] = changes
         match event:
-            case ModelRequested():
-                self.model_calls += 1
             case ModelResponded():
                 self.messages.append(event.message)
                 self.usage += event.reply.usage
             case ModelFailed():
                 self.usage += event.usage
-            case MessageAdded():
+            case MessageAdded() | ToolFinished() | ChildStarted(input=str()):
                 self.messages.append(event.message)
-            case ToolFinished():
-                self.messages.append(event.message)
-                if event.changes:
-                    self.changes[event.address] = event.changes

@@ -23,11 +23,12 @@ from legate.domain.events import (
     SessionForked,
     SessionStarted,
     StateChanged,
+    changes_in,
 )
 from legate.domain.limits import Spend
 from legate.domain.messages import Message, Request, Usage
 from legate.domain.run import Run
-from legate.domain.state import Change, State
+from legate.domain.state import Change, State, shared_scope
 from legate.domain.values import Json
 
 C = TypeVar("C", bound=Content)
@@ -43,6 +44,8 @@ class LastReply(NamedTuple):
 
 @dataclass
 class Session:
+    """`kept` are the changes to shared scopes that stay in an isolated session."""
+
     started: SessionStarted | None = None
     copied: SessionCopied | None = None
     imported: bool = False
@@ -51,6 +54,7 @@ class Session:
     contents: dict[str, Json] = field(default_factory=dict)
     run: Run | None = None
     last_reply: LastReply | None = None
+    kept: list[Change] = field(default_factory=list)
     _changed_since: list[Change] = field(default_factory=list)
     _spent_before: Spend = field(default_factory=Spend)
     _parsed: dict[str, Content] = field(default_factory=dict)
@@ -62,9 +66,16 @@ class Session:
 
     @property
     def spent(self) -> Spend:
-        if not self.run:
-            return self._spent_before
-        return self._spent_before.plus(Spend.of(self.run.model_calls, self.run.usage))
+        return self._spent_before.plus(self.run.spent()) if self.run else self._spent_before
+
+    @property
+    def parent(self) -> str | None:
+        """The stream that it is linked to. A copy is linked to none."""
+        return self.started.parent if self.started and not self.copied else None
+
+    @property
+    def isolated(self) -> bool:
+        return bool(self.copied or (self.started and self.started.isolated))
 
     @property
     def open_run(self) -> Run | None:
@@ -77,10 +88,12 @@ class Session:
         return self.copied is not None and not allowed
 
     def evolve(self, event: DomainEvent) -> None:
+        if self.isolated:
+            self.kept += [change for change in changes_in(event) if shared_scope(change.key)]
         match event:
             case RunStarted():
                 messages = [*self.history, Message(role="user", text=event.input)]
-                state = states.apply(self.state, event.changes)
+                state = states.apply(self.state, states.unshared(event.changes))
                 self._spent_before, self._changed_since = self.spent, []
                 self.run = Run(event, len(self.history), messages, state, event.blueprint)
             case RunEvent() if self.run and self.run.id == event.run_id:
@@ -95,7 +108,7 @@ class Session:
             case SessionStarted():
                 self.started = event
             case StateChanged():
-                self._changed_since += event.changes
+                self._changed_since += states.unshared(event.changes)
             case SessionCopied():
                 self.copied, self._spent_before = event, Spend()
                 self.imported |= not isinstance(event, SessionForked) or event.imported

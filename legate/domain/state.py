@@ -10,18 +10,41 @@ from legate.domain.values import Frozen, Json, canonical
 State = Mapping[str, Json]
 
 
+Op = Literal["set", "delete", "add", "append"]
+
+SHARED = ("user", "app")
+SCOPES = (*SHARED, "temp")
+
+
 class Change(Frozen):
-    op: Literal["set", "delete", "add", "append"]
+    """`seen` is the version of a shared scope on which the change was decided."""
+
+    op: Op
     key: str
     value: Json = None
+    seen: int | None = None
+
+    @property
+    def overwrites(self) -> bool:
+        return self.op in ("set", "delete")
+
+
+def shared_scope(key: str) -> str | None:
+    scope, colon, _ = key.partition(":")
+    return scope if colon and scope in SHARED else None
+
+
+def unshared(changes: Iterable[Change]) -> tuple[Change, ...]:
+    return tuple(change for change in changes if not shared_scope(change.key))
 
 
 def check_key(key: object) -> str:
     if not isinstance(key, str) or not key:
         raise SerializationError(f"a state key is non-empty text, not {key!r}")
-    if ":" in key:
+    scope, colon, name = key.partition(":")
+    if colon and not (scope in SCOPES and name):
         raise InvalidPrefixError(
-            f"the state key {key!r} has a prefix; names with ':' are reserved for scopes"
+            f"the state key {key!r} has a bad prefix; write user:NAME, app:NAME or temp:NAME"
         )
     return key
 
@@ -68,3 +91,8 @@ def _sum(old: Json, amount: Json) -> Json:
         return total if is_number(old) and math.isfinite(total) else amount
     except (TypeError, OverflowError):
         return amount
+
+
+def check_owned(key: str, user_id: str | None, what: str = "the state key") -> None:
+    if user_id is None and shared_scope(key) == "user":
+        raise InvalidPrefixError(f"{what} {key!r} needs a session that has a user_id")

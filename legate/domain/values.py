@@ -50,6 +50,13 @@ def as_text(value: Json) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
+def texts_in(value: Json) -> list[str]:
+    if isinstance(value, dict | list):
+        items = value.values() if isinstance(value, dict) else value
+        return [text for item in items for text in texts_in(item)]
+    return [value] if isinstance(value, str) else []
+
+
 def read_json(text: str) -> Json:
     """The canonical value that `text` spells, or None if it spells none within the limits."""
     try:

@@ -1,6 +1,7 @@
-"""From a model's name to its adapter."""
+"""From a model's name to its adapter: our own, or an entry point of the group `legate.models`."""
 
 from collections.abc import Callable
+from importlib.metadata import entry_points
 from pkgutil import resolve_name
 
 from legate.domain.errors import ConfigurationError
@@ -19,8 +20,19 @@ _ADAPTERS = {
 def resolve_model(name: str) -> Model:
     """A new adapter for `provider/name`. It reads no setting until it is activated."""
     provider, _, model = (f"gemini/{name}" if name.startswith("gemini-") else name).partition("/")
-    if provider not in _ADAPTERS or not model.strip():
-        forms = ", ".join(f"{known}/NAME" for known in _ADAPTERS)
+    if provider in _ADAPTERS and model.strip():
+        adapter: Callable[[str], Model] = resolve_name(_ADAPTERS[provider])
+        return adapter(model)
+    installed = entry_points(group="legate.models")
+    if provider not in installed.names or not model.strip():
+        forms = ", ".join(f"{known}/NAME" for known in (*_ADAPTERS, *sorted(installed.names)))
         raise ConfigurationError(f"{name!r} names no model: write {forms} or a bare gemini-NAME")
-    adapter: Callable[[str], Model] = resolve_name(_ADAPTERS[provider])
-    return adapter(model)
+    where = f"the installed provider {provider!r} ({installed[provider].value})"
+    try:
+        made = installed[provider].load()(model)
+    except (Exception, SystemExit) as error:
+        raise ConfigurationError(f"{where} failed: {type(error).__name__}: {error}") from error
+    # A resumed run finds its model again by the name that it recorded.
+    if not (isinstance(made, Model) and made.name == name):
+        raise ConfigurationError(f"{where} must give a Model whose name is {name!r}")
+    return made

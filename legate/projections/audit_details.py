@@ -16,7 +16,9 @@ def audit_detail(event: e.DomainEvent) -> str | None:
             return f"from {event.source} at event {event.at}"
         case e.SessionImported():
             return f"from {event.source}, signed by {event.signer}"
-        case e.StateChanged():
+        case e.ScopeChanged(clashes=[_, *_]):
+            return f"overwrites an unseen change of {', '.join(event.clashes)}"
+        case e.StateChanged() | e.ScopeChanged():
             return ", ".join(change.key for change in event.changes)
         case e.RunStarted():
             return f"{event.agent}, version {event.agent_version}"

@@ -74,6 +74,7 @@ class Batch:
                 "seq": recorded.seq,
                 "run_id": event.run_id,
                 "time": recorded.time,
+                "child": event.child if isinstance(event, e.StepEvent) else None,
             }
             self._add_to_run(event, session, place)
             if not recorded.inherited:
@@ -132,6 +133,9 @@ class Batch:
                 self._message(place, event.message)
             case e.MessageAdded():
                 self._message(place, event.message)
+            case e.ChildFinished(status="success"):
+                said = Message(role="assistant", text=as_text(event.answer))
+                self._message(place | {"child": event.agent}, said)
             case e.ToolRequested():
                 call = {"tool": event.tool, "effect": event.effect, "arguments": event.arguments}
                 self._inserts[tables.tool_calls].append(
@@ -187,6 +191,7 @@ def _new_session(position: int, recorded: Recorded, event: e.SessionStarted) -> 
     return {
         "position": position,
         "stream_id": recorded.stream_id,
+        "parent_stream": None if recorded.inherited else event.parent,
         "id": event.name,
         "agent": event.agent,
         "app_name": event.app_name,

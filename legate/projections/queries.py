@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any, TypeVar
 
-from sqlalchemy import ColumnElement, Select, Table, column, exists, func, select, table, text
+from sqlalchemy import CTE, ColumnElement, Select, Table, column, exists, func, select, table, text
 
 from legate.domain.errors import ConfigurationError
-from legate.domain.values import Frozen
+from legate.domain.values import Frozen, to_json
 from legate.projections import tables
 from legate.projections.projector import Projector
 from legate.projections.records import (
@@ -30,6 +30,7 @@ R = TypeVar("R", bound=Frozen)
 _MAX_SEARCH_CHARS = 1000
 _search = table("message_search", column("rowid"))
 _sessions = tables.sessions.c
+_other = tables.sessions.alias("other")
 _OF_SESSION: dict[type[Frozen], Table] = {
     MessageRow: tables.messages,
     RunRow: tables.runs,
@@ -55,7 +56,9 @@ class Queries:
         cursor: str | None = None,
     ) -> Page[SessionRow]:
         """Sessions, newest first. With `q`, each is a SearchRow."""
-        query = select(tables.sessions).where(*_equal(tables.sessions, equal))
+        parent = select(_other.c.id).where(_other.c.stream_id == _sessions.parent_stream)
+        query = select(tables.sessions, parent.scalar_subquery().label("parent"))
+        query = query.where(*_equal(tables.sessions, equal))
         if ids is not None:
             query = query.where(_sessions.id.in_(ids))
         if tool is not None:
@@ -87,10 +90,13 @@ class Queries:
         return self._page(AuditRow, tables.audit, query, limit, cursor, newest=True)
 
     def pending(
-        self, equal: Mapping[str, str | None], limit: int | None, cursor: str | None
+        self, stream_id: str | None, agent: str | None, limit: int | None, cursor: str | None
     ) -> Page[Pending]:
         query = _pending().where(*_equal(tables.pending, {"status": "open"}))
-        query = query.where(*_equal(tables.sessions, equal))
+        query = query.where(*_equal(tables.sessions, {"agent": agent}))
+        if stream_id:
+            below = _sessions.stream_id.in_(select(_below([stream_id]).c.stream_id))
+            query = query.where((_sessions.stream_id == stream_id) | below)
         return self._page(Pending, tables.pending, query, limit, cursor)
 
     def requests_like(self, prefix: str) -> list[Any]:
@@ -141,6 +147,16 @@ class Queries:
         rows = self._all(select(_sessions.id, _sessions.ancestors).where(_sessions.ancestors != ""))
         return [row.id for row in rows if stream_ids.intersection(row.ancestors.split())]
 
+    def linked_to(self, stream_ids: Sequence[str]) -> list[str]:
+        """The sessions linked to these, at any depth."""
+        return [row.id for row in self._all(select(_below(stream_ids).c.id))]
+
+    def orphans(self) -> list[str]:
+        """The linked sessions whose parent is gone."""
+        gone = ~exists().where(_other.c.stream_id == _sessions.parent_stream)
+        query = select(_sessions.id).where(_sessions.parent_stream.is_not(None), gone)
+        return [row.id for row in self._all(query)]
+
     def heads(self) -> dict[str, int]:
         """The last `seq` taken in of each session's stream, without catching up."""
         with self._projector.connect() as connection:
@@ -173,7 +189,16 @@ class Queries:
 def _usage() -> Select[Any]:
     usage, runs = tables.usage.c, tables.runs.c
     of_run = (runs.session == usage.session) & (runs.run_id == usage.run_id)
-    return select(tables.usage, runs.agent).join_from(tables.usage, tables.runs, of_run)
+    agent = func.coalesce(usage.child, runs.agent).label("agent")
+    return select(tables.usage, agent).join_from(tables.usage, tables.runs, of_run)
+
+
+def _below(stream_ids: Sequence[str]) -> CTE:
+    # As one JSON value, since a statement takes only so many parameters.
+    given = select(func.json_each(to_json(stream_ids)).table_valued("value").c.value)
+    linked = select(_other.c.id, _other.c.stream_id)
+    first = linked.where(_other.c.parent_stream.in_(given)).cte(recursive=True)
+    return first.union(linked.where(_other.c.parent_stream == first.c.stream_id))
 
 
 def _pending() -> Select[Any]:

@@ -35,7 +35,8 @@ def read_paging(limit: int | None, cursor: str | None) -> int | None:
 class SessionRow(Frozen):
     """`status` is the latest run's, and `title` the start of the first message.
 
-    `source` is the session that a fork or an import is a copy of.
+    `source` is the session that a fork or an import is a copy of, and `parent` the one that a
+    delegated task or a job is linked to.
     """
 
     id: str
@@ -45,6 +46,7 @@ class SessionRow(Frozen):
     status: SessionStatus
     title: str
     source: str | None
+    parent: str | None
     created_at: datetime
     updated_at: datetime
     events: int
@@ -76,6 +78,9 @@ class RunRow(_InRun):
 
 
 class MessageRow(_InRun):
+    """`child` is the agent whose message it is, unless that is the run's own."""
+
+    child: str | None
     role: Literal["user", "assistant", "tool"]
     text: str
     calls: list[ToolCall]
@@ -87,6 +92,7 @@ class MessageRow(_InRun):
 class ToolCallRow(_InRun):
     """The result is in the event, and the message, whose `seq` is `finished_seq`."""
 
+    child: str | None
     tool: str
     effect: Effect | None
     arguments: Json

@@ -8,6 +8,7 @@ from legate.domain.events import ModelRequested, RunEvent, RunFinished
 from legate.domain.messages import Message, Request
 from legate.domain.session import Session
 from legate.domain.values import Json, as_text
+from legate.runtime.journal import Diverged
 
 _MAX_DIFF_LINES = 200
 _MAX_QUOTE_CHARS = 60
@@ -16,10 +17,12 @@ _ORDER = "order of tools"
 Sections = dict[str, list[str]]
 
 
-def explain_difference(
-    session: Session, recorded: RunEvent, wanted: RunEvent | None
-) -> tuple[str, str]:
+def explain_difference(session: Session, diverged: Diverged) -> tuple[str, str]:
+    recorded, wanted = diverged.recorded, diverged.wanted
     before, after = _sections(session, recorded), _sections(session, wanted)
+    if diverged.changed:
+        name, old, new = diverged.changed
+        before, after, wanted = {name: old.splitlines()}, {name: new.splitlines()}, recorded
     changed = [name for name in before | after if before.get(name) != after.get(name)]
     if changed != [_ORDER]:  # It changes with any tool that comes or goes.
         changed = [name for name in changed if name != _ORDER]

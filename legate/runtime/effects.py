@@ -2,33 +2,37 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
+from legate.domain.definition import Definition, Hook
 from legate.domain.errors import ModelError, SerializationError
 from legate.domain.events import (
     Blueprint,
     ModelFailed,
     ModelResponded,
     OutputValidated,
+    Path,
     ReplyRejected,
     ToolFinished,
     ToolRequested,
 )
 from legate.domain.limits import Budget, Spend
 from legate.domain.messages import NO_USAGE, Reply, Request, ToolCall, Usage
+from legate.domain.session import Session
 from legate.domain.state import State
 from legate.domain.values import Json, canonical, digest
 from legate.models.base import Model, OnText
 from legate.models.prices import list_price
 from legate.runtime.journal import At, Parked
+from legate.runtime.links import Links
 from legate.runtime.masking import MaskedStream, Masker
 from legate.runtime.planner import Planner
 from legate.runtime.replies import read_object, unfenced
 from legate.tools.calling import USER_FAULTS
-from legate.tools.context import ToolContext, ToolState
-from legate.tools.invoking import describe, run_tool
+from legate.tools.context import ReadScope, ToolContext, ToolState
+from legate.tools.invoking import describe
 from legate.tools.tool import Tool
 
 _MAX_RETRY_WAIT_S = 120
@@ -39,15 +43,47 @@ class Cast:
     """What is recorded of an agent, and the objects that do its work.
 
     `parse_output` gives the typed answer or raises. `missing` says, for "model", "planner",
-    "output_type" or "tool NAME", why this process lacks it.
+    "output_type", "tool NAME" or a callback, why this process lacks it.
     """
 
     blueprint: Blueprint
-    model: Model | None
-    tools: Mapping[str, Tool]
-    planner: Planner | None
-    parse_output: Callable[[Json], Any] | None
+    model: Model | None = None
+    tools: Mapping[str, Tool] = field(default_factory=dict)
+    planner: Planner | None = None
+    parse_output: Callable[[Json], Any] | None = None
+    callbacks: Mapping[Hook, Callable[..., Any]] = field(default_factory=dict)
     missing: Mapping[str, str] = field(default_factory=dict)
+    team: Mapping[str, "Cast"] = field(default_factory=dict)
+
+    @property
+    def name(self) -> str:
+        return self.blueprint.definition.name
+
+    @property
+    def members(self) -> dict[str, "Cast"]:
+        return {self.name: self, **self.team}
+
+    def with_team(self, others: Iterable["Cast"]) -> "Cast":
+        team = {each.name: each for each in others}
+        blueprint = self.blueprint.but(team=tuple(each.blueprint for each in team.values()))
+        return replace(self, blueprint=blueprint, team=team)
+
+    def led_by(self, name: str) -> "Cast":
+        """The same agents, for a run of one of them."""
+        members = self.members | {self.name: self.with_team([])}
+        return members.pop(name).with_team(members.values())
+
+    def as_job(self, tool: str) -> "Cast":
+        """For a run that is one call of a background tool."""
+        spec = next(spec for spec in self.blueprint.tools if spec.name == tool)
+        blueprint = Blueprint(
+            definition=Definition(name=self.name, type="tool", tools=(tool,)),
+            model="",
+            native_tools=False,
+            tools=(spec.model_copy(update={"kind": "plain"}),),
+            version=self.blueprint.version,
+        )
+        return Cast(blueprint, tools={tool: self.tools[tool]})
 
 
 @dataclass(frozen=True)
@@ -58,6 +94,17 @@ class Caller:
     user_id: str | None
     session_id: str
     stream_id: str
+    isolated: bool
+
+
+@dataclass(frozen=True)
+class Allowance:
+    """An agent's budget, which covers all that is done within its `scope` of a session's run."""
+
+    agent: str
+    budget: Budget
+    session: Session
+    scope: Path
 
 
 class Days(Protocol):
@@ -72,15 +119,45 @@ class Days(Protocol):
 
 @dataclass
 class Effects:
-    """`from_source` gives the outcome of a call that a fork's source made too."""
+    """`cast` is one agent of the run's `team`. `allowances` are those of the sessions above.
+
+    `from_source` gives the outcome of a call that a fork's source made too. `outputs` has each
+    validated answer and its typed form.
+    """
 
     cast: Cast
+    team: Cast
     mask: Masker
     caller: Caller
     days: Days
+    links: Links
+    read_scope: ReadScope
     from_source: Callable[[ToolRequested], ToolFinished | None]
+    allowances: Sequence[Allowance] = ()
     on_text: OnText | None = None
-    outputs: list[Any] = field(default_factory=list)
+    outputs: list[tuple[Json, Any]] = field(default_factory=list)
+
+    def of(self, agent: str) -> "Effects":
+        return replace(self, cast=self.team.members[agent], on_text=None, outputs=[])
+
+    def state(self, own: State) -> ToolState:
+        return ToolState(own, self.read_scope, self.caller.user_id)
+
+    def context(self, at: At, input: str, state: State) -> ToolContext:
+        return ToolContext(
+            app_name=self.caller.app_name,
+            agent=self.cast.name,
+            user_id=self.caller.user_id,
+            session_id=self.caller.session_id,
+            run_id=at["run_id"],
+            input=input,
+            idempotency_key=digest([self.caller.stream_id, *at.values()]),
+            state=self.state(state),
+        )
+
+    def callback(self, hook: Hook) -> Callable[..., Any]:
+        self.require(f"{hook}_callback")
+        return self.cast.callbacks[hook]
 
     def require(self, part: str) -> None:
         if part in self.cast.missing:
@@ -98,7 +175,7 @@ class Effects:
     ) -> ModelResponded | ModelFailed:
         began = time.perf_counter()
         try:
-            reply = self._clean(await self._respond(request, streamed))
+            reply = self.clean(await self._respond(request, streamed))
         except USER_FAULTS as failure:
             error = failure if isinstance(failure, ModelError) else ModelError(self.say(failure))
             text, retry_in = self.say(error), None
@@ -121,27 +198,16 @@ class Effects:
         return ModelResponded(**at, model=request.model, reply=reply, duration_ms=duration_ms)
 
     async def priced(self, usage: Usage, model: str) -> Usage:
-        """A model's own figure comes first, then the agent's `prices`, then the price list."""
+        """A model's own figure comes first, then the team's `prices`, then the price list."""
         if usage.cost is not None or not usage.total_tokens:
             return usage
-        definition = self.cast.blueprint.definition
-        cost = definition.prices.of(usage) if definition.prices else await list_price(model, usage)
+        prices = self.cast.blueprint.definition.prices
+        for other in self.team.blueprint.members.values():
+            prices = prices or (
+                other.definition.prices if other.definition.model == model else None
+            )
+        cost = prices.of(usage) if prices else await list_price(model, usage)
         return usage.model_copy(update={"cost": cost})
-
-    async def call_tool(self, at: At, call: ToolCall, state: State) -> dict[str, Any]:
-        """The fields of the call's outcome."""
-        began = time.perf_counter()
-        context = ToolContext(
-            app_name=self.caller.app_name,
-            agent=self.cast.blueprint.definition.name,
-            user_id=self.caller.user_id,
-            session_id=self.caller.session_id,
-            run_id=at["run_id"],
-            idempotency_key=digest([self.caller.stream_id, *at.values()]),
-            state=ToolState(state),
-        )
-        outcome = await run_tool(self.cast.tools, call, context, self.mask)
-        return outcome | {"duration_ms": _since(began)}
 
     async def validate_output(self, at: At, text: str) -> OutputValidated | ReplyRejected:
         self.require("output_type")
@@ -150,7 +216,7 @@ class Effects:
         if value is None and unfenced(text) != "null":
             value = text  # A bare word can fit, such as a member of an enum.
         try:
-            self.outputs.append(self.cast.parse_output(value))
+            self.outputs.append((value, self.cast.parse_output(value)))
         except USER_FAULTS as error:
             return ReplyRejected(**at, reason=self.say(error))
         return OutputValidated(**at, value=value)
@@ -174,7 +240,7 @@ class Effects:
             out.flush()
         return reply
 
-    def _clean(self, reply: Reply) -> Reply:
+    def clean(self, reply: Reply) -> Reply:
         if not isinstance(reply, Reply):
             raise ModelError(f"respond() must return a Reply, not {type(reply).__name__}")
         try:

@@ -15,22 +15,26 @@ def prompt(blueprint: Blueprint, name: str, /, **values: str) -> str:
     return Template(str(blueprint.prompts.get(name, ""))).safe_substitute(values)
 
 
-def frame_for(blueprint: Blueprint, purpose: Purpose) -> Frame:
+def frame_for(blueprint: Blueprint, purpose: Purpose, instruction: str | None) -> Frame:
     """Made once for a blueprint, since its digest takes as long as it is large."""
+    if instruction is not None:
+        return _frame(blueprint, purpose, instruction)
     if purpose not in blueprint.frames:
-        blueprint.frames[purpose] = _frame(blueprint, purpose)
+        blueprint.frames[purpose] = _frame(blueprint, purpose, None)
     return blueprint.frames[purpose]
 
 
-def plain_frame(blueprint: Blueprint, guide: str = "", **fields: Any) -> Frame:
-    """`guide` names the prompt that follows the agent's instruction, and its examples."""
+def plain_frame(
+    blueprint: Blueprint, instruction: str | None, guide: str = "", **fields: Any
+) -> Frame:
+    """`instruction` is the agent's, if that is a template. `guide` names the prompt after it."""
     definition = blueprint.definition
     tools = "\n".join(
         prompt(blueprint, "tool", name=t.name, about=t.description, schema=as_text(t.parameters))
         for t in blueprint.tools
     )
     system = [
-        definition.instruction,
+        definition.instruction if instruction is None else instruction,
         prompt(blueprint, guide, tools=tools),
         prompt(blueprint, "output", schema=to_json(definition.output_type)),
     ]
@@ -44,12 +48,12 @@ def plain_frame(blueprint: Blueprint, guide: str = "", **fields: Any) -> Frame:
     )
 
 
-def _frame(blueprint: Blueprint, purpose: Purpose) -> Frame:
+def _frame(blueprint: Blueprint, purpose: Purpose, instruction: str | None) -> Frame:
     tools, output = blueprint.tools, blueprint.definition.output_type
     if purpose == "plan":
-        return plain_frame(blueprint, "plan", output_schema=plan_schema(tools, output))
+        return plain_frame(blueprint, instruction, "plan", output_schema=plan_schema(tools, output))
     if purpose == "answer" or not tools:
-        return plain_frame(blueprint, "answer", output_schema=output)
+        return plain_frame(blueprint, instruction, "answer", output_schema=output)
     if blueprint.native_tools:
-        return plain_frame(blueprint, tools=tools)
-    return plain_frame(blueprint, "act", output_schema=action_schema(tools, output))
+        return plain_frame(blueprint, instruction, tools=tools)
+    return plain_frame(blueprint, instruction, "act", output_schema=action_schema(tools, output))

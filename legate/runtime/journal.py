@@ -7,7 +7,9 @@ recorded. Strategies cannot tell which happened.
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+import time
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, Protocol, TypedDict, TypeVar, cast
 
 from legate.domain.events import (
@@ -19,6 +21,7 @@ from legate.domain.events import (
     RunEvent,
     RunFinished,
     RunStopped,
+    StateClashed,
     StepEvent,
     Stop,
     ToolRequested,
@@ -72,6 +75,10 @@ class Effect(Protocol[E_co]):
         ...
 
 
+class RunFailed(Exception):
+    """The agent ends with this error."""
+
+
 class Interruption(BaseException):
     """Unwinds a strategy. Not an Exception, so that no handler in a user's planner swallows it."""
 
@@ -103,9 +110,17 @@ class RecordEnds(Interruption):
 
 
 class Diverged(Interruption):
-    def __init__(self, recorded: RunEvent, wanted: RunEvent | None) -> None:
+    """`changed` is a name, the old text and the new, where the events would not show that."""
+
+    def __init__(
+        self,
+        recorded: RunEvent,
+        wanted: RunEvent | None,
+        changed: tuple[str, str, str] | None = None,
+    ) -> None:
         self.recorded = recorded
         self.wanted = wanted
+        self.changed = changed
 
 
 class Journal:
@@ -135,6 +150,22 @@ class Journal:
                 del self._in_flight[task]
                 task.cancel()
 
+    @contextmanager
+    def time_limit(self, scope: Path, seconds: float | None) -> Iterator[None]:
+        """Stop a child when its time is up. Its clock stands still while it waits."""
+        if not (seconds and self._pen):
+            yield
+            return
+        used, began = self.run.children_ms.pop(scope, 0) / 1000, time.monotonic()
+        timer = asyncio.get_running_loop().call_later(seconds - used, self.stop, "timeout", scope)
+        try:
+            yield
+        except Parked:
+            self.run.children_ms[scope] = round((used + time.monotonic() - began) * 1000)
+            raise
+        finally:
+            timer.cancel()
+
     def store(self, content: Content) -> None:
         for event in self.session.store(content):
             # A replay keeps it in memory, to show how its request differs from the recorded one.
@@ -146,6 +177,18 @@ class Journal:
             return cast(E, step[0])
         self._live(event).stage([event])
         return event
+
+    def settle(self, event: E) -> E:
+        """The same for the outcome of a request that was noted."""
+        if has_outcome(step := self.run.steps[event.address]):
+            self._compare(step[-1], event)
+            return cast(E, step[-1])
+        self._live(event).stage([event])
+        return event
+
+    def skip(self, address: Path) -> None:
+        """What was done on paths beneath an address is behind its outcome."""
+        self.visited.update(a for a in self.run.steps if is_within(a, address))
 
     async def perform(self, effect: Effect[E], delay: float = 0) -> E:
         """What admits the effect commits before it acts; its outcome, with the next request."""
@@ -171,7 +214,7 @@ class Journal:
                 pen.stage(effect.stopped(step, stop, unrun))
         return cast(E, self._outcome(address))
 
-    async def decide(self, at: At, act: Callable[[], Awaitable[E]]) -> E:
+    async def decide(self, at: At, act: Callable[[], Awaitable[E]], *kinds: type[StepEvent]) -> E:
         """An effect that only runs users' code, such as a validator. It has no request."""
         address = (*at["path"], at["ordinal"])
         if not self._recorded(address, None):
@@ -182,9 +225,11 @@ class Journal:
                 pen.stage([await act()])
             except Stopped as stopped:
                 pen.stage([stopped.event(at)])
-        # What the code did on paths of its own is behind its outcome.
-        self.visited.update(a for a in self.run.steps if is_within(a, address))
-        return cast(E, self._outcome(address))
+        self.skip(address)
+        outcome = self._outcome(address)
+        if not isinstance(outcome, kinds):
+            raise Diverged(outcome, None)
+        return cast(E, outcome)
 
     async def unless_stopped(self, address: Path, act: Callable[[], Awaitable[T]]) -> T:
         """Wait for something that a stop may cut short. It must not use the journal."""
@@ -287,6 +332,8 @@ class Branch:
         results = await asyncio.gather(*map(run, range(len(jobs))), return_exceptions=True)
         if failures := [result for result in results if isinstance(result, BaseException)]:
             raise min(failures, key=_urgency)
+        if keys := self.journal.run.clashes((*at["path"], at["ordinal"])):
+            self.journal.note(StateClashed(**self.next(), keys=keys))
         return cast(list[T], results)
 
 

@@ -7,21 +7,22 @@ from functools import partial
 
 from pydantic import ValidationError
 
-from legate.domain.definition import unknown
 from legate.domain.errors import ModelError, StoreError
 from legate.domain.events import ModelResponded, PlanMade, ReplyRejected
 from legate.domain.messages import Message, Reply
+from legate.domain.names import unknown
 from legate.domain.plans import Plan, Step, references
 from legate.domain.values import Json, as_text, canonical, explain
 from legate.runtime.frames import plain_frame
-from legate.runtime.journal import At
+from legate.runtime.journal import At, RunFailed
 from legate.runtime.planner import PlanContext
 from legate.runtime.replies import looks_like_json, read_object, written_calls
-from legate.runtime.turn import MAX_CORRECTIONS, RunFailed, Turn
+from legate.runtime.turn import MAX_CORRECTIONS, Turn
 from legate.tools.calling import USER_FAULTS, call_user
 from legate.tools.invoking import argument_fault
 
 MAX_STEPS = 100
+_VERDICTS = (PlanMade, ReplyRejected)
 _EMPTY = "the plan has neither steps nor an answer"
 
 
@@ -38,12 +39,16 @@ async def make_plan(
     for _ in range(1 + MAX_CORRECTIONS):
         if turn.blueprint().planner and not offered:
             at = turn.branch.next()
-            verdict = await turn.journal.decide(at, partial(_ask_planner, turn, at, results, error))
+            verdict = await turn.journal.decide(
+                at, partial(_ask_planner, turn, at, results, error), *_VERDICTS
+            )
             text = ""
         else:
             reply = (offered or await turn.ask("plan", *notes, *corrections)).reply
             at = turn.branch.next()
-            verdict = await turn.journal.decide(at, partial(_judge_reply, turn, at, reply))
+            verdict = await turn.journal.decide(
+                at, partial(_judge_reply, turn, at, reply), *_VERDICTS
+            )
             text = reply.text
         if isinstance(verdict, PlanMade):
             return verdict.plan
@@ -102,11 +107,14 @@ async def _ask_planner(
     effects, branch = turn.effects, turn.branch.below(at, turn.journal.run.epoch)
     effects.require("planner")
     assert effects.cast.planner
+    instruction = await turn.instruction(branch)
     asking: list[asyncio.Task[ModelResponded]] = []
 
     async def ask(prompt: str, schema: dict[str, Json] | None) -> str:
         note = Message(role="user", text=canonical(prompt, "the prompt", effects.mask))
-        frame = plain_frame(turn.blueprint(branch), output_schema=canonical(schema, "the schema"))
+        frame = plain_frame(
+            turn.blueprint(branch), instruction, output_schema=canonical(schema, "the schema")
+        )
         # In a task of its own, as the planner may give up on it in the middle of a commit.
         asking.append(asyncio.create_task(turn.ask(frame, note, branch=branch)))
         try:
@@ -115,11 +123,11 @@ async def _ask_planner(
             raise ModelError(str(failure)) from None
 
     context = PlanContext(
-        input=turn.journal.run.started.input,
-        instruction=turn.definition.instruction,
+        input=turn.conversation[0].text,
+        instruction=turn.definition.instruction if instruction is None else instruction,
         messages=turn.messages,
         tools=list(turn.tools.values()),
-        state=copy.deepcopy(turn.journal.run.state()),
+        state=effects.state(turn.journal.run.state(branch.address)),
         results=copy.deepcopy(results),
         error=error,
         _ask=ask,
@@ -156,8 +164,8 @@ def _judge(turn: Turn, at: At, plan: Plan) -> PlanMade | ReplyRejected:
 def _fault(turn: Turn, step: Step, done: int) -> str | None:
     if step.tool not in turn.tools:
         return unknown("tool", step.tool, turn.tools)
-    safety, effects = turn.definition.safety, turn.effects
-    if safety and (refusal := safety.refusal(step.tool, turn.tools[step.tool].effect)):
+    effects = turn.effects
+    if refusal := turn.chain.refusal(step.tool, turn.tools[step.tool].effect):
         return refusal
     if effects.has_tool(step.tool) and not references(step.arguments, done):
         return argument_fault(effects.tool(step.tool), step.arguments, effects.mask)

@@ -7,9 +7,12 @@ from legate.domain.events import StepStarted
 from legate.domain.messages import ToolCall
 from legate.domain.plans import Plan, resolve
 from legate.domain.values import Json, as_text, canonical
+from legate.runtime.callbacks import CALLBACK_FAILED
+from legate.runtime.calls import make_calls
+from legate.runtime.journal import RunFailed
 from legate.runtime.plan_making import NoPlan, make_plan
 from legate.runtime.replies import written_calls
-from legate.runtime.turn import Answer, RunFailed, Turn
+from legate.runtime.turn import Answer, Turn
 
 
 @dataclass
@@ -85,16 +88,15 @@ async def _execute(turn: Turn, plan: Plan, progress: _Progress) -> None:
             progress.results.append(done[1])
             continue
         if call:
-            (outcome,) = await turn.call(turn.adopt([call]))
-            writes = turn.tools[step.tool].effect != "read"
+            (outcome,) = await make_calls(turn, turn.adopt([call]))
+            spec = turn.tools[step.tool]
+            writes = spec.effect != "read" or spec.kind == "delegation"
             if outcome.status == "success":
                 progress.results.append(outcome.result)
                 if writes:
                     progress.written.append((call, outcome.result))
                 continue
-            ran = (
-                outcome.error_class == SerializationError.__name__
-            )  # Its result was unfit to keep.
+            ran = outcome.error_class in (SerializationError.__name__, CALLBACK_FAILED)
             if writes and (ran or outcome.status == "unknown"):
                 progress.doubtful.append(call)
             fault = outcome.message.text.removeprefix("Error: ")
@@ -113,5 +115,5 @@ async def _fall_back(turn: Turn, step_error: str | None, reason: str) -> Answer:
     if step_error:
         raise RunFailed(f"{step_error}; then there was no valid plan: {reason}")
     if turn.definition.fallback_mode == "echo":
-        return await turn.conclude(turn.journal.run.started.input, "fallback")
+        return await turn.conclude(turn.brief.request, "fallback")
     raise RunFailed(f"there was no valid plan: {reason}")

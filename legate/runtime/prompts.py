@@ -10,6 +10,7 @@ _COMMON = {
         "what is left undone."
     ),
 }
+_WORKFLOW = {"earlier": "What $agent answered:\n$answer"}
 _OUTPUT = {"output": "Give your final answer as JSON that fits this schema: $schema"}
 _TOOL = {"tool": "- $name: $about Arguments: $schema"}
 
@@ -81,11 +82,15 @@ _PLAN_EXAMPLES = {
 }
 
 
-def prompts_for(definition: Definition, native_tools: bool, has_planner: bool) -> dict[str, Json]:
+def prompts_for(
+    definition: Definition, native_tools: bool, has_tools: bool, has_planner: bool
+) -> dict[str, Json]:
     """The prompts that a run of this agent can need."""
+    if definition.type != "llm":
+        return dict(_WORKFLOW)
     prompts: dict[str, Json] = _COMMON | (_OUTPUT if definition.output_type else {})
-    if has_planner or (definition.tools and definition.planning_strategy == "plan"):
+    if has_planner or (has_tools and definition.planning_strategy == "plan"):
         return prompts | _TOOL | _PLAN | ({} if native_tools else _PLAN_EXAMPLES)
-    if definition.tools and not native_tools:
+    if has_tools and not native_tools:
         return prompts | _TOOL | _ACT | _ACT_EXAMPLES
     return prompts

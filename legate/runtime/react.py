@@ -3,6 +3,7 @@
 from legate.domain.events import ModelResponded, ReplyRejected
 from legate.domain.messages import Message
 from legate.domain.values import as_text
+from legate.runtime.calls import make_calls
 from legate.runtime.replies import looks_like_json, read_object, written_calls
 from legate.runtime.turn import Answer, Turn
 
@@ -26,7 +27,7 @@ async def react(turn: Turn) -> Answer:
             continue
         if not message.calls:
             return await turn.conclude(message, "truncated" if responded.reply.truncated else None)
-        outcomes = await turn.call(message)
+        outcomes = await make_calls(turn, message)
         seen = [(c.name, c.arguments, o.text) for c, o in zip(message.calls, outcomes, strict=True)]
         if seen == previous:
             return await turn.best_effort("loop", "the model repeated a call with the same result")
@@ -43,7 +44,9 @@ def _read_native(turn: Turn, responded: ModelResponded) -> Message:
             raise _Unfit("a call was written as text; make it as a function call")
         return responded.message
     # Text that looks like a call may be meant as an example, so only a harmless one is run.
-    if any(turn.tools[call.name].effect != "read" for call in calls):
+    if any(
+        (turn.tools[c.name].effect, turn.tools[c.name].kind) != ("read", "plain") for c in calls
+    ):
         raise _Unfit("a call was written as text; make it as a function call")
     return turn.adopt(calls, recovered=True)
 

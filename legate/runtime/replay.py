@@ -38,7 +38,7 @@ async def replay(
 
     async def replay_latest() -> Divergence | None:
         if session.run and (diverged := await _replay_run(session, session.run, digests, instead)):
-            cause, diff = explain_difference(session, diverged.recorded, diverged.wanted)
+            cause, diff = explain_difference(session, diverged)
             seq = seqs[id(diverged.recorded)][0]
             return Divergence(session_id=session_id, seq=seq, cause=cause, diff=diff)
         return None
@@ -57,7 +57,9 @@ async def _replay_run(
     session: Session, run: Run, digests: RollingDigest, instead: Instead | None
 ) -> Diverged | None:
     journal = Journal(session, pen=None)
-    blueprint = instead(session.content(Blueprint, run.blueprint)) if instead else None
+    blueprint = None
+    if instead and not run.started.above.job:  # A job is one call, which no definition changes.
+        blueprint = instead(session.content(Blueprint, run.blueprint))
     try:
         await drive(journal, digests, instead=blueprint)
     except Diverged as diverged:

@@ -1,18 +1,35 @@
 """One run, from the top, whether it is new, resumed, being closed or being replayed."""
 
+from dataclasses import replace
+
 from legate.domain.errors import StoreError
-from legate.domain.events import Blueprint, RunFinished
+from legate.domain.events import Blueprint, OutputStored, RunFinished, ToolRequested
+from legate.domain.messages import Message
+from legate.domain.state import Change
+from legate.domain.values import as_text
+from legate.runtime import callbacks, workflows
+from legate.runtime.children import Child, answer_of, run_child
+from legate.runtime.delegation import checked_task
 from legate.runtime.effects import Effects
-from legate.runtime.journal import Journal, Stopped
+from legate.runtime.journal import Branch, Journal, RunFailed, Stopped
 from legate.runtime.planning import plan_and_execute
 from legate.runtime.react import react
 from legate.runtime.requests import RollingDigest, as_parts
 from legate.runtime.tool_call import STOPS
-from legate.runtime.turn import Answer, RunFailed, Turn
+from legate.runtime.turn import Answer, Brief, Stage, Turn
 
 BEHAVIOUR = 1
 """The version of the strategies' code. A change to what they ask of the journal needs a new one,
 and the old must go on working for the runs that recorded it."""
+
+_FAULTS = ("timeout", "budget", "interrupted")
+_WITHOUT_MODEL = {
+    "sequential": workflows.sequential,
+    "parallel": workflows.parallel,
+    "loop": workflows.loop,
+    "graph": workflows.graph,
+    "tool": workflows.one_call,
+}
 
 
 async def drive(
@@ -22,30 +39,67 @@ async def drive(
     instead: Blueprint | None = None,
 ) -> None:
     """Take the run to its end, or raise Parked."""
-    run = journal.run
-    if run.started.behaviour > BEHAVIOUR:
+    run, started = journal.run, journal.run.started
+    if started.behaviour > BEHAVIOUR:
         raise StoreError(f"run {run.id} was made by a newer release; upgrade Legate")
-    turn = Turn(journal, digests, effects, instead)
+    stage, brief = Stage(journal, digests, effects, instead, play), Brief(started.input)
+    message, allowances = run.messages[run.history], effects.allowances if effects else ()
+    turn = Turn(stage, Branch(journal), None, brief, message, started.above, allowances)
+    end, replaced = RunFinished(run_id=run.id, status="error"), False
     outcome: dict[str, object]
     try:
-        answer = await _strategy(turn)
-        outcome = {"status": "success", "answer": answer.value, "best_effort": answer.best_effort}
+        answer = await (_transfer(turn, started.transfer_to) if started.transfer_to else play(turn))
+        outcome = {"answer": answer.value, "best_effort": answer.best_effort, "error": answer.error}
+        outcome["status"] = "success"
     except RunFailed as failure:
-        outcome = {"status": "error", "error": str(failure)}
+        outcome = {"error": str(failure)}
     except Stopped as stopped:
-        failed = stopped.reason in ("timeout", "budget", "interrupted")
+        failed, replaced = stopped.reason in _FAULTS, stopped.reason == "replaced"
         error = stopped.detail or STOPS[stopped.reason]
         outcome = {"status": "error" if failed else "cancelled", "error": error}
-        if stopped.reason == "replaced" and len(turn.conversation) == 1:
+    if len(turn.conversation) == 1:
+        if any(isinstance(step[0], ToolRequested) for step in run.steps.values()):
+            # Children's calls stay out of the history, and the next turn must not assume none.
+            told = f"This was not finished, and may be partly done: {outcome['error']}"
+            turn.conversation.append(Message(role="assistant", text=told))
+        elif replaced:
             turn.conversation.clear()  # Nothing came of the old input, so no model need see it.
-    conversation = as_parts(turn.conversation, run.messages)
-    await journal.finish(
-        RunFinished.model_validate({"run_id": run.id, "conversation": conversation, **outcome})
-    )
+    outcome["conversation"] = as_parts(turn.conversation, run.messages)
+    await journal.finish(end.model_copy(update=outcome))
+
+
+async def play(turn: Turn) -> Answer:
+    """An agent's whole turn, whether it is the run's own or a child."""
+    if (given := await callbacks.before_agent(turn)) is not None:
+        answer = Answer(await turn.conclude_with(given))
+    else:
+        answer = await _strategy(turn)
+        said = turn.conversation.pop()  # No later turn sees it unless the callback lets it pass.
+        if (given := await callbacks.after_agent(turn, answer.value)) is None:
+            turn.conversation.append(said)
+        else:
+            answer = replace(answer, value=await turn.conclude_with(given))
+    if key := turn.definition.output_key:
+        change = Change(op="set", key=key, value=answer.value)
+        turn.journal.note(OutputStored(**turn.branch.next(), changes=(change,)))
+    return answer
 
 
 async def _strategy(turn: Turn) -> Answer:
     """With no tools there is nothing to plan, and ReAct is one plain request."""
+    if turn.definition.type != "llm":
+        return await _WITHOUT_MODEL[turn.definition.type](turn)
     if turn.blueprint().planner or (turn.tools and turn.definition.planning_strategy == "plan"):
         return await plan_and_execute(turn)
     return await react(turn)
+
+
+async def _transfer(turn: Turn, agent: str) -> Answer:
+    task = checked_task(turn, agent, turn.brief.request, here=True)
+    if isinstance(task, str):
+        raise RunFailed(task)
+    answer = answer_of(
+        await run_child(turn, Child(agent, turn.brief, above=task.above), turn.branch)
+    )
+    turn.conversation.append(Message(role="assistant", text=as_text(answer.value)))
+    return answer

@@ -1,13 +1,14 @@
 """A tool call as an effect: who may let it run, and what a crash or a stop makes of it."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import Any
 
-from legate.domain.definition import Definition
 from legate.domain.events import (
+    Path,
     PendingDecided,
     PendingKind,
     PendingOpened,
@@ -20,13 +21,17 @@ from legate.domain.events import (
 )
 from legate.domain.messages import ToolCall
 from legate.domain.run import Step, may_have_run
-from legate.domain.state import State
 from legate.domain.values import digest
+from legate.runtime import linked_calls
 from legate.runtime.effects import Effects
-from legate.runtime.journal import Journal, Stopped, at_of
+from legate.runtime.journal import At, Journal, Stopped, at_of
+from legate.runtime.links import Task
 from legate.runtime.shortening import shorten
+from legate.runtime.turn import Turn
 from legate.tools.builtin import ask_user
-from legate.tools.invoking import MAY_HAVE_HAPPENED, approval_needed, argument_fault
+from legate.tools.invoking import MAY_HAVE_HAPPENED, approval_needed, argument_fault, run_tool
+
+_LINKED = ("delegation", "job")
 
 STOPS: dict[Stop, str] = {
     "cancelled": "the run was cancelled",
@@ -42,40 +47,60 @@ def has_expired(pending: PendingOpened) -> bool:
     return pending.expires_at is not None and pending.expires_at <= datetime.now(UTC)
 
 
+def outcome_of(turn: Turn, at: At, call: ToolCall, **fields: Any) -> ToolFinished:
+    """A call's outcome, with the shorter text that the model gets if it is long."""
+    outcome = ToolFinished(**at, tool=call.name, call_id=call.id, **fields)
+    shown = shorten(outcome.text, turn.definition.max_result_chars)
+    return outcome.model_copy(update={"shown": shown}) if shown else outcome
+
+
+def given_in_fork(journal: Journal, address: Path) -> dict[str, Any] | None:
+    fork = journal.session.copied
+    if isinstance(fork, SessionForked) and journal.run.inherited and fork.result_for == address:
+        return {"result": fork.result, "given_by": "person"}
+    return None
+
+
 @dataclass
 class ToolEffect:
+    """`given` is an outcome that is known already, and `task` the work for a linked session."""
+
+    turn: Turn
     request: ToolRequested
     call: ToolCall
-    state: State
-    journal: Journal
-    definition: Definition
-    live: Effects | None
+    given: dict[str, Any] | None
+    task: Task | None
 
     @property
     def changes_world(self) -> bool:
         return self.request.effect in ("write", "idempotent")
 
     @property
+    def journal(self) -> Journal:
+        return self.turn.journal
+
+    @property
     def effects(self) -> Effects:
-        assert self.live
-        return self.live
+        return self.turn.effects
+
+    @property
+    def _kind(self) -> str:
+        spec = self.turn.tools.get(self.call.name)
+        return spec.kind if spec and isinstance(self.call.arguments, dict) else "plain"
 
     async def admit(self, step: Step) -> Sequence[StepEvent]:
-        fork, run = self.journal.session.copied, self.journal.run
-        if (
-            isinstance(fork, SessionForked)
-            and run.inherited
-            and fork.result_for == self.request.address
-        ):
-            given = self._finish(result=fork.result, given_by="person")
-            return [given] if step else [self.request, given]
+        run = self.journal.run
+        if fields := given_in_fork(self.journal, self.request.address) or self.given:
+            return [self._finish(**fields)] if step else [self.request, self._finish(**fields)]
         match step[-1] if step else None:
             case None:
-                return [self.request, *await self._screen()]
+                if not (obstacles := await self._screen()) and self._kind in _LINKED:
+                    return [self.request, self._start()]
+                return [self.request, *obstacles]
             case PendingOpened() as pending if has_expired(pending):
                 expired = PendingDecided(**at_of(pending), id=pending.id, decision="expired")
                 return [expired, self._carry_out(expired)]
-            case PendingOpened():
+            case PendingOpened() | ToolStarted(session=str()):  # That session knows what has run.
                 return []
             case PendingDecided() as decided:
                 return [self._carry_out(decided)]
@@ -89,9 +114,18 @@ class ToolEffect:
         return [self._start()]
 
     async def act(self) -> ToolFinished:
-        return self._finish(
-            **await self.effects.call_tool(at_of(self.request), self.call, self.state)
-        )
+        state = self.journal.run.state(self.request.address)
+        context = self.effects.context(at_of(self.request), self.turn.brief.request, state)
+        began = time.perf_counter()
+        if self.task:
+            fields = await linked_calls.delegate(self.turn, self.request, self.task)
+        elif self._kind == "job":
+            fields = await linked_calls.start_job(self.turn, self.request, state)
+        elif self._kind == "job_status":
+            fields = await linked_calls.job_status(self.turn, self.request)
+        else:
+            fields = await run_tool(self.effects.cast.tools, self.call, context, self.effects.mask)
+        return self._finish(**fields, duration_ms=round((time.perf_counter() - began) * 1000))
 
     def stopped(self, step: Step, stop: Stopped, unrun: bool) -> Sequence[StepEvent]:
         reason = stop.reason
@@ -100,7 +134,7 @@ class ToolEffect:
                 return [self._carry_out(decided)]
         if not may_have_run(step[:-1] if unrun else step):
             status, error = "refused", f"{STOPS[reason]} before this call"
-        elif self.changes_world:
+        elif self.changes_world or self.task:
             status, error = "unknown", f"{STOPS[reason]} during this call; {MAY_HAVE_HAPPENED}"
         else:
             status, error = "error", f"{STOPS[reason]} during this call"
@@ -110,26 +144,32 @@ class ToolEffect:
     async def _screen(self, copied: bool = False) -> Sequence[StepEvent]:
         """What stands between a new call and its tool."""
         name, arguments, effect = self.request.tool, self.request.arguments, self.request.effect
-        safety = self.definition.safety
+        chain = self.turn.chain
         if effect is None or isinstance(arguments, str):
             return []  # Nothing can run, and acting says why.
-        if safety and (refusal := safety.refusal(name, effect)):
+        if refusal := chain.refusal(name, effect):
             return [self._refuse(refusal)]
         if outcome := self._from_source():
             return [outcome]
-        if copied and self.changes_world:  # With other idempotency keys, none is safe to repeat.
+        # With other idempotency keys and linked sessions, none of these is safe to repeat.
+        if copied and (self.changes_world or self.task):
             return [
                 self._ask("unknown_outcome", "the session was copied while this call was running")
             ]
+        if self.task:
+            return []
+        if chain.job and not self.journal.session.copied:
+            self.effects.tool(name)  # Parks if this process lacks it.
+            return []
         why = None
         if self.changes_world and self.journal.session.guards_writes:
             why = "a write in a fork or an imported session needs approval"
-        elif self.changes_world and safety and safety.approve_writes:
+        elif self.changes_world and any(safety.approve_writes for safety in chain.safety):
             why = "this agent's writes need approval"
         if why and not self.effects.has_tool(name):
             return [self._ask("approval", why)]
         tool = self.effects.tool(name)
-        if not (why or tool.approval or tool is ask_user):
+        if not (why or tool.approval or tool is ask_user or self._kind != "plain"):
             return []
         await self.journal.commit()  # A predicate is users' code, and may bring the process down.
         if fault := argument_fault(tool, arguments, self.effects.mask):
@@ -154,9 +194,11 @@ class ToolEffect:
         return self._refuse(f"a person denied this call{reason}")
 
     def _start(self) -> ToolStarted:
-        if self.request.effect:
+        if self.request.effect and not self.task:
             self.effects.tool(self.request.tool)  # Parks if this process lacks it.
-        return ToolStarted(**at_of(self.request))
+        linked = self._kind in _LINKED
+        session = linked_calls.session_id(self.turn, self.request) if linked else None
+        return ToolStarted(**at_of(self.request), session=session)
 
     def _from_source(self) -> ToolFinished | None:
         outcome = self.effects.from_source(self.request)
@@ -167,7 +209,7 @@ class ToolEffect:
 
     def _ask(self, kind: PendingKind, why: str, timeout: float | None = None) -> PendingOpened:
         request = self.request
-        timeout = (timeout or self.definition.approval_timeout) if kind == "approval" else None
+        timeout = (timeout or self.turn.definition.approval_timeout) if kind == "approval" else None
         asked = len(self.journal.run.steps.get(request.address, ()))
         return PendingOpened(
             **at_of(request),
@@ -183,8 +225,6 @@ class ToolEffect:
         return self._finish(status="refused", error=error, **fields)
 
     def _finish(self, **fields: Any) -> ToolFinished:
-        """The call's outcome, with the shorter text that the model gets if it is long."""
-        at, call = at_of(self.request), self.call
-        outcome = ToolFinished(**at, tool=call.name, call_id=call.id, **fields)
-        shown = shorten(outcome.text, self.definition.max_result_chars)
-        return outcome.model_copy(update={"shown": shown}) if shown else outcome
+        linked = self.journal.run.under_way.pop(self.request.address, None)
+        spent = linked() if linked else None
+        return outcome_of(self.turn, at_of(self.request), self.call, spent=spent, **fields)

@@ -1,9 +1,12 @@
-"""What a strategy works with: the conversation, and effects by way of the journal."""
+"""What a strategy works with: one agent's conversation, and effects by way of the journal."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import partial
+from __future__ import annotations
 
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+
+from legate.domain.definition import WORKFLOWS, is_template
 from legate.domain.events import (
     BestEffort,
     Blueprint,
@@ -13,71 +16,119 @@ from legate.domain.events import (
     ModelResponded,
     OutputValidated,
     ReplyRejected,
-    ToolFinished,
-    ToolRequested,
 )
+from legate.domain.limits import Above
 from legate.domain.messages import Message, ToolCall
 from legate.domain.state import State
 from legate.domain.values import Json, as_text
-from legate.runtime.effects import Effects
+from legate.runtime import callbacks
+from legate.runtime.effects import Allowance, Effects
+from legate.runtime.evaluating import evaluate
 from legate.runtime.frames import Purpose, frame_for, prompt
-from legate.runtime.journal import At, Branch, Journal, Stopped
+from legate.runtime.journal import At, Branch, Journal, RunFailed
 from legate.runtime.model_call import ModelEffect
 from legate.runtime.requests import RollingDigest, as_parts
-from legate.runtime.tool_call import ToolEffect
 
 MAX_CORRECTIONS = 2
 
 
-class RunFailed(Exception):
-    """The run ends with this error."""
+@dataclass(frozen=True)
+class Answer:
+    """`error` says what failed on the way to a partial answer."""
+
+    value: Json
+    best_effort: BestEffort | None = None
+    error: str | None = None
 
 
 @dataclass(frozen=True)
-class Answer:
-    value: Json
-    best_effort: BestEffort | None = None
+class Brief:
+    """What an agent is asked: the request, and the latest answers of those before it."""
+
+    request: str
+    earlier: Mapping[str, Json] = field(default_factory=dict)
+
+    def after(self, agent: str, answer: Json) -> Brief:
+        others = {name: value for name, value in self.earlier.items() if name != agent}
+        return Brief(self.request, others | {agent: answer})
+
+
+@dataclass(frozen=True)
+class Stage:
+    """What the agents of a run share. `instead` stands in for the recorded blueprints.
+
+    `play` takes any agent through its turn, which its children's strategies could not import.
+    """
+
+    journal: Journal
+    digests: RollingDigest
+    effects: Effects | None
+    instead: Blueprint | None
+    play: Callable[[Turn], Awaitable[Answer]]
+
+    def recorded(self, branch: Branch) -> Blueprint:
+        """The blueprint behind the next effect. A fork can change the model in mid-run."""
+        cited = self.journal.run.blueprint_at(branch.address)
+        return self.journal.session.content(Blueprint, cited)
+
+    def blueprint(self, branch: Branch, agent: str | None) -> Blueprint:
+        root = self.instead or self.recorded(branch)
+        return root.members[agent] if agent else root
 
 
 class Turn:
-    """`conversation` is what the run has added so far. Every call in it has its result.
+    """One agent's part in a run. `member` is None for the run's own agent.
 
-    `instead` is a blueprint to use in place of the recorded ones.
+    `conversation` is what it has added so far, in which every call has its result. `chain` and
+    `allowances` are the limits of those above it, and its own.
     """
 
     def __init__(
         self,
-        journal: Journal,
-        digests: RollingDigest,
-        effects: Effects | None,
-        instead: Blueprint | None,
+        stage: Stage,
+        branch: Branch,
+        member: str | None,
+        brief: Brief,
+        message: Message,
+        above: Above,
+        allowances: Sequence[Allowance],
     ) -> None:
-        self.journal = journal
-        self.branch = Branch(journal)
-        self._digests = digests
-        self._effects = effects
-        self._instead = instead
-        self.definition = self.blueprint().definition
+        self.stage = stage
+        self.journal = journal = stage.journal
+        self.branch = branch
+        self.member = member
+        self.brief = brief
+        self.definition = own = self.blueprint().definition
         self.tools = {tool.name: tool for tool in self.blueprint().tools}
         self.asked: Frame | None = None
+        self.conversation = [message]
         run = journal.run
-        self._history = _recent(run.messages[: run.history], self.definition.max_history_messages)
-        self.conversation = [run.messages[run.history]]
+        self._history = _recent(run.messages[: run.history], own.max_history_messages)
+        self._instruction: tuple[State, str] | None = None
+        depth = own.max_delegation_depth
+        self.chain = Above(
+            agents=(*above.agents, own.name),
+            safety=(*above.safety, own.safety) if own.safety else above.safety,
+            workflows=(*above.workflows, own.name) if own.type in WORKFLOWS else above.workflows,
+            delegations=depth if above.delegations is None else min(depth, above.delegations),
+            job=above.job,
+        )
+        self.allowances = list(allowances)
+        if own.budget:
+            self.allowances.append(Allowance(own.name, own.budget, journal.session, branch.path))
 
-    @property
+    @cached_property
     def effects(self) -> Effects:
         """Only for what the journal calls, which it does only in a live run."""
-        assert self._effects
-        return self._effects
+        assert self.stage.effects
+        return self.stage.effects.of(self.member) if self.member else self.stage.effects
 
     @property
     def messages(self) -> list[Message]:
         return self._history + self.conversation
 
     def blueprint(self, branch: Branch | None = None) -> Blueprint:
-        """The blueprint behind the next effect. A fork can change the model in mid-run."""
-        cited = self.journal.run.blueprint_at((branch or self.branch).address)
-        return self._instead or self.journal.session.content(Blueprint, cited)
+        return self.stage.blueprint(branch or self.branch, self.member)
 
     def notes(self, name: str, **values: str) -> list[Message]:
         """A message for one request, if the model needs it. It stays out of the conversation."""
@@ -89,41 +140,38 @@ class Turn:
         shown = reply[: self.definition.max_result_chars] or "(no text)"
         return [Message(role="assistant", text=shown), *self.notes("correction", reason=reason)]
 
+    async def instruction(self, branch: Branch) -> str | None:
+        """What it comes to if it is a template, which is rendered again when the state changes."""
+        if not is_template(self.definition.instruction):
+            return None
+        state = self.journal.run.state(branch.address)
+        if not self._instruction or self._instruction[0] != state:
+            self._instruction = state, await evaluate(self, branch, "instruction", self.brief)
+        return self._instruction[1]
+
     async def ask(
         self, purpose: Purpose | Frame, *notes: Message, branch: Branch | None = None
     ) -> ModelResponded:
-        """The model's reply to the conversation. Each attempt is an effect of its own."""
-        messages = [*self._history, *self.conversation, *notes]
-        parts = as_parts(messages, self.journal.run.messages)
-        attempt, delay = 0, 0.0
-        while True:
-            frame = purpose if isinstance(purpose, Frame) else frame_for(self.blueprint(), purpose)
-            self.asked = frame
-            self.journal.store(frame)
-            request = ModelRequested(
-                **(branch or self.branch).next(),
-                frame=frame.digest,
-                messages=parts,
-                digest=self._digests.of(frame, messages),
-            )
-            streamed = not (branch or frame.output_schema or self.definition.output_type)
-            effect = ModelEffect(
-                request,
-                frame,
-                messages,
-                attempt,
-                streamed,
-                self.journal,
-                self.definition,
-                self._effects,
-            )
-            outcome = await self.journal.perform(effect, delay)
-            if isinstance(outcome, ModelResponded):
-                return outcome
-            if outcome.retry_in is None:
-                tries = f" after {attempt + 1} attempts" if attempt else ""
-                raise RunFailed(f"{outcome.model} failed{tries}: {outcome.error}")
-            attempt, delay = attempt + 1, outcome.retry_in
+        """The model's reply to the conversation, as the callbacks leave it."""
+        streamed = not (branch or self.member or self.definition.output_type)
+        branch, messages = branch or self.branch, [*self._history, *self.conversation, *notes]
+        instruction = None if isinstance(purpose, Frame) else await self.instruction(branch)
+
+        def frame() -> Frame:
+            if isinstance(purpose, Frame):
+                return purpose
+            return frame_for(self.blueprint(branch), purpose, instruction)
+
+        self.asked = frame()
+        edit = await callbacks.before_model(self, branch, self.asked, messages)
+        if edit.responded:
+            return edit.responded
+        # Text that a callback may yet hold back must not reach the caller first.
+        streamed = streamed and not {"after_model", "after_agent"} & {*self.blueprint().callbacks}
+        responded = await self._attempt(
+            branch, lambda: edit.applied(frame()), edit.messages, streamed
+        )
+        return await callbacks.after_model(self, branch, responded)
 
     def adopt(self, calls: Sequence[ToolCall], recovered: bool = False) -> Message:
         """An assistant message for calls that a model did not make natively."""
@@ -132,17 +180,6 @@ class Turn:
         named = [c.model_copy(update={"id": f"{prefix}_{n}"}) for n, c in enumerate(calls)]
         message = Message(role="assistant", calls=tuple(named))
         return self.journal.note(MessageAdded(**at, message=message, recovered=recovered)).message
-
-    async def call(self, message: Message) -> list[ToolFinished]:
-        """Run a message's calls at once, each on the state as it is now."""
-        state = self.journal.run.state(before=self.branch.address)
-        jobs = [partial(self._call_tool, call, state) for call in message.calls]
-        outcomes = await self.branch.split(jobs)
-        self.conversation += [message, *(outcome.message for outcome in outcomes)]
-        for outcome in sorted(outcomes, key=lambda outcome: outcome.depth):
-            if outcome.stopped:
-                raise Stopped(outcome.stopped, depth=outcome.depth)
-        return outcomes
 
     async def best_effort(self, reason: BestEffort, cause: str) -> Answer:
         """An answer from what has been gathered, when the strategy cannot go on."""
@@ -159,35 +196,58 @@ class Turn:
         message = Message(role="assistant", text=final) if isinstance(final, str) else final
         value: Json = message.text
         if self.definition.output_type:
-            value = await self._validated(message.text)
+            value = await self._validated(message.text, MAX_CORRECTIONS)
             message = Message(role="assistant", text=as_text(value))
         self.conversation.append(message)
         return Answer(value, best_effort)
 
-    async def _validated(self, text: str) -> Json:
-        corrections = 0
+    async def conclude_with(self, value: Json) -> Json:
+        """The same for an answer that no model of this agent's wrote, and none can correct."""
+        if self.definition.output_type:
+            value = await self._validated(as_text(value), 0)
+        self.conversation.append(Message(role="assistant", text=as_text(value)))
+        return value
+
+    async def _attempt(
+        self, branch: Branch, framed: Callable[[], Frame], messages: list[Message], streamed: bool
+    ) -> ModelResponded:
+        """Each attempt is an effect of its own."""
+        parts = as_parts(messages, self.journal.run.messages)
+        attempt, delay = 0, 0.0
+        while True:
+            self.asked = frame = framed()
+            self.journal.store(frame)
+            request = ModelRequested(
+                **branch.next(),
+                frame=frame.digest,
+                messages=parts,
+                digest=self.stage.digests.of(frame, messages),
+            )
+            effect = ModelEffect(
+                self, request, frame, messages, attempt, streamed and not frame.output_schema
+            )
+            outcome = await self.journal.perform(effect, delay)
+            if isinstance(outcome, ModelResponded):
+                return outcome
+            if outcome.retry_in is None:
+                tries = f" after {attempt + 1} attempts" if attempt else ""
+                raise RunFailed(f"{outcome.model} failed{tries}: {outcome.error}")
+            attempt, delay = attempt + 1, outcome.retry_in
+
+    async def _validated(self, text: str, corrections: int) -> Json:
         while True:
             at = self.branch.next()
-            verdict = await self.journal.decide(at, partial(self._validate, at, text))
+            validate = partial(self._validate, at, text)
+            verdict = await self.journal.decide(at, validate, OutputValidated, ReplyRejected)
             if isinstance(verdict, OutputValidated):
                 return verdict.value
-            if corrections == MAX_CORRECTIONS:
+            if not corrections:
                 raise RunFailed(f"the answer does not fit output_type: {verdict.reason}")
-            corrections += 1
+            corrections -= 1
             text = (await self.ask("answer", *self.correction(text, verdict.reason))).reply.text
 
     async def _validate(self, at: At, text: str) -> OutputValidated | ReplyRejected:
         return await self.effects.validate_output(at, text)
-
-    async def _call_tool(self, call: ToolCall, state: State, branch: Branch) -> ToolFinished:
-        request = ToolRequested(
-            **branch.next(),
-            tool=call.name,
-            arguments=call.arguments,
-            effect=self.tools[call.name].effect if call.name in self.tools else None,
-        )
-        effect = ToolEffect(request, call, state, self.journal, self.definition, self._effects)
-        return await self.journal.perform(effect)
 
 
 def _recent(history: list[Message], limit: int | None) -> list[Message]:

@@ -42,8 +42,11 @@ class Log:
         condition = "kind = ? AND name >= ? AND name < ? ORDER BY name LIMIT ?"
         return self.recorder.names(condition, kind, prefix, prefix + chr(0x10FFFF), limit)
 
-    def newest(self, kind: Kind) -> Name | None:
-        return next(iter(self.recorder.names("+kind = ? ORDER BY rowid DESC LIMIT 1", kind)), None)
+    def newest_first(self, kind: Kind) -> Iterator[Name]:
+        condition, skipped = "+kind = ? ORDER BY rowid DESC LIMIT 16 OFFSET ?", 0
+        while names := self.recorder.names(condition, kind, skipped):
+            yield from names
+            skipped += len(names)
 
     def key(self, name: Name) -> StreamKey:
         return StreamKey(self.master_key.unwrap(name.stream_id, name.wrapped_key))

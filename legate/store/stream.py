@@ -3,7 +3,9 @@
 import os
 import time
 from collections.abc import Callable, Iterable, Sequence
-from typing import Generic, Protocol, TypeVar
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+
+from eventsourcing.persistence import StoredEvent
 
 from legate.domain.errors import IntegrityError, NotFoundError, StoreError
 from legate.domain.events import ActorRegistered, DomainEvent
@@ -17,6 +19,15 @@ class Aggregate(Protocol):
 
 
 A = TypeVar("A", bound=Aggregate)
+
+_Draft = tuple[DomainEvent, int, str, bool]
+
+
+class _Sealed(NamedTuple):
+    events: list[Recorded]
+    rows: list[StoredEvent]
+    hash: bytes
+    size: int
 
 
 def now() -> int:
@@ -36,7 +47,7 @@ class Stream(Generic[A]):
         self.size = 0
         self._log = log
         self._hash = GENESIS
-        self._staged: list[tuple[DomainEvent, int, str, bool]] = []
+        self._staged: list[_Draft] = []
         self._spent = False
         self._erased = False
         if found := log.find(kind, name):
@@ -76,42 +87,56 @@ class Stream(Generic[A]):
             self._staged.append((recorded.event, recorded.time, recorded.actor_id, True))
 
     async def commit(
-        self, sync: bool = False, may_follow: Callable[[DomainEvent], bool] | None = None
+        self,
+        sync: bool = False,
+        may_follow: Callable[[DomainEvent], bool] | None = None,
+        along: Sequence["Stream[Any]"] = (),
     ) -> list[Recorded]:
         """Append what is staged, one call at a time, and give all that the stream has gained.
 
         If others came first, it links again after their events if it `may_follow` each of them,
-        and otherwise raises Conflict.
+        and otherwise raises Conflict. What is staged in the streams `along` commits with it.
         """
         if self._spent:
             raise StoreError(f"an earlier write to {self.name.kind} {self.name.name!r} failed")
-        drafts, self._staged = self._staged, []
+        streams = [self, *along]
+        drafts = [stream._take_staged() for stream in streams]
         gained: list[Recorded] = []
-        while drafts:
-            if self._erased:
-                raise NotFoundError(f"{self.name.kind} {self.name.name!r} has been erased")
-            self._spent = True
-            own = [Recorded(self.id, n, *d) for n, d in enumerate(drafts, self.version + 1)]
-            rows, link, size = [], self._hash, 0
-            for recorded in own:
-                plaintext = encode(recorded.event)
-                row, link = self._key.seal(recorded, plaintext, link)
-                rows.append(row)
-                size += len(plaintext)
+        while drafts[0]:
+            sealed = [stream._seal(own) for stream, own in zip(streams, drafts, strict=True)]
+            rows = [row for each in sealed for row in each.rows]
+            names = [stream.name for stream in streams if not stream.version]
             try:
-                await self._log.writer.append(
-                    Append(rows, sync, () if self.version else [self.name])
-                )
+                await self._log.writer.append(Append(rows, sync, names))
             except Conflict:
                 others = self.refresh() if may_follow else []
                 if not (may_follow and others and all(may_follow(r.event) for r in others)):
                     raise
                 gained += others
             else:
-                self.version, self._hash, self._spent = own[-1].seq, link, False
-                self.size += size
-                return gained + own
+                for stream, each in zip(streams, sealed, strict=True):
+                    stream.version, stream._hash = each.events[-1].seq, each.hash
+                    stream.size += each.size
+                    stream._spent = False
+                return gained + sealed[0].events
         return gained
+
+    def _take_staged(self) -> list[_Draft]:
+        drafts, self._staged = self._staged, []
+        return drafts
+
+    def _seal(self, drafts: list[_Draft]) -> _Sealed:
+        if self._erased:
+            raise NotFoundError(f"{self.name.kind} {self.name.name!r} has been erased")
+        self._spent = True
+        events = [Recorded(self.id, n, *d) for n, d in enumerate(drafts, self.version + 1)]
+        rows, link, size = [], self._hash, 0
+        for recorded in events:
+            plaintext = encode(recorded.event)
+            row, link = self._key.seal(recorded, plaintext, link)
+            rows.append(row)
+            size += len(plaintext)
+        return _Sealed(events, rows, link, size)
 
 
 class Events(list[DomainEvent]):

@@ -8,7 +8,7 @@ from functools import lru_cache
 from eventsourcing.persistence import StoredEvent
 
 from legate.domain.errors import IntegrityError
-from legate.domain.events import SessionStarted
+from legate.domain.events import SessionStarted, UserStateChanged
 from legate.domain.values import Frozen
 from legate.store.recorder import Name, Recorder
 from legate.store.rows import GENESIS, Row, StreamKey, commit, decode
@@ -148,7 +148,7 @@ class Checker:
 
     def _check_content(self, row: Row, progress: _Progress) -> None:
         if row.seq == 1:
-            progress.erasable = row.topic == SessionStarted.topic
+            progress.erasable = row.topic in (SessionStarted.topic, UserStateChanged.topic)
         if row.is_tombstone:
             progress.erased = True
             if not progress.erasable:

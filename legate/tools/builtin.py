@@ -1,15 +1,19 @@
 """The tools that any agent can have by name."""
 
+import asyncio
 import math
 import operator
 import random
 import re
 from datetime import UTC, datetime, tzinfo
-from typing import Literal
+from functools import partial
+from typing import Annotated, Literal
 from zoneinfo import ZoneInfo
 
+from pydantic import Field
+
 from legate.domain.errors import ToolArgumentError, ToolError
-from legate.tools.tool import tool
+from legate.tools.tool import for_runtime, tool
 
 _OPERATIONS = {
     **dict.fromkeys(("add", "+"), operator.add),
@@ -69,6 +73,31 @@ async def ask_user(question: str) -> str:
     raise ToolError("ask_user needs a run to suspend; give it to an agent")
 
 
+@partial(for_runtime, "delegation")
+async def delegate_task(
+    target_agent_name: str, task: str, use_calling_session: bool = False
+) -> str:
+    """Hand a task to another agent, and get its answer. It sees this conversation and its state
+    only with `use_calling_session`."""
+    raise ToolError("delegate_task needs a run; give it to an agent")
+
+
+@partial(for_runtime, "job_status")
+async def check_job_status(
+    job_id: str, wait_seconds: Annotated[float, Field(ge=0, le=3600)] = 0
+) -> object:
+    """Whether a background job is pending, completed or an error, and its result.
+    `wait_seconds` is how long to wait for it to end."""
+    raise ToolError("check_job_status needs a run; `legate session show JOB_ID` shows a job")
+
+
+@tool(effect="read", background=True)
+async def start_sleepy_job(duration: Annotated[float, Field(ge=0, le=3600)], message: str) -> str:
+    """Start a job that sleeps for `duration` seconds, and then gives `message`."""
+    await asyncio.sleep(duration)
+    return message
+
+
 def _zone(name: str) -> tzinfo | None:
     try:
         if name.lower() in ("utc", "local"):
@@ -82,4 +111,16 @@ def _zone(name: str) -> tzinfo | None:
         ) from None
 
 
-BUILT_IN = {each.name: each for each in (ask_user, calculator, current_time, echo, random_number)}
+BUILT_IN = {
+    each.name: each
+    for each in (
+        ask_user,
+        calculator,
+        check_job_status,
+        current_time,
+        delegate_task,
+        echo,
+        random_number,
+        start_sleepy_job,
+    )
+}

@@ -1,42 +1,56 @@
 """What a running tool knows of its call, and its view of the session's state."""
 
 import copy
-from collections.abc import Iterator, MutableMapping
+from collections.abc import Callable, Iterator, MutableMapping
 from dataclasses import dataclass
 
 from legate.domain import state as states
 from legate.domain.errors import SerializationError
-from legate.domain.state import Change, State
+from legate.domain.state import Change, Op, State
 from legate.domain.values import Json, canonical, to_json
+
+ReadScope = Callable[[str], tuple[int, State]]
+"""The version and the keys that a shared scope has now."""
 
 
 class ToolState(MutableMapping[str, Json]):
-    """The session's state. Changes commit with the tool's result, and are dropped if it fails."""
+    """The session's state. Changes commit with the tool's result, and are dropped if it fails.
 
-    def __init__(self, state: State) -> None:
+    A shared scope is read when one of its keys is first used.
+    """
+
+    def __init__(
+        self, state: State, read_scope: ReadScope = lambda _: (0, {}), user_id: str | None = None
+    ) -> None:
         self._state = state
+        self._read_scope = read_scope
+        self._user_id = user_id
+        self._seen: dict[str, int] = {}
         self._changes: list[Change] = []
         self._lent: dict[str, Json] = {}
 
     def __getitem__(self, key: str) -> Json:
         if key not in self._lent:
-            self._lent[key] = copy.deepcopy(self._state[key])
+            self._lent[key] = copy.deepcopy(self._with(key)[key])
         return self._lent[key]
 
     def __setitem__(self, key: str, value: Json) -> None:
-        self._change(Change(op="set", key=states.check_key(key), value=_stored(key, value)))
+        self._change("set", key, _stored(key, value))
         self._lent[key] = value
 
     def __delitem__(self, key: str) -> None:
-        if key not in self._state:
+        if key not in self._with(key):
             raise KeyError(key)
-        self._change(Change(op="delete", key=key))
+        self._change("delete", key)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._state)
+        return iter(self._with(*(f"{scope}:" for scope in states.SHARED)))
 
     def __len__(self) -> int:
-        return len(self._state)
+        return len(list(iter(self)))
+
+    def __repr__(self) -> str:
+        return repr(dict(self))
 
     def add(self, key: str, amount: float = 1) -> None:
         """Add to a number, from 0. Unlike `+=`, this loses nothing beside a parallel call."""
@@ -44,14 +58,14 @@ class ToolState(MutableMapping[str, Json]):
         if not (states.is_number(amount) and states.is_number(self.get(key, 0))):
             raise SerializationError(f"the state {key!r} and what is added to it must be numbers")
         self._keep_edit(key)
-        self._change(Change(op="add", key=states.check_key(key), value=amount))
+        self._change("add", key, amount)
 
     def append(self, key: str, item: Json) -> None:
         """Append to a list, from empty. This loses nothing beside a parallel call."""
         if not isinstance(self.get(key, []), list):
             raise SerializationError(f"the state {key!r} is not a list")
         self._keep_edit(key)
-        self._change(Change(op="append", key=states.check_key(key), value=_stored(key, item)))
+        self._change("append", key, _stored(key, item))
 
     def _finish(self) -> list[Change]:
         for key in list(self._lent):
@@ -63,10 +77,23 @@ class ToolState(MutableMapping[str, Json]):
         if key in self._lent:
             value = _stored(key, self._lent[key])
             if to_json(value) != to_json(self._state[key]):
-                self._change(Change(op="set", key=key, value=value))
+                self._change("set", key, value)
 
-    def _change(self, change: Change) -> None:
-        self._lent.pop(change.key, None)
+    def _with(self, *keys: object) -> State:
+        for key in keys:
+            scope = states.shared_scope(key) if isinstance(key, str) else None
+            if scope and scope not in self._seen:
+                self._seen[scope], values = self._read_scope(scope)
+                self._state = {**self._state, **values}
+        return self._state
+
+    def _change(self, op: Op, key: str, value: Json = None) -> None:
+        states.check_owned(states.check_key(key), self._user_id)
+        self._with(key)
+        change = Change(
+            op=op, key=key, value=value, seen=self._seen.get(states.shared_scope(key) or "")
+        )
+        self._lent.pop(key, None)
         self._changes.append(change)
         self._state = states.apply(self._state, [change])
 
@@ -75,16 +102,26 @@ def _stored(key: str, value: object) -> Json:
     return canonical(value, f"the state {key!r}")
 
 
-def changes_of(state: ToolState) -> list[Change]:
+def changes_of(state: ToolState, mask: Callable[[str], str]) -> tuple[Change, ...]:
     """All that a tool has changed, once it has returned."""
-    return state._finish()
+    return tuple(
+        Change.model_validate(
+            {
+                **dict(each),
+                "key": canonical(each.key, mask=mask),
+                "value": canonical(each.value, mask=mask),
+            }
+        )
+        for each in state._finish()
+    )
 
 
 @dataclass(frozen=True, slots=True)
 class ToolContext:
-    """Given to a tool that has a parameter of this type.
+    """Given to callbacks, and to a tool that has a parameter of this type.
 
-    `idempotency_key` is unique to the call, and the same if that call has to run again.
+    `input` is what the agent was asked. `idempotency_key` is unique to the call, and the same if
+    that call has to run again.
     """
 
     app_name: str
@@ -92,5 +129,6 @@ class ToolContext:
     user_id: str | None
     session_id: str
     run_id: str
+    input: str
     idempotency_key: str
     state: ToolState

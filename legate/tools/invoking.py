@@ -7,10 +7,9 @@ import traceback
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from legate.domain.definition import unknown
 from legate.domain.errors import LegateError, ToolArgumentError, ToolTimeoutError
 from legate.domain.messages import ToolCall
-from legate.domain.state import Change
+from legate.domain.names import unknown
 from legate.domain.values import Json, canonical
 from legate.tools.calling import USER_FAULTS, call_user
 from legate.tools.context import ToolContext, changes_of
@@ -47,10 +46,7 @@ async def run_tool(
             if tool.effect != "read":
                 status, message = "unknown", f"{message}; {MAY_HAVE_HAPPENED}"
             raise ToolTimeoutError(message) from None
-        changes = [
-            Change(op=c.op, key=canonical(c.key, mask=mask), value=canonical(c.value, mask=mask))
-            for c in changes_of(context.state)
-        ]
+        changes = changes_of(context.state, mask)
         result = canonical(result, f"{call.name} ran, but its result", mask)
         return {"status": "success", "result": result, "changes": changes}
     except (Exception, SystemExit, asyncio.CancelledError) as error:

@@ -7,9 +7,9 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any, TypedDict, Unpack, get_args, overload
 
-from legate.domain.definition import unknown
 from legate.domain.errors import ConfigurationError
-from legate.domain.messages import Effect, ToolSpec
+from legate.domain.messages import Effect, Kind, ToolSpec
+from legate.domain.names import unknown
 from legate.domain.values import Json, canonical
 from legate.tools.parameters import Parameters, SchemaParameters, SignatureParameters
 
@@ -23,6 +23,7 @@ class Options(TypedDict, total=False):
     timeout: float | None
     approval: Approval
     approval_timeout: float | None
+    background: bool
 
 
 class Tool:
@@ -39,7 +40,9 @@ class Tool:
     timeout: float | None = None
     approval: Approval = False
     approval_timeout: float | None = None
+    background: bool = False
     run: Callable[..., Any]
+    _kind: Kind = "plain"
 
     def activate(self) -> Any:
         """Called when the first agent that has this tool starts."""
@@ -96,11 +99,19 @@ class Tool:
             description=canonical(self.description or inspect.cleandoc(documented or "")),
             parameters=self._parameters.schema,
             effect=self.effect,
+            kind="job" if self.background else self._kind,
         )
 
 
 def spec_of(tool: Tool) -> ToolSpec:
     return tool._spec
+
+
+def for_runtime(kind: Kind, function: Callable[..., Any]) -> Tool:
+    """A tool whose calls the runtime carries out. The function only describes it."""
+    made = _make(function, function.__name__, inspect.getdoc(function) or "", {"effect": "read"})
+    made._kind = kind
+    return _checked(made)
 
 
 def parameters_of(tool: Tool) -> Parameters:
@@ -123,7 +134,8 @@ def tool(
     """Make a tool of a function, sync or async. Its docstring and types tell the model of it.
 
     `effect` says whether a call is safe to repeat: `read` and `idempotent` are, `write` is not.
-    With `approval`, True or a rule on the arguments, a call waits for a person.
+    With `approval`, True or a rule on the arguments, a call waits for a person. With
+    `background`, a call starts a job and gives its id at once.
     """
 
     def decorate(function: Callable[..., Any]) -> Tool:

@@ -100,7 +100,7 @@ def test_a_session_keeps_its_user_and_its_application(app):
         ({"user_id": ""}, ConfigurationError, "user id"),
         ({"state": {"k": nested(65)}}, SerializationError, "nests more than 64 deep"),
         ({"state": {"k": object()}}, SerializationError, "has no JSON form"),
-        ({"state": {"usr:k": 1}}, InvalidPrefixError, "'usr:k' has a prefix"),
+        ({"state": {"usr:k": 1}}, InvalidPrefixError, "'usr:k' has a bad prefix"),
     ],
     ids=lambda value: str(value)[:30],
 )
@@ -122,7 +122,7 @@ def test_an_input_and_a_result_at_the_limits_are_kept(app):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"name": "a/b"}, "name: use 1 to 127"),
+        ({"name": "a/b/c"}, "name: use 1 to 127"),
         ({"planning_strategy": "guess"}, "planning_strategy: Input should be 'plan' or 'react'"),
         ({"max_iterations": 0}, "max_iterations: Input should be greater"),
         ({"tools": [add, add]}, "two tools are named 'add'"),

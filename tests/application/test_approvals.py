@@ -350,11 +350,11 @@ def test_nothing_follows_a_tombstone(app, monkeypatch, command):
     (request,) = agent.ask("go", session_id="s").pending
     read = Log.open
 
-    def erase_first(log, name, *arguments):
-        if name.kind == "session":
+    def erase_first(log, name, after=0, page=500):
+        if name.kind == "session" and page > 1:  # Not a look at its first event alone.
             monkeypatch.setattr(Log, "open", read)
             run_python("import legate; legate.Legate().sessions.delete('s')")
-        return read(log, name, *arguments)
+        return read(log, name, after, page)
 
     app.pending.list()
     monkeypatch.setattr(Log, "open", erase_first)

@@ -48,6 +48,7 @@ def _create_read_models() -> None:
     tables = {
         "sessions": {
             "stream_id": Text,
+            "parent_stream": Text,
             "id": Text,
             "agent": Text,
             "app_name": Text,
@@ -73,6 +74,7 @@ def _create_read_models() -> None:
         },
         "messages": {
             **in_run,
+            "child": Text,
             "role": Text,
             "text": Text,
             "calls": JSON,
@@ -83,6 +85,7 @@ def _create_read_models() -> None:
         "tool_calls": {
             **in_run,
             "address": Text,
+            "child": Text,
             "tool": Text,
             "effect": Text,
             "arguments": JSON,
@@ -93,6 +96,7 @@ def _create_read_models() -> None:
         },
         "usage": {
             **in_run,
+            "child": Text,
             "model": Text,
             "failed": Boolean,
             "cost": Float,
@@ -134,6 +138,7 @@ def _create_read_models() -> None:
         ("sessions", "agent"),
         ("sessions", "user_id"),
         ("sessions", "status"),
+        ("sessions", "parent_stream"),
         ("runs", "session", "run_id"),
         ("messages", "session"),
         ("tool_calls", "session", "run_id"),

@@ -1,0 +1,85 @@
+"""What a run records of the agents that it is made of."""
+
+from legate.application.catalog import open_agent
+from legate.application.core import Core
+from legate.application.sources import Source, sources_named
+from legate.application.teams import Team, team_of
+from legate.domain.definition import CHECK_JOB_STATUS, DELEGATE_TASK
+from legate.domain.events import Blueprint
+from legate.domain.messages import ToolSpec
+from legate.domain.values import canonical
+from legate.models.base import Model
+from legate.models.registry import resolve_model
+from legate.runtime.delegation import delegate_spec, transfer_spec
+from legate.runtime.prompts import prompts_for
+from legate.tools.builtin import check_job_status
+from legate.tools.tool import spec_of
+
+
+def blueprint_of(
+    core: Core, source: Source, team: Team, model: str, native_tools: bool, version: int = 0
+) -> Blueprint:
+    """Of one member of the team."""
+    planner = type(source.planner).__qualname__ if source.planner else "planner"
+    return _made(
+        core,
+        Blueprint(
+            definition=source.definition,
+            model=model,
+            native_tools=native_tools,
+            tools=_specs(core, source, team),
+            planner=planner if "planner" in source.code else None,
+            typed_output="output_type" in source.code,
+            callbacks=source.hooks,
+            version=version,
+        ),
+    )
+
+
+def on_model(core: Core, recorded: Blueprint, model: Model) -> Blueprint:
+    return _made(core, recorded.but(model=model.name, native_tools=model.native_tools))
+
+
+def todays_blueprint(core: Core, recorded: Blueprint, source: Source | None = None) -> Blueprint:
+    """What a run of the same agent would be made of now. No model is activated to find out."""
+    name = recorded.definition.name
+    if not (source := source or next(reversed(sources_named(core, name)), None)):
+        saved = open_agent(core, name).aggregate.current
+        source = Source.of(saved.definition, saved=saved)
+    team = team_of(core, source)
+
+    def today(member: Source) -> Blueprint:
+        old = recorded.members.get(member.name, recorded)
+        model = _model_name(member.lender or member, old) if member.definition.type == "llm" else ""
+        return blueprint_of(core, member, team, model, old.native_tools)
+
+    root, *others = map(today, team.values())
+    # A delegated task's session also cites the workflows that it was delegated from.
+    others += [each for each in recorded.team if each.definition.name not in team]
+    return root.but(team=tuple(others))
+
+
+def _model_name(source: Source, recorded: Blueprint) -> str:
+    """An agent that names no model has not changed it, whatever this machine's default is."""
+    if (name := source.definition.model) is None:
+        return recorded.model
+    return name if "model" in source.code else resolve_model(name).name
+
+
+def _specs(core: Core, source: Source, team: Team) -> tuple[ToolSpec, ...]:
+    definition = source.definition
+    specs = {name: source.spec(core, name) for name in definition.tools}
+    if DELEGATE_TASK in specs and specs[DELEGATE_TASK].kind == "delegation":
+        specs[DELEGATE_TASK] = delegate_spec([team[n].definition for n in definition.delegates])
+    for tool, agent in definition.transfers.items():
+        specs[tool] = transfer_spec(tool, team[agent].definition)
+    if definition.type == "llm" and any(spec.kind == "job" for spec in specs.values()):
+        specs.setdefault(CHECK_JOB_STATUS, spec_of(check_job_status))
+    return tuple(specs.values())
+
+
+def _made(core: Core, draft: Blueprint) -> Blueprint:
+    """With its prompts, and masked."""
+    needs = draft.native_tools, bool(draft.tools), draft.planner is not None
+    fields = draft.model_dump() | {"prompts": prompts_for(draft.definition, *needs)}
+    return Blueprint.model_validate(canonical(fields, "the agent", core.masker()))

@@ -1,0 +1,36 @@
+"""The aggregate of a `user:` or an `app:` scope: state that sessions share."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from legate.domain import state as states
+from legate.domain.events import DomainEvent, ScopeChanged, SessionErased
+from legate.domain.state import Change, State
+
+
+@dataclass
+class Scope:
+    """Keys keep their prefix. `changed_at` has the version that last changed each."""
+
+    state: State = field(default_factory=dict)
+    version: int = 0
+    erased: bool = False
+    changed_at: dict[str, int] = field(default_factory=dict)
+
+    def evolve(self, event: DomainEvent) -> None:
+        self.version += 1
+        if isinstance(event, ScopeChanged):
+            self.state = states.apply(self.state, event.changes)
+            self.changed_at |= {change.key: self.version for change in event.changes}
+        self.erased = isinstance(event, SessionErased)
+
+    def clashes(self, changes: Sequence[Change]) -> tuple[str, ...]:
+        """The keys where these would overwrite a change that they never saw."""
+        blind = (
+            change.key
+            for change in changes
+            if change.overwrites
+            and change.seen is not None
+            and change.seen < self.changed_at.get(change.key, 0)
+        )
+        return tuple(dict.fromkeys(blind))

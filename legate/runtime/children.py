@@ -1,0 +1,67 @@
+"""One agent's turn inside another's."""
+
+from dataclasses import dataclass
+
+from legate.domain.events import ChildFinished, ChildStarted
+from legate.domain.limits import Above
+from legate.domain.values import as_text
+from legate.runtime.frames import prompt
+from legate.runtime.journal import Branch, RunFailed, Stopped
+from legate.runtime.turn import Answer, Brief, Turn
+
+
+@dataclass(frozen=True)
+class Child:
+    """`label` is what it is called in its parent, such as its round or its node."""
+
+    agent: str
+    brief: Brief
+    label: str = ""
+    above: Above | None = None
+
+
+async def run_child(parent: Turn, child: Child, branch: Branch) -> ChildFinished:
+    """Its failure, and a stop that covers it alone, end in a result. A wider stop is raised."""
+    journal, name = parent.journal, child.agent
+    run, definition = journal.run, parent.stage.blueprint(branch, name).definition
+    text = _written(parent, child.brief) if definition.type == "llm" else run.started.input
+    at, own_text = branch.next(), None if text == run.started.input else text
+    started = journal.note(ChildStarted(**at, agent=name, input=own_text, label=child.label))
+    message = run.messages[run.history] if own_text is None else started.message
+    path = branch.below(at, name)
+    above = child.above or parent.chain
+    turn = Turn(parent.stage, path, name, child.brief, message, above, parent.allowances)
+    seconds = min(filter(None, [definition.timeout, parent.definition.child_timeout]), default=None)
+
+    def finished(**fields: object) -> ChildFinished:
+        return journal.note(ChildFinished.model_validate({**branch.next(), "agent": name} | fields))
+
+    try:
+        with journal.time_limit(path.path, seconds):
+            answer = await parent.stage.play(turn)
+    except RunFailed as failure:
+        return finished(status="error", error=str(failure))
+    except Stopped as stop:
+        if stop.depth < len(path.path):
+            finished(status="cancelled")
+            raise
+        return finished(status="error", error=stop.detail or "it ran out of time")
+    return finished(answer=answer.value, best_effort=answer.best_effort, error=answer.error)
+
+
+def answer_of(outcome: ChildFinished) -> Answer:
+    if outcome.status != "success":
+        raise RunFailed(failure_of(outcome))
+    return Answer(outcome.answer, outcome.best_effort, outcome.error)
+
+
+def failure_of(outcome: ChildFinished) -> str:
+    return f"{outcome.agent} failed: {outcome.error}"
+
+
+def _written(parent: Turn, brief: Brief) -> str:
+    answers = (
+        prompt(parent.blueprint(), "earlier", agent=agent, answer=as_text(answer))
+        for agent, answer in brief.earlier.items()
+    )
+    return "\n\n".join([brief.request, *answers])

@@ -1,0 +1,115 @@
+"""Agents that only direct others: in sequence, in parallel, in a loop, or along a graph."""
+
+from collections import Counter
+from dataclasses import replace
+from functools import partial
+
+from legate.domain.events import BestEffort
+from legate.domain.graphs import END
+from legate.domain.messages import ToolCall
+from legate.domain.values import as_text
+from legate.runtime.calls import make_calls
+from legate.runtime.children import Child, answer_of, failure_of, run_child
+from legate.runtime.evaluating import evaluate
+from legate.runtime.journal import RunFailed
+from legate.runtime.replies import read_object
+from legate.runtime.turn import Answer, Turn
+
+
+class _Flow:
+    """Children one after another. A best effort of any marks the whole."""
+
+    def __init__(self, turn: Turn) -> None:
+        self.turn = turn
+        self.brief = turn.brief
+        self.answer = Answer(None)
+
+    async def step(self, agent: str, label: str = "") -> None:
+        child = Child(agent, self.brief, label)
+        self.take(agent, answer_of(await run_child(self.turn, child, self.turn.branch)))
+
+    def take(self, agent: str, latest: Answer) -> None:
+        marked = latest if latest.best_effort else self.answer
+        self.answer = replace(marked, value=latest.value)
+        self.brief = self.brief.after(agent, latest.value)
+
+    async def holds(self, key: str) -> bool:
+        return bool(await evaluate(self.turn, self.turn.branch, key, self.brief))
+
+    async def end(self, best_effort: BestEffort | None = None) -> Answer:
+        turn, value = self.turn, self.answer.value
+        if turn.definition.answer is not None:
+            value = await evaluate(turn, turn.branch, "answer", self.brief)
+        value = await turn.conclude_with(value)
+        return Answer(value, best_effort or self.answer.best_effort, self.answer.error)
+
+
+async def sequential(turn: Turn) -> Answer:
+    flow = _Flow(turn)
+    for agent in turn.definition.sub_agents:
+        await flow.step(agent)
+    return await flow.end()
+
+
+async def parallel(turn: Turn) -> Answer:
+    children = [Child(agent, turn.brief) for agent in turn.definition.sub_agents]
+    outcomes = await turn.branch.split([partial(run_child, turn, child) for child in children])
+    failures = [failure_of(each) for each in outcomes if each.status != "success"]
+    if len(failures) == len(outcomes):
+        raise RunFailed("; ".join(failures))
+    text = "\n\n".join(
+        f"{each.agent}:\n{as_text(each.answer)}" if each.status == "success" else failure_of(each)
+        for each in outcomes
+    )
+    errors = failures + [each.error for each in outcomes if each.best_effort and each.error]
+    best_effort = next(filter(None, (each.best_effort for each in outcomes)), None)
+    flow = _Flow(turn)
+    whole = Answer(text, "partial" if errors else best_effort, "; ".join(errors) or None)
+    flow.take(turn.definition.name, whole)
+    return await flow.end()
+
+
+async def loop(turn: Turn) -> Answer:
+    flow, until = _Flow(turn), turn.definition.loop_condition
+    for number in range(1, turn.definition.max_iterations + 1):
+        for agent in turn.definition.sub_agents:
+            await flow.step(agent, f"round {number}")
+        if until and await flow.holds("loop_condition"):
+            return await flow.end()
+    return await flow.end("iteration_cap" if until else None)
+
+
+async def graph(turn: Turn) -> Answer:
+    flow, definition = _Flow(turn), turn.definition
+    visits: Counter[str] = Counter()
+    node = definition.entry_node or END
+    while node != END:
+        visits[node] += 1
+        if visits[node] > definition.max_iterations:
+            return await flow.end("iteration_cap")
+        await flow.step(definition.agent_of(node), node)
+        node = await _next_node(flow, node)
+    return await flow.end()
+
+
+async def _next_node(flow: _Flow, node: str) -> str:
+    for number, edge in enumerate(flow.turn.definition.edges):
+        if edge.source == node and (
+            edge.condition is None or await flow.holds(f"edges.{number}.condition")
+        ):
+            return edge.to
+    return END
+
+
+async def one_call(turn: Turn) -> Answer:
+    """An agent of type tool. With no `arguments`, it takes them from an input that is JSON."""
+    if turn.definition.arguments is not None:
+        arguments = await evaluate(turn, turn.branch, "arguments", turn.brief)
+    else:
+        arguments = read_object(turn.brief.request)
+    name = turn.definition.tools[0]
+    call = ToolCall(name=name, arguments=arguments if isinstance(arguments, dict) else {})
+    (outcome,) = await make_calls(turn, turn.adopt([call]))
+    if outcome.status != "success":
+        raise RunFailed(outcome.error or "")
+    return Answer(await turn.conclude_with(outcome.result))
