@@ -1,6 +1,7 @@
 """Listing and trying the tools that agents can have by name."""
 
 import builtins
+import logging
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -9,6 +10,7 @@ from legate.application import lifecycle
 from legate.application.blocking import run_blocking
 from legate.application.catalog import all_tools, find_tool
 from legate.application.core import Core
+from legate.domain.errors import ConfigurationError
 from legate.domain.messages import ToolCall, ToolSpec
 from legate.domain.values import Frozen, Json, canonical
 from legate.tools.context import ToolContext, ToolState
@@ -31,7 +33,14 @@ class Tools:
         self._core = core
 
     def list(self) -> builtins.list[ToolSpec]:
-        return [spec_of(tool) for _, tool in sorted(all_tools(self._core).items())]
+        """An installed package that fails to load is logged, and hides no other tool."""
+        tools, specs = all_tools(self._core), []
+        for name in sorted(tools):
+            try:
+                specs.append(spec_of(tools[name]))
+            except ConfigurationError as error:
+                logging.getLogger("legate").warning("%s", error)
+        return specs
 
     def get(self, name: str) -> ToolSpec:
         return spec_of(find_tool(self._core, name))

@@ -114,10 +114,14 @@ def test_model_callbacks_give_or_replace_the_reply(app, strategy):
 @pytest.mark.parametrize(
     ("callbacks", "shown", "written"),
     [
-        ({"before_tool_callback": lambda tool, args, context: f"no {tool.name} to {args['to']}"}, "no send to ada", []),
+        (
+            {"before_tool_callback": lambda tool, args, context: f"no {tool.name} to {args['to']}"},
+            "no send to ada",
+            [],
+        ),
         ({"after_tool_callback": lambda tool, args, context, result: result[:4]}, "sent", ["ada"]),
     ],
-)  # fmt: skip
+)
 def test_tool_callbacks_skip_the_call_or_replace_its_result(
     app, strategy, callbacks, shown, written
 ):
@@ -162,7 +166,7 @@ def test_a_process_without_the_guard_does_not_go_on_unguarded(app):
         app=app,
     )
     (request,) = agent.ask("go", session_id="s").pending
-    code = "import legate, sys; print(legate.Legate().pending.resolve(sys.argv[1], result='x').error_message)"
+    code = "import legate, sys; print(legate.Legate().pending.resolve(sys.argv[1], result='x'))"
     assert "the run needs its after_tool_callback" in run_python(code, request.id)
     with pytest.raises(ConfigurationError, match="after_tool_callback"):
         app.agents.get("a")

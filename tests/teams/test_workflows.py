@@ -232,17 +232,29 @@ def test_a_fork_can_put_a_whole_team_on_another_model(app):
     ("options", "message"),
     [
         ({"type": "sequential"}, "sub_agents: an agent of type sequential needs at least one"),
-        ({"type": "loop", "sub_agents": ["chlid"]}, "sub_agents.0: unknown agent 'chlid'; did you mean 'child'"),
+        (
+            {"type": "loop", "sub_agents": ["chlid"]},
+            "sub_agents.0: unknown agent 'chlid'; did you mean 'child'",
+        ),
         ({"type": "loop", "sub_agents": ["child", "f"]}, "sub_agents.1: it makes a cycle: f → f"),
         ({"type": "loop", "sub_agents": "child"}, "sub_agents is a list"),
-        ({"type": "loop", "sub_agents": ["child"], "loop_condition": "a >"}, "loop_condition: 'a >' is no expression"),
-        ({"type": "loop", "sub_agents": ["child"], "tools": ["echo"]}, "tools is for an agent of type llm"),
-        ({"type": "loop", "sub_agents": ["child"], "safety": {"deny": ["sned"]}}, "safety: unknown tool 'sned'"),
+        (
+            {"type": "loop", "sub_agents": ["child"], "loop_condition": "a >"},
+            "loop_condition: 'a >' is no expression",
+        ),
+        (
+            {"type": "loop", "sub_agents": ["child"], "tools": ["echo"]},
+            "tools is for an agent of type llm",
+        ),
+        (
+            {"type": "loop", "sub_agents": ["child"], "safety": {"deny": ["sned"]}},
+            "safety: unknown tool 'sned'",
+        ),
         ({"can_delegate_to": ["nobody"]}, "can_delegate_to.0: unknown agent 'nobody'"),
         ({"output_key": "usr:x"}, "output_key: the state key 'usr:x' has a bad prefix"),
         ({"instruction": "Hello {{ name"}, "instruction: broken template"),
     ],
-)  # fmt: skip
+)
 def test_a_bad_team_is_refused_before_anything_is_saved(app, options, message):
     child = says("child", tools=[send])
     with pytest.raises(LegateError, match=f"agent 'f': {message}"):
