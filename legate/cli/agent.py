@@ -18,6 +18,7 @@ from legate.cli.common import (
     open_app,
     pairs,
     parse_json,
+    parse_state,
     print_list,
 )
 from legate.cli.execute import execute
@@ -86,8 +87,8 @@ def save(
         typer.Option(metavar="KEY=N", help="input= and output=, in dollars a million tokens."),
     ] = None,
     type: Annotated[
-        Literal["llm", "sequential", "parallel", "loop", "tool"] | None,
-        typer.Option(help="What it is. A graph is written in a file."),
+        Literal["llm", "sequential", "parallel", "loop", "graph", "tool"] | None,
+        typer.Option(metavar="WORD", help="llm, sequential, parallel, loop, graph or tool."),
     ] = None,
     sub_agents: Annotated[
         list[str] | None, typer.Option(metavar="A,B", help="All of the agents beneath it.")
@@ -102,6 +103,10 @@ def save(
         str | None, typer.Option(metavar="EXPRESSION", help="What ends a loop, as `score > 8`.")
     ] = None,
     child_timeout: Annotated[float | None, _number("Seconds each child may take.")] = None,
+    others: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=JSON", help="Set any key that a file can have."),
+    ] = None,
     unset: Annotated[
         list[str] | None,
         typer.Option(
@@ -128,6 +133,7 @@ def save(
         given["safety"] = parse_json(safety, "--safety")
     for key in _BY_PARTS:
         given |= {f"{key}.{part}": n for part, n in pairs(options[key] or (), "KEY=N").items()}
+    given |= parse_state(others or (), "--set") | {"name": name}
     with open_app() as app:
         _print_saved(app.agents.save(**given), as_json)
 

@@ -27,9 +27,11 @@ def test_every_route_answers_as_declared(client, schema, session_id, query, stat
         dry = {"dry_run": True} if method == "delete" else {}
         response = client.request(method, filled(path, session_id), params=query | dry)
         content = operation["responses"][str(response.status_code)]["content"]
-        declared = content[response.headers["content-type"]]
+        media_type = response.headers["content-type"].removesuffix("; charset=utf-8")
+        declared = content[media_type]
         whole = {**declared["schema"], "components": schema["components"]}
-        jsonschema.Draft202012Validator(whole).validate(response.json())
+        body = response.text if media_type == "text/plain" else response.json()
+        jsonschema.Draft202012Validator(whole).validate(body)
         seen.add(response.status_code)
     assert seen == statuses
 

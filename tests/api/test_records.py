@@ -115,7 +115,7 @@ def test_a_checkpoint_shows_a_cut_tail(api, home):
 
 def test_a_session_is_erased_once_and_its_copies_are_named(api, export):
     ok(api.post("/sessions/import?new_id=copy", content=export), 201)
-    erasure = {"erased": ["s"], "copies": ["copy"]}
+    erasure = {"erased": ["s"], "copies": ["copy"], "user_state": False}
     assert ok(api.delete("/sessions/s?dry_run=true")) == erasure
     problem(api.request("DELETE", "/sessions/s", json={"dry_run": True}), 422)
     assert ok(api.delete("/sessions/s")) == erasure

@@ -4,16 +4,15 @@ from pathlib import Path
 import pytest
 
 from legate import Usage
-from legate.domain.definition import Definition
-from tests.cli.reference import leaves
 from tests.servers.base import Failure, Turn, call
 
 SUM = call("calculator", operand1=5, operand2=3, operation="add")
 
 
-def test_save_has_an_option_for_every_key():
-    names = {parameter.name for parameter in dict(leaves())["agent", "save"].params}
-    assert names >= set(Definition.model_fields)
+def test_save_sets_any_key_from_json(cli):
+    graph = ['entry_node="a"', 'nodes={"a": {"instruction": "Hi."}}', "max_iterations=2"]
+    saved = cli("agent", "save", "g", *(f"--set={each}" for each in graph), "--json").json
+    assert (saved["definition"]["type"], saved["definition"]["max_iterations"]) == ("graph", 2)
 
 
 def test_save_changes_only_the_keys_given(cli):

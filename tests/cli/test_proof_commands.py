@@ -140,7 +140,8 @@ def test_delete_by_user_and_age(cli):
     def delete(*options):
         return cli("session", "delete", *options, "--json").json
 
-    assert delete("--older-than", "12h") == delete("--user", "zoe") == {"erased": [], "copies": []}
+    nothing = {"erased": [], "copies": [], "user_state": False}
+    assert delete("--older-than", "12h") == delete("--user", "zoe") == nothing
     assert delete("--user", "bo", "--force")["erased"] == ["t"]
     assert delete("--older-than", "0s", "--force")["erased"] == ["s"]
     cli("audit", "verify")

@@ -75,7 +75,7 @@ def test_replay(cli, monkeypatch):
     assert cli("session", "replay", "last").out == "Replayed 1 session: 1 identical.\n"
     everything = cli("session", "replay", "--all", "--json").json
     assert everything == {"sessions": 2, "identical": 2, "divergences": []}
-    monkeypatch.setattr(turn, "frame_for", lambda blueprint, _: frames.plain_frame(blueprint))
+    monkeypatch.setattr(turn, "frame_for", lambda made_of, *_: frames.plain_frame(made_of, None))
     text = cli("session", "replay", "sums", status=1).out
     assert text.startswith("1 session · tool add: removed\n  Session sums diverges at event 5:\n")
     assert text.endswith("0 identical, 1 diverged.\n")

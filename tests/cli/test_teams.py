@@ -129,7 +129,7 @@ def test_a_file_names_its_callbacks(cli, project, review):
 
 
 def test_commands_make_a_team(cli, refused, server):
-    server.script.extend(["one", "two", "three"])
+    server.script = ["one", "two", "three"]
     assert "sub_agents.1: unknown agent 'nobody'" in refused(
         "agent", "save", "twice", "--type", "sequential", "--sub-agents", "helper,nobody"
     )
