@@ -12,7 +12,7 @@ from pathlib import Path
 from statistics import fmean, median
 from typing import Any
 
-from workload import MESSAGES_A_TURN, Workload
+from workload import MESSAGES_A_TURN, Panel, Workload
 
 from legate import Legate
 from legate.application.app import core_of
@@ -24,6 +24,7 @@ Figures = dict[str, Any]
 SIZES = {"default": 100, "small": 20}
 """The turns of `fresh` and the sessions of `concurrent`."""
 LONG_TURNS = 200
+PARALLEL_TURNS = 5
 
 
 class Stopwatch:
@@ -85,6 +86,19 @@ async def concurrent(work: Workload, size: int) -> Figures:
     }
 
 
+async def parallel(work: Workload, size: int) -> Figures:
+    """The two teams take turns, so that a busy moment of the machine slows both."""
+    one, eight, warm_up = Stopwatch(), Stopwatch(), 1
+    narrow, wide = Panel(work.app, children=1), Panel(work.app, children=8)
+    async with narrow.agent, wide.agent:
+        for _ in range(warm_up + PARALLEL_TURNS):
+            with one.lap():
+                await narrow.play()
+            with eight.lap():
+                await wide.play()
+    return {"turns": PARALLEL_TURNS, "one": one.typical(warm_up), "eight": eight.typical(warm_up)}
+
+
 async def once(work: Workload, size: int) -> Figures:
     await work.play("once", 0)
     return {"turns": 1}
@@ -101,7 +115,7 @@ async def reopen(work: Workload, size: int) -> Figures:
     return {"turns": turns, **watch.typical()}
 
 
-MEASURES = {each.__name__: each for each in (fresh, long, concurrent, once, reopen)}
+MEASURES = {each.__name__: each for each in (fresh, long, concurrent, parallel, once, reopen)}
 
 
 async def measure(name: str, database: Path, size: int) -> Figures:

@@ -27,6 +27,8 @@ ROWS = (
     Row("concurrent: turns a second", "concurrent.turns_per_s", "more"),
     Row("concurrent: CPU a turn, ms", "concurrent.cpu_ms"),
     Row("concurrent: failed sessions", "concurrent.errors", None),
+    Row("parallel: 1 child, wall ms", "parallel.one.wall_ms", None),
+    Row("parallel: 8 children, wall ms", "parallel.eight.wall_ms", None),
     Row("cold: wall, ms", "cold.wall_ms"),
     Row("cold: CPU, ms", "cold.cpu_ms"),
     Row("cold: peak memory, MB", "cold.rss_mb"),
@@ -35,7 +37,7 @@ ROWS = (
     Row("reopen: wall, ms", "reopen.wall_ms"),
     *(
         Row(f"fsync after {measure}, ms", f"{measure}.fsync_ms", None)
-        for measure in ("fresh", "long", "concurrent", "cold", "reopen")
+        for measure in ("fresh", "long", "concurrent", "parallel", "cold", "reopen")
     ),
 )
 
@@ -92,6 +94,9 @@ def targets(results: Results) -> Iterator[Target]:
         if early := ours.get(f"long.turn_10.{kind}"):
             label = f"{word} at turn {ours['long.turns']:.0f}, over that at turn 10,"
             yield Target(label, ours[f"long.last_10.{kind}"] / early, 2)
+    if one := ours.get("parallel.one.wall_ms"):
+        label = "wall time with 8 parallel children, over that with 1,"
+        yield Target(label, ours["parallel.eight.wall_ms"] / one, 1.25)
     yield Target("the log's size a turn, in bytes,", ours["long.bytes_per_turn"], 8000)
 
 

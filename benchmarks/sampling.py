@@ -1,4 +1,4 @@
-"""Taking a system through the five measurements, each in a process of its own."""
+"""Taking a system through its measurements, each in a process of its own."""
 
 import json
 import os
@@ -30,7 +30,7 @@ def sample(system: System, repeats: int) -> dict[str, float]:
             figures.update({f"{measure}.{k}": median(run[k] for run in runs) for k in runs[0]})
             figures[f"{measure}.fsync_ms"] = _fsync_ms(folder)
 
-        for measure in ("fresh", "long", "concurrent"):
+        for measure in ("fresh", "long", "concurrent", *system.extra_measures):
             keep(measure, [_run(system, measure, folder / f"{measure}.db")[0]])
         starts = [_run(system, "once", folder / f"cold{n}.db")[1] for n in range(repeats)]
         keep("cold", [start | system.installed for start in starts])

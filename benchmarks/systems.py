@@ -18,6 +18,8 @@ class System:
     script: Path
     variant: str
     installed: dict[str, float] = field(default_factory=dict)
+    extra_measures: tuple[str, ...] = ()
+    """Beyond those that every system has."""
 
 
 def legate(variant: str, weigh: bool) -> System:
@@ -27,7 +29,8 @@ def legate(variant: str, weigh: bool) -> System:
         with tempfile.TemporaryDirectory() as folder:
             _uv("pip", "install", "--python", sys.executable, "--target", folder, _HERE.parent)
             installed = _weight(Path(folder))
-    return System("legate", Path(sys.executable), _HERE / "measure.py", variant, installed)
+    script = _HERE / "measure.py"
+    return System("legate", Path(sys.executable), script, variant, installed, ("parallel",))
 
 
 def peers(folder: Path) -> Iterator[System]:

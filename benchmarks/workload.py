@@ -1,10 +1,11 @@
-"""The agent that is measured, and one checked turn of it. README.md states the workload."""
+"""The agents that are measured, and one checked turn of each. README.md states the workload."""
 
 import asyncio
 import re
 from collections.abc import Callable
 
 from legate import Agent, Legate, Reply, Request, ToolCall, Usage, tool
+from legate.testing import FunctionModel
 
 CALLS_A_TURN = 3
 MESSAGES_A_TURN = 8
@@ -78,3 +79,28 @@ class Workload:
 
     def check_additions(self) -> None:
         assert self._additions == CALLS_A_TURN * self._turns, "a call was skipped or repeated"
+
+
+class Panel:
+    """A parallel agent whose children each make one call of a model that takes 200 ms."""
+
+    def __init__(self, app: Legate, children: int) -> None:
+        async def vote(request: Request) -> str:
+            await asyncio.sleep(0.2)
+            return "Aye."
+
+        members = [Agent(f"member_{number}", app=app) for number in range(children)]
+        self.agent = Agent(
+            f"panel_of_{children}",
+            type="parallel",
+            sub_agents=members,
+            model=FunctionModel(vote),
+            app=app,
+        )
+        self._children = children
+
+    async def play(self) -> None:
+        """Run the first turn of a new session."""
+        result = await self.agent.ask_async("All in favour?")
+        assert result.success, result
+        assert result.answer.count("Aye.") == self._children, result

@@ -3,6 +3,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from benchmarks import report
 
 RUN = Path(__file__).parents[1] / "benchmarks" / "run.py"
@@ -18,6 +20,9 @@ def test_the_benchmark_runs_and_the_log_stays_within_8_kb_a_turn(tmp_path, monke
     figures = json.loads(saved.read_text())["legate"]
     turns = [figures[f"{each}.turns"] for each in ("fresh", "long", "concurrent", "reopen")]
     assert turns == [20, 200, 40, 200]
+    assert figures["parallel.turns"] == 5
+    assert "parallel: 8 children, wall ms" in done.stdout
+    assert "with 8 parallel children, over that with 1, is" in done.stdout
     assert figures["long.bytes_per_turn"] <= 8000
     assert figures["long.bytes_per_turn_caught_up"] > figures["long.bytes_per_turn"]
 
@@ -39,3 +44,10 @@ def test_each_row_is_compared_with_its_own_best_peer_and_never_the_floor():
         "concurrent: turns a second": "3",
     }
     assert [target.met for target in report.targets(results)] == [False, True]
+
+
+@pytest.mark.parametrize(("eight", "met"), [(250, True), (251, False)])
+def test_eight_children_may_take_a_quarter_longer_than_one(eight, met):
+    ours = {"parallel.one.wall_ms": 200, "parallel.eight.wall_ms": eight, "long.bytes_per_turn": 10}
+    target, _ = report.targets({"legate": ours})
+    assert (target.value, target.met) == (eight / 200, met)
