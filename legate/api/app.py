@@ -13,6 +13,7 @@ from legate.api.paths import KeepEncodedSlashes
 from legate.api.routes import (
     agents,
     audit,
+    auth,
     control,
     erasure,
     exports,
@@ -53,10 +54,22 @@ def create_app(legate: Legate) -> FastAPI:
         dependencies=[Depends(guard)],
         responses=problems.declared(401, 422, 500, 503),
     )
-    for subject in (agents, sessions, control, replay, exports, erasure, pending, usage, audit):
+    for subject in (
+        agents,
+        sessions,
+        control,
+        replay,
+        exports,
+        erasure,
+        pending,
+        usage,
+        audit,
+        auth,
+    ):
         v1.include_router(subject.router)
     app.include_router(v1)
     app.include_router(health.router)
+    app.include_router(auth.callback)
     return app
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import inspect
 import weakref
-from collections.abc import AsyncGenerator, Callable, Iterable, Iterator, Mapping
+from collections.abc import AsyncGenerator, Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
@@ -75,6 +75,7 @@ class Agent:
         nodes: Mapping[str, Agent | str | Mapping[str, Any]] | None = None,
         edges: Iterable[Mapping[str, str]] = (),
         arguments: Mapping[str, Any] | None = None,
+        mcp_servers: Sequence[Mapping[str, Any]] | Mapping[str, Any] = (),
         before_agent_callback: Callback = None,
         after_agent_callback: Callback = None,
         before_model_callback: Callback = None,
@@ -144,8 +145,13 @@ class Agent:
         return next(filter(None, (child.find_agent(name) for child in self.sub_agents)), None)
 
     async def start_async(self) -> None:
-        """Activate the model and tools, and save the definition if it has changed."""
-        await self._start()
+        """Activate the model and tools, save the definition if it has changed, and connect."""
+        started = await self._start()
+        try:
+            await started.cast()
+        except BaseException:
+            await self.stop_async()
+            raise
 
     async def stop_async(self) -> None:
         """Deactivate the model and tools. The next `ask` starts the agent again."""

@@ -9,6 +9,7 @@ from typing import Literal, Self
 from legate.application.agents import Agents
 from legate.application.arguments import type_checked
 from legate.application.audit import Audit
+from legate.application.auth import Auth
 from legate.application.core import Core
 from legate.application.jobs import Jobs
 from legate.application.pending import PendingRequests
@@ -48,6 +49,7 @@ class Legate:
         self.pending = PendingRequests(self._core, self._runner)
         self.tools = Tools(self._core)
         self.audit = Audit(self._core)
+        self.auth = Auth(self._core, self._runner)
 
     def usage(
         self,

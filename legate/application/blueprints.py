@@ -1,5 +1,7 @@
 """What a run records of the agents that it is made of."""
 
+from collections.abc import Iterator
+
 from legate.application.catalog import open_agent
 from legate.application.core import Core
 from legate.application.sources import Source, sources_named
@@ -21,7 +23,7 @@ def blueprint_of(
 ) -> Blueprint:
     """Of one member of the team."""
     planner = type(source.planner).__qualname__ if source.planner else "planner"
-    return _made(
+    return finished(
         core,
         Blueprint(
             definition=source.definition,
@@ -37,7 +39,7 @@ def blueprint_of(
 
 
 def on_model(core: Core, recorded: Blueprint, model: Model) -> Blueprint:
-    return _made(core, recorded.but(model=model.name, native_tools=model.native_tools))
+    return finished(core, recorded.but(model=model.name, native_tools=model.native_tools))
 
 
 def todays_blueprint(core: Core, recorded: Blueprint, source: Source | None = None) -> Blueprint:
@@ -51,12 +53,22 @@ def todays_blueprint(core: Core, recorded: Blueprint, source: Source | None = No
     def today(member: Source) -> Blueprint:
         old = recorded.members.get(member.name, recorded)
         model = _model_name(member.lender or member, old) if member.definition.type == "llm" else ""
-        return blueprint_of(core, member, team, model, old.native_tools)
+        now = blueprint_of(core, member, team, model, old.native_tools)
+        return finished(core, now.but(tools=(*now.tools, *_still_offered(old, now))))
 
     root, *others = map(today, team.values())
     # A delegated task's session also cites the workflows that it was delegated from.
     others += [each for each in recorded.team if each.definition.name not in team]
     return root.but(team=tuple(others))
+
+
+def _still_offered(old: Blueprint, now: Blueprint) -> Iterator[ToolSpec]:
+    """MCP servers are not asked: their tools are the recorded ones that are still chosen."""
+    servers = {server.name: server for server in now.definition.mcp_servers}
+    for spec in old.tools:
+        name, server = spec.original or spec.name, servers.get(spec.server or "")
+        if server and (server.tools is None or name in server.tools):
+            yield spec.model_copy(update={"effect": server.effect_of(name, spec.effect)})
 
 
 def _model_name(source: Source, recorded: Blueprint) -> str:
@@ -78,7 +90,7 @@ def _specs(core: Core, source: Source, team: Team) -> tuple[ToolSpec, ...]:
     return tuple(specs.values())
 
 
-def _made(core: Core, draft: Blueprint) -> Blueprint:
+def finished(core: Core, draft: Blueprint) -> Blueprint:
     """With its prompts, and masked."""
     needs = draft.native_tools, bool(draft.tools), draft.planner is not None
     fields = draft.model_dump() | {"prompts": prompts_for(draft.definition, *needs)}

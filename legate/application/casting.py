@@ -1,7 +1,7 @@
 """Finding and activating the objects that a recorded blueprint names."""
 
 from collections.abc import AsyncIterator, Callable, Iterable
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,6 +9,7 @@ from legate.application import lifecycle
 from legate.application.blueprints import on_model
 from legate.application.catalog import all_tools, open_agent
 from legate.application.core import Core
+from legate.application.discovery import Clients
 from legate.application.outputs import output_parser
 from legate.application.settings import with_dotenv_hint
 from legate.application.sources import Source, is_ambiguous, saved_source, sources_named
@@ -16,9 +17,11 @@ from legate.application.teams import Team, team_of
 from legate.domain.definition import Hook
 from legate.domain.errors import ConfigurationError, LegateError
 from legate.domain.events import Blueprint
+from legate.domain.messages import ToolSpec
 from legate.models.base import Model
 from legate.models.registry import resolve_model
 from legate.runtime.effects import Cast
+from legate.tools.mcp.offering import tool_of
 from legate.tools.tool import Tool, spec_of
 
 
@@ -54,12 +57,12 @@ async def recast(
         with suppress(LegateError):  # The team of today need not be the recorded one.
             team = team_of(core, source)
     async with AsyncExitStack() as active:
-        casts = []
+        casts, clients = [], await active.enter_async_context(aclosing(Clients(core)))
         for member in (recorded.but(team=()) if recorded.team else recorded, *recorded.team):
             own = member.definition.name
             found = source if own == name else team.get(own)
             found, why = (found, absent) if found or own == name else _only_source(core, own)
-            search = _Search(core, member, imported, found, why)
+            search = _Search(core, member, imported, found, why, clients)
             casts.append(await search.cast(active, adapters, model))
         yield casts[0].with_team(casts[1:]) if recorded.team else casts[0]
 
@@ -73,6 +76,7 @@ class _Search:
     imported: bool
     source: Source | None
     absent: str
+    clients: Clients
     missing: dict[str, str] = field(default_factory=dict)
 
     async def cast(
@@ -103,11 +107,14 @@ class _Search:
         self.missing[part] = f"the run needs its {part}, but {reason}"
 
     def _tools(self) -> dict[str, Tool]:
-        tools, own = {}, self.source.tools if self.source else {}
+        tools: dict[str, Tool] = {}
+        own = self.source.tools if self.source else {}
         for spec in self.recorded.tools:
             if spec.kind == "delegation":
                 continue
-            if not (tool := own.get(spec.name) or all_tools(self.core).get(spec.name)):
+            if spec.server:
+                tools |= self._remote(spec)
+            elif not (tool := own.get(spec.name) or all_tools(self.core).get(spec.name)):
                 self._lack(f"tool {spec.name}", self.absent)
             elif (spec_of(tool).parameters, tool.effect) != (spec.parameters, spec.effect):
                 reason = "the tool of that name now has another schema or effect"
@@ -115,6 +122,18 @@ class _Search:
             else:
                 tools[spec.name] = tool
         return tools
+
+    def _remote(self, spec: ToolSpec) -> dict[str, Tool]:
+        """A file from elsewhere must not choose what this process starts or connects to."""
+        definition = self.recorded.definition
+        server = next((each for each in definition.mcp_servers if each.name == spec.server), None)
+        if self.imported:
+            source = self.source or saved_source(self.core, definition.name)
+            server = server if source and server in source.definition.mcp_servers else None
+        if server:
+            return {spec.name: tool_of(spec, self.clients.of(server))}
+        self._lack(f"tool {spec.name}", f"no agent {definition.name!r} here has that MCP server")
+        return {}
 
     def _parser(self) -> Callable[..., Any] | None:
         source, definition = self.source, self.recorded.definition
@@ -127,7 +146,7 @@ class _Search:
         return None
 
     def _callbacks(self) -> dict[Hook, Callable[..., Any]]:
-        """A file from elsewhere must not choose what this process imports."""
+        """Nor may it choose what this process imports."""
         callbacks, definition = {}, self.recorded.definition
         for hook in self.recorded.callbacks:
             if definition.callback_path(hook) and not self.imported:
@@ -148,7 +167,7 @@ class _Search:
         return model if model and model.name == self.recorded.model else None
 
     def _refuse_strange_file(self, model: str) -> None:
-        """Nor may it choose what this process downloads and loads."""
+        """Nor what it downloads and loads."""
         named = self.source and (self.source.lender or self.source).definition.model
         if model.startswith("local/") and model not in (self.core.settings.model, named):
             raise ConfigurationError(

@@ -12,6 +12,7 @@ from contextvars import ContextVar
 from functools import cache, cached_property
 from typing import TYPE_CHECKING
 
+from legate.application.keyring import Keyring
 from legate.application.settings import Settings, with_dotenv_hint
 from legate.domain.errors import ConfigurationError
 from legate.domain.events import DomainEvent, StepEvent
@@ -96,12 +97,17 @@ class Core:
 
         return Project(self.settings.project, self._autoload)
 
+    @cached_property
+    def keyring(self) -> Keyring:
+        return Keyring(self.log)
+
     async def actor_id(self) -> str:
         return await actor_id(self.log, _actor.get() or _system_user())
 
     def masker(self) -> Masker:
         known = [os.environ.get(name, "").strip() for name in _SECRET_VARIABLES]
-        return Masker([*known, self.settings.api_token, self._log.secret if self._log else None])
+        stored = [self._log.secret, *self.keyring.secrets()] if self._log else []
+        return Masker([*known, self.settings.api_token, *stored])
 
     def event(self, session_id: str, recorded: Recorded) -> Event:
         event: DomainEvent = recorded.event

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import datetime
 
+from legate.application import vault
 from legate.application.blocking import run_blocking
 from legate.application.core import Core
 from legate.application.finding import parent_of
@@ -11,21 +12,15 @@ from legate.application.running import Runner
 from legate.domain.errors import ConflictError, IntegrityError, NotFoundError, StoreError
 from legate.domain.events import SessionStarted
 from legate.domain.values import Frozen
+from legate.store.burying import bury
 from legate.store.log import Log
-from legate.store.recorder import Append, Conflict, Name
-from legate.store.rows import GENESIS, Header, Row, tombstone
-from legate.store.stream import now
-
-_LAST_SEQ = (
-    "SELECT coalesce(max(originator_version), 0) FROM stored_events "
-    "WHERE originator_id = ? AND typeof(originator_version) = 'integer' AND originator_version > 0"
-)
+from legate.store.recorder import Name
 
 
 class Erasure(Frozen):
     """`copies` are the forks and imports in this store that still hold erased events.
 
-    `user_state` says whether the user had `user:` state, which is erased too.
+    `user_state` says whether the user had `user:` state or tokens, which are erased too.
     """
 
     erased: list[str]
@@ -44,7 +39,7 @@ def erase_chosen(
     if one and (parent := _living_parent(log, one)):
         raise ConflictError(f"session {one.name!r} is linked to {parent.name!r}, and goes with it")
     names = [one] if one else _chosen(core, user_id, idle_since)
-    scopes = [] if user_id is None else runner.scopes.of_user(user_id)
+    scopes = [] if user_id is None else _of_user(runner, user_id)
     if dry_run:
         names += _named(log, core.queries.linked_to([name.stream_id for name in names]))
     else:
@@ -55,12 +50,16 @@ def erase_chosen(
         while orphans := run_blocking(_erase(runner, _orphans(core), None)):
             names += orphans
         if user_id is not None:  # A run may have written some while it was being cancelled.
-            scopes = runner.scopes.of_user(user_id)
+            scopes = _of_user(runner, user_id)
             run_blocking(_erase_scopes(runner, scopes))
         _clean(core)
     erased = [name.name for name in names]
     copies = core.queries.copies({name.stream_id for name in names})
     return Erasure(erased=erased, copies=sorted(set(copies) - set(erased)), user_state=bool(scopes))
+
+
+def _of_user(runner: Runner, user_id: str) -> list[Name]:
+    return runner.scopes.of_user(user_id) + vault.starting_with(runner.core.log, "user", user_id)
 
 
 def _chosen(core: Core, user_id: str | None, idle_since: datetime | None) -> list[Name]:
@@ -106,7 +105,7 @@ async def _erase(runner: Runner, names: Sequence[Name], idle_since: datetime | N
                 await runner.cancel(name.name)
         async with runner.owners.lock(name.name):
             runner.owners.forget(name.name)
-            if await _bury(runner, name, idle_since):
+            if await bury(runner.core.log, name, await runner.core.actor_id(), idle_since):
                 erased.append(name)
     return erased
 
@@ -114,7 +113,7 @@ async def _erase(runner: Runner, names: Sequence[Name], idle_since: datetime | N
 async def _erase_scopes(runner: Runner, names: Sequence[Name]) -> None:
     for name in names:
         async with runner.core.log.locks.hold((name.kind, name.name)):
-            await _bury(runner, name, None)
+            await bury(runner.core.log, name, await runner.core.actor_id())
     runner.scopes.forget()
 
 
@@ -127,22 +126,3 @@ def _clean(core: Core) -> None:
             f"the keys are destroyed, but text may be left in the store's files: {error}; "
             "`legate session delete --older-than 99999d` finishes the cleaning"
         ) from error
-
-
-async def _bury(runner: Runner, name: Name, idle_since: datetime | None) -> bool:
-    """It opens no event, so that a damaged session can be erased too."""
-    log, actor_id = runner.core.log, await runner.core.actor_id()
-    while stored := log.recorder.last_row(name.stream_id):
-        try:
-            last = Row.split(stored)
-            time = Header.unpack(last.header).time
-        except IntegrityError:  # It has no hash to link to, so the tombstone follows zeros.
-            ((seq,),) = log.recorder.query(_LAST_SEQ, name.stream_id)
-            last, time = Row(name.stream_id, seq, stored.topic, b"", GENESIS, b""), 0
-        if last.is_tombstone or (idle_since and time >= idle_since.timestamp() * 1e6):
-            break
-        with suppress(Conflict):
-            ending = tombstone(last, now(), actor_id)
-            await log.writer.append(Append([ending], sync=True, forget=[name.stream_id]))
-            return True
-    return False

@@ -63,6 +63,12 @@ def parent_of(log: Log, name: Name) -> str | None:
     return None
 
 
+def user_of(log: Log, session_id: str) -> str | None:
+    name = log.find("session", session_id)
+    first = name and next(log.read(name, page=1), None)
+    return first.event.user_id if first and isinstance(first.event, SessionStarted) else None
+
+
 def read_session(log: Log, session_id: str) -> Session:
     """One that does not exist has not `started`."""
     return Stream(log, "session", session_id, Session()).aggregate

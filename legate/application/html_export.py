@@ -33,7 +33,12 @@ _OUTCOMES = {
     "refused": ("Not run:", "warn"),
     "unknown": ("Unknown outcome of", "bad"),
 }
-_AWAITED = {"approval": "approval", "question": "an answer", "unknown_outcome": "a decision"}
+_AWAITED = {
+    "consent": "consent",
+    "approval": "approval",
+    "question": "an answer",
+    "unknown_outcome": "a decision",
+}
 _GIVERS = {
     "callback": "a callback, so the tool did not run",
     "person": "a person, not by the tool",

@@ -39,6 +39,7 @@ _FITTING: dict[PendingKind, tuple[tuple[Decision, ...], str]] = {
     "approval": (("approved", "denied"), "approve or deny it"),
     "unknown_outcome": (("retried", "resolved"), "retry or resolve it"),
     "question": (("resolved", "denied"), "answer or deny it"),
+    "consent": (("granted", "denied"), "open its URL, or deny it"),
 }
 
 
@@ -156,6 +157,11 @@ class PendingRequests:
             closed = request.status == "closed"
             return "ended with its run" if closed else f"already {request.status}"
         return "erased with its session"
+
+
+def grant(requests: PendingRequests, id: str) -> Result:
+    """Record that a consent was given, and go on with its run."""
+    return requests._decide(id, "granted", {})
 
 
 def _check_fits(request: PendingOpened, decision: Decision, session_id: str) -> None:

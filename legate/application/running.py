@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from legate.application.access import CallAccess
 from legate.application.casting import recast
 from legate.application.catalog import open_agent, refuse_if_stopped
 from legate.application.core import Core
@@ -172,16 +173,18 @@ class Runner:
         listener = Listener(core, started.name, on_event, on_text)
         pen = SessionPen(stream, self.scopes, await core.actor_id(), listener if on_event else None)
         journal = Journal(session, pen)
+        mask = core.masker()
         effects = Effects(
             cast=cast,
             team=cast,
-            mask=core.masker(),
+            mask=mask,
             caller=Caller(
                 started.app_name, started.user_id, started.name, stream.id, session.isolated
             ),
             days=self._days,
             links=Linker(self),
             read_scope=partial(self.scopes.read, session),
+            access=partial(CallAccess, core, mask, started.user_id),
             from_source=SourceCalls(core.log, stream),
             allowances=allowances,
             on_text=listener.text if on_text else None,

@@ -13,7 +13,18 @@ from legate.models.registry import DEFAULT_MODEL
 
 PROJECT_FILE = "legate.toml"
 _SECRETS = ("master_key", "api_token")
-_NAMES = ("home", "database_url", "app_name", "model", "env", "log_level", *_SECRETS)
+_SWITCHES = ("allow_private_tool_urls", "allow_private_auth_urls")
+_NAMES = (
+    "home",
+    "database_url",
+    "app_name",
+    "model",
+    "env",
+    "log_level",
+    "public_url",
+    *_SWITCHES,
+    *_SECRETS,
+)
 _LOG_LEVELS = {
     **{name: getattr(logging, name) for name in ("DEBUG", "INFO", "WARN", "WARNING", "ERROR")},
     "FATAL": logging.CRITICAL,
@@ -33,6 +44,9 @@ def configure(
     api_token: str | None = None,
     env: str | None = None,
     log_level: str | None = None,
+    public_url: str | None = None,
+    allow_private_tool_urls: bool | None = None,
+    allow_private_auth_urls: bool | None = None,
 ) -> None:
     """Set, over the environment, the settings of agents that have not started yet.
 
@@ -53,6 +67,9 @@ class Settings:
     app_name: str
     model: str | None
     env: str
+    public_url: str
+    allow_private_tool_urls: bool
+    allow_private_auth_urls: bool
     master_key: str | None = field(repr=False)
     api_token: str | None = field(repr=False)
 
@@ -89,6 +106,8 @@ def load_settings(**arguments: Any) -> Settings:
         app_name=values.get("app_name", "legate"),
         model=values.get("model"),
         env=values.get("env", "development"),
+        public_url=values.get("public_url", "http://127.0.0.1:4567").rstrip("/"),
+        **{name: _switch(name, values.get(name, "false")) for name in _SWITCHES},
         master_key=values.get("master_key"),
         api_token=values.get("api_token"),
     )
@@ -137,6 +156,12 @@ def _default_home(project: Path | None) -> Path:
     return platformdirs.user_data_path("legate")
 
 
+def _switch(name: str, word: str) -> bool:
+    if word.lower() not in ("1", "true", "yes", "on", "0", "false", "no", "off"):
+        raise ConfigurationError(f"{name} is true or false, not {word!r}")
+    return word.lower() in ("1", "true", "yes", "on")
+
+
 def _log_level(name: str) -> int:
     if name.upper() not in _LOG_LEVELS:
         raise ConfigurationError(unknown("log level", name, map(str.lower, _LOG_LEVELS)))
@@ -165,6 +190,6 @@ def _read_toml(file: Path) -> dict[str, Any]:
             raise ConfigurationError(f"{file}: {name} is a secret; set LEGATE_{name.upper()}")
         if name not in _NAMES:
             raise ConfigurationError(f"{file}: {unknown('setting', name, _NAMES)}")
-        if not isinstance(value, str):
+        if not (isinstance(value, str) or name in _SWITCHES):
             raise ConfigurationError(f"{file}: {name} must be text in quotes")
     return values

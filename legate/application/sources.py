@@ -88,7 +88,10 @@ class Source:
         try:
             return self.tools.get(name) or find_tool(core, name)
         except NotFoundError as error:
-            raise NotFoundError(f"{self.where}: {error}") from None
+            hint = "; an MCP server's tools are chosen in its own `tools`" * bool(
+                self.definition.mcp_servers
+            )
+            raise NotFoundError(f"{self.where}: {error}{hint}") from None
 
     def spec(self, core: Core, name: str) -> ToolSpec:
         return self._unreachable_tools(core).get(name) or spec_of(self.tool(core, name))

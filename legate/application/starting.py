@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, aclosing
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -12,7 +12,8 @@ from legate.application.blueprints import blueprint_of
 from legate.application.casting import Adapters, activated
 from legate.application.catalog import refuse_if_stopped
 from legate.application.core import Core
-from legate.application.finding import find_session
+from legate.application.discovery import Clients, Discovery
+from legate.application.finding import find_session, user_of
 from legate.application.recording import OnEvent
 from legate.application.results import Question, Result
 from legate.application.running import Runner
@@ -35,7 +36,7 @@ class Started:
 
     source: Source
     runner: Runner
-    cast: Cast
+    discovery: Discovery
     saved: list[Stream[AgentDefinition]]
     active: AsyncExitStack
     _reading: threading.Lock = field(default_factory=threading.Lock)
@@ -63,8 +64,16 @@ class Started:
                 casts.append(
                     Cast(blueprint, model, tools, member.planner, member.parse_output, callbacks)
                 )
-            cast = casts[0].with_team(casts[1:])
-            return cls(source, runner, cast, list(saved.values()), active.pop_all())
+            clients = await active.enter_async_context(aclosing(Clients(core)))
+            discovery = Discovery(core, casts[0].with_team(casts[1:]), clients)
+            return cls(source, runner, discovery, list(saved.values()), active.pop_all())
+
+    async def cast(self, question: Question | None = None) -> Cast:
+        """With the tools that MCP servers offer now, which starts those that were never asked."""
+        user_id = question.user_id if question else None
+        if question and user_id is None and self.discovery.has_servers:
+            user_id = user_of(self.runner.core.log, question.session_id)
+        return await self.discovery.cast(user_id)
 
     async def stop(self) -> None:
         await self.active.aclose()
@@ -83,7 +92,7 @@ class Started:
                 saved.refresh()
             saved.aggregate.current  # noqa: B018  Raises if the agent has been deleted.
             refuse_if_stopped(saved.aggregate)
-        return await self.runner.ask(self.cast, question, on_event, on_text)
+        return await self.runner.ask(await self.cast(question), question, on_event, on_text)
 
     async def resume(self, session_id: str, on_event: OnEvent | None) -> Result:
         name = find_session(self.runner.core.log, session_id).name

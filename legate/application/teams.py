@@ -38,7 +38,7 @@ def team_of(core: Core, root: Source, delegates: bool = True) -> Team:
     heights: dict[str, int] = {}
     for member in members:
         _height(team, (member.name,), heights)
-    if delegates:
+    if delegates and not any(member.definition.mcp_servers for member in members):
         _check_safety(team)
     return team
 
@@ -96,9 +96,8 @@ def _height(team: Team, above: tuple[str, ...], known: dict[str, int]) -> int:
 
 
 def _check_safety(team: Team) -> None:
+    """A team with MCP servers is checked when they have said what they offer."""
     definitions = [member.definition for member in team.values()]
     tools = {name for each in definitions for name in (*each.tools, *each.transfers)}
     for member in team.values():
-        safety = member.definition.safety
-        if safety and (fault := safety.misspelt({*tools, CHECK_JOB_STATUS})):
-            raise ConfigurationError(f"{member.where}: {fault}")
+        member.definition.check_safety({*tools, CHECK_JOB_STATUS}, member.where)

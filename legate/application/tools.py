@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from legate.application import lifecycle
+from legate.application.access import CallAccess
 from legate.application.blocking import run_blocking
 from legate.application.catalog import all_tools, find_tool
 from legate.application.core import Core
@@ -14,7 +15,7 @@ from legate.domain.errors import ConfigurationError
 from legate.domain.messages import ToolCall, ToolSpec
 from legate.domain.values import Frozen, Json, canonical
 from legate.tools.context import ToolContext, ToolState
-from legate.tools.invoking import run_tool
+from legate.tools.invoking import Unfinished, run_tool
 from legate.tools.tool import spec_of
 
 
@@ -49,20 +50,25 @@ class Tools:
         """Check the arguments and run the tool, outside any session: nothing is recorded."""
         core, tool = self._core, find_tool(self._core, name)
         call = ToolCall(name=name, arguments=canonical(arguments, "the input"))
-        context = ToolContext(
-            app_name=core.settings.app_name,
-            agent="",
-            user_id=None,
-            session_id="",
-            run_id="",
-            input="",
-            idempotency_key=os.urandom(16).hex(),
-            state=ToolState({}),
-        )
+        mask = core.masker()
 
         async def run() -> dict[str, Any]:
+            context = ToolContext(
+                app_name=core.settings.app_name,
+                agent="",
+                user_id=None,
+                session_id="",
+                run_id="",
+                input="",
+                idempotency_key=os.urandom(16).hex(),
+                state=ToolState({}),
+                _access=CallAccess(core, mask, None, ""),
+            )
             async with await lifecycle.activate([tool]):
-                return await run_tool({name: tool}, call, context, core.masker())
+                try:
+                    return await run_tool({name: tool}, call, context, mask)
+                except Unfinished as unfinished:
+                    return {"status": "error", "error": str(unfinished.consent)}
 
         outcome = run_blocking(run())
         outcome.pop("changes", None)

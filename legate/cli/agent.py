@@ -103,6 +103,9 @@ def save(
         str | None, typer.Option(metavar="EXPRESSION", help="What ends a loop, as `score > 8`.")
     ] = None,
     child_timeout: Annotated[float | None, _number("Seconds each child may take.")] = None,
+    mcp_servers_json: Annotated[
+        str | None, typer.Option(metavar="JSON", help="Its MCP servers: a list, or `mcpServers`.")
+    ] = None,
     others: Annotated[
         list[str] | None,
         typer.Option("--set", metavar="KEY=JSON", help="Set any key that a file can have."),
@@ -129,6 +132,8 @@ def save(
             ]
     if output_type is not None:
         given["output_type"] = parse_json(output_type, "--output-type")
+    if mcp_servers_json is not None:
+        given["mcp_servers"] = parse_json(mcp_servers_json, "--mcp-servers-json")
     if safety and safety.lstrip().startswith("{"):
         given["safety"] = parse_json(safety, "--safety")
     for key in _BY_PARTS:

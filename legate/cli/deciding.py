@@ -18,9 +18,15 @@ if TYPE_CHECKING:
 _HOW = {
     "approval": "Type yes, or no and perhaps a reason.",
     "question": "Type your answer.",
+    "consent": "Type done once you have consented, or no.",
     "unknown_outcome": "Type retry, worked and its result, or failed and why.",
 }
-_PROMPTS = {"approval": "approve? ", "question": "answer> ", "unknown_outcome": "outcome> "}
+_PROMPTS = {
+    "approval": "approve? ",
+    "question": "answer> ",
+    "consent": "consent> ",
+    "unknown_outcome": "outcome> ",
+}
 
 
 def decide(app: Legate, request: Pending, read: Callable[[str], str]) -> Result | None:
@@ -47,7 +53,9 @@ def _carry_out(app: Legate, request: Pending, line: str) -> Result | None:
             return pending.resolve(id, result=line, on_event=note)
         case "approval", "y" | "yes" if not rest:  # "yes, but only half" approves nothing.
             return pending.approve(id, on_event=note)
-        case "approval", "n" | "no":
+        case "consent", "done":
+            return app.sessions.resume(request.session_id, on_event=note)
+        case "approval" | "consent", "n" | "no":
             return pending.deny(id, reason=rest, on_event=note)
         case "unknown_outcome", "retry" if not rest:
             return pending.retry(id, on_event=note)

@@ -293,7 +293,7 @@ class Timeline:
         data = event.data
         label = self._steps.pop(self._place, "call")
         text = call_text(data["tool"], data["arguments"])
-        note = "" if data["effect"] in ("read", None) else data["effect"]
+        note = dotted(data["server"], "" if data["effect"] == "read" else data["effect"])
         self._rows.add(event.seq, label, text, "tool", lead=self._branch(event), note=note)
 
     def _on_tool_started(self, event: Event) -> None:
@@ -320,7 +320,8 @@ class Timeline:
         data, lead = event.data, self._branch(event)
         timed = data["status"] == "success" or data["duration_ms"]  # A stopped call has no time.
         took = duration(data["duration_ms"]) if timed else ""
-        took = layout.GIVEN_BY.get(data["given_by"], took)
+        used = ", ".join(data["credentials"])
+        took = dotted(used and f"with {used}", layout.GIVEN_BY.get(data["given_by"], took))
         if data["status"] == "success":
             text = text_of(data["result"])
             text = text if text.strip() else literal(text)

@@ -13,10 +13,16 @@ from legate.cli.terminal import Screen
 if TYPE_CHECKING:
     from legate.projections.records import Pending
 
-_TITLES = {"approval": "Approval", "question": "Question", "unknown_outcome": "Unknown outcome"}
+_TITLES = {
+    "approval": "Approval",
+    "question": "Question",
+    "consent": "Consent",
+    "unknown_outcome": "Unknown outcome",
+}
 _CHOICES = {
     "approval": {"Run it": "approve {}", "Refuse": "deny {} --reason TEXT"},
     "question": {"Answer": "answer {} TEXT", "Refuse": "deny {} --reason TEXT"},
+    "consent": {"Refuse": "deny {} --reason TEXT"},
     "unknown_outcome": {
         "It worked": "resolve {} --result JSON",
         "It failed": "resolve {} --error TEXT",
@@ -33,6 +39,8 @@ def print_request(request: Pending, screen: Screen, *, choices: bool = True) -> 
     given = request.arguments
     for name, value in given.items() if isinstance(given, dict) else [("arguments", given)]:
         screen.line("    ", _exact(f"{name} = {layout.literal(value)}"))
+    if request.url:
+        screen.line("  ", ("To consent, open: ", "dim"), request.url)
     if request.expires_at:
         tense = "expired" if has_expired(request) else "expires"
         screen.line("  ", (f"It {tense} at {layout.moment(request.expires_at)}.", "warn"))

@@ -1,8 +1,9 @@
 """What an agent is, as data: the keys of a YAML file and of a saved version."""
 
+import math
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BeforeValidator, Field, ValidationError, field_validator
@@ -10,6 +11,7 @@ from pydantic import BeforeValidator, Field, ValidationError, field_validator
 from legate.domain.errors import ConfigurationError, LegateError
 from legate.domain.graphs import Edge, graph_fault
 from legate.domain.limits import Budget, Prices, Safety, Seconds
+from legate.domain.mcp import McpServer, read_servers
 from legate.domain.names import unknown
 from legate.domain.state import check_key
 from legate.domain.values import Frozen, Json, canonical, explain, texts_in
@@ -27,6 +29,7 @@ _NODE = re.compile(r"\w[\w-]{0,62}")
 _IMPORT = re.compile(r"\w+(\.\w+)*:\w+(\.\w+)*")
 _ONLY_FOR = {
     "tools": ("llm", "tool"),
+    "mcp_servers": ("llm", "tool"),
     "can_delegate_to": ("llm",),
     "sub_agents": ("llm", "sequential", "parallel", "loop"),
     "loop_condition": ("loop",),
@@ -77,6 +80,7 @@ class Definition(Frozen):
     nodes: dict[str, "str | Definition"] = {}
     edges: tuple[Edge, ...] = ()
     arguments: dict[str, Json] | None = None
+    mcp_servers: tuple[McpServer, ...] = ()
     before_agent_callback: str | None = None
     after_agent_callback: str | None = None
     before_model_callback: str | None = None
@@ -104,6 +108,11 @@ class Definition(Frozen):
         agent = self.nodes[node]
         return agent if isinstance(agent, str) else agent.name
 
+    def check_safety(self, tools: Collection[str], where: str) -> None:
+        """Against the tools of its whole team."""
+        if self.safety and (fault := self.safety.misspelt(tools)):
+            raise ConfigurationError(f"{where}: {fault}")
+
     def callback_path(self, hook: Hook) -> str | None:
         path: str | None = getattr(self, f"{hook}_callback")
         return path
@@ -129,6 +138,8 @@ class Definition(Frozen):
             given["nodes"] = {
                 n: _node(given.get("name"), n, keys, where) for n, keys in nodes.items()
             }
+        if "mcp_servers" in given:
+            given["mcp_servers"] = read_servers(given["mcp_servers"], f"{where}: mcp_servers")
         try:
             definition = cls.model_validate(given)
         except ValidationError as error:
@@ -171,8 +182,10 @@ class Definition(Frozen):
             yield from filter(None, [graph_fault(self.entry_node, self.nodes, self.edges)])
         elif self.type in WORKFLOWS and not self.sub_agents:
             yield f"sub_agents: an agent of type {self.type} needs at least one"
-        elif self.type == "tool" and len(self.tools) != 1:
+        elif self.type == "tool" and len(self.tools) + sum(map(_chosen, self.mcp_servers)) != 1:
             yield "tools: an agent of type tool has exactly one"
+        for server in self.mcp_servers:
+            yield from (f"mcp_servers.{server.name}: {fault}" for fault in server.faults())
         if DELEGATE_TASK in self.tools and not self.delegates:
             yield f"tools: {DELEGATE_TASK} needs the agents that it may use, in can_delegate_to"
         if self.name in self.can_delegate_to:
@@ -191,7 +204,7 @@ class Definition(Frozen):
 
     def _safety_faults(self) -> Iterator[str]:
         """A misspelt name in a deny list would forbid nothing. A team's is checked as it starts."""
-        if self.safety and not (self.children or self.delegates):
+        if self.safety and not (self.children or self.delegates or self.mcp_servers):
             yield from filter(None, [self.safety.misspelt({*self.tools, CHECK_JOB_STATUS})])
 
     def _template_faults(self) -> Iterator[str]:
@@ -206,6 +219,10 @@ class Definition(Frozen):
 
             if fault := syntax_fault(text, is_condition):
                 yield f"{key}: {fault}"
+
+
+def _chosen(server: McpServer) -> float:
+    return math.inf if server.tools is None else len(server.tools)
 
 
 def is_template(text: str) -> bool:

@@ -9,6 +9,7 @@ LegateError
 ├── ModelError
 ├── ToolError
 │   ├── ToolArgumentError
+│   ├── ToolAuthError
 │   ├── ToolTimeoutError
 │   ├── ToolHttpError
 │   └── ToolNetworkError
@@ -27,14 +28,28 @@ LegateError
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 if TYPE_CHECKING:
     from legate.domain.messages import Usage
 
+E = TypeVar("E", bound="LegateError")
+
 
 class LegateError(Exception):
     """The root of Legate's errors. Its message names the cause."""
+
+    _unanswered = False
+
+
+def unanswered(error: E) -> E:
+    """Mark the error of a request that was sent, and so may have had its effect."""
+    error._unanswered = True
+    return error
+
+
+def is_unanswered(error: BaseException) -> bool:
+    return isinstance(error, LegateError) and error._unanswered
 
 
 class ConfigurationError(LegateError):
@@ -86,6 +101,10 @@ class ToolError(LegateError):
 
 class ToolArgumentError(ToolError):
     """A tool's arguments are not what it accepts."""
+
+
+class ToolAuthError(ToolError):
+    """A credential could not be used, so the request was not sent."""
 
 
 class ToolTimeoutError(ToolError):

@@ -27,8 +27,8 @@ Parts = tuple[tuple[int, int] | Message, ...]
 Status = Literal["success", "error", "suspended", "cancelled"]
 BestEffort = Literal["iteration_cap", "loop", "truncated", "step_failed", "fallback", "partial"]
 Stop = Literal["cancelled", "timeout", "budget", "interrupted", "superseded", "replaced"]
-PendingKind = Literal["approval", "unknown_outcome", "question"]
-Decision = Literal["approved", "denied", "expired", "retried", "resolved"]
+PendingKind = Literal["approval", "unknown_outcome", "question", "consent"]
+Decision = Literal["approved", "denied", "expired", "retried", "resolved", "granted"]
 
 
 class DomainEvent(Frozen):
@@ -232,10 +232,25 @@ class ScopeClashed(DomainEvent):
     keys: tuple[str, ...]
 
 
-class SessionErased(DomainEvent):
-    """The tombstone: the one event with no seal, as its stream's key is destroyed with it."""
+class Erased(DomainEvent):
+    """A tombstone: the one event with no seal, as its stream's key is destroyed with it."""
 
+
+class SessionErased(Erased):
     topic = "session.erased"
+
+
+class UserErased(Erased):
+    topic = "user.erased"
+
+
+class SecretErased(Erased):
+    topic = "secret.erased"
+
+
+TOMBSTONES: dict[str, type[Erased]] = {
+    kind.topic: kind for kind in (SessionErased, UserErased, SecretErased)
+}
 
 
 class ContentStored(DomainEvent):
@@ -392,13 +407,14 @@ class StepStarted(StepEvent):
 class ToolRequested(StepEvent):
     """A call. Unless a request for a person follows, the tool is about to run.
 
-    `effect` is None for a tool that the agent does not have.
+    `effect` is None for a tool that the agent does not have. `server` is its MCP server.
     """
 
     topic = "tool.requested"
     tool: str
     arguments: dict[str, Json] | str
     effect: Effect | None = None
+    server: str | None = None
 
 
 class ToolStarted(StepEvent):
@@ -409,7 +425,11 @@ class ToolStarted(StepEvent):
 
 
 class PendingOpened(StepEvent):
-    """The call at this address waits for a person."""
+    """The call at this address waits for a person.
+
+    A consent to use a `credential` is given at `url`. `begun` says that the tool had already
+    done something, or may have, when it came to need that.
+    """
 
     topic = "pending.opened"
     id: str
@@ -418,6 +438,9 @@ class PendingOpened(StepEvent):
     arguments: dict[str, Json] | str
     why: str
     expires_at: datetime | None = None
+    credential: str | None = None
+    url: str | None = None
+    begun: bool = False
 
 
 class PendingDecided(StepEvent):
@@ -437,7 +460,8 @@ class ToolFinished(StepEvent):
     With `refused` the tool never ran; with `unknown` it was cut short and may have had its
     effect. `shown` is what the model got, where that is not the whole result or error.
     `given_by` says where an outcome came from that is not the tool's own. `stopped` and `depth`
-    are as in `run.stopped`, and `spent` is what a linked session used.
+    are as in `run.stopped`, `spent` is what a linked session used, and `credentials` are the
+    names of those that the call used.
     """
 
     topic = "tool.finished"
@@ -454,6 +478,7 @@ class ToolFinished(StepEvent):
     stopped: Stop | None = None
     depth: int = 0
     spent: Spend | None = None
+    credentials: tuple[str, ...] = ()
 
     @property
     def text(self) -> str:

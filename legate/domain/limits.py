@@ -33,11 +33,11 @@ class Safety(Frozen):
             raise ValueError("give read_only, approve_writes, or keys such as deny: [refund]")
         return {name: True}
 
-    def refusal(self, tool: str, effect: Effect) -> str | None:
+    def refusal(self, names: tuple[str, ...], effect: Effect) -> str | None:
         if self.read_only and effect != "read":
-            return f"this agent is read-only, and {tool} is not"
-        if _listed(tool, self.deny) or not (self.allow is None or _listed(tool, self.allow)):
-            return f"this agent is not allowed to use {tool}"
+            return f"this agent is read-only, and {names[0]} is not"
+        if _listed(names, self.deny) or not (self.allow is None or _listed(names, self.allow)):
+            return f"this agent is not allowed to use {names[0]}"
         return None
 
     def misspelt(self, tools: Collection[str]) -> str | None:
@@ -60,12 +60,13 @@ class Above(Frozen):
     delegations: int | None = None
     job: bool = False
 
-    def refusal(self, tool: str, effect: Effect) -> str | None:
-        return next(filter(None, (each.refusal(tool, effect) for each in self.safety)), None)
+    def refusal(self, names: tuple[str, ...], effect: Effect) -> str | None:
+        return next(filter(None, (each.refusal(names, effect) for each in self.safety)), None)
 
 
-def _listed(tool: str, patterns: tuple[str, ...]) -> bool:
-    return any(re.fullmatch(".*".join(map(re.escape, p.split("*"))), tool) for p in patterns)
+def _listed(names: tuple[str, ...], patterns: tuple[str, ...]) -> bool:
+    expressions = [".*".join(map(re.escape, pattern.split("*"))) for pattern in patterns]
+    return any(re.fullmatch(expression, name) for expression in expressions for name in names)
 
 
 class Prices(Frozen):

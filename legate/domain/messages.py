@@ -17,7 +17,8 @@ Kind = Literal["plain", "delegation", "job", "job_status"]
 class ToolSpec(Frozen):
     """A tool as a model and the log see it. `parameters` is a JSON Schema.
 
-    The runtime itself carries out a call of any `kind` but plain.
+    The runtime itself carries out a call of any `kind` but plain. An MCP `server` knows its tool
+    as `original`. A call is a read if each argument in `reads` has one of the values listed there.
     """
 
     name: str
@@ -25,6 +26,20 @@ class ToolSpec(Frozen):
     parameters: dict[str, Json]
     effect: Effect
     kind: Kind = "plain"
+    server: str | None = None
+    original: str | None = None
+    reads: dict[str, list[Json]] = {}
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """All that a safety profile may call it."""
+        return (self.name, self.original) if self.original else (self.name,)
+
+    def effect_of(self, arguments: dict[str, Json] | str) -> Effect:
+        if not self.reads or isinstance(arguments, str):
+            return self.effect
+        only_reads = all(arguments.get(name) in values for name, values in self.reads.items())
+        return "read" if only_reads else self.effect
 
 
 class ToolCall(Frozen):

@@ -55,10 +55,12 @@ def has_outcome(step: Step) -> bool:
 
 def may_have_run(step: Step) -> bool:
     """Whether a call's tool was ever let run. One that waits from the start was not."""
-    match step:
-        case [] | [_, PendingOpened(kind="approval" | "question"), *_]:
-            return any(isinstance(event, ToolStarted) for event in step)
-    return True
+    ran = running = False
+    for event in step:
+        if isinstance(event, PendingOpened):
+            ran, running = ran or event.begun or event.kind == "unknown_outcome", False
+        running |= isinstance(event, ToolRequested | ToolStarted)
+    return ran or running
 
 
 @dataclass

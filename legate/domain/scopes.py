@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from legate.domain import state as states
-from legate.domain.events import DomainEvent, ScopeChanged, SessionErased
+from legate.domain.events import DomainEvent, Erased, ScopeChanged
 from legate.domain.state import Change, State
 
 
@@ -22,7 +22,7 @@ class Scope:
         if isinstance(event, ScopeChanged):
             self.state = states.apply(self.state, event.changes)
             self.changed_at |= {change.key: self.version for change in event.changes}
-        self.erased = isinstance(event, SessionErased)
+        self.erased = isinstance(event, Erased)
 
     def clashes(self, changes: Sequence[Change]) -> tuple[str, ...]:
         """The keys where these would overwrite a change that they never saw."""

@@ -1,5 +1,6 @@
 """Which events the audit log lists, and what it says of each."""
 
+from legate.domain import auth
 from legate.domain import events as e
 
 
@@ -30,7 +31,17 @@ def audit_detail(event: e.DomainEvent) -> str | None:
             return f"{event.id}: {event.decision}" + (f", {event.reason}" if event.reason else "")
         case e.RunFinished():
             return event.status + (" (best effort)" if event.best_effort else "")
-        case e.AgentEvent() | e.KeyCreated() | e.SessionErased():
+        case auth.CredentialStored():
+            return f"{event.name} ({event.type})"
+        case auth.SchemeCreated():
+            return f"{event.scheme.name} ({event.scheme.type})"
+        case auth.CredentialDeleted() | auth.SchemeDeleted():
+            return event.name
+        case auth.MappingCreated() | auth.MappingDeleted():
+            return f"{event.mapping.credential} for {event.mapping.pattern}"
+        case auth.MasterKeyRotated():
+            return ""
+        case e.AgentEvent() | e.KeyCreated() | e.SessionErased() | e.UserErased():
             return ""
         case e.RunResumed() | e.CancelRequested():
             return ""

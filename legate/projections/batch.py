@@ -57,7 +57,7 @@ class Batch:
             self.audit(position, name, recorded.seq, event.topic, detail, recorded.time, actor)
         if isinstance(event, e.SessionStarted):
             self._sessions[recorded.stream_id] = _new_session(position, recorded, event)
-        if isinstance(event, e.SessionErased):
+        if isinstance(event, e.SessionErased | e.UserErased):
             self._erased.append((recorded.stream_id, position))
         if not (session := self._sessions.get(recorded.stream_id)):
             return
@@ -169,7 +169,7 @@ class Batch:
                 failed = {"failed": isinstance(event, e.ModelFailed)}
                 self._inserts[tables.usage].append(place | call | failed | event.usage.model_dump())
             case e.PendingOpened():
-                request = event.model_dump(exclude={"path", "ordinal"})
+                request = event.model_dump(exclude={"path", "ordinal", "begun"})
                 state = {"address": to_json(event.address), "status": "open"}
                 self._inserts[tables.pending].append(place | request | state)
             case e.PendingDecided():

@@ -6,18 +6,19 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import zip_longest
+from typing import cast
 
 from eventsourcing.persistence import Notification
 from sqlalchemy import Connection, Engine, QueuePool, create_engine, func, select
 from sqlalchemy.exc import DBAPIError
 
 from legate.domain.errors import IntegrityError, StoreError
-from legate.domain.events import SessionErased
+from legate.domain.events import TOMBSTONES
 from legate.domain.values import Frozen, to_json
 from legate.projections import tables
 from legate.projections.batch import Batch
 from legate.store.log import Log
-from legate.store.recorder import PAGE, Name, connect
+from legate.store.recorder import PAGE, Kind, Name, connect
 from legate.store.rows import Row, StreamKey, decode
 from legate.store.verify import Problem
 
@@ -93,7 +94,7 @@ class Projector:
                     problems = list(_differences(live, fresh))
                 # An erasure meanwhile takes away a key that the older rows were made with.
                 erased = self._log.recorder.select_notifications(
-                    position + 1, 1, topics=[SessionErased.topic]
+                    position + 1, 1, topics=list(TOMBSTONES)
                 )
                 if not (problems and erased):
                     return problems
@@ -123,7 +124,7 @@ class Projector:
         try:
             row = Row.split(stored)
             if row.is_tombstone:
-                plaintext = b"{}"
+                name, plaintext = name._replace(kind=cast(Kind, row.topic.split(".")[0])), b"{}"
             elif unlocked := self._unlock(stream_id, keys):
                 name, plaintext = unlocked[0], unlocked[1].open(row)
             else:
@@ -143,7 +144,7 @@ class Projector:
         if stream_id not in keys:
             name = self._log.recorder.name_of(stream_id)
             last = None if name else self._log.recorder.last_row(stream_id)
-            if last and last.topic != SessionErased.topic:
+            if last and last.topic not in TOMBSTONES:
                 raise IntegrityError("its stream's key is missing")
             keys[stream_id] = (name, self._log.key(name)) if name else None
         return keys[stream_id]

@@ -135,7 +135,7 @@ class UsageTotal(Frozen):
 
 
 class Pending(Frozen):
-    """A request that waits for a person."""
+    """A request that waits for a person. A consent to use a `credential` is given at `url`."""
 
     id: str
     kind: PendingKind
@@ -144,6 +144,8 @@ class Pending(Frozen):
     arguments: Json
     why: str
     expires_at: datetime | None
+    credential: str | None
+    url: str | None
 
 
 class AuditRow(Frozen):

@@ -139,6 +139,8 @@ pending = _table(
     tool=Text,
     arguments=JSON,
     why=Text,
+    credential=Text,
+    url=Text,
     expires_at=Time,
     status=Text,
 )

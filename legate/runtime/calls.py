@@ -32,7 +32,11 @@ async def _call(turn: Turn, call: ToolCall, branch: Branch) -> ToolFinished:
     if isinstance(task, str):
         given = given or {"status": "refused", "error": task}
     request = ToolRequested(
-        **branch.next(), tool=call.name, arguments=call.arguments, effect=spec and spec.effect
+        **branch.next(),
+        tool=call.name,
+        arguments=call.arguments,
+        effect=spec and spec.effect_of(call.arguments),
+        server=spec and spec.server,
     )
     if isinstance(task, Task) and task.here and not given:
         outcome = await hand_over(turn, call, request, task, branch)

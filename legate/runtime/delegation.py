@@ -46,7 +46,7 @@ def task_of(turn: Turn, call: ToolCall) -> Task | str:
         return "task: give the task as text"
     if not isinstance(here, bool):
         return "use_calling_session: give true or false"
-    if refusal := turn.chain.refusal(call.name, "read"):
+    if refusal := turn.chain.refusal((call.name,), "read"):
         return refusal
     if call.name == DELEGATE_TASK:
         return checked_task(turn, given.get("target_agent_name"), text, here)

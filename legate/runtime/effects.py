@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
+from legate.auth.access import Access
 from legate.domain.definition import Definition, Hook
 from legate.domain.errors import ModelError, SerializationError
 from legate.domain.events import (
@@ -132,6 +133,7 @@ class Effects:
     days: Days
     links: Links
     read_scope: ReadScope
+    access: Callable[[str], Access]
     from_source: Callable[[ToolRequested], ToolFinished | None]
     allowances: Sequence[Allowance] = ()
     on_text: OnText | None = None
@@ -153,6 +155,7 @@ class Effects:
             input=input,
             idempotency_key=digest([self.caller.stream_id, *at.values()]),
             state=self.state(state),
+            _access=self.access(self.cast.name),
         )
 
     def callback(self, hook: Hook) -> Callable[..., Any]:

@@ -68,7 +68,7 @@ class Effect(Protocol[E_co]):
         """What to record first. An outcome ends the effect, and a pending request parks it."""
         ...
 
-    async def act(self) -> E_co: ...
+    async def act(self) -> E_co | PendingOpened: ...
 
     def stopped(self, step: Step, stop: Stopped, unrun: bool) -> Sequence[StepEvent]:
         """How it ends in a stopped run. `unrun` says that its last admission came to nothing."""
@@ -204,12 +204,12 @@ class Journal:
                 self._check_going(address)
                 pen.stage(await effect.admit(list(step)))
                 step = self.run.steps[address]
-                if isinstance(step[-1], PendingOpened):
-                    raise Parked
-                if not has_outcome(step):
+                if not (has_outcome(step) or isinstance(step[-1], PendingOpened)):
                     await pen.commit(sync=effect.changes_world)
                     unrun = self.stopping(address) is not None
                     pen.stage([await self.unless_stopped(address, effect.act)])
+                if isinstance(step[-1], PendingOpened):
+                    raise Parked
             except Stopped as stop:
                 pen.stage(effect.stopped(step, stop, unrun))
         return cast(E, self._outcome(address))

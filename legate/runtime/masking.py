@@ -1,15 +1,35 @@
-"""Keeping known secrets out of the log and out of streamed text."""
+"""Keeping known secrets out of the log, out of streamed text and out of log lines."""
 
+import json
+import logging
+import weakref
 from collections.abc import Callable, Iterable
+from functools import lru_cache
+from urllib.parse import quote, quote_plus
 
 MASK = "[secret]"
 _MIN_CHARS = 8  # A shorter value would be found in ordinary text.
+_LOGGERS = ("legate", "httpx", "httpcore", "mcp", "client", "authlib", "google")
+
+_in_use: weakref.WeakKeyDictionary["Masker", None] = weakref.WeakKeyDictionary()
 
 
 class Masker:
     def __init__(self, secrets: Iterable[str | None]) -> None:
-        known = {secret for secret in secrets if secret and len(secret) >= _MIN_CHARS}
-        self._secrets = sorted(known, key=len, reverse=True)
+        self._secrets: list[str] = []
+        self._add(secrets)
+
+    def learn(self, *secrets: str | None) -> None:
+        """Also mask these, which are about to be sent, and do so in libraries' log lines too."""
+        self._add(secrets)
+        _in_use[self] = None
+        for name in ("legate", *list(logging.root.manager.loggerDict)):
+            if name.startswith(_LOGGERS):
+                logging.getLogger(name).addFilter(_mask_record)
+
+    def _add(self, secrets: Iterable[str | None]) -> None:
+        forms = (form for s in secrets if s and len(s) >= _MIN_CHARS for form in _spellings(s))
+        self._secrets = sorted({*self._secrets, *forms}, key=len, reverse=True)
 
     def __call__(self, text: str) -> str:
         for secret in self._secrets:
@@ -21,6 +41,25 @@ class Masker:
         return max(
             (n for s in self._secrets for n in range(1, len(s)) if text.endswith(s[:n])), default=0
         )
+
+
+@lru_cache(4096)
+def _spellings(secret: str) -> set[str]:
+    """As it is, and as a server would echo it in a URL or in JSON."""
+    in_json, raw = json.dumps(secret)[1:-1], secret.encode(errors="replace")
+    return {secret, quote(raw, safe=""), quote_plus(raw), in_json, in_json.replace("/", "\\/")}
+
+
+def _mask_record(record: logging.LogRecord) -> bool:
+    text = record.getMessage()
+    if record.exc_info:
+        text += "\n" + logging.Formatter().formatException(record.exc_info)
+    masked = text
+    for mask in filter(None, (each() for each in _in_use.keyrefs())):
+        masked = mask(masked)
+    if masked != text:
+        record.msg, record.args, record.exc_info, record.exc_text = masked, (), None, None
+    return True
 
 
 class MaskedStream:

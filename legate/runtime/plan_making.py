@@ -164,12 +164,12 @@ def _judge(turn: Turn, at: At, plan: Plan) -> PlanMade | ReplyRejected:
 def _fault(turn: Turn, step: Step, done: int) -> str | None:
     if step.tool not in turn.tools:
         return unknown("tool", step.tool, turn.tools)
-    effects = turn.effects
-    if refusal := turn.chain.refusal(step.tool, turn.tools[step.tool].effect):
+    effects, spec = turn.effects, turn.tools[step.tool]
+    if refusal := turn.chain.refusal(spec.names, spec.effect_of(step.arguments)):
         return refusal
     if effects.has_tool(step.tool) and not references(step.arguments, done):
         return argument_fault(effects.tool(step.tool), step.arguments, effects.mask)
-    for name in turn.tools[step.tool].parameters.get("required", ()):
+    for name in spec.parameters.get("required", ()):
         if name not in step.arguments:
             return f"the argument {name!r} is missing"
     return _reference_fault(step.arguments, done)

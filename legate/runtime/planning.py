@@ -90,7 +90,7 @@ async def _execute(turn: Turn, plan: Plan, progress: _Progress) -> None:
         if call:
             (outcome,) = await make_calls(turn, turn.adopt([call]))
             spec = turn.tools[step.tool]
-            writes = spec.effect != "read" or spec.kind == "delegation"
+            writes = spec.effect_of(call.arguments) != "read" or spec.kind == "delegation"
             if outcome.status == "success":
                 progress.results.append(outcome.result)
                 if writes:

@@ -29,9 +29,20 @@ from legate.runtime.links import Task
 from legate.runtime.shortening import shorten
 from legate.runtime.turn import Turn
 from legate.tools.builtin import ask_user
-from legate.tools.invoking import MAY_HAVE_HAPPENED, approval_needed, argument_fault, run_tool
+from legate.tools.context import access_of
+from legate.tools.invoking import (
+    MAY_HAVE_HAPPENED,
+    Unfinished,
+    approval_needed,
+    argument_fault,
+    run_tool,
+)
 
 _LINKED = ("delegation", "job")
+_STOPPED_FOR_CONSENT = (
+    "the tool had begun when it needed consent, and would start again from the top; "
+    "with @tool(credentials=[…]) it asks before it begins"
+)
 
 STOPS: dict[Stop, str] = {
     "cancelled": "the run was cancelled",
@@ -70,6 +81,7 @@ class ToolEffect:
     call: ToolCall
     given: dict[str, Any] | None
     task: Task | None
+    _used: Sequence[str] = ()
 
     @property
     def changes_world(self) -> bool:
@@ -113,7 +125,7 @@ class ToolEffect:
             return [self._ask("unknown_outcome", "the process ended while this call was running")]
         return [self._start()]
 
-    async def act(self) -> ToolFinished:
+    async def act(self) -> ToolFinished | PendingOpened:
         state = self.journal.run.state(self.request.address)
         context = self.effects.context(at_of(self.request), self.turn.brief.request, state)
         began = time.perf_counter()
@@ -124,7 +136,13 @@ class ToolEffect:
         elif self._kind == "job_status":
             fields = await linked_calls.job_status(self.turn, self.request)
         else:
-            fields = await run_tool(self.effects.cast.tools, self.call, context, self.effects.mask)
+            self._used = access_of(context).used
+            try:
+                fields = await run_tool(
+                    self.effects.cast.tools, self.call, context, self.effects.mask
+                )
+            except Unfinished as unfinished:
+                return self._ask_consent(unfinished)
         return self._finish(**fields, duration_ms=round((time.perf_counter() - began) * 1000))
 
     def stopped(self, step: Step, stop: Stopped, unrun: bool) -> Sequence[StepEvent]:
@@ -147,7 +165,7 @@ class ToolEffect:
         chain = self.turn.chain
         if effect is None or isinstance(arguments, str):
             return []  # Nothing can run, and acting says why.
-        if refusal := chain.refusal(name, effect):
+        if refusal := chain.refusal(self.turn.tools[name].names, effect):
             return [self._refuse(refusal)]
         if outcome := self._from_source():
             return [outcome]
@@ -181,8 +199,12 @@ class ToolEffect:
         return [self._ask("approval", why, tool.approval_timeout)] if why else []
 
     def _carry_out(self, decided: PendingDecided) -> StepEvent:
+        step = self.journal.run.steps[decided.address]
+        begun = next(each for each in reversed(step) if isinstance(each, PendingOpened)).begun
         match decided.decision:
-            case "approved" | "retried":
+            case "granted" if begun and self.request.effect == "write":
+                return self._ask("unknown_outcome", _STOPPED_FOR_CONSENT)
+            case "approved" | "retried" | "granted":
                 return self._start()
             case "resolved" if decided.error is None:
                 return self._finish(result=decided.result, given_by="person")
@@ -191,6 +213,9 @@ class ToolEffect:
             case "expired":
                 return self._refuse("no one approved this call in time")
         reason = f": {decided.reason}" if decided.reason else ""
+        if begun:
+            error = f"a person denied the consent that this call came to need{reason}"
+            return self._finish(status="unknown", error=f"{error}; {MAY_HAVE_HAPPENED}")
         return self._refuse(f"a person denied this call{reason}")
 
     def _start(self) -> ToolStarted:
@@ -221,10 +246,16 @@ class ToolEffect:
             expires_at=datetime.now(UTC) + timedelta(seconds=timeout) if timeout else None,
         )
 
+    def _ask_consent(self, unfinished: Unfinished) -> PendingOpened:
+        name, url = unfinished.consent.credential, unfinished.consent.url
+        asked = self._ask("consent", f"the credential {name!r} needs the user's consent")
+        return asked.model_copy(update={"credential": name, "url": url, "begun": unfinished.begun})
+
     def _refuse(self, error: str, **fields: Any) -> ToolFinished:
         return self._finish(status="refused", error=error, **fields)
 
     def _finish(self, **fields: Any) -> ToolFinished:
         linked = self.journal.run.under_way.pop(self.request.address, None)
         spent = linked() if linked else None
-        return outcome_of(self.turn, at_of(self.request), self.call, spent=spent, **fields)
+        fields |= {"spent": spent, "credentials": tuple(dict.fromkeys(self._used))}
+        return outcome_of(self.turn, at_of(self.request), self.call, **fields)

@@ -107,7 +107,7 @@ async def one_call(turn: Turn) -> Answer:
         arguments = await evaluate(turn, turn.branch, "arguments", turn.brief)
     else:
         arguments = read_object(turn.brief.request)
-    name = turn.definition.tools[0]
+    name = next(iter(turn.tools), "")
     call = ToolCall(name=name, arguments=arguments if isinstance(arguments, dict) else {})
     (outcome,) = await make_calls(turn, turn.adopt([call]))
     if outcome.status != "success":

@@ -25,7 +25,7 @@ from eventsourcing.sqlite import (
 
 from legate.domain.errors import ConflictError, StoreError
 
-Kind = Literal["session", "agent", "actor", "spend", "key", "user", "app"]
+Kind = Literal["session", "agent", "actor", "spend", "key", "user", "app", "auth", "secret"]
 BUSY_TIMEOUT_S = 60
 PAGE = 500
 

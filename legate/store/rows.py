@@ -15,8 +15,9 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from eventsourcing.persistence import StoredEvent
 from pydantic import ValidationError
 
+from legate.domain import auth  # noqa: F401  It declares more of the topics.
 from legate.domain.errors import IntegrityError, StoreError
-from legate.domain.events import TOPICS, UPCASTERS, DomainEvent, SessionErased
+from legate.domain.events import TOMBSTONES, TOPICS, UPCASTERS, DomainEvent
 from legate.store.keys import NONCE_SIZE
 
 FORMAT = 1
@@ -83,7 +84,7 @@ class Row:
 
     @property
     def is_tombstone(self) -> bool:
-        return self.topic == SessionErased.topic
+        return self.topic in TOMBSTONES
 
     def place(self) -> bytes:
         return _place(self.stream_id, self.seq, self.topic, self.header)
@@ -123,9 +124,11 @@ class StreamKey:
         return hmac.digest(self._key, nonce, "sha256")
 
 
-def tombstone(last: Row, time: int, actor_id: str) -> StoredEvent:
+def tombstone(kind: str, last: Row, time: int, actor_id: str) -> StoredEvent:
     """The row that ends an erased stream. It has no seal, salt or nonce."""
-    recorded = Recorded(last.stream_id, last.seq + 1, SessionErased(), time, actor_id)
+    recorded = Recorded(
+        last.stream_id, last.seq + 1, TOMBSTONES[f"{kind}.erased"](), time, actor_id
+    )
     body = encode(recorded.event)
     _, _, start = _begin(recorded, _UNSEALED, last.hash, b"", body, bytes(NONCE_SIZE))
     return StoredEvent(recorded.stream_id, recorded.seq, recorded.event.topic, start + body)

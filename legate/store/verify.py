@@ -8,7 +8,6 @@ from functools import lru_cache
 from eventsourcing.persistence import StoredEvent
 
 from legate.domain.errors import IntegrityError
-from legate.domain.events import SessionStarted, UserStateChanged
 from legate.domain.values import Frozen
 from legate.store.recorder import Name, Recorder
 from legate.store.rows import GENESIS, Row, StreamKey, commit, decode
@@ -64,7 +63,7 @@ class _Progress:
     seq: int = 0
     hash: bytes | None = GENESIS
     rows: bytes = b""
-    erasable: bool = False
+    tombstone: str = ""
     erased: bool = False
     keyless: bool = False
 
@@ -148,10 +147,10 @@ class Checker:
 
     def _check_content(self, row: Row, progress: _Progress) -> None:
         if row.seq == 1:
-            progress.erasable = row.topic in (SessionStarted.topic, UserStateChanged.topic)
+            progress.tombstone = f"{row.topic.partition('.')[0]}.erased"
         if row.is_tombstone:
             progress.erased = True
-            if not progress.erasable:
+            if row.topic != progress.tombstone or row.seq == 1:
                 raise IntegrityError("it erases a stream of a kind that is never erased")
             if any(row.nonce) or commit(b"", row.body) != row.commitment:
                 raise IntegrityError("its content is not what its hash covers")

@@ -14,6 +14,7 @@ from pydantic import Field
 
 from legate.domain.errors import ToolArgumentError, ToolError
 from legate.tools.tool import for_runtime, tool
+from legate.tools.web import WEB_TOOLS
 
 _OPERATIONS = {
     **dict.fromkeys(("add", "+"), operator.add),
@@ -122,5 +123,6 @@ BUILT_IN = {
         echo,
         random_number,
         start_sleepy_job,
+        *WEB_TOOLS,
     )
 }

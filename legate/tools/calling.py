@@ -8,7 +8,9 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
 
-USER_FAULTS = (Exception, SystemExit)
+from legate.auth.access import ConsentNeeded
+
+USER_FAULTS = (Exception, SystemExit, ConsentNeeded)
 """What users' code may raise without ending the process. Libraries call `sys.exit` too."""
 
 

@@ -1,9 +1,12 @@
 """What a running tool knows of its call, and its view of the session's state."""
 
+import asyncio
 import copy
 from collections.abc import Callable, Iterator, MutableMapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
+from legate.auth.access import Access
 from legate.domain import state as states
 from legate.domain.errors import SerializationError
 from legate.domain.state import Change, Op, State
@@ -132,3 +135,20 @@ class ToolContext:
     input: str
     idempotency_key: str
     state: ToolState
+    _access: Access = field(repr=False)
+    _loop: asyncio.AbstractEventLoop = field(default_factory=asyncio.get_running_loop, repr=False)
+
+    @property
+    def http(self) -> Any:
+        """A guarded `httpx` client that adds mapped credentials: async in async code."""
+        from legate.tools.http import client_for
+
+        return client_for(self._access, self._loop)
+
+    def secret(self, credential: str, field: str | None = None) -> str:
+        """A value of a stored credential: by default its key, token or password."""
+        return self._access.secret(credential, field)
+
+
+def access_of(context: ToolContext) -> Access:
+    return context._access

@@ -7,13 +7,20 @@ import traceback
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from legate.domain.errors import LegateError, ToolArgumentError, ToolTimeoutError
+from legate.auth.access import ConsentNeeded
+from legate.domain.errors import (
+    LegateError,
+    ToolArgumentError,
+    ToolTimeoutError,
+    is_unanswered,
+    unanswered,
+)
 from legate.domain.messages import ToolCall
 from legate.domain.names import unknown
 from legate.domain.values import Json, canonical
 from legate.tools.calling import USER_FAULTS, call_user
-from legate.tools.context import ToolContext, changes_of
-from legate.tools.tool import Tool, parameters_of
+from legate.tools.context import ToolContext, access_of, changes_of
+from legate.tools.tool import Tool, asks_first, parameters_of, spec_of
 
 Mask = Callable[[str], str]
 
@@ -22,11 +29,19 @@ _MAX_ERROR_CHARS = 100_000
 _logger = logging.getLogger("legate")
 
 
+class Unfinished(Exception):
+    """A call needs a person's consent. `begun` says that it may have changed something by then."""
+
+    def __init__(self, consent: ConsentNeeded, begun: bool) -> None:
+        self.consent = consent
+        self.begun = begun
+
+
 async def run_tool(
     tools: Mapping[str, Tool], call: ToolCall, context: ToolContext, mask: Mask
 ) -> dict[str, Any]:
-    """Check the arguments and run the tool. Gives the fields of its outcome."""
-    status = "refused"
+    """Check the arguments and run the tool. Gives its outcome's fields, or raises Unfinished."""
+    status, writes = "refused", False
     try:
         if isinstance(call.arguments, str):
             raise ToolArgumentError(f"the arguments are no JSON object: {call.arguments[:200]!r}")
@@ -34,7 +49,9 @@ async def run_tool(
             raise ToolArgumentError(unknown("tool", call.name, tools))
         tool = tools[call.name]
         args, kwargs = parameters_of(tool).bind(call.arguments, context)
-        status = "error"
+        for credential in tool.credentials:
+            await access_of(context).require(credential)
+        status, writes = "error", spec_of(tool).effect_of(call.arguments) != "read"
         limit = asyncio.timeout(tool.timeout)
         try:
             async with limit:
@@ -43,20 +60,34 @@ async def run_tool(
             if not limit.expired():
                 raise
             message = f"{call.name} did not finish within {tool.timeout:g} s"
-            if tool.effect != "read":
-                status, message = "unknown", f"{message}; {MAY_HAVE_HAPPENED}"
-            raise ToolTimeoutError(message) from None
+            raise unanswered(ToolTimeoutError(message)) from None
         changes = changes_of(context.state, mask)
         result = canonical(result, f"{call.name} ran, but its result", mask)
         return {"status": "success", "result": result, "changes": changes}
-    except (Exception, SystemExit, asyncio.CancelledError) as error:
+    except (
+        Exception,
+        SystemExit,
+        asyncio.CancelledError,
+        BaseExceptionGroup,
+        ConsentNeeded,
+    ) as error:
+        if consent := _consent_in(error):
+            raise Unfinished(consent, writes and not asks_first(tool)) from None
         task = asyncio.current_task()
         if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
             raise
         if _logger.isEnabledFor(logging.DEBUG):
             _logger.debug("%s", mask("".join(traceback.format_exception(error))))
         text = describe(error, mask)
+        if writes and is_unanswered(error):
+            status, text = "unknown", f"{text}; {MAY_HAVE_HAPPENED}"
         return {"status": status, "error": text, "error_class": type(error).__name__}
+
+
+def _consent_in(error: BaseException) -> ConsentNeeded | None:
+    if isinstance(error, BaseExceptionGroup):
+        return next(filter(None, map(_consent_in, error.exceptions)), None)
+    return error if isinstance(error, ConsentNeeded) else None
 
 
 def argument_fault(tool: Tool, arguments: dict[str, Json], mask: Mask) -> str | None:

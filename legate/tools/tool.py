@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, TypedDict, Unpack, get_args, overload
 
@@ -24,6 +24,7 @@ class Options(TypedDict, total=False):
     approval: Approval
     approval_timeout: float | None
     background: bool
+    credentials: Sequence[str]
 
 
 class Tool:
@@ -41,8 +42,11 @@ class Tool:
     approval: Approval = False
     approval_timeout: float | None = None
     background: bool = False
+    credentials: Sequence[str] = ()
     run: Callable[..., Any]
     _kind: Kind = "plain"
+    _reads: dict[str, list[Json]] = {}
+    _asks_first = False
 
     def activate(self) -> Any:
         """Called when the first agent that has this tool starts."""
@@ -93,6 +97,8 @@ class Tool:
                 raise ConfigurationError(f"tool {name!r}: {option} is a positive number of seconds")
         if not (isinstance(self.approval, bool) or callable(self.approval)):
             raise ConfigurationError(f"tool {name!r}: approval is True, False or a function")
+        if isinstance(self.credentials, str):
+            raise ConfigurationError(f"tool {name!r}: credentials is a list of names")
         documented = type(self).__doc__ if type(self) is not Tool else None
         return ToolSpec(
             name=name,
@@ -100,6 +106,7 @@ class Tool:
             parameters=self._parameters.schema,
             effect=self.effect,
             kind="job" if self.background else self._kind,
+            reads=self._reads,
         )
 
 
@@ -112,6 +119,20 @@ def for_runtime(kind: Kind, function: Callable[..., Any]) -> Tool:
     made = _make(function, function.__name__, inspect.getdoc(function) or "", {"effect": "read"})
     made._kind = kind
     return _checked(made)
+
+
+def one_request(made: Tool, **reads: list[Json]) -> Tool:
+    """Mark a tool that does nothing before it has its credentials, and so can start again.
+
+    With `reads`, a call is a read when each of these arguments has one of the values listed.
+    """
+    made._asks_first, made._reads = True, reads
+    vars(made).pop("_spec", None)
+    return made
+
+
+def asks_first(tool: Tool) -> bool:
+    return tool._asks_first
 
 
 def parameters_of(tool: Tool) -> Parameters:
@@ -135,7 +156,8 @@ def tool(
 
     `effect` says whether a call is safe to repeat: `read` and `idempotent` are, `write` is not.
     With `approval`, True or a rule on the arguments, a call waits for a person. With
-    `background`, a call starts a job and gives its id at once.
+    `background`, a call starts a job and gives its id at once. `credentials` are made ready, with
+    any consent that they need, before it runs.
     """
 
     def decorate(function: Callable[..., Any]) -> Tool:

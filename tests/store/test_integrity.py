@@ -143,7 +143,7 @@ def test_a_damaged_session_refuses_to_be_read_and_hides_no_other(app, home, stre
 def test_a_tombstone_hides_no_stream_that_is_never_erased(app, home, stream, kind):
     log = core_of(app).log
     (name,) = log.names(kind)
-    row = tombstone(Row.split(log.recorder.last_row(name.stream_id)), 1, "00" * 16)
+    row = tombstone("session", Row.split(log.recorder.last_row(name.stream_id)), 1, "00" * 16)
     sql(home, "INSERT INTO stored_events VALUES (?, ?, ?, ?)", *vars(row).values())
     sql(home, "DELETE FROM streams WHERE stream_id = ?", name.stream_id)
     assert any("never erased" in problem.reason for problem in app.audit.verify().problems)

@@ -113,6 +113,8 @@ def _create_read_models() -> None:
             "tool": Text,
             "arguments": JSON,
             "why": Text,
+            "credential": Text,
+            "url": Text,
             "expires_at": BigInteger,
             "status": Text,
         },

@@ -1,0 +1,92 @@
+"""Adding to a team the tools that its MCP servers offer now."""
+
+import asyncio
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from legate.application.access import CallAccess
+from legate.application.blueprints import finished
+from legate.application.core import Core
+from legate.auth.access import ConsentNeeded
+from legate.domain.errors import LegateError, McpConnectionError
+from legate.domain.mcp import McpServer
+from legate.domain.values import canonical, to_json
+from legate.runtime.effects import Cast
+from legate.tools.mcp.client import McpClient, RemoteTool
+from legate.tools.mcp.offering import specs_of, tool_of
+
+_Listing = Sequence[RemoteTool] | None
+_logger = logging.getLogger("legate")
+
+
+class Clients(dict[str, McpClient]):
+    """Agents of a team that have the same entry share its server."""
+
+    def __init__(self, core: Core) -> None:
+        self._core = core
+
+    def of(self, server: McpServer) -> McpClient:
+        key = to_json(server.model_dump())
+        if key not in self:
+            self[key] = McpClient(server, self._core.settings.project)
+        return self[key]
+
+    async def aclose(self) -> None:
+        await asyncio.gather(*(client.deactivate() for client in self.values()))
+
+
+class Discovery:
+    """The tools become part of the run's blueprint, so a replay needs no server."""
+
+    def __init__(self, core: Core, cast: Cast, clients: Clients) -> None:
+        self._core = core
+        self._clients = clients
+        self._members = list((cast.members | {cast.name: cast.with_team([])}).values())
+        self._latest: tuple[list[_Listing], Cast] = [], cast
+        self._wanted = [
+            (member.name, server)
+            for member in self._members
+            for server in member.blueprint.definition.mcp_servers
+        ]
+        self.has_servers = bool(self._wanted)
+
+    async def cast(self, user_id: str | None) -> Cast:
+        if not self.has_servers:
+            return self._latest[1]
+        listings = await asyncio.gather(*(self._list(*each, user_id) for each in self._wanted))
+        if listings != self._latest[0]:
+            rest = iter(listings)
+            root, *others = (self._with_tools(member, rest) for member in self._members)
+            names = {n for m in (root, *others) for spec in m.blueprint.tools for n in spec.names}
+            for member in () if None in listings else (root, *others):
+                member.blueprint.definition.check_safety(names, f"agent {member.name!r}")
+            self._latest = listings, root.with_team(others)
+        return self._latest[1]
+
+    async def _list(self, agent: str, server: McpServer, user_id: str | None) -> _Listing:
+        client, mask = self._clients.of(server), self._core.masker()
+        try:
+            listed = await client.tools(CallAccess(self._core, mask, user_id, agent))
+        except (LegateError, ConsentNeeded) as failure:
+            reason = mask(str(failure))
+            if isinstance(failure, ConsentNeeded):
+                reason = f"{client.name} cannot list its tools yet: {reason}"
+            if server.optional:
+                _logger.warning("%s; agent %r goes on without it", reason, agent)
+                return None
+            kind = type(failure) if isinstance(failure, LegateError) else McpConnectionError
+            raise kind(reason) from None
+        return [RemoteTool(*each) for each in canonical(listed, f"the list of {client.name}", mask)]
+
+    def _with_tools(self, member: Cast, listings: Iterator[_Listing]) -> Cast:
+        blueprint = member.blueprint
+        servers = {server.name: server for server in blueprint.definition.mcp_servers}
+        found = [(server, next(listings)) for server in servers.values()]
+        specs = specs_of(
+            [(s, tools) for s, tools in found if tools is not None],
+            [t.name for t in blueprint.tools],
+        )
+        tools = {s.name: tool_of(s, self._clients.of(servers[s.server or ""])) for s in specs}
+        blueprint = finished(self._core, blueprint.but(tools=(*blueprint.tools, *specs)))
+        return replace(member, blueprint=blueprint, tools={**member.tools, **tools})

@@ -1,0 +1,64 @@
+"""The store's credentials, schemes and mappings, as they are now."""
+
+import os
+import threading
+from collections.abc import Callable, Sequence
+
+from legate.application import vault
+from legate.domain.auth import AuthRegistry, AuthStarted, CredentialStored
+from legate.domain.events import DomainEvent
+from legate.store.log import Log
+from legate.store.recorder import Conflict
+from legate.store.stream import Stream
+
+_NAME = "auth"
+_PUBLIC_FIELDS = ("client_id", "username")
+
+
+class Keyring:
+    def __init__(self, log: Log) -> None:
+        self._log = log
+        self._stream: Stream[AuthRegistry] | None = None
+        self._values: dict[str, dict[str, str]] = {}
+        self._reading = threading.Lock()
+
+    def registry(self) -> AuthRegistry:
+        """A copy, with all that any process has committed."""
+        with self._reading:
+            if self._stream:
+                self._stream.refresh()
+            elif self._log.find("auth", _NAME):
+                self._stream = Stream(self._log, "auth", _NAME, AuthRegistry())
+            now = self._stream.aggregate if self._stream else AuthRegistry()
+            return AuthRegistry(dict(now.credentials), dict(now.schemes), list(now.mappings))
+
+    def values(self, credential: CredentialStored) -> dict[str, str]:
+        """As they were given, so `ENV:NAME` is not resolved. Empty once they are destroyed."""
+        if (found := self._values.get(credential.secret)) is None:
+            found = vault.read(self._log, ("credential", credential.secret)) or {}
+            self._values[credential.secret] = found
+        return found
+
+    def secrets(self) -> list[str]:
+        """All that is to be masked."""
+        given = (
+            value
+            for credential in self.registry().credentials.values()
+            for field, value in self.values(credential).items()
+            if field not in _PUBLIC_FIELDS
+        )
+        return [os.environ.get(v[4:], "").strip() if v.startswith("ENV:") else v for v in given]
+
+    async def change(
+        self, decide: Callable[[AuthRegistry], Sequence[DomainEvent]], actor_id: str
+    ) -> None:
+        """Append what `decide` gives, deciding again if another process came first."""
+        while True:
+            stream = Stream(self._log, "auth", _NAME, AuthRegistry())
+            first = [] if stream.version else [AuthStarted(name=_NAME)]
+            stream.stage([*first, *decide(stream.aggregate)], actor_id)
+            try:
+                await stream.commit(sync=True)
+            except Conflict:
+                continue
+            return

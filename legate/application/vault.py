@@ -1,0 +1,46 @@
+"""Secrets at rest: each entry is a stream of its own, whose key can be destroyed."""
+
+from collections.abc import Iterable
+
+from legate.domain.auth import SecretStored
+from legate.domain.values import Json, to_json
+from legate.store.burying import bury
+from legate.store.log import Log
+from legate.store.recorder import Conflict, Name
+from legate.store.stream import Events, Stream
+
+Entry = tuple[str | None, ...]
+"""An entry's name, which is stored unsealed until it is destroyed.
+
+One that belongs to a user starts with "user" and the user's id, so that it is erased with them.
+"""
+
+
+def read(log: Log, entry: Entry) -> dict[str, Json] | None:
+    name = log.find("secret", to_json(entry))
+    last = name and log.recorder.last_row(name.stream_id)
+    if not (name and last):
+        return None
+    *_, newest = log.read(name, last.originator_version - 1)
+    return newest.event.values if isinstance(newest.event, SecretStored) else None
+
+
+async def write(log: Log, entry: Entry, values: dict[str, Json], actor_id: str) -> None:
+    while True:
+        stream = Stream(log, "secret", to_json(entry), Events())
+        stream.stage([SecretStored(name=to_json(entry), values=values)], actor_id)
+        try:
+            await stream.commit(sync=True)
+        except Conflict:
+            continue
+        return
+
+
+def starting_with(log: Log, *start: str | None) -> list[Name]:
+    return log.names("secret", to_json(start)[:-1])
+
+
+async def destroy(log: Log, names: Iterable[Name], actor_id: str) -> None:
+    """`Recorder.scrub` then removes what the store's files still hold of their keys."""
+    for name in names:
+        await bury(log, name, actor_id)

@@ -1,0 +1,1 @@
+"""Outbound authentication: schemes, tokens, URL mappings and the guard on addresses."""

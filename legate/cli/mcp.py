@@ -1,0 +1,5 @@
+"""`legate mcp`."""
+
+from legate.cli.common import group
+
+commands = group("Offer tools and agents to MCP clients.")

@@ -1,0 +1,136 @@
+"""An agent's MCP servers, as its definition has them."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from pathlib import PurePosixPath
+from typing import Literal
+from urllib.parse import urlsplit
+
+from legate.domain.errors import ConfigurationError
+from legate.domain.limits import Seconds
+from legate.domain.messages import Effect
+from legate.domain.names import unknown
+from legate.domain.values import Frozen, Json, digest
+
+REFERENCE = re.compile(
+    r"^ENV:(?P<whole>\w+)$|\$\{(?:env:)?(?P<variable>\w+)}|\$\{credential:(?P<credential>[^}]+)}"
+)
+"""What stands for a value in `args`, `env` and `headers`, and is resolved on use."""
+
+_SECRET_NAME = re.compile(
+    r"token|secret|passw|authorization|cookie|(api|access|private|[\W_]|^)key$", re.I
+)
+_NAME = re.compile(r"\w[\w .-]{0,62}")
+_OF_OTHER_CLIENTS = ("autoApprove", "alwaysAllow", "description", "disabled")
+
+
+class McpServer(Frozen):
+    """In `effects`, `*` stands for every other tool. The defaults are part of the stored format."""
+
+    name: str
+    type: Literal["stdio", "http", "sse"]
+    command: str | None = None
+    args: tuple[str, ...] = ()
+    env: dict[str, str] = {}
+    cwd: str | None = None
+    url: str | None = None
+    headers: dict[str, str] = {}
+    credential: str | None = None
+    scheme: str | None = None
+    tools: tuple[str, ...] | None = None
+    effects: dict[str, Effect] = {}
+    trust_hints: bool = False
+    approval: bool | tuple[str, ...] = False
+    timeout: Seconds = 30
+    start_timeout: Seconds = 30
+    idle_timeout: Seconds = 300
+    optional: bool = False
+
+    def effect_of(self, tool: str, hinted: Effect) -> Effect:
+        default = hinted if self.trust_hints else "write"
+        return self.effects.get(tool) or self.effects.get("*") or default
+
+    def needs_approval(self, tool: str) -> bool:
+        return self.approval if isinstance(self.approval, bool) else tool in self.approval
+
+    def faults(self) -> Iterator[str]:
+        if not _NAME.fullmatch(self.name):
+            yield "name: use 1 to 63 letters, digits, '_', '-', '.' and ' '"
+        local, remote = (
+            ("command", "args", "env", "cwd"),
+            ("url", "headers", "credential", "scheme"),
+        )
+        own, other = (local, remote) if self.type == "stdio" else (remote, local)
+        if not getattr(self, own[0]):
+            yield f"a server of type {self.type} needs a {own[0]}"
+        for key in filter(lambda key: getattr(self, key), other):
+            yield f"{key} is not for a server of type {self.type}"
+        if self.url and not re.match(r"https?://[^/?#@\s]+(/|\?|$)", self.url):
+            yield "url: give http:// or https://, a host, and no user or password"
+        for key, values in (("env", self.env), ("headers", self.headers)):
+            for name, value in values.items():
+                if value and is_secret_name(name) and not REFERENCE.search(value):
+                    yield (
+                        f"{key}.{name} looks like a secret, and a definition is no place for one; "
+                        "write ${VARIABLE} or ${credential:NAME}"
+                    )
+
+
+def is_secret_name(name: str) -> bool:
+    return bool(_SECRET_NAME.search(name))
+
+
+def read_servers(given: Json, where: str) -> list[dict[str, Json]]:
+    """A list of entries, entries by name, or a whole `mcpServers` document, as a list."""
+    if isinstance(given, dict):
+        given = given.get("mcpServers", given)
+    if isinstance(given, dict) and all(isinstance(entry, dict) for entry in given.values()):
+        given = [{"name": name} | entry for name, entry in given.items()]
+    if not (isinstance(given, list) and all(isinstance(entry, dict) for entry in given)):
+        raise ConfigurationError(f"{where}: give a list of servers, or servers by name")
+    entries = [_entry(e, f"{where}.{n}") for n, e in enumerate(given) if not e.get("disabled")]
+    guesses = [str(entry.get("name") or _guessed_name(entry)) for entry in entries]
+    for entry, guess in zip(entries, guesses, strict=True):
+        # Never by its place in the list, or another order would give tools other names.
+        own = digest([entry.get(key) for key in ("command", "args", "url")])[:6]
+        entry.setdefault("name", guess if guesses.count(guess) == 1 else f"{guess}-{own}")
+    for name, count in Counter(str(entry["name"]) for entry in entries).items():
+        if count > 1:
+            raise ConfigurationError(f"{where}: two servers are named {name!r}")
+    return entries
+
+
+def _entry(given: Mapping[str, Json], where: str) -> dict[str, Json]:
+    entry = {k: v for k, v in given.items() if v is not None and k not in _OF_OTHER_CLIENTS}
+    if (token := entry.pop("token", None)) is not None:
+        variable = re.sub(r"^ENV:(\w+)$", r"${\1}", str(token))
+        entry["headers"] = {**entry.get("headers", {}), "Authorization": f"Bearer {variable}"}
+    kind = str(entry.pop("transport", entry.get("type", "http" if "url" in entry else "stdio")))
+    entry["type"] = "http" if re.fullmatch(r"streamable.?http", kind, re.I) else kind.lower()
+    for key in entry.keys() - McpServer.model_fields:
+        raise ConfigurationError(f"{where}: {unknown('key', key, McpServer.model_fields)}")
+    # YAML reads a port or a flag as a number or a boolean.
+    if isinstance(entry.get("args"), list):
+        entry["args"] = list(map(_as_word, entry["args"]))
+    if isinstance(entry.get("env"), dict):
+        entry["env"] = {name: _as_word(value) for name, value in entry["env"].items()}
+    return entry
+
+
+def _as_word(value: Json) -> Json:
+    return str(value).lower() if isinstance(value, int | float) else value
+
+
+def _guessed_name(entry: Mapping[str, Json]) -> str:
+    args = entry.get("args") if isinstance(entry.get("args"), list) else []
+    words = [
+        str(word) for word in (*(args or ()), entry.get("command", "")) if str(word)[:1] != "-"
+    ]
+    try:
+        guess = (
+            urlsplit(str(entry["url"])).hostname if "url" in entry else PurePosixPath(words[0]).stem
+        )
+    except (ValueError, IndexError):
+        guess = None
+    return re.sub(r"[^\w-]+", "-", guess or "").strip("-")[:40] or "server"

@@ -1,0 +1,33 @@
+"""Ending a stream with a tombstone, in the commit that destroys its key and its name."""
+
+from contextlib import suppress
+from datetime import datetime
+
+from legate.domain.errors import IntegrityError
+from legate.store.log import Log
+from legate.store.recorder import Append, Conflict, Name
+from legate.store.rows import GENESIS, Header, Row, tombstone
+from legate.store.stream import now
+
+_LAST_SEQ = (
+    "SELECT coalesce(max(originator_version), 0) FROM stored_events "
+    "WHERE originator_id = ? AND typeof(originator_version) = 'integer' AND originator_version > 0"
+)
+
+
+async def bury(log: Log, name: Name, actor_id: str, idle_since: datetime | None = None) -> bool:
+    """It opens no event, so that a damaged session can be erased too."""
+    while stored := log.recorder.last_row(name.stream_id):
+        try:
+            last = Row.split(stored)
+            time = Header.unpack(last.header).time
+        except IntegrityError:  # It has no hash to link to, so the tombstone follows zeros.
+            ((seq,),) = log.recorder.query(_LAST_SEQ, name.stream_id)
+            last, time = Row(name.stream_id, seq, stored.topic, b"", GENESIS, b""), 0
+        if last.is_tombstone or (idle_since and time >= idle_since.timestamp() * 1e6):
+            break
+        with suppress(Conflict):
+            ending = tombstone(name.kind, last, now(), actor_id)
+            await log.writer.append(Append([ending], sync=True, forget=[name.stream_id]))
+            return True
+    return False
