@@ -46,20 +46,20 @@ EXPECTED = {
         "Risk: The town",
     ],
     "11_agent_delegation": ["calculator: 912.0", "to_mathematician: 912", "57 for each shop."],
-    "12_travel_planner_sequential": [
+    "20_travel_planner_sequential": [
         "agent destination: Porto",
         "agent itinerary",
         "tool calculator: 420.0",
         "agent trip_summary",
     ],
-    "13_travel_planner_parallel": [*["_researcher: "] * 3, "agent trip_writer: Ride the metro"],
-    "14_project_graph": [
+    "21_travel_planner_parallel": [*["_researcher: "] * 3, "agent trip_writer: Ride the metro"],
+    "22_project_graph": [
         "review: {'ok': False",
         "draft: We are closed for stocktaking",
         "review: {'ok': True",
         "Posted: We are closed for stocktaking",
     ],
-    "15_langgraph_step": [
+    "23_langgraph_step": [
         "recorded: {'lamps': 12, 'total': 270.0}",
         "graph runs: 1\nidentical replays: 1\ngraph runs after the replay: 1\n",
     ],
