@@ -22,7 +22,7 @@ from legate.application.results import Question, Result
 from legate.application.sharing import Scopes
 from legate.application.source_calls import SourceCalls
 from legate.application.sources import Source
-from legate.application.waiting import leader_of, only_waits, result_of
+from legate.application.waiting import count_awaited, leader_of, only_waits, result_of
 from legate.domain.errors import (
     ConfigurationError,
     ConflictError,
@@ -117,6 +117,7 @@ class Runner:
         """End the open run from its record alone. Each open call gets an honest outcome."""
         pen = SessionPen(owned.stream, self.scopes, await self.core.actor_id())
         journal = Journal(owned.session, pen)
+        count_awaited(self.core.log, journal.run)
         journal.stop("cancelled" if journal.run.cancel_requested else reason)
         try:
             await drive(journal, owned.digests)
@@ -155,6 +156,7 @@ class Runner:
 
     async def claim(self, owned: Owned, run: Run) -> None:
         """Stage the going on of a run."""
+        count_awaited(self.core.log, run)
         resumed = RunResumed(run_id=run.id, epoch=run.epoch + 1)
         owned.stream.stage([resumed], await self.core.actor_id())
 

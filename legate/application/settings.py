@@ -53,6 +53,8 @@ def configure(
     A setting that is left out keeps its value, and an empty string takes it back.
     """
     given = {name: str(value) for name, value in locals().items() if value is not None}
+    if not isinstance(model, str | None):
+        raise ConfigurationError("model is a name here; give a model object to its Agent")
     _log_level(given.get("log_level") or "WARN")
     _configured.update(given)
 

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import gc
+import inspect
 import weakref
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -20,6 +22,7 @@ from legate.domain.events import AgentDefined
 from legate.domain.messages import ToolSpec
 from legate.domain.values import Json, canonical
 from legate.models.base import Model
+from legate.runtime.callbacks import PARAMETERS
 from legate.runtime.planner import Planner
 from legate.store.stream import Stream
 from legate.tools.builtin import BUILT_IN
@@ -97,9 +100,16 @@ class Source:
         return self._unreachable_tools(core).get(name) or spec_of(self.tool(core, name))
 
     def callback(self, core: Core, hook: Hook) -> Callable[..., Any] | None:
-        if path := self.definition.callback_path(hook):
-            return core.project.function(path, f"{self.where}: {hook}_callback")
-        return self.callbacks.get(hook)
+        path, where = self.definition.callback_path(hook), f"{self.where}: {hook}_callback"
+        if function := core.project.function(path, where) if path else self.callbacks.get(hook):
+            try:
+                with suppress(ValueError):  # Some built-in functions have no signature.
+                    inspect.signature(function).bind(*PARAMETERS[hook])
+            except TypeError:
+                raise ConfigurationError(
+                    f"{where} must take ({', '.join(PARAMETERS[hook])})"
+                ) from None
+        return function
 
     def check_names(self, core: Core) -> None:
         """Raise unless each tool and callback that it names can be found."""

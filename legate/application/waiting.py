@@ -1,6 +1,7 @@
 """What a run waits for, in its own session and in those of its delegated tasks."""
 
 from dataclasses import replace
+from functools import partial
 
 from legate.application.finding import parent_of, read_session
 from legate.application.results import Result
@@ -44,3 +45,12 @@ def leader_of(log: Log, session_id: str) -> tuple[str, str | None] | None:
             return None
         name, session_id, run_id = parent, parent.name, waiting.id
     return session_id, run_id
+
+
+def count_awaited(log: Log, run: Run) -> None:
+    """Let the run's budgets count what the tasks that it waits on have used so far."""
+    for name, address in run.awaited.items():
+        linked = read_session(log, name)
+        if linked.run:
+            count_awaited(log, linked.run)
+        run.under_way[address] = partial(getattr, linked, "spent")

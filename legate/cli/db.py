@@ -1,11 +1,12 @@
-"""`legate db`: the store's schema, and backups."""
+"""`legate db`: the store's schema, backups and its key."""
 
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from legate.cli.common import AsJson, fail, group, open_app
+from legate.cli.common import AsJson, Force, confirm, fail, group, open_app
 from legate.cli.files import Output, Replace, check_target
 from legate.cli.layout import count, fields
 from legate.cli.terminal import err, out
@@ -13,7 +14,7 @@ from legate.cli.terminal import err, out
 if TYPE_CHECKING:
     from legate.application.health import StoreStatus
 
-commands = group("Check, upgrade and back up the store.")
+commands = group("Check, upgrade and back up the store, and rotate its key.")
 
 _STATES = {
     "missing": "missing; the first use makes it",
@@ -60,6 +61,25 @@ def backup(
         else:
             out.line(f"The store is backed up to {target} ({count(size, 'byte')}).")
         err.line(("The master key is not in it. Keep that too: restoring needs it.", "warn"))
+
+
+@commands.command("rotate-key")
+def rotate_key(force: Force = False, as_json: AsJson = False) -> None:
+    """Replace the master key: with LEGATE_NEW_MASTER_KEY if that is set, else a new key file."""
+    from legate.application.app import core_of
+    from legate.application.rotation import rotate_master_key
+
+    with open_app() as app:
+        confirm("replace the master key, which earlier backups need", force)
+        new = os.environ.get("LEGATE_NEW_MASTER_KEY", "").strip() or None
+        streams = rotate_master_key(core_of(app), new)
+        file = None if new else str(core_of(app).settings.key_file)
+        if as_json:
+            out.json({"streams": streams, "key_file": file})
+        else:
+            where = f"It is in {file}." if file else "Set LEGATE_MASTER_KEY to it."
+            out.line(f"The new master key opens all {count(streams, 'stream')}. {where}")
+        err.line(("Restart other processes. Earlier backups open only with the old key.", "warn"))
 
 
 def _print(status: "StoreStatus", as_json: bool) -> None:

@@ -173,10 +173,8 @@ class Timeline:
         key, value, error = (event.data[name] for name in ("key", "value", "error"))
         if error is not None:
             self._rows.add(event.seq, "error", f"{key}: {error}", "bad", tint="bad")
-        elif key.endswith("condition"):
-            self._rows.add(
-                event.seq, "check", f"{key} {'holds' if value else 'does not hold'}", "plan"
-            )
+        elif condition := event.data["condition"]:
+            self._rows.add(event.seq, "check", f"{'yes' if value else 'no'}: {condition}", "plan")
 
     def _on_callback_finished(self, event: Event) -> None:
         data, lead = event.data, self._branch(event)

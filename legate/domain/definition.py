@@ -102,7 +102,7 @@ class Definition(Frozen):
     @property
     def transfers(self) -> dict[str, str]:
         """The agents that the model is offered, by the name of their tool."""
-        return {f"agent_transfer_to_{name}": name for name in self.can_delegate_to}
+        return {f"agent_transfer_to_{name}": name for name in self.delegates if self.type == "llm"}
 
     def agent_of(self, node: str) -> str:
         agent = self.nodes[node]

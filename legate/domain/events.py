@@ -528,6 +528,7 @@ class TemplateEvaluated(StepEvent):
 
     topic = "template.evaluated"
     key: str
+    condition: str | None = None
     value: Json = None
     error: str | None = None
 

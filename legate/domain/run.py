@@ -63,6 +63,15 @@ def may_have_run(step: Step) -> bool:
     return ran or running
 
 
+def _may_have_written(step: Step) -> bool:
+    match step:
+        case [*_, ToolFinished(status="refused") | ToolFinished(given_by="callback" | "source")]:
+            return False
+        case [ToolRequested(effect="write" | "idempotent"), *_]:
+            return True
+    return any(isinstance(event, ToolStarted) and event.session for event in step)
+
+
 @dataclass
 class Run:
     """`messages` are the `history` earlier ones, then the run's own in log order.
@@ -99,20 +108,20 @@ class Run:
         return [event for event in last if isinstance(event, PendingOpened)]
 
     @property
-    def awaited(self) -> list[str]:
-        """The linked sessions whose answers the run waits for."""
+    def awaited(self) -> dict[str, Path]:
+        """The linked sessions whose answers the run waits for, and their calls."""
         last = (step[-1] for _, step in sorted(self.steps.items()))
-        return [event.session for event in last if isinstance(event, ToolStarted) and event.session]
+        return {e.session: e.address for e in last if isinstance(e, ToolStarted) and e.session}
 
     @property
     def abandoned(self) -> list[str]:
         """The linked sessions whose calls were stopped."""
         return [
             event.session
-            for step in self.steps.values()
+            for address, step in self.steps.items()
             if isinstance(step[-1], ToolFinished) and step[-1].stopped
             for event in step
-            if isinstance(event, ToolStarted) and event.session
+            if isinstance(event, ToolStarted) and event.session and not self.is_inherited(address)
         ]
 
     @property
@@ -156,10 +165,17 @@ class Run:
 
     def state(self, before: Path | None = None) -> State:
         """The state at an address, or now. Branches merge in the order they were declared."""
-        addresses = sorted(a for a in self.changes if before is None or comes_before(a, before))
-        if not addresses:
+        if not (addresses := self.changed_at(before)):
             return self.initial_state
         return states.apply(self.initial_state, (c for a in addresses for c in self.changes[a]))
+
+    def changed_at(self, before: Path | None) -> list[Path]:
+        """Where the run has changed state, in any scope."""
+        return sorted(a for a in self.changes if before is None or comes_before(a, before))
+
+    def may_have_written(self, scope: Path = ()) -> bool:
+        """Whether a call within the scope may have changed the world, itself or by a linked one."""
+        return any(_may_have_written(step) for a, step in self.steps.items() if is_within(a, scope))
 
     def clashes(self, split: Path) -> tuple[str, ...]:
         """The keys that a branch of a split overwrites, and that an earlier branch changed."""
@@ -199,8 +215,8 @@ class Run:
 
     def _add_step(self, event: StepEvent) -> None:
         self.steps.setdefault(event.address, []).append(event)
-        if changes := states.unshared(changes_in(event)):
-            self.changes[event.address] = changes
+        if changes := changes_in(event):
+            self.changes[event.address] = states.unshared(changes)
         match event:
             case ModelResponded():
                 self.messages.append(event.message)

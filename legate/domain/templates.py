@@ -1,5 +1,6 @@
 """Templates and conditions over state, in Jinja2's sandbox."""
 
+import re
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
@@ -12,11 +13,24 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from legate.domain.state import SCOPES, State
 from legate.domain.values import MAX_BYTES, Json, as_text, canonical
 
+_ONE_EXPRESSION = re.compile(r"\{\{[-+]?(.*?)-?}}", re.S)
+
 
 class _Missing(ChainableUndefined):
     """False, empty and equal to nothing. Only showing it is an error, as that hides a typo."""
 
     __str__ = Undefined._fail_with_undefined_error
+    __hash__ = Undefined.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        return False
+
+
+class _Method(_Missing):
+    """`order.items` with no such key: missing, unless it is called."""
+
+    __slots__ = ("method",)
+    method: Any
 
 
 class _Sandbox(ImmutableSandboxedEnvironment):
@@ -25,6 +39,18 @@ class _Sandbox(ImmutableSandboxedEnvironment):
     def getattr(self, obj: Any, attribute: str) -> Any:
         """`order.items` is the key `items`, where there is one."""
         return self.getitem(obj, attribute)
+
+    def getitem(self, obj: Any, argument: Any) -> Any:
+        found = super().getitem(obj, argument)
+        if isinstance(obj, Mapping) and callable(found) and not isinstance(found, Undefined):
+            method, found = found, _Method(obj=obj, name=argument)
+            found.method = method
+        return found
+
+    def call(self, context: Context, obj: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return super().call(
+            context, obj.method if isinstance(obj, _Method) else obj, *args, **kwargs
+        )
 
     def unsafe_undefined(self, obj: Any, attribute: str) -> Undefined:
         raise SecurityError(f"{attribute!r} may not be used")
@@ -72,7 +98,7 @@ _expression = lru_cache(256)(lambda text: _sandbox.compile_expression(text, Fals
 def syntax_fault(text: str, is_condition: bool) -> str | None:
     try:
         _expression(text) if is_condition else _template(text)
-    except (TemplateSyntaxError, SyntaxError, RecursionError) as error:
+    except (TemplateSyntaxError, SyntaxError, ValueError, RecursionError) as error:
         if is_condition:
             return f"{text[:100]!r} is no expression: {error}"
         return f"broken template: {error}. Put plain text in {{% raw %}}…{{% endraw %}}"
@@ -107,7 +133,7 @@ def fill(value: Json, names: dict[str, Any]) -> Json:
         return [fill(item, names) for item in value]
     if not isinstance(value, str):
         return value
-    if value.startswith("{{") and value.endswith("}}") and value.count("{{") == 1:
-        whole = _expression(value[2:-2].strip("-"))(names)
+    if (one := _ONE_EXPRESSION.fullmatch(value)) and not syntax_fault(one[1], True):
+        whole = _expression(one[1])(names)
         return str(whole) if isinstance(whole, Undefined) else whole
     return render(value, names)

@@ -29,6 +29,15 @@ if TYPE_CHECKING:
 CALLBACK_FAILED = "CallbackError"
 """The `error_class` of a call that ran, and whose result a callback then failed on."""
 
+PARAMETERS: dict[Hook, tuple[str, ...]] = {
+    "before_agent": ("context",),
+    "after_agent": ("context", "answer"),
+    "before_model": ("request", "context"),
+    "after_model": ("reply", "context"),
+    "before_tool": ("tool", "arguments", "context"),
+    "after_tool": ("tool", "arguments", "context", "result"),
+}
+
 _Arguments = Callable[[ToolContext], Sequence[object]]
 _Reader = Callable[[Any], dict[str, Any]]
 
@@ -43,6 +52,18 @@ class Edit:
 
     def applied(self, frame: Frame) -> Frame:
         return frame if self.system is None else frame.but(system=self.system, examples=())
+
+
+def owners_of(turn: Turn) -> dict[Hook, list[str]]:
+    """For each hook of a turn, the agents whose callbacks run there, in order."""
+    own, members = turn.definition.name, turn.stage.blueprint(turn.branch, None).members
+    owners: dict[Hook, list[str]] = {}
+    for name in dict.fromkeys((*turn.chain.workflows, own)):
+        for hook in members[name].callbacks if name in members else ():
+            if name == own or not hook.endswith("agent"):
+                names = owners.setdefault(hook, [])
+                names.insert(len(names) if hook.startswith("before") else 0, name)
+    return owners
 
 
 async def before_agent(turn: Turn) -> Json:
@@ -134,20 +155,15 @@ async def _each(
     turn: Turn, branch: Branch, hook: Hook, arguments: _Arguments, read: _Reader | None = None
 ) -> AsyncIterator[CallbackFinished]:
     """Raises RunFailed if one fails."""
-    name = turn.definition.name
-    owners = [name] if hook.endswith("agent") else [*turn.chain.workflows, name]
-    for owner in owners if hook.startswith("before") else reversed(owners):
-        members = turn.stage.blueprint(branch, None).members
-        blueprint = turn.blueprint(branch) if owner == name else members.get(owner)
-        if blueprint and hook in blueprint.callbacks:
-            at = branch.next()
-            act = partial(_call, turn, at, hook, owner, arguments, read)
-            outcome = await turn.journal.decide(at, act, CallbackFinished)
-            if outcome.hook != hook:
-                raise Diverged(outcome, None)
-            if outcome.error is not None:
-                raise RunFailed(f"{hook}_callback failed: {outcome.error}")
-            yield outcome
+    for owner in turn.hooks.get(hook, ()):
+        at = branch.next()
+        act = partial(_call, turn, at, hook, owner, arguments, read)
+        outcome = await turn.journal.decide(at, act, CallbackFinished)
+        if outcome.hook != hook:
+            raise Diverged(outcome, None)
+        if outcome.error is not None:
+            raise RunFailed(f"{hook}_callback failed: {outcome.error}")
+        yield outcome
 
 
 async def _call(

@@ -27,7 +27,7 @@ async def make_calls(turn: Turn, message: Message) -> list[ToolFinished]:
 async def _call(turn: Turn, call: ToolCall, branch: Branch) -> ToolFinished:
     spec = turn.tools.get(call.name)
     can_run = spec is not None and isinstance(call.arguments, dict)
-    given = await _before(turn, call, branch) if can_run else None
+    given = await _before(turn, call, branch) if can_run and turn.hooks else None
     task = task_of(turn, call) if spec and spec.kind == "delegation" else None
     if isinstance(task, str):
         given = given or {"status": "refused", "error": task}
@@ -43,7 +43,7 @@ async def _call(turn: Turn, call: ToolCall, branch: Branch) -> ToolFinished:
     else:
         linked = task if isinstance(task, Task) else None
         outcome = await turn.journal.perform(ToolEffect(turn, request, call, given, linked))
-    if outcome.status != "success" or given:
+    if outcome.status != "success" or given or not turn.hooks:
         return outcome
     return await _after(turn, call, outcome, branch)
 

@@ -7,6 +7,7 @@ from legate.domain.limits import Above
 from legate.domain.values import as_text
 from legate.runtime.frames import prompt
 from legate.runtime.journal import Branch, RunFailed, Stopped
+from legate.runtime.links import failure
 from legate.runtime.turn import Answer, Brief, Turn
 
 
@@ -39,14 +40,16 @@ async def run_child(parent: Turn, child: Child, branch: Branch) -> ChildFinished
     try:
         with journal.time_limit(path.path, seconds):
             answer = await parent.stage.play(turn)
-    except RunFailed as failure:
-        return finished(status="error", error=str(failure))
+    except RunFailed as failed:
+        error = str(failed)
     except Stopped as stop:
         if stop.depth < len(path.path):
             finished(status="cancelled")
             raise
-        return finished(status="error", error=stop.detail or "it ran out of time")
-    return finished(answer=answer.value, best_effort=answer.best_effort, error=answer.error)
+        error = stop.detail or "it ran out of time"
+    else:
+        return finished(answer=answer.value, best_effort=answer.best_effort, error=answer.error)
+    return finished(status="error", error=failure(error, run.may_have_written(path.path)))
 
 
 def answer_of(outcome: ChildFinished) -> Answer:

@@ -4,7 +4,7 @@ from legate.domain.definition import DELEGATE_TASK, Definition
 from legate.domain.events import ToolFinished, ToolRequested
 from legate.domain.messages import ToolCall, ToolSpec
 from legate.domain.names import unknown
-from legate.runtime.children import Child, failure_of, run_child
+from legate.runtime.children import Child, run_child
 from legate.runtime.journal import Branch, Stopped, at_of
 from legate.runtime.links import Task, result_of
 from legate.runtime.tool_call import STOPS, given_in_fork, outcome_of
@@ -70,13 +70,17 @@ async def hand_over(
     """Run the task in this session, on a path beneath the call."""
     journal, at = turn.journal, at_of(request)
     journal.note(request)
+    recorded = journal.run.steps[request.address][-1]
+    if isinstance(recorded, ToolFinished) and recorded.given_by == "person":  # In an earlier fork.
+        journal.skip(request.address)
+        return recorded
     if fields := given_in_fork(journal, request.address):
         journal.skip(request.address)
         return journal.settle(outcome_of(turn, at, call, **fields))
     child = Child(task.agent, Brief(task.text), above=task.above)
     try:
         end = await run_child(turn, child, branch.below(at, 0))
-        fields = result_of(end.status, end.answer, failure_of(end), end.best_effort)
+        fields = result_of(end, task.agent, journal.run.may_have_written(request.address))
     except Stopped as stop:
         error = f"{STOPS[stop.reason]} during this task, which may be partly done"
         fields = {"status": "unknown", "error": error, "stopped": stop.reason, "depth": stop.depth}

@@ -39,20 +39,25 @@ async def _evaluate(turn: Turn, at: At, key: str, brief: Brief) -> TemplateEvalu
     if brief.earlier:
         given["answer"] = list(brief.earlier.values())[-1]
     names = templates.variables(effects.state(own), own, **given)
+    condition = source if key.endswith("condition") else None
     value: Json
     try:
-        if key.endswith("condition"):
+        if condition:
             value = templates.holds(source, names)
         else:
             value = (templates.render if key == "instruction" else templates.fill)(source, names)
-        return TemplateEvaluated(**at, key=key, value=canonical(value, "its value", effects.mask))
+        return TemplateEvaluated(
+            **at, key=key, condition=condition, value=canonical(value, "its value", effects.mask)
+        )
     except StoreError:
         raise
     except Exception as error:
         reason = effects.say(error)
         if missing := reason.partition("UndefinedError: ")[2]:
             reason = f"{missing}; if it may be missing from the state, add `| default(…)`"
-        return TemplateEvaluated(**at, key=key, error=reason)
+        elif isinstance(error, TypeError) and "'str'" in reason:
+            reason += "; `| int` or an output_type makes a number of text"
+        return TemplateEvaluated(**at, key=key, condition=condition, error=reason)
 
 
 def _at(definition: Definition, key: str) -> Json:

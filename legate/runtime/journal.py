@@ -144,11 +144,15 @@ class Journal:
 
     def stop(self, reason: Stop, scope: Path = (), detail: str = "") -> None:
         """Make this the outcome of the open or next effect of each path within `scope`."""
-        self._stops.setdefault(scope, Stopped(reason, detail, len(scope)))
+        self.stop_next(reason, scope, detail)
         for task, address in list(self._in_flight.items()):
             if is_within(address, scope):
                 del self._in_flight[task]
                 task.cancel()
+
+    def stop_next(self, reason: Stop, scope: Path, detail: str) -> None:
+        """The same, but what is in flight may finish."""
+        self._stops.setdefault(scope, Stopped(reason, detail, len(scope)))
 
     @contextmanager
     def time_limit(self, scope: Path, seconds: float | None) -> Iterator[None]:
@@ -331,7 +335,12 @@ class Branch:
 
         results = await asyncio.gather(*map(run, range(len(jobs))), return_exceptions=True)
         if failures := [result for result in results if isinstance(result, BaseException)]:
-            raise min(failures, key=_urgency)
+            first = min(failures, key=_urgency)
+            for stop in failures if isinstance(first, Parked) else ():
+                # No one should be asked to approve a call of a run that is over.
+                if isinstance(stop, Stopped) and stop.depth <= len(self.path):
+                    self.journal.stop_next(stop.reason, self.path[: stop.depth], stop.detail)
+            raise first
         if keys := self.journal.run.clashes((*at["path"], at["ordinal"])):
             self.journal.note(StateClashed(**self.next(), keys=keys))
         return cast(list[T], results)

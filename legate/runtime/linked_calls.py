@@ -25,7 +25,7 @@ async def delegate(turn: Turn, request: ToolRequested, task: Task) -> dict[str, 
     if turn.journal.session.guards_writes:
         above = above.model_copy(update={"safety": (*above.safety, Safety(approve_writes=True))})
     cast = effects.team.led_by(task.agent)
-    link = Link(session_id(turn, request), effects.caller, cast, task.text, above, {})
+    link = Link(session_id(turn, request), effects.caller, cast, task.text, above, _kept(turn))
 
     def opened(session: Session) -> None:
         under_way[request.address] = lambda: session.spent
@@ -33,14 +33,13 @@ async def delegate(turn: Turn, request: ToolRequested, task: Task) -> dict[str, 
     run = await effects.links.delegate(link, turn.allowances, opened)
     if not (end := run.finished):
         raise Parked(run.suspended.needs if run.suspended else None)
-    failure = f"{task.agent} failed: {end.error}"
-    return result_of(end.status, end.answer, failure, end.best_effort)
+    return result_of(end, task.agent, run.may_have_written())
 
 
 async def start_job(turn: Turn, request: ToolRequested, state: State) -> dict[str, Any]:
     effects, job_id = turn.effects, session_id(turn, request)
     cast, arguments = effects.cast.as_job(request.tool), to_json(request.arguments)
-    link = Link(job_id, effects.caller, cast, arguments, Above(job=True), state)
+    link = Link(job_id, effects.caller, cast, arguments, Above(job=True), {**state, **_kept(turn)})
     await effects.links.start_job(link)
     message = f"{request.tool} runs in the background; {check_job_status.name} says how it went."
     return {"result": {"status": "pending", "job_id": job_id, "message": message}}
@@ -54,3 +53,9 @@ async def job_status(turn: Turn, request: ToolRequested) -> dict[str, Any]:
         given["job_id"], given["wait_seconds"], effects.caller, effects.team
     )
     return {"result": await asked}
+
+
+def _kept(turn: Turn) -> State:
+    """The shared keys that have other values in a fork than for everyone else."""
+    seen = turn.effects.state({})
+    return {each.key: seen[each.key] for each in turn.journal.session.kept if each.key in seen}

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
-from legate.domain.events import BestEffort, Status
+from legate.domain.events import ChildFinished, RunFinished
 from legate.domain.limits import Above
 from legate.domain.run import Run
 from legate.domain.session import Session
@@ -15,6 +15,8 @@ from legate.domain.values import Json, as_text
 
 if TYPE_CHECKING:
     from legate.runtime.effects import Allowance, Caller, Cast
+
+_PARTLY_DONE = "; its work may be partly done, so check before repeating it"
 
 
 @dataclass(frozen=True)
@@ -55,11 +57,15 @@ class Links(Protocol):
     ) -> dict[str, Json]: ...
 
 
-def result_of(
-    status: Status, answer: Json, failure: str, best_effort: BestEffort | None
-) -> dict[str, Any]:
+def result_of(end: ChildFinished | RunFinished, agent: str, wrote: bool) -> dict[str, Any]:
     """How a delegated task's end reads as the outcome of its call."""
-    if status != "success":
-        return {"status": "error", "error": failure}
-    marked = f"{as_text(answer)}\n(This is only a best effort: {best_effort}.)"
-    return {"result": marked if best_effort else answer}
+    if end.status != "success":
+        error = failure(f"{agent} failed: {end.error}", wrote)
+        return {"status": "unknown" if wrote else "error", "error": error}
+    marked = f"{as_text(end.answer)}\n(This is only a best effort: {end.best_effort}.)"
+    return {"result": marked if end.best_effort else end.answer}
+
+
+def failure(error: str, wrote: bool) -> str:
+    """No one should try again in the belief that nothing was done."""
+    return f"{error}{_PARTLY_DONE}" if wrote and not error.endswith(_PARTLY_DONE) else error

@@ -38,9 +38,9 @@ async def make_plan(
     corrections: list[Message] = []
     for _ in range(1 + MAX_CORRECTIONS):
         if turn.blueprint().planner and not offered:
-            at = turn.branch.next()
+            instruction, at = await turn.instruction(), turn.branch.next()
             verdict = await turn.journal.decide(
-                at, partial(_ask_planner, turn, at, results, error), *_VERDICTS
+                at, partial(_ask_planner, turn, at, instruction, results, error), *_VERDICTS
             )
             text = ""
         else:
@@ -101,13 +101,12 @@ def _step_fields(step: Json) -> Json:
 
 
 async def _ask_planner(
-    turn: Turn, at: At, results: Sequence[Json], error: str | None
+    turn: Turn, at: At, instruction: str | None, results: Sequence[Json], error: str | None
 ) -> PlanMade | ReplyRejected:
     # A planner that a crash cut short starts again, and need not ask what it asked before.
     effects, branch = turn.effects, turn.branch.below(at, turn.journal.run.epoch)
     effects.require("planner")
     assert effects.cast.planner
-    instruction = await turn.instruction(branch)
     asking: list[asyncio.Task[ModelResponded]] = []
 
     async def ask(prompt: str, schema: dict[str, Json] | None) -> str:

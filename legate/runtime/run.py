@@ -6,7 +6,6 @@ from legate.domain.errors import StoreError
 from legate.domain.events import Blueprint, OutputStored, RunFinished, ToolRequested
 from legate.domain.messages import Message
 from legate.domain.state import Change
-from legate.domain.values import as_text
 from legate.runtime import callbacks, workflows
 from legate.runtime.children import Child, answer_of, run_child
 from legate.runtime.delegation import checked_task
@@ -48,7 +47,7 @@ async def drive(
     end, replaced = RunFinished(run_id=run.id, status="error"), False
     outcome: dict[str, object]
     try:
-        answer = await (_transfer(turn, started.transfer_to) if started.transfer_to else play(turn))
+        answer = await play(turn)
         outcome = {"answer": answer.value, "best_effort": answer.best_effort, "error": answer.error}
         outcome["status"] = "success"
     except RunFailed as failure:
@@ -87,6 +86,8 @@ async def play(turn: Turn) -> Answer:
 
 async def _strategy(turn: Turn) -> Answer:
     """With no tools there is nothing to plan, and ReAct is one plain request."""
+    if not turn.member and (agent := turn.journal.run.started.transfer_to):
+        return await _transfer(turn, agent)
     if turn.definition.type != "llm":
         return await _WITHOUT_MODEL[turn.definition.type](turn)
     if turn.blueprint().planner or (turn.tools and turn.definition.planning_strategy == "plan"):
@@ -98,8 +99,9 @@ async def _transfer(turn: Turn, agent: str) -> Answer:
     task = checked_task(turn, agent, turn.brief.request, here=True)
     if isinstance(task, str):
         raise RunFailed(task)
-    answer = answer_of(
-        await run_child(turn, Child(agent, turn.brief, above=task.above), turn.branch)
-    )
-    turn.conversation.append(Message(role="assistant", text=as_text(answer.value)))
-    return answer
+    for tool, target in turn.definition.transfers.items():
+        if target == agent and (refusal := turn.chain.refusal((tool,), "read")):
+            raise RunFailed(refusal)
+    child = Child(agent, turn.brief, above=task.above)
+    answer = answer_of(await run_child(turn, child, turn.branch))
+    return replace(answer, value=await turn.conclude_with(answer.value))

@@ -156,6 +156,8 @@ class ToolEffect:
             status, error = "unknown", f"{STOPS[reason]} during this call; {MAY_HAVE_HAPPENED}"
         else:
             status, error = "error", f"{STOPS[reason]} during this call"
+        if reason == "budget" and stop.detail:
+            error = f"{error}: {stop.detail}"
         outcome = self._finish(status=status, error=error, stopped=reason, depth=stop.depth)
         return [outcome] if step else [self.request, outcome]
 

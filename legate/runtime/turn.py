@@ -15,11 +15,11 @@ from legate.domain.events import (
     ModelRequested,
     ModelResponded,
     OutputValidated,
+    Path,
     ReplyRejected,
 )
 from legate.domain.limits import Above
 from legate.domain.messages import Message, ToolCall
-from legate.domain.state import State
 from legate.domain.values import Json, as_text
 from legate.runtime import callbacks
 from legate.runtime.effects import Allowance, Effects
@@ -104,7 +104,7 @@ class Turn:
         self.conversation = [message]
         run = journal.run
         self._history = _recent(run.messages[: run.history], own.max_history_messages)
-        self._instruction: tuple[State, str] | None = None
+        self._instruction: tuple[list[Path], str] | None = None
         depth = own.max_delegation_depth
         self.chain = Above(
             agents=(*above.agents, own.name),
@@ -113,6 +113,7 @@ class Turn:
             delegations=depth if above.delegations is None else min(depth, above.delegations),
             job=above.job,
         )
+        self.hooks = callbacks.owners_of(self)
         self.allowances = list(allowances)
         if own.budget:
             self.allowances.append(Allowance(own.name, own.budget, journal.session, branch.path))
@@ -140,13 +141,14 @@ class Turn:
         shown = reply[: self.definition.max_result_chars] or "(no text)"
         return [Message(role="assistant", text=shown), *self.notes("correction", reason=reason)]
 
-    async def instruction(self, branch: Branch) -> str | None:
+    async def instruction(self) -> str | None:
         """What it comes to if it is a template, which is rendered again when the state changes."""
         if not is_template(self.definition.instruction):
             return None
-        state = self.journal.run.state(branch.address)
-        if not self._instruction or self._instruction[0] != state:
-            self._instruction = state, await evaluate(self, branch, "instruction", self.brief)
+        changes = self.journal.run.changed_at(self.branch.address)
+        if not self._instruction or self._instruction[0] != changes:
+            text = await evaluate(self, self.branch, "instruction", self.brief)
+            self._instruction = changes, text
         return self._instruction[1]
 
     async def ask(
@@ -155,19 +157,21 @@ class Turn:
         """The model's reply to the conversation, as the callbacks leave it."""
         streamed = not (branch or self.member or self.definition.output_type)
         branch, messages = branch or self.branch, [*self._history, *self.conversation, *notes]
-        instruction = None if isinstance(purpose, Frame) else await self.instruction(branch)
+        instruction = None if isinstance(purpose, Frame) else await self.instruction()
 
         def frame() -> Frame:
             if isinstance(purpose, Frame):
                 return purpose
             return frame_for(self.blueprint(branch), purpose, instruction)
 
+        if not self.hooks:
+            return await self._attempt(branch, frame, messages, streamed)
         self.asked = frame()
         edit = await callbacks.before_model(self, branch, self.asked, messages)
         if edit.responded:
             return edit.responded
         # Text that a callback may yet hold back must not reach the caller first.
-        streamed = streamed and not {"after_model", "after_agent"} & {*self.blueprint().callbacks}
+        streamed = streamed and not self.hooks.keys() & ("after_model", "after_agent")
         responded = await self._attempt(
             branch, lambda: edit.applied(frame()), edit.messages, streamed
         )

@@ -1,13 +1,12 @@
 """Agents that only direct others: in sequence, in parallel, in a loop, or along a graph."""
 
 from collections import Counter
-from dataclasses import replace
 from functools import partial
 
 from legate.domain.events import BestEffort
 from legate.domain.graphs import END
-from legate.domain.messages import ToolCall
-from legate.domain.values import as_text
+from legate.domain.messages import ToolCall, ToolSpec
+from legate.domain.values import Json, as_text
 from legate.runtime.calls import make_calls
 from legate.runtime.children import Child, answer_of, failure_of, run_child
 from legate.runtime.evaluating import evaluate
@@ -23,14 +22,16 @@ class _Flow:
         self.turn = turn
         self.brief = turn.brief
         self.answer = Answer(None)
+        self.errors: list[str] = []
 
     async def step(self, agent: str, label: str = "") -> None:
         child = Child(agent, self.brief, label)
         self.take(agent, answer_of(await run_child(self.turn, child, self.turn.branch)))
 
     def take(self, agent: str, latest: Answer) -> None:
-        marked = latest if latest.best_effort else self.answer
-        self.answer = replace(marked, value=latest.value)
+        if latest.error and latest.error not in self.errors:
+            self.errors.append(latest.error)
+        self.answer = Answer(latest.value, latest.best_effort or self.answer.best_effort)
         self.brief = self.brief.after(agent, latest.value)
 
     async def holds(self, key: str) -> bool:
@@ -41,7 +42,7 @@ class _Flow:
         if turn.definition.answer is not None:
             value = await evaluate(turn, turn.branch, "answer", self.brief)
         value = await turn.conclude_with(value)
-        return Answer(value, best_effort or self.answer.best_effort, self.answer.error)
+        return Answer(value, best_effort or self.answer.best_effort, "; ".join(self.errors) or None)
 
 
 async def sequential(turn: Turn) -> Answer:
@@ -102,14 +103,24 @@ async def _next_node(flow: _Flow, node: str) -> str:
 
 
 async def one_call(turn: Turn) -> Answer:
-    """An agent of type tool. With no `arguments`, it takes them from an input that is JSON."""
-    if turn.definition.arguments is not None:
-        arguments = await evaluate(turn, turn.branch, "arguments", turn.brief)
-    else:
-        arguments = read_object(turn.brief.request)
-    name = next(iter(turn.tools), "")
-    call = ToolCall(name=name, arguments=arguments if isinstance(arguments, dict) else {})
+    """An agent of type tool."""
+    if not (spec := next(iter(turn.tools.values()), None)):
+        raise RunFailed("its tool is not available")
+    call = ToolCall(name=spec.name, arguments=await _arguments(turn, spec))
     (outcome,) = await make_calls(turn, turn.adopt([call]))
     if outcome.status != "success":
         raise RunFailed(outcome.error or "")
     return Answer(await turn.conclude_with(outcome.result))
+
+
+async def _arguments(turn: Turn, spec: ToolSpec) -> dict[str, Json]:
+    if turn.definition.arguments is not None:
+        return dict(await evaluate(turn, turn.branch, "arguments", turn.brief))
+    if spec.parameters.get("properties") == {} and not spec.parameters.get("additionalProperties"):
+        return {}
+    *_, latest = turn.brief.request, *turn.brief.earlier.values()
+    given = read_object(latest) if isinstance(latest, str) else latest
+    if not isinstance(given, dict):
+        what = "the answer before it" if turn.brief.earlier else "the input"
+        raise RunFailed(f"{spec.name} needs `arguments`, as {what} is no JSON object")
+    return given

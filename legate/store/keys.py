@@ -45,3 +45,7 @@ def make_key_file(path: Path) -> None:
         os.fsync(folder)
     finally:
         os.close(folder)
+
+
+def next_key_file(path: Path) -> Path:
+    return path.with_name(f"{path.name}.next")

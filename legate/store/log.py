@@ -9,7 +9,7 @@ from eventsourcing.persistence import Notification
 from legate.domain.errors import IntegrityError
 from legate.store.locks import locks_at
 from legate.store.opening import prepare
-from legate.store.recorder import PAGE, Kind, Name, Recorder, store_errors
+from legate.store.recorder import PAGE, Kind, Name, Recorder, StaleKey, store_errors
 from legate.store.rows import Recorded, Row, StreamKey, decode
 from legate.store.writer import Writer
 
@@ -49,7 +49,14 @@ class Log:
             skipped += len(names)
 
     def key(self, name: Name) -> StreamKey:
-        return StreamKey(self.master_key.unwrap(name.stream_id, name.wrapped_key))
+        try:
+            return StreamKey(self.master_key.unwrap(name.stream_id, name.wrapped_key))
+        except IntegrityError:
+            if not self.recorder.query(
+                "SELECT 1 FROM master_key WHERE key_check = ?", self.master_key.check
+            ):
+                raise StaleKey from None
+            raise
 
     def read(self, name: Name, after: int = 0, page: int = PAGE) -> Iterator[Recorded]:
         """A stream's events after a `seq`, fetched a page at a time."""

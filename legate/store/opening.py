@@ -9,7 +9,7 @@ from pathlib import Path
 
 from legate.domain.errors import ConfigurationError, StoreError
 from legate.migrations import REVISIONS, upgrade
-from legate.store.keys import MasterKey, make_key_file
+from legate.store.keys import MasterKey, make_key_file, next_key_file
 from legate.store.recorder import connect, store_errors
 
 
@@ -40,20 +40,23 @@ def prepare(path: Path, secret: str | None, key_file: Path) -> tuple[MasterKey, 
     """Create or upgrade the store as needed. Gives its master key and the secret behind it."""
     with store_errors(path):
         if revision(path) != REVISIONS[-1]:
-            with _exclusively(path):
+            with exclusively(path):
                 if revision(path) != REVISIONS[-1]:
                     upgrade(lambda: connect(path))
         with closing(connect(path)) as connection:
             # A backup is a file in another mode.
             if connection.execute("PRAGMA journal_mode").fetchone() != ("wal",):
-                with _exclusively(path):
+                with exclusively(path):
                     connection.execute("PRAGMA journal_mode = WAL")
             if not _key_check(connection):
-                with _exclusively(path):
+                with exclusively(path):
                     _set_first_key(connection, secret, key_file)
+            if not secret and next_key_file(key_file).exists():
+                with exclusively(path):
+                    _finish_rotation(connection, key_file)
             salt, check = _key_check(connection)
         source = "LEGATE_MASTER_KEY" if secret else str(key_file)
-        secret = secret or _read_secret(key_file)
+        secret = secret or read_secret(key_file)
     key = MasterKey(secret, salt)
     if key.check != check:
         raise ConfigurationError(f"the master key in {source} is not the key of the store {path}")
@@ -61,7 +64,7 @@ def prepare(path: Path, secret: str | None, key_file: Path) -> tuple[MasterKey, 
 
 
 @contextmanager
-def _exclusively(path: Path) -> Iterator[None]:
+def exclusively(path: Path) -> Iterator[None]:
     """Lock the store's folder, as processes that create one store together would collide."""
     path.parent.mkdir(0o700, parents=True, exist_ok=True)
     folder = os.open(path.parent, os.O_RDONLY)
@@ -87,11 +90,18 @@ def _set_first_key(connection: sqlite3.Connection, secret: str | None, key_file:
         key_file.parent.mkdir(0o700, parents=True, exist_ok=True)
         make_key_file(key_file)
     salt = os.urandom(32)
-    check = MasterKey(secret or _read_secret(key_file), salt).check
+    check = MasterKey(secret or read_secret(key_file), salt).check
     connection.execute("INSERT INTO master_key VALUES (?, ?)", (salt, check))
 
 
-def _read_secret(key_file: Path) -> str:
+def _finish_rotation(connection: sqlite3.Connection, key_file: Path) -> None:
+    """One that was cut short has left the store on either key."""
+    salt, check = _key_check(connection)
+    if (new := next_key_file(key_file)).exists():
+        new.replace(key_file) if MasterKey(read_secret(new), salt).check == check else new.unlink()
+
+
+def read_secret(key_file: Path) -> str:
     if key_file.exists() and (secret := key_file.read_text("utf-8-sig", "replace").strip()):
         return secret
     raise ConfigurationError(

@@ -28,10 +28,16 @@ from legate.domain.errors import ConflictError, StoreError
 Kind = Literal["session", "agent", "actor", "spend", "key", "user", "app", "auth", "secret"]
 BUSY_TIMEOUT_S = 60
 PAGE = 500
+_ADD_NAME = "INSERT INTO streams SELECT ?, ?, ?, ? FROM master_key WHERE key_check = ?"
 
 
 class Conflict(ConflictError):
     """A version or a name is taken."""
+
+
+class StaleKey(StoreError):
+    def __init__(self) -> None:
+        super().__init__("the store's master key has been rotated; start again with the new one")
 
 
 class Name(NamedTuple):
@@ -44,12 +50,16 @@ class Name(NamedTuple):
 
 
 class Append(NamedTuple):
-    """Rows, of any number of streams, that commit together with new and forgotten names."""
+    """Rows, of any number of streams, that commit together with new and forgotten names.
+
+    `key_check` is that of the master key which wrapped the new names' keys.
+    """
 
     events: Sequence[StoredEvent]
     sync: bool
     names: Sequence[Name] = ()
     forget: Sequence[str] = ()
+    key_check: bytes = b""
 
 
 def connect(path: Path) -> sqlite3.Connection:
@@ -112,7 +122,9 @@ class Recorder(SQLiteApplicationRecorder):
                 with connection.transaction(commit=True) as cursor:
                     for append in appends:
                         for name in append.names:
-                            cursor.execute("INSERT INTO streams VALUES (?, ?, ?, ?)", name)
+                            cursor.execute(_ADD_NAME, (*name, append.key_check))
+                            if not cursor.sqlite_cursor.rowcount:
+                                raise StaleKey
                         for stream_id in append.forget:
                             cursor.execute("DELETE FROM streams WHERE stream_id = ?", [stream_id])
                         self._insert_events(cursor, append.events)

@@ -50,6 +50,7 @@ class Stream(Generic[A]):
         self._staged: list[_Draft] = []
         self._spent = False
         self._erased = False
+        self._key_check = log.master_key.check
         if found := log.find(kind, name):
             self.name = found
             if not self.refresh():
@@ -107,7 +108,7 @@ class Stream(Generic[A]):
             rows = [row for each in sealed for row in each.rows]
             names = [stream.name for stream in streams if not stream.version]
             try:
-                await self._log.writer.append(Append(rows, sync, names))
+                await self._log.writer.append(Append(rows, sync, names, (), self._key_check))
             except Conflict:
                 others = self.refresh() if may_follow else []
                 if not (may_follow and others and all(may_follow(r.event) for r in others)):

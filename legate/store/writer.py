@@ -13,7 +13,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from legate.domain.errors import StoreError
-from legate.store.recorder import Append, Conflict, Recorder, WouldWait
+from legate.store.recorder import Append, Conflict, Recorder, StaleKey, WouldWait
 
 _MAX_BATCH = 256
 _MAX_BYTES_AT_ONCE = 64 * 1024
@@ -97,7 +97,7 @@ class Writer:
             with self._busy:
                 self._recorder.commit([append for append, _ in batch])
         except Exception as error:
-            if isinstance(error, Conflict) and len(batch) > 1:
+            if isinstance(error, Conflict | StaleKey) and len(batch) > 1:
                 self._commit(batch[: len(batch) // 2])
                 self._commit(batch[len(batch) // 2 :])
                 return

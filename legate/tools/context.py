@@ -55,6 +55,11 @@ class ToolState(MutableMapping[str, Json]):
     def __repr__(self) -> str:
         return repr(dict(self))
 
+    def clear(self) -> None:
+        """Delete the session's own keys. Shared ones are deleted only by name."""
+        for key in [key for key in self._state if not states.shared_scope(key)]:
+            del self[key]
+
     def add(self, key: str, amount: float = 1) -> None:
         """Add to a number, from 0. Unlike `+=`, this loses nothing beside a parallel call."""
         amount = _stored(key, amount)

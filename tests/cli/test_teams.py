@@ -180,7 +180,7 @@ def test_the_timeline_is_a_tree_with_each_branch_together(cli, app):
         "│ └ answer quick done quick",
         "└ answer boss: both",
         "sent to ada …",
-        "check loop_condition holds",
+        "check yes: q",
         "answer quick done",
     ]
 

@@ -1,9 +1,9 @@
 import pytest
 
-from legate import Agent, ConfigurationError, ConflictError, ModelError, Reply, Usage
+from legate import Agent, ConfigurationError, ConflictError, Legate, ModelError, Reply, Usage
 from legate.testing import ScriptedModel, call
-from tests.kit import assert_sound, said, send, sent
-from tests.teams.kit import calling, says
+from tests.kit import assert_sound, data, said, send, sent
+from tests.teams.kit import calling, results_in, says
 
 WAYS = ["transfer", "calling session", "own session"]
 
@@ -201,3 +201,48 @@ def test_a_linked_session_goes_with_its_parent_and_takes_no_messages(app, home):
         if "locks" not in file.name
     )
     assert app.audit.verify().problems == []
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_a_new_plan_does_not_repeat_a_task_that_failed_after_a_write(app, way):
+    def reply(request):
+        return ModelError("down") if results_in(request) else call("send", to="ada")
+
+    delegation = boss(app, says("helper", reply, tools=[send]), way, planning_strategy="plan")
+    result = delegation.ask("go")
+    assert sent() == ["ada"]
+    (outcome,) = [each for each in data(app, "tool.finished") if each["tool"] != "send"]
+    assert (outcome["status"], result.success) == ("unknown", False)
+    assert outcome["error"].count("may be partly done") == 1
+    assert_sound(app)
+
+
+def test_transfer_to_passes_the_agent_s_own_guards(app):
+    def closed(context):
+        raise PermissionError("closed")
+
+    guarded = says("a", sub_agents=[sender()], before_agent_callback=closed, app=app)
+    denied = says("b", sub_agents=[sender()], safety={"deny": ["agent_transfer_to_*"]}, app=app)
+    assert "closed" in guarded.transfer_to("helper", "go").error_message
+    assert "not allowed" in denied.transfer_to("helper", "go").error_message
+    assert sent() == []
+    assert_sound(app)
+
+
+def test_a_budget_counts_a_task_that_another_process_gave_up_on(app):
+    for _ in range(2):
+        with Legate() as other:
+            limits = {"safety": "approve_writes", "budget": {"session_steps": 3}}
+            result = boss(other, sender(), "own session", **limits).ask("go", session_id="s")
+    assert "session_steps is 3: 3 used" in result.error_message
+
+
+def test_an_answer_given_in_a_fork_holds_in_its_copies(app):
+    agent = boss(app, sender(), "transfer")
+    agent.ask("go", session_id="s")
+    at = next(e.seq for e in app.sessions.events("s") if e.type == "tool.requested")
+    app.sessions.fork("s", at, result="other", new_id="fork")
+    app.sessions.import_file(app.sessions.export("fork").encode(), new_id="imported")
+    at = next(e.seq for e in app.sessions.events("fork") if e.type == "tool.finished")
+    assert (app.sessions.fork("fork", at, allow_writes=True).answer, sent()) == ("other", ["ada"])
+    assert_sound(app)

@@ -2,7 +2,16 @@ import asyncio
 
 import pytest
 
-from legate import Agent, InvalidPrefixError, Legate, SerializationError, ToolContext, tool
+from legate import (
+    Agent,
+    InvalidPrefixError,
+    Legate,
+    Plan,
+    SerializationError,
+    Step,
+    ToolContext,
+    tool,
+)
 from tests.kit import assert_sound, data, spawn
 from tests.teams.kit import calling, says
 
@@ -150,3 +159,50 @@ def test_bad_state_is_refused_before_the_run(app, options, state, error, message
     with pytest.raises(error, match=message):
         flow.ask("go", state=state)
     assert app.sessions.list() == []
+
+
+@pytest.mark.parametrize(
+    ("template", "value"),
+    [
+        ("{{ code == user.code }}", False),
+        ("{{ code != user.code }}", True),
+        ("{{ true if order.items or order['copy'] or user.keys else false }}", False),
+        ("{{ order.keys() | list }}", ["id"]),
+        ("{{ order.get('items', 2) }}", 2),
+        ("{{+ order.id -}}", 1),
+        ("{{ order.id }} }}", "1 }}"),
+        ("{{ order.id }}{{ order }}", '1{"id": 1}'),
+    ],
+)
+def test_what_a_template_comes_to(app, template, value):
+    flow = Agent("f", type="sequential", sub_agents=[says("a")], answer=template, app=app)
+    assert flow.ask("go", state={"order": {"id": 1}}).answer == value
+
+
+def test_an_instruction_follows_the_run_s_changes_under_a_planner_too(app):
+    seen = []
+
+    class Twice:
+        def plan(self, context):
+            seen.append(context.instruction)
+            return Plan(steps=[Step(tool="visit")], more=len(seen) == 1)
+
+    agent = says(
+        "a", instruction="{{ app.visits | default(0) }}", tools=[visit], planner=Twice(), app=app
+    )
+    agent.ask("go", user_id="ada")
+    assert [*seen, agent.requests[0].system[0]] == ["0", "1", "2"]
+    assert_sound(app)
+
+
+def test_clearing_state_spares_the_shared_scopes(app):
+    @tool(effect="read")
+    def reset(context: ToolContext) -> int:
+        """Start afresh."""
+        keys = len(context.state)
+        context.state.clear()
+        return keys
+
+    agent = says("a", calling("reset"), tools=[reset], app=app)
+    assert agent.ask("go", state={"own": 1, "app:kept": 2}).answer == "2"
+    assert app.sessions.state("last") == {"app:kept": 2}

@@ -1,5 +1,6 @@
 import asyncio
 import random
+import re
 
 import pytest
 from pydantic import BaseModel
@@ -250,6 +251,10 @@ def test_a_fork_can_put_a_whole_team_on_another_model(app):
             {"type": "loop", "sub_agents": ["child"], "safety": {"deny": ["sned"]}},
             "safety: unknown tool 'sned'",
         ),
+        (
+            {"before_model_callback": lambda only: None},
+            r"before_model_callback must take \(request, context",
+        ),
         ({"can_delegate_to": ["nobody"]}, "can_delegate_to.0: unknown agent 'nobody'"),
         ({"output_key": "usr:x"}, "output_key: the state key 'usr:x' has a bad prefix"),
         ({"instruction": "Hello {{ name"}, "instruction: broken template"),
@@ -302,3 +307,38 @@ def test_b14_a_blind_overwrite_by_a_branch_is_reported(app):
     assert [each["keys"] for each in data(app, "state.clashed")] == [["best"]]
     assert children[1].requests[0].system == "none"
     assert_sound(app)
+
+
+def test_a_run_that_a_budget_has_stopped_asks_for_no_approval(app):
+    waits = says("waits", calling("send", to="ada"), tools=[send])
+    busy = says("busy", calling("count"), 0.05, tools=[count])
+    limits = {"safety": "approve_writes", "budget": {"run_steps": 2}, "app": app}
+    result = Agent("f", type="parallel", sub_agents=[waits, busy], **limits).ask("go")
+    assert (result.status, app.pending.list()) == ("error", [])
+    assert "run_steps is 2" in result.error_message
+    assert_sound(app)
+
+
+def test_every_partial_failure_is_in_the_result(app):
+    steps = [
+        Agent(
+            f"p{n}", type="parallel", sub_agents=[says(f"ok{n}"), says(f"bad{n}", ModelError("x"))]
+        )
+        for n in range(2)
+    ]
+    result = Agent("f", type="sequential", sub_agents=[*steps, says("last")], app=app).ask("go")
+    assert (result.best_effort, re.findall(r"bad\d", result.error_message)) == (
+        "partial",
+        ["bad0", "bad1"],
+    )
+
+
+def test_a_tool_agent_takes_a_json_object_and_never_falls_back_on_defaults(app):
+    agent = Agent("dice", type="tool", tools=["random_number"], app=app)
+    assert agent.ask('{"min": 7, "max": 7}').answer == 7
+    assert (
+        agent.ask('{"min": 7,}').error_message
+        == "random_number needs `arguments`, as the input is no JSON object"
+    )
+    steps = [says("before", '{"min": 9, "max": 9}'), agent]
+    assert Agent("f", type="sequential", sub_agents=steps, app=app).ask("go").answer == 9
