@@ -2,14 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
+from legate.application.binding import Binding, bind, find_credential, schemes_for, using, values_of
 from legate.application.core import Core
+from legate.application.extensions import extensions_of
+from legate.auth.credentials import FIELDS
 from legate.domain.errors import ToolAuthError
+from legate.domain.names import unknown
 from legate.runtime.masking import Masker
+from legate.tools.calling import call_user
 
 if TYPE_CHECKING:
     import httpx
+
+    from legate.application.tokens import Tokens
 
 
 class CallAccess:
@@ -21,6 +29,9 @@ class CallAccess:
         self._mask = mask
         self._user_id = user_id
         self._agent = agent
+        self._held: dict[str, str] = {}
+        self._last: tuple[Binding, str] | None = None
+        self._renewed: set[str] = set()
 
     @property
     def allows_private_urls(self) -> bool:
@@ -29,21 +40,107 @@ class CallAccess:
     async def authorize(
         self, request: httpx.Request, credential: str | None = None, scheme: str | None = None
     ) -> bool:
-        if credential:
-            await self.require(credential)
-        return False
+        from legate.auth import mappings, presenting
+
+        self._last = None
+        candidates = self._core.keyring.registry().mappings_for(self._agent, credential)
+        if mapping := mappings.first_match(candidates, request.url):
+            credential, scheme = mapping.credential, scheme or mapping.scheme
+        if not credential:
+            return False
+        with using(credential, self._mask):
+            if not (mapping or self.may_sign(credential, request.url)):
+                raise ToolAuthError("it is mapped to other URLs, and is for those alone")
+            presenting.check_host(request)
+            binding, token = await self._ready(credential, scheme)
+            if token:
+                presenting.set_headers(request, {"Authorization": f"Bearer {token}"})
+                self._last = binding, token
+            elif binding.options is not None:
+                presenting.present(request, binding.options, binding.values)
+            else:
+                presenting.set_headers(request, await self._own_headers(binding, request))
+        return True
 
     async def rejected(self) -> bool:
-        return False
+        if not self._last or self._last[0].credential.name in self._renewed:
+            return False
+        binding, token = self._last
+        self._renewed.add(binding.credential.name)
+        with using(binding.credential.name, self._mask):
+            return await self._tokens(binding).invalidate(token)
 
     async def require(self, credential: str) -> None:
-        self.secret(credential)
+        registry = self._core.keyring.registry()
+        with using(credential, self._mask):
+            is_custom = find_credential(registry, credential).type == "custom"
+            for scheme in schemes_for(registry, credential, self._agent):
+                if scheme or not is_custom:
+                    await self._ready(credential, scheme)
+                else:
+                    self._values(credential)
 
     def secret(self, credential: str, field: str | None = None) -> str:
-        raise ToolAuthError(f"unknown credential {credential!r}")
+        with using(credential, self._mask):
+            type, values = self._values(credential)
+            if field is None and type in ("api_key", "http_bearer", "basic"):
+                field = FIELDS[type][0][-1]
+            if field is not None:
+                if field not in values:
+                    raise ToolAuthError(unknown("field", field, values))
+                return values[field]
+            if type == "custom":
+                if len(values) > 1:
+                    raise ToolAuthError(f"say which of its fields is meant: {', '.join(values)}")
+                return next(iter(values.values()))
+            if credential not in self._held:
+                raise ToolAuthError("its token is for tools that name it in @tool(credentials=[…])")
+            return self._held[credential]
 
     def may_sign(self, credential: str, url: httpx.URL) -> bool:
-        return False
+        from legate.auth.mappings import first_match
+
+        registry = self._core.keyring.registry()
+        if all(mapping.credential != credential for mapping in registry.mappings):
+            return True
+        return first_match(registry.mappings_for(self._agent, credential), url) is not None
 
     def hide(self, secret: str) -> None:
         self._mask.learn(secret)
+
+    def _values(self, credential: str) -> tuple[str, dict[str, str]]:
+        found = find_credential(self._core.keyring.registry(), credential)
+        values = values_of(self._core, found, self._mask)
+        self._note(credential)
+        return found.type, values
+
+    async def _ready(self, credential: str, scheme: str | None) -> tuple[Binding, str | None]:
+        binding = bind(self._core, self._mask, credential, scheme, self._user_id)
+        token = None
+        if binding.has_tokens:
+            token = self._held[credential] = await self._tokens(binding).get()
+        self._note(credential)
+        return binding, token
+
+    def _note(self, credential: str) -> None:
+        if credential not in self.used:
+            self.used.append(credential)
+
+    def _tokens(self, binding: Binding) -> Tokens:
+        from legate.application.tokens import Tokens
+
+        return Tokens(self._core, self._mask, binding)
+
+    async def _own_headers(self, binding: Binding, request: httpx.Request) -> Mapping[str, str]:
+        scheme = binding.scheme
+        if not (function := extensions_of(self._core).schemes.get(scheme.type)):
+            raise ToolAuthError(f"this program has not registered the scheme type {scheme.type!r}")
+        try:
+            headers = await call_user(function, request, dict(binding.values), **scheme.options)
+        except Exception as error:
+            raise ToolAuthError(f"scheme {scheme.name!r} failed: {error!r}") from None
+        given = list(headers.values()) if isinstance(headers, Mapping) else []
+        if not (given and all(isinstance(value, str) for value in given)):
+            raise ToolAuthError(f"scheme {scheme.name!r} must return the headers to add, as text")
+        self._mask.learn(*given, *(value.rpartition(" ")[2] for value in given))
+        return dict(headers)

@@ -1,10 +1,10 @@
 """The store's credentials, schemes and mappings, as they are now."""
 
-import os
 import threading
 from collections.abc import Callable, Sequence
 
 from legate.application import vault
+from legate.auth.credentials import secrets_in
 from legate.domain.auth import AuthRegistry, AuthStarted, CredentialStored
 from legate.domain.events import DomainEvent
 from legate.store.log import Log
@@ -12,7 +12,6 @@ from legate.store.recorder import Conflict
 from legate.store.stream import Stream
 
 _NAME = "auth"
-_PUBLIC_FIELDS = ("client_id", "username")
 
 
 class Keyring:
@@ -30,6 +29,8 @@ class Keyring:
             elif self._log.find("auth", _NAME):
                 self._stream = Stream(self._log, "auth", _NAME, AuthRegistry())
             now = self._stream.aggregate if self._stream else AuthRegistry()
+            living = {credential.secret for credential in now.credentials.values()}
+            self._values = {id: self._values[id] for id in living if id in self._values}
             return AuthRegistry(dict(now.credentials), dict(now.schemes), list(now.mappings))
 
     def values(self, credential: CredentialStored) -> dict[str, str]:
@@ -41,13 +42,8 @@ class Keyring:
 
     def secrets(self) -> list[str]:
         """All that is to be masked."""
-        given = (
-            value
-            for credential in self.registry().credentials.values()
-            for field, value in self.values(credential).items()
-            if field not in _PUBLIC_FIELDS
-        )
-        return [os.environ.get(v[4:], "").strip() if v.startswith("ENV:") else v for v in given]
+        credentials = self.registry().credentials.values()
+        return [secret for each in credentials for secret in secrets_in(self.values(each))]
 
     async def change(
         self, decide: Callable[[AuthRegistry], Sequence[DomainEvent]], actor_id: str

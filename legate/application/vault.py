@@ -40,6 +40,11 @@ def starting_with(log: Log, *start: str | None) -> list[Name]:
     return log.names("secret", to_json(start)[:-1])
 
 
+def containing(log: Log, part: str) -> list[Name]:
+    """The entries that have `part`, an id or a digest, anywhere in their names."""
+    return log.recorder.names("kind = 'secret' AND instr(name, ?)", to_json(part))
+
+
 async def destroy(log: Log, names: Iterable[Name], actor_id: str) -> None:
     """`Recorder.scrub` then removes what the store's files still hold of their keys."""
     for name in names:

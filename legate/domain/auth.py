@@ -92,6 +92,11 @@ class AuthRegistry:
     schemes: dict[str, Scheme] = field(default_factory=dict)
     mappings: list[UrlMapping] = field(default_factory=list)
 
+    def mappings_for(self, agent: str, credential: str | None = None) -> list[UrlMapping]:
+        """In the order in which they are tried: the agent's own, then everyone's."""
+        chosen = [each for each in self.mappings if credential in (None, each.credential)]
+        return [each for owner in (agent, None) for each in chosen if each.agent == owner]
+
     def evolve(self, event: DomainEvent) -> None:
         match event:
             case CredentialStored():

@@ -1,0 +1,51 @@
+"""What a program adds to outbound authentication: schemes of its own, and hooks on tokens."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import Path
+from typing import Any, Literal
+
+from legate.application.core import Core
+from legate.domain.values import Frozen
+from legate.tools.calling import USER_FAULTS, call_user
+
+Hook = Literal["before_expiry", "refresh_success", "refresh_failure", "invalidated"]
+
+_HOOK_TIMEOUT_S = 5
+_logger = logging.getLogger("legate")
+
+
+class TokenNotice(Frozen):
+    """What a hook is told, which is never the token."""
+
+    hook: Hook
+    credential: str
+    scheme: str
+    user_id: str | None
+    expires_at: datetime | None
+    error: str | None = None
+
+
+@dataclass
+class Extensions:
+    schemes: dict[str, Callable[..., Any]] = field(default_factory=dict)
+    hooks: list[tuple[Hook, Callable[[TokenNotice], object]]] = field(default_factory=list)
+
+    async def tell(self, notice: TokenNotice, mask: Callable[[str], str]) -> None:
+        """Hooks only watch: one that fails or hangs costs no call its token."""
+        for function in [function for hook, function in self.hooks if hook == notice.hook]:
+            try:
+                await asyncio.wait_for(call_user(function, notice), _HOOK_TIMEOUT_S)
+            except USER_FAULTS as error:
+                _logger.warning("a %s hook failed: %s", notice.hook, mask(repr(error)))
+
+
+_by_store: dict[Path, Extensions] = {}
+
+
+def extensions_of(core: Core) -> Extensions:
+    """By store, so that a project's file can extend the application that loads it."""
+    return _by_store.setdefault(core.settings.database, Extensions())
