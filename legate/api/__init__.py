@@ -1,5 +1,21 @@
-"""The HTTP interface."""
+"""The HTTP interface and the MCP server."""
 
-from legate.api.app import create_app
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
-__all__ = ["create_app"]
+if TYPE_CHECKING:
+    from legate.api.app import create_app
+    from legate.api.mcp.caller import mcp_caller
+    from legate.api.mcp.offer import McpOffer
+
+__all__ = ["McpOffer", "create_app", "mcp_caller"]
+
+# Imported on first use, so that a tool or a server over stdio does not pay for FastAPI.
+_HOMES = {"create_app": "app", "mcp_caller": "mcp.caller", "McpOffer": "mcp.offer"}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name in _HOMES:
+            return getattr(import_module(f"legate.api.{_HOMES[name]}"), name)
+        raise AttributeError(f"module 'legate.api' has no attribute {name!r}")

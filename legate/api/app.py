@@ -9,6 +9,8 @@ from legate.api import problems
 from legate.api.access import Guard
 from legate.api.bodies import GuardBodies
 from legate.api.following import FollowLog
+from legate.api.mcp.endpoint import McpEndpoint
+from legate.api.mcp.offer import McpOffer, open_offer
 from legate.api.paths import KeepEncodedSlashes
 from legate.api.routes import (
     agents,
@@ -27,8 +29,11 @@ from legate.application.app import Legate, core_of
 from legate.domain.errors import ConfigurationError
 
 
-def create_app(legate: Legate) -> FastAPI:
-    """The HTTP interface to `legate`, to serve or to mount. Opens its store."""
+def create_app(legate: Legate, *, mcp: McpOffer | None = None) -> FastAPI:
+    """The HTTP interface to `legate`, to serve or to mount. Opens its store.
+
+    `mcp` is what `/mcp` offers: by default the agents, and no tool.
+    """
     if not (token := core_of(legate).settings.api_token):
         raise ConfigurationError(
             "the HTTP interface always asks for a token: set LEGATE_API_TOKEN, "
@@ -70,6 +75,8 @@ def create_app(legate: Legate) -> FastAPI:
     app.include_router(v1)
     app.include_router(health.router)
     app.include_router(auth.callback)
+    app.state.mcp = McpEndpoint(*open_offer(mcp or McpOffer(), legate), guard.check)
+    app.add_route("/mcp", app.state.mcp, ["GET", "POST", "DELETE"], include_in_schema=False)
     return app
 
 

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from legate.cli.common import AsJson, group, open_app
+from legate.cli.mcp import ALL_SESSIONS, USER, offer_of
 from legate.cli.terminal import out
 
 commands = group("Serve the HTTP API.")
@@ -19,11 +20,24 @@ def start(
     no_autoload: Annotated[
         bool, typer.Option("--no-autoload", help="Load no agent or tool from the project's files.")
     ] = False,
+    mcp_tools: Annotated[
+        list[str] | None,
+        typer.Option("--mcp-tool", metavar="NAME", help="A tool for /mcp to offer. Repeatable."),
+    ] = None,
+    mcp_agents: Annotated[
+        list[str] | None,
+        typer.Option("--mcp-agent", metavar="NAME", help="An agent for /mcp to offer. Repeatable."),
+    ] = None,
+    mcp_user: Annotated[str, typer.Option(metavar="ID", help=USER)] = "mcp",
+    mcp_all_sessions: Annotated[
+        bool, typer.Option("--mcp-all-sessions", help=ALL_SESSIONS)
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Serve the API until Ctrl-C.
 
     Requests need the token in LEGATE_API_TOKEN, or else the one that is printed.
+    Unless some are named, /mcp offers every agent and no tool.
     """
     from legate.api.server import serve
     from legate.application.app import jobs_of
@@ -35,8 +49,9 @@ def start(
             out.line("Listening on ", (url, "bold"))
             out.line(f"Authorization: Bearer {token or '$LEGATE_API_TOKEN'}")
 
+    offer = offer_of(mcp_tools, mcp_agents, mcp_user, mcp_all_sessions)
     with open_app(autoload=not no_autoload) as app:
         try:
-            serve(app, host, port, announce)
+            serve(app, host, port, announce, offer)
         finally:
             jobs_of(app).leave()

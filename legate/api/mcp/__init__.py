@@ -1,0 +1,1 @@
+"""The MCP server. `offer`, `caller` and `endpoint` do not import the SDK, which is slow."""

@@ -1,0 +1,87 @@
+"""Tools and the results of runs, in the protocol's terms."""
+
+from collections.abc import Callable
+from contextlib import suppress
+
+import mcp_types as types
+from pydantic import TypeAdapter, ValidationError
+from pydantic.alias_generators import to_snake
+
+from legate.application.results import Result
+from legate.domain.messages import ToolSpec
+from legate.domain.values import Json, as_text, canonical
+
+_BLOCKS = TypeAdapter(list[types.ContentBlock])
+
+
+def tool_of(spec: ToolSpec, mask: Callable[[str], str]) -> types.Tool:
+    return types.Tool(
+        name=spec.name,
+        description=mask(spec.description),
+        input_schema=canonical({**spec.parameters, "type": "object"}, mask=mask),
+        annotations=types.ToolAnnotations(
+            read_only_hint=spec.effect == "read", idempotent_hint=spec.effect != "write"
+        ),
+    )
+
+
+def failure(text: str) -> types.CallToolResult:
+    return types.CallToolResult(content=[_text(text)], is_error=True)
+
+
+def result_of(result: Result, is_tool: bool, mask: Callable[[str], str]) -> types.CallToolResult:
+    """A tool's result is its own. An agent's also names the session, for a model to go on in."""
+    fields = {
+        key: getattr(result, key)
+        for key in ("status", "answer", "error_message", "best_effort", "pending", "session_id")
+    }
+    report = canonical(fields, "the result", mask)
+    answer, structured = report["answer"], report
+    if result.status == "suspended":
+        content = [_text(_waiting(report))]
+    elif not result.success:
+        content = [_text(report["error_message"] or f"the run was {result.status}")]
+    else:
+        blocks = _blocks_in(answer)
+        content = blocks or [_text(as_text(answer))]
+        if is_tool:
+            structured = answer if isinstance(answer, dict) and not blocks else None
+        elif result.best_effort:
+            content.append(_text(f"This is a best effort: {result.best_effort}."))
+    if not is_tool:
+        content.append(_text(f"session_id: {result.session_id}"))
+    return types.CallToolResult(
+        content=content,
+        structured_content=structured,
+        is_error=result.status in ("error", "cancelled"),
+        _meta={"legate/session_id": result.session_id, "legate/status": result.status},
+    )
+
+
+def _waiting(report: dict[str, Json]) -> str:
+    lines = [f"Suspended, not done: session {report['session_id']} waits for a person."]
+    for request in report["pending"]:
+        where = f", at {request['url']}" if request["url"] else ""
+        lines.append(f"Request {request['id']} ({request['kind']}): {request['why']}{where}")
+    lines += filter(None, [report["error_message"]])
+    return "\n".join([*lines, "A person decides with `legate pending`. Do not repeat the call."])
+
+
+def _blocks_in(answer: Json) -> list[types.ContentBlock]:
+    """The content blocks that a result is. Data that only looks like one would lose fields."""
+    items = answer if isinstance(answer, list) else [answer]
+    if all(isinstance(item, dict) and "type" in item for item in items):
+        with suppress(ValidationError):
+            blocks = _BLOCKS.validate_python(items)
+            pairs = zip(items, blocks, strict=True)
+            if all(_fields(item) <= type(block).model_fields.keys() for item, block in pairs):
+                return blocks
+    return []
+
+
+def _text(text: str) -> types.ContentBlock:
+    return types.TextContent(text=text)
+
+
+def _fields(item: dict[str, Json]) -> set[str]:
+    return {to_snake(key.lstrip("_")) for key in item}
