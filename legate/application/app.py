@@ -13,6 +13,7 @@ from legate.application.auth import Auth
 from legate.application.core import Core
 from legate.application.jobs import Jobs
 from legate.application.pending import PendingRequests
+from legate.application.principals import Tokens
 from legate.application.running import Runner
 from legate.application.sessions import Sessions
 from legate.application.settings import Settings, load_settings
@@ -50,6 +51,7 @@ class Legate:
         self.tools = Tools(self._core)
         self.audit = Audit(self._core)
         self.auth = Auth(self._core, self._runner)
+        self.tokens = Tokens(self._core)
 
     def usage(
         self,
@@ -105,3 +107,7 @@ def core_of(app: Legate) -> Core:
 
 def jobs_of(app: Legate) -> Jobs:
     return app._runner.jobs
+
+
+def runner_of(app: Legate) -> Runner:
+    return app._runner

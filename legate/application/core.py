@@ -52,6 +52,10 @@ def _system_user() -> str:
         return f"uid {os.getuid()}"
 
 
+def actor_name() -> str:
+    return _actor.get() or _system_user()
+
+
 class Core:
     """The store is opened, and SQLAlchemy imported, only when something needs them."""
 
@@ -102,7 +106,7 @@ class Core:
         return Keyring(self.log)
 
     async def actor_id(self) -> str:
-        return await actor_id(self.log, _actor.get() or _system_user())
+        return await actor_id(self.log, actor_name())
 
     def masker(self) -> Masker:
         known = [os.environ.get(name, "").strip() for name in _SECRET_VARIABLES]

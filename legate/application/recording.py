@@ -14,6 +14,7 @@ from legate.domain.events import (
     ModelRequested,
     PendingDecided,
     RunFinished,
+    RunQueued,
 )
 from legate.domain.session import Session
 from legate.domain.values import as_text
@@ -106,4 +107,4 @@ class SessionPen:
 
 
 def leaves_owner(event: DomainEvent) -> bool:
-    return isinstance(event, CancelRequested | PendingDecided)
+    return isinstance(event, CancelRequested | PendingDecided | RunQueued)

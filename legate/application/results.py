@@ -1,5 +1,6 @@
 """What a run is asked, and how it ends."""
 
+import os
 import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -70,6 +71,7 @@ class Question:
     transfer_to: str | None = None
     above: Above = field(default_factory=Above)
     parent: Caller | None = None
+    run_id: str = field(default_factory=lambda: os.urandom(6).hex())
 
     @classmethod
     def checked(

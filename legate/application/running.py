@@ -1,7 +1,6 @@
 """Starting, resuming and ending runs."""
 
 import asyncio
-import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -62,12 +61,26 @@ class Runner:
         self, cast: Cast, question: Question, on_event: OnEvent | None, on_text: OnText | None
     ) -> Result:
         async with self.owners.own(question.session_id) as owned:
-            _check_takes(owned.session, self.core.settings.app_name, question.user_id)
-            _check_keys(owned.session, cast, question)
-            if run := owned.session.open_run:
-                await self.close(owned, "superseded" if run.suspended else "interrupted")
-            await self.begin(owned, cast, question)
-            return await self.run(owned, cast, on_event, on_text)
+            self.check(owned.session, cast, question)
+            return await self.answer(owned, cast, question, on_event, on_text)
+
+    def check(self, session: Session, cast: Cast, question: Question) -> None:
+        """Raise unless the session can take the message."""
+        _check_takes(session, self.core.settings.app_name, question.user_id)
+        _check_keys(session, cast, question)
+
+    async def answer(
+        self,
+        owned: Owned,
+        cast: Cast,
+        question: Question,
+        on_event: OnEvent | None,
+        on_text: OnText | None,
+    ) -> Result:
+        if run := owned.session.open_run:
+            await self.close(owned, "superseded" if run.suspended else "interrupted")
+        await self.begin(owned, cast, question)
+        return await self.run(owned, cast, on_event, on_text)
 
     async def resume(
         self,
@@ -128,21 +141,12 @@ class Runner:
 
     async def begin(self, owned: Owned, cast: Cast, question: Question) -> None:
         """Stage the start of a run, and of its session if that is new."""
-        mask, parent = self.core.masker(), question.parent
-        actor_id, state = await self.core.actor_id(), canonical_state(question.state, mask)
+        mask, actor_id = self.core.masker(), await self.core.actor_id()
+        state = canonical_state(question.state, mask)
         if not owned.session.started:
-            opening = SessionStarted(
-                name=question.session_id,
-                app_name=parent.app_name if parent else self.core.settings.app_name,
-                agent=cast.name,
-                user_id=question.user_id,
-                state={key: state.pop(key) for key in list(state) if not shared_scope(key)},
-                parent=parent.stream_id if parent else None,
-                isolated=parent.isolated if parent else False,
-            )
-            owned.stream.stage([opening], actor_id)
+            owned.stream.stage([self.opening(cast.name, question, state)], actor_id)
         started = RunStarted(
-            run_id=os.urandom(6).hex(),
+            run_id=question.run_id,
             agent=cast.name,
             agent_version=cast.blueprint.version,
             blueprint=cast.blueprint.digest,
@@ -151,8 +155,22 @@ class Runner:
             changes=as_changes(state),
             transfer_to=question.transfer_to,
             above=question.above,
+            queued=question.run_id in owned.session.queue,
         )
         owned.stream.stage([*owned.session.store(cast.blueprint), started], actor_id)
+
+    def opening(self, agent: str, question: Question, state: dict[str, Json]) -> SessionStarted:
+        """A new session's first event. It takes the session's own keys out of `state`."""
+        parent = question.parent
+        return SessionStarted(
+            name=question.session_id,
+            app_name=parent.app_name if parent else self.core.settings.app_name,
+            agent=agent,
+            user_id=question.user_id,
+            state={key: state.pop(key) for key in list(state) if not shared_scope(key)},
+            parent=parent.stream_id if parent else None,
+            isolated=parent.isolated if parent else False,
+        )
 
     async def claim(self, owned: Owned, run: Run) -> None:
         """Stage the going on of a run."""
@@ -217,12 +235,20 @@ class Runner:
             )
         if source and source.definition.name != run.started.agent:
             raise ConflictError(f"the run is one of the agent {run.started.agent!r}")
+        return await self.go_on(owned, run, on_event, source, whole=source is not None)
+
+    async def go_on(
+        self, owned: Owned, run: Run, on_event: OnEvent | None, source: Source | None, whole: bool
+    ) -> Result:
+        """With `whole`, only if this process has all that the run could need."""
+        session = owned.session
         recorded = session.content(Blueprint, run.blueprint)
         for name in recorded.members:
             refuse_if_stopped(open_agent(self.core, name).aggregate)
         async with recast(self.core, recorded, session.imported, source) as cast:
-            if source and cast.missing:
-                raise ConfigurationError(next(iter(cast.missing.values())))
+            for member in cast.members.values() if whole else ():
+                for lack in member.missing.values():
+                    raise ConfigurationError(lack)
             await self.claim(owned, run)
             return await self.run(owned, cast, on_event)
 

@@ -21,13 +21,14 @@ from legate.application.results import Result, checked_id, new_session_id
 from legate.application.running import Runner
 from legate.application.session_queries import SessionQueries
 from legate.domain.errors import ConfigurationError, NotFoundError
-from legate.domain.events import StateChanged
+from legate.domain.events import ExportMade, StateChanged
 from legate.domain.state import as_changes, canonical_state, check_owned
 from legate.domain.values import Json, canonical
 from legate.models.base import Model
 from legate.projections.records import SessionRow
 from legate.store.exports import Export
 from legate.store.recorder import Name
+from legate.store.stream import ensure
 
 
 @type_checked
@@ -109,6 +110,7 @@ class Sessions(SessionQueries):
         if format not in ("json", "html"):
             raise ConfigurationError(f"an export's format is json or html, not {format!r}")
         export = Export.of(self._core.log, self._find(session_id), store_key(self._core))
+        run_blocking(self._audit_export(export, format))
         if format == "json":
             return export.to_text()
         from legate.application.html_export import render_html
@@ -148,6 +150,11 @@ class Sessions(SessionQueries):
         idle_since = None if older_than is None else datetime.now(UTC) - older_than
         one = None if session_id is None else self._find(session_id, to_change=True)
         return erase_chosen(self._runner, one, canonical(user_id), idle_since, dry_run)
+
+    async def _audit_export(self, export: Export, format: str) -> None:
+        name, events = os.urandom(16).hex(), len(export.events)
+        made = ExportMade(name=name, stream=export.stream_id, events=events, format=format)
+        await ensure(self._core.log, "export", name, lambda: made, await self._core.actor_id())
 
     def _to_replay(self, reference: str) -> Name:
         try:

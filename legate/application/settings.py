@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import tomllib
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,7 +15,11 @@ from legate.models.registry import DEFAULT_MODEL
 PROJECT_FILE = "legate.toml"
 _SECRETS = ("master_key", "api_token")
 _SWITCHES = ("allow_private_tool_urls", "allow_private_auth_urls")
+_NUMBERS = {"max_runs": 100, "max_backlog": 1000, "drain_seconds": 30, "rate_limit": 500}
+_LISTS = ("allowed_hosts", "cors_origins")
 _NAMES = (
+    *_NUMBERS,
+    *_LISTS,
     "home",
     "database_url",
     "app_name",
@@ -69,6 +74,12 @@ class Settings:
     app_name: str
     model: str | None
     env: str
+    max_runs: int
+    max_backlog: int
+    drain_seconds: int
+    rate_limit: int
+    allowed_hosts: tuple[str, ...]
+    cors_origins: tuple[str, ...]
     public_url: str
     allow_private_tool_urls: bool
     allow_private_auth_urls: bool
@@ -101,6 +112,11 @@ def load_settings(**arguments: Any) -> Settings:
         logging.getLogger("legate").setLevel(_log_level(level))
     places = (layer.get("database_url") or _database_in(layer.get("home")) for layer in layers)
     database = Path(next(filter(None, places), None) or _database_in(_default_home(project)))
+    typed: dict[str, Any] = {
+        **{name: _switch(name, values.get(name, "false")) for name in _SWITCHES},
+        **{name: _number(name, values.get(name, str(n))) for name, n in _NUMBERS.items()},
+        **{name: tuple(values.get(name, "").replace(",", " ").split()) for name in _LISTS},
+    }
     return Settings(
         project=project,
         database=database,
@@ -109,7 +125,7 @@ def load_settings(**arguments: Any) -> Settings:
         model=values.get("model"),
         env=values.get("env", "development"),
         public_url=values.get("public_url", "http://127.0.0.1:4567").rstrip("/"),
-        **{name: _switch(name, values.get(name, "false")) for name in _SWITCHES},
+        **typed,
         master_key=values.get("master_key"),
         api_token=values.get("api_token"),
     )
@@ -158,6 +174,12 @@ def _default_home(project: Path | None) -> Path:
     return platformdirs.user_data_path("legate")
 
 
+def _number(name: str, word: str) -> int:
+    if not re.fullmatch(r"[1-9][0-9]{0,8}", word):
+        raise ConfigurationError(f"{name} is a whole number from 1, not {word!r}")
+    return int(word)
+
+
 def _switch(name: str, word: str) -> bool:
     if word.lower() not in ("1", "true", "yes", "on", "0", "false", "no", "off"):
         raise ConfigurationError(f"{name} is true or false, not {word!r}")
@@ -192,6 +214,10 @@ def _read_toml(file: Path) -> dict[str, Any]:
             raise ConfigurationError(f"{file}: {name} is a secret; set LEGATE_{name.upper()}")
         if name not in _NAMES:
             raise ConfigurationError(f"{file}: {unknown('setting', name, _NAMES)}")
-        if not (isinstance(value, str) or name in _SWITCHES):
+        if name in _LISTS and isinstance(value, list):
+            values[name] = " ".join(map(str, value))
+        elif name in _SWITCHES or name in _NUMBERS:
+            values[name] = str(value)
+        elif not isinstance(value, str):
             raise ConfigurationError(f"{file}: {name} must be text in quotes")
     return values

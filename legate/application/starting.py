@@ -22,6 +22,7 @@ from legate.application.teams import team_of
 from legate.domain.agents import AgentDefinition
 from legate.domain.definition import Hook
 from legate.domain.errors import ConfigurationError
+from legate.domain.events import AgentDefined
 from legate.domain.names import unknown
 from legate.models.base import Model, OnText
 from legate.runtime.effects import Cast
@@ -32,12 +33,14 @@ from legate.tools.tool import Tool
 
 @dataclass
 class Started:
-    """`saved` are the definitions of the agent and its team."""
+    """`saved` are the definitions of the agent and its team; `stored` came from the log."""
 
     source: Source
     runner: Runner
+    team: Cast
     discovery: Discovery
     saved: list[Stream[AgentDefinition]]
+    stored: list[AgentDefined]
     active: AsyncExitStack
     _reading: threading.Lock = field(default_factory=threading.Lock)
 
@@ -64,9 +67,13 @@ class Started:
                 casts.append(
                     Cast(blueprint, model, tools, member.planner, member.parse_output, callbacks)
                 )
+            stored = [member.saved for member in team.values() if member.saved]
             clients = await active.enter_async_context(aclosing(Clients(core)))
-            discovery = Discovery(core, casts[0].with_team(casts[1:]), clients)
-            return cls(source, runner, discovery, list(saved.values()), active.pop_all())
+            cast = casts[0].with_team(casts[1:])
+            discovery = Discovery(core, cast, clients)
+            return cls(
+                source, runner, cast, discovery, list(saved.values()), stored, active.pop_all()
+            )
 
     async def cast(self, question: Question | None = None) -> Cast:
         """With the tools that MCP servers offer now, which starts those that were never asked."""
@@ -78,9 +85,16 @@ class Started:
     async def stop(self) -> None:
         await self.active.aclose()
 
-    async def ask(
-        self, question: Question, on_event: OnEvent | None, on_text: OnText | None = None
-    ) -> Result:
+    def is_outdated(self) -> bool:
+        """Whether an agent of the team that lives in the store has been changed or deleted."""
+        with self._reading:
+            for saved in self.saved:
+                saved.refresh()
+        now = {saved.aggregate.name: saved.aggregate for saved in self.saved}
+        return any(not now[old.name].exists or now[old.name].current != old for old in self.stored)
+
+    def check(self, question: Question) -> None:
+        """Raise unless the team takes this message now."""
         target, allowed = question.transfer_to, self.source.definition.delegates
         if target is not None and target not in allowed:
             raise ConfigurationError(
@@ -92,6 +106,11 @@ class Started:
                 saved.refresh()
             saved.aggregate.current  # noqa: B018  Raises if the agent has been deleted.
             refuse_if_stopped(saved.aggregate)
+
+    async def ask(
+        self, question: Question, on_event: OnEvent | None, on_text: OnText | None = None
+    ) -> Result:
+        self.check(question)
         return await self.runner.ask(await self.cast(question), question, on_event, on_text)
 
     async def resume(self, session_id: str, on_event: OnEvent | None) -> Result:

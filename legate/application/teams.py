@@ -50,16 +50,18 @@ def find_source(core: Core, parent: Source, key: str, name: str) -> Source:
     for node in parent.definition.nodes.values():
         if isinstance(node, Definition) and node.name == name:
             return Source.of(node, graph=parent)
+    return source_named(core, name, f"{parent.where}: {key}: ")
+
+
+def source_named(core: Core, name: str, where: str = "") -> Source:
     if is_ambiguous(core, name):
-        raise ConfigurationError(
-            f"{parent.where}: {key}: several agents are named {name!r}; give the object itself"
-        )
+        raise ConfigurationError(f"{where}several agents of this program are named {name!r}")
     if found := next(reversed(sources_named(core, name)), None) or saved_source(core, name):
         return found
     saved = (each.name for each in core.log.names("agent"))
     known = {each for each in saved if open_agent(core, each).aggregate.exists}
     known |= {*core.project.agents, *(each.name for each in program_sources(core))}
-    raise AgentNotFoundError(f"{parent.where}: {key}: {unknown('agent', name, known)}")
+    raise AgentNotFoundError(where + unknown("agent", name, known))
 
 
 def _references(definition: Definition, delegates: bool) -> Iterator[tuple[str, str]]:

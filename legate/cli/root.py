@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 
 import legate
-from legate.cli import agent, audit, auth, db, mcp, pending, projections, session, tool, web
+from legate.cli import agent, audit, auth, db, mcp, pending, projections, session, token, tool, web
 from legate.cli.common import AsJson, fail, group, need_command
 from legate.cli.demo import demo
 from legate.cli.doctor import doctor
@@ -16,7 +16,7 @@ commands = group("Run AI agents whose every step is an event in an append-only l
 commands.command()(demo)
 commands.command()(doctor)
 commands.command()(usage)
-for each in (agent, tool, session, pending, audit, auth, projections, db, web, mcp):
+for each in (agent, tool, session, pending, audit, auth, projections, db, web, token, mcp):
     commands.add_typer(each.commands, name=each.__name__.rpartition(".")[2])
 
 

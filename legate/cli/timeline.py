@@ -104,6 +104,8 @@ class Timeline:
             why = "it was copied unfinished" if self._just_copied else "its process died"
             text = f"interrupted: {why}. Resume it, or the next message closes it."
             self._rows.add(None, "stopped", text, "warn", tint="warn")
+        if queued := self._session.queued:
+            self._rows.add(None, "queued", f"{count(queued, 'message')}, for a server", "warn")
 
     def hint(self, pending: Sequence[Pending], program: str | None) -> None:
         for request in pending:
@@ -144,7 +146,7 @@ class Timeline:
 
     def _move_to(self, event: Event) -> None:
         """Name the agent again where its rows go on after others'."""
-        if event.type == "scope.clashed":
+        if event.type in ("scope.clashed", "run.queued"):
             return
         before, place = self._place, place_of(event)
         self._place, self._rows.depth = place, depth_of(place)
@@ -223,6 +225,13 @@ class Timeline:
 
     def _on_state_changed(self, event: Event) -> None:
         self._changes(event.seq, event.data["changes"], f"set by {event.actor}")
+
+    def _on_run_queued(self, event: Event) -> None:
+        """It is drawn when its turn comes."""
+
+    def _on_run_refused(self, event: Event) -> None:
+        text = f"a message for {event.data['agent']}: {event.data['error']}"
+        self._rows.add(event.seq, "refused", text, "bad", tint="bad")
 
     def _on_run_started(self, event: Event) -> None:
         data = event.data

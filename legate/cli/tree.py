@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 Place = tuple[int | str, ...]
 
-_BETWEEN_STEPS = ("content.stored", "scope.clashed")
+_BETWEEN_STEPS = ("content.stored", "scope.clashed", "run.queued")
 
 
 def place_of(event: Event) -> Place:

@@ -64,6 +64,10 @@ class ConflictError(LegateError):
     """The command does not fit the present state of what it addresses."""
 
 
+class Overloaded(ConflictError):
+    """A server has as many messages waiting as it takes, or is shutting down."""
+
+
 class SerializationError(LegateError):
     """A value has no JSON form, or is past a limit."""
 

@@ -121,6 +121,25 @@ class SpendAdded(DomainEvent):
     spend: Spend
 
 
+class RequestAccepted(DomainEvent):
+    """The run that an idempotency key, whose digest is `name`, stands for."""
+
+    topic = "request.accepted"
+    name: str
+    stream: str
+    run_id: str
+
+
+class ExportMade(DomainEvent):
+    """Apart from its session's `stream`, so that it is still known after an erasure."""
+
+    topic = "export.made"
+    name: str
+    stream: str
+    events: Count
+    format: str
+
+
 class ScopeChanged(DomainEvent):
     """Changes to shared state, committed with their cause in the session of the stream `by`."""
 
@@ -266,7 +285,8 @@ class RunEvent(DomainEvent):
 class RunStarted(RunEvent):
     """Claims the session for a run. `behaviour` is the version of the strategies' code.
 
-    With `transfer_to`, the agent hands the input straight to that one.
+    With `transfer_to`, the agent hands the input straight to that one. `queued` says that it
+    comes from the session's queue.
     """
 
     topic = "run.started"
@@ -278,6 +298,30 @@ class RunStarted(RunEvent):
     changes: tuple[Change, ...] = ()
     transfer_to: str | None = None
     above: Above = Above()
+    queued: bool = False
+
+
+class RunQueued(RunEvent):
+    """A message that a server has accepted from the actor `by`. Its run will have this id.
+
+    `ends_wait` says that the session was waiting for a person when it came.
+    """
+
+    topic = "run.queued"
+    agent: str
+    input: str
+    by: str
+    state: dict[str, Json] = {}
+    transfer_to: str | None = None
+    ends_wait: bool = False
+
+
+class RunRefused(RunEvent):
+    """When a queued message's turn came, its run could not start."""
+
+    topic = "run.refused"
+    agent: str
+    error: str
 
 
 class RunResumed(RunEvent):

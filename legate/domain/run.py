@@ -92,6 +92,7 @@ class Run:
     usage: Usage = NO_USAGE
     under_way: dict[Path, Callable[[], Spend]] = field(default_factory=dict)
     epoch: int = 1
+    claimed: bool = True
     active_ms: int = 0
     children_ms: dict[Path, int] = field(default_factory=dict)
     cancel_requested: bool = False
@@ -141,7 +142,7 @@ class Run:
                 self.suspended, self.active_ms = event, event.active_ms
                 self.children_ms = dict(event.children_ms)
             case RunResumed():
-                self.suspended, self.epoch = None, event.epoch
+                self.suspended, self.epoch, self.claimed = None, event.epoch, True
             case CancelRequested():
                 self.cancel_requested = True
 
@@ -155,7 +156,7 @@ class Run:
         self.inherited.append((frozenset(self.steps), self.blueprint))
         self.blueprint = blueprint or self.blueprint
         self.usage, self.active_ms, self.children_ms = NO_USAGE, 0, {}
-        self.cancel_requested, self.suspended = False, None
+        self.cancel_requested, self.suspended, self.claimed = False, None, False
 
     def blueprint_at(self, address: Path) -> str:
         return next((old for held, old in self.inherited if address in held), self.blueprint)

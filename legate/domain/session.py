@@ -17,6 +17,8 @@ from legate.domain.events import (
     ModelResponded,
     RunEvent,
     RunFinished,
+    RunQueued,
+    RunRefused,
     RunStarted,
     SessionCopied,
     SessionErased,
@@ -44,7 +46,10 @@ class LastReply(NamedTuple):
 
 @dataclass
 class Session:
-    """`kept` are the changes to shared scopes that stay in an isolated session."""
+    """`kept` are the changes to shared scopes that stay in an isolated session.
+
+    `queue` has the messages that wait their turn, oldest first.
+    """
 
     started: SessionStarted | None = None
     copied: SessionCopied | None = None
@@ -55,6 +60,7 @@ class Session:
     run: Run | None = None
     last_reply: LastReply | None = None
     kept: list[Change] = field(default_factory=list)
+    queue: dict[str, RunQueued] = field(default_factory=dict)
     _changed_since: list[Change] = field(default_factory=list)
     _spent_before: Spend = field(default_factory=Spend)
     _parsed: dict[str, Content] = field(default_factory=dict)
@@ -91,7 +97,12 @@ class Session:
         if self.isolated:
             self.kept += [change for change in changes_in(event) if shared_scope(change.key)]
         match event:
+            case RunQueued():
+                self.queue[event.run_id] = event
+            case RunRefused():
+                self.queue.pop(event.run_id, None)
             case RunStarted():
+                self.queue.pop(event.run_id, None)
                 messages = [*self.history, Message(role="user", text=event.input)]
                 state = states.apply(self.state, states.unshared(event.changes))
                 self._spent_before, self._changed_since = self.spent, []
@@ -110,7 +121,7 @@ class Session:
             case StateChanged():
                 self._changed_since += states.unshared(event.changes)
             case SessionCopied():
-                self.copied, self._spent_before = event, Spend()
+                self.copied, self._spent_before, self.queue = event, Spend(), {}
                 self.imported |= not isinstance(event, SessionForked) or event.imported
                 if self.run:
                     self.run.copied(event.blueprint if isinstance(event, SessionForked) else None)

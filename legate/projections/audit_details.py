@@ -1,6 +1,6 @@
 """Which events the audit log lists, and what it says of each."""
 
-from legate.domain import auth
+from legate.domain import auth, principals
 from legate.domain import events as e
 
 
@@ -39,7 +39,13 @@ def audit_detail(event: e.DomainEvent) -> str | None:
             return event.name
         case auth.MappingCreated() | auth.MappingDeleted():
             return f"{event.mapping.credential} for {event.mapping.pattern}"
-        case auth.MasterKeyRotated():
+        case principals.PrincipalCreated():
+            return event.role
+        case e.ExportMade():
+            return event.format
+        case e.RunRefused():
+            return event.error
+        case auth.MasterKeyRotated() | principals.PrincipalRevoked():
             return ""
         case e.AgentEvent() | e.KeyCreated() | e.SessionErased() | e.UserErased():
             return ""

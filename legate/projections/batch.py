@@ -55,6 +55,10 @@ class Batch:
         event = recorded.event
         if not recorded.inherited and (detail := audit_detail(event)) is not None:
             self.audit(position, name, recorded.seq, event.topic, detail, recorded.time, actor)
+        if isinstance(event, e.ExportMade):  # Listed under the stream of its session.
+            self._inserts[tables.audit][-1].update(
+                kind="session", name=event.stream, seq=event.events
+            )
         if isinstance(event, e.SessionStarted):
             self._sessions[recorded.stream_id] = _new_session(position, recorded, event)
         if isinstance(event, e.SessionErased | e.UserErased):
@@ -64,7 +68,7 @@ class Batch:
         session.update(events=recorded.seq, updated_at=recorded.time)
         if isinstance(event, e.SessionCopied):
             session.update(source=event.source, ancestors=" ".join(event.ancestors))
-            session["created_at"] = recorded.time
+            session.update(created_at=recorded.time, queued=0)
             if session["status"] == "suspended":  # Its requests have lapsed.
                 session["status"] = "running"
         elif isinstance(event, e.RunEvent):
@@ -123,11 +127,23 @@ class Batch:
 
     def _add_to_run(self, event: e.RunEvent, session: Values, place: Values) -> None:
         match event:
+            case e.RunQueued():
+                title = session["title"] or event.input[:_TITLE_CHARS]
+                session.update(queued=session["queued"] + 1, title=title)
+            case e.RunRefused():
+                session["queued"] -= 1
+                session["status"] = "error" if session["status"] == "new" else session["status"]
+                run = {"agent": event.agent, "agent_version": 0, "status": "error"}
+                end = {"error": event.error, "finished_at": place["time"]}
+                self._inserts[tables.runs].append(place | run | end)
             case e.RunStarted():
+                session["queued"] -= event.queued
                 title = session["title"] or event.input[:_TITLE_CHARS]
                 session.update(status="running", runs=session["runs"] + 1, title=title)
                 run = {"agent": event.agent, "agent_version": event.agent_version}
-                self._inserts[tables.runs].append(place | run | {"status": "running"})
+                self._inserts[tables.runs].append(
+                    place | run | {"status": "running", "error": None, "finished_at": None}
+                )
                 self._message(place, Message(role="user", text=event.input))
             case e.ModelResponded() if event.reply.calls:
                 self._message(place, event.message)
@@ -202,6 +218,7 @@ def _new_session(position: int, recorded: Recorded, event: e.SessionStarted) -> 
         "ancestors": "",
         "created_at": recorded.time,
         "runs": 0,
+        "queued": 0,
         "input_tokens": 0,
         "output_tokens": 0,
     }

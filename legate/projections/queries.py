@@ -5,7 +5,19 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any, TypeVar
 
-from sqlalchemy import CTE, ColumnElement, Select, Table, column, exists, func, select, table, text
+from sqlalchemy import (
+    CTE,
+    ColumnElement,
+    Select,
+    Table,
+    column,
+    exists,
+    func,
+    literal,
+    select,
+    table,
+    text,
+)
 
 from legate.domain.errors import ConfigurationError
 from legate.domain.values import Frozen, to_json
@@ -86,7 +98,15 @@ class Queries:
     def audit(
         self, equal: Mapping[str, str | None], limit: int | None, cursor: str | None
     ) -> Page[AuditRow]:
-        query = select(tables.audit).where(*_equal(tables.audit, equal))
+        """An export is stored under its session's stream, and shown by its id while it has one."""
+        audit, name = tables.audit.c, equal.get("name")
+        id_now = select(_sessions.id).where(_sessions.stream_id == audit.name).scalar_subquery()
+        others = (column for column in audit if column is not audit.name)
+        query = select(*others, func.coalesce(id_now, audit.name).label("name"))
+        query = query.where(*_equal(tables.audit, {**equal, "name": None}))
+        if name is not None:
+            stream = select(_sessions.stream_id).where(_sessions.id == name).scalar_subquery()
+            query = query.where(audit.name.in_([literal(name), stream]))
         return self._page(AuditRow, tables.audit, query, limit, cursor, newest=True)
 
     def pending(
@@ -150,6 +170,18 @@ class Queries:
     def linked_to(self, stream_ids: Sequence[str]) -> list[str]:
         """The sessions linked to these, at any depth."""
         return [row.id for row in self._all(select(_below(stream_ids).c.id))]
+
+    def to_drain(self, app_name: str, recovering: bool) -> list[str]:
+        """The sessions whose queues can move, oldest first. After a crash, all with work left."""
+        query = select(_sessions.id, _sessions.position).where(_sessions.app_name == app_name)
+        queued, asked = _sessions.queued > 0, tables.pending.c
+        if recovering:
+            asking = exists().where(asked.session == _sessions.position, asked.status == "open")
+            decided = (_sessions.status == "suspended") & ~asking
+            query = query.where(queued | (_sessions.status == "running") | decided)
+        else:
+            query = query.where(queued, _sessions.status != "suspended")
+        return [row.id for row in sorted(self._all(query), key=lambda row: row.position)]
 
     def orphans(self) -> list[str]:
         """The linked sessions whose parent is gone."""

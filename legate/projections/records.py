@@ -36,7 +36,7 @@ class SessionRow(Frozen):
     """`status` is the latest run's, and `title` the start of the first message.
 
     `source` is the session that a fork or an import is a copy of, and `parent` the one that a
-    delegated task or a job is linked to.
+    delegated task or a job is linked to. `queued` counts the messages that wait their turn.
     """
 
     id: str
@@ -51,6 +51,7 @@ class SessionRow(Frozen):
     updated_at: datetime
     events: int
     runs: int
+    queued: int
     input_tokens: int
     output_tokens: int
 

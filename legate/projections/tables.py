@@ -57,10 +57,12 @@ checkpoint = Table("projection_checkpoint", metadata, Column("position", BigInte
 sessions = _table(
     "sessions",
     "stream_id",
+    "id",
     "agent",
     "user_id",
     "status",
     "parent_stream",
+    "queued",
     stream_id=Text,
     parent_stream=Text,
     id=Text,
@@ -75,6 +77,7 @@ sessions = _table(
     updated_at=Time,
     events=Integer,
     runs=Integer,
+    queued=Integer,
     **_TOKENS,
 )
 runs = _table(

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 import weakref
 from collections.abc import Callable, Iterable
 from functools import lru_cache
@@ -9,6 +10,8 @@ from urllib.parse import quote, quote_plus
 
 MASK = "[secret]"
 _MIN_CHARS = 8  # A shorter value would be found in ordinary text.
+# Only the hash of such a token is kept, so it is known by its form.
+_SERVER_TOKEN = re.compile(r"lgt_[0-9a-f]{32}_[\w-]+")
 _LOGGERS = ("legate", "httpx", "httpcore", "mcp", "client", "authlib", "google")
 
 _in_use: weakref.WeakKeyDictionary["Masker", None] = weakref.WeakKeyDictionary()
@@ -34,7 +37,7 @@ class Masker:
     def __call__(self, text: str) -> str:
         for secret in self._secrets:
             text = text.replace(secret, MASK)
-        return text
+        return _SERVER_TOKEN.sub(MASK, text) if "lgt_" in text else text
 
     def unfinished(self, text: str) -> int:
         """How many characters at the end of `text` could be the start of a secret."""

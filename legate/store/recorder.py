@@ -25,7 +25,20 @@ from eventsourcing.sqlite import (
 
 from legate.domain.errors import ConflictError, StoreError
 
-Kind = Literal["session", "agent", "actor", "spend", "key", "user", "app", "auth", "secret"]
+Kind = Literal[
+    "session",
+    "agent",
+    "actor",
+    "spend",
+    "key",
+    "user",
+    "app",
+    "auth",
+    "secret",
+    "principal",
+    "request",
+    "export",
+]
 BUSY_TIMEOUT_S = 60
 PAGE = 500
 _ADD_NAME = "INSERT INTO streams SELECT ?, ?, ?, ? FROM master_key WHERE key_check = ?"
@@ -184,6 +197,16 @@ class Recorder(SQLiteApplicationRecorder):
     def last_row(self, stream_id: str) -> StoredEvent | None:
         with store_errors(self.path):
             return next(iter(self.select_events(stream_id, desc=True, limit=1)), None)
+
+    def latest_topic(self, stream_id: str, *topics: str) -> str | None:
+        """Which of these a stream has had last."""
+        found = self.query(
+            f"SELECT topic FROM stored_events WHERE originator_id = ? AND topic IN "
+            f"({', '.join('?' * len(topics))}) ORDER BY originator_version DESC LIMIT 1",
+            stream_id,
+            *topics,
+        )
+        return str(found[0][0]) if found else None
 
     def notifications(self, after: int, limit: int = PAGE) -> Sequence[Notification]:
         with store_errors(self.path):

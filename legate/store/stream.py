@@ -41,7 +41,8 @@ class Stream(Generic[A]):
     commit the object is spent: open the stream again.
     """
 
-    def __init__(self, log: Log, kind: Kind, name: str, aggregate: A) -> None:
+    def __init__(self, log: Log, kind: Kind, name: str, aggregate: A, whole: bool = True) -> None:
+        """Unless `whole`, the aggregate is given only the last event and those to come."""
         self.aggregate = aggregate
         self.version = 0
         self.size = 0
@@ -53,6 +54,8 @@ class Stream(Generic[A]):
         self._key_check = log.master_key.check
         if found := log.find(kind, name):
             self.name = found
+            if last := None if whole else log.recorder.last_row(found.stream_id):
+                self.version = last.originator_version - 1
             if not self.refresh():
                 raise IntegrityError(f"{kind} {name!r} has no events; run `legate audit verify`")
         else:

@@ -61,6 +61,7 @@ def _create_read_models() -> None:
             "updated_at": BigInteger,
             "events": Integer,
             "runs": Integer,
+            "queued": Integer,
             **tokens,
         },
         "runs": {
@@ -137,10 +138,12 @@ def _create_read_models() -> None:
         )
     for table, *indexed in (
         ("sessions", "stream_id"),
+        ("sessions", "id"),
         ("sessions", "agent"),
         ("sessions", "user_id"),
         ("sessions", "status"),
         ("sessions", "parent_stream"),
+        ("sessions", "queued"),
         ("runs", "session", "run_id"),
         ("messages", "session"),
         ("tool_calls", "session", "run_id"),
