@@ -105,6 +105,10 @@ class CallAccess:
             return True
         return first_match(registry.mappings_for(self._agent, credential), url) is not None
 
+    def masked(self, text: str, *, cut: bool = False) -> str:
+        text = self._mask(text)
+        return text[: len(text) - self._mask.unfinished(text)] if cut else text
+
     def hide(self, secret: str) -> None:
         self._mask.learn(secret)
 

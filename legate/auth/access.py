@@ -55,3 +55,7 @@ class Access(Protocol):
     def hide(self, secret: str) -> None:
         """Mask a secret that came from elsewhere."""
         ...
+
+    def masked(self, text: str, *, cut: bool = False) -> str:
+        """`text` without secrets. If it was `cut`, also without an end that could begin one."""
+        ...
