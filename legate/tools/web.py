@@ -1,5 +1,91 @@
-"""The built-in tools that use the network."""
+"""The built-in tools that use the network. Their work is in `fetching`, which is slow to import."""
 
-from legate.tools.tool import Tool
+import json
+from contextlib import suppress
+from typing import Annotated, Literal
 
-WEB_TOOLS: tuple[Tool, ...] = ()
+from pydantic import BeforeValidator, Field
+
+from legate.domain.values import Json, as_text
+from legate.tools.context import ToolContext
+from legate.tools.tool import Tool, one_request, tool
+
+_CAT_FACTS = "https://catfact.ninja/fact"
+_SECONDS = 120  # For a whole chain of redirects, each of which has a limit of its own.
+
+
+def _as_text(value: Json) -> str:
+    return "" if value is None else as_text(value)
+
+
+def _as_pairs(value: Json) -> Json:
+    if isinstance(value, str):
+        with suppress(ValueError):
+            value = json.loads(value)
+    return {k: _as_text(v) for k, v in value.items()} if isinstance(value, dict) else value or {}
+
+
+# Each declares one type, since unions confuse small models, and takes what models send instead.
+Text = Annotated[str, BeforeValidator(_as_text)]
+Pairs = Annotated[dict[str, str], BeforeValidator(_as_pairs)]
+Method = Annotated[
+    Literal["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE"],
+    BeforeValidator(lambda method: "GET" if method is None else method),
+]
+
+
+@tool(timeout=_SECONDS)
+async def http_request(
+    context: ToolContext,
+    url: str,
+    method: Method = "GET",
+    headers: Pairs = {},  # noqa: B006
+    query: Pairs = {},  # noqa: B006
+    body: Text = "",
+) -> Json:
+    """Send an HTTP request, and get the response's status code, headers and body. `body` is JSON
+    or plain text. Credentials are added for you."""
+    from legate.tools import fetching
+
+    return await fetching.request(context, method, url, headers, query, body)
+
+
+@tool(effect="read", timeout=_SECONDS)
+async def read_webpage(
+    context: ToolContext, url: str, max_chars: Annotated[int, Field(ge=1)] = 20_000
+) -> Json:
+    """Read a web page: its title, and its text without markup."""
+    from legate.tools import fetching
+
+    return await fetching.page(context, url, max_chars)
+
+
+@tool(effect="read", timeout=_SECONDS)
+async def cat_facts(context: ToolContext) -> str:
+    """A random fact about cats."""
+    from legate.tools import fetching
+
+    return await fetching.fact(context, _CAT_FACTS)
+
+
+@tool(timeout=_SECONDS)
+async def webhook_tool(
+    context: ToolContext,
+    url: str,
+    payload: Text,
+    credential: Text = "",
+    headers: Pairs = {},  # noqa: B006
+) -> Json:
+    """POST a payload, JSON or plain text, to a webhook. To sign it, give the name of a stored
+    `credential`, never a secret."""
+    from legate.tools import fetching
+
+    return await fetching.deliver(context, url, payload, credential, headers)
+
+
+WEB_TOOLS: tuple[Tool, ...] = (
+    one_request(http_request, method=["GET", "HEAD", None]),
+    one_request(read_webpage),
+    one_request(cat_facts),
+    one_request(webhook_tool),
+)
