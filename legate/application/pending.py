@@ -159,9 +159,10 @@ class PendingRequests:
         return "erased with its session"
 
 
-def grant(requests: PendingRequests, id: str) -> Result:
-    """Record that a consent was given, and go on with its run."""
-    return requests._decide(id, "granted", {})
+def record_consent(requests: PendingRequests, id: str, refusal: str | None) -> Result:
+    """Record that a consent was given, or else why not. Its run is left as it is."""
+    decision: Decision = "denied" if refusal else "granted"
+    return requests._decide(id, decision, {}, reason=refusal or "", resume=False)
 
 
 def _check_fits(request: PendingOpened, decision: Decision, session_id: str) -> None:
