@@ -1,233 +1,122 @@
-"""Commands and queries on credentials, schemes and URL mappings."""
+"""Outbound authentication, as a program, the command line and the server see it."""
 
-import os
-import re
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable
+from typing import Any, get_args
+from urllib.parse import parse_qsl
 
-from legate.application import vault
+from legate.application import consent
 from legate.application.arguments import type_checked
-from legate.application.binding import find_credential, find_scheme, scheme_id
+from legate.application.auth_definitions import AuthDefinitions
+from legate.application.binding import Binding, bind, find_credential, schemes_for, using
 from legate.application.blocking import run_blocking
+from legate.application.consent import Consent
 from legate.application.core import Core
-from legate.application.extensions import extensions_of
+from legate.application.credential_check import CredentialCheck, check
+from legate.application.extensions import Hook, TokenNotice, extensions_of
 from legate.application.running import Runner
-from legate.auth import credentials
-from legate.auth.schemes import TYPES, options_of
-from legate.domain import auth as events
-from legate.domain.auth import AuthRegistry, Scheme, UrlMapping
-from legate.domain.errors import ConfigurationError, ConflictError, NotFoundError, StoreError
-from legate.domain.events import DomainEvent
+from legate.auth.schemes import TYPES
+from legate.domain.errors import ConfigurationError, NotFoundError
 from legate.domain.names import unknown
-from legate.domain.values import Frozen, canonical
+from legate.domain.values import Frozen, Json, canonical
+from legate.runtime.masking import Masker
 
-Decide = Callable[[AuthRegistry], Sequence[DomainEvent]]
 
+class AuthStatus(Frozen):
+    """How many have been created, and of which types."""
 
-class Credential(Frozen):
-    """Its secret `values` are masked."""
-
-    name: str
-    type: str
-    values: dict[str, str]
+    schemes: int
+    credentials: int
+    mappings: int
+    scheme_types: list[str]
+    credential_types: list[str]
 
 
 @type_checked
-class Definitions:
-    def __init__(self, core: Core) -> None:
-        self._core = core
-
-    def credentials(self) -> list[Credential]:
-        return [self._shown(each) for _, each in sorted(self._registry().credentials.items())]
-
-    def credential(self, name: str) -> Credential:
-        return self._shown(find_credential(self._registry(), name))
-
-    def create_credential(self, name: str, type: str, **values: str | None) -> Credential:
-        """A value `ENV:NAME` is read from the environment at each use."""
-        _check_name("credential", name)
-        stored = events.CredentialCreated(name=name, type=type, secret=os.urandom(16).hex())
-
-        def decide(registry: AuthRegistry) -> list[DomainEvent]:
-            if name in registry.credentials:
-                raise ConflictError(f"credential {name!r} exists; rotate it to change its values")
-            return [stored]
-
-        self._store(stored, credentials.checked(type, values), decide)
-        return self._shown(stored)
-
-    def rotate_credential(self, name: str, **values: str | None) -> Credential:
-        """Replace these values and keep the rest. The old ones, and its tokens, are destroyed."""
-        old = find_credential(self._registry(), name)
-        if not (given := {field: value for field, value in values.items() if value is not None}):
-            raise ConfigurationError(f"give at least one new value for credential {name!r}")
-        stored = events.CredentialRotated(name=name, type=old.type, secret=os.urandom(16).hex())
-
-        def decide(registry: AuthRegistry) -> list[DomainEvent]:
-            if find_credential(registry, name) != old:
-                raise ConflictError(f"credential {name!r} has just been changed; try again")
-            return [stored]
-
-        merged = self._core.keyring.values(old) | given
-        self._store(stored, credentials.checked(old.type, merged), decide)
-        self._destroy(old.secret)
-        return self._shown(stored)
-
-    def delete_credential(self, name: str, *, with_mappings: bool = False) -> None:
-        """Destroy its values and its tokens."""
-        deleted = []
-
-        def decide(registry: AuthRegistry) -> list[DomainEvent]:
-            deleted.append(find_credential(registry, name).secret)
-            users = [each for each in registry.mappings if each.credential == name]
-            unmapped = _unmap(f"credential {name!r}", users, with_mappings)
-            return [*unmapped, events.CredentialDeleted(name=name)]
-
-        self._change(decide)
-        self._destroy(deleted[-1])
-
-    def schemes(self) -> list[Scheme]:
-        """Those that were created. Each type is a scheme too, with its default options."""
-        return [scheme for _, scheme in sorted(self._registry().schemes.items())]
-
-    def scheme(self, name: str) -> Scheme:
-        return find_scheme(self._core, self._registry(), name)
-
-    def create_scheme(self, name: str, type: str, **options: Any) -> Scheme:
-        _check_name("scheme", name)
-        types = {*TYPES, *extensions_of(self._core).schemes}
-        if type not in types:
-            raise ConfigurationError(unknown("scheme type", type, types))
-        if name in {*types, "custom"}:
-            raise ConflictError(f"{name!r} is the name of a type of scheme; choose another")
-        given = {key: value for key, value in options.items() if value is not None}
-        scheme = Scheme(name=name, type=type, options=canonical(given, "the options"))
-        if type in TYPES:
-            normal = options_of(scheme).model_dump(exclude_unset=True)
-            scheme = Scheme(name=name, type=type, options=normal)
-
-        def decide(registry: AuthRegistry) -> list[DomainEvent]:
-            if name in registry.schemes:
-                raise ConflictError(f"scheme {name!r} exists")
-            return [events.SchemeCreated(scheme=scheme)]
-
-        self._change(decide)
-        return scheme
-
-    def delete_scheme(self, name: str, *, with_mappings: bool = False) -> None:
-        """The tokens that were got with it are destroyed."""
-        scheme = self.scheme(name)
-
-        def decide(registry: AuthRegistry) -> list[DomainEvent]:
-            if name not in registry.schemes:
-                raise ConflictError(f"{name!r} is a type of scheme, which cannot be deleted")
-            users = [each for each in registry.mappings if each.scheme == name]
-            unmapped = _unmap(f"scheme {name!r}", users, with_mappings)
-            return [*unmapped, events.SchemeDeleted(name=name)]
-
-        self._change(decide)
-        self._destroy(scheme_id(scheme))
-
-    def mappings(self) -> list[UrlMapping]:
-        """Oldest first, which is the order in which they are tried."""
-        return self._registry().mappings
-
-    def create_mapping(
-        self,
-        pattern: str,
-        credential: str,
-        scheme: str | None = None,
-        regex: bool = False,
-        agent: str | None = None,
-    ) -> UrlMapping:
-        """Send the credential with tools' requests to these URLs, or only with this agent's."""
-        from legate.auth.mappings import parse
-
-        pattern, agent = canonical([pattern, agent])
-        parsed = parse(pattern, regex)
-        if agent == "":
-            raise ConfigurationError("a mapping's agent cannot be empty; leave it out for all")
-        mapping = UrlMapping(
-            pattern=pattern, credential=credential, scheme=scheme, regex=regex, agent=agent
-        )
-
-        def decide(registry: AuthRegistry) -> list[DomainEvent]:
-            type = find_credential(registry, credential).type
-            if (found := find_scheme(self._core, registry, scheme or type)).type in TYPES:
-                options_of(found, type)
-            for index, other in enumerate(registry.mappings):
-                if other.agent == agent and parse(other.pattern, other.regex) == parsed:
-                    raise ConflictError(f"mapping {index} is for the same URLs; delete it first")
-            return [events.MappingCreated(mapping=mapping)]
-
-        self._change(decide)
-        return mapping
-
-    def delete_mapping(self, index: int) -> UrlMapping:
-        """By its place in `mappings()`, from 0."""
-        if not 0 <= index < len(mappings := self.mappings()):
-            known = f"they go from 0 to {len(mappings) - 1}" if mappings else "there are none"
-            raise NotFoundError(f"unknown mapping {index}; {known}")
-
-        def decide(registry: AuthRegistry) -> list[DomainEvent]:
-            if mappings[index] not in registry.mappings:
-                raise NotFoundError(f"mapping {index} has just been deleted")
-            return [events.MappingDeleted(mapping=mappings[index])]
-
-        self._change(decide)
-        return mappings[index]
-
-    def _registry(self) -> AuthRegistry:
-        return self._core.keyring.registry()
-
-    def _shown(self, stored: events.CredentialStored) -> Credential:
-        values = credentials.shown(self._core.keyring.values(stored))
-        return Credential(name=stored.name, type=stored.type, values=values)
-
-    def _change(self, decide: Decide) -> None:
-        run_blocking(self._core.keyring.change(decide, run_blocking(self._core.actor_id())))
-
-    def _store(
-        self, stored: events.CredentialStored, values: dict[str, str], decide: Decide
-    ) -> None:
-        decide(self._registry())  # A refusal should leave nothing behind.
-        actor_id = run_blocking(self._core.actor_id())
-        run_blocking(vault.write(self._core.log, ("credential", stored.secret), values, actor_id))
-        try:
-            self._change(decide)
-        except (ConflictError, NotFoundError):
-            self._destroy(stored.secret)
-            raise
-
-    def _destroy(self, id: str) -> None:
-        log = self._core.log
-        self._registry()  # Which makes the keyring forget the values.
-        if names := vault.containing(log, id):
-            run_blocking(vault.destroy(log, names, run_blocking(self._core.actor_id())))
-            try:
-                log.recorder.scrub()
-            except StoreError as error:
-                raise StoreError(
-                    f"it is done, but the store's files may still hold the old keys: {error}; "
-                    "`legate session delete --older-than 99999d` finishes the cleaning"
-                ) from error
-
-
-def _check_name(kind: str, name: str) -> None:
-    if not re.fullmatch(r"\w[\w.-]{0,63}", name, re.ASCII):
-        raise ConfigurationError(
-            f"a {kind}'s name is 1 to 64 letters, digits, dots, hyphens and underscores"
-        )
-
-
-def _unmap(what: str, mappings: list[UrlMapping], allowed: bool) -> list[DomainEvent]:
-    if mappings and not allowed:
-        patterns = ", ".join(mapping.pattern for mapping in mappings)
-        raise ConflictError(f"{what} is mapped to {patterns}; delete those mappings first")
-    return [events.MappingDeleted(mapping=mapping) for mapping in mappings]
-
-
-class Auth(Definitions):
+class Auth(AuthDefinitions):
     def __init__(self, core: Core, runner: Runner) -> None:
         super().__init__(core)
         self._runner = runner
+
+    def status(self) -> AuthStatus:
+        registry = self._registry()
+        return AuthStatus(
+            schemes=len(registry.schemes),
+            credentials=len(registry.credentials),
+            mappings=len(registry.mappings),
+            scheme_types=sorted({each.type for each in registry.schemes.values()}),
+            credential_types=sorted({each.type for each in registry.credentials.values()}),
+        )
+
+    def test_credential(
+        self,
+        name: str,
+        url: str | None = None,
+        *,
+        user_id: str | None = None,
+        agent: str | None = None,
+    ) -> CredentialCheck:
+        """Read its variables, get its token, and with a `url` send it there in a GET."""
+        find_credential(self._registry(), name)
+        return run_blocking(check(self._core, name, url, canonical(user_id), agent))
+
+    def start_consent(
+        self, credential: str, *, user_id: str | None = None, scheme: str | None = None
+    ) -> str:
+        """The URL at which the user consents, ahead of any run or for those that wait."""
+        from legate.application.tokens import Tokens
+
+        mask = self._core.masker()
+        binding = self._consenting(mask, credential, user_id, scheme)[0]
+        with using(credential, mask):
+            return run_blocking(Tokens(self._core, mask, binding).consent_url())
+
+    def finish_consent(self, url: str, *, resume: bool = True) -> Consent:
+        """Take the URL to which the provider redirected, and continue the runs that waited."""
+        query = dict(parse_qsl(canonical(url).strip().partition("#")[0].partition("?")[2]))
+        settled = run_blocking(consent.settle(self._runner, query))
+        return continue_runs(self, settled) if resume else settled
+
+    def revoke_consent(self, credential: str, *, user_id: str | None = None) -> None:
+        """Destroy the user's tokens, so that the next call asks again."""
+        from legate.application.tokens import Tokens
+
+        mask = self._core.masker()
+        bindings = self._consenting(mask, credential, user_id)
+        forgotten = [run_blocking(Tokens(self._core, mask, each).forget()) for each in bindings]
+        if not any(forgotten):
+            raise NotFoundError(f"this user has not consented to credential {credential!r}")
+        self._scrub()
+
+    def identity(self, credential: str, *, user_id: str | None = None) -> dict[str, Json] | None:
+        """The verified OpenID claims of the account that the user consented with, if they have."""
+        from legate.application.tokens import Tokens
+
+        mask = self._core.masker()
+        bindings = self._consenting(mask, credential, user_id)
+        tokens = (Tokens(self._core, mask, each).stored() for each in bindings)
+        return next((token.claims for token in tokens if token and token.claims), None)
+
+    def register_scheme(self, type: str, function: Callable[..., Any]) -> None:
+        """Add a type of scheme: `function(request, values, **options)` gives the headers to add."""
+        if type in (*TYPES, "custom"):
+            raise ConfigurationError(f"the scheme type {type!r} is built in; choose another name")
+        extensions_of(self._core).schemes[type] = function
+
+    def on(self, hook: Hook, function: Callable[[TokenNotice], object]) -> None:
+        """Call `function(notice)` when this happens to a token, in this process."""
+        if hook not in get_args(Hook):
+            raise ConfigurationError(unknown("hook", hook, get_args(Hook)))
+        extensions_of(self._core).hooks.append((hook, function))
+
+    def _consenting(
+        self, mask: Masker, credential: str, user_id: str | None, scheme: str | None = None
+    ) -> list[Binding]:
+        names = [scheme] if scheme else schemes_for(self._registry(), credential, None)
+        bindings = [bind(self._core, mask, credential, name, canonical(user_id)) for name in names]
+        if not (found := [binding for binding in bindings if binding.needs_consent]):
+            raise ConfigurationError(f"credential {credential!r} has no scheme that asks consent")
+        return found
+
+
+def continue_runs(auth: Auth, settled: Consent) -> Consent:
+    return run_blocking(consent.go_on(auth._runner, settled))

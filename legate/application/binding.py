@@ -19,6 +19,8 @@ from legate.domain.names import unknown
 from legate.domain.values import digest
 from legate.runtime.masking import Masker
 
+_STATIC = ("api_key", "http_bearer", "basic")
+
 
 @dataclass(frozen=True)
 class Binding:
@@ -42,9 +44,6 @@ class Binding:
         """Where the vault has its token or its consents, so that they go with what they are of."""
         owner = ("user", self.user_id) if self.needs_consent else ()
         return (*owner, kind, self.credential.secret, scheme_id(self.scheme))
-
-
-_STATIC = ("api_key", "http_bearer", "basic")
 
 
 def scheme_id(scheme: Scheme) -> str:

@@ -1,5 +1,6 @@
 """Secrets at rest: each entry is a stream of its own, whose key can be destroyed."""
 
+import json
 from collections.abc import Iterable
 
 from legate.domain.auth import SecretStored
@@ -43,6 +44,10 @@ def starting_with(log: Log, *start: str | None) -> list[Name]:
 def containing(log: Log, part: str) -> list[Name]:
     """The entries that have `part`, an id or a digest, anywhere in their names."""
     return log.recorder.names("kind = 'secret' AND instr(name, ?)", to_json(part))
+
+
+def entry_of(name: Name) -> Entry:
+    return tuple(json.loads(name.name))
 
 
 async def destroy(log: Log, names: Iterable[Name], actor_id: str) -> None:

@@ -12,6 +12,7 @@ from legate.domain.values import Frozen, explain
 _PROTOCOL_PARAMETERS = {
     *("client_id", "client_secret", "code", "code_challenge", "code_challenge_method"),
     *("grant_type", "nonce", "redirect_uri", "response_type", "scope", "state"),
+    *("body", "uri"),  # Authlib's own arguments.
 }
 
 

@@ -1,6 +1,231 @@
-"""Credentials, schemes and URL mappings, and the end of a consent."""
+"""Credentials, schemes and URL mappings, and the end of a consent. No secret comes back."""
 
-from fastapi import APIRouter
+import html
+import logging
+from typing import Annotated, TypeVar
 
-router = APIRouter(prefix="/auth", tags=["auth"])
+from fastapi import APIRouter, BackgroundTasks, HTTPException, Query, Request
+from fastapi.responses import HTMLResponse
+from pydantic import BaseModel, Field
+
+from legate.api import problems
+from legate.api.access import App
+from legate.api.commands import NO_QUERY, Command, NoBody, Parameters
+from legate.api.paging import Listing, Paging
+from legate.api.threads import on_own_thread
+from legate.application.app import Legate
+from legate.application.auth import AuthStatus, continue_runs
+from legate.application.auth_definitions import Credential, as_keywords
+from legate.application.consent import Consent
+from legate.application.core import acting_as
+from legate.application.credential_check import CredentialCheck
+from legate.auth.credentials import ENV
+from legate.domain.auth import Scheme, UrlMapping
+from legate.domain.errors import ConfigurationError, NotFoundError, ToolAuthError
+from legate.domain.values import Json
+
+T = TypeVar("T")
+
+router = APIRouter(prefix="/auth", tags=["auth"], responses=problems.declared(404))
 callback = APIRouter(tags=["auth"])
+_commands = APIRouter(responses=problems.declared(400, 409, 413, 502))
+
+_PAGE = """<!doctype html>
+<html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
+<title>{0}</title><h1>{0}</h1><p>{1}</p></html>"""
+_PAGE_HEADERS = {
+    "Cache-Control": "no-store",
+    "Content-Security-Policy": "default-src 'none'; frame-ancestors 'none'",
+    "Referrer-Policy": "no-referrer",
+}
+_logger = logging.getLogger("legate")
+
+Paged = Annotated[Paging, Query()]
+
+
+class Values(Command):
+    values: dict[str, str] = Field(description="Such as `api_key`. `ENV:NAME` is refused.")
+
+    def literal(self) -> dict[str, str]:
+        """With `ENV:NAME`, a client could have any variable of the server's sent to itself."""
+        if any(value.strip().startswith(ENV) for value in self.values.values()):
+            raise HTTPException(422, f"{ENV}NAME can be set only on the server's own machine")
+        return as_keywords(self.values)
+
+
+class NewCredential(Values):
+    name: str
+    type: str
+
+
+class NewScheme(Command):
+    name: str
+    type: str
+    options: dict[str, Json] = {}
+
+
+class NewMapping(Command):
+    pattern: str
+    credential: str
+    scheme: str | None = None
+    regex: bool = False
+    agent: str | None = None
+
+
+class ForUser(Command):
+    user_id: str | None = None
+
+
+class Trial(ForUser):
+    url: str | None = Field(None, description="One to which the credential is mapped.")
+    agent: str | None = None
+
+
+class NewConsent(ForUser):
+    scheme: str | None = None
+
+
+class ConsentLink(BaseModel):
+    url: str
+
+
+class Deletion(Parameters):
+    with_mappings: bool = Field(False, description="Also delete the mappings that use it.")
+
+
+def _page_of(items: list[T], paging: Paging) -> Listing[T]:
+    start = int(paging.cursor or 0)
+    end = start + paging.limit
+    return Listing(items=items[start:end], next_cursor=str(end) if items[end:] else None)
+
+
+@router.get("/status", dependencies=[NO_QUERY])
+def get_auth_status(legate: App) -> AuthStatus:
+    return legate.auth.status()
+
+
+@router.get("/credentials")
+def list_credentials(legate: App, paging: Paged) -> Listing[Credential]:
+    return _page_of(legate.auth.credentials(), paging)
+
+
+@router.get("/credentials/{name}", dependencies=[NO_QUERY])
+def get_credential(legate: App, name: str) -> Credential:
+    return legate.auth.credential(name)
+
+
+@_commands.post("/credentials", status_code=201, dependencies=[NO_QUERY])
+def create_credential(legate: App, asked: NewCredential) -> Credential:
+    return legate.auth.create_credential(asked.name, asked.type, **asked.literal())
+
+
+@_commands.post("/credentials/{name}/rotate", dependencies=[NO_QUERY])
+@on_own_thread
+def rotate_credential(legate: App, name: str, asked: Values) -> Credential:
+    """Replace these values. The old ones, and its tokens, are destroyed."""
+    return legate.auth.rotate_credential(name, **asked.literal())
+
+
+@_commands.post("/credentials/{name}/test", dependencies=[NO_QUERY])
+@on_own_thread
+def check_credential(legate: App, name: str, asked: Trial | None = None) -> CredentialCheck:
+    """Get its token, and with a `url` send it there in a GET."""
+    legate.auth.credential(name)
+    mapped = any(mapping.credential == name for mapping in legate.auth.mappings())
+    if asked and asked.url is not None and not mapped:
+        raise HTTPException(409, f"map credential {name!r} to the URL before testing it there")
+    return legate.auth.test_credential(name, **dict(asked or ()))
+
+
+@_commands.post("/credentials/{name}/consent", dependencies=[NO_QUERY])
+@on_own_thread
+def start_consent(legate: App, name: str, asked: NewConsent | None = None) -> ConsentLink:
+    """The URL at which a user consents."""
+    return ConsentLink(url=legate.auth.start_consent(name, **dict(asked or ())))
+
+
+@_commands.post("/credentials/{name}/revoke", status_code=204, dependencies=[NO_QUERY])
+@on_own_thread
+def revoke_consent(legate: App, name: str, asked: ForUser | None = None) -> None:
+    """Destroy a user's tokens."""
+    legate.auth.revoke_consent(name, **dict(asked or ()))
+
+
+@_commands.delete("/credentials/{name}", status_code=204)
+@on_own_thread
+def delete_credential(
+    legate: App, name: str, asked: Annotated[Deletion, Query()], _: NoBody = None
+) -> None:
+    """Destroy its values and its tokens."""
+    legate.auth.delete_credential(name, with_mappings=asked.with_mappings)
+
+
+@router.get("/schemes")
+def list_schemes(legate: App, paging: Paged) -> Listing[Scheme]:
+    return _page_of(legate.auth.schemes(), paging)
+
+
+@router.get("/schemes/{name}", dependencies=[NO_QUERY])
+def get_scheme(legate: App, name: str) -> Scheme:
+    return legate.auth.scheme(name)
+
+
+@_commands.post("/schemes", status_code=201, dependencies=[NO_QUERY])
+def create_scheme(legate: App, asked: NewScheme) -> Scheme:
+    return legate.auth.create_scheme(asked.name, asked.type, **as_keywords(asked.options))
+
+
+@_commands.delete("/schemes/{name}", status_code=204)
+@on_own_thread
+def delete_scheme(
+    legate: App, name: str, asked: Annotated[Deletion, Query()], _: NoBody = None
+) -> None:
+    legate.auth.delete_scheme(name, with_mappings=asked.with_mappings)
+
+
+@router.get("/mappings")
+def list_mappings(legate: App, paging: Paged) -> Listing[UrlMapping]:
+    """Oldest first. A mapping's index is its place here, from 0."""
+    return _page_of(legate.auth.mappings(), paging)
+
+
+@_commands.post("/mappings", status_code=201, dependencies=[NO_QUERY])
+def create_mapping(legate: App, asked: NewMapping) -> UrlMapping:
+    return legate.auth.create_mapping(**dict(asked))
+
+
+@_commands.delete("/mappings/{index}", dependencies=[NO_QUERY])
+def delete_mapping(legate: App, index: int, _: NoBody = None) -> UrlMapping:
+    return legate.auth.delete_mapping(index)
+
+
+router.include_router(_commands)
+
+
+@callback.get("/auth/callback", include_in_schema=False)
+@on_own_thread
+def finish_consent(legate: App, request: Request, later: BackgroundTasks) -> HTMLResponse:
+    """For a person's browser, which has no token: the `state`, good once, stands for it."""
+    try:
+        with acting_as("consent"):
+            consent = legate.auth.finish_consent(f"?{request.url.query}", resume=False)
+    except (ConfigurationError, NotFoundError) as error:
+        return _html(400, "This link does not work", str(error))
+    except ToolAuthError as error:
+        _logger.warning("a consent failed: %s", error)
+        return _html(502, "The consent could not be completed", str(error))
+    later.add_task(_continue_runs, legate, consent)
+    title = "Access is granted" if consent.granted else "Access is refused"
+    return _html(200, title, "You can close this page.")
+
+
+@on_own_thread
+def _continue_runs(legate: Legate, consent: Consent) -> None:
+    with acting_as("consent"):
+        for run in continue_runs(legate.auth, consent).runs:
+            if run.status == "suspended" and run.error_message:
+                _logger.warning("session %r: %s", run.session_id, run.error_message)
+
+
+def _html(status: int, title: str, text: str) -> HTMLResponse:
+    return HTMLResponse(_PAGE.format(title, html.escape(text)), status, _PAGE_HEADERS)
