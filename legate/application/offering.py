@@ -25,6 +25,7 @@ from legate.domain.messages import ToolSpec
 from legate.domain.names import unknown
 from legate.domain.values import Json, canonical, digest, to_json
 from legate.projections.records import Page, SessionRow
+from legate.tools.builtin import ask_user
 from legate.tools.parameters import SignatureParameters
 from legate.tools.tool import Tool, spec_of
 
@@ -89,7 +90,9 @@ class Offering:
         kinds = {each.spec.kind for each in self._tools}
         if "job" in kinds and "job_status" not in kinds:
             self._tools.append(self._offer_tool(CHECK_JOB_STATUS, None))
-        self._asks = any(t.approval or t.credentials for t in map(self._find_tool, tools))
+        self._asks = any(
+            t.approval or t.credentials or t is ask_user for t in map(self._find_tool, tools)
+        )
         for name in (each for each in agents or () if isinstance(each, str)):
             app.agents.get(name)  # Raises if it needs what only another program has.
         if agents is not None:

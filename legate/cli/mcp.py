@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 commands = group("Offer tools and agents to MCP clients.")
 
-USER = "The user whose sessions MCP calls are."
+USER = "The user that MCP calls run as."
 ALL_SESSIONS = "Let MCP clients read every user's sessions."
 
 

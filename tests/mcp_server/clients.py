@@ -1,21 +1,16 @@
-"""The official client, of a real server."""
+"""The official client, of a server on a thread or in process."""
 
 import json
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager
 
 import httpx2
 from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 
 from legate.api import McpOffer, create_app
+from legate.api.mcp.offer import open_offer
+from legate.api.mcp.server import LegateServer
 from tests.api.serving import TOKEN, served
-
-
-@contextmanager
-def offering(app, **offer):
-    """The URL of `/mcp` on a server that runs on a thread."""
-    with served(create_app(app, mcp=McpOffer(**offer))) as http:
-        yield str(http.base_url.join("/mcp"))
 
 
 @asynccontextmanager
@@ -29,10 +24,15 @@ async def connected(url, token=TOKEN, **options):
 
 
 @asynccontextmanager
-async def client_of(app, options=None, **offer):
-    with offering(app, **offer) as url:
-        async with connected(url, **options or {}) as client:
+async def client_of(app, options, **offer):
+    with served(create_app(app, mcp=McpOffer(**offer))) as http:
+        async with connected(str(http.base_url.join("/mcp")), **options) as client:
             yield client
+
+
+def direct(app, **offer):
+    """With no transport, for what does not depend on one."""
+    return Client(LegateServer(*open_offer(McpOffer(**offer), app)))
 
 
 async def names(client):

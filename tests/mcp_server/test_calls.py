@@ -10,7 +10,7 @@ from legate.api import McpOffer, create_app, mcp_caller
 from legate.testing import ScriptedModel, call
 from tests.api.serving import TOKEN, eventually
 from tests.kit import add, assert_sound, fail, said, scripted, send, sent
-from tests.mcp_server.clients import client_of, names, session_of, text
+from tests.mcp_server.clients import client_of, direct, names, session_of, text
 
 FORM = {"type": "object", "properties": {"size": {"type": "integer"}}, "required": ["size"]}
 
@@ -68,7 +68,7 @@ async def test_tools_keep_their_shape_and_each_call_is_a_session(app, mode):
 async def test_only_what_is_wholly_a_content_block_is_sent_as_one(app):
     image = ImageContent(data="AAAA", mime_type="image/png")
     lookalike = {"type": "text", "text": "a row", "id": 7}
-    async with client_of(app, tools=[give, tool(name="photo")(lambda: image)]) as client:
+    async with direct(app, tools=[give, tool(name="photo")(lambda: image)]) as client:
         assert (await client.call_tool("photo")).content == [image]
         row = await client.call_tool("give back/it", {"value": lookalike})
         assert row.structured_content == lookalike
@@ -78,7 +78,7 @@ async def test_only_what_is_wholly_a_content_block_is_sent_as_one(app):
 async def test_an_agent_goes_on_in_its_sessions_and_in_no_one_elses(app):
     agent, model = scripted(app, ["Private.", "Hello.", "Again."])
     agent.ask("Hi", session_id="anns", user_id="ann")
-    async with client_of(app, agents=[agent]) as client:
+    async with direct(app, agents=[agent]) as client:
         first = await client.call_tool("run_agent_a", {"prompt": "One"})
         session_id = first.structured_content["session_id"]
         second = await client.call_tool("run_agent_a", {"prompt": "Two", "session_id": session_id})
@@ -105,7 +105,7 @@ async def test_by_default_the_agents_that_can_run_are_offered_as_they_are_now(ap
         app.agents.save(name, type="tool", tools=["echo"], arguments={"message": name})
     app.agents.stop("resting")
     Agent("elsewhere", model=ScriptedModel([]), app=app).start()
-    async with client_of(app) as client:
+    async with direct(app) as client:
         plain, marked, last = await names(client)
         assert (plain, last) == ("run_agent_team_echo", "resume_session")
         assert text(await client.call_tool(marked, {"prompt": "Hi"})) == "team/echo"
@@ -118,7 +118,7 @@ async def test_by_default_the_agents_that_can_run_are_offered_as_they_are_now(ap
 
 async def test_a_call_that_needs_approval_waits_for_a_person(app):
     agent, _ = scripted(app, [call("guarded", to="bob"), "Sent."], tools=[guarded])
-    async with client_of(app, tools=[guarded], agents=[agent]) as client:
+    async with direct(app, tools=[guarded], agents=[agent]) as client:
         for name, arguments, decide, outcome in [
             ("guarded", {"to": "eve"}, app.pending.deny, "a person denied this call"),
             ("guarded", {"to": "ann"}, app.pending.approve, "sent to ann"),
@@ -148,7 +148,7 @@ async def test_a_background_tool_gives_a_job_to_ask_after(app):
         mcp_caller.progress(1)  # Its call has ended, and no one listens.
         return "done"
 
-    async with client_of(app, tools=[slow]) as client:
+    async with direct(app, tools=[slow]) as client:
         assert await names(client) == ["slow", "check_job_status"]
         job_id = (await client.call_tool("slow")).structured_content["job_id"]
         may_end.set()
@@ -204,7 +204,7 @@ async def test_a_tool_talks_to_the_client(app, mode):
 
 
 async def test_asking_fails_without_a_client_that_answers(app):
-    async with client_of(app, tools=[interview]) as client:
+    async with direct(app, tools=[interview]) as client:
         refused = await client.call_tool("interview")
     assert (refused.is_error, text(refused)) == (True, "the MCP client does not offer elicitation")
     with pytest.raises(ToolError, match="no MCP client"):
@@ -226,7 +226,7 @@ async def test_a_tool_that_holds_a_resource_is_active_until_the_server_stops(app
         def run(self):
             happened.append("run")
 
-    async with client_of(app, tools=[Counter()]) as client:
+    async with direct(app, tools=[Counter()]) as client:
         await asyncio.gather(client.call_tool("count"), client.call_tool("count"))
     assert happened == ["activate", "run", "run", "deactivate"]
 

@@ -8,7 +8,7 @@ from mcp_types import ResourceTemplateReference
 from legate.api.mcp import resources, watching
 from tests.api.serving import TOKEN
 from tests.kit import scripted
-from tests.mcp_server.clients import client_of, read
+from tests.mcp_server.clients import client_of, direct, read
 
 ODD = "legate://sessions/team%2Fann%40example.com"
 
@@ -25,7 +25,7 @@ def agent(app, monkeypatch):
 
 
 async def test_sessions_are_listed_and_read_a_page_at_a_time(app, agent):
-    async with client_of(app) as client:
+    async with direct(app) as client:
         first = await client.list_resources()
         second = await client.list_resources(cursor=first.next_cursor)
         assert first.resources[0].uri == ODD
@@ -53,7 +53,7 @@ async def test_sessions_are_listed_and_read_a_page_at_a_time(app, agent):
 
 
 async def test_all_sessions_can_be_read_but_not_resumed(app, agent):
-    async with client_of(app, agents=[agent], all_sessions=True) as client:
+    async with direct(app, agents=[agent], all_sessions=True) as client:
         assert (await read(client, "legate://sessions/private"))["messages"][0]["text"] == "Hi"
         assert (await client.call_tool("resume_session", {"session_id": "private"})).is_error
 
@@ -68,7 +68,7 @@ async def test_a_programs_own_resources(app):
         "shop://files/logo.png": lambda: b"\xff" + TOKEN.encode(),
         "shop://broken": lambda: 1 / 0,
     }
-    async with client_of(app, resources=own) as client:
+    async with direct(app, resources=own) as client:
         assert [each.uri for each in (await client.list_resources()).resources] == list(own)[1:]
         assert (await read(client, "notes://May%201")).text == "On May 1, [secret]"
         assert await read(client, "notes://count") == {"count": 1}
@@ -81,7 +81,7 @@ async def test_a_programs_own_resources(app):
 
 
 async def test_a_listener_hears_that_a_session_went_on(app, agent):
-    async with client_of(app) as client, client.listen(resource_subscriptions=[ODD]) as news:
+    async with direct(app) as client, client.listen(resource_subscriptions=[ODD]) as news:
         await agent.ask_async("More", session_id="team/ann@example.com")
         assert (await asyncio.wait_for(anext(aiter(news)), 60)).uri == ODD
 

@@ -13,7 +13,7 @@ from fastapi import FastAPI
 from mcp import Client, StdioServerParameters, stdio_client
 
 from legate.api import McpOffer, create_app
-from tests.api.serving import client_of, problem, served
+from tests.api.serving import client_of, eventually, problem, served
 from tests.kit import add, assert_sound, run_python
 from tests.mcp_server.clients import connected, names, session_of, text
 
@@ -30,7 +30,7 @@ HELLO = {
     },
 }
 TOOLS = """
-import atexit, subprocess, sys
+import atexit, pathlib, subprocess, sys, time
 from legate import tool
 
 print("loading")
@@ -46,6 +46,13 @@ def noisy() -> str:
 @tool(approval=True)
 def refund() -> str:
     return "refunded"
+
+@tool
+def wait(answer: str) -> str:
+    pathlib.Path("waiting").touch()
+    while pathlib.Path("waiting").exists():
+        time.sleep(0.01)
+    return answer
 """
 
 
@@ -105,8 +112,8 @@ def test_a_wrong_name_is_one_line():
     assert done.stderr == "Error: unknown tool 'eco'; did you mean 'echo'?\n"
 
 
-async def test_web_start_serves_it_and_stops_with_clients_connected():
-    command = [*LEGATE, "web", "start", "--port", "0", "--json", "--mcp-tool", "echo"]
+async def test_web_start_serves_it_and_a_stop_lets_a_call_finish(project):
+    command = [*LEGATE, "web", "start", "--port", "0", "--json", "--mcp-tool", "wait"]
     with subprocess.Popen(command, text=True, **PIPES) as process:
         try:
             url, token = json.loads(process.stdout.readline()).values()
@@ -115,12 +122,16 @@ async def test_web_start_serves_it_and_stops_with_clients_connected():
                 connected(f"{url}/mcp", token) as client,
                 client.listen(resource_subscriptions=["legate://sessions/a"]) as news,
             ):
-                assert await names(older) == ["echo"]
-                assert text(await client.call_tool("echo", {"message": token})) == "[secret]"
+                assert await names(older) == ["wait"]
+                calling = asyncio.create_task(older.call_tool("wait", {"answer": token}))
+                assert await asyncio.to_thread(eventually, Path("waiting").exists)
                 process.terminate()
                 assert [each async for each in news] == []
+                await asyncio.sleep(0.6)  # Past the SDK's next look at whether to cut its streams.
+                Path("waiting").unlink()
+                assert text(await calling) == "[secret]"
                 ended = await asyncio.to_thread(process.communicate, timeout=60)
-            assert (process.returncode, ended) == (0, ("", ""))
+            assert (process.returncode, ended) == (0, ("", "loading\n"))
         finally:
             process.kill()
 

@@ -29,12 +29,13 @@ class McpEndpoint:
         self,
         offering: Offering,
         resources: Mapping[str, Callable[..., Any]],
-        check_token: Callable[[Request], None],
+        check_token: Callable[[Request], object],
     ) -> None:
         self._offering = offering
         self._resources = resources
         self._check_token = check_token
         self._server: LegateServer | None = None
+        self._answering: set[asyncio.Task[Any]] = set()
         self._task: asyncio.Task[None] | None = None
         self._manager: asyncio.Future[StreamableHTTPSessionManager]
 
@@ -43,12 +44,21 @@ class McpEndpoint:
         if not self._task or self._task.done():
             self._manager = asyncio.get_running_loop().create_future()
             self._task = asyncio.create_task(self._serve(), context=contextvars.Context())
+        if scope["method"] == "POST" and (request := asyncio.current_task()):
+            self._answering.add(request)
+            request.add_done_callback(self._answering.discard)
         manager = await asyncio.shield(self._manager)
         await manager.handle_request(scope, receive, send)
 
     def hang_up(self) -> None:
         if self._server:
             self._server.watching.hang_up()
+
+    async def drain(self) -> None:
+        """End the subscriptions, and wait until every other request has its answer."""
+        self.hang_up()
+        if self._answering:
+            await asyncio.wait(self._answering)
 
     async def _serve(self) -> None:
         try:

@@ -12,6 +12,10 @@ from legate.domain.messages import ToolSpec
 from legate.domain.values import Json, as_text, canonical
 
 _BLOCKS = TypeAdapter(list[types.ContentBlock])
+_ADVICE = (
+    "Do not repeat the call. Once a person has decided, with `legate pending`, "
+    "resume_session or the session's resource gives the result."
+)
 
 
 def tool_of(spec: ToolSpec, mask: Callable[[str], str]) -> types.Tool:
@@ -64,7 +68,7 @@ def _waiting(report: dict[str, Json]) -> str:
         where = f", at {request['url']}" if request["url"] else ""
         lines.append(f"Request {request['id']} ({request['kind']}): {request['why']}{where}")
     lines += filter(None, [report["error_message"]])
-    return "\n".join([*lines, "A person decides with `legate pending`. Do not repeat the call."])
+    return "\n".join([*lines, _ADVICE])
 
 
 def _blocks_in(answer: Json) -> list[types.ContentBlock]:
