@@ -70,21 +70,20 @@ class AuthDefinitions:
 
         merged = self._core.keyring.values(old) | given
         self._store(stored, credentials.checked(old.type, merged), decide)
-        self._destroy(old.secret)
+        self._destroy()
         return self._shown(stored)
 
     def delete_credential(self, name: str, *, with_mappings: bool = False) -> None:
         """Destroy its values and its tokens."""
-        deleted = []
 
         def decide(registry: AuthRegistry) -> list[DomainEvent]:
-            deleted.append(find_credential(registry, name).secret)
+            find_credential(registry, name)
             users = [each for each in registry.mappings if each.credential == name]
             unmapped = _unmap(f"credential {name!r}", users, with_mappings)
             return [*unmapped, events.CredentialDeleted(name=name)]
 
         self._change(decide)
-        self._destroy(deleted[-1])
+        self._destroy()
 
     def schemes(self) -> list[Scheme]:
         """Those that were created. Each type is a scheme too, with its default options."""
@@ -199,10 +198,10 @@ class AuthDefinitions:
             self._destroy(stored.secret)
             raise
 
-    def _destroy(self, id: str) -> None:
-        log = self._core.log
-        self._registry()  # Which makes the keyring forget the values.
-        if names := vault.containing(log, id):
+    def _destroy(self, *ids: str) -> None:
+        """With all that is retired, so that what a crash left behind goes too."""
+        log, gone = self._core.log, self._registry().retired.union(ids)
+        if names := [n for n in log.names("secret") if gone.intersection(vault.entry_of(n))]:
             run_blocking(vault.destroy(log, names, run_blocking(self._core.actor_id())))
             self._scrub()
 

@@ -29,9 +29,11 @@ class Keyring:
             elif self._log.find("auth", _NAME):
                 self._stream = Stream(self._log, "auth", _NAME, AuthRegistry())
             now = self._stream.aggregate if self._stream else AuthRegistry()
-            living = {credential.secret for credential in now.credentials.values()}
-            self._values = {id: self._values[id] for id in living if id in self._values}
-            return AuthRegistry(dict(now.credentials), dict(now.schemes), list(now.mappings))
+            for id in now.retired.intersection(list(self._values)):
+                del self._values[id]
+            return AuthRegistry(
+                dict(now.credentials), dict(now.schemes), list(now.mappings), now.retired
+            )
 
     def values(self, credential: CredentialStored) -> dict[str, str]:
         """As they were given, so `ENV:NAME` is not resolved. Empty once they are destroyed."""

@@ -88,9 +88,12 @@ class SecretStored(DomainEvent):
 
 @dataclass
 class AuthRegistry:
+    """`retired` has the ids of the values that have been replaced or deleted."""
+
     credentials: dict[str, CredentialStored] = field(default_factory=dict)
     schemes: dict[str, Scheme] = field(default_factory=dict)
     mappings: list[UrlMapping] = field(default_factory=list)
+    retired: frozenset[str] = frozenset()
 
     def mappings_for(self, agent: str, credential: str | None = None) -> list[UrlMapping]:
         """In the order in which they are tried: the agent's own, then everyone's."""
@@ -100,9 +103,11 @@ class AuthRegistry:
     def evolve(self, event: DomainEvent) -> None:
         match event:
             case CredentialStored():
+                if old := self.credentials.get(event.name):
+                    self.retired |= {old.secret}
                 self.credentials[event.name] = event
             case CredentialDeleted():
-                del self.credentials[event.name]
+                self.retired |= {self.credentials.pop(event.name).secret}
             case SchemeCreated():
                 self.schemes[event.scheme.name] = event.scheme
             case SchemeDeleted():

@@ -51,7 +51,15 @@ def ok(response, status=200):
 
 def filled(path, session_id="first"):
     """A path of the schema, with its parameters."""
-    return path.format(session_id=session_id, name="clerk", other_id="second", seq=5, pending_id="0" * 16)
+    return path.format(
+        session_id=session_id,
+        name="clerk",
+        run_id="0" * 12,
+        other_id="second",
+        seq=5,
+        index=0,
+        pending_id="0" * 16,
+    )
 
 
 def eventually(condition):
