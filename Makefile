@@ -22,8 +22,8 @@ format: .venv/.dev
 	$(BIN)/ruff check --fix --quiet
 	$(BIN)/ruff format
 
-test-real: .venv/.dev  ## On a small real model, and against real servers from npm
-	$(BIN)/pytest -m 'real_models or real_servers' --quiet $(ARGS)
+test-real: .venv/.dev  ## The slow ones, and those on a small real model or on servers from npm
+	$(BIN)/pytest -m 'real_models or real_servers or slow' --quiet $(ARGS)
 
 soak: .venv/.dev  ## 1,000 kills at random instants
 	$(BIN)/python -m tests.crashes.soak $(ARGS)

@@ -4,36 +4,65 @@ import hashlib
 import hmac
 import os
 from collections.abc import AsyncIterator
-from typing import Annotated
+from typing import Annotated, Any, NamedTuple
 
 from fastapi import Depends, HTTPException, Request
 from fastapi.security import HTTPBearer
 
-from legate.application.app import Legate
+from legate.application.app import Legate, core_of
 from legate.application.core import acting_as
+from legate.application.principals import holder_of
+from legate.domain.principals import Role, may
 
 _Bearer = Annotated[object, Depends(HTTPBearer(scheme_name="bearer", auto_error=False))]
 
 
-class Guard:
-    """A dependency that refuses any request without the token, and names the others' actor."""
+class Visitor(NamedTuple):
+    actor: str
+    role: Role
 
-    def __init__(self, token: str) -> None:
+
+def needs(role: Role) -> dict[str, Any]:
+    """A route's `openapi_extra`. Without it, reading needs an auditor and all else an admin."""
+    return {"x-role": role}
+
+
+def role_for(method: str, declared: dict[str, Any] | None) -> Role:
+    role: Role = (declared or {}).get("x-role", "auditor" if method.upper() == "GET" else "admin")
+    return role
+
+
+class Guard:
+    """A dependency that refuses a request without a fitting token, and names the others' actor."""
+
+    def __init__(self, legate: Legate) -> None:
+        self._tokens = legate.tokens
+        token = core_of(legate).settings.api_token
         # Digests are compared, so that the time taken does not tell the token's length either.
-        self._expected = hashlib.sha256(os.fsencode(token)).digest()
+        self._setting = hashlib.sha256(os.fsencode(token)).digest() if token else b""
 
     async def __call__(self, request: Request, _for_openapi: _Bearer) -> AsyncIterator[None]:
-        self.check(request)
-        with acting_as("api"):
+        needed = role_for(request.method, request.scope["route"].openapi_extra)
+        with acting_as(self.check(request, needed).actor):
             yield
 
-    def check(self, request: Request) -> None:
+    def check(self, request: Request, needed: Role = "auditor") -> Visitor:
+        """The store is asked each time, so a long response can call this to notice a revocation."""
+        visitor = self._identify(request)
+        if not may(visitor.role, needed):
+            raise HTTPException(403, f"this needs the role {needed}; the token's is {visitor.role}")
+        return visitor
+
+    def _identify(self, request: Request) -> Visitor:
         # The header's own bytes, as FastAPI strips some that end UTF-8 letters as white space.
         scheme, _, sent = request.headers.get("Authorization", "").encode("latin-1").partition(b" ")
         if scheme.lower() != b"bearer" or not sent:
             raise _refusal("send the header `Authorization: Bearer TOKEN`", "Bearer")
-        if not hmac.compare_digest(hashlib.sha256(sent.strip()).digest(), self._expected):
-            raise _refusal("the token is not this server's", 'Bearer error="invalid_token"')
+        if hmac.compare_digest(hashlib.sha256(sent.strip()).digest(), self._setting):
+            return Visitor("api", "admin")
+        if holder := holder_of(self._tokens, sent.strip().decode("latin-1")):
+            return Visitor(f"token:{holder.name}", holder.role)
+        raise _refusal("the token is not this server's", 'Bearer error="invalid_token"')
 
 
 def _refusal(detail: str, challenge: str) -> HTTPException:

@@ -1,14 +1,17 @@
 """Putting the ASGI app together."""
 
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import partial
 from typing import Any
 
 from fastapi import APIRouter, Depends, FastAPI
+from starlette.routing import Route
 
 from legate import __version__
-from legate.api import problems
-from legate.api.access import Guard
+from legate.api import a2a, chat, hardening, problems, streams, telemetry, webhooks
+from legate.api.access import role_for
 from legate.api.bodies import GuardBodies
-from legate.api.following import FollowLog
 from legate.api.mcp.endpoint import McpEndpoint
 from legate.api.mcp.offer import McpOffer, open_offer
 from legate.api.paths import KeepEncodedSlashes
@@ -22,9 +25,11 @@ from legate.api.routes import (
     health,
     pending,
     replay,
+    runs,
     sessions,
     usage,
 )
+from legate.api.service import Service, Starting
 from legate.application.app import Legate, core_of
 from legate.domain.errors import ConfigurationError
 
@@ -34,33 +39,42 @@ def create_app(legate: Legate, *, mcp: McpOffer | None = None) -> FastAPI:
 
     `mcp` is what `/mcp` offers: by default the agents, and no tool.
     """
-    if not (token := core_of(legate).settings.api_token):
+    core_of(legate).projector  # noqa: B018  A store that will not open is no client's fault.
+    if not has_token(legate):
         raise ConfigurationError(
-            "the HTTP interface always asks for a token: set LEGATE_API_TOKEN, "
-            "or pass Legate(api_token=...)"
+            "the HTTP interface always asks for a token: run `legate token create`, "
+            "set LEGATE_API_TOKEN, or pass Legate(api_token=...)"
         )
-    projector = core_of(legate).projector  # A store that will not open is no client's fault.
+    service = Service(legate)
+    guard = service.guard
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        yield
+        await service.stop()
+
     app = _Api(
         title="Legate",
         version=__version__,
         docs_url=None,  # Both pages would load scripts from a CDN.
         redoc_url=None,
+        lifespan=lifespan,
         redirect_slashes=False,
         exception_handlers=problems.HANDLERS,
         generate_unique_id_function=lambda route: route.name,
     )
-    app.state.legate = legate
-    guard = Guard(token)
+    app.state.legate, app.state.service = legate, service
     app.add_middleware(GuardBodies, check_token=guard.check)
     app.add_middleware(KeepEncodedSlashes)
-    app.add_middleware(FollowLog, catch_up=projector.catch_up)
+    app.add_middleware(Starting, service=service)
     v1 = APIRouter(
         prefix="/api/v1",
         dependencies=[Depends(guard)],
-        responses=problems.declared(401, 422, 500, 503),
+        responses=problems.declared(401, 403, 422, 429, 500, 503),
     )
     for subject in (
         agents,
+        runs,
         sessions,
         control,
         replay,
@@ -72,12 +86,21 @@ def create_app(legate: Legate, *, mcp: McpOffer | None = None) -> FastAPI:
         auth,
     ):
         v1.include_router(subject.router)
+    for part in (streams, webhooks, chat, a2a, telemetry, hardening):
+        part.install(app, v1, service)
     app.include_router(v1)
     app.include_router(health.router)
     app.include_router(auth.callback)
-    app.state.mcp = McpEndpoint(*open_offer(mcp or McpOffer(), legate), guard.check)
-    app.add_route("/mcp", app.state.mcp, ["GET", "POST", "DELETE"], include_in_schema=False)
+    offered = open_offer(mcp or McpOffer(), legate)
+    endpoint = McpEndpoint(*offered, partial(guard.check, needed="operator"))
+    app.state.mcp = endpoint
+    app.routes.append(Route("/mcp", endpoint, methods=["GET", "POST", "DELETE"]))
     return app
+
+
+def has_token(legate: Legate) -> bool:
+    stored = any(not row.revoked for row in legate.tokens.list())
+    return stored or core_of(legate).settings.api_token is not None
 
 
 class _Api(FastAPI):
@@ -86,4 +109,8 @@ class _Api(FastAPI):
         document = super().openapi()
         schemas = document["components"]["schemas"]
         schemas["ProblemDetails"] = problems.ProblemDetails.model_json_schema()
+        for item in document["paths"].values():
+            for method, operation in item.items():
+                if "security" in operation:
+                    operation["x-role"] = role_for(method, operation)
         return document

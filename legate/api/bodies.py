@@ -18,7 +18,7 @@ class GuardBodies:
     Starlette's own limit answers in plain text, whatever handles the error.
     """
 
-    def __init__(self, app: ASGIApp, check_token: Callable[[Request], None]) -> None:
+    def __init__(self, app: ASGIApp, check_token: Callable[[Request], object]) -> None:
         self._app = app
         self._check_token = check_token
 

@@ -19,6 +19,7 @@ _MEDIA_TYPE = "application/problem+json"
 _STATUSES: dict[type, int] = {
     errors.NotFoundError: 404,
     errors.ConflictError: 409,
+    errors.Overloaded: 429,
     errors.ConfigurationError: 422,
     errors.SerializationError: 422,
     errors.InvalidPrefixError: 422,
@@ -30,10 +31,12 @@ _STATUSES: dict[type, int] = {
 _MEANINGS = {
     400: "The body cannot be decoded.",
     401: "The token is missing or wrong.",
+    403: "The token's role may not do this.",
     404: "There is no such session, event, request or agent.",
     409: "The command does not fit the present state of what it addresses.",
     413: "The body is too large.",
     422: "A parameter or the body is wrong, or the server lacks what the run needs.",
+    429: "There are too many requests or waiting messages. `Retry-After` says when to try again.",
     500: "A stored event is damaged, or the server failed.",
     502: "A model or a tool could not be made ready.",
     503: "The store cannot be read or written.",
@@ -68,7 +71,7 @@ async def _from_legate(request: Request, error: errors.LegateError) -> JSONRespo
     status = next((_STATUSES[kind] for kind in type(error).__mro__ if kind in _STATUSES), 500)
     if status >= 500:
         _logger.error("a request failed: %s", error)
-    return _problem(status, str(error))
+    return _problem(status, str(error), {"Retry-After": "1"} if status == 429 else None)
 
 
 async def _from_http(request: Request, error: HTTPException) -> JSONResponse:

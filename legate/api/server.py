@@ -1,19 +1,17 @@
 """Serving the HTTP interface from this process."""
 
-import secrets
+import asyncio
 import socket
 from collections.abc import Callable
-from dataclasses import replace
 from types import FrameType
 
 import uvicorn
+from fastapi import FastAPI
 
-from legate.api.app import create_app
+from legate.api.app import create_app, has_token
 from legate.api.mcp.offer import McpOffer
 from legate.application.app import Legate, core_of
 from legate.domain.errors import ConfigurationError
-
-_GRACE_S = 10
 
 
 def serve(
@@ -23,24 +21,29 @@ def serve(
     announce: Callable[[str, str | None], None],
     mcp: McpOffer | None = None,
 ) -> None:
-    """Serve until SIGINT or SIGTERM, then finish the open requests and return.
+    """Serve until SIGINT or SIGTERM, then finish the open requests and runs, and return.
 
-    Once it listens, `announce` gets the URL, and the token if one had to be made up.
+    Once it listens, `announce` gets the URL, and an admin token if the store had none.
     """
-    core, made_up = core_of(app), None
-    if not core.settings.api_token:
-        made_up = secrets.token_urlsafe(32)
-        core.settings = replace(core.settings, api_token=made_up)  # So that runs mask it too.
-    api = create_app(app, mcp=mcp)
-    config = uvicorn.Config(
+    with _listen(host, port) as listener:  # First, or a new token might never be shown.
+        url = f"http://{_address(host, listener.getsockname()[1])}"
+        first = None if has_token(app) else app.tokens.create("admin", "admin").token
+        try:
+            api = create_app(app, mcp=mcp)
+        except BaseException:
+            if first:
+                app.tokens.revoke("admin")
+            raise
+        _Server(_config(app, api), lambda: announce(url, first), api).run([listener])
+
+
+def _config(app: Legate, api: FastAPI) -> uvicorn.Config:
+    return uvicorn.Config(
         api,
         log_config=None,  # Logging is the program's to set up, and standard output is its own.
         access_log=False,
-        timeout_graceful_shutdown=_GRACE_S,
+        timeout_graceful_shutdown=core_of(app).settings.drain_seconds + 1,
     )
-    with _listen(host, port) as listener:
-        url = f"http://{_address(host, listener.getsockname()[1])}"
-        _Server(config, lambda: announce(url, made_up), api.state.mcp.hang_up).run([listener])
 
 
 def _listen(host: str, port: int) -> socket.socket:
@@ -63,20 +66,27 @@ def _address(host: str, port: int) -> str:
 
 class _Server(uvicorn.Server):
     def __init__(
-        self, config: uvicorn.Config, on_listening: Callable[[], None], on_stop: Callable[[], None]
+        self, config: uvicorn.Config, on_listening: Callable[[], None], api: FastAPI
     ) -> None:
         super().__init__(config)
         self._on_listening = on_listening
-        self._on_stop = on_stop
+        self._state = api.state
+        self._stopping = False
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
         self._on_listening()
 
-    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        self._on_stop()
-        await super().shutdown(sockets)
-
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         """uvicorn's own would raise the signal again at the end, before the store is closed."""
-        self.should_exit = True
+        self._stopping = True
+
+    async def on_tick(self, counter: int) -> bool:
+        return await super().on_tick(counter) or self._stopping
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        """The MCP SDK cuts all its streams once it sees `should_exit`, so calls finish first."""
+        draining = asyncio.create_task(self._state.mcp.drain())
+        draining.add_done_callback(lambda _: setattr(self, "should_exit", True))
+        await asyncio.gather(self._state.service.stop(), super().shutdown(sockets))
+        draining.cancel()

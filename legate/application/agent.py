@@ -6,7 +6,6 @@ import asyncio
 import inspect
 import weakref
 from collections.abc import AsyncGenerator, Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
 
@@ -187,9 +186,9 @@ class Agent:
         on_event: OnEvent | None = None,
     ) -> Result:
         """Run one turn in which a sub-agent or delegate answers, under this agent's limits."""
-        question = Question.checked(text, session_id, user_id, state)
         target = agent.name if isinstance(agent, Agent) else str(agent)
-        return await (await self._start()).ask(replace(question, transfer_to=target), on_event)
+        question = Question.checked(text, session_id, user_id, state, target)
+        return await (await self._start()).ask(question, on_event)
 
     async def stream_async(
         self,

@@ -1,7 +1,7 @@
 """Putting a message in its session's queue, on disk, without waiting for the session."""
 
 import hashlib
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from legate.application.core import actor_name
 from legate.application.finding import fold
@@ -83,8 +83,8 @@ def ticket_for(log: Log, key: Key, agent: str, text: str | None) -> Ticket | Non
     return Ticket(session.name, accepted.run_id, repeated=True)
 
 
-def standing(log: Log, session: Name, run_id: str) -> Result | str:
-    """A run's result, or else the word "queued" or "running"."""
+def standing(log: Log, session: Name, run_id: str) -> Result | Literal["queued", "running"]:
+    """A run's result, or else why it has none."""
     events = list(log.read(session))
     if not (own := [r for r in events if getattr(r.event, "run_id", None) == run_id]):
         raise NotFoundError(f"session {session.name!r} has no run {run_id!r}")

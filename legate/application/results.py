@@ -80,6 +80,7 @@ class Question:
         session_id: str | None,
         user_id: str | None = None,
         state: Mapping[str, Any] | None = None,
+        transfer_to: str | None = None,
     ) -> Self:
         if not isinstance(text, str):
             raise ConfigurationError(f"the input must be text, not {type(text).__name__}")
@@ -92,6 +93,7 @@ class Question:
             new_session_id(session_id),
             None if user_id is None else checked_id("user", user_id),
             canonical_state(state or {}),
+            transfer_to,
         )
 
 

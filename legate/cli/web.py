@@ -36,7 +36,7 @@ def start(
 ) -> None:
     """Serve the API until Ctrl-C.
 
-    Requests need the token in LEGATE_API_TOKEN, or else the one that is printed.
+    Requests need a token. With none in the store or LEGATE_API_TOKEN, it makes and prints one.
     Unless some are named, /mcp offers every agent and no tool.
     """
     from legate.api.server import serve
@@ -47,7 +47,9 @@ def start(
             out.json({"url": url, "token": token}, indent=None)
         else:
             out.line("Listening on ", (url, "bold"))
-            out.line(f"Authorization: Bearer {token or '$LEGATE_API_TOKEN'}")
+            if token:
+                out.line("This admin token is shown only once:")
+                out.line(f"Authorization: Bearer {token}")
 
     offer = offer_of(mcp_tools, mcp_agents, mcp_user, mcp_all_sessions)
     with open_app(autoload=not no_autoload) as app:

@@ -26,7 +26,7 @@ print("closed")
 """
 
 STUCK = """
-import threading
+import os, threading
 from legate import Legate, tool
 from legate.api import server
 from legate.testing import call
@@ -37,7 +37,7 @@ def work():
     print("working", flush=True)
     threading.Event().wait()
 
-server._GRACE_S = 0.1
+os.environ["LEGATE_DRAIN_SECONDS"] = "1"
 with Legate() as app:
     agent, _ = scripted(app, [call("work")], tools=[work])
     (request,) = agent.ask("go", session_id="s").pending
@@ -70,7 +70,7 @@ def test_a_process_announces_itself_serves_and_stops(monkeypatch):
             process.kill()
 
 
-def test_a_made_up_token_is_masked_and_a_stop_leaves_a_long_run_interrupted(app):
+def test_a_first_token_is_masked_and_a_stop_leaves_a_long_run_interrupted(app):
     with spawn(STUCK) as process:
         try:
             url, token, pending_id = process.stdout.readline().split()

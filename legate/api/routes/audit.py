@@ -6,7 +6,7 @@ from fastapi import APIRouter, Query, Response
 from pydantic import BaseModel, Field
 
 from legate.api import problems
-from legate.api.access import App
+from legate.api.access import App, needs
 from legate.api.bodies import Upload
 from legate.api.commands import NO_QUERY, NoBody
 from legate.api.documents import Signer, blaming_the_upload, body_is, download
@@ -35,7 +35,12 @@ def list_audit(legate: App, filters: Annotated[AuditFilters, Query()]) -> Listin
     return Listing.of(legate.audit.log(**dict(filters)))
 
 
-@router.post("/verify", dependencies=[NO_QUERY], responses=problems.declared(400, 413))
+@router.post(
+    "/verify",
+    dependencies=[NO_QUERY],
+    responses=problems.declared(400, 413),
+    openapi_extra=needs("auditor"),
+)
 @on_own_thread
 def verify_store(legate: App, _: NoBody = None) -> Verification:
     """Check the log and its read models. Damage is a 200 too, with `ok` false."""
@@ -43,7 +48,9 @@ def verify_store(legate: App, _: NoBody = None) -> Verification:
 
 
 @router.post(
-    "/verify/checkpoint", responses=problems.declared(413), openapi_extra=body_is(Checkpoint)
+    "/verify/checkpoint",
+    responses=problems.declared(413),
+    openapi_extra=needs("auditor") | body_is(Checkpoint),
 )
 @on_own_thread
 def verify_against_checkpoint(
@@ -55,7 +62,11 @@ def verify_against_checkpoint(
     return legate.audit.verify(checkpoint=checkpoint, public_key=signer.public_key)
 
 
-@router.post("/verify/export", responses=problems.declared(413), openapi_extra=body_is(Export))
+@router.post(
+    "/verify/export",
+    responses=problems.declared(413),
+    openapi_extra=needs("auditor") | body_is(Export),
+)
 @on_own_thread
 def verify_export(legate: App, export: Upload, signer: Annotated[Signer, Query()]) -> Verification:
     """Check an export's chain and signature."""
@@ -68,6 +79,7 @@ def verify_export(legate: App, export: Upload, signer: Annotated[Signer, Query()
     dependencies=[NO_QUERY],
     response_model=Checkpoint,
     responses=problems.declared(400, 413),
+    openapi_extra=needs("auditor"),
 )
 @on_own_thread
 def make_checkpoint(legate: App, _: NoBody = None) -> Response:

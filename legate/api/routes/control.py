@@ -6,7 +6,7 @@ from fastapi import APIRouter, Body
 from pydantic import Field
 
 from legate.api import problems
-from legate.api.access import App
+from legate.api.access import App, needs
 from legate.api.commands import NO_QUERY, Command, NoBody, RunResult
 from legate.api.names import WholeId, check_model
 from legate.api.threads import on_own_thread
@@ -30,21 +30,21 @@ class Fork(Command):
     new_id: str | None = None
 
 
-@router.post("/resume", responses=problems.declared(502))
+@router.post("/resume", responses=problems.declared(502), openapi_extra=needs("operator"))
 @on_own_thread
 def resume_session(legate: App, session_id: WholeId, _: NoBody = None) -> RunResult:
     """Go on with an interrupted or suspended run. A finished one gives its result."""
     return RunResult.of(legate.sessions.resume(session_id))
 
 
-@router.post("/cancel")
+@router.post("/cancel", openapi_extra=needs("operator"))
 @on_own_thread
 def cancel_session(legate: App, session_id: WholeId, _: NoBody = None) -> RunResult:
     """End the unfinished run, in whichever process it is, and wait until it has ended."""
     return RunResult.of(legate.sessions.cancel(session_id))
 
 
-@router.post("/fork", responses=problems.declared(502))
+@router.post("/fork", responses=problems.declared(502), openapi_extra=needs("operator"))
 @on_own_thread
 def fork_session(legate: App, session_id: WholeId, fork: Fork) -> RunResult:
     """Copy the events up to `at` into a new session, and run on from there."""
@@ -53,7 +53,7 @@ def fork_session(legate: App, session_id: WholeId, fork: Fork) -> RunResult:
     return RunResult.of(legate.sessions.fork(session_id, **fork.given()))
 
 
-@router.patch("/state")
+@router.patch("/state", openapi_extra=needs("operator"))
 @on_own_thread
 def set_state(
     legate: App, session_id: WholeId, values: Annotated[dict[str, Json], Body(min_length=1)]

@@ -6,7 +6,7 @@ from fastapi import APIRouter, Query
 from pydantic import Field
 
 from legate.api import problems
-from legate.api.access import App
+from legate.api.access import App, needs
 from legate.api.bodies import Upload
 from legate.api.commands import NO_QUERY, Command, Parameters
 from legate.api.documents import blaming_the_upload, body_is
@@ -33,7 +33,12 @@ class ReplayExport(Parameters):
     current: Current = False
 
 
-@router.post("/sessions/replay", dependencies=[NO_QUERY], responses=problems.declared(400, 413))
+@router.post(
+    "/sessions/replay",
+    dependencies=[NO_QUERY],
+    responses=problems.declared(400, 413),
+    openapi_extra=needs("auditor"),
+)
 @on_own_thread
 def replay_sessions(legate: App, asked: ReplayMany | None = None) -> Replay:
     """Run these sessions, or all, again from the log."""
@@ -42,7 +47,10 @@ def replay_sessions(legate: App, asked: ReplayMany | None = None) -> Replay:
 
 
 @router.post(
-    "/sessions/{session_id}/replay", dependencies=[NO_QUERY], responses=problems.declared(400, 413)
+    "/sessions/{session_id}/replay",
+    dependencies=[NO_QUERY],
+    responses=problems.declared(400, 413),
+    openapi_extra=needs("auditor"),
 )
 @on_own_thread
 def replay_session(legate: App, session_id: SessionId, asked: ReplayOne | None = None) -> Replay:
@@ -50,7 +58,11 @@ def replay_session(legate: App, session_id: SessionId, asked: ReplayOne | None =
     return legate.sessions.replay(session_id, current=bool(asked and asked.current))
 
 
-@router.post("/exports/replay", responses=problems.declared(413), openapi_extra=body_is(Export))
+@router.post(
+    "/exports/replay",
+    responses=problems.declared(413),
+    openapi_extra=needs("auditor") | body_is(Export),
+)
 @on_own_thread
 def replay_export(legate: App, export: Upload, asked: Annotated[ReplayExport, Query()]) -> Replay:
     """Replay an export without importing it."""

@@ -1,0 +1,9 @@
+"""Checks on hosts and origins, and the limit on request rate."""
+
+from fastapi import APIRouter, FastAPI
+
+from legate.api.service import Service
+
+
+def install(app: FastAPI, v1: APIRouter, service: Service) -> None:
+    pass

@@ -1,0 +1,86 @@
+"""Sending a message to an agent, and asking how its run stands."""
+
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Header, Path, Response
+from pydantic import BaseModel, Field
+
+from legate.api import problems
+from legate.api.access import App, needs
+from legate.api.commands import NO_QUERY, Command, RunResult
+from legate.api.names import SessionId
+from legate.api.routes.agents import AgentName
+from legate.api.service import Serving
+from legate.application.app import core_of
+from legate.application.core import actor_name
+from legate.application.finding import find_session
+from legate.application.inbox import standing
+from legate.application.results import Question, Result
+from legate.domain.values import Json
+
+router = APIRouter(tags=["runs"], dependencies=[NO_QUERY], responses=problems.declared(404))
+
+IdempotencyKey = Annotated[
+    str | None,
+    Header(min_length=1, max_length=256, description="A repeat gives the first request's run."),
+]
+
+
+class NewRun(Command):
+    input: str
+    session_id: str | None = Field(None, description="An unknown id starts that session.")
+    user_id: str | None = None
+    state: dict[str, Json] | None = None
+    transfer_to: str | None = Field(None, description="A delegate to hand the input to.")
+    wait: bool = Field(False, description="Answer when the run has ended or waits for a person.")
+
+
+class Accepted(BaseModel):
+    """The message is on disk."""
+
+    session_id: str
+    run_id: str
+
+
+class Unfinished(Accepted):
+    status: Literal["queued", "running"]
+
+
+@router.post(
+    "/agents/{name}/runs",
+    responses={
+        200: {"model": RunResult},
+        202: {"model": Accepted},
+        **problems.declared(400, 409, 413, 502),
+    },
+    status_code=202,
+    response_model=None,
+    openapi_extra=needs("operator"),
+)
+async def run_agent(
+    service: Serving,
+    response: Response,
+    name: AgentName,
+    run: NewRun,
+    idempotency_key: IdempotencyKey = None,
+) -> RunResult | Accepted:
+    """Queue a message. Its run belongs to the server, and goes on if the client leaves."""
+    question = Question.checked(run.input, run.session_id, run.user_id, run.state, run.transfer_to)
+    key = ("api", actor_name(), idempotency_key) if idempotency_key else None
+    ticket = await service.dispatcher.submit(name, question, key)
+    if run.wait and (result := await service.dispatcher.result(ticket)):
+        response.status_code = 200
+        return RunResult.of(result)
+    return Accepted(session_id=ticket.session_id, run_id=ticket.run_id)
+
+
+@router.get("/sessions/{session_id}/runs/{run_id}")
+def get_run(
+    legate: App, session_id: SessionId, run_id: Annotated[str, Path(pattern=r"^[0-9a-f]{12}$")]
+) -> RunResult | Unfinished:
+    """A run's result, once it has ended or waits for a person."""
+    session = find_session(core_of(legate).log, session_id)
+    found = standing(core_of(legate).log, session, run_id)
+    if isinstance(found, Result):
+        return RunResult.of(found)
+    return Unfinished(session_id=session.name, run_id=run_id, status=found)

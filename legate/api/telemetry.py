@@ -1,0 +1,9 @@
+"""Metrics and traces."""
+
+from fastapi import APIRouter, FastAPI
+
+from legate.api.service import Service
+
+
+def install(app: FastAPI, v1: APIRouter, service: Service) -> None:
+    pass
