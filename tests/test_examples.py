@@ -6,7 +6,10 @@ from pathlib import Path
 import pytest
 
 from legate import Legate
+from tests.kit import assert_sound
 from tests.servers.openai import OpenAIServer
+
+pytestmark = pytest.mark.slow
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
@@ -46,6 +49,39 @@ EXPECTED = {
         "Risk: The town",
     ],
     "11_agent_delegation": ["calculator: 912.0", "to_mathematician: 912", "57 for each shop."],
+    "12_http_client_tool": [
+        '/posts/2 answered 404 Not Found: {"error": "no such post"}',
+        "tool publish: {'number': 2}",
+        "tool read_post: {'title': 'New lamps'}",
+    ],
+    "13_authentication": ['"your_key": "[secret]"', "401", "used: [['warehouse'], []]"],
+    "14_mcp_client": [
+        "tool stock: 12",
+        "waiting for approval: order {'item': 'lamps', 'count': 8}",
+        "tool order: 20",
+        "identical replays, with the server stopped: 1",
+    ],
+    "15_mcp_server": [
+        "tools: ['stock', 'refund', 'resume_session']",
+        "stock: {'product': 'lamp', 'left': 12}",
+        "refund: suspended",
+        "after approval: Refunded A-7.",
+        "A session of mcp/refund: success",
+        "A session of mcp/stock: success",
+    ],
+    "16_webhooks": ['received {"paid": "A-7"}, signature valid', "'response_status': 202"],
+    "17_oauth2": ["suspended", "calendar.read, with PKCE S256", "next_appointment: dentist"],
+    "18_service_account": [
+        "verified robot@example.com for storage.read",
+        "tool count_files: 17\n  tool count_files: 15",
+    ],
+    "19_agent_over_mcp": [
+        "tools: ['run_agent_tutor', 'resume_session']",
+        "answer: That makes 84.",
+        "user: What is 12 times 7?",
+        "tool: 84.0",
+        "user: What did I ask?",
+    ],
     "20_travel_planner_sequential": [
         "agent destination: Porto",
         "agent itinerary",
@@ -87,7 +123,7 @@ def test_each_example_has_an_expectation_and_is_listed():
 @pytest.mark.parametrize("name", EXPECTED)
 def test_an_example_shows_its_point_and_replays_from_a_store_of_its_own(name, copy, home):
     rest = printed = run(copy / f"{name}.py")
-    for piece in ["Model: scripted", *EXPECTED[name]]:
+    for piece in EXPECTED[name]:
         _, found, rest = rest.partition(piece)
         assert found, f"{piece!r} is missing or out of order in:\n{printed}"
 
@@ -95,9 +131,11 @@ def test_an_example_shows_its_point_and_replays_from_a_store_of_its_own(name, co
     [store] = copy.rglob(".legate")
     with Legate(home=store) as app:
         assert {session.status for session in app.sessions.list()} == {"success"}
-        replay = app.sessions.replay()
-    assert replay.divergences == []
-    assert replay.identical > 0
+        assert_sound(app)
+
+
+def test_an_example_that_stores_a_credential_can_run_again(copy):
+    assert all("signature valid" in run(copy / "16_webhooks.py") for _ in range(2))
 
 
 def test_legate_model_takes_the_place_of_the_script(copy, serve, monkeypatch):

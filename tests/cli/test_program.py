@@ -40,7 +40,12 @@ def test_help_imports_nothing_heavy():
 def test_help_and_version(cli):
     assert cli("help").out == cli("--help").out
     assert cli("help", "session", "show").out == cli("session", "show", "-h").out
-    assert cli("help", "db", "--json").json["commands"] == ["status", "upgrade", "backup"]
+    assert cli("help", "db", "--json").json["commands"] == [
+        "status",
+        "upgrade",
+        "backup",
+        "rotate-key",
+    ]
     assert "Commands:" in cli("agent", status=2).err
     assert cli("version").out == cli("--version").out == f"legate {legate.__version__}\n"
     assert cli("version", "--json").json == {"version": legate.__version__}
