@@ -15,7 +15,6 @@ from legate.application.agent import Agent, agent_of, source_of
 from legate.application.agents import only_program
 from legate.application.app import Legate, core_of
 from legate.application.catalog import find_tool
-from legate.application.core import acting_as
 from legate.application.finding import ExactId
 from legate.application.results import Result
 from legate.application.sources import Source, register
@@ -29,7 +28,6 @@ from legate.tools.builtin import ask_user
 from legate.tools.parameters import SignatureParameters
 from legate.tools.tool import Tool, spec_of
 
-_ACTOR = "mcp"
 _NAMESPACE = "mcp/"
 
 
@@ -122,16 +120,15 @@ class Offering:
 
     async def call(self, offered: Offered, arguments: dict[str, Json]) -> Result:
         """One recorded run. Only what prevents a run is raised."""
-        with acting_as(_ACTOR):
-            if offered.source is None:
-                return await self._resume(**_RESUMING.bind(arguments, None)[1])
-            if offered.is_tool:
-                prompt, session_id = to_json(canonical(arguments, "the input")), None
-            else:
-                given = _ASKING.bind(arguments, None)[1]
-                prompt, session_id = given["prompt"], given["session_id"] or None
-            async with self._agent(offered.source) as agent:
-                return await agent.ask_async(prompt, session_id=session_id, user_id=self._user_id)
+        if offered.source is None:
+            return await self._resume(**_RESUMING.bind(arguments, None)[1])
+        if offered.is_tool:
+            prompt, session_id = to_json(canonical(arguments, "the input")), None
+        else:
+            given = _ASKING.bind(arguments, None)[1]
+            prompt, session_id = given["prompt"], given["session_id"] or None
+        async with self._agent(offered.source) as agent:
+            return await agent.ask_async(prompt, session_id=session_id, user_id=self._user_id)
 
     def sessions(self, limit: int, cursor: str | None = None) -> Page[SessionRow]:
         if self._all_sessions:

@@ -60,7 +60,7 @@ async def test_tools_keep_their_shape_and_each_call_is_a_session(app, mode):
     assert "'mcp/add' is stopped" in text(stopped)
     row = app.sessions.get(session_of(total))
     assert (row.agent, row.user_id, row.status) == ("mcp/add", "mcp", "success")
-    assert {event.actor for event in app.sessions.events(row.id)} == {"mcp"}
+    assert {event.actor for event in app.sessions.events(row.id)} == {"mcp:api"}
     assert len(app.sessions.list()) == 4
     assert_sound(app)
 

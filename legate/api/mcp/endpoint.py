@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from fastapi import Request
 from starlette.types import Receive, Scope, Send
 
+from legate.api.access import Visitor
 from legate.application.offering import Offering
 
 if TYPE_CHECKING:
@@ -29,7 +30,7 @@ class McpEndpoint:
         self,
         offering: Offering,
         resources: Mapping[str, Callable[..., Any]],
-        check_token: Callable[[Request], object],
+        check_token: Callable[[Request], Visitor],
     ) -> None:
         self._offering = offering
         self._resources = resources
@@ -40,7 +41,7 @@ class McpEndpoint:
         self._manager: asyncio.Future[StreamableHTTPSessionManager]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        self._check_token(Request(scope))
+        Request(scope).state.actor = self._check_token(Request(scope)).actor
         if not self._task or self._task.done():
             self._manager = asyncio.get_running_loop().create_future()
             self._task = asyncio.create_task(self._serve(), context=contextvars.Context())

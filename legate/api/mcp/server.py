@@ -16,6 +16,7 @@ from legate.api.mcp.calls import Calls, Context, Outcome
 from legate.api.mcp.connections import connection_of
 from legate.api.mcp.resources import Resources
 from legate.api.mcp.watching import Watching
+from legate.application.core import acting_as
 from legate.application.offering import Offered, Offering, runs_tool
 from legate.domain.errors import ConfigurationError, LegateError, NotFoundError
 from legate.domain.values import Json
@@ -88,7 +89,8 @@ class LegateServer(Server[Any]):
         if params.request_state is not None:
             return await self._calls.go_on(ctx, params)
         offered = await asyncio.to_thread(self._offering.find, params.name)
-        return await self._calls.start(ctx, self._run(offered, params.arguments or {}))
+        with acting_as(f"mcp:{ctx.request.state.actor}" if ctx.request else "mcp"):
+            return await self._calls.start(ctx, self._run(offered, params.arguments or {}))
 
     async def _run(self, offered: Offered, arguments: dict[str, Json]) -> types.CallToolResult:
         try:
