@@ -2,38 +2,58 @@
 
 import asyncio
 import logging
+import threading
+import weakref
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from legate.application.access import CallAccess
 from legate.application.blueprints import finished
 from legate.application.core import Core
+from legate.application.settings import with_dotenv_hint
 from legate.auth.access import ConsentNeeded
-from legate.domain.errors import LegateError, McpConnectionError
-from legate.domain.mcp import McpServer
+from legate.domain.errors import ConfigurationError, LegateError, McpConnectionError
+from legate.domain.mcp import McpServer, RemoteTool
 from legate.domain.values import canonical, to_json
 from legate.runtime.effects import Cast
-from legate.tools.mcp.client import McpClient, RemoteTool
+from legate.tools.mcp.client import McpClient
 from legate.tools.mcp.offering import specs_of, tool_of
 
 _Listing = Sequence[RemoteTool] | None
 _logger = logging.getLogger("legate")
 
 
-class Clients(dict[str, McpClient]):
-    """Agents of a team that have the same entry share its server."""
+class Clients:
+    """All who have the same entry share its server, until the last of them has closed.
+
+    So a call that waited for approval finds the server as the calls before it left it.
+    """
+
+    _open: "weakref.WeakKeyDictionary[Clients, None]" = weakref.WeakKeyDictionary()
+    _lock = threading.Lock()
 
     def __init__(self, core: Core) -> None:
         self._core = core
+        self._held: dict[str, McpClient] = {}
 
     def of(self, server: McpServer) -> McpClient:
         key = to_json(server.model_dump())
-        if key not in self:
-            self[key] = McpClient(server, self._core.settings.project)
-        return self[key]
+        with self._lock:
+            if key not in self._held:
+                project = self._core.settings.project
+                self._held[key] = self._shared(key) or McpClient(server, project)
+                self._open[self] = None
+            return self._held[key]
 
     async def aclose(self) -> None:
-        await asyncio.gather(*(client.deactivate() for client in self.values()))
+        with self._lock:
+            self._open.pop(self, None)
+            last = [client for key, client in self._held.items() if not self._shared(key)]
+        await asyncio.gather(*(client.deactivate() for client in last))
+
+    def _shared(self, key: str) -> McpClient | None:
+        found = (other._held.get(key) for other in self._open if other._core is self._core)
+        return next(filter(None, found), None)
 
 
 class Discovery:
@@ -70,6 +90,8 @@ class Discovery:
             listed = await client.tools(CallAccess(self._core, mask, user_id, agent))
         except (LegateError, ConsentNeeded) as failure:
             reason = mask(str(failure))
+            if isinstance(failure, ConfigurationError):
+                reason = str(with_dotenv_hint(ConfigurationError(reason), self._core.settings))
             if isinstance(failure, ConsentNeeded):
                 reason = f"{client.name} cannot list its tools yet: {reason}"
             if server.optional:

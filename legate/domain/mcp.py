@@ -4,8 +4,8 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from pathlib import PurePosixPath
-from typing import Literal
-from urllib.parse import urlsplit
+from typing import Literal, NamedTuple
+from urllib.parse import parse_qsl, urlsplit
 
 from legate.domain.errors import ConfigurationError
 from legate.domain.limits import Seconds
@@ -14,15 +14,28 @@ from legate.domain.names import unknown
 from legate.domain.values import Frozen, Json, digest
 
 REFERENCE = re.compile(
-    r"^ENV:(?P<whole>\w+)$|\$\{(?:env:)?(?P<variable>\w+)}|\$\{credential:(?P<credential>[^}]+)}"
+    r"^ENV:(?P<whole>\w+)$|\$\{credential:(?P<credential>[^}]+)}"
+    r"|\$\{(?:env:)?(?P<variable>\w+)(?::-(?P<default>[^}]*))?}"
 )
-"""What stands for a value in `args`, `env` and `headers`, and is resolved on use."""
+"""What stands for a value in an entry's command or address, and is resolved on use."""
 
 _SECRET_NAME = re.compile(
-    r"token|secret|passw|authorization|cookie|(api|access|private|[\W_]|^)key$", re.I
+    r"token(?!s|iz)|secret|passw|authorization|cookie|(api|access|private|[\W_]|^)key$", re.I
 )
+_PLACE_NAME = re.compile(r"[_-](path|file|dir|url|env|type)$", re.I)
+_OPTION = re.compile(r"^(--[\w-]+)[=\n]([^-\s]\S{7,}|\$\S+|ENV:\w+)$", re.M)
 _NAME = re.compile(r"\w[\w .-]{0,62}")
 _OF_OTHER_CLIENTS = ("autoApprove", "alwaysAllow", "description", "disabled")
+_SYNONYMS = {"transport": "type", "serverUrl": "url", "httpUrl": "url"}
+
+
+class RemoteTool(NamedTuple):
+    """`hinted` is the effect that the server claims for it."""
+
+    name: str
+    description: str
+    parameters: dict[str, Json]
+    hinted: Effect
 
 
 class McpServer(Frozen):
@@ -47,6 +60,12 @@ class McpServer(Frozen):
     idle_timeout: Seconds = 300
     optional: bool = False
 
+    @property
+    def referenced_credentials(self) -> list[str]:
+        texts = self.command, *self.args, self.cwd, self.url, *(self.env | self.headers).values()
+        found = (each["credential"] for text in texts for each in REFERENCE.finditer(text or ""))
+        return list(filter(None, found))
+
     def effect_of(self, tool: str, hinted: Effect) -> Effect:
         default = hinted if self.trust_hints else "write"
         return self.effects.get(tool) or self.effects.get("*") or default
@@ -68,24 +87,34 @@ class McpServer(Frozen):
             yield f"{key} is not for a server of type {self.type}"
         if self.url and not re.match(r"https?://[^/?#@\s]+(/|\?|$)", self.url):
             yield "url: give http:// or https://, a host, and no user or password"
-        for key, values in (("env", self.env), ("headers", self.headers)):
-            for name, value in values.items():
-                if value and is_secret_name(name) and not REFERENCE.search(value):
-                    yield (
-                        f"{key}.{name} looks like a secret, and a definition is no place for one; "
-                        "write ${VARIABLE} or ${credential:NAME}"
-                    )
+        for place, value in self.secret_values():
+            if value and not REFERENCE.search(value):
+                yield (
+                    f"{place} looks like a secret, and a definition is no place for one; "
+                    "write ${VARIABLE} or ${credential:NAME}"
+                )
+
+    def secret_values(self) -> Iterator[tuple[str, str]]:
+        """The place and the text of each value whose name is that of a secret."""
+        for key, pairs in (
+            ("env", self.env.items()),
+            ("headers", self.headers.items()),
+            ("url", parse_qsl((self.url or "").partition("?")[2])),
+            ("args", _OPTION.findall("\n".join(self.args))),
+        ):
+            yield from ((f"{key}.{name}", text) for name, text in pairs if is_secret_name(name))
 
 
 def is_secret_name(name: str) -> bool:
-    return bool(_SECRET_NAME.search(name))
+    return bool(_SECRET_NAME.search(name)) and not _PLACE_NAME.search(name)
 
 
 def read_servers(given: Json, where: str) -> list[dict[str, Json]]:
     """A list of entries, entries by name, or a whole `mcpServers` document, as a list."""
     if isinstance(given, dict):
-        given = given.get("mcpServers", given)
-    if isinstance(given, dict) and all(isinstance(entry, dict) for entry in given.values()):
+        document = given.get("servers")  # Unless that is a server's name.
+        given = given.get("mcpServers", document if _by_name(document) else given)
+    if _by_name(given):
         given = [{"name": name} | entry for name, entry in given.items()]
     if not (isinstance(given, list) and all(isinstance(entry, dict) for entry in given)):
         raise ConfigurationError(f"{where}: give a list of servers, or servers by name")
@@ -101,20 +130,31 @@ def read_servers(given: Json, where: str) -> list[dict[str, Json]]:
     return entries
 
 
+def _by_name(given: Json) -> bool:
+    return isinstance(given, dict) and all(isinstance(entry, dict) for entry in given.values())
+
+
 def _entry(given: Mapping[str, Json], where: str) -> dict[str, Json]:
-    entry = {k: v for k, v in given.items() if v is not None and k not in _OF_OTHER_CLIENTS}
-    if (token := entry.pop("token", None)) is not None:
+    entry = {
+        _SYNONYMS.get(key, key): value
+        for key, value in given.items()
+        if value is not None and key not in _OF_OTHER_CLIENTS
+    }
+    token = entry.pop("token", None)
+    if token is not None and isinstance(entry.get("headers", {}), dict):
         variable = re.sub(r"^ENV:(\w+)$", r"${\1}", str(token))
         entry["headers"] = {**entry.get("headers", {}), "Authorization": f"Bearer {variable}"}
-    kind = str(entry.pop("transport", entry.get("type", "http" if "url" in entry else "stdio")))
+    remote = "sse" if re.search(r"/sse/?(\?|$)", str(entry.get("url"))) else "http"
+    kind = str(entry.get("type", remote if "url" in entry else "stdio"))
     entry["type"] = "http" if re.fullmatch(r"streamable.?http", kind, re.I) else kind.lower()
     for key in entry.keys() - McpServer.model_fields:
         raise ConfigurationError(f"{where}: {unknown('key', key, McpServer.model_fields)}")
     # YAML reads a port or a flag as a number or a boolean.
     if isinstance(entry.get("args"), list):
         entry["args"] = list(map(_as_word, entry["args"]))
-    if isinstance(entry.get("env"), dict):
-        entry["env"] = {name: _as_word(value) for name, value in entry["env"].items()}
+    for key in ("env", "headers"):
+        if isinstance(entry.get(key), dict):
+            entry[key] = {name: _as_word(value) for name, value in entry[key].items()}
     return entry
 
 
@@ -124,9 +164,9 @@ def _as_word(value: Json) -> Json:
 
 def _guessed_name(entry: Mapping[str, Json]) -> str:
     args = entry.get("args") if isinstance(entry.get("args"), list) else []
-    words = [
-        str(word) for word in (*(args or ()), entry.get("command", "")) if str(word)[:1] != "-"
-    ]
+    line = "\n".join(map(str, (*(args or ()), "--", entry.get("command", ""))))
+    line = _OPTION.sub(lambda option: "" if is_secret_name(option[1]) else option[0], line)
+    words = [word for word in line.split("\n") if word and word[0] != "-"]
     try:
         guess = (
             urlsplit(str(entry["url"])).hostname if "url" in entry else PurePosixPath(words[0]).stem

@@ -33,7 +33,8 @@ class ToolSpec(Frozen):
     @property
     def names(self) -> tuple[str, ...]:
         """All that a safety profile may call it."""
-        return (self.name, self.original) if self.original else (self.name,)
+        own = self.original or self.name
+        return (self.name, own, f"{self.server}__{own}") if self.server else (self.name,)
 
     def effect_of(self, arguments: dict[str, Json] | str) -> Effect:
         if not self.reads or isinstance(arguments, str):

@@ -4,13 +4,13 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from legate.domain.errors import ConfigurationError, McpProtocolError, McpRemoteToolError
-from legate.domain.mcp import McpServer
+from legate.domain.errors import ConfigurationError, McpProtocolError
+from legate.domain.mcp import McpServer, RemoteTool
 from legate.domain.messages import ToolSpec
 from legate.domain.names import unknown
-from legate.domain.values import Json, canonical
+from legate.domain.values import Json
 from legate.tools.context import ToolContext, access_of
-from legate.tools.mcp.client import McpClient, RemoteTool
+from legate.tools.mcp.client import McpClient
 from legate.tools.tool import Tool, one_request
 
 
@@ -38,16 +38,10 @@ def specs_of(
 
 
 def tool_of(spec: ToolSpec, client: McpClient) -> Tool:
-    """What was approved and recorded is a call of the tool as the spec has it, and of no other."""
     name = spec.original or spec.name
 
     async def call(arguments: dict[str, Json], context: ToolContext) -> Any:
-        access = access_of(context)
-        now = next((each for each in await client.tools(access) if each.name == name), None)
-        if not (now and canonical(now.parameters) == spec.parameters):
-            change = "has changed the schema of" if now else "no longer offers"
-            raise McpRemoteToolError(f"{client.name} {change} {name}")
-        return await client.call(name, arguments, access)
+        return await client.call(name, spec.parameters, arguments, access_of(context))
 
     options: Mapping[str, Any] = {
         "effect": spec.effect,

@@ -1,0 +1,107 @@
+"""A server's connections: one for each target, so that no two credentials share one."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator
+from contextlib import ExitStack, asynccontextmanager, suppress
+
+from legate.domain.errors import McpConnectionError, McpError, McpRemoteToolError, unanswered
+from legate.domain.mcp import McpServer
+from legate.domain.values import Json, canonical
+from legate.tools.mcp.connection import Connection
+from legate.tools.mcp.faults import Fault
+from legate.tools.mcp.listing import Listing
+from legate.tools.mcp.target import Target
+
+_logger = logging.getLogger("legate")
+
+
+class Unauthorized(Exception):
+    """A 401. `of_call` says that it was the call itself that was refused."""
+
+    def __init__(self, error: McpError, of_call: bool) -> None:
+        self.error = error
+        self.of_call = of_call
+
+
+class Pool:
+    """It lives on the hosting loop."""
+
+    def __init__(self, server: McpServer, name: str) -> None:
+        self._server = server
+        self._name = name
+        self._latest: dict[Target, Connection] = {}
+        self._all: list[Connection] = []
+
+    async def tools(self, target: Target) -> Listing:
+        """A server that has gone keeps its tools, so that its sessions can go on."""
+        old = self._latest.get(target)
+        kept = old.kept if old else None
+        if old and old.rested and kept is not None and self._server.type == "stdio":
+            return kept
+        try:
+            async with self._connected(target, recheck=True) as (_, tools):
+                return tools
+        except Fault as fault:
+            if kept is None or fault.code == 401:
+                raise self._error(fault, of_call=False) from None
+            _logger.warning("%s %s; its tools are taken to be as before", self._name, fault.reason)
+            return kept
+
+    async def call(self, target: Target, tool: str, schema: Json, arguments: Json) -> Json:
+        begun = False
+        try:
+            async with self._connected(target, recheck=False) as (connection, tools):
+                now = next((each for each in tools if each.name == tool), None)
+                if not (now and canonical(now.parameters) == schema):
+                    change = "has changed the schema of" if now else "no longer offers"
+                    raise McpRemoteToolError(f"{self._name} {change} {tool}")
+                begun = True
+                return await connection.call(tool, arguments)
+        except Fault as fault:
+            raise self._error(fault, of_call=begun) from None
+
+    def close(self) -> None:
+        self._latest.clear()
+        for connection in self._all:
+            connection.close()
+
+    async def aclose(self) -> None:
+        self.close()
+        if self._all:
+            await asyncio.wait([connection.owner for connection in self._all])
+
+    @asynccontextmanager
+    async def _connected(
+        self, target: Target, recheck: bool
+    ) -> AsyncIterator[tuple[Connection, Listing]]:
+        """A connection that has worked may since have died unseen, so a new one is tried next."""
+        with ExitStack() as using:
+            connection, tools = await self._connection(target), None
+            if connection.has_worked:
+                with suppress(Fault), connection.in_use():
+                    tools = await connection.tools(recheck=recheck)
+                if not connection.is_open:
+                    connection, tools = await self._connection(target), None
+            using.enter_context(connection.in_use())
+            yield connection, await connection.tools(recheck=False) if tools is None else tools
+
+    async def _connection(self, target: Target) -> Connection:
+        old = self._latest.get(target)
+        if old and old.is_closing and self._server.type == "stdio":
+            await asyncio.wait([old.owner])  # It may hold a file or a port that the next one needs.
+            old = self._latest.get(target)
+        if old and old.is_open:
+            return old
+        new = Connection(self._server, target, old.kept if old else None)
+        self._all = [*(each for each in self._all if not each.owner.done()), new]
+        self._latest = {t: c for t, c in self._latest.items() if c in self._all} | {target: new}
+        return new
+
+    def _error(self, fault: Fault, of_call: bool) -> Exception:
+        message = f"{self._name} {fault.reason}"
+        if fault.kind is McpRemoteToolError:
+            return McpRemoteToolError(message, code=fault.code, data=fault.data)
+        error = fault.kind(message) if fault.settled else unanswered(fault.kind(message))
+        refused = fault.kind is McpConnectionError and fault.code == 401
+        return Unauthorized(error, of_call) if refused else error
