@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo test lint check format test-real soak bench constraints
+.PHONY: demo test lint check format test-slow test-real soak bench constraints
 
 demo: .venv/.local  ## A tour on a real model. ARGS=--recorded needs no download
 	@$(BIN)/legate demo $(ARGS)
@@ -22,8 +22,11 @@ format: .venv/.dev
 	$(BIN)/ruff check --fix --quiet
 	$(BIN)/ruff format
 
-test-real: .venv/.dev  ## The slow ones, and those on a small real model or on servers from npm
-	$(BIN)/pytest -m 'real_models or real_servers or slow' --quiet $(ARGS)
+test-slow: .venv/.dev  ## Exhaustive and many-process tests, which need no download either
+	$(BIN)/pytest -m 'slow and not real_servers' --numprocesses auto --quiet $(ARGS)
+
+test-real: .venv/.dev  ## Those on a small real model, on servers from npm or in a browser
+	$(BIN)/pytest -m 'real_models or real_servers' --quiet $(ARGS)
 
 soak: .venv/.dev  ## 1,000 kills at random instants
 	$(BIN)/python -m tests.crashes.soak $(ARGS)

@@ -10,6 +10,7 @@ from benchmarks import report
 RUN = Path(__file__).parents[1] / "benchmarks" / "run.py"
 
 
+@pytest.mark.slow
 def test_the_benchmark_runs_and_the_log_stays_within_8_kb_a_turn(tmp_path, monkeypatch):
     monkeypatch.setenv("LONG_CAP_S", "3600")
     saved = tmp_path / "figures.json"

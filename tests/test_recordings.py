@@ -56,6 +56,7 @@ def test_each_file_is_a_test_that_needs_no_store_key_or_model(recordings, home):
     assert not home.exists()
 
 
+@pytest.mark.slow
 def test_a_changed_word_fails_each_with_its_diff(recordings):
     status, output = run_pytest("Be thorough.")
     assert status == 1
@@ -63,6 +64,7 @@ def test_a_changed_word_fails_each_with_its_diff(recordings):
     assert "2 failed" in output
 
 
+@pytest.mark.slow
 def test_a_folder_with_no_export_does_not_pass(recordings):
     Path("suite/empty").mkdir()
     status, output = run_pytest(folder="empty")

@@ -224,6 +224,7 @@ PLUGIN = {
 }
 
 
+@pytest.mark.slow
 def test_an_installed_package_adds_a_tool_and_a_provider(start):
     Path("acme").mkdir()
     for name, text in PLUGIN.items():

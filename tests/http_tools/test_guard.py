@@ -161,7 +161,7 @@ async def test_a_dripping_server_ends(site, start_of_it, monkeypatch):
         b"you sent key=hunter2\r\n\r\n",
         reply("whole")[:-2],
         reply("not gzip", Content_Encoding="gzip"),
-        reply(gzip.compress(b"whole")[:-9], Content_Encoding="gzip"),
+        reply(gzip.compress(b"whole", mtime=0)[:-9], Content_Encoding="gzip"),
     ],
 )
 async def test_a_babbling_server_is_not_quoted(site, answer):

@@ -115,6 +115,7 @@ def play(app, generated, on_event=None):
     return run_id, model.requests
 
 
+@pytest.mark.slow
 @settings(max_examples=120)
 @given(st.lists(turns, min_size=1, max_size=4))
 def test_any_run_replays_identically_and_its_requests_are_rebuilt(generated):
@@ -136,6 +137,7 @@ def dump(app):
     return rows, app.sessions.list(q="noted"), app.sessions.list(q="go")
 
 
+@pytest.mark.slow
 @settings(max_examples=40)
 @given(st.lists(turns, min_size=1, max_size=4))
 def test_rebuilt_read_models_equal_the_live_ones(generated):

@@ -97,6 +97,7 @@ def work(name, linked):
         finish(app, pipeline(app, approval=True, linked=linked), name)
 
 
+@pytest.mark.slow
 async def test_200_runs_with_random_delays_replay_identically(app):
     agent, users = pipeline(app, longest_delay=0.02), [f"u{n}" for n in range(200)]
     for some in (users[n : n + 10] for n in range(0, 200, 10)):
@@ -108,6 +109,7 @@ async def test_200_runs_with_random_delays_replay_identically(app):
     assert (replay.identical, replay.divergences) == (200, [])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("linked", [False, True])
 def test_a_kill_at_any_instant_repeats_no_finished_effect(app, linked):
     agent = pipeline(app, approval=True, linked=linked)
@@ -136,6 +138,7 @@ def test_a_wait_for_approval_repeats_no_finished_effect(app):
     assert_sound(app)
 
 
+@pytest.mark.slow
 def test_a_fork_at_any_event_repeats_no_finished_effect(app):
     agent = pipeline(app)
     finish(app, agent, "s")
