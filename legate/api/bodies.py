@@ -10,6 +10,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 _MB = 1024 * 1024
 _COMMAND_BYTES = 16 * _MB
 _UPLOAD_BYTES = 128 * _MB
+_OTHER_BYTES = 1 * _MB  # Pages and webhooks must read a body before they know who sent it.
+_BEARER_PATHS = ("/api/v1/", "/v1/", "/a2a/", "/mcp")
 
 
 class GuardBodies:
@@ -26,7 +28,8 @@ class GuardBodies:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
         request, received = Request(scope), 0
-        request.state.max_body_bytes = _COMMAND_BYTES
+        bearer = scope["path"].removeprefix(scope.get("root_path", "")).startswith(_BEARER_PATHS)
+        request.state.max_body_bytes = _COMMAND_BYTES if bearer else _OTHER_BYTES
 
         def check_size(size: int) -> None:
             if size > (limit := request.state.max_body_bytes):
@@ -35,7 +38,8 @@ class GuardBodies:
         async def guarded() -> Message:
             nonlocal received
             if not received:
-                self._check_token(request)
+                if bearer:
+                    self._check_token(request)
                 check_size(int(request.headers.get("Content-Length", 0)))
             message = await receive()
             received += len(message.get("body", b""))
