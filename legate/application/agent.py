@@ -75,6 +75,7 @@ class Agent:
         edges: Iterable[Mapping[str, str]] = (),
         arguments: Mapping[str, Any] | None = None,
         mcp_servers: Sequence[Mapping[str, Any]] | Mapping[str, Any] = (),
+        webhook: Mapping[str, Any] | None = None,
         before_agent_callback: Callback = None,
         after_agent_callback: Callback = None,
         before_model_callback: Callback = None,

@@ -61,6 +61,7 @@ class Core:
 
     def __init__(self, settings: Settings, autoload: bool) -> None:
         self.settings = settings
+        self.secret_variables = frozenset(_SECRET_VARIABLES)
         self._autoload = autoload
         self._log: Log | None = None
         self._projector: Projector | None = None
@@ -109,7 +110,7 @@ class Core:
         return await actor_id(self.log, actor_name())
 
     def masker(self) -> Masker:
-        known = [os.environ.get(name, "").strip() for name in _SECRET_VARIABLES]
+        known = [os.environ.get(name, "").strip() for name in self.secret_variables]
         stored = [self._log.secret, *self.keyring.secrets()] if self._log else []
         return Masker([*known, self.settings.api_token, *stored])
 

@@ -8,6 +8,7 @@ from legate.application.outputs import output_parser
 from legate.application.sources import Source
 from legate.domain.definition import HOOKS, Definition
 from legate.domain.errors import ConfigurationError
+from legate.domain.webhooks import IN_CODE, STEPS
 from legate.models.base import Model
 from legate.runtime.planner import Planner
 from legate.tools.tool import Tool, spec_of, tool
@@ -32,6 +33,10 @@ def source_from(fields: dict[str, Any], file: Path | None, store: Path | None) -
     given = [hook for hook in HOOKS if callable(fields[f"{hook}_callback"])]
     callbacks = {hook: fields.pop(f"{hook}_callback") for hook in given}
     related = _name_agents(fields, where)
+    steps = {}
+    if isinstance(webhook := fields["webhook"], Mapping):
+        steps = {step: webhook[step] for step in STEPS if callable(webhook.get(step))}
+        fields["webhook"] = {**webhook, **dict.fromkeys(steps, IN_CODE)}
     return Source(
         definition=Definition.parse(fields, where),
         file=file,
@@ -41,6 +46,7 @@ def source_from(fields: dict[str, Any], file: Path | None, store: Path | None) -
         parse_output=parse_output,
         typed_output=parse_output is not None and not isinstance(output_type, dict),
         callbacks=callbacks,
+        webhook_steps=steps,
         related=related,
         store=store,
     )

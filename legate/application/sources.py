@@ -15,12 +15,14 @@ from legate.application.catalog import change_agent, find_tool, masked, open_age
 from legate.application.core import Core
 from legate.application.outputs import output_parser
 from legate.application.settings import load_settings
+from legate.application.webhook_secrets import check_secret
 from legate.domain.agents import AgentDefinition
 from legate.domain.definition import HOOKS, Definition, Hook
 from legate.domain.errors import ConfigurationError, NotFoundError
-from legate.domain.events import AgentDefined
+from legate.domain.events import AgentDefined, DomainEvent
 from legate.domain.messages import ToolSpec
 from legate.domain.values import Json, canonical
+from legate.domain.webhooks import Step
 from legate.models.base import Model
 from legate.runtime.callbacks import PARAMETERS
 from legate.runtime.planner import Planner
@@ -47,6 +49,7 @@ class Source:
     parse_output: Callable[[Json], Any] | None = None
     typed_output: bool = False
     callbacks: Mapping[Hook, Callable[..., Any]] = field(default_factory=dict)
+    webhook_steps: Mapping[Step, Callable[..., Any]] = field(default_factory=dict)
     related: Mapping[str, Source] = field(default_factory=dict)
     store: Path | None = None
     saved: AgentDefined | None = None
@@ -112,11 +115,12 @@ class Source:
         return function
 
     def check_names(self, core: Core) -> None:
-        """Raise unless each tool and callback that it names can be found."""
+        """Raise unless each tool, callback and credential that it names can be found."""
         for name in self.definition.tools:
             self.spec(core, name)
         for hook in self.hooks:
             self.callback(core, hook)
+        self._check_webhook_secret(core)
 
     def out_of_reach(self, core: Core) -> list[str]:
         """What a saved agent needs, and only the program that defined it has."""
@@ -139,7 +143,18 @@ class Source:
         owner = core.project.label(self.file) if self.file else None
         origin = canonical({"owner": owner, "tools": own, "code": self.code}, mask=core.masker())
         definition = masked(core, self.definition)
-        return await change_agent(core, self.name, lambda agent: agent.define(definition, **origin))
+
+        def decide(agent: AgentDefinition) -> list[DomainEvent]:
+            if events := agent.define(definition, **origin):
+                self._check_webhook_secret(core)
+            return events
+
+        return await change_agent(core, self.name, decide)
+
+    def _check_webhook_secret(self, core: Core) -> None:
+        """A secret that was given in place of its name must not reach the log."""
+        if (webhook := self.definition.webhook) and webhook.secret:
+            check_secret(core, webhook.secret, f"{self.where}: webhook.secret")
 
     def _unreachable_tools(self, core: Core) -> dict[str, ToolSpec]:
         kept = self.saved.tools if self.saved else ()

@@ -1,6 +1,7 @@
 """`legate agent`: saved definitions and their versions."""
 
 import shlex
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -106,6 +107,14 @@ def save(
     mcp_servers_json: Annotated[
         str | None, typer.Option(metavar="JSON", help="Its MCP servers: a list, or `mcpServers`.")
     ] = None,
+    webhook_enabled: Annotated[
+        bool | None,
+        typer.Option("--webhook-enabled/--webhook-disabled", help="Whether it takes deliveries."),
+    ] = None,
+    webhook_secret: Annotated[
+        str | None,
+        typer.Option(metavar="SECRET", help="ENV:NAME, a credential, or a secret to store as one."),
+    ] = None,
     others: Annotated[
         list[str] | None,
         typer.Option("--set", metavar="KEY=JSON", help="Set any key that a file can have."),
@@ -138,9 +147,17 @@ def save(
         given["safety"] = parse_json(safety, "--safety")
     for key in _BY_PARTS:
         given |= {f"{key}.{part}": n for part, n in pairs(options[key] or (), "KEY=N").items()}
+    if webhook_enabled is not None:
+        given["webhook.enabled"] = webhook_enabled
     given |= parse_state(others or (), "--set") | {"name": name}
-    with open_app() as app:
-        _print_saved(app.agents.save(**given), as_json)
+    with open_app() as app, ExitStack() as secrets:
+        if webhook_secret is not None:
+            from legate.application.webhook_secrets import named_secret
+
+            stored = named_secret(app.auth, webhook_secret, f"webhook-{name}")
+            given["webhook.secret"] = secrets.enter_context(stored)
+        row = app.agents.save(**given)
+    _print_saved(row, as_json)
 
 
 @commands.command("list")

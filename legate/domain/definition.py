@@ -15,6 +15,7 @@ from legate.domain.mcp import McpServer, read_servers
 from legate.domain.names import unknown
 from legate.domain.state import check_key
 from legate.domain.values import Frozen, Json, canonical, explain, texts_in
+from legate.domain.webhooks import Webhook
 
 Hook = Literal[
     "before_agent", "after_agent", "before_model", "after_model", "before_tool", "after_tool"
@@ -39,7 +40,12 @@ _ONLY_FOR = {
     **dict.fromkeys(("entry_node", "nodes", "edges"), ("graph",)),
 }
 
-_NESTED: dict[str, type[Frozen]] = {"safety": Safety, "budget": Budget, "prices": Prices}
+_NESTED: dict[str, type[Frozen]] = {
+    "safety": Safety,
+    "budget": Budget,
+    "prices": Prices,
+    "webhook": Webhook,
+}
 _Word = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 
 
@@ -81,6 +87,7 @@ class Definition(Frozen):
     edges: tuple[Edge, ...] = ()
     arguments: dict[str, Json] | None = None
     mcp_servers: tuple[McpServer, ...] = ()
+    webhook: Webhook | None = None
     before_agent_callback: str | None = None
     after_agent_callback: str | None = None
     before_model_callback: str | None = None
@@ -138,6 +145,8 @@ class Definition(Frozen):
             given["nodes"] = {
                 n: _node(given.get("name"), n, keys, where) for n, keys in nodes.items()
             }
+        if isinstance(webhook := given.get("webhook"), dict):
+            given["webhook"] = {key: part for key, part in webhook.items() if part is not None}
         if "mcp_servers" in given:
             given["mcp_servers"] = read_servers(given["mcp_servers"], f"{where}: mcp_servers")
         try:
@@ -199,6 +208,7 @@ class Definition(Frozen):
             self.output_key is None or check_key(self.output_key)
         except LegateError as error:
             yield f"output_key: {error}"
+        yield from (f"webhook.{fault}" for fault in (self.webhook.faults() if self.webhook else ()))
         yield from self._safety_faults()
         yield from self._template_faults()
 
@@ -212,6 +222,8 @@ class Definition(Frozen):
         conditions["loop_condition"] = self.loop_condition
         texts = [("instruction", self.instruction), ("answer", self.answer or "")]
         texts += [("arguments", text) for text in texts_in(self.arguments)]
+        if self.webhook:
+            texts += [(f"webhook.{step}", text) for step, text in self.webhook.templates.items()]
         written = [(key, text, True) for key, text in conditions.items() if text is not None]
         written += [(key, text, False) for key, text in texts if is_template(text)]
         for key, text, is_condition in written:
@@ -223,6 +235,10 @@ class Definition(Frozen):
 
 def _chosen(server: McpServer) -> float:
     return math.inf if server.tools is None else len(server.tools)
+
+
+def is_import(text: str) -> bool:
+    return bool(_IMPORT.fullmatch(text))
 
 
 def is_template(text: str) -> bool:
