@@ -34,11 +34,11 @@ _CLOSE_PENDING = _update(tables.pending, "run_id", "address", status="open")
 _CLOSE_ALL_PENDING = _update(tables.pending, "run_id", status="open")
 _INDEX_MESSAGES = text(
     "INSERT INTO message_search (rowid, text, calls) "
-    "SELECT position, text, calls FROM messages WHERE position > :after"
+    "SELECT search_key, text, calls FROM messages WHERE position > :after ORDER BY +search_key"
 )
 _UNINDEX_MESSAGES = text(
     "INSERT INTO message_search (message_search, rowid, text, calls) "
-    "SELECT 'delete', position, text, calls FROM messages WHERE session = :session"
+    "SELECT 'delete', search_key, text, calls FROM messages WHERE session = :session"
 )
 
 
@@ -200,12 +200,14 @@ class Batch:
         self._updates[update].append(keys | values)
 
     def _message(self, place: Values, message: Message) -> None:
-        self._inserts[tables.messages].append(place | message.model_dump(exclude={"opaque"}))
+        key = {"search_key": place["session"] * tables.KEYS_A_SESSION + place["seq"]}
+        self._inserts[tables.messages].append(place | key | message.model_dump(exclude={"opaque"}))
 
 
 def _new_session(position: int, recorded: Recorded, event: e.SessionStarted) -> Values:
     return {
         "position": position,
+        "era": position // tables.ERA,
         "stream_id": recorded.stream_id,
         "parent_stream": None if recorded.inherited else event.parent,
         "id": event.name,

@@ -1,6 +1,5 @@
 """Queries over the read models. Each first catches up, so a caller reads its own writes."""
 
-import re
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any, TypeVar
@@ -10,18 +9,14 @@ from sqlalchemy import (
     ColumnElement,
     Select,
     Table,
-    column,
     exists,
     func,
     literal,
     select,
-    table,
-    text,
 )
 
-from legate.domain.errors import ConfigurationError
 from legate.domain.values import Frozen, to_json
-from legate.projections import tables
+from legate.projections import filtering, tables
 from legate.projections.projector import Projector
 from legate.projections.records import (
     AuditRow,
@@ -39,8 +34,6 @@ from legate.projections.records import (
 
 R = TypeVar("R", bound=Frozen)
 
-_MAX_SEARCH_CHARS = 1000
-_search = table("message_search", column("rowid"))
 _sessions = tables.sessions.c
 _other = tables.sessions.alias("other")
 _OF_SESSION: dict[type[Frozen], Table] = {
@@ -70,21 +63,22 @@ class Queries:
         """Sessions, newest first. With `q`, each is a SearchRow."""
         parent = select(_other.c.id).where(_other.c.stream_id == _sessions.parent_stream)
         query = select(tables.sessions, parent.scalar_subquery().label("parent"))
-        query = query.where(*_equal(tables.sessions, equal))
+        filters = [filtering.equal_to(name, v) for name, v in equal.items() if v is not None]
         if ids is not None:
-            query = query.where(_sessions.id.in_(ids))
+            filters.append(filtering.among(ids))
         if tool is not None:
-            calls = tables.tool_calls.c
-            query = query.where(
-                exists().where(calls.session == _sessions.position, calls.tool == tool)
-            )
-        if since:
-            query = query.where(_sessions.updated_at >= since)
-        if until:
-            query = query.where(_sessions.created_at < until)
-        if q is None:
-            return self._page(SessionRow, tables.sessions, query, limit, cursor, newest=True)
-        return self._page(SearchRow, tables.sessions, _matching(query, q), limit, cursor, True)
+            filters.append(filtering.calling(tool))
+        if since or until:
+            filters.append(filtering.active(since, until))
+        if q is not None:
+            filters.append(filtering.saying(q))
+            query = query.add_columns(*filtering.first_match(q))
+        before = read_paging(limit, cursor)
+        with self._projector.connect() as connection:
+            chosen = filtering.chosen(connection, filters, before, limit and limit + 1)
+        query = query.where(_sessions.position.in_(chosen))
+        kind = SessionRow if q is None else SearchRow
+        return self._page(kind, tables.sessions, query, limit, None, newest=True)
 
     def of_session(
         self, kind: type[R], stream_id: str, limit: int | None, cursor: str | None
@@ -173,7 +167,7 @@ class Queries:
 
     def to_drain(self, app_name: str, recovering: bool) -> list[str]:
         """The sessions whose queues can move, oldest first. After a crash, all with work left."""
-        query = select(_sessions.id, _sessions.position).where(_sessions.app_name == app_name)
+        query = select(_sessions.id, _sessions.position, _sessions.app_name)
         queued, asked = _sessions.queued > 0, tables.pending.c
         if recovering:
             asking = exists().where(asked.session == _sessions.position, asked.status == "open")
@@ -181,7 +175,9 @@ class Queries:
             query = query.where(queued | (_sessions.status == "running") | decided)
         else:
             query = query.where(queued, _sessions.status != "suspended")
-        return [row.id for row in sorted(self._all(query), key=lambda row: row.position)]
+        # Given the name or the order, SQLite would go through every session for them.
+        rows = sorted(self._all(query), key=lambda row: row.position)
+        return [row.id for row in rows if row.app_name == app_name]
 
     def orphans(self) -> list[str]:
         """The linked sessions whose parent is gone."""
@@ -242,25 +238,3 @@ def _pending() -> Select[Any]:
 
 def _equal(source: Table, equal: Mapping[str, str | None]) -> list[ColumnElement[bool]]:
     return [source.c[name] == value for name, value in equal.items() if value is not None]
-
-
-def _matching(sessions: Select[Any], words: str) -> Select[Any]:
-    """Keep the sessions with a message that has all the words, each quoted so as to stay text."""
-    if not 0 < len(words.strip()) <= _MAX_SEARCH_CHARS:
-        raise ConfigurationError(f"a search has 1 to {_MAX_SEARCH_CHARS} characters")
-    phrases = " ".join(f'"{word}"' for word in re.sub(r'["\0]', " ", words).split()) or '""'
-    matches = text("message_search MATCH :words").bindparams(words=phrases)
-    messages = tables.messages.c
-    first = (
-        select(messages.session, func.min(messages.position).label("message"), messages.seq)
-        .where(messages.position.in_(select(_search.c.rowid).where(matches)))
-        .group_by(messages.session)
-        .subquery()
-    )
-    snippet = (
-        select(func.snippet(text("message_search"), -1, "", "", "…", 16))
-        .where(matches, _search.c.rowid == first.c.message)
-        .scalar_subquery()
-    )
-    joined = sessions.join(first, first.c.session == _sessions.position)
-    return joined.add_columns(first.c.seq, snippet.label("snippet"))

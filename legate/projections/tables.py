@@ -22,6 +22,11 @@ from legate.store.rows import to_datetime
 
 metadata = MetaData()
 
+ERA = 8192
+"""So many positions of the log make an era, within which sessions are indexed by their times."""
+KEYS_A_SESSION = 2**24
+"""A message's `search_key` is its session's position times this, plus its `seq`."""
+
 
 class Time(TypeDecorator[datetime]):
     """Microseconds since 1970 in the table, a datetime when read."""
@@ -63,6 +68,8 @@ sessions = _table(
     "status",
     "parent_stream",
     "queued",
+    "app_name",
+    era=Integer,
     stream_id=Text,
     parent_stream=Text,
     id=Text,
@@ -80,6 +87,8 @@ sessions = _table(
     queued=Integer,
     **_TOKENS,
 )
+Index("sessions_created_at", sessions.c.era, sessions.c.created_at)
+Index("sessions_updated_at", sessions.c.era, sessions.c.updated_at)
 runs = _table(
     "runs",
     "session run_id",
@@ -94,7 +103,9 @@ runs = _table(
 messages = _table(
     "messages",
     "session",
+    "search_key",
     **_IN_RUN,
+    search_key=BigInteger,
     child=Text,
     role=Text,
     text=Text,
@@ -106,6 +117,7 @@ messages = _table(
 tool_calls = _table(
     "tool_calls",
     "session run_id",
+    "tool session",
     **_IN_RUN,
     address=Text,
     child=Text,
@@ -166,5 +178,5 @@ READ_MODELS = (sessions, *OF_A_SESSION, audit)
 
 CREATE_SEARCH = (
     "CREATE VIRTUAL TABLE message_search USING fts5(text, calls, content='messages', "
-    "content_rowid='position', tokenize='unicode61 remove_diacritics 2')"
+    "content_rowid='search_key', tokenize='unicode61 remove_diacritics 2')"
 )

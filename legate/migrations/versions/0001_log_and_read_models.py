@@ -47,6 +47,7 @@ def _create_read_models() -> None:
     tokens = {"input_tokens": BigInteger, "output_tokens": BigInteger}
     tables = {
         "sessions": {
+            "era": Integer,
             "stream_id": Text,
             "parent_stream": Text,
             "id": Text,
@@ -75,6 +76,7 @@ def _create_read_models() -> None:
         },
         "messages": {
             **in_run,
+            "search_key": BigInteger,
             "child": Text,
             "role": Text,
             "text": Text,
@@ -144,8 +146,11 @@ def _create_read_models() -> None:
         ("sessions", "status"),
         ("sessions", "parent_stream"),
         ("sessions", "queued"),
+        ("sessions", "app_name"),
         ("runs", "session", "run_id"),
         ("messages", "session"),
+        ("messages", "search_key"),
+        ("tool_calls", "tool", "session"),
         ("tool_calls", "session", "run_id"),
         ("usage", "session"),
         ("pending", "session", "run_id"),
@@ -155,7 +160,9 @@ def _create_read_models() -> None:
         ("audit", "stream_id"),
     ):
         op.create_index(f"{table}_{indexed[0]}", table, indexed)
+    for time in ("created_at", "updated_at"):
+        op.create_index(f"sessions_{time}", "sessions", ["era", time])
     op.execute(
         "CREATE VIRTUAL TABLE message_search USING fts5(text, calls, content='messages', "
-        "content_rowid='position', tokenize='unicode61 remove_diacritics 2')"
+        "content_rowid='search_key', tokenize='unicode61 remove_diacritics 2')"
     )
