@@ -27,6 +27,9 @@ from legate.api.routes import (
     replay,
     runs,
     sessions,
+    store,
+    tokens,
+    tools,
     usage,
 )
 from legate.api.service import Service, Starting
@@ -70,7 +73,7 @@ def create_app(legate: Legate, *, mcp: McpOffer | None = None) -> FastAPI:
     v1 = APIRouter(
         prefix="/api/v1",
         dependencies=[Depends(guard)],
-        responses=problems.declared(401, 403, 422, 429, 500, 503),
+        responses=problems.declared(400, 401, 403, 422, 429, 500, 503),
     )
     for subject in (
         agents,
@@ -84,6 +87,9 @@ def create_app(legate: Legate, *, mcp: McpOffer | None = None) -> FastAPI:
         usage,
         audit,
         auth,
+        tools,
+        tokens,
+        store,
     ):
         v1.include_router(subject.router)
     for part in (streams, webhooks, chat, a2a, telemetry, hardening):

@@ -1,5 +1,6 @@
 """What every list takes and gives."""
 
+from collections.abc import Iterable, Sequence
 from typing import Generic, Self, TypeVar
 
 from pydantic import BaseModel, Field
@@ -18,6 +19,14 @@ class Paging(BaseModel, extra="forbid"):
     )
 
 
+class PagingByName(Paging):
+    """The cursor is the last name of the page before, in hex."""
+
+    cursor: str | None = Field(
+        None, pattern=r"^([0-9a-f]{2})+$", description="The `next_cursor` of the page before."
+    )
+
+
 class Listing(BaseModel, Generic[T]):
     """A page of a list. `next_cursor` is null on the last."""
 
@@ -27,3 +36,18 @@ class Listing(BaseModel, Generic[T]):
     @classmethod
     def of(cls, page: Page[T]) -> Self:
         return cls(items=page, next_cursor=page.next_cursor)
+
+    @classmethod
+    def by_name(cls, rows: Iterable[T], paging: PagingByName) -> Self:
+        named = {vars(row)["name"].encode().hex(): row for row in rows}
+        later = sorted(key for key in named if key > (paging.cursor or ""))
+        page = later[: paging.limit]
+        cursor = page[-1] if later[paging.limit :] else None
+        return cls(items=[named[key] for key in page], next_cursor=cursor)
+
+    @classmethod
+    def by_place(cls, rows: Sequence[T], paging: Paging) -> Self:
+        """For rows whose key is their place in the list."""
+        start = int(paging.cursor or 0)
+        end = start + paging.limit
+        return cls(items=list(rows[start:end]), next_cursor=str(end) if rows[end:] else None)

@@ -19,12 +19,14 @@ _MEDIA_TYPE = "application/problem+json"
 _STATUSES: dict[type, int] = {
     errors.NotFoundError: 404,
     errors.ConflictError: 409,
+    errors.DefinitionStoreError: 409,
     errors.Overloaded: 429,
     errors.ConfigurationError: 422,
     errors.SerializationError: 422,
     errors.InvalidPrefixError: 422,
     errors.ModelError: 502,
     errors.ToolError: 502,
+    errors.McpError: 502,
     errors.IntegrityError: 500,  # Unlike other faults of the store, trying again cannot help.
     errors.StoreError: 503,
 }
@@ -32,8 +34,9 @@ _MEANINGS = {
     400: "The body cannot be decoded.",
     401: "The token is missing or wrong.",
     403: "The token's role may not do this.",
-    404: "There is no such session, event, request or agent.",
+    404: "What the request names does not exist.",
     409: "The command does not fit the present state of what it addresses.",
+    412: "`If-Match` does not name the present version.",
     413: "The body is too large.",
     422: "A parameter or the body is wrong, or the server lacks what the run needs.",
     429: "There are too many requests or waiting messages. `Retry-After` says when to try again.",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import copy
 import os
 from collections.abc import Callable, Sequence
 from datetime import datetime
@@ -67,6 +68,7 @@ class Agents:
         self._core = core
         self._app = app
         self._project_saved = False
+        self._precondition: Callable[[AgentDefinition], object] = lambda agent: None
 
     def list(self) -> builtins.list[AgentRow]:
         self._save_project()
@@ -84,7 +86,7 @@ class Agents:
         source.check_within_reach(self._core)
         return agent_of(source, self._app)
 
-    def save(self, name: str, **fields: Any) -> AgentRow:
+    def save(self, /, name: str, **fields: Any) -> AgentRow:
         """Create an agent, or change the keys given. A key set to None returns to its default.
 
         A key such as `budget.run_tokens` changes that part, and keeps the others.
@@ -172,7 +174,7 @@ class Agents:
                 f"agent {name!r} is defined in {owner}; remove it there first, and then delete it "
                 "again, as its saved version stays until you do"
             )
-        run_blocking(change_agent(self._core, name, AgentDefinition.delete))
+        self._commit(name, AgentDefinition.delete)
 
     def _define(
         self,
@@ -195,7 +197,16 @@ class Agents:
     def _change(
         self, name: str, decide: Callable[[AgentDefinition], Sequence[DomainEvent]]
     ) -> AgentRow:
-        return self._row(run_blocking(change_agent(self._core, name, decide)).aggregate)
+        return self._row(self._commit(name, decide))
+
+    def _commit(
+        self, name: str, decide: Callable[[AgentDefinition], Sequence[DomainEvent]]
+    ) -> AgentDefinition:
+        def checked(agent: AgentDefinition) -> Sequence[DomainEvent]:
+            self._precondition(agent)
+            return decide(agent)
+
+        return run_blocking(change_agent(self._core, name, checked)).aggregate
 
     def _open(self, name: str) -> Stream[AgentDefinition]:
         self._save_project()
@@ -240,6 +251,20 @@ class Agents:
             owner=agent.current.owner,
             definition=definition,
         )
+
+
+def provided(agents: Agents, precondition: Callable[[AgentDefinition], object]) -> Agents:
+    """The same commands, which `precondition` may stop by raising. No change can come between."""
+    agents._save_project()
+    conditional = copy.copy(agents)
+    conditional._precondition = precondition
+    return conditional
+
+
+def define(agents: Agents, definition: Definition) -> AgentRow:
+    """Create an agent, or replace its whole definition."""
+    agents._save_project()
+    return agents._change(definition.name, lambda agent: agents._define(agent, definition))
 
 
 def only_program(core: Core, name: str) -> str | None:

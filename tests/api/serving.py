@@ -67,3 +67,14 @@ def eventually(condition):
     while not condition() and time.monotonic() < give_up:
         time.sleep(0.02)
     return condition()
+
+
+def pages(client, path, limit):
+    """Each page's items."""
+    query = {"limit": limit}
+    while True:
+        page = ok(client.get(path, params=query))
+        yield page["items"]
+        if not page["next_cursor"]:
+            return
+        query["cursor"] = page["next_cursor"]

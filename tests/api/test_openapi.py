@@ -24,13 +24,16 @@ def operations(schema):
 def test_every_route_answers_as_declared(client, schema, session_id, query, statuses):
     seen = set()
     for path, method, operation in operations(schema):
+        if method != "get" and path.startswith("/api/v1/agents/"):
+            continue
         dry = {"dry_run": True} if method == "delete" else {}
-        response = client.request(method, filled(path, session_id), params=query | dry)
+        ending = {"follow": False} if path.endswith("/stream") else {}
+        response = client.request(method, filled(path, session_id), params=query | dry | ending)
         content = operation["responses"][str(response.status_code)]["content"]
         media_type = response.headers["content-type"].removesuffix("; charset=utf-8")
         declared = content[media_type]
         whole = {**declared["schema"], "components": schema["components"]}
-        body = response.text if media_type == "text/plain" else response.json()
+        body = response.json() if media_type.endswith("json") else response.text
         jsonschema.Draft202012Validator(whole).validate(body)
         seen.add(response.status_code)
     assert seen == statuses

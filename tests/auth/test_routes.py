@@ -32,8 +32,8 @@ def test_the_routes_make_show_try_and_delete(api, app, provider):
     shown = ok(api.post("credentials", json=SHOP), 201)
     assert shown == ok(api.get("credentials/shop")) == SHOP | {"values": {"api_key": "********"}}
     ok(api.post("credentials", json=SHOP | {"name": "two"}), 201)
-    assert ok(api.get("credentials?limit=1")) == {"items": [shown], "next_cursor": "1"}
-    assert ok(api.get("credentials?limit=1&cursor=1"))["next_cursor"] is None
+    assert ok(api.get("credentials?limit=1")) == {"items": [shown], "next_cursor": "73686f70"}
+    assert ok(api.get("credentials?limit=1&cursor=73686f70"))["next_cursor"] is None
     scheme = {"name": "s", "type": "api_key", "options": {"parameter": "Key"}}
     assert ok(api.post("schemes", json=scheme), 201) == ok(api.get("schemes/s")) == scheme
     mapping = {"pattern": f"{provider.url}/api", "credential": "shop", "scheme": "s"}

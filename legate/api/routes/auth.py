@@ -2,7 +2,7 @@
 
 import html
 import logging
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 from fastapi import APIRouter, BackgroundTasks, HTTPException, Query, Request
 from fastapi.responses import HTMLResponse
@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field
 from legate.api import problems
 from legate.api.access import App
 from legate.api.commands import NO_QUERY, Command, NoBody, Parameters
-from legate.api.paging import Listing, Paging
+from legate.api.paging import Listing, Paging, PagingByName
 from legate.api.threads import on_own_thread
 from legate.application.app import Legate
 from legate.application.auth import AuthStatus, continue_runs
@@ -23,8 +23,6 @@ from legate.auth.credentials import ENV
 from legate.domain.auth import Scheme, UrlMapping
 from legate.domain.errors import ConfigurationError, NotFoundError, ToolAuthError
 from legate.domain.values import Json
-
-T = TypeVar("T")
 
 router = APIRouter(prefix="/auth", tags=["auth"], responses=problems.declared(404))
 callback = APIRouter(tags=["auth"])
@@ -40,7 +38,7 @@ _PAGE_HEADERS = {
 }
 _logger = logging.getLogger("legate")
 
-Paged = Annotated[Paging, Query()]
+ByName = Annotated[PagingByName, Query()]
 
 
 class Values(Command):
@@ -93,20 +91,14 @@ class Deletion(Parameters):
     with_mappings: bool = Field(False, description="Also delete the mappings that use it.")
 
 
-def _page_of(items: list[T], paging: Paging) -> Listing[T]:
-    start = int(paging.cursor or 0)
-    end = start + paging.limit
-    return Listing(items=items[start:end], next_cursor=str(end) if items[end:] else None)
-
-
 @router.get("/status", dependencies=[NO_QUERY])
 def get_auth_status(legate: App) -> AuthStatus:
     return legate.auth.status()
 
 
 @router.get("/credentials")
-def list_credentials(legate: App, paging: Paged) -> Listing[Credential]:
-    return _page_of(legate.auth.credentials(), paging)
+def list_credentials(legate: App, paging: ByName) -> Listing[Credential]:
+    return Listing.by_name(legate.auth.credentials(), paging)
 
 
 @router.get("/credentials/{name}", dependencies=[NO_QUERY])
@@ -161,8 +153,8 @@ def delete_credential(
 
 
 @router.get("/schemes")
-def list_schemes(legate: App, paging: Paged) -> Listing[Scheme]:
-    return _page_of(legate.auth.schemes(), paging)
+def list_schemes(legate: App, paging: ByName) -> Listing[Scheme]:
+    return Listing.by_name(legate.auth.schemes(), paging)
 
 
 @router.get("/schemes/{name}", dependencies=[NO_QUERY])
@@ -184,9 +176,9 @@ def delete_scheme(
 
 
 @router.get("/mappings")
-def list_mappings(legate: App, paging: Paged) -> Listing[UrlMapping]:
+def list_mappings(legate: App, paging: Annotated[Paging, Query()]) -> Listing[UrlMapping]:
     """Oldest first. A mapping's index is its place here, from 0."""
-    return _page_of(legate.auth.mappings(), paging)
+    return Listing.by_place(legate.auth.mappings(), paging)
 
 
 @_commands.post("/mappings", status_code=201, dependencies=[NO_QUERY])
