@@ -7,11 +7,17 @@ if TYPE_CHECKING:
     from legate.api.app import create_app
     from legate.api.mcp.caller import mcp_caller
     from legate.api.mcp.offer import McpOffer
+    from legate.api.webhooks import create_webhook_app
 
-__all__ = ["McpOffer", "create_app", "mcp_caller"]
+__all__ = ["McpOffer", "create_app", "create_webhook_app", "mcp_caller"]
 
 # Imported on first use, so that a tool or a server over stdio does not pay for FastAPI.
-_HOMES = {"create_app": "app", "mcp_caller": "mcp.caller", "McpOffer": "mcp.offer"}
+_HOMES = {
+    "create_app": "app",
+    "create_webhook_app": "webhooks",
+    "mcp_caller": "mcp.caller",
+    "McpOffer": "mcp.offer",
+}
 
 if not TYPE_CHECKING:
 

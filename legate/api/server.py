@@ -10,6 +10,7 @@ from fastapi import FastAPI
 
 from legate.api.app import create_app, has_token
 from legate.api.mcp.offer import McpOffer
+from legate.api.webhooks import create_webhook_app
 from legate.application.app import Legate, core_of
 from legate.domain.errors import ConfigurationError
 
@@ -35,6 +36,13 @@ def serve(
                 app.tokens.revoke("admin")
             raise
         _Server(_config(app, api), lambda: announce(url, first), api).run([listener])
+
+
+def serve_webhooks(app: Legate, host: str, port: int, announce: Callable[[str], None]) -> None:
+    """As `serve`, with nothing but the inbound webhooks and the probes."""
+    with _listen(host, port) as listener:
+        url, api = f"http://{_address(host, listener.getsockname()[1])}", create_webhook_app(app)
+        _Server(_config(app, api), lambda: announce(url), api).run([listener])
 
 
 def _config(app: Legate, api: FastAPI) -> uvicorn.Config:
@@ -86,7 +94,8 @@ class _Server(uvicorn.Server):
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         """The MCP SDK cuts all its streams once it sees `should_exit`, so calls finish first."""
-        draining = asyncio.create_task(self._state.mcp.drain())
+        mcp = getattr(self._state, "mcp", None)
+        draining = asyncio.create_task(mcp.drain() if mcp else asyncio.sleep(0))
         draining.add_done_callback(lambda _: setattr(self, "should_exit", True))
         await asyncio.gather(self._state.service.stop(), super().shutdown(sockets))
         draining.cancel()

@@ -17,7 +17,9 @@ from legate.application.principals import Tokens
 from legate.application.running import Runner
 from legate.application.sessions import Sessions
 from legate.application.settings import Settings, load_settings
+from legate.application.subscriptions import Subscriptions
 from legate.application.tools import Tools
+from legate.application.webhooks import Webhooks
 from legate.domain.errors import ConfigurationError
 from legate.domain.names import unknown
 from legate.domain.values import canonical
@@ -52,6 +54,8 @@ class Legate:
         self.audit = Audit(self._core)
         self.auth = Auth(self._core, self._runner)
         self.tokens = Tokens(self._core)
+        self.webhooks = Webhooks(self._core)
+        self.subscriptions = Subscriptions(self._core)
 
     def usage(
         self,

@@ -1,4 +1,4 @@
-"""What a program adds to outbound authentication: schemes of its own, and hooks on tokens."""
+"""What a program adds to authentication: schemes, hooks on tokens and webhooks' validators."""
 
 import asyncio
 import logging
@@ -32,6 +32,7 @@ class TokenNotice(Frozen):
 @dataclass
 class Extensions:
     schemes: dict[str, Callable[..., Any]] = field(default_factory=dict)
+    validators: dict[str, Callable[..., Any]] = field(default_factory=dict)
     hooks: list[tuple[Hook, Callable[[TokenNotice], object]]] = field(default_factory=list)
 
     async def tell(self, notice: TokenNotice, mask: Callable[[str], str]) -> None:

@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from legate.application import logs
+from legate.application.webhook_settings import WEBHOOK_SETTINGS, WebhookSettings, flattened
 from legate.domain.errors import ConfigurationError
 from legate.domain.names import unknown
 from legate.models.registry import DEFAULT_MODEL
@@ -26,9 +28,11 @@ _NAMES = (
     "model",
     "env",
     "log_level",
+    "log_format",
     "public_url",
     *_SWITCHES,
     *_SECRETS,
+    *WEBHOOK_SETTINGS,
 )
 _LOG_LEVELS = {
     **{name: getattr(logging, name) for name in ("DEBUG", "INFO", "WARN", "WARNING", "ERROR")},
@@ -52,12 +56,15 @@ def configure(
     public_url: str | None = None,
     allow_private_tool_urls: bool | None = None,
     allow_private_auth_urls: bool | None = None,
+    webhooks: dict[str, str | int | bool] | None = None,
 ) -> None:
     """Set, over the environment, the settings of agents that have not started yet.
 
     A setting that is left out keeps its value, and an empty string takes it back.
     """
     given = {name: str(value) for name, value in locals().items() if value is not None}
+    if given.pop("webhooks", None):
+        given |= flattened(webhooks)
     if not isinstance(model, str | None):
         raise ConfigurationError("model is a name here; give a model object to its Agent")
     _log_level(given.get("log_level") or "WARN")
@@ -83,6 +90,7 @@ class Settings:
     public_url: str
     allow_private_tool_urls: bool
     allow_private_auth_urls: bool
+    webhooks: WebhookSettings
     master_key: str | None = field(repr=False)
     api_token: str | None = field(repr=False)
 
@@ -110,6 +118,7 @@ def load_settings(**arguments: Any) -> Settings:
     values = {name: value for layer in reversed(layers) for name, value in layer.items()}
     if level := values.get("log_level"):
         logging.getLogger("legate").setLevel(_log_level(level))
+    logs.use_format(values.get("log_format", "text"))
     places = (layer.get("database_url") or _database_in(layer.get("home")) for layer in layers)
     database = Path(next(filter(None, places), None) or _database_in(_default_home(project)))
     typed: dict[str, Any] = {
@@ -126,6 +135,7 @@ def load_settings(**arguments: Any) -> Settings:
         env=values.get("env", "development"),
         public_url=values.get("public_url", "http://127.0.0.1:4567").rstrip("/"),
         **typed,
+        webhooks=_webhooks(values),
         master_key=values.get("master_key"),
         api_token=values.get("api_token"),
     )
@@ -174,6 +184,14 @@ def _default_home(project: Path | None) -> Path:
     return platformdirs.user_data_path("legate")
 
 
+def _webhooks(values: dict[str, str]) -> WebhookSettings:
+    typed: dict[str, Any] = {}
+    for name in WEBHOOK_SETTINGS.keys() & values.keys():
+        read = {bool: _switch, int: _number}.get(type(WEBHOOK_SETTINGS[name]))
+        typed[name.removeprefix("webhooks_")] = read(name, values[name]) if read else values[name]
+    return WebhookSettings(**typed)
+
+
 def _number(name: str, word: str) -> int:
     if not re.fullmatch(r"[1-9][0-9]{0,8}", word):
         raise ConfigurationError(f"{name} is a whole number from 1, not {word!r}")
@@ -209,6 +227,7 @@ def _read_toml(file: Path) -> dict[str, Any]:
         values = tomllib.loads(file.read_text("utf-8-sig"))
     except (OSError, ValueError) as error:
         raise ConfigurationError(f"{file} cannot be read as TOML in UTF-8: {error}") from None
+    values.update(flattened(values.pop("webhooks", {}), f"{file}: "))
     for name, value in values.items():
         if name in _SECRETS:
             raise ConfigurationError(f"{file}: {name} is a secret; set LEGATE_{name.upper()}")

@@ -5,7 +5,21 @@ from typing import Annotated, Any
 import typer
 
 import legate
-from legate.cli import agent, audit, auth, db, mcp, pending, projections, session, token, tool, web
+from legate.cli import (
+    agent,
+    audit,
+    auth,
+    db,
+    mcp,
+    pending,
+    projections,
+    session,
+    subscription,
+    token,
+    tool,
+    web,
+    webhook,
+)
 from legate.cli.common import AsJson, fail, group, need_command
 from legate.cli.demo import demo
 from legate.cli.doctor import doctor
@@ -16,7 +30,8 @@ commands = group("Run AI agents whose every step is an event in an append-only l
 commands.command()(demo)
 commands.command()(doctor)
 commands.command()(usage)
-for each in (agent, tool, session, pending, audit, auth, projections, db, web, token, mcp):
+_SERVING = (web, token, mcp, webhook, subscription)
+for each in (agent, tool, session, pending, audit, auth, projections, db, *_SERVING):
     commands.add_typer(each.commands, name=each.__name__.rpartition(".")[2])
 
 

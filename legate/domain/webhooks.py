@@ -3,12 +3,14 @@
 import hmac
 import re
 from collections.abc import Iterator
+from datetime import datetime
 from typing import Literal, get_args
 
 from legate.domain.values import Frozen
 
 Step = Literal["validator", "transformer", "session_extractor"]
 STEPS: tuple[Step, ...] = get_args(Step)
+Outcome = Literal["accepted", "repeated", "ignored", "refused"]
 IN_CODE = "<function>"
 """Stands for a step that is a Python object, so that a process without it cannot leave it out."""
 
@@ -44,6 +46,18 @@ class Webhook(Frozen):
         for step in STEPS:
             if (text := getattr(self, step)) is not None and not text.strip():
                 yield f"{step}: it is empty; leave it out"
+
+
+class Delivery(Frozen):
+    """`session_id` is None if there was no run, or its session has been erased."""
+
+    time: datetime
+    agent: str
+    delivery_id: str | None
+    outcome: Outcome
+    reason: str | None
+    session_id: str | None
+    run_id: str | None
 
 
 def names_a_secret(text: str) -> bool:

@@ -1,6 +1,6 @@
 """Which events the audit log lists, and what it says of each."""
 
-from legate.domain import auth, principals
+from legate.domain import auth, principals, subscriptions
 from legate.domain import events as e
 
 
@@ -41,6 +41,10 @@ def audit_detail(event: e.DomainEvent) -> str | None:
             return f"{event.mapping.credential} for {event.mapping.pattern}"
         case principals.PrincipalCreated():
             return event.role
+        case subscriptions.SubscriptionAdded():
+            return f"{', '.join(event.events)} to {event.url.partition('?')[0]}"
+        case subscriptions.SubscriptionRemoved():
+            return ""
         case e.ExportMade():
             return event.format
         case e.RunRefused():

@@ -38,6 +38,8 @@ Kind = Literal[
     "principal",
     "request",
     "export",
+    "subscription",
+    "outbox",
 ]
 BUSY_TIMEOUT_S = 60
 PAGE = 500
@@ -208,9 +210,35 @@ class Recorder(SQLiteApplicationRecorder):
         )
         return str(found[0][0]) if found else None
 
+    def latest_seq(self, stream_id: str, topic: str, before: int | None) -> int | None:
+        """Where a stream has had a topic last."""
+        found = self.query(
+            "SELECT originator_version FROM stored_events WHERE originator_id = ? AND topic = ? "
+            "AND originator_version < ? ORDER BY originator_version DESC LIMIT 1",
+            stream_id,
+            topic,
+            before or 2**63 - 1,
+        )
+        return int(found[0][0]) if found else None
+
     def notifications(self, after: int, limit: int = PAGE) -> Sequence[Notification]:
         with store_errors(self.path):
             return self.select_notifications(after + 1, limit)
+
+    def changes(self, after: int) -> list[tuple[int, str, str]]:
+        """The position, stream and topic of each row after a position."""
+        columns = "rowid, originator_id, topic"
+        return self.query(f"SELECT {columns} FROM stored_events WHERE rowid > ? ORDER BY 1", after)
+
+    def of_topics(
+        self, topics: Sequence[str], after: int, until: int, limit: int
+    ) -> Sequence[Notification]:
+        with store_errors(self.path):
+            return self.select_notifications(after + 1, limit, until, topics)
+
+    def position_of(self, stream_id: str, seq: int) -> int:
+        found = "SELECT rowid FROM stored_events WHERE originator_id = ? AND originator_version = ?"
+        return int(self.query(found, stream_id, seq)[0][0])
 
     def name_of(self, stream_id: str) -> Name | None:
         return next(iter(self.names("stream_id = ?", stream_id)), None)

@@ -10,6 +10,7 @@ down_revision = None
 def upgrade() -> None:
     _create_log()
     _create_read_models()
+    _create_webhook_deliveries()
 
 
 def _create_log() -> None:
@@ -38,6 +39,18 @@ def _create_log() -> None:
         Column("salt", LargeBinary, nullable=False),
         Column("key_check", LargeBinary, nullable=False),
     )
+
+
+def _create_webhook_deliveries() -> None:
+    texts = ("agent", "delivery_id", "outcome", "reason", "stream", "run_id")
+    op.create_table(
+        "webhook_deliveries",
+        Column("id", Integer, primary_key=True),
+        Column("refused", Boolean, nullable=False),
+        Column("time", BigInteger, nullable=False),
+        *(Column(name, Text) for name in texts),
+    )
+    op.create_index("webhook_deliveries_refused", "webhook_deliveries", ["refused", "id"])
 
 
 def _create_read_models() -> None:
