@@ -16,7 +16,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-_OURS = ("LEGATE_", "GOOGLE_", "GEMINI_", "OPENAI_", "OLLAMA_")
+_OURS = ("LEGATE_", "GOOGLE_", "GEMINI_", "OPENAI_", "OLLAMA_", "OTEL_")
 
 
 @pytest.fixture(autouse=True)

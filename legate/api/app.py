@@ -92,7 +92,7 @@ def create_app(legate: Legate, *, mcp: McpOffer | None = None) -> FastAPI:
         store,
     ):
         v1.include_router(subject.router)
-    for part in (streams, webhooks, chat, a2a, telemetry, hardening):
+    for part in (streams, webhooks, chat, a2a, hardening, telemetry):
         part.install(app, v1, service)
     app.include_router(v1)
     app.include_router(health.router)

@@ -20,5 +20,5 @@ class KeepEncodedSlashes:
         if b"%" in (raw := scope.get("raw_path") or b""):
             segments = map(unquote, raw.split(b"/"))
             path = "/".join(each.replace("%", "%25").replace("/", "%2F") for each in segments)
-            scope = {**scope, "path": path}
+            scope["path"] = path  # Not in a copy, as outer middleware reads which route it took.
         await self._app(scope, receive, send)

@@ -112,7 +112,9 @@ class Core:
     def masker(self) -> Masker:
         known = [os.environ.get(name, "").strip() for name in self.secret_variables]
         stored = [self._log.secret, *self.keyring.secrets()] if self._log else []
-        return Masker([*known, self.settings.api_token, *stored])
+        # Kept, as log lines are masked by the maskers that are alive.
+        self._masker = mask = Masker([*known, self.settings.api_token, *stored])
+        return mask
 
     def event(self, session_id: str, recorded: Recorded) -> Event:
         event: DomainEvent = recorded.event

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import TYPE_CHECKING
 
+from legate.application import logs
 from legate.application.casting import activated
 from legate.application.owning import Owned
 from legate.application.recording import leaves_owner
@@ -118,7 +119,8 @@ class Linker:
             pass
         except Exception as error:
             if on_disk.done():
-                _logger.error("the job %s broke off: %s", job_id, error)
+                with logs.about(job_id):
+                    _logger.error("the job broke off: %s", error)
             else:
                 on_disk.set_exception(error)
         finally:

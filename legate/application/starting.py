@@ -8,6 +8,7 @@ from contextlib import AsyncExitStack, aclosing
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from legate.application import logs
 from legate.application.blueprints import blueprint_of
 from legate.application.casting import Adapters, activated
 from legate.application.catalog import refuse_if_stopped
@@ -111,7 +112,8 @@ class Started:
         self, question: Question, on_event: OnEvent | None, on_text: OnText | None = None
     ) -> Result:
         self.check(question)
-        return await self.runner.ask(await self.cast(question), question, on_event, on_text)
+        with logs.about(question.session_id, question.run_id):
+            return await self.runner.ask(await self.cast(question), question, on_event, on_text)
 
     async def resume(self, session_id: str, on_event: OnEvent | None) -> Result:
         name = find_session(self.runner.core.log, session_id).name

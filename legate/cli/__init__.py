@@ -26,8 +26,9 @@ def main() -> None:
 def run(arguments: Sequence[str]) -> int:
     """Run one command, and give its exit status."""
     logger, handler = logging.getLogger("legate"), logging.StreamHandler()
-    handler.setFormatter(SafeFormatter("%(levelname)s: %(message)s"))
+    handler.setFormatter(SafeFormatter())
     logger.addHandler(handler)
+    plain, logging.lastResort = logging.lastResort, handler  # For tools' and libraries' lines.
     try:
         root = typer.main.get_command(commands)
         _hide_types(root)
@@ -47,6 +48,7 @@ def run(arguments: Sequence[str]) -> int:
         complain(f"{error.filename}: {error.strerror}" if error.filename else str(error))
     finally:
         logger.removeHandler(handler)
+        logging.lastResort = plain
     return 1
 
 

@@ -105,7 +105,9 @@ def stdout_reserved() -> Iterator[None]:
 
 class SafeFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        return safe(super().format(record))
+        from legate.application.logs import line
+
+        return safe(line(record))
 
 
 def _styled(span: Span) -> tuple[str, Style]:

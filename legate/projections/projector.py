@@ -68,6 +68,11 @@ class Projector:
             _start_afresh(connection)
         self.catch_up()
 
+    def lag(self) -> int:
+        with self.connect() as connection:
+            position = _position(connection)
+        return max(self._log.position() - position, 0)
+
     def status(self) -> ProjectionStatus:
         with self.connect() as connection:
             position = _position(connection)

@@ -185,11 +185,23 @@ class Queries:
         query = select(_sessions.id).where(_sessions.parent_stream.is_not(None), gone)
         return [row.id for row in self._all(query)]
 
+    def queue_depth(self) -> int:
+        """How many messages wait their turn, without catching up."""
+        return self._number(select(func.sum(_sessions.queued)).where(_sessions.queued > 0))
+
+    def open_requests(self) -> int:
+        """How many wait for a person, without catching up."""
+        return self._number(select(func.count()).where(tables.pending.c.status == "open"))
+
     def heads(self) -> dict[str, int]:
         """The last `seq` taken in of each session's stream, without catching up."""
         with self._projector.connect() as connection:
             rows = connection.execute(select(_sessions.stream_id, _sessions.events))
             return {row.stream_id: row.events for row in rows}
+
+    def _number(self, query: Select[Any]) -> int:
+        with self._projector.connect() as connection:
+            return connection.scalar(query) or 0
 
     def _all(self, query: Select[Any]) -> list[Any]:
         self._projector.catch_up()

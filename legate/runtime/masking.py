@@ -21,14 +21,14 @@ class Masker:
     def __init__(self, secrets: Iterable[str | None]) -> None:
         self._secrets: list[str] = []
         self._add(secrets)
+        _in_use[self] = None
 
     def learn(self, *secrets: str | None) -> None:
         """Also mask these, which are about to be sent, and do so in libraries' log lines too."""
         self._add(secrets)
-        _in_use[self] = None
         for name in ("legate", *list(logging.root.manager.loggerDict)):
             if name.startswith(_LOGGERS):
-                logging.getLogger(name).addFilter(_mask_record)
+                logging.getLogger(name).addFilter(mask_record)
 
     def _add(self, secrets: Iterable[str | None]) -> None:
         forms = (form for s in secrets if s and len(s) >= _MIN_CHARS for form in _spellings(s))
@@ -53,15 +53,19 @@ def _spellings(secret: str) -> set[str]:
     return {secret, quote(raw, safe=""), quote_plus(raw), in_json, in_json.replace("/", "\\/")}
 
 
-def _mask_record(record: logging.LogRecord) -> bool:
+def masked(text: str) -> str:
+    """Without the secrets that any part of this process knows."""
+    for mask in filter(None, (each() for each in _in_use.keyrefs())):
+        text = mask(text)
+    return text
+
+
+def mask_record(record: logging.LogRecord) -> bool:
     text = record.getMessage()
     if record.exc_info:
         text += "\n" + logging.Formatter().formatException(record.exc_info)
-    masked = text
-    for mask in filter(None, (each() for each in _in_use.keyrefs())):
-        masked = mask(masked)
-    if masked != text:
-        record.msg, record.args, record.exc_info, record.exc_text = masked, (), None, None
+    if (safe := masked(text)) != text:
+        record.msg, record.args, record.exc_info, record.exc_text = safe, (), None, None
     return True
 
 
