@@ -99,6 +99,11 @@ EXPECTED = {
         "recorded: {'lamps': 12, 'total': 270.0}",
         "graph runs: 1\nidentical replays: 1\ngraph runs after the replay: 1\n",
     ],
+    "24_github_push": [
+        "ping: 204\nwrong key: 401\npush: 202 github-lamps/shop\nredelivered, same run: True",
+        "user: Pushed to refs/heads/main: Round prices to cents; Drop",
+        "['ignored', 'refused', 'accepted', 'repeated']",
+    ],
 }
 
 

@@ -12,6 +12,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from legate.api.access import Guard
 from legate.application.app import Legate, core_of, runner_of
 from legate.application.dispatching import Dispatcher
+from legate.application.following import Following
 
 _POLL_S = 0.25
 
@@ -25,6 +26,7 @@ class Service:
         self.legate = legate
         self.guard = Guard(legate)
         self.dispatcher = Dispatcher(runner_of(legate))
+        self.following = Following(core_of(legate), self.dispatcher)
         self.chores: dict[str, Callable[[], Awaitable[object]]] = {
             "the read models cannot follow the log": lambda: asyncio.to_thread(
                 self.dispatcher.sweep

@@ -1,9 +1,134 @@
-"""Server-sent events."""
+"""Server-sent events, of one session or of the whole log."""
 
-from fastapi import APIRouter, FastAPI
+import logging
+import re
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
+from contextlib import aclosing
+from functools import partial
+from typing import Annotated, Any, Literal
 
-from legate.api.service import Service
+from fastapi import APIRouter, FastAPI, HTTPException, Query, Request, Response
+from pydantic import Field
+from sse_starlette import EventSourceResponse
+
+from legate.api import problems
+from legate.api.commands import Parameters
+from legate.api.names import SessionId
+from legate.api.service import Service, Serving
+from legate.application.app import core_of
+from legate.application.feeds import LogEntry
+from legate.application.finding import find_session
+from legate.application.following import Text
+from legate.domain.errors import StoreError
+from legate.projections.records import Event
+
+_Item = Event | LogEntry | Text
+
+_ID = r"^[0-9]{1,18}$"
+_KEEP_ALIVE_S = 15
+_STREAM: dict[int | str, dict[str, Any]] = {
+    200: {"content": {"text/event-stream": {"schema": {"type": "string"}}}}
+}
+_RESUMABLE = {
+    "parameters": [
+        {
+            "name": "Last-Event-ID",
+            "in": "header",
+            "description": "The id to go on after. It wins over `after`.",
+            "schema": {"type": "string", "pattern": _ID},
+        }
+    ]
+}
+
+_logger = logging.getLogger("legate")
+_router = APIRouter(tags=["streams"], default_response_class=Response, responses=_STREAM)
+
+
+class _Span(Parameters):
+    follow: bool = Field(True, description="With false, end after the events there are now.")
+
+
+class _SessionSpan(_Span):
+    after: int = Field(0, ge=0, description="The `seq` to start after.")
+
+
+class _LogSpan(_Span):
+    after: Annotated[int, Field(ge=0)] | Literal["now"] = Field(
+        0, description="The position to start after."
+    )
 
 
 def install(app: FastAPI, v1: APIRouter, service: Service) -> None:
-    pass
+    v1.include_router(_router)
+
+
+def session_stream(
+    request: Request, service: Service, session_id: str, after: int, check: Callable[[], object]
+) -> Response:
+    """It ends once `check` raises HTTPException. The header Last-Event-ID wins over `after`."""
+    return _respond(_of_session(request, service, session_id, after, True), check)
+
+
+@_router.get(
+    "/sessions/{session_id}/stream", responses=problems.declared(404), openapi_extra=_RESUMABLE
+)
+def stream_session(
+    request: Request,
+    service: Serving,
+    session_id: SessionId,
+    span: Annotated[_SessionSpan, Query()],
+) -> Response:
+    """A session's events as `event`, whose id is the `seq`, and its live text as `text`."""
+    batches = _of_session(request, service, session_id, span.after, span.follow)
+    return _respond(batches, partial(service.guard.check, request))
+
+
+@_router.get("/stream", openapi_extra=_RESUMABLE)
+def stream_log(request: Request, service: Serving, span: Annotated[_LogSpan, Query()]) -> Response:
+    """All sessions' events and the audit trail, in commit order. An id is a position in the log."""
+    start = core_of(service.legate).log.position() if span.after == "now" else span.after
+    service.following.feeds.check_position(after := _last_id(request, start))
+    batches = service.following.log(after, span.follow)
+    return _respond(batches, partial(service.guard.check, request))
+
+
+def _of_session(
+    request: Request, service: Service, session_id: str, after: int, endless: bool
+) -> AsyncGenerator[Sequence[_Item]]:
+    name, after = find_session(core_of(service.legate).log, session_id), _last_id(request, after)
+    service.following.feeds.check_seq(name, after)
+    return service.following.session(name, after, endless)
+
+
+def _last_id(request: Request, default: int) -> int:
+    if not (sent := request.headers.get("Last-Event-ID")):
+        return default
+    if not re.fullmatch(_ID, sent):
+        raise HTTPException(422, f"Last-Event-ID is the id of an event, not {sent[:40]!r}")
+    return int(sent)
+
+
+def _respond(batches: AsyncGenerator[Sequence[_Item]], check: Callable[[], object]) -> Response:
+    """The response sends the keep-alives, and ends when uvicorn is told to stop."""
+
+    async def chunks() -> AsyncIterator[bytes]:
+        try:
+            async with aclosing(batches):
+                async for batch in batches:
+                    check()
+                    if batch:
+                        yield "".join(map(_frame, batch)).encode()
+        except HTTPException:
+            pass  # The client's next request is told why.
+        except StoreError as error:
+            _logger.error("a stream has ended: %s", error)
+
+    return EventSourceResponse(chunks(), ping=_KEEP_ALIVE_S, sep="\n")
+
+
+def _frame(item: _Item) -> str:
+    """JSON has no line breaks, so no text can end its frame."""
+    if isinstance(item, Text):
+        return f"event: text\ndata: {item.model_dump_json()}\n\n"
+    position = item.seq if isinstance(item, Event) else item.position
+    return f"id: {position}\nevent: event\ndata: {item.model_dump_json()}\n\n"

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any, TypeVar
 
+from legate.application import logs
 from legate.application.blocking import in_background
 from legate.application.core import acting_as
 from legate.application.finding import ExactId, find_session
@@ -58,6 +59,14 @@ class Dispatcher:
         """Wait for the run to end or suspend. None says that it is still queued."""
         return await _there(self._result(ticket))
 
+    async def resume(self, ticket: Ticket) -> None:
+        """Go on with a suspended run after a decision, so that `result` waits for it again."""
+        await _there(self._resume(ticket))
+
+    async def cancel(self, ticket: Ticket) -> Result:
+        """Of a run that has begun."""
+        return await _there(self._runner.cancel(ticket.session_id, ticket.run_id))
+
     @contextmanager
     def listening(self, session_id: str, listener: Listener) -> Iterator[None]:
         """To the runs of a session that are drained here."""
@@ -98,11 +107,20 @@ class Dispatcher:
         finally:
             self.unfinished -= 1
         if not ticket.repeated:
-            self.unfinished += 1
-            end = asyncio.get_running_loop().create_future()
-            self._ends.setdefault(ticket.session_id, {})[ticket.run_id] = end
-            self._kick(ticket.session_id)
+            self._expect(ticket)
         return ticket
+
+    async def _resume(self, ticket: Ticket) -> None:
+        if drain := self._drains.get(ticket.session_id):  # It tries a run only once.
+            await asyncio.wait([drain])
+        self._expect(ticket)
+
+    def _expect(self, ticket: Ticket) -> None:
+        ends = self._ends.setdefault(ticket.session_id, {})
+        if ticket.run_id not in ends:
+            self.unfinished += 1
+            ends[ticket.run_id] = asyncio.get_running_loop().create_future()
+        self._kick(ticket.session_id)
 
     async def _result(self, ticket: Ticket) -> Result | None:
         session_id, log = ticket.session_id, self._core.log
@@ -140,12 +158,9 @@ class Dispatcher:
                     finally:
                         self.running -= 1
         except Exception as error:  # The queue is on disk, and the next sweep tries again.
-            _logger.error(
-                "session %s cannot go on: %s",
-                session_id,
-                error,
-                exc_info=not isinstance(error, LegateError),
-            )
+            with logs.about(session_id):
+                is_bug = not isinstance(error, LegateError)
+                _logger.error("the session cannot go on: %s", error, exc_info=is_bug)
         finally:
             del self._drains[session_id]
             self._changed.discard(session_id)
@@ -167,7 +182,7 @@ class Dispatcher:
                     and not only_waits(self._core.log, run)
                 ):
                     tried.add(run.id)
-                    with acting_as("server"):
+                    with acting_as("server"), logs.about(session_id, run.id):
                         tell = partial(self._tell, session_id, run.id)
                         await self._runner.go_on(owned, run, tell, None, whole=True)
                     return True
@@ -181,7 +196,8 @@ class Dispatcher:
         except LegateError as error:
             if not run or isinstance(error, StoreError):
                 raise
-            _logger.warning("session %s is not resumed: %s", session_id, error)
+            with logs.about(session_id, run.id):
+                _logger.warning("the run is not resumed: %s", error)
             return True
 
     async def _start(self, owned: Owned, message: RunQueued) -> None:
@@ -190,7 +206,7 @@ class Dispatcher:
             message.input, session_id, None, message.state, message.transfer_to, run_id=run_id
         )
         tell, result = partial(self._tell, session_id, run_id), None
-        with acting_as(message.by):
+        with acting_as(message.by), logs.about(session_id, run_id):
             try:
                 async with self._roster.using(message.agent) as started:
                     started.check(question)
@@ -204,6 +220,7 @@ class Dispatcher:
                 reason = self._core.masker()(str(error))
                 pen.stage([RunRefused(run_id=run_id, agent=message.agent, error=reason)])
                 await pen.commit(sync=True)
+                _logger.warning("a queued message is refused: %s", reason)
         self._end(session_id, run_id, result)
 
     def _tell(self, session_id: str, run_id: str, item: Event | str) -> None:

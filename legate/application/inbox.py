@@ -3,8 +3,8 @@
 import hashlib
 from typing import Literal, NamedTuple
 
-from legate.application.core import actor_name
-from legate.application.finding import fold
+from legate.application.core import Core, actor_name
+from legate.application.finding import ExactId, find_session, fold
 from legate.application.results import Question, Result
 from legate.application.running import Runner
 from legate.application.waiting import result_of
@@ -17,7 +17,7 @@ from legate.domain.values import to_json
 from legate.runtime.effects import Cast
 from legate.store.log import Log
 from legate.store.recorder import Conflict, Name
-from legate.store.stream import Events, Stream
+from legate.store.stream import Events, Stream, ensure
 
 Key = tuple[str, ...]
 """An idempotency key, after whatever it is unique within."""
@@ -81,6 +81,13 @@ def ticket_for(log: Log, key: Key, agent: str, text: str | None) -> Ticket | Non
                 raise ConflictError("the idempotency key was used before, for another request")
             break
     return Ticket(session.name, accepted.run_id, repeated=True)
+
+
+async def note_key(core: Core, key: Key, ticket: Ticket) -> None:
+    """For a request that went to a run which had begun already."""
+    name, session = _name_of(key), find_session(core.log, ExactId(ticket.session_id))
+    accepted = e.RequestAccepted(name=name, stream=session.stream_id, run_id=ticket.run_id)
+    await ensure(core.log, "request", name, lambda: accepted, await core.actor_id())
 
 
 def standing(log: Log, session: Name, run_id: str) -> Result | Literal["queued", "running"]:

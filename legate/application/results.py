@@ -9,7 +9,7 @@ from typing import Any, Self
 from legate.domain.errors import ConfigurationError
 from legate.domain.events import BestEffort, Status
 from legate.domain.limits import Above
-from legate.domain.messages import NO_USAGE, Usage
+from legate.domain.messages import NO_USAGE, Message, Usage
 from legate.domain.session import Session
 from legate.domain.state import canonical_state
 from legate.domain.values import Json, canonical
@@ -62,7 +62,7 @@ class Result:
 
 @dataclass(frozen=True)
 class Question:
-    """`parent` is the session that a new one is linked to."""
+    """`parent` is the session that a new one is linked to, and `history` what it starts with."""
 
     text: str
     session_id: str
@@ -72,6 +72,7 @@ class Question:
     above: Above = field(default_factory=Above)
     parent: Caller | None = None
     run_id: str = field(default_factory=lambda: os.urandom(6).hex())
+    history: tuple[Message, ...] = ()
 
     @classmethod
     def checked(

@@ -1,12 +1,14 @@
 """Starting, resuming and ending runs."""
 
 import asyncio
+import logging
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from legate.application import logs
 from legate.application.access import CallAccess
 from legate.application.casting import recast
 from legate.application.catalog import open_agent, refuse_if_stopped
@@ -47,6 +49,8 @@ from legate.runtime.journal import Diverged, Journal
 from legate.runtime.run import BEHAVIOUR, drive
 from legate.store.locks import Busy
 from legate.store.stream import Stream
+
+_logger = logging.getLogger("legate")
 
 
 class Runner:
@@ -109,10 +113,10 @@ class Runner:
                 await self.cancel(session_id)
         return leader or (session_id, None)
 
-    async def cancel(self, session_id: str) -> Result:
+    async def cancel(self, session_id: str, run_id: str | None = None) -> Result:
         """Ask the run's owner to stop it and wait for that, or with no live owner end it here."""
         stream = Stream(self.core.log, "session", session_id, Session())
-        if not (run := stream.aggregate.open_run):
+        if not (run := stream.aggregate.open_run) or run_id not in (None, run.id):
             raise ConflictError(f"session {session_id!r} has no unfinished run")
         stream.stage([CancelRequested(run_id=run.id)], await self.core.actor_id())
         await stream.commit(sync=True, may_follow=lambda _: True)
@@ -170,6 +174,7 @@ class Runner:
             state={key: state.pop(key) for key in list(state) if not shared_scope(key)},
             parent=parent.stream_id if parent else None,
             isolated=parent.isolated if parent else False,
+            history=question.history,
         )
 
     async def claim(self, owned: Owned, run: Run) -> None:
@@ -214,8 +219,12 @@ class Runner:
             await finish_or_suspend(owned, journal, pen, effects)
             await self._end_abandoned(journal.run)
 
-        await see_through(work(), journal)
-        result = result_of(core.log, session)
+        with logs.about(started.name, journal.run.id):
+            how = "starts" if journal.run.epoch == 1 else "goes on"
+            _logger.info("a run of %r %s", cast.name, how)
+            await see_through(work(), journal)
+            result = result_of(core.log, session)
+            _logger.info("a run of %r has the status %s", cast.name, result.status)
         for value, typed in reversed(effects.outputs if result.success else []):
             if value == result.answer:
                 return replace(result, answer=typed)

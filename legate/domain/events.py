@@ -130,6 +130,15 @@ class RequestAccepted(DomainEvent):
     run_id: str
 
 
+class ChatReplied(DomainEvent):
+    """A chat whose messages have the digest `name` came of a session's events up to `seq`."""
+
+    topic = "chat.replied"
+    name: str
+    stream: str
+    seq: Count
+
+
 class ExportMade(DomainEvent):
     """Apart from its session's `stream`, so that it is still known after an erasure."""
 
@@ -191,7 +200,8 @@ class AgentDeleted(AgentEvent):
 class SessionStarted(DomainEvent):
     """`parent` is the stream of the session that a delegated task or a job is linked to.
 
-    An `isolated` one works for a copy, and so changes no shared scope.
+    An `isolated` one works for a copy, and so changes no shared scope. `history` is the earlier
+    conversation that a client brought with it.
     """
 
     topic = "session.started"
@@ -202,6 +212,7 @@ class SessionStarted(DomainEvent):
     state: dict[str, Json] = {}
     parent: str | None = None
     isolated: bool = False
+    history: tuple[Message, ...] = ()
 
 
 class SessionCopied(DomainEvent):

@@ -117,7 +117,7 @@ class Session:
             case ContentStored():
                 self.contents[event.digest] = event.value
             case SessionStarted():
-                self.started = event
+                self.started, self.history = event, list(event.history)
             case StateChanged():
                 self._changed_since += states.unshared(event.changes)
             case SessionCopied():

@@ -1,0 +1,85 @@
+"""What a client may ask. Whatever would change the meaning of the reply is refused."""
+
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+from legate.api.chat.errors import ChatError
+from legate.application.chats import Chat
+from legate.domain.messages import Message
+from legate.domain.values import Json
+
+_HINTS = (
+    *("temperature", "top_p", "seed", "frequency_penalty", "presence_penalty", "verbosity"),
+    *("reasoning_effort", "parallel_tool_calls", "prediction", "service_tier", "store", "metadata"),
+    *("prompt_cache_key", "prompt_cache_options", "prompt_cache_retention"),
+)
+_OWN_TOOLS = "an agent calls its own tools, on the server"
+_BUDGET = "an agent's limits are in its `budget`"
+# For each, the values that ask for nothing, and why any other is refused.
+_REFUSED: dict[str, tuple[list[Json], str]] = {
+    "tools": ([[]], _OWN_TOOLS),
+    "functions": ([[]], _OWN_TOOLS),
+    "tool_choice": (["auto"], _OWN_TOOLS),
+    "function_call": (["auto"], _OWN_TOOLS),
+    "max_tokens": ([], _BUDGET),
+    "max_completion_tokens": ([], _BUDGET),
+    "n": ([1], "a run has one answer"),
+    "stop": ([[]], "an answer is given whole"),
+    "response_format": ([{"type": "text"}], "an agent's format is its `output_type`"),
+    "modalities": ([["text"]], "an agent answers in text"),
+    "logprobs": ([False], "a run records none"),
+    "logit_bias": ([{}], "an agent may use several models"),
+}
+
+
+class _Part(BaseModel, strict=True):
+    type: str
+    text: str = ""
+
+
+class _Said(BaseModel, strict=True):
+    role: Literal["system", "developer", "user", "assistant", "tool", "function"]
+    content: str | list[_Part] | None = None
+    tool_calls: Json = None
+    function_call: Json = None
+
+    def message(self, place: str) -> Message:
+        """A caller's system message is the caller's word, and no part of the instruction."""
+        if self.role in ("tool", "function") or self.tool_calls or self.function_call:
+            raise _unsupported(place, "a tool call or its result", _OWN_TOOLS)
+        text = self.content or ""
+        if isinstance(text, list):
+            for part in (each for each in text if each.type != "text"):
+                raise _unsupported(place, f"a part of type {part.type[:40]!r}", "agents read text")
+            text = "\n".join(part.text for part in text)
+        return Message(role="assistant" if self.role == "assistant" else "user", text=text)
+
+
+class _StreamOptions(BaseModel, strict=True):
+    include_usage: bool | None = None
+
+
+class Completing(BaseModel, strict=True, extra="allow"):
+    model: str = Field(max_length=256)
+    messages: list[_Said] = Field(min_length=1, max_length=10_000)
+    stream: bool | None = None
+    stream_options: _StreamOptions | None = None
+    user: str | None = None
+    safety_identifier: str | None = None
+    session_id: str | None = None
+
+    def chat(self) -> Chat:
+        for name, value in (self.model_extra or {}).items():
+            harmless, why = _REFUSED.get(name, ([], "an agent has no such setting"))
+            if not (value is None or name in _HINTS or value in harmless):
+                raise _unsupported(name[:100], f"the parameter {name[:100]!r}", why)
+        messages = [said.message(f"messages.{n}") for n, said in enumerate(self.messages)]
+        if self.messages[-1].role != "user":
+            raise ChatError(400, "the last message must have the role user", param="messages")
+        user_id = self.user or self.safety_identifier or None
+        return Chat(self.model, messages, user_id, self.session_id)
+
+
+def _unsupported(param: str, what: str, why: str) -> ChatError:
+    return ChatError(400, f"{what} is not supported: {why}", "unsupported_parameter", param)
