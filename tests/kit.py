@@ -62,7 +62,7 @@ def assert_sound(app):
     replay = app.sessions.replay()
     assert replay.divergences == []
     assert replay.identical == replay.sessions > 0
-    assert app.audit.verify().problems == []
+    assert (problems := app.audit.verify().problems) == [], problems
 
 
 def sql(home, script, *parameters):

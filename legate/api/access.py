@@ -48,12 +48,12 @@ class Guard:
 
     def check(self, request: Request, needed: Role = "auditor") -> Visitor:
         """The store is asked each time, so a long response can call this to notice a revocation."""
-        visitor = self._identify(request)
+        visitor = self.identify(request)
         if not may(visitor.role, needed):
             raise HTTPException(403, f"this needs the role {needed}; the token's is {visitor.role}")
         return visitor
 
-    def _identify(self, request: Request) -> Visitor:
+    def identify(self, request: Request) -> Visitor:
         # The header's own bytes, as FastAPI strips some that end UTF-8 letters as white space.
         scheme, _, sent = request.headers.get("Authorization", "").encode("latin-1").partition(b" ")
         if scheme.lower() != b"bearer" or not sent:

@@ -9,9 +9,10 @@ from fastapi import APIRouter, Depends, FastAPI
 from starlette.routing import Route
 
 from legate import __version__
-from legate.api import a2a, chat, hardening, problems, streams, telemetry, webhooks
+from legate.api import a2a, chat, problems, streams, telemetry, webhooks
 from legate.api.access import role_for
 from legate.api.bodies import GuardBodies
+from legate.api.hardening import harden
 from legate.api.mcp.endpoint import McpEndpoint
 from legate.api.mcp.offer import McpOffer, open_offer
 from legate.api.paths import KeepEncodedSlashes
@@ -92,7 +93,8 @@ def create_app(legate: Legate, *, mcp: McpOffer | None = None) -> FastAPI:
         store,
     ):
         v1.include_router(subject.router)
-    for part in (streams, webhooks, chat, a2a, hardening, telemetry):
+    harden(app, service)
+    for part in (streams, webhooks, chat, a2a, telemetry):
         part.install(app, v1, service)
     app.include_router(v1)
     app.include_router(health.router)

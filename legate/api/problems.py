@@ -63,22 +63,22 @@ def declared(*statuses: int) -> dict[int | str, dict[str, Any]]:
     return {status: {"description": _MEANINGS[status], "content": content} for status in statuses}
 
 
-def _problem(status: int, detail: str, headers: Mapping[str, str] | None = None) -> JSONResponse:
+def problem(status: int, detail: str, headers: Mapping[str, str] | None = None) -> JSONResponse:
     title = HTTPStatus(status).phrase
     detail = detail.encode(errors="backslashreplace").decode()  # It may quote a lone surrogate.
-    problem = ProblemDetails(type="about:blank", title=title, status=status, detail=detail)
-    return JSONResponse(problem.model_dump(), status, headers, _MEDIA_TYPE)
+    document = ProblemDetails(type="about:blank", title=title, status=status, detail=detail)
+    return JSONResponse(document.model_dump(), status, headers, _MEDIA_TYPE)
 
 
 async def _from_legate(request: Request, error: errors.LegateError) -> JSONResponse:
     status = next((_STATUSES[kind] for kind in type(error).__mro__ if kind in _STATUSES), 500)
     if status >= 500:
         _logger.error("a request failed: %s", error)
-    return _problem(status, str(error), {"Retry-After": "1"} if status == 429 else None)
+    return problem(status, str(error), {"Retry-After": "1"} if status == 429 else None)
 
 
 async def _from_http(request: Request, error: HTTPException) -> JSONResponse:
-    return _problem(error.status_code, error.detail, error.headers)
+    return problem(error.status_code, error.detail, error.headers)
 
 
 async def _from_method(request: Request, error: HTTPException) -> JSONResponse:
@@ -88,13 +88,13 @@ async def _from_method(request: Request, error: HTTPException) -> JSONResponse:
         scope = {**request.scope, "method": method}
         return any(route.matches(scope)[0] is Match.FULL for route in request.app.routes)
 
-    return _problem(405, error.detail, {"Allow": ", ".join(filter(is_allowed, HTTPMethod))})
+    return problem(405, error.detail, {"Allow": ", ".join(filter(is_allowed, HTTPMethod))})
 
 
 async def _from_validation(request: Request, error: RequestValidationError) -> JSONResponse:
     if isinstance(error.body, bytes):  # FastAPI parses only what is declared as JSON.
-        return _problem(422, "send the body with the header Content-Type: application/json")
-    return _problem(422, "; ".join(map(_fault, error.errors()[:5])))
+        return problem(422, "send the body with the header Content-Type: application/json")
+    return problem(422, "; ".join(map(_fault, error.errors()[:5])))
 
 
 def _fault(fault: dict[str, Any]) -> str:
@@ -105,7 +105,7 @@ def _fault(fault: dict[str, Any]) -> str:
 
 async def _from_bug(request: Request, error: Exception) -> JSONResponse:
     """Starlette raises the error again afterwards, so the server logs its traceback."""
-    return _problem(500, "the server failed; its log has the cause")
+    return problem(500, "the server failed; its log has the cause")
 
 
 HANDLERS: dict[int | type[Exception], Callable[[Request, Any], Any]] = {

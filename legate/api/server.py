@@ -9,6 +9,7 @@ import uvicorn
 from fastapi import FastAPI
 
 from legate.api.app import create_app, has_token
+from legate.api.hardening import check_hosts
 from legate.api.mcp.offer import McpOffer
 from legate.api.webhooks import create_webhook_app
 from legate.application.app import Legate, core_of
@@ -35,6 +36,8 @@ def serve(
             if first:
                 app.tokens.revoke("admin")
             raise
+        if not (settings := core_of(app).settings).allowed_hosts:
+            check_hosts(api, settings, host)
         _Server(_config(app, api), lambda: announce(url, first), api).run([listener])
 
 

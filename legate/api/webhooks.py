@@ -13,6 +13,7 @@ from legate.api import problems
 from legate.api.access import App
 from legate.api.bodies import GuardBodies
 from legate.api.commands import NO_QUERY, Command, NoBody
+from legate.api.hardening import harden
 from legate.api.paging import Listing, Paging
 from legate.api.paths import KeepEncodedSlashes, Segment
 from legate.api.routes import health
@@ -107,6 +108,7 @@ def create_webhook_app(legate: Legate) -> FastAPI:
     app.add_middleware(GuardBodies, check_token=service.guard.check)
     app.add_middleware(KeepEncodedSlashes)
     app.add_middleware(Starting, service=service)
+    harden(app, service)
     app.get("/healthz")(health.check_health)
     app.get("/readyz")(health.check_readiness)
     _publish(service)

@@ -16,6 +16,7 @@ from legate.application.results import Question, Result
 from legate.application.sources import Source, register
 from legate.application.starting import Started
 from legate.application.teams import find_source, team_of
+from legate.domain.definition import AgentType
 from legate.models.base import Model
 from legate.projections.records import Event
 from legate.runtime.planner import Planner
@@ -63,7 +64,7 @@ class Agent:
         prices: Mapping[str, float] | None = None,
         planner: Planner | None = None,
         output_key: str | None = None,
-        type: Literal["llm", "sequential", "parallel", "loop", "graph", "tool"] | None = None,
+        type: AgentType | None = None,
         sub_agents: Iterable[Agent | str] = (),
         can_delegate_to: Iterable[Agent | str] = (),
         max_delegation_depth: int = 5,
@@ -74,6 +75,7 @@ class Agent:
         nodes: Mapping[str, Agent | str | Mapping[str, Any]] | None = None,
         edges: Iterable[Mapping[str, str]] = (),
         arguments: Mapping[str, Any] | None = None,
+        url: str | None = None,
         mcp_servers: Sequence[Mapping[str, Any]] | Mapping[str, Any] = (),
         webhook: Mapping[str, Any] | None = None,
         before_agent_callback: Callback = None,

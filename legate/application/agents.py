@@ -16,7 +16,7 @@ from legate.application.blocking import run_blocking
 from legate.application.catalog import change_agent, masked, open_agent
 from legate.application.core import Core
 from legate.application.sources import Source, saved_source
-from legate.application.teams import team_of
+from legate.application.teams import source_named, team_of
 from legate.domain.agents import AgentDefinition
 from legate.domain.definition import Definition
 from legate.domain.errors import AgentNotFoundError, ConfigurationError, DefinitionStoreError
@@ -156,10 +156,9 @@ class Agents:
 
     def start(self, name: str) -> AgentRow:
         """Check that the agent loads and connects, and let it take runs."""
-        if not (agent := self.get(name)).running:
-            agent.start()
-            agent.stop()
-        return self._change(name, lambda saved: saved.set_stopped(False))
+        self._open(name).aggregate.current  # noqa: B018  Raises for an unknown agent.
+        with agent_of(source_named(self._core, name), self._app):
+            return self._change(name, lambda saved: saved.set_stopped(False))
 
     def stop(self, name: str) -> AgentRow:
         """Refuse new runs of the agent, in every process, until `start`."""

@@ -12,6 +12,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from legate.application import logs
+from legate.application.audience import Audience
 from legate.application.blocking import in_background
 from legate.application.core import acting_as
 from legate.application.finding import ExactId, find_session
@@ -27,8 +28,6 @@ from legate.domain.events import RunQueued, RunRefused
 from legate.projections.records import Event
 
 T = TypeVar("T")
-Listener = Callable[[str, Event | str], None]
-"""Gets a run's id, with each of its events or pieces of text. It must return at once."""
 
 _logger = logging.getLogger("legate")
 
@@ -44,8 +43,8 @@ class Dispatcher:
         self._drains: dict[str, asyncio.Task[None]] = {}
         self._changed: set[str] = set()
         self._ends: dict[str, dict[str, asyncio.Future[Result | None]]] = {}
-        self._listeners: dict[str, tuple[Listener, ...]] = {}
         self._recovered = False
+        self.audience = Audience()
         self.closing = False
         self.running = 0
         self.unfinished = 0
@@ -66,17 +65,6 @@ class Dispatcher:
     async def cancel(self, ticket: Ticket) -> Result:
         """Of a run that has begun."""
         return await _there(self._runner.cancel(ticket.session_id, ticket.run_id))
-
-    @contextmanager
-    def listening(self, session_id: str, listener: Listener) -> Iterator[None]:
-        """To the runs of a session that are drained here."""
-        self._listeners[session_id] = (*self._listeners.get(session_id, ()), listener)
-        try:
-            yield
-        finally:
-            rest = tuple(each for each in self._listeners.pop(session_id) if each is not listener)
-            if rest:
-                self._listeners[session_id] = rest
 
     def sweep(self) -> None:
         """Take up the queues that can move and, the first time, the runs that were interrupted."""
@@ -163,6 +151,7 @@ class Dispatcher:
                 _logger.error("the session cannot go on: %s", error, exc_info=is_bug)
         finally:
             del self._drains[session_id]
+            self.audience.forget(session_id)
             self._changed.discard(session_id)
             for run_id in list(self._ends.get(session_id, ())):
                 self._end(session_id, run_id, None)
@@ -183,7 +172,7 @@ class Dispatcher:
                 ):
                     tried.add(run.id)
                     with acting_as("server"), logs.about(session_id, run.id):
-                        tell = partial(self._tell, session_id, run.id)
+                        tell = partial(self.audience.tell, session_id, run.id)
                         await self._runner.go_on(owned, run, tell, None, whole=True)
                     return True
                 waits, run = run and run.suspended, None
@@ -205,7 +194,7 @@ class Dispatcher:
         question = Question(
             message.input, session_id, None, message.state, message.transfer_to, run_id=run_id
         )
-        tell, result = partial(self._tell, session_id, run_id), None
+        tell, result = partial(self.audience.tell, session_id, run_id), None
         with acting_as(message.by), logs.about(session_id, run_id):
             try:
                 async with self._roster.using(message.agent) as started:
@@ -222,10 +211,6 @@ class Dispatcher:
                 await pen.commit(sync=True)
                 _logger.warning("a queued message is refused: %s", reason)
         self._end(session_id, run_id, result)
-
-    def _tell(self, session_id: str, run_id: str, item: Event | str) -> None:
-        for listener in self._listeners.get(session_id, ()):
-            listener(run_id, item)
 
     def _end(self, session_id: str, run_id: str, result: Result | None) -> None:
         ends = self._ends.get(session_id, {})

@@ -167,5 +167,5 @@ def _hearing(dispatcher: Dispatcher, question: Question) -> Iterator[asyncio.Que
                 loop.call_soon_threadsafe(heard.put_nowait, Piece(item, fresh))
             fresh = False
 
-    with dispatcher.listening(question.session_id, hear):
+    with dispatcher.audience.listening(question.session_id, hear):
         yield heard

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from legate.domain.errors import IntegrityError, NotFoundError
 from legate.domain.events import SessionStarted
-from legate.domain.ids import GENERATED_ID, SHORT_ID_CHARS
+from legate.domain.ids import check_names_whole, stands_for
 from legate.domain.session import Session
 from legate.domain.values import canonical
 from legate.store.log import Log
@@ -23,10 +23,7 @@ class ExactId(str):
 
 
 def find_session(log: Log, reference: str, *, to_change: bool = False) -> Name:
-    """By its id, a unique prefix of that, or `last`.
-
-    A prefix `to_change` a session must be of a generated id: `ticket-1` does not mean `ticket-12`.
-    """
+    """By its id, a unique prefix of that, or `last`. Fewer prefixes will do `to_change` it."""
     exact, reference = isinstance(reference, ExactId), canonical(reference)
     if found := log.find("session", reference):
         return found
@@ -39,13 +36,8 @@ def find_session(log: Log, reference: str, *, to_change: bool = False) -> Name:
         raise NotFoundError("there are no sessions yet")
     matches = log.names("session", reference, limit=3) if reference else []
     if to_change and matches:
-        like, long_enough = matches[0].name, len(reference) >= SHORT_ID_CHARS
-        matches = [match for match in matches if long_enough and GENERATED_ID.fullmatch(match.name)]
-        if not matches:
-            raise NotFoundError(
-                f"unknown session {reference!r}; to change one such as {like!r}, give its whole "
-                f"id, or {SHORT_ID_CHARS} or more characters of a generated one"
-            )
+        matches = [match for match in matches if stands_for(reference, match.name)] or matches
+        check_names_whole(reference, matches[0].name)
     if len(matches) == 1:
         return matches[0]
     if matches:

@@ -55,7 +55,7 @@ class Following:
             last = self._core.log.recorder.last_row(name.stream_id)
             live = _Live(last.originator_version if last else 0, bell.set)
             hear = partial(_call_on, asyncio.get_running_loop(), live.hear)
-            with self._dispatcher.listening(name.name, hear):
+            with self._dispatcher.audience.listening(name.name, hear):
                 while True:
                     bell.clear()
                     events = await asyncio.to_thread(self.feeds.of_session, name, after)

@@ -13,7 +13,7 @@ from legate.application.app import Legate, core_of
 from legate.application.blocking import run_blocking
 from legate.application.catalog import open_agent
 from legate.application.core import Core
-from legate.application.settings import with_dotenv_hint
+from legate.application.settings import Settings, with_dotenv_hint
 from legate.application.teams import team_of
 from legate.domain.definition import Definition
 from legate.domain.errors import ConfigurationError, ConflictError, LegateError, StoreError
@@ -58,9 +58,8 @@ def upgrade_store(app: Legate) -> StoreStatus:
     return store_status(app)
 
 
-def protect_store(app: Legate, target: Path) -> None:
+def protect_store(settings: Settings, target: Path) -> None:
     """Refuse to write over the store's files or its key, under any name, even before they exist."""
-    settings = core_of(app).settings
     places = settings.database, settings.database.resolve()
     files = [Path(f"{place}{suffix}") for place in places for suffix in _STORE_SUFFIXES]
     for file in (*files, settings.key_file):
@@ -73,7 +72,7 @@ def protect_store(app: Legate, target: Path) -> None:
 def back_up(app: Legate, target: Path, overwrite: bool = False) -> int:
     """Copy the live store to one file, which appears whole or not at all. Gives its size."""
     require_store(core_of(app).settings.database)
-    protect_store(app, target)
+    protect_store(core_of(app).settings, target)
     log = core_of(app).log
     if target.exists() and not overwrite:
         raise ConflictError(f"{target} exists")

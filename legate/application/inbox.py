@@ -17,6 +17,7 @@ from legate.domain.values import to_json
 from legate.runtime.effects import Cast
 from legate.store.log import Log
 from legate.store.recorder import Conflict, Name
+from legate.store.rows import Recorded
 from legate.store.stream import Events, Stream, ensure
 
 Key = tuple[str, ...]
@@ -92,7 +93,12 @@ async def note_key(core: Core, key: Key, ticket: Ticket) -> None:
 
 def standing(log: Log, session: Name, run_id: str) -> Result | Literal["queued", "running"]:
     """A run's result, or else why it has none."""
-    events = list(log.read(session))
+    return standing_among(log, session, list(log.read(session)), run_id)
+
+
+def standing_among(
+    log: Log, session: Name, events: list[Recorded], run_id: str
+) -> Result | Literal["queued", "running"]:
     if not (own := [r for r in events if getattr(r.event, "run_id", None) == run_id]):
         raise NotFoundError(f"session {session.name!r} has no run {run_id!r}")
     match own[-1].event:

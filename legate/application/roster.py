@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+from legate.application.catalog import open_agent, refuse_if_stopped
 from legate.application.running import Runner
 from legate.application.starting import Started
 from legate.application.teams import source_named
@@ -25,6 +26,7 @@ class Roster:
             if name in self._started and self._started[name].is_outdated():
                 await self._let_go(self._started.pop(name))
             if name not in self._started:
+                refuse_if_stopped(open_agent(self._runner.core, name).aggregate)
                 source = source_named(self._runner.core, name)
                 self._started[name] = await Started.start(source, self._runner)
                 self._users[id(self._started[name])] += 1

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable
 from contextlib import AsyncExitStack, aclosing
 from dataclasses import dataclass, field
+from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 from legate.application import logs
@@ -21,11 +22,12 @@ from legate.application.running import Runner
 from legate.application.sources import Source
 from legate.application.teams import team_of
 from legate.domain.agents import AgentDefinition
-from legate.domain.definition import Hook
+from legate.domain.definition import ASK_REMOTE_AGENT, Hook
 from legate.domain.errors import ConfigurationError
 from legate.domain.events import AgentDefined
 from legate.domain.names import unknown
 from legate.models.base import Model, OnText
+from legate.models.extras import missing_extra
 from legate.runtime.effects import Cast
 from legate.store.stream import Stream
 from legate.tools.builtin import check_job_status
@@ -130,6 +132,8 @@ class _Parts(NamedTuple):
         source.check_within_reach(core)
         tools = {name: source.tool(core, name) for name in source.definition.tools}
         callbacks = {hook: found for hook in source.hooks if (found := source.callback(core, hook))}
+        if ASK_REMOTE_AGENT in tools and not find_spec("a2a"):
+            raise missing_extra("a2a")
         if source.definition.type != "llm":
             return cls(None, tools, callbacks)
         owner = source.lender or source

@@ -11,6 +11,7 @@ from typing import Any
 
 import typer
 
+from legate.cli.remote import offer_options
 from legate.cli.root import commands
 from legate.cli.terminal import SafeFormatter, complain, err
 from legate.domain.errors import LegateError
@@ -32,6 +33,7 @@ def run(arguments: Sequence[str]) -> int:
     try:
         root = typer.main.get_command(commands)
         _hide_types(root)
+        offer_options(root)
         return root.main(arguments, "legate", standalone_mode=False) or 0
     except typer.TyperException as error:
         from legate.domain.values import plainly

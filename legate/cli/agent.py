@@ -24,6 +24,7 @@ from legate.cli.common import (
 )
 from legate.cli.execute import execute
 from legate.cli.layout import fields
+from legate.cli.remote import choice
 from legate.cli.terminal import err, out
 from legate.domain.text import safe
 
@@ -88,8 +89,8 @@ def save(
         typer.Option(metavar="KEY=N", help="input= and output=, in dollars a million tokens."),
     ] = None,
     type: Annotated[
-        Literal["llm", "sequential", "parallel", "loop", "graph", "tool"] | None,
-        typer.Option(metavar="WORD", help="llm, sequential, parallel, loop, graph or tool."),
+        Literal["llm", "sequential", "parallel", "loop", "graph", "tool", "a2a"] | None,
+        typer.Option(metavar="WORD", help="llm, sequential, parallel, loop, graph, tool or a2a."),
     ] = None,
     sub_agents: Annotated[
         list[str] | None, typer.Option(metavar="A,B", help="All of the agents beneath it.")
@@ -104,6 +105,9 @@ def save(
         str | None, typer.Option(metavar="EXPRESSION", help="What ends a loop, as `score > 8`.")
     ] = None,
     child_timeout: Annotated[float | None, _number("Seconds each child may take.")] = None,
+    url: Annotated[
+        str | None, typer.Option("--url", metavar="URL", help="Where the remote A2A agent is.")
+    ] = None,
     mcp_servers_json: Annotated[
         str | None, typer.Option(metavar="JSON", help="Its MCP servers: a list, or `mcpServers`.")
     ] = None,
@@ -254,8 +258,9 @@ def export(
             return
         format = format or ("json" if output.suffix.lower() == ".json" else "yaml")
         from legate.application.health import protect_store
+        from legate.application.settings import load_settings
 
-        protect_store(app, output)
+        protect_store(load_settings(), output)
         output.write_text(app.agents.export(name, format), "utf-8")
         if as_json:
             out.json({"agent": name, "file": str(output), "format": format})
@@ -307,7 +312,7 @@ def _note_orphans(app: "Legate", rows: "list[AgentRow]") -> None:
     from legate.application.app import core_of
 
     for row in rows:
-        if row.owner and not core_of(app).project.has_file(row.owner):
+        if row.owner and not choice.url and not core_of(app).project.has_file(row.owner):
             stays = f"{row.owner} is gone, but the saved agent stays"
             err.line(
                 (f"{stays}; `legate agent delete {shlex.quote(row.name)}` removes it.", "warn")

@@ -102,7 +102,7 @@ def checkpoint(output: Output = None, force: Replace = False, as_json: AsJson = 
         if not output:
             out.text(app.audit.checkpoint())
             return
-        check_target(app, output, force)
+        check_target(output, force)
         write_whole(output, app.audit.checkpoint())
         key = app.audit.public_key()
         if as_json:

@@ -15,6 +15,7 @@ from legate.cli import layout
 from legate.cli.common import AgentName, AsJson, open_app, session_named, short_id
 from legate.cli.deciding import decide
 from legate.cli.execute import Report, SessionOption, UserOption, resolve_session
+from legate.cli.remote import program
 from legate.cli.report import EXIT_STATUSES, json_of, noting_closed_run, print_answer, print_faults
 from legate.cli.terminal import Screen, complain, err, out
 from legate.cli.waiting import print_choices
@@ -56,8 +57,8 @@ def chat(
             err.line((f"The run still waits on request {request.id}:", "warn"))
             print_choices(request, err)
         if talk.results:
-            again = ["legate", "agent", "chat", name, "--session-id", short_id(session_id)]
-            err.line((f"To go on: {shlex.join(again)}", "dim"))
+            again = ["agent", "chat", name, "--session-id", short_id(session_id)]
+            err.line((f"To go on: {program()} {shlex.join(again)}", "dim"))
     statuses = [EXIT_STATUSES[result.status] for result in talk.results] or [0]
     raise typer.Exit(1 if 1 in statuses else 3 if talk.waiting else statuses[-1])
 

@@ -5,13 +5,14 @@ import re
 import shlex
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from datetime import timedelta
-from typing import TYPE_CHECKING, Annotated, Any, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn, TypeVar, cast
 
 import typer
 
 from legate.cli.layout import count, table
+from legate.cli.remote import choice, program
 from legate.cli.terminal import complain, err, out, stdout_reserved
 from legate.domain.errors import NotFoundError
 from legate.domain.ids import GENERATED_ID, SHORT_ID_CHARS
@@ -68,6 +69,12 @@ def open_app(autoload: bool = True) -> Iterator["Legate"]:
     """The application. While it is open, only `out` reaches standard output."""
     from legate.application.app import Legate, jobs_of
 
+    if choice.url is not None:
+        from legate.cli.remote.app import RemoteApp
+
+        with closing(RemoteApp(choice.url, choice.token)) as remote:
+            yield cast(Legate, remote)  # It has what the commands that take --server use.
+        return
     with stdout_reserved(), Legate(autoload=autoload) as app:
         try:
             yield app
@@ -168,7 +175,7 @@ def short_id(session_id: str) -> str:
 
 def session_command(verb: str, session_id: str) -> str:
     """A command on a session, ready to paste."""
-    return f"legate session {verb} {shlex.quote(short_id(session_id))}"
+    return f"{program()} session {verb} {shlex.quote(short_id(session_id))}"
 
 
 def listed_id(session_id: str) -> str:

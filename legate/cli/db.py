@@ -54,7 +54,7 @@ def backup(
     if not (target := file or output) or (file and output):
         fail("give one file to write, as FILE or as -o FILE", 2)
     with open_app() as app:
-        check_target(app, target, force)
+        check_target(target, force)
         size = back_up(app, target.resolve(), overwrite=True)
         if as_json:
             out.json({"file": str(target), "bytes": size})

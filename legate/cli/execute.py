@@ -2,7 +2,7 @@
 
 import sys
 from functools import partial
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, cast
 
 import typer
 
@@ -14,6 +14,7 @@ from legate.cli.common import (
     parse_state,
     user_option,
 )
+from legate.cli.remote import choice
 from legate.cli.report import note, noting_closed_run, run_and_report
 from legate.domain.errors import NotFoundError
 
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from legate.application.app import Legate
     from legate.application.recording import OnEvent
     from legate.application.results import Result
+    from legate.cli.remote.app import RemoteApp
     from legate.projections.records import Event
 
 SessionOption = Annotated[
@@ -69,6 +71,8 @@ def resolve_session(app: "Legate", given: str | None) -> str | None:
     from legate.application.finding import AmbiguousId, find_session
 
     try:
+        if given and choice.url:
+            return cast("RemoteApp", app).sessions.to_change(given)
         return given and find_session(core_of(app).log, given, to_change=True).name
     except NotFoundError as error:
         if given == "last" or isinstance(error, AmbiguousId):

@@ -3,14 +3,11 @@
 import os
 import tempfile
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from legate.cli.common import confirm, fail
-
-if TYPE_CHECKING:
-    from legate.application.app import Legate
 
 Output = Annotated[
     Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write it to this file.")
@@ -18,10 +15,11 @@ Output = Annotated[
 Replace = Annotated[bool, typer.Option("--force", help="Replace the file without asking.")]
 
 
-def check_target(app: "Legate", file: Path, force: bool) -> None:
+def check_target(file: Path, force: bool) -> None:
     from legate.application.health import protect_store
+    from legate.application.settings import load_settings
 
-    protect_store(app, file)
+    protect_store(load_settings(), file)
     if not file.parent.is_dir():
         fail(f"{file} cannot be written: there is no folder {file.parent}")
     if file.exists():

@@ -6,6 +6,7 @@ import typer
 
 from legate.cli.common import AsJson, Limit, Quiet, fail, group, note_more, open_app, parse_json
 from legate.cli.layout import count
+from legate.cli.remote import program
 from legate.cli.report import run_and_report
 from legate.cli.terminal import err, out
 from legate.cli.waiting import print_request
@@ -59,7 +60,7 @@ def _note_stalled(app: "Legate", session_id: str | None, agent: str | None) -> N
         ids = {row.id for row in app.sessions.list(status=status, agent=agent)}
         ids -= asking if status == "suspended" else set()
         if number := len(ids & {only} if only else ids):
-            see = f"`legate session list --status {status}`"
+            see = f"`{program()} session list --status {status}`"
             err.line((f"{label}: {count(number, 'session')}; see {see}.", "warn"))
 
 

@@ -13,6 +13,7 @@ import typer
 from legate.cli import layout
 from legate.cli.changes import marked
 from legate.cli.common import AsJson, fail, open_app, session_named, short_id
+from legate.cli.remote import choice
 from legate.cli.terminal import Style, err, out
 
 if TYPE_CHECKING:
@@ -65,7 +66,8 @@ def _means_file(app: Legate, given: str) -> bool:
     if os.path.isfile(given):  # noqa: PTH113  Path raises on an id too long for a file's name.
         return True
     named_so = given.lower().endswith((".json", ".html"))
-    return named_so and (store_status(app).state == "missing" or not session_named(app, given))
+    no_store = named_so and not choice.url and store_status(app).state == "missing"
+    return named_so and (no_store or not session_named(app, given))
 
 
 def _print_cause(alike: list[Divergence]) -> None:

@@ -11,6 +11,7 @@ import typer
 
 from legate.cli import layout
 from legate.cli.common import open_app, session_command, session_named, short_id
+from legate.cli.remote import program
 from legate.cli.terminal import Screen, Style, complain, err, out
 from legate.cli.waiting import print_request
 
@@ -35,7 +36,7 @@ def run_and_report(
         else:
             print_answer(result, out)
         if not result.run_id:
-            talk = f"legate agent chat {shlex.quote(result.agent)} --session-id"
+            talk = f"{program()} agent chat {shlex.quote(result.agent)} --session-id"
             err.line(f"Session {result.session_id} has no message yet, so nothing ran.")
             err.line((f"To go on: {talk} {shlex.quote(short_id(result.session_id))}", "dim"))
         print_faults(result)

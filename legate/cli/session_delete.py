@@ -16,6 +16,7 @@ from legate.cli.common import (
     user_option,
 )
 from legate.cli.layout import count
+from legate.cli.remote import program
 from legate.cli.terminal import err, out
 
 
@@ -51,6 +52,6 @@ def delete(
         if result.copies:
             out.line(("These forks and imports still hold a copy. To erase them too:", "warn"))
             for name in result.copies:
-                out.line(f"  legate session delete {shlex.quote(name)}")
+                out.line(f"  {program()} session delete {shlex.quote(name)}")
         if result.erased:
             err.line(("Backups and exports made before now still hold the content.", "dim"))

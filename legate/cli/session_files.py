@@ -29,7 +29,7 @@ def export(
             out.text(app.sessions.export(session_id, format))
             return
         name = app.sessions.get(session_id).id
-        check_target(app, output, force)
+        check_target(output, force)
         write_whole(output, app.sessions.export(name, format))
         if as_json:
             out.json({"session_id": name, "file": str(output), "format": format})

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from legate.cli import layout
 from legate.cli.common import session_command, short_id
 from legate.cli.layout import call_text, count, dotted, duration, literal, text_of
+from legate.cli.remote import choice
 from legate.cli.rows import Rows
 from legate.cli.terminal import Style, out
 from legate.cli.tree import Place, by_branch, depth_of, place_of
@@ -50,7 +51,7 @@ def _program(app: Legate, session: SessionRow) -> str | None:
     from legate.application.agents import only_program
     from legate.application.app import core_of
 
-    if session.status in _UNFINISHED:
+    if session.status in _UNFINISHED and not choice.url:
         with suppress(LegateError):  # A broken project must not hide the record.
             return only_program(core_of(app), app.sessions.runs(session.id)[-1].agent)
     return None

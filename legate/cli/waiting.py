@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from legate.cli import layout
 from legate.cli.common import session_command, short_id
+from legate.cli.remote import program
 from legate.cli.terminal import Screen
 
 if TYPE_CHECKING:
@@ -49,7 +50,9 @@ def print_request(request: Pending, screen: Screen, *, choices: bool = True) -> 
 
 
 def print_choices(request: Pending, screen: Screen) -> None:
-    found = {k: f"legate pending {v.format(request.id)}" for k, v in _CHOICES[request.kind].items()}
+    found = {
+        k: f"{program()} pending {v.format(request.id)}" for k, v in _CHOICES[request.kind].items()
+    }
     if has_expired(request):
         found = {"Go on without it": session_command("resume", request.session_id)}
     for purpose, command in found.items():

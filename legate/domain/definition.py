@@ -24,12 +24,15 @@ HOOKS: tuple[Hook, ...] = get_args(Hook)
 WORKFLOWS = ("sequential", "parallel", "loop", "graph")
 DELEGATE_TASK = "delegate_task"
 CHECK_JOB_STATUS = "check_job_status"
+ASK_REMOTE_AGENT = "ask_remote_agent"
+AgentType = Literal["llm", "sequential", "parallel", "loop", "graph", "tool", "a2a"]
 
 _NAME = re.compile(r"(\w[\w.-]{0,62}/)?\w[\w .-]{0,126}(?<! )")
 _NODE = re.compile(r"\w[\w-]{0,62}")
+_URL = re.compile(r"https?://[^\s/?#@]+(/[^\s?#]*)?")
 _IMPORT = re.compile(r"\w+(\.\w+)*:\w+(\.\w+)*")
 _ONLY_FOR = {
-    "tools": ("llm", "tool"),
+    "tools": ("llm", "tool", "a2a"),
     "mcp_servers": ("llm", "tool"),
     "can_delegate_to": ("llm",),
     "sub_agents": ("llm", "sequential", "parallel", "loop"),
@@ -37,6 +40,7 @@ _ONLY_FOR = {
     "child_timeout": WORKFLOWS,
     "answer": WORKFLOWS,
     "arguments": ("tool",),
+    "url": ("a2a",),
     **dict.fromkeys(("entry_node", "nodes", "edges"), ("graph",)),
 }
 
@@ -53,9 +57,7 @@ class Definition(Frozen):
     """An agent's settings. The defaults are part of the stored format."""
 
     name: str
-    type: Annotated[Literal["llm", "sequential", "parallel", "loop", "graph", "tool"], _Word] = (
-        "llm"
-    )
+    type: Annotated[AgentType, _Word] = "llm"
     description: str = ""
     instruction: str = ""
     tools: tuple[str, ...] = ()
@@ -86,6 +88,7 @@ class Definition(Frozen):
     nodes: dict[str, "str | Definition"] = {}
     edges: tuple[Edge, ...] = ()
     arguments: dict[str, Json] | None = None
+    url: str | None = None
     mcp_servers: tuple[McpServer, ...] = ()
     webhook: Webhook | None = None
     before_agent_callback: str | None = None
@@ -145,6 +148,8 @@ class Definition(Frozen):
             given["nodes"] = {
                 n: _node(given.get("name"), n, keys, where) for n, keys in nodes.items()
             }
+        if "url" in given and given.setdefault("type", "a2a") == "a2a":
+            given["tools"] = given.get("tools") or [ASK_REMOTE_AGENT]
         if isinstance(webhook := given.get("webhook"), dict):
             given["webhook"] = {key: part for key, part in webhook.items() if part is not None}
         if "mcp_servers" in given:
@@ -193,6 +198,10 @@ class Definition(Frozen):
             yield f"sub_agents: an agent of type {self.type} needs at least one"
         elif self.type == "tool" and len(self.tools) + sum(map(_chosen, self.mcp_servers)) != 1:
             yield "tools: an agent of type tool has exactly one"
+        elif self.type == "a2a" and not _URL.fullmatch(self.url or ""):
+            yield "url: give the remote agent's http(s) address, with no password, query or space"
+        elif self.type == "a2a" and self.tools != (ASK_REMOTE_AGENT,):
+            yield "tools: a remote agent has its own"
         for server in self.mcp_servers:
             yield from (f"mcp_servers.{server.name}: {fault}" for fault in server.faults())
         if DELEGATE_TASK in self.tools and not self.delegates:

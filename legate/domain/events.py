@@ -133,7 +133,7 @@ class RequestAccepted(DomainEvent):
 class ChatReplied(DomainEvent):
     """A chat whose messages have the digest `name` came of a session's events up to `seq`."""
 
-    topic = "chat.replied"
+    topic = "request.replied"
     name: str
     stream: str
     seq: Count

@@ -25,7 +25,8 @@ async def run_child(parent: Turn, child: Child, branch: Branch) -> ChildFinished
     """Its failure, and a stop that covers it alone, end in a result. A wider stop is raised."""
     journal, name = parent.journal, child.agent
     run, definition = journal.run, parent.stage.blueprint(branch, name).definition
-    text = _written(parent, child.brief) if definition.type == "llm" else run.started.input
+    reads = definition.type in ("llm", "a2a")
+    text = _written(parent, child.brief) if reads else run.started.input
     at, own_text = branch.next(), None if text == run.started.input else text
     started = journal.note(ChildStarted(**at, agent=name, input=own_text, label=child.label))
     message = run.messages[run.history] if own_text is None else started.message

@@ -28,6 +28,7 @@ _WITHOUT_MODEL = {
     "loop": workflows.loop,
     "graph": workflows.graph,
     "tool": workflows.one_call,
+    "a2a": workflows.remote_call,
 }
 
 

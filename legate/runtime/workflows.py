@@ -3,6 +3,7 @@
 from collections import Counter
 from functools import partial
 
+from legate.domain.definition import ASK_REMOTE_AGENT
 from legate.domain.events import BestEffort
 from legate.domain.graphs import END
 from legate.domain.messages import ToolCall, ToolSpec
@@ -106,7 +107,16 @@ async def one_call(turn: Turn) -> Answer:
     """An agent of type tool."""
     if not (spec := next(iter(turn.tools.values()), None)):
         raise RunFailed("its tool is not available")
-    call = ToolCall(name=spec.name, arguments=await _arguments(turn, spec))
+    return await _answer_by(turn, ToolCall(name=spec.name, arguments=await _arguments(turn, spec)))
+
+
+async def remote_call(turn: Turn) -> Answer:
+    """An agent of type a2a."""
+    arguments: Json = {"url": turn.definition.url, "message": turn.conversation[0].text}
+    return await _answer_by(turn, ToolCall(name=ASK_REMOTE_AGENT, arguments=arguments))
+
+
+async def _answer_by(turn: Turn, call: ToolCall) -> Answer:
     (outcome,) = await make_calls(turn, turn.adopt([call]))
     if outcome.status != "success":
         raise RunFailed(outcome.error or "")

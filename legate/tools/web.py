@@ -2,10 +2,12 @@
 
 import json
 from contextlib import suppress
+from importlib.util import find_spec
 from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
+from legate.domain.errors import ToolError
 from legate.domain.values import Json, as_text
 from legate.tools.context import ToolContext
 from legate.tools.tool import Tool, one_request, tool
@@ -83,7 +85,18 @@ async def webhook_tool(
     return await fetching.deliver(context, url, payload, credential, headers)
 
 
+@tool
+async def ask_remote_agent(context: ToolContext, url: str, message: Text) -> Json:
+    """Send a message to the A2A agent at a URL, and get its answer."""
+    if not find_spec("a2a"):
+        raise ToolError("Legate's 'a2a' extra is not installed")
+    from legate.tools import remote_agents
+
+    return await remote_agents.ask(context, url, message)
+
+
 WEB_TOOLS: tuple[Tool, ...] = (
+    ask_remote_agent,
     one_request(http_request, method=["GET", "HEAD", None]),
     one_request(read_webpage),
     one_request(cat_facts),

@@ -247,7 +247,7 @@ IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,"}}
         ({"model": "nobody"}, 404, "unknown agent 'nobody'"),
         ({"model": "\ud800"}, 400, "model"),
         ({"model": "a\0"}, 404, "unknown agent"),
-        ({"model": "resting"}, 400, "API_KEY"),
+        ({"model": "resting"}, 409, "is stopped"),
         ({"messages": []}, 400, "messages"),
         ({"messages": [user(" ")]}, 400, "the input is empty"),
         ({"messages": [user(7)]}, 400, "messages.0.content"),

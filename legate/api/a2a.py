@@ -1,9 +1,0 @@
-"""Agents for A2A clients."""
-
-from fastapi import APIRouter, FastAPI
-
-from legate.api.service import Service
-
-
-def install(app: FastAPI, v1: APIRouter, service: Service) -> None:
-    pass

@@ -1,0 +1,47 @@
+"""Who is told what the runs of a server's sessions do, as they do it."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from legate.projections.records import Event
+
+Listener = Callable[[str, Event | str], None]
+"""Gets a run's id, with each of its events or pieces of text. It must return at once."""
+
+
+class Audience:
+    """A listener that comes in the middle of a reply is first told its text so far."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._listeners: dict[str, list[Listener]] = {}
+        self._written: dict[str, tuple[str, list[str]]] = {}
+
+    @contextmanager
+    def listening(self, session_id: str, listener: Listener) -> Iterator[None]:
+        with self._lock:
+            self._listeners.setdefault(session_id, []).append(listener)
+            if written := self._written.get(session_id):
+                listener(written[0], "".join(written[1]))
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._listeners[session_id].remove(listener)
+                if not self._listeners[session_id]:
+                    del self._listeners[session_id]
+
+    def tell(self, session_id: str, run_id: str, item: Event | str) -> None:
+        with self._lock:
+            if isinstance(item, str):
+                self._written.setdefault(session_id, (run_id, []))[1].append(item)
+            else:
+                self._written.pop(session_id, None)
+            for listener in self._listeners.get(session_id, ()):
+                listener(run_id, item)
+
+    def forget(self, session_id: str) -> None:
+        """The text of a run that was cut off before its next event."""
+        with self._lock:
+            self._written.pop(session_id, None)

@@ -1,0 +1,171 @@
+"""A server's sessions and pending requests, under the names that the application gives them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+from legate.application.comparing import Comparison
+from legate.application.erasing import Erasure
+from legate.application.finding import AmbiguousId, ExactId
+from legate.application.replaying import Replay
+from legate.application.results import Result
+from legate.cli.remote.connection import Connection, given, route
+from legate.domain.errors import NotFoundError
+from legate.domain.events import SessionErased
+from legate.domain.ids import check_names_whole
+from legate.domain.messages import Request
+from legate.domain.values import Json, canonical
+from legate.projections import records
+from legate.projections.records import Event, Page, Pending, SessionRow
+
+_PENDING_ID_CHARS = 16
+
+
+class RemoteSessions:
+    def __init__(self, server: Connection) -> None:
+        self._server = server
+
+    def list(self, **filters: Any) -> Page[SessionRow]:
+        kind = SessionRow if filters.get("q") is None else records.SearchRow
+        return self._server.page(kind, "/sessions", **filters)
+
+    def get(self, session_id: str) -> SessionRow:
+        if not isinstance(session_id, ExactId):
+            return self._server.get(SessionRow, route("sessions", session_id))
+        with suppress(NotFoundError):
+            if (row := self.get("".join(session_id))).id == session_id:
+                return row
+        raise NotFoundError(f"unknown session {session_id!r}")
+
+    def to_change(self, reference: str) -> str:
+        """The whole id, which is all that the server's commands take."""
+        try:
+            check_names_whole(reference, name := self.get(reference).id)
+        except AmbiguousId as error:
+            # `ticket` is a new name beside `ticket-1` and `ticket-2`, as it would be locally.
+            raise error if re.match("[0-9a-f]{8}", reference) else NotFoundError(error) from None
+        return name
+
+    def events(self, session_id: str, limit: int | None = None) -> Page[Event]:
+        return self._rows(Event, session_id, "events", limit)
+
+    def messages(self, session_id: str) -> Page[records.MessageRow]:
+        return self._rows(records.MessageRow, session_id, "messages")
+
+    def runs(self, session_id: str) -> Page[records.RunRow]:
+        return self._rows(records.RunRow, session_id, "runs")
+
+    def tool_calls(self, session_id: str) -> Page[records.ToolCallRow]:
+        return self._rows(records.ToolCallRow, session_id, "tool-calls")
+
+    def usage(self, session_id: str) -> Page[records.UsageRow]:
+        return self._rows(records.UsageRow, session_id, "usage")
+
+    def follow(self, session_id: str) -> Iterator[Event]:
+        path = route("sessions", self.get(session_id).id, "stream")
+        for name, data in self._server.events(path, 0):
+            if name == "event":
+                yield Event.model_validate(data)
+                if data["type"] == SessionErased.topic:
+                    return
+
+    def state(self, session_id: str, at: int | None) -> dict[str, Json]:
+        return self._server.get(dict, route("sessions", session_id, "state"), at=at)
+
+    def set_state(self, session_id: str, values: dict[str, Json]) -> dict[str, Json]:
+        path = route("sessions", self.to_change(session_id), "state")
+        return self._server.send(dict, "PATCH", path, json=canonical(values, "the state"))
+
+    def request(self, session_id: str, seq: int) -> Request:
+        return self._server.get(Request, route("sessions", session_id, "requests", seq))
+
+    def diff(self, a: str, b: str) -> Comparison:
+        return self._server.get(Comparison, route("sessions", a, "diff", b))
+
+    def export(self, session_id: str, format: str) -> str:
+        path = route("sessions", session_id, "export")
+        return self._server.text("GET", path, params={"format": format})
+
+    def replay(self, *sessions: str | Path, current: bool, on_progress: object) -> Replay:
+        found = [
+            self._server.send(
+                Replay,
+                "POST",
+                "/exports/replay",
+                content=file.read_bytes(),
+                params={"current": current},
+            )
+            for file in sessions
+            if isinstance(file, Path)
+        ]
+        ids = [each for each in sessions if isinstance(each, str)]
+        if ids or not sessions:
+            asked = {"session_ids": ids or None, "current": current}
+            found.append(self._server.post(Replay, "/sessions/replay", **asked))
+        return Replay(
+            sessions=sum(each.sessions for each in found),
+            identical=sum(each.identical for each in found),
+            divergences=[divergence for each in found for divergence in each.divergences],
+        )
+
+    def resume(self, session_id: str, on_event: object) -> Result:
+        return self._server.post(Result, route("sessions", self.to_change(session_id), "resume"))
+
+    def cancel(self, session_id: str) -> Result:
+        return self._server.post(Result, route("sessions", self.to_change(session_id), "cancel"))
+
+    def fork(self, session_id: str, at: int, on_event: object, **options: Any) -> Result:
+        path = route("sessions", self.get(session_id).id, "fork")
+        return self._server.post(Result, path, at=at, **options)
+
+    def delete(
+        self,
+        session_id: str | None,
+        user_id: str | None,
+        older_than: timedelta | None,
+        dry_run: bool = False,
+    ) -> Erasure:
+        if session_id is not None:
+            path = route("sessions", self.to_change(session_id))
+            return self._server.send(Erasure, "DELETE", path, params={"dry_run": dry_run})
+        seconds = None if older_than is None else int(older_than.total_seconds())
+        chosen = given({"user_id": user_id, "older_than_seconds": seconds})
+        return self._server.post(Erasure, "/sessions/erase", **chosen, dry_run=dry_run)
+
+    def _rows(self, kind: Any, session_id: str, part: str, limit: int | None = None) -> Page[Any]:
+        """By the whole id, since `last` could move between pages."""
+        return self._server.page(kind, route("sessions", self.get(session_id).id, part), limit)
+
+
+class RemotePending:
+    def __init__(self, server: Connection) -> None:
+        self._server = server
+
+    def list(self, **filters: Any) -> Page[Pending]:
+        return self._server.page(Pending, "/pending", **filters)
+
+    def approve(self, id: str, **fields: Any) -> Result:
+        return self._decide(id, "approve", **fields)
+
+    def deny(self, id: str, **fields: Any) -> Result:
+        return self._decide(id, "deny", **fields)
+
+    def retry(self, id: str, **fields: Any) -> Result:
+        return self._decide(id, "retry", **fields)
+
+    def resolve(self, id: str, **fields: Any) -> Result:
+        return self._decide(id, "resolve", **fields)
+
+    def _decide(self, id: str, decision: str, on_event: object, **fields: Any) -> Result:
+        if len(id) != _PENDING_ID_CHARS:
+            found = [request.id for request in self.list() if id and request.id.startswith(id)]
+            if len(found) != 1:
+                fault = "more than one request starts with" if found else "no open request is"
+                raise NotFoundError(f"{fault} {id!r}; `legate pending list` shows them")
+            id = found[0]
+        return self._server.post(Result, route("pending", id, decision), **fields)

@@ -1,0 +1,130 @@
+"""Remote agents: Legate's own server, and one that is the SDK's alone."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from a2a import types as a2a
+from a2a.helpers import new_task_from_user_message, new_text_message, new_text_part
+from a2a.server.agent_execution import AgentExecutor
+from a2a.server.request_handlers import DefaultRequestHandler
+from a2a.server.routes import create_agent_card_routes, create_jsonrpc_routes
+from a2a.server.tasks import InMemoryTaskStore, TaskUpdater
+from starlette.applications import Starlette
+
+from legate import Agent, ConfigurationError, Legate
+from legate.testing import ScriptedModel, call
+from tests.api.serving import TOKEN, eventually, served
+from tests.kit import assert_sound
+
+
+class Shouter(AgentExecutor):
+    async def execute(self, context, event_queue):
+        text = context.get_user_input()
+        if text == "hello":
+            return await event_queue.enqueue_event(new_text_message("HELLO"))
+        await event_queue.enqueue_event(new_task_from_user_message(context.message))
+        updater = TaskUpdater(event_queue, context.task_id, context.context_id)
+        for number, letter in enumerate(text.upper()):
+            await updater.add_artifact([new_text_part(letter)], "shout", append=number > 0)
+        return await updater.complete()
+
+    async def cancel(self, context, event_queue):
+        raise NotImplementedError
+
+
+@pytest.fixture
+def local(home, world, monkeypatch):
+    monkeypatch.setenv("LEGATE_ALLOW_PRIVATE_TOOL_URLS", "1")
+    with Legate() as app:
+        app.auth.create_credential("peer", "http_bearer", bearer_token=TOKEN)
+        app.auth.create_mapping(f"{world.url}/a2a/", credential="peer")
+        yield app
+        assert_sound(app)
+
+
+def remote(app, world, name="clerk", **options):
+    return Agent("far", url=f"{world.url}/a2a/{name}", description="Afar.", app=app, **options)
+
+
+def test_a_model_delegates_and_the_conversation_goes_on(local, world):
+    far = [call("agent_transfer_to_far", task=task) for task in ("one", "two")]
+    model = ScriptedModel([far[0], "Done.", far[1], "Done."])
+    options = {"model": model, "planning_strategy": "react", "app": local}
+    boss = Agent("boss", can_delegate_to=[remote(local, world)], **options)
+    boss.ask("go", session_id="s")
+    boss.ask("again", session_id="s")
+    assert model.requests[-1].messages[-1].text == "Heard one | two"
+    before = len(world.app.sessions.list())
+    assert local.sessions.replay("s").identical == 1
+    assert len(world.app.sessions.list()) == before
+    assert TOKEN not in local.sessions.export("s")
+
+
+def test_a_remote_step_sees_the_answers_before_it(local, world):
+    first = Agent("first", model=ScriptedModel(["A draft."]), app=local)
+    flow = Agent("flow", type="sequential", sub_agents=[first, remote(local, world)], app=local)
+    answer = flow.ask("Write").answer
+    assert answer.startswith("Heard Write")
+    assert "A draft." in answer
+
+
+def test_its_question_comes_back_and_the_next_message_answers_it(local, world):
+    far = remote(local, world)
+    assert far.ask("ask", session_id="s").answer == "It is not done, and says: Which colour?"
+    assert far.ask("Green", session_id="s").answer == "Got Green"
+
+
+def test_data_stays_data_and_a_failure_names_its_cause(local, world):
+    assert repr(remote(local, world, "counter").ask("count").answer) == "[1]"
+    assert "ended as failed: " in remote(local, world).ask("break").error_message
+    assert "is stopped" in remote(local, world, "resting").ask("hi").error_message
+    assert "404" in remote(local, world, "nobody").ask("hi").error_message
+
+
+def test_it_counts_as_a_write(local, world, no_run):
+    assert "read-only" in remote(local, world, safety="read-only").ask("hi").error_message
+    assert remote(local, world, safety="approve-writes").ask("hi").status == "suspended"
+
+
+def test_a_private_address_has_to_be_allowed(app, world, no_run):
+    assert "LEGATE_ALLOW_PRIVATE_TOOL_URLS" in remote(app, world).ask("hi").error_message
+
+
+def test_a_cancel_reaches_the_remote_task(local, world, gate):
+    far = remote(local, world)
+    with ThreadPoolExecutor() as pool:
+        asked = pool.submit(far.ask, "wait for ever", session_id="s")
+        assert eventually(lambda: world.app.sessions.list(q="ever", tool="wait"))
+        local.sessions.cancel("s")
+        assert asked.result().status == "cancelled"
+    assert eventually(lambda: world.app.sessions.list(q="ever", status="cancelled"))
+
+
+def test_a_server_of_the_sdks_own(local):
+    site = Starlette()
+    with served(site) as http:
+        url = str(http.base_url).rstrip("/")
+        interface = a2a.AgentInterface(url=url, protocol_binding="JSONRPC", protocol_version="1.0")
+        card = a2a.AgentCard(name="shouter", supported_interfaces=[interface])
+        handler = DefaultRequestHandler(Shouter(), InMemoryTaskStore(), card)
+        site.routes.extend([*create_agent_card_routes(card), *create_jsonrpc_routes(handler, "/")])
+        far = Agent("far", url=url, app=local)
+        assert [far.ask(text, session_id="s").answer for text in ("hello", "abc")] == [
+            "HELLO",
+            "ABC",
+        ]
+
+
+@pytest.mark.parametrize(
+    ("options", "fault"),
+    [
+        ({"type": "a2a"}, "url: give"),
+        ({"url": "billing.example"}, "url: give"),
+        ({"url": "https://ann:secret@billing.example"}, "no password"),
+        ({"url": "https://billing.example", "tools": ["echo"]}, "has its own"),
+        ({"url": "https://billing.example", "type": "llm"}, "url is for an agent of type a2a"),
+    ],
+)
+def test_a_bad_definition_is_refused(options, fault):
+    with pytest.raises(ConfigurationError, match=fault):
+        Agent("far", **options)
