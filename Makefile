@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo test lint check format test-slow test-real soak bench constraints
+.PHONY: demo test lint check format test-slow test-real soak bench bench-service constraints
 
 demo: .venv/.local  ## A tour on a real model. ARGS=--recorded needs no download
 	@$(BIN)/legate demo $(ARGS)
@@ -33,6 +33,9 @@ soak: .venv/.dev  ## 1,000 kills at random instants
 
 bench: .venv/.dev
 	$(BIN)/python benchmarks/run.py $(ARGS)
+
+bench-service: .venv/.dev
+	$(BIN)/python benchmarks/service.py $(ARGS)
 
 constraints: .venv/.dev  ## Pin the dependencies. ARGS=--upgrade moves the pins
 	$(BIN)/uv pip compile pyproject.toml --extra dev --quiet --no-header --no-annotate \

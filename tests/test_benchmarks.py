@@ -28,6 +28,21 @@ def test_the_benchmark_runs_and_the_log_stays_within_8_kb_a_turn(tmp_path, monke
     assert figures["long.bytes_per_turn_caught_up"] > figures["long.bytes_per_turn"]
 
 
+@pytest.mark.slow
+def test_every_acknowledged_request_finishes_once_through_kills():
+    command = [sys.executable, RUN.with_name("service.py"), "kills", "--small"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "| Kills | 2 |\n| Requests acknowledged | 100 |" in done.stdout
+
+
+@pytest.mark.slow
+def test_the_scale_benchmark_runs():
+    command = [sys.executable, RUN.with_name("service.py"), "scale", "--small"]
+    done = subprocess.run(command, capture_output=True, text=True)  # Its status depends on times.
+    assert "| `tool`, rare | 10 |" in done.stdout, done.stderr
+
+
 def test_each_row_is_compared_with_its_own_best_peer_and_never_the_floor():
     def system(cpu, rate):
         return {"fresh.cpu_ms": cpu, "concurrent.turns_per_s": rate, "long.bytes_per_turn": 10}

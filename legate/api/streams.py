@@ -26,8 +26,17 @@ _Item = Event | LogEntry | Text
 
 _ID = r"^[0-9]{1,18}$"
 _KEEP_ALIVE_S = 15
+_FRAME = {
+    "type": "object",
+    "required": ["event", "data"],
+    "properties": {
+        "id": {"type": "string", "pattern": _ID},
+        "event": {"enum": ["event", "text"]},
+        "data": {"type": "string", "contentMediaType": "application/json"},
+    },
+}
 _STREAM: dict[int | str, dict[str, Any]] = {
-    200: {"content": {"text/event-stream": {"schema": {"type": "string"}}}}
+    200: {"content": {"text/event-stream": {"itemSchema": _FRAME}}}
 }
 _RESUMABLE = {
     "parameters": [

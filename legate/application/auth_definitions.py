@@ -164,7 +164,7 @@ class AuthDefinitions:
 
     def delete_mapping(self, index: int) -> UrlMapping:
         """By its place in `mappings()`, from 0."""
-        if not 0 <= index < len(mappings := self.mappings()):
+        if index not in range(len(mappings := self.mappings())):
             known = f"they go from 0 to {len(mappings) - 1}" if mappings else "there are none"
             raise NotFoundError(f"unknown mapping {index}; {known}")
 

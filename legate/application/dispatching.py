@@ -6,8 +6,7 @@ The log is the only queue. All that is kept here is which sessions have a task d
 import asyncio
 import contextvars
 import logging
-from collections.abc import Callable, Coroutine, Iterator
-from contextlib import contextmanager
+from collections.abc import Coroutine
 from functools import partial
 from typing import Any, TypeVar
 
@@ -25,7 +24,6 @@ from legate.application.running import Runner
 from legate.application.waiting import only_waits
 from legate.domain.errors import LegateError, Overloaded, StoreError
 from legate.domain.events import RunQueued, RunRefused
-from legate.projections.records import Event
 
 T = TypeVar("T")
 

@@ -1,5 +1,8 @@
+import json
+
 import jsonschema
 import pytest
+import yaml
 
 from tests.api.serving import filled, problem
 
@@ -32,8 +35,9 @@ def test_every_route_answers_as_declared(client, schema, session_id, query, stat
         content = operation["responses"][str(response.status_code)]["content"]
         media_type = response.headers["content-type"].removesuffix("; charset=utf-8")
         declared = content[media_type]
-        whole = {**declared["schema"], "components": schema["components"]}
-        body = response.json() if media_type.endswith("json") else response.text
+        whole = {**declared.get("schema", {}), "components": schema["components"]}
+        read = {"json": json.loads, "yaml": yaml.safe_load}.get(media_type[-4:], str)
+        body = read(response.text)
         jsonschema.Draft202012Validator(whole).validate(body)
         seen.add(response.status_code)
     assert seen == statuses
@@ -44,7 +48,7 @@ def test_the_bearer_scheme_is_declared_where_it_applies(schema):
         "bearer": {"type": "http", "scheme": "bearer"}
     }
     for path, _, operation in operations(schema):
-        guarded = path.startswith("/api/v1/")
+        guarded = path.startswith(("/api/v1/", "/metrics"))
         assert (operation.get("security") == [{"bearer": []}]) == guarded
         assert ("401" in operation["responses"]) == guarded
 

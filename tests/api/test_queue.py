@@ -65,9 +65,9 @@ def holding():
 
 
 @contextmanager
-def server_process():
+def server_process(program=SERVER):
     os.environ["LEGATE_API_TOKEN"] = TOKEN
-    with spawn(SERVER) as process:
+    with spawn(program) as process:
         try:
             with client_of(f"{process.stdout.readline().strip()}/api/v1") as client:
                 yield process, client

@@ -4,6 +4,7 @@ import base64
 import logging
 import os
 import traceback
+from contextlib import closing
 from urllib.parse import quote
 
 import pytest
@@ -11,12 +12,15 @@ import pytest
 from legate import Agent, Legate, ToolAuthError, ToolContext, tool
 from legate.api import create_app
 from legate.application.app import core_of
-from tests.api.serving import served
+from tests.api.serving import TOKEN, eventually, served
+from tests.api.test_streams import frames, until
 from tests.auth.kit import consented, files, get, mapped
 from tests.auth.provider import CLIENT, key
 from tests.kit import assert_sound
 from tests.servers.base import call
 from tests.servers.openai import OpenAIServer
+from tests.telemetry.collector import receiving
+from tests.webhooks.kit import Receiver
 
 PARTS = ("events", "messages", "runs", "tool-calls", "state", "export", "export?format=html")
 PROOFS = {"assertion", "code_verifier"}
@@ -101,3 +105,30 @@ def test_no_secret_is_recorded_served_logged_or_shown_to_a_model(provider, serve
         app.auth.delete_credential(credential.name, with_mappings=True)
     assert_sound(app)
     app.close()
+
+
+def test_no_secret_reaches_a_stream_a_delivery_or_a_trace(provider, serve):
+    os.environ.update(LEGATE_API_TOKEN=TOKEN, ALERTS="MARKER-signing-key")
+    model = serve(OpenAIServer(key="MARKER-model-key"))
+    with Legate() as app, closing(Receiver()) as hook, receiving() as collector:
+        os.environ["OTEL_EXPORTER_OTLP_ENDPOINT"] = collector.url
+        os.environ["OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"] = "true"
+        url = mapped(app, provider, "oidc", CLIENT, issuer=provider.url)
+        consented(app, provider)
+        chosen = ["tool.finished", "model.responded", "run.finished"]
+        app.subscriptions.add("alerts", url=hook.url, events=chosen, secret="ENV:ALERTS")
+        model.script = [call("get", url=url), "Mine is MARKER-model-key."]
+        options = {"model": model.model, "planning_strategy": "react", "app": app}
+        agent = Agent("leaky", tools=[get], **options)
+        with served(create_app(app)) as client:
+            with frames(client, "/api/v1/stream") as log:
+                run = {"input": "Go.", "session_id": "s", "user_id": "ann"}
+                client.post(f"/api/v1/agents/{agent.name}/runs", json=run).raise_for_status()
+                with frames(client, "/api/v1/sessions/s/stream") as own:
+                    places = [until(own, "run.finished"), until(log, "run.finished")]
+            assert eventually(lambda: len(hook.got) == 4)
+            collector.of("s")
+        places += [[(dict(headers), body) for headers, body in hook.got], collector.bodies]
+        assert [str(place).count("[secret]") > 1 for place in places] == [True] * 4
+        assert "MARKER" not in str(places)
+        assert_sound(app)

@@ -75,10 +75,7 @@ def test_a_read_prints_what_it_would_on_the_server(there, cli, service, monkeypa
         remote = there(*arguments, *more)
         with monkeypatch.context() as local:
             local.setenv("LEGATE_HOME", str(service.home))
-            assert (
-                remote.out.replace(f" --server {service.url}", "")
-                == cli(*arguments, *more).out
-            )
+            assert remote.out.replace(f" --server {service.url}", "") == cli(*arguments, *more).out
 
 
 def test_a_run_is_noted_as_it_goes_and_can_be_continued(there):

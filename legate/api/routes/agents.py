@@ -27,6 +27,7 @@ _commands = APIRouter(
 
 _MEDIA_TYPES = {"yaml": "application/yaml", "json": "application/json", "mermaid": "text/plain"}
 _TEXT = {"schema": {"type": "string"}}
+_DEFINITION = {"schema": {"$ref": "#/components/schemas/Definition"}}
 _TAGGED: dict[str, Any] = {
     "model": AgentRow,
     "headers": {"ETag": {"description": "For `If-Match`.", "schema": {"type": "string"}}},
@@ -88,7 +89,7 @@ def list_versions(
 @_one.get(
     "/export",
     response_model=Definition,
-    responses={200: {"content": {"application/yaml": _TEXT, "text/plain": _TEXT}}},
+    responses={200: {"content": {"application/yaml": _DEFINITION, "text/plain": _TEXT}}},
 )
 def export_agent(legate: App, name: AgentName, asked: Annotated[ExportFormat, Query()]) -> Response:
     """The definition as a file would have it, or a Mermaid flowchart of the agent's team."""

@@ -12,7 +12,13 @@ from legate.application.results import Result, new_session_id
 from legate.cli.remote.connection import Connection, given, route
 from legate.cli.remote.sessions import RemoteSessions
 from legate.domain.errors import ConflictError, LegateError, NotFoundError
-from legate.domain.events import ModelRequested, RunFinished, RunRefused, RunSuspended, SessionErased
+from legate.domain.events import (
+    ModelRequested,
+    RunFinished,
+    RunRefused,
+    RunSuspended,
+    SessionErased,
+)
 from legate.domain.values import as_text
 from legate.projections.records import Event, Page
 

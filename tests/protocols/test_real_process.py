@@ -1,0 +1,86 @@
+"""`legate web start`, and three clients that know nothing of Legate."""
+
+import json
+import shutil
+import subprocess
+import sys
+from contextlib import contextmanager
+
+import httpx
+import openai
+import pytest
+from a2a import types as a2a
+from a2a.client import ClientConfig, ClientFactory
+
+from tests.kit import assert_sound
+from tests.protocols.test_a2a import answer, send
+from tests.servers.openai import OpenAIServer
+
+pytestmark = pytest.mark.slow
+
+
+@contextmanager
+def web_start():
+    command = [sys.executable, "-m", "legate", "web", "start", "--port", "0", "--json"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        try:
+            yield json.loads(process.stdout.readline())
+        finally:
+            process.kill()
+
+
+@pytest.fixture
+def model(app, serve):
+    model = serve(OpenAIServer(["Hello, Ann.", "You are Ann."]))
+    app.agents.save("greeter", model=model.model)
+    yield model
+    said = [each["content"] for each in model.requests[-1]["messages"]]
+    assert said == ["I am Ann.", "Hello, Ann.", "Who am I?"]
+    assert [row.runs for row in app.sessions.list()] == [2]
+    assert_sound(app)
+
+
+def test_openais_client(model):
+    with web_start() as server:
+        client = openai.OpenAI(base_url=f"{server['url']}/v1", api_key=server["token"])
+        assert [each.id for each in client.models.list()] == ["greeter"]
+        messages = [{"role": "user", "content": "I am Ann."}]
+        reply = client.chat.completions.create(model="greeter", messages=messages)
+        messages += [reply.choices[0].message, {"role": "user", "content": "Who am I?"}]
+        chunks = client.chat.completions.create(model="greeter", messages=messages, stream=True)
+        assert "".join(each.choices[0].delta.content or "" for each in chunks) == "You are Ann."
+
+
+async def test_the_a2a_client_goes_on_after_a_kill(model):
+    async with httpx.AsyncClient() as http:
+        factory = ClientFactory(ClientConfig(httpx_client=http, streaming=False))
+        with web_start() as server:
+            http.headers["Authorization"] = f"Bearer {server['token']}"
+            first = await send(
+                await factory.create_from_url(f"{server['url']}/a2a/greeter"), "I am Ann."
+            )
+        with web_start() as server:
+            assert server["token"] is None
+            client = await factory.create_from_url(f"{server['url']}/a2a/greeter")
+            assert await client.get_task(a2a.GetTaskRequest(id=first.id)) == first
+            assert answer(await send(client, "Who am I?", context_id=first.id)) == "You are Ann."
+
+
+@pytest.mark.skipif(not shutil.which("curl"), reason="curl is not installed")
+def test_curl(model):
+    with web_start() as server:
+
+        def curl(path, *options):
+            headers = "-H", f"Authorization: Bearer {server['token']}"
+            command = ["curl", "-sSfN", *headers, *options, f"{server['url']}/api/v1{path}"]
+            return subprocess.check_output(command, text=True, timeout=60)
+
+        def say(**body):
+            options = "-H", "Content-Type: application/json", "-d", json.dumps(body)
+            return json.loads(curl("/agents/greeter/runs", *options))
+
+        session_id = say(input="I am Ann.")["session_id"]
+        assert say(input="Who am I?", session_id=session_id, wait=True)["answer"] == "You are Ann."
+        events = curl(f"/sessions/{session_id}/stream?follow=false")
+        assert events.startswith("id: 1\nevent: event\ndata: {")
+        assert events.count('"type":"run.finished"') == 2
