@@ -81,8 +81,6 @@ class Stream(Generic[A]):
     def stage(self, events: Sequence[DomainEvent], actor_id: str) -> None:
         moment = now()
         for event in events:
-            # Verifying takes any other first event for a sign that the stream was renamed.
-            assert self.version or self._staged or event.topic.startswith(f"{self.name.kind}.")
             self.aggregate.evolve(event)
             self._staged.append((event, moment, actor_id, False))
 

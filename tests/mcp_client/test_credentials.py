@@ -78,6 +78,7 @@ def test_each_request_has_the_credential_and_a_new_value_gets_a_new_connection(
 @pytest.mark.parametrize("transport", REMOTE)
 def test_a_mapping_may_put_a_key_in_the_query(app, entry, transport, caplog):
     caplog.set_level(logging.DEBUG)
+    caplog.set_level(logging.DEBUG, "httpx2")  # Importing some packages silences it.
     server = entry(transport)
     app.auth.create_credential("c", "api_key", api_key=SECRET)
     app.auth.create_scheme("in_query", "api_key", location="query", parameter="key")

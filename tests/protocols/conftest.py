@@ -1,4 +1,4 @@
-"""One server for all the quick tests. Its agents do what the last message says."""
+"""A server for the quick tests. Its agents do what the last message says."""
 
 import asyncio
 import threading
@@ -49,7 +49,7 @@ def obey(request):
     return Reply(text=f"Heard {' | '.join(heard)}", usage=USAGE)
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 def world(tmp_path_factory):
     with Legate(home=tmp_path_factory.mktemp("protocols"), api_token=TOKEN) as app:
         options = {"planning_strategy": "react", "app": app}

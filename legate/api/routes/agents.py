@@ -27,7 +27,7 @@ _commands = APIRouter(
 
 _MEDIA_TYPES = {"yaml": "application/yaml", "json": "application/json", "mermaid": "text/plain"}
 _TEXT = {"schema": {"type": "string"}}
-_DEFINITION = {"schema": {"$ref": "#/components/schemas/Definition"}}
+_DEFINITION = {"schema": {"type": "object", "description": "The same as in JSON."}}
 _TAGGED: dict[str, Any] = {
     "model": AgentRow,
     "headers": {"ETag": {"description": "For `If-Match`.", "schema": {"type": "string"}}},
