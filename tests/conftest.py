@@ -6,6 +6,7 @@ from hypothesis import HealthCheck, settings
 
 import legate
 from legate.application import settings as legate_settings
+from legate.application import sources
 
 settings.register_profile(
     "seeded",
@@ -30,7 +31,10 @@ def home(request, tmp_path, monkeypatch):
     os.environ["LEGATE_HOME"] = str(tmp_path / "home")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(legate_settings, "_configured", {})
+    known = set(sources._alive)
     yield tmp_path / "home"
+    for source in set(sources._alive) - known:  # Until it is collected, the next test would see it.
+        del sources._alive[source]
     os.environ.clear()  # A project's .env adds variables that monkeypatch knows nothing of.
     os.environ.update(environment)
 

@@ -15,6 +15,7 @@ def examples(page):
 
 
 @pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
+@pytest.mark.slow
 def test_examples_print_what_they_say(page, serve, monkeypatch):
     monkeypatch.setenv("LEGATE_MODEL", serve(OpenAIServer(lambda body: "4")).model)
     monkeypatch.setenv("LEGATE_API_TOKEN", "a token for the examples")

@@ -48,6 +48,7 @@ def run_pytest(instruction="Be brief.", folder="recordings"):
     return done.returncode, done.stdout
 
 
+@pytest.mark.slow
 def test_each_file_is_a_test_that_needs_no_store_key_or_model(recordings, home):
     status, output = run_pytest()
     assert status == 0

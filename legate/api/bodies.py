@@ -25,9 +25,10 @@ class GuardBodies:
         self._check_token = check_token
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http":
+        # A stream receives only to notice that its reader has left, and has answered by then.
+        if scope["type"] != "http" or scope["method"] == "GET":
             return await self._app(scope, receive, send)
-        request, received = Request(scope), 0
+        request, received, begun = Request(scope), 0, False
         bearer = scope["path"].removeprefix(scope.get("root_path", "")).startswith(_BEARER_PATHS)
         request.state.max_body_bytes = _COMMAND_BYTES if bearer else _OTHER_BYTES
 
@@ -36,8 +37,9 @@ class GuardBodies:
                 raise HTTPException(413, f"the body is larger than {limit // _MB} MB")
 
         async def guarded() -> Message:
-            nonlocal received
-            if not received:
+            nonlocal received, begun
+            if not begun:
+                begun = True
                 if bearer:
                     self._check_token(request)
                 check_size(int(request.headers.get("Content-Length", 0)))

@@ -23,7 +23,7 @@ from legate.store.keys import NONCE_SIZE
 FORMAT = 1
 GENESIS = bytes(32)
 _UNSEALED, _SEALED, _SEALED_ZLIB = 0, 1, 2
-_COMPRESS_FROM = 2048
+_COMPRESS_FROM = 256
 _HEADER = struct.Struct(">BB?Hq16s")
 _FIXED = struct.Struct(f">{_HEADER.size}s32s32s{NONCE_SIZE}s")  # header, hash, commitment, nonce
 _PLACE = struct.Struct(">16sQB")  # stream, version, length of the topic
@@ -105,8 +105,8 @@ class StreamKey:
     ) -> tuple[StoredEvent, bytes]:
         """The row for an event that follows the hash `previous`, and the row's own hash."""
         codec, body = _SEALED, plaintext
-        if len(plaintext) >= _COMPRESS_FROM:
-            codec, body = _SEALED_ZLIB, zlib.compress(plaintext, 1)
+        if len(body) >= _COMPRESS_FROM and len(packed := zlib.compress(body, 1)) < len(body):
+            codec, body = _SEALED_ZLIB, packed
         nonce = os.urandom(NONCE_SIZE)
         place, link, start = _begin(recorded, codec, previous, self.salt(nonce), plaintext, nonce)
         state = start + self._cipher.encrypt(nonce, body, place)

@@ -182,6 +182,7 @@ def test_an_edited_agent_takes_the_next_run(api, legate, serve):
     assert "unknown agent 'clerk'" in problem(post(api, "go"), 404)
 
 
+@pytest.mark.slow
 def test_a_restart_resumes_what_a_kill_interrupted_and_then_the_queue(app):
     with holding(), server_process() as (process, api):
         tickets = [ok(post(api, m, m, session_id="s"), 202) for m in ("to-ada", "to-bo")]
@@ -196,6 +197,7 @@ def test_a_restart_resumes_what_a_kill_interrupted_and_then_the_queue(app):
     assert_sound(app)
 
 
+@pytest.mark.slow
 def test_sigterm_lets_a_run_finish_and_keeps_the_queue(app):
     with server_process() as (process, api), ThreadPoolExecutor(1) as pool:
         with holding():

@@ -97,6 +97,7 @@ def test_a_denial_reaches_the_model(legate, api):
         ("resolve", {"error": "it bounced"}, "Error: it bounced"),
     ],
 )
+@pytest.mark.slow
 def test_a_killed_write_is_resumed_and_decided(legate, api, decision, body, told):
     run_python(KILLED_IN_A_WRITE, status=9)
     _agent, model = scripted(legate, ["Done."], tools=[send])

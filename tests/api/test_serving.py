@@ -53,6 +53,7 @@ def never(url, token):
     pytest.fail(f"announced {url}")
 
 
+@pytest.mark.slow
 def test_a_process_announces_itself_serves_and_stops(monkeypatch):
     monkeypatch.setenv("LEGATE_API_TOKEN", TOKEN)
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
@@ -70,6 +71,7 @@ def test_a_process_announces_itself_serves_and_stops(monkeypatch):
             process.kill()
 
 
+@pytest.mark.slow
 def test_a_first_token_is_masked_and_a_stop_leaves_a_long_run_interrupted(app):
     with spawn(STUCK) as process:
         try:

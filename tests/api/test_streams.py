@@ -110,6 +110,7 @@ def test_one_who_comes_in_the_middle_of_a_reply_gets_all_its_text(api, legate):
     )
 
 
+@pytest.mark.slow
 def test_both_streams_show_what_another_process_writes(api, legate):
     clerk(legate).ask("here", session_id="s")
     seq = legate.sessions.get("s").events

@@ -73,6 +73,7 @@ def test_a_days_budget_spans_an_agents_sessions_and_starts_again(app, measure, l
     assert_sound(app)
 
 
+@pytest.mark.slow
 def test_processes_share_one_days_budget(app):
     code = """
         import asyncio

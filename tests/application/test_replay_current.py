@@ -77,6 +77,7 @@ def test_a_new_prompt_breaks_no_replay_but_shows_against_today(app, monkeypatch)
 
 
 @airline.needs_data
+@pytest.mark.slow
 def test_one_changed_word_shows_in_every_real_conversation(app, serve):
     recording, server = airline.load(), serve(OpenAIServer())
     assert len(list(airline.play(recording, server))) == 40

@@ -160,6 +160,7 @@ def test_a_question(cli, mailer):
         (["resolve", "--error", "It bounced"], "Error: It bounced", []),
     ],
 )
+@pytest.mark.slow
 def test_an_unknown_outcome(cli, crashed, decision, tells, sends):
     resume = command(cli("session", "show", "s").out, "resume")
     waiting = cli(*resume, status=3).err
@@ -168,6 +169,7 @@ def test_an_unknown_outcome(cli, crashed, decision, tells, sends):
     assert (told(crashed), sent()) == (tells, sends)
 
 
+@pytest.mark.slow
 def test_a_tool_that_only_a_script_has(cli, refused, server):
     def program(*arguments):
         return subprocess.check_output([sys.executable, "shop.py", *arguments], text=True)
@@ -220,6 +222,7 @@ def test_chat_leaves_a_request_waiting_and_takes_it_up_again(cli, mailer):
     ("typed", "tells"),
     [(b"retry", "sent to ada"), (b"worked id 7", "id 7"), (b"failed", "Error: it failed")],
 )
+@pytest.mark.slow
 def test_chat_asks_for_an_unknown_outcome(cli, crashed, typed, tells):
     cli("session", "resume", "s", status=3)
     assert cli(*CHAT, stdin=typed).out == "Done.\n"

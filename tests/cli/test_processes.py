@@ -10,8 +10,11 @@ import threading
 from pathlib import Path
 
 import httpx
+import pytest
 
 from tests.kit import assert_sound, scripted
+
+pytestmark = pytest.mark.slow
 
 NOISY = """
     import atexit, os, subprocess

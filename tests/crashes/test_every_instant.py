@@ -6,8 +6,9 @@ from tests.crashes import job
 from tests.crashes.soak import soak
 from tests.crashes.victims import died, notes, start
 
+pytestmark = pytest.mark.slow
 
-@pytest.mark.slow
+
 @pytest.mark.parametrize("strategy", ["plan", "react"])
 def test_a_kill_at_any_commit_or_inside_any_tool_repeats_no_write_and_loses_nothing(app, strategy):
     agent = job.clerk(app, strategy)

@@ -6,6 +6,7 @@ from contextlib import ExitStack, chdir
 from itertools import count
 from pathlib import Path
 
+import pytest
 from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
@@ -13,6 +14,8 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 from legate import Legate
 from tests.crashes import job
 from tests.crashes.victims import died, notes, start
+
+pytestmark = pytest.mark.slow
 
 strategies = st.sampled_from(["plan", "react"])
 names = st.sampled_from(["one", "two"])

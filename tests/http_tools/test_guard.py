@@ -164,6 +164,7 @@ async def test_a_dripping_server_ends(site, start_of_it, monkeypatch):
         reply(gzip.compress(b"whole", mtime=0)[:-9], Content_Encoding="gzip"),
     ],
 )
+@pytest.mark.slow
 async def test_a_babbling_server_is_not_quoted(site, answer):
     site.routes["/"] = answer
     error = await failure(ToolNetworkError, site.url, "PUT")

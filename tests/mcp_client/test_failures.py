@@ -103,6 +103,7 @@ def test_a_server_that_hangs_at_its_start_prevents_the_run(app, entry, transport
         ("sse", "huge", "sent a message of more than 16 MB"),
     ],
 )
+@pytest.mark.slow
 def test_a_babbling_server_fails_the_call(app, entry, how, tool, cause):
     with agent_with(app, entry(*how.split(), timeout=0.5 if tool == "flood" else 20)) as agent:
         failed = outcome(app, agent, tool)

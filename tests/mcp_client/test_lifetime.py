@@ -11,6 +11,8 @@ from legate.tools.mcp import stdio as transport
 from tests.kit import run_python
 from tests.mcp_client.kit import agent_with, calls, eventually, heard, outcome, running, stdio
 
+pytestmark = pytest.mark.slow
+
 
 async def test_servers_are_opened_used_and_closed_by_different_tasks(app):
     agents = [agent_with(app, stdio(name=name), name=name) for name in ("one", "two")]

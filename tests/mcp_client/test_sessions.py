@@ -101,6 +101,7 @@ def test_an_approved_call_goes_to_the_process_that_the_agent_has(app):
     assert len(heard("start")) == 1
 
 
+@pytest.mark.slow
 def test_a_saved_agent_is_run_approved_and_shown_from_the_command_line(cli, serve):
     model = serve(OpenAIServer([call("echo", text="approved words"), "Done."])).model
     entry = {key: value for key, value in stdio(approval=["echo"]).items() if key != "name"}

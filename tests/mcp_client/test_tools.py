@@ -12,6 +12,7 @@ from tests.mcp_client.kit import SDK, agent_with, calls, heard, offered, outcome
 from tests.mcp_client.raw_server import TOOLS
 
 
+@pytest.mark.slow
 def test_a_server_on_the_sdk_works_over_each_transport(app, entry):
     url = entry("http", script=SDK)["url"]
     servers = {

@@ -17,6 +17,8 @@ from tests.api.serving import client_of, eventually, problem, served
 from tests.kit import add, assert_sound, run_python
 from tests.mcp_server.clients import connected, names, session_of, text
 
+pytestmark = pytest.mark.slow
+
 LEGATE = [sys.executable, "-m", "legate"]
 PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
 HELLO = {

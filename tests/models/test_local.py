@@ -397,6 +397,7 @@ def test_two_processes_prepare_a_model_once_and_then_it_needs_no_network(hub):
 
 
 @pytest.mark.parametrize("signal", [2, 9], ids=["ctrl-c", "kill"])
+@pytest.mark.slow
 def test_an_interrupted_preparation_leaves_no_model_and_the_next_one_succeeds(hub, signal):
     hub.stall = True
     process = hub.start()
@@ -425,6 +426,7 @@ def test_a_repository_with_gguf_files_needs_no_conversion(hub, tiny):
         ("acme/tiny", checkpoint(), "1", "cannot download"),
     ],
 )
+@pytest.mark.slow
 def test_an_unusable_repository_is_refused_before_its_weights_are_downloaded(
     hub, source, files, offline, reason
 ):

@@ -318,6 +318,7 @@ asyncio.run(model.deactivate())
 """
 
 
+@pytest.mark.slow
 def test_one_adapter_serves_many_loops_in_silence(peer):
     blocked = {"promptFeedback": {"blockReason": "OTHER"}, "choices": 1}
     peer.server.script = [*["Hi."] * 4, sse(blocked, {}, {}), sse(b"<html>", {}, {})]

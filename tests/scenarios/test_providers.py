@@ -24,6 +24,7 @@ def finish(agent, text, streamed, **options):
 
 
 @pytest.mark.parametrize("streamed", [False, True])
+@pytest.mark.slow
 def test_signatures_go_back_byte_for_byte_across_a_restart(app, serve, streamed):
     parallel = [call("add", a=2, b=2), call("add", a=3, b=3)]
     script = [call("add", a=1, b=1), parallel, "Half way.", call("add", a=4, b=4)]

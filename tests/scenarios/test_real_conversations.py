@@ -2,8 +2,12 @@ import json
 import subprocess
 import sys
 
+import pytest
+
 from tests import airline
 from tests.servers.openai import OpenAIServer
+
+pytestmark = pytest.mark.slow
 
 
 def comparable(message):

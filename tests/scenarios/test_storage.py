@@ -4,6 +4,8 @@ import random
 from datetime import UTC, datetime
 from decimal import Decimal
 
+import pytest
+
 from legate import Agent, Legate, tool
 from legate.testing import FunctionModel, call
 from tests.kit import assert_sound, data, run_python, said, scripted, send, sent, spawn, sql
@@ -26,6 +28,7 @@ LISTER = """
 """
 
 
+@pytest.mark.slow
 def test_processes_that_share_a_new_store_lose_nothing_and_see_no_lock_error(home):
     processes = [spawn(LISTER), *(spawn(WORKER, name) for name in "abcd")]
     try:

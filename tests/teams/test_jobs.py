@@ -114,6 +114,7 @@ def test_a_job_is_approved_before_it_starts_and_no_fork_repeats_it(app):
 
 
 @pytest.mark.parametrize("effect", ["idempotent", "write"])
+@pytest.mark.slow
 def test_a_job_outlives_its_process_by_the_effect_rules(app, effect):
     Path("die").touch()
     code = f"from tests.teams.test_jobs import *; start(worker(export({effect!r})), session_id='s')"

@@ -40,6 +40,7 @@ def test_each_scope_is_shared_as_far_as_its_name_says(app):
     assert_sound(app)
 
 
+@pytest.mark.slow
 def test_sessions_in_several_processes_lose_no_update(app):
     code = """
         import asyncio
