@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+import time
 from collections.abc import Callable
 from types import FrameType
 
@@ -14,6 +15,8 @@ from legate.api.mcp.offer import McpOffer
 from legate.api.webhooks import create_webhook_app
 from legate.application.app import Legate, core_of
 from legate.domain.errors import ConfigurationError
+
+_LINGER_S = 1
 
 
 def serve(
@@ -96,9 +99,18 @@ class _Server(uvicorn.Server):
         return await super().on_tick(counter) or self._stopping
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        """The MCP SDK cuts all its streams once it sees `should_exit`, so calls finish first."""
+        """It listens until the queue's runs have ended, so that their clients can learn how.
+
+        Every stream is cut at `should_exit`, so MCP's calls finish before that too.
+        """
+        service, began = self._state.service, time.monotonic()
+        linger = _LINGER_S if service.dispatcher.running else 0
+        await service.stop()
+        await asyncio.sleep(linger)
+        left = (self.config.timeout_graceful_shutdown or 0) - int(time.monotonic() - began)
+        self.config.timeout_graceful_shutdown = max(left, 1)
         mcp = getattr(self._state, "mcp", None)
         draining = asyncio.create_task(mcp.drain() if mcp else asyncio.sleep(0))
         draining.add_done_callback(lambda _: setattr(self, "should_exit", True))
-        await asyncio.gather(self._state.service.stop(), super().shutdown(sockets))
+        await super().shutdown(sockets)
         draining.cancel()

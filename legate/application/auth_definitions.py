@@ -1,5 +1,6 @@
 """Commands and queries on credentials, schemes and URL mappings."""
 
+import logging
 import os
 import re
 from collections.abc import Callable, Sequence
@@ -22,6 +23,8 @@ from legate.domain.values import Frozen, canonical
 
 T = TypeVar("T")
 Decide = Callable[[AuthRegistry], Sequence[DomainEvent]]
+
+_logger = logging.getLogger("legate")
 
 
 class Credential(Frozen):
@@ -140,7 +143,7 @@ class AuthDefinitions:
         agent: str | None = None,
     ) -> UrlMapping:
         """Send the credential with tools' requests to these URLs, or only with this agent's."""
-        from legate.auth.mappings import parse
+        from legate.auth.mappings import hides, parse
 
         pattern, agent = canonical([pattern, agent])
         parsed = parse(pattern, regex)
@@ -157,6 +160,12 @@ class AuthDefinitions:
             for index, other in enumerate(registry.mappings):
                 if other.agent == agent and parse(other.pattern, other.regex) == parsed:
                     raise ConflictError(f"mapping {index} is for the same URLs; delete it first")
+                if other.agent == agent and not (regex or other.regex) and hides(other, pattern):
+                    _logger.warning(
+                        "mapping %d covers these URLs too, and is chosen first unless a tool names "
+                        "its credential; create the narrower one before the wider",
+                        index,
+                    )
             return [events.MappingCreated(mapping=mapping)]
 
         self._change(decide)

@@ -15,14 +15,14 @@ from legate.application.audience import Audience
 from legate.application.blocking import in_background
 from legate.application.core import acting_as
 from legate.application.finding import ExactId, find_session
-from legate.application.inbox import Key, Ticket, enqueue, standing, ticket_for
+from legate.application.inbox import WITHDRAWN, Key, Ticket, enqueue, standing, ticket_for, withdraw
 from legate.application.owning import Owned
 from legate.application.recording import SessionPen
 from legate.application.results import Question, Result
 from legate.application.roster import Roster
 from legate.application.running import Runner
 from legate.application.waiting import only_waits
-from legate.domain.errors import LegateError, Overloaded, StoreError
+from legate.domain.errors import ConflictError, LegateError, Overloaded, StoreError
 from legate.domain.events import RunQueued, RunRefused
 
 T = TypeVar("T")
@@ -61,8 +61,8 @@ class Dispatcher:
         await _there(self._resume(ticket))
 
     async def cancel(self, ticket: Ticket) -> Result:
-        """Of a run that has begun."""
-        return await _there(self._runner.cancel(ticket.session_id, ticket.run_id))
+        """End a run, or keep a queued one from beginning. Raises ConflictError if it has ended."""
+        return await _there(self._cancel(ticket))
 
     def sweep(self) -> None:
         """Take up the queues that can move and, the first time, the runs that were interrupted."""
@@ -100,6 +100,14 @@ class Dispatcher:
         if drain := self._drains.get(ticket.session_id):  # It tries a run only once.
             await asyncio.wait([drain])
         self._expect(ticket)
+
+    async def _cancel(self, ticket: Ticket) -> Result:
+        if await withdraw(self._core, ticket):
+            self._end(ticket.session_id, ticket.run_id, None)
+            self._kick(ticket.session_id)
+            if result := await self._result(ticket):
+                return result
+        return await self._runner.cancel(ticket.session_id, ticket.run_id)
 
     def _expect(self, ticket: Ticket) -> None:
         ends = self._ends.setdefault(ticket.session_id, {})
@@ -174,11 +182,11 @@ class Dispatcher:
                         await self._runner.go_on(owned, run, tell, None, whole=True)
                     return True
                 waits, run = run and run.suspended, None
-                if not session.queue or (
-                    waits and not any(m.ends_wait for m in session.queue.values())
-                ):
+                queue = list(session.queue.values())
+                withdrawn = [message for message in queue if message.run_id in session.withdrawn]
+                if not (withdrawn or any(message.ends_wait or not waits for message in queue)):
                     return False
-                await self._start(owned, next(iter(session.queue.values())))
+                await self._start(owned, (withdrawn or queue)[0])
                 return bool(session.queue)
         except LegateError as error:
             if not run or isinstance(error, StoreError):
@@ -195,6 +203,8 @@ class Dispatcher:
         tell, result = partial(self.audience.tell, session_id, run_id), None
         with acting_as(message.by), logs.about(session_id, run_id):
             try:
+                if run_id in owned.session.withdrawn:
+                    raise ConflictError(WITHDRAWN)
                 async with self._roster.using(message.agent) as started:
                     started.check(question)
                     cast = await started.cast(question)

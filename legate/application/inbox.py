@@ -1,6 +1,7 @@
 """Putting a message in its session's queue, on disk, without waiting for the session."""
 
 import hashlib
+from contextlib import suppress
 from typing import Literal, NamedTuple
 
 from legate.application.core import Core, actor_name
@@ -22,6 +23,8 @@ from legate.store.stream import Events, Stream, ensure
 
 Key = tuple[str, ...]
 """An idempotency key, after whatever it is unique within."""
+
+WITHDRAWN = "the message was cancelled before its turn"
 
 _TURNING_POINTS = (e.RunSuspended, e.RunResumed, e.RunFinished, e.SessionForked, e.SessionImported)
 
@@ -68,6 +71,19 @@ async def enqueue(runner: Runner, cast: Cast, question: Question, key: Key | Non
             continue
 
 
+async def withdraw(core: Core, ticket: Ticket) -> bool:
+    """Cancel a message, unless it has left the queue."""
+    while True:
+        stream = Stream(core.log, "session", ticket.session_id, Session())
+        if ticket.run_id not in stream.aggregate.queue:
+            return False
+        if ticket.run_id not in stream.aggregate.withdrawn:
+            stream.stage([e.CancelRequested(run_id=ticket.run_id)], await core.actor_id())
+        with suppress(Conflict):
+            await stream.commit(True, lambda event: getattr(event, "run_id", "") != ticket.run_id)
+            return True
+
+
 def ticket_for(log: Log, key: Key, agent: str, text: str | None) -> Ticket | None:
     """The first run of a key. With `text`, that must be what it was asked."""
     if not (name := log.find("request", _name_of(key))):
@@ -101,10 +117,15 @@ def standing_among(
 ) -> Result | Literal["queued", "running"]:
     if not (own := [r for r in events if getattr(r.event, "run_id", None) == run_id]):
         raise NotFoundError(f"session {session.name!r} has no run {run_id!r}")
-    match own[-1].event:
-        case e.RunQueued():
+    kinds = {type(each.event) for each in own}
+    match own[0].event, own[-1].event:
+        case e.RunQueued(agent=agent), _ if (
+            e.CancelRequested in kinds and e.RunStarted not in kinds
+        ):
+            return Result(None, "cancelled", WITHDRAWN, session.name, run_id, agent, NO_USAGE)
+        case _, e.RunQueued():
             return "queued"
-        case e.RunRefused(error=error, agent=agent):
+        case _, e.RunRefused(error=error, agent=agent):
             return Result(None, "error", error, session.name, run_id, agent, NO_USAGE)
     then = fold(events, own[-1].seq)[0]
     return "running" if then.open_run and not then.open_run.suspended else result_of(log, then)

@@ -3,11 +3,15 @@
 A task cannot go on once it has ended, so each run is one. The first has its session's own id.
 """
 
+import re
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
+from functools import partial
+from heapq import nlargest
 from itertools import islice
+from operator import itemgetter
 from typing import Self
 
 from legate.application.app import Legate, core_of
@@ -22,8 +26,9 @@ from legate.domain.values import canonical
 from legate.store.recorder import Name
 from legate.store.rows import Recorded, to_datetime
 
-_LISTED_TASKS = 200
-_SEARCHED_SESSIONS = 1000
+_LISTED = 200
+_SEARCHED = 1000
+_LATER_TASK = re.compile(r".*:[0-9a-f]{12}", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -63,6 +68,8 @@ class Tasks:
         task, waiting = self.get(task_id) if task_id else None, None
         if task and context_id not in (None, task.ticket.session_id):
             raise ConfigurationError(f"task {task.id!r} is not in the context {context_id!r}")
+        if _LATER_TASK.fullmatch(context_id or ""):
+            raise ConfigurationError("the contextId has the form of a task's id, not a context's")
         question = Question.checked(text, task.ticket.session_id if task else context_id, None)
         first = ticket_for(
             self._core.log, key, self._agent, None if task else self._core.masker()(question.text)
@@ -93,18 +100,16 @@ class Tasks:
 
     def recent(self, context_id: str | None) -> list[Task]:
         """Newest first."""
-        if context_id:
-            ids = [context_id]
-        else:
-            rows = self._app.sessions.list(agent=self._agent, limit=_SEARCHED_SESSIONS)
-            ids = [row.id for row in rows]
-        found = (
-            self._task(task_id, session, events, run_id)
-            for session in filter(None, map(self._own, ids))
-            for events in [list(self._core.log.read(session))]
-            for run_id, task_id in reversed(_task_ids(session, events).items())
-        )
-        return sorted(islice(found, _LISTED_TASKS), key=lambda task: task.time, reverse=True)
+        rows = [] if context_id else self._app.sessions.list(agent=self._agent, limit=_SEARCHED)
+        ids = [row.id for row in sorted(rows, key=lambda row: row.updated_at, reverse=True)]
+        found = []
+        for session in islice(filter(None, map(self._own, ids or [context_id or ""])), _LISTED):
+            events = list(self._core.log.read(session))
+            times = {getattr(each.event, "run_id", None): each.time for each in events}
+            for run_id, task_id in _task_ids(session, events).items():
+                found.append((times[run_id], partial(self._task, task_id, session, events, run_id)))
+            found = nlargest(_LISTED, found, key=itemgetter(0))
+        return [build() for _, build in found]
 
     def _own(self, session_id: str) -> Name | None:
         with suppress(NotFoundError):  # It may be erased meanwhile.

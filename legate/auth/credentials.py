@@ -61,6 +61,10 @@ def _checked(field: str, value: object) -> str:
         raise ConfigurationError(f"{field} must be text of 1 to {_MAX_CHARS:,} characters")
     if re.search("[\0\ud800-\udfff]", value):
         raise ConfigurationError(f"{field} is not valid text")
+    if re.fullmatch(r"\$\{[\w:]+}|env:\w+", value):
+        raise ConfigurationError(f"{field}: to name a variable, write {ENV}NAME")
+    if field == "bearer_token" and value.lower().startswith("bearer "):
+        raise ConfigurationError("bearer_token: give the token alone, without the word Bearer")
     if value.startswith(ENV):
         if not re.fullmatch(r"ENV:[A-Za-z_]\w*", value, re.ASCII):
             raise ConfigurationError(f"{field}: {ENV} must be followed by a variable's name")

@@ -107,3 +107,9 @@ def _from_regex(text: str) -> Pattern:
 
 def first_match(mappings: Iterable[UrlMapping], url: httpx.URL) -> UrlMapping | None:
     return next((each for each in mappings if parse(each.pattern, each.regex).matches(url)), None)
+
+
+def hides(mapping: UrlMapping, plain: str) -> bool:
+    """Whether it is for the start of a plain pattern's URLs, and so for all of them."""
+    url = plain.replace("*", "any-name")
+    return bool(first_match([mapping], httpx.URL(url if "://" in url else f"https://{url}")))

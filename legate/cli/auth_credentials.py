@@ -20,7 +20,7 @@ from legate.cli.common import (
     print_list,
     user_option,
 )
-from legate.cli.terminal import out
+from legate.cli.terminal import err, out
 
 if TYPE_CHECKING:
     from legate.application.auth_definitions import Credential
@@ -81,13 +81,15 @@ def create(
     value: Others = None,
     as_json: AsJson = False,
 ) -> None:
-    """Store a credential. A secret that is left out is asked for, or read from standard input."""
+    """Store a credential. A required secret, or one given as -, is asked for or piped in."""
     from legate.auth.credentials import PUBLIC_FIELDS, fields_of
 
     wanted = [field for field in fields_of(type)[0] if field not in PUBLIC_FIELDS]
     values = _read(dict.fromkeys(wanted, "-") | _given(context, service_account_key_file, value))
     with open_app(autoload=False) as app:
         _report("Created", app.auth.create_credential(name, type, **values), as_json)
+    if "client_secret" in fields_of(type)[1] and "client_secret" not in values:
+        err.line(("It has no secret, as a public client. `--client-secret -` reads one.", "warn"))
 
 
 @commands.command()

@@ -20,10 +20,12 @@ REFERENCE = re.compile(
 """What stands for a value in an entry's command or address, and is resolved on use."""
 
 _SECRET_NAME = re.compile(
-    r"token(?!s|iz)|secret|passw|authorization|cookie|(api|access|private|[\W_]|^)key$", re.I
+    r"token(?!s|iz)|secret|passw|authorization|cookie|(api|access|private|[\W_]|^)key$|_pat$", re.I
 )
 _PLACE_NAME = re.compile(r"[_-](path|file|dir|url|env|type)$", re.I)
 _OPTION = re.compile(r"^(--[\w-]+)[=\n]([^-\s]\S{7,}|\$\S+|ENV:\w+)$", re.M)
+_ASSIGNMENT = re.compile(r"^(?:--?[\w-]+=)?(\w[\w-]*)(?:=|: ?)(\S.{7,}|\$\S+)$", re.M)
+_PASSWORD_IN_URL = re.compile(r"://[^/:@\s]*:([^/@\s]+)@")
 _NAME = re.compile(r"\w[\w .-]{0,62}")
 _OF_OTHER_CLIENTS = ("autoApprove", "alwaysAllow", "description", "disabled")
 _SYNONYMS = {"transport": "type", "serverUrl": "url", "httpUrl": "url"}
@@ -88,7 +90,8 @@ class McpServer(Frozen):
         if self.url and not re.match(r"https?://[^/?#@\s]+(/|\?|$)", self.url):
             yield "url: give http:// or https://, a host, and no user or password"
         for place, value in self.secret_values():
-            if value and not REFERENCE.search(value):
+            reference = REFERENCE.search(value)
+            if value and (not reference or reference["default"]):
                 yield (
                     f"{place} looks like a secret, and a definition is no place for one; "
                     "write ${VARIABLE} or ${credential:NAME}"
@@ -100,9 +103,11 @@ class McpServer(Frozen):
             ("env", self.env.items()),
             ("headers", self.headers.items()),
             ("url", parse_qsl((self.url or "").partition("?")[2])),
-            ("args", _OPTION.findall("\n".join(self.args))),
+            ("args", _OPTION.findall(args := "\n".join(self.args)) + _ASSIGNMENT.findall(args)),
         ):
             yield from ((f"{key}.{name}", text) for name, text in pairs if is_secret_name(name))
+        for password in _PASSWORD_IN_URL.findall("\n".join([args, *self.env.values()])):
+            yield "a URL's password", password
 
 
 def is_secret_name(name: str) -> bool:
@@ -165,7 +170,9 @@ def _as_word(value: Json) -> Json:
 def _guessed_name(entry: Mapping[str, Json]) -> str:
     args = entry.get("args") if isinstance(entry.get("args"), list) else []
     line = "\n".join(map(str, (*(args or ()), "--", entry.get("command", ""))))
-    line = _OPTION.sub(lambda option: "" if is_secret_name(option[1]) else option[0], line)
+    for form in (_OPTION, _ASSIGNMENT):
+        line = form.sub(lambda pair: "" if is_secret_name(pair[1]) else pair[0], line)
+    line = _PASSWORD_IN_URL.sub("://", line)
     words = [word for word in line.split("\n") if word and word[0] != "-"]
     try:
         guess = (

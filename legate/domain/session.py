@@ -9,6 +9,7 @@ from pydantic import ValidationError
 from legate.domain import state as states
 from legate.domain.errors import IntegrityError
 from legate.domain.events import (
+    CancelRequested,
     Content,
     ContentStored,
     DomainEvent,
@@ -61,6 +62,7 @@ class Session:
     last_reply: LastReply | None = None
     kept: list[Change] = field(default_factory=list)
     queue: dict[str, RunQueued] = field(default_factory=dict)
+    withdrawn: set[str] = field(default_factory=set)
     _changed_since: list[Change] = field(default_factory=list)
     _spent_before: Spend = field(default_factory=Spend)
     _parsed: dict[str, Content] = field(default_factory=dict)
@@ -107,6 +109,9 @@ class Session:
                 state = states.apply(self.state, states.unshared(event.changes))
                 self._spent_before, self._changed_since = self.spent, []
                 self.run = Run(event, len(self.history), messages, state, event.blueprint)
+                self.run.cancel_requested = event.run_id in self.withdrawn
+            case CancelRequested() if event.run_id in self.queue:
+                self.withdrawn.add(event.run_id)
             case RunEvent() if self.run and self.run.id == event.run_id:
                 self.run.evolve(event)
                 if isinstance(event, ModelResponded) and event.usage.total_tokens:

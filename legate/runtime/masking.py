@@ -4,14 +4,16 @@ import json
 import logging
 import re
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
+from html.entities import codepoint2name
 from urllib.parse import quote, quote_plus
 
 MASK = "[secret]"
 _MIN_CHARS = 8  # A shorter value would be found in ordinary text.
 # Only the hash of such a token is kept, so it is known by its form.
 _SERVER_TOKEN = re.compile(r"lgt_[0-9a-f]{32}_[\w-]+")
+_PLAIN = re.compile("[A-Za-z0-9]+")
 _LOGGERS = ("legate", "httpx", "httpcore", "mcp", "client", "authlib", "google")
 
 _in_use: weakref.WeakKeyDictionary["Masker", None] = weakref.WeakKeyDictionary()
@@ -20,6 +22,7 @@ _in_use: weakref.WeakKeyDictionary["Masker", None] = weakref.WeakKeyDictionary()
 class Masker:
     def __init__(self, secrets: Iterable[str | None]) -> None:
         self._secrets: list[str] = []
+        self._escaped: dict[str, tuple[str, re.Pattern[str]]] = {}
         self._add(secrets)
         _in_use[self] = None
 
@@ -31,12 +34,16 @@ class Masker:
                 logging.getLogger(name).addFilter(mask_record)
 
     def _add(self, secrets: Iterable[str | None]) -> None:
-        forms = (form for s in secrets if s and len(s) >= _MIN_CHARS for form in _spellings(s))
+        new = [secret for secret in secrets if secret and len(secret) >= _MIN_CHARS]
+        forms = (form for secret in new for form in _spellings(secret))
         self._secrets = sorted({*self._secrets, *forms}, key=len, reverse=True)
+        self._escaped = self._escaped | {s: _escaped(s) for s in new if not _PLAIN.fullmatch(s)}
 
     def __call__(self, text: str) -> str:
         for secret in self._secrets:
             text = text.replace(secret, MASK)
+        for sign, pattern in self._escaped.values():
+            text = pattern.sub(MASK, text) if sign in text else text
         return _SERVER_TOKEN.sub(MASK, text) if "lgt_" in text else text
 
     def unfinished(self, text: str) -> int:
@@ -51,6 +58,28 @@ def _spellings(secret: str) -> set[str]:
     """As it is, and as a server would echo it in a URL or in JSON."""
     in_json, raw = json.dumps(secret)[1:-1], secret.encode(errors="replace")
     return {secret, quote(raw, safe=""), quote_plus(raw), in_json, in_json.replace("/", "\\/")}
+
+
+@lru_cache(4096)
+def _escaped(secret: str) -> tuple[str, re.Pattern[str]]:
+    """Each program escapes other characters, so this takes any mixture.
+
+    It comes after a part that none escapes, which is quicker to look for.
+    """
+    pattern = "".join(c if _PLAIN.match(c) else f"(?>{'|'.join(_escapes(c))})" for c in secret)
+    return max(_PLAIN.findall(secret), key=len, default=""), re.compile(pattern)
+
+
+def _escapes(c: str) -> Iterator[str]:
+    """In a URL, in JSON or Python's repr up to twice over, and in HTML."""
+    raw = c.encode(errors="replace")
+    units = c.encode("utf-16-be", errors="replace").hex(" ", 2).split()
+    yield "(?i:" + "".join(f"%(?:25)?{byte:02x}" for byte in raw) + ")"
+    yield "(?i:" + "".join(rf"\\+u{unit}" for unit in units) + ")"
+    yield "(?i:" + "".join(rf"\\+x{byte:02x}" for byte in raw) + ")"
+    yield f"(?i:&#0*{ord(c)};|&#x0*{ord(c):x};|&{codepoint2name.get(ord(c), 'apos')};)"
+    yield from {" ": [r"\+"], "\n": [r"\\+n"], "\r": [r"\\+r"], "\t": [r"\\+t"]}.get(c, ())
+    yield rf"\\{{0,3}}{re.escape(c)}"
 
 
 def masked(text: str) -> str:

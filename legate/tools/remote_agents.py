@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import time
 from contextlib import suppress
 
 from a2a import types as a2a
@@ -10,7 +11,14 @@ from a2a.helpers import new_text_part
 from a2a.utils.errors import A2AError, TaskNotFoundError
 from google.protobuf.json_format import MessageToJson, ParseError
 
-from legate.domain.errors import LegateError, ToolError, unanswered
+from legate.domain.errors import (
+    LegateError,
+    ToolError,
+    ToolHttpError,
+    ToolNetworkError,
+    ToolTimeoutError,
+    unanswered,
+)
 from legate.domain.values import Json, as_text
 from legate.tools.context import ToolContext
 
@@ -20,6 +28,7 @@ _ASKING = (_State.TASK_STATE_INPUT_REQUIRED, _State.TASK_STATE_AUTH_REQUIRED)
 _CARD = "/.well-known/agent-card.json"
 _CONVERSATIONS = "temp:a2a"
 _LONGEST_PAUSE_S = 2
+_PATIENCE_S = 60
 _CANCEL_S = 2
 
 
@@ -97,7 +106,7 @@ async def _settled(client: Client, task: a2a.Task, url: str) -> a2a.Task:
         while task.status.state in _UNDER_WAY:
             await asyncio.sleep(pause)
             pause = min(pause * 1.5, _LONGEST_PAUSE_S)
-            task = await client.get_task(a2a.GetTaskRequest(id=task.id))
+            task = await _poll(client, task.id)
     except asyncio.CancelledError:
         with suppress(A2AError, LegateError, TimeoutError):
             async with asyncio.timeout(_CANCEL_S):
@@ -107,6 +116,19 @@ async def _settled(client: Client, task: a2a.Task, url: str) -> a2a.Task:
         lost = ToolError(f"task {task.id} at {url} began, and cannot be followed: {error}")
         raise unanswered(lost) from None
     return task
+
+
+async def _poll(client: Client, task_id: str) -> a2a.Task:
+    """It rides out a restart of the remote server."""
+    give_up = time.monotonic() + _PATIENCE_S
+    while True:
+        try:
+            return await client.get_task(a2a.GetTaskRequest(id=task_id))
+        except (ToolNetworkError, ToolTimeoutError, ToolHttpError) as error:
+            refused = isinstance(error, ToolHttpError) and error.response.status_code < 429
+            if refused or time.monotonic() > give_up:
+                raise
+        await asyncio.sleep(_LONGEST_PAUSE_S / 4)
 
 
 def _answer(parts: list[a2a.Part]) -> Json:

@@ -28,6 +28,7 @@ OPERATORS = {
     "POST /agents/{name}/runs",
     *(f"POST /pending/{{pending_id}}/{word}" for word in ("approve", "deny", "retry", "resolve")),
     *(f"POST /sessions/{{session_id}}/{word}" for word in ("resume", "cancel", "fork")),
+    "POST /sessions/{session_id}/runs/{run_id}/cancel",
     "PATCH /sessions/{session_id}/state",
     "POST /v1/chat/completions",
     "POST /a2a/{name}",

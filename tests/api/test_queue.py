@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-import socket
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
@@ -205,12 +205,35 @@ def test_sigterm_lets_a_run_finish_and_keeps_the_queue(app):
             assert eventually(asked)
             ok(post(api, "b", session_id="s"), 202)
             process.terminate()
-            assert eventually(lambda: refuses_connections(api))
+            assert eventually(lambda: api.get(api.base_url.join("/readyz")).status_code == 503)
+            assert "shutting down" in problem(post(api, "c"), 429)
+            assert ok(api.get("/sessions/s"))["status"] == "running"
         assert (ok(waiting.result())["answer"], process.wait(60)) == ("a", 0)
     session = app.sessions.get("s")
     assert (session.status, session.queued) == ("success", 1)
 
 
-def refuses_connections(api):
-    with socket.socket() as probe:
-        return probe.connect_ex((api.base_url.host, api.base_url.port)) != 0
+def test_a_queued_message_can_be_cancelled(api, legate, agent):
+    with holding():
+        a, b, c = (ok(post(api, text, session_id="s"), 202)["run_id"] for text in "abc")
+        for _ in range(2):
+            assert ok(api.post(f"/sessions/s/runs/{b}/cancel"))["status"] == "cancelled"
+    assert eventually(lambda: ok(api.get(f"/sessions/s/runs/{c}"))["status"] == "success")
+    assert asked() == ["a", "c"]
+    assert ok(api.get(f"/sessions/s/runs/{b}"))["status"] == "cancelled"
+    problem(api.post(f"/sessions/s/runs/{a}/cancel"), 409)
+    problem(api.post(f"/sessions/s/runs/{'0' * 12}/cancel"), 404)
+    assert legate.sessions.get("s").queued == 0
+    assert_sound(legate)
+
+
+def test_a_cancel_at_any_moment_leaves_each_message_one_end(api, legate, agent):
+    ends = {}
+    for number in range(40):
+        run_id = ok(post(api, f"m{number}", session_id="s"), 202)["run_id"]
+        time.sleep(number % 8 / 1000)
+        response = api.post(f"/sessions/s/runs/{run_id}/cancel")
+        ends[run_id] = "success" if response.status_code == 409 else ok(response)["status"]
+    ok(post(api, "last", session_id="s", wait=True))
+    assert {run: ok(api.get(f"/sessions/s/runs/{run}"))["status"] for run in ends} == ends
+    assert_sound(legate)

@@ -189,3 +189,9 @@ def test_a_run_that_sends_nothing_imports_no_http_or_oauth_library(app):
         print({"httpx", "authlib", "joserfc", "google.auth"} & sys.modules.keys())
     """
     assert run_python(program) == "set()\n"
+
+
+@pytest.mark.parametrize("token", ["${TOKEN}", "env:TOKEN", "Bearer abcdefgh"])
+def test_a_likely_slip_is_not_stored_as_a_token(app, token):
+    with pytest.raises(ConfigurationError, match=r"write ENV:NAME|without the word Bearer"):
+        app.auth.create_credential("c", "http_bearer", bearer_token=token)

@@ -143,3 +143,12 @@ def test_a_mapping_that_could_never_work_is_refused(app, key_for):
         create("b.test", credential="client")
     with pytest.raises(ConflictError, match="mapping 0 is for the same URLs"):
         create("A.test/v1/*", credential="free")
+
+
+def test_a_mapping_that_an_older_one_hides_is_pointed_out(app, caplog):
+    app.auth.create_credential("c", "api_key", api_key="some-long-key")
+    for pattern in ("api.example.com/v1/admin", "api.example.com/v1", "api.example.com/v2"):
+        app.auth.create_mapping(pattern, credential="c")
+    assert caplog.messages == []
+    app.auth.create_mapping("api.example.com/v2/*/admin", credential="c")
+    assert caplog.messages[0].startswith("mapping 2 covers these URLs too")

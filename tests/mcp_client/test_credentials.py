@@ -78,7 +78,6 @@ def test_each_request_has_the_credential_and_a_new_value_gets_a_new_connection(
 @pytest.mark.parametrize("transport", REMOTE)
 def test_a_mapping_may_put_a_key_in_the_query(app, entry, transport, caplog):
     caplog.set_level(logging.DEBUG)
-    caplog.set_level(logging.DEBUG, "httpx2")  # Importing some packages silences it.
     server = entry(transport)
     app.auth.create_credential("c", "api_key", api_key=SECRET)
     app.auth.create_scheme("in_query", "api_key", location="query", parameter="key")
@@ -86,7 +85,8 @@ def test_a_mapping_may_put_a_key_in_the_query(app, entry, transport, caplog):
     with agent_with(app, server) as agent:
         assert outcome(app, agent, "pid")["credentials"] == ["c"]
     assert {line["path"].partition("?")[2] for line in heard()[1:]} == {f"key={SECRET}"}
-    assert f'{server["url"]} "HTTP/1.0 200 OK"' in caplog.text
+    # Whichever of two filters comes first drops the query, or masks it.
+    assert f'{server["url"]} "HTTP/1.0 200 OK"' in caplog.text.replace("?key=[secret]", "")
     assert SECRET not in caplog.text
 
 

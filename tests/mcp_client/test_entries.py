@@ -52,6 +52,11 @@ def test_the_usual_spellings_are_read(given, expected):
         ([{"url": f"{URL}/?apiKey=hunter22"}], "url.apiKey looks like a secret"),
         ([{"command": "x", "args": ["--api-key", "hunter22"]}], "args.--api-key looks like a"),
         ([{"command": "x", "args": ["--token=hunter22"]}], "args.--token looks like a"),
+        ([FILES | {"args": ["--header", "Authorization: Bearer hunter22"]}], "looks like a"),
+        ([FILES | {"args": ["-e", "API_KEY=hunter22"]}], "args.API_KEY looks like a"),
+        ([FILES | {"args": ["postgresql://ann:hunter22@db/shop"]}], "URL's password looks like"),
+        ([FILES | {"env": {"API_KEY": "${UNSET:-hunter22}"}}], "env.API_KEY looks like a"),
+        ([FILES | {"env": {"GITHUB_PAT": "hunter22"}}], "env.GITHUB_PAT looks like a"),
     ],
 )
 def test_a_bad_entry_is_refused_in_a_line(given, message):

@@ -59,6 +59,7 @@ def world(tmp_path_factory):
             Agent("shop/till", model=FunctionModel(obey), **options),
             Agent("counter", model=FunctionModel(lambda _: "[1]"), output_type=list[int], app=app),
         ]
+        agents[0].ask("so that there is always a session to replay")
         app.agents.save("resting")
         app.agents.stop("resting")
         tokens = {role: app.tokens.create(role, role).token for role in ("auditor", "operator")}

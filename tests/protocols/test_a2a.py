@@ -10,7 +10,11 @@ from a2a.client import ClientConfig, ClientFactory
 from a2a.helpers import get_artifact_text, get_data_parts, get_message_text, new_data_part
 from a2a.utils import errors
 
-from tests.api.serving import TOKEN, ok, problem
+from legate import Legate
+from legate.api import create_app
+from legate.application.dispatching import Dispatcher
+from legate.domain.errors import Overloaded
+from tests.api.serving import TOKEN, ok, problem, served
 
 State = a2a.TaskState
 
@@ -123,8 +127,8 @@ async def test_a_task_can_be_left_followed_and_cancelled(connect, gate):
     kept, dropped = await send(client, "wait"), await send(client, "wait")
     queued = await send(client, "later", context_id=kept.id)
     assert queued.status.state == State.TASK_STATE_SUBMITTED
-    with pytest.raises(errors.TaskNotCancelableError, match="has not begun"):
-        await client.cancel_task(a2a.CancelTaskRequest(id=queued.id))
+    withdrawn = await client.cancel_task(a2a.CancelTaskRequest(id=queued.id))
+    assert withdrawn.status.state == State.TASK_STATE_CANCELED
     while (await client.get_task(a2a.GetTaskRequest(id=dropped.id))).status.state == 1:
         await asyncio.sleep(0.01)
     cancelled = await client.cancel_task(a2a.CancelTaskRequest(id=dropped.id))
@@ -144,7 +148,7 @@ async def test_a_failed_run_is_a_failed_task(connect):
     assert "the model broke" in get_message_text(task.status.message)
 
 
-async def test_a_token_sees_only_its_own_tasks(world, connect):
+async def test_a_token_sees_only_its_own_tasks(world, connect, monkeypatch):
     mine = await connect(token=world.app.tokens.create("lister", "operator").token)
     theirs = await send(await connect(), "private")
     first = await send(mine, "one")
@@ -159,6 +163,9 @@ async def test_a_token_sees_only_its_own_tasks(world, connect):
     assert await listed(page_size=1, page_token="1") == ([first.id], "")
     assert await listed(status=State.TASK_STATE_FAILED) == ([second.id], "")
     assert await listed(context_id=theirs.id) == ([], "")
+    monkeypatch.setattr("legate.application.tasks._LISTED", 2)
+    newer = [await send(mine, "hi", context_id=id) for id in ("busy", "busy", first.id)]
+    assert await listed() == ([newer[2].id, newer[1].id], "")
     with pytest.raises(errors.TaskNotFoundError):
         await mine.get_task(a2a.GetTaskRequest(id=theirs.id))
     with pytest.raises(errors.UnsupportedOperationError, match="another token"):
@@ -172,6 +179,7 @@ async def test_a_token_sees_only_its_own_tasks(world, connect):
         ("clerk", {"parts": [a2a.Part(text=" ")]}, errors.InvalidParamsError),
         ("clerk", {"parts": []}, errors.InvalidParamsError),
         ("clerk", {"context_id": "x" * 5000}, errors.InvalidParamsError),
+        ("clerk", {"context_id": "s:0123456789ab"}, errors.InvalidParamsError),
         ("clerk", {"task_id": "nothing"}, errors.TaskNotFoundError),
         ("resting", {}, errors.UnsupportedOperationError),
     ],
@@ -182,8 +190,9 @@ async def test_a_bad_message_starts_no_run(connect, no_run, agent, fields, error
 
 
 def test_bad_requests_get_the_protocols_errors_or_a_problem(world, no_run):
-    for body in (b"{", b"[" * 100_000, b"\xff"):
-        assert ok(world.http.post("/a2a/clerk", content=body))["error"]["code"] == -32700
+    for body in (b"{", b"[" * 100_000, b"\xff", b"9" * 5000):
+        assert "JSON" in problem(world.http.post("/a2a/clerk", content=body), 400)
+    assert ok(world.http.post("/a2a/clerk", json={"id": 1}))["error"]["code"] == -32600
     problem(world.http.post("/a2a/clerk", content=b" " * (16 * 2**20 + 1)), 413)
     problem(world.http.post("/a2a/nobody", json={}), 404)
 
@@ -195,3 +204,35 @@ def test_a_client_of_version_0_3_is_served(world):
     task = ok(world.http.post("/a2a/clerk", json=call))["result"]
     assert task["status"]["state"] == "completed"
     assert task["artifacts"][0]["parts"] == [{"kind": "text", "text": "Heard old"}]
+
+
+@pytest.mark.parametrize("method", ["message/send", "SendMessage", "SendStreamingMessage"])
+def test_a_full_server_says_when_to_come_back(world, no_run, monkeypatch, method):
+    async def full(*_):
+        raise Overloaded("full")
+
+    monkeypatch.setattr(Dispatcher, "_submit", full)
+    old = method == "message/send"
+    message = {"messageId": "m2", "role": "user" if old else "ROLE_USER", "parts": [{"text": "hi"}]}
+    call = {"jsonrpc": "2.0", "id": 1, "method": method, "params": {"message": message}}
+    headers = {"A2A-Version": "0.3" if old else "1.0"}
+    assert problem(world.http.post("/a2a/clerk", json=call, headers=headers), 429) == "full"
+
+
+def test_the_card_has_the_public_scheme(home, monkeypatch):
+    monkeypatch.setenv("LEGATE_PUBLIC_URL", "https://agents.example.com")
+    with Legate(api_token=TOKEN) as app, served(create_app(app)) as http:
+        app.agents.save("a")
+        host = {"Host": "agents.example.com"}
+        card = ok(http.get("/a2a/a/.well-known/agent-card.json", headers=host))
+    assert card["url"] == "https://agents.example.com/a2a/a"
+
+
+async def test_a_quiet_stream_gives_signs_of_life(connect, gate, monkeypatch):
+    monkeypatch.setattr("legate.application.exchanges._PULSE_S", 0.01)
+    updates = (await connect(streaming=True)).send_message(request("wait"))
+    await anext(updates)
+    assert (await anext(updates)).status_update.status.state == State.TASK_STATE_WORKING
+    gate.set()
+    *_, end = [each async for each in updates]
+    assert end.status_update.status.state == State.TASK_STATE_COMPLETED

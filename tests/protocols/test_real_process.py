@@ -1,10 +1,12 @@
 """`legate web start`, and three clients that know nothing of Legate."""
 
+import asyncio
 import json
 import shutil
 import subprocess
 import sys
 from contextlib import contextmanager
+from pathlib import Path
 
 import httpx
 import openai
@@ -12,8 +14,10 @@ import pytest
 from a2a import types as a2a
 from a2a.client import ClientConfig, ClientFactory
 
+from tests.api.serving import eventually
+from tests.api.test_queue import asked, holding, server_process
 from tests.kit import assert_sound
-from tests.protocols.test_a2a import answer, send
+from tests.protocols.test_a2a import answer, request, send
 from tests.servers.openai import OpenAIServer
 
 pytestmark = pytest.mark.slow
@@ -84,3 +88,35 @@ def test_curl(model):
         events = curl(f"/sessions/{session_id}/stream?follow=false")
         assert events.startswith("id: 1\nevent: event\ndata: {")
         assert events.count('"type":"run.finished"') == 2
+
+
+async def test_a_stop_lets_clients_hear_how_their_runs_ended(home):
+    with server_process() as (process, api), holding():
+        url = str(api.base_url.join("/")).rstrip("/")
+        command = [
+            sys.executable,
+            "-m",
+            "legate",
+            "agent",
+            "execute",
+            "clerk",
+            "one",
+            "--server",
+            url,
+        ]
+        async with httpx.AsyncClient(headers=api.headers, timeout=60) as http:
+            factory = ClientFactory(ClientConfig(httpx_client=http))
+            updates = (await factory.create_from_url(f"{url}/a2a/clerk")).send_message(
+                request("two")
+            )
+            await anext(updates)
+            with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as cli:
+                assert eventually(lambda: len(asked()) == 2)
+                process.terminate()
+                assert eventually(lambda: api.get(f"{url}/readyz").status_code == 503)
+                await asyncio.sleep(0.6)  # The streams' library looks for a stop twice a second.
+                Path("hold").unlink()
+                *_, end = [each async for each in updates]
+                assert (cli.communicate(timeout=60)[0], cli.returncode) == ("one\n", 0)
+        assert end.status_update.status.state == a2a.TaskState.TASK_STATE_COMPLETED
+        assert process.wait(60) == 0

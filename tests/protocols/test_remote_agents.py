@@ -1,6 +1,7 @@
 """Remote agents: Legate's own server, and one that is the SDK's alone."""
 
 from concurrent.futures import ThreadPoolExecutor
+from operator import length_hint
 
 import pytest
 from a2a import types as a2a
@@ -12,6 +13,7 @@ from a2a.server.tasks import InMemoryTaskStore, TaskUpdater
 from starlette.applications import Starlette
 
 from legate import Agent, ConfigurationError, Legate
+from legate.api.hardening import Buckets
 from legate.testing import ScriptedModel, call
 from tests.api.serving import TOKEN, eventually, served
 from tests.kit import assert_sound
@@ -29,7 +31,7 @@ class Shouter(AgentExecutor):
         return await updater.complete()
 
     async def cancel(self, context, event_queue):
-        raise NotImplementedError
+        await TaskUpdater(event_queue, context.task_id, context.context_id).cancel()
 
 
 @pytest.fixture
@@ -98,6 +100,16 @@ def test_a_cancel_reaches_the_remote_task(local, world, gate):
         local.sessions.cancel("s")
         assert asked.result().status == "cancelled"
     assert eventually(lambda: world.app.sessions.list(q="ever", status="cancelled"))
+
+
+def test_an_outage_does_not_lose_the_task(local, world, gate, monkeypatch):
+    verdicts = iter([True, True, False])  # For the card, the message and the first poll.
+    monkeypatch.setattr(Buckets, "take", lambda *_: next(verdicts, True))
+    with ThreadPoolExecutor() as pool:
+        asked = pool.submit(remote(local, world).ask, "wait")
+        assert eventually(lambda: not length_hint(verdicts))
+        gate.set()
+        assert asked.result().answer == "Got waited"
 
 
 def test_a_server_of_the_sdks_own(local):

@@ -4,7 +4,9 @@ import asyncio
 from importlib.util import find_spec
 
 from fastapi import APIRouter, Depends, FastAPI, HTTPException, Request, Response
+from fastapi.datastructures import URL
 from fastapi.responses import JSONResponse
+from starlette.requests import ClientDisconnect
 
 from legate.api.access import App, needs
 from legate.api.paths import Segment
@@ -32,16 +34,22 @@ def install(app: FastAPI, v1: APIRouter, service: Service) -> None:
 def get_agent_card(legate: App, request: Request, name: Segment) -> Response:
     from legate.api.a2a.card import card_of
 
-    source = source_named(core_of(legate), name)
+    source = source_named(core := core_of(legate), name)
     path = request.scope["raw_path"].decode("latin-1").removesuffix(_CARD)
-    return JSONResponse(card_of(source, str(request.url.replace(path=path, query=""))))
+    url, public = request.url.replace(path=path, query=""), URL(core.settings.public_url)
+    if url.netloc == public.netloc:  # A proxy may not say that it has taken off the TLS.
+        url = url.replace(scheme=public.scheme)
+    return JSONResponse(card_of(source, str(url)))
 
 
 @_router.post("/{name:path}", openapi_extra=needs("operator"))
 async def call_agent(service: Serving, request: Request, name: Segment) -> Response:
     from legate.api.a2a.handler import respond
 
-    await request.body()  # Here, so that one too large gets a problem document.
+    try:
+        await request.json()
+    except (ValueError, RecursionError, ClientDisconnect) as error:
+        raise HTTPException(400, f"the body cannot be read as JSON: {error}") from None
     return await respond(service, await asyncio.to_thread(_known, service, name), request)
 
 

@@ -12,7 +12,7 @@ from a2a.server.request_handlers.request_handler import RequestHandler, validate
 from a2a.server.routes.jsonrpc_dispatcher import JsonRpcDispatcher
 from a2a.utils import errors
 from a2a.utils.task import validate_history_length, validate_page_size
-from fastapi import HTTPException, Request, Response
+from fastapi import Request, Response
 
 from legate.api.a2a.tasks import ANSWER, artifact_of, shown, status_of, text_of
 from legate.api.service import Service
@@ -34,14 +34,18 @@ _PAGE_SIZE = 50
 
 
 async def respond(service: Service, agent: str, request: Request) -> Response:
-    dispatcher = JsonRpcDispatcher(_Handler(service, agent), enable_v0_3_compat=True)
-    return await dispatcher.handle_requests(request)
+    handler = _Handler(service, agent)
+    response = await JsonRpcDispatcher(handler, enable_v0_3_compat=True).handle_requests(request)
+    if handler.overloaded:  # JSON-RPC has no error that tells a client to try again.
+        raise handler.overloaded
+    return response
 
 
 class _Handler(RequestHandler):
     def __init__(self, service: Service, agent: str) -> None:
         self._dispatcher = service.dispatcher
         self._tasks = Tasks(service.legate, service.dispatcher, agent)
+        self.overloaded: Overloaded | None = None
 
     @validate_request_params
     async def on_message_send(
@@ -94,8 +98,7 @@ class _Handler(RequestHandler):
             try:
                 await self._dispatcher.cancel(task.ticket)
             except ConflictError:
-                why = "has ended" if task.status != "queued" else "has not begun"
-                raise errors.TaskNotCancelableError(f"the task {why}") from None
+                raise errors.TaskNotCancelableError("the task has ended") from None
             return shown(await self._now(task.ticket))
 
     @validate_request_params
@@ -126,12 +129,18 @@ class _Handler(RequestHandler):
     async def on_get_extended_agent_card(self, params: Any, context: ServerCallContext) -> NoReturn:
         raise errors.UnsupportedOperationError("there is only the one agent card")
 
-    def _send(self, params: a2a.SendMessageRequest) -> AsyncGenerator[Update, None]:
+    async def _send(self, params: a2a.SendMessageRequest) -> AsyncGenerator[Update, None]:
         if params.configuration.HasField("task_push_notification_config"):
             raise errors.PushNotificationNotSupportedError
         said = params.message
         ids = said.message_id, said.context_id or None, said.task_id or None
-        return self._tasks.send(text_of(said), *ids)
+        try:
+            async with aclosing(self._tasks.send(text_of(said), *ids)) as updates:
+                async for update in updates:
+                    yield update
+        except Overloaded as error:
+            self.overloaded = error
+            raise errors.UnsupportedOperationError(str(error)) from None
 
     async def _now(self, ticket: Update) -> Task:
         assert isinstance(ticket, Ticket)
@@ -147,6 +156,9 @@ class _Handler(RequestHandler):
             if isinstance(update, Piece) and update.text:
                 piece = a2a.Artifact(artifact_id=ANSWER, parts=[new_text_part(update.text)])
                 yield a2a.TaskArtifactUpdateEvent(**ids, artifact=piece, append=not update.fresh)
+            elif isinstance(update, Piece):  # A sign of life, or the SDK's client would give up.
+                working = a2a.TaskStatus(state=a2a.TaskState.TASK_STATE_WORKING)
+                yield a2a.TaskStatusUpdateEvent(**ids, status=working)
         task = await self._now(task.ticket)
         if answer := artifact_of(task):
             yield a2a.TaskArtifactUpdateEvent(**ids, artifact=answer, last_chunk=True)
@@ -169,8 +181,6 @@ def _passes(status: a2a.TaskStatus, filters: a2a.ListTasksRequest) -> bool:
 def _translated() -> Iterator[None]:
     try:
         yield
-    except Overloaded as error:
-        raise HTTPException(429, str(error), {"Retry-After": "1"}) from None
     except NotFoundError as error:
         raise errors.TaskNotFoundError(str(error)) from None
     except ConflictError as error:

@@ -7,6 +7,7 @@ from pydantic import BaseModel
 
 from legate.api import problems
 from legate.api.access import App
+from legate.api.service import Serving
 from legate.application.app import core_of
 from legate.domain.errors import StoreError
 
@@ -34,8 +35,10 @@ async def check_health() -> Health:
 
 
 @router.get("/readyz", responses=problems.declared(503))
-def check_readiness(legate: App) -> Health:
-    """The store can be read, and the read models have caught up with the log."""
+def check_readiness(legate: App, service: Serving) -> Health:
+    """It takes messages, the store can be read, and the read models have caught up with the log."""
+    if service.dispatcher.closing:
+        raise HTTPException(503, "the server is shutting down")
     try:
         core_of(legate).projector.catch_up()
     except StoreError:

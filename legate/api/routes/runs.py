@@ -1,5 +1,6 @@
 """Sending a message to an agent, and asking how its run stands."""
 
+import asyncio
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Header, Path, Response
@@ -7,19 +8,20 @@ from pydantic import BaseModel, Field
 
 from legate.api import problems
 from legate.api.access import App, needs
-from legate.api.commands import NO_QUERY, Command, RunResult
-from legate.api.names import SessionId
+from legate.api.commands import NO_QUERY, Command, NoBody, RunResult
+from legate.api.names import SessionId, WholeId
 from legate.api.routes.agents import AgentName
 from legate.api.service import Serving
 from legate.application.app import core_of
 from legate.application.core import actor_name
 from legate.application.finding import find_session
-from legate.application.inbox import standing
+from legate.application.inbox import Ticket, standing
 from legate.application.results import Question, Result
 from legate.domain.values import Json
 
 router = APIRouter(tags=["runs"], dependencies=[NO_QUERY], responses=problems.declared(404))
 
+RunId = Annotated[str, Path(pattern=r"^[0-9a-f]{12}$")]
 IdempotencyKey = Annotated[
     str | None,
     Header(min_length=1, max_length=256, description="A repeat gives the first request's run."),
@@ -74,10 +76,23 @@ async def run_agent(
     return Accepted(session_id=ticket.session_id, run_id=ticket.run_id)
 
 
+@router.post(
+    "/sessions/{session_id}/runs/{run_id}/cancel",
+    responses=problems.declared(409, 413),
+    openapi_extra=needs("operator"),
+)
+async def cancel_run(
+    service: Serving, session_id: WholeId, run_id: RunId, _: NoBody = None
+) -> RunResult:
+    """End this run, or take its message out of the queue."""
+    log = core_of(service.legate).log
+    session = await asyncio.to_thread(find_session, log, session_id)
+    await asyncio.to_thread(standing, log, session, run_id)  # Raises for an unknown run.
+    return RunResult.of(await service.dispatcher.cancel(Ticket(session.name, run_id)))
+
+
 @router.get("/sessions/{session_id}/runs/{run_id}")
-def get_run(
-    legate: App, session_id: SessionId, run_id: Annotated[str, Path(pattern=r"^[0-9a-f]{12}$")]
-) -> RunResult | Unfinished:
+def get_run(legate: App, session_id: SessionId, run_id: RunId) -> RunResult | Unfinished:
     """A run's result, once it has ended or waits for a person."""
     session = find_session(core_of(legate).log, session_id)
     found = standing(core_of(legate).log, session, run_id)

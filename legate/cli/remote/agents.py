@@ -9,7 +9,7 @@ from typing import Any, Self
 from legate.application.agents import AgentRow, VersionRow
 from legate.application.finding import ExactId
 from legate.application.results import Result, new_session_id
-from legate.cli.remote.connection import Connection, given, route
+from legate.cli.remote.connection import Connection, Unreachable, given, route
 from legate.cli.remote.sessions import RemoteSessions
 from legate.domain.errors import ConflictError, LegateError, NotFoundError
 from legate.domain.events import (
@@ -85,8 +85,11 @@ class RemoteAgent:
         try:
             yield from self._follow(session_id, run_id, after)
         except (KeyboardInterrupt, GeneratorExit):
-            self._cancel(session_id, run_id)
+            with suppress(ConflictError):
+                self._server.post(dict, route("sessions", session_id, "runs", run_id, "cancel"))
             raise
+        except Unreachable as error:
+            raise Unreachable(f"{error}; it has the message, in session {session_id}") from None
 
     def _follow(self, session_id: str, run_id: str, after: int) -> Iterator[Event | str]:
         """A quick answer is over before its live text can be heard."""
@@ -109,10 +112,3 @@ class RemoteAgent:
             yield event
             if event.type in (RunFinished.topic, RunSuspended.topic):
                 return
-
-    def _cancel(self, session_id: str, run_id: str) -> None:
-        """While its message is queued, the session's run is someone else's."""
-        run = self._server.get(dict, route("sessions", session_id, "runs", run_id))
-        if run["status"] == "running":
-            with suppress(ConflictError):
-                self._server.post(dict, route("sessions", session_id, "cancel"))
