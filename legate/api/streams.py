@@ -71,13 +71,6 @@ def install(app: FastAPI, v1: APIRouter, service: Service) -> None:
     v1.include_router(_router)
 
 
-def session_stream(
-    request: Request, service: Service, session_id: str, after: int, check: Callable[[], object]
-) -> Response:
-    """It ends once `check` raises HTTPException. The header Last-Event-ID wins over `after`."""
-    return _respond(_of_session(request, service, session_id, after, True), check)
-
-
 @_router.get(
     "/sessions/{session_id}/stream", responses=problems.declared(404), openapi_extra=_RESUMABLE
 )
@@ -88,7 +81,9 @@ def stream_session(
     span: Annotated[_SessionSpan, Query()],
 ) -> Response:
     """A session's events as `event`, whose id is the `seq`, and its live text as `text`."""
-    batches = _of_session(request, service, session_id, span.after, span.follow)
+    name = find_session(core_of(service.legate).log, session_id)
+    service.following.feeds.check_seq(name, after := _last_id(request, span.after))
+    batches = service.following.session(name, after, span.follow)
     return _respond(batches, partial(service.guard.check, request))
 
 
@@ -99,14 +94,6 @@ def stream_log(request: Request, service: Serving, span: Annotated[_LogSpan, Que
     service.following.feeds.check_position(after := _last_id(request, start))
     batches = service.following.log(after, span.follow)
     return _respond(batches, partial(service.guard.check, request))
-
-
-def _of_session(
-    request: Request, service: Service, session_id: str, after: int, endless: bool
-) -> AsyncGenerator[Sequence[_Item]]:
-    name, after = find_session(core_of(service.legate).log, session_id), _last_id(request, after)
-    service.following.feeds.check_seq(name, after)
-    return service.following.session(name, after, endless)
 
 
 def _last_id(request: Request, default: int) -> int:

@@ -1,8 +1,9 @@
 """Who is told what the runs of a server's sessions do, as they do it."""
 
+import asyncio
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from legate.projections.records import Event
 
@@ -45,3 +46,9 @@ class Audience:
         """The text of a run that was cut off before its next event."""
         with self._lock:
             self._written.pop(session_id, None)
+
+
+def call_on(loop: asyncio.AbstractEventLoop, call: Callable[..., None], *given: object) -> None:
+    """How a listener hands what it hears to its own event loop."""
+    with suppress(RuntimeError):  # The loop has closed, which is no fault of the run's.
+        loop.call_soon_threadsafe(call, *given)

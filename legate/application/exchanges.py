@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from legate.application.agents import only_program
 from legate.application.app import Legate, core_of
+from legate.application.audience import call_on
 from legate.application.catalog import open_agent
 from legate.application.core import Core, actor_name
 from legate.application.dispatching import Dispatcher
@@ -79,22 +80,20 @@ async def follow(
         end.cancel()
 
 
-def is_own(core: Core, session: Name, agent: str) -> bool:
-    """Whether the present actor started this session, with this agent."""
+def own_start(core: Core, session: Name, agent: str) -> SessionStarted | None:
+    """The session's first event, if the present actor started it with this agent."""
     first = next(core.log.read(session, page=1))
-    return (
-        isinstance(first.event, SessionStarted)
-        and first.event.agent == agent
-        and core.log.actor_name(first.actor_id) == actor_name()
-    )
+    if isinstance(first.event, SessionStarted) and first.event.agent == agent:
+        return first.event if core.log.actor_name(first.actor_id) == actor_name() else None
+    return None
 
 
 def check_own(core: Core, agent: str, question: Question) -> None:
     """Two clients may well think of the same name for a session."""
     if not (session := core.log.find("session", question.session_id)):
         return
-    started = next(core.log.read(session, page=1)).event
-    if not is_own(core, session, agent) or getattr(started, "user_id", None) != question.user_id:
+    started = own_start(core, session, agent)
+    if not started or started.user_id != question.user_id:
         raise ConflictError(
             f"session {session.name!r} was started by another token, user or agent; "
             "choose another name"
@@ -163,8 +162,7 @@ def _hearing(dispatcher: Dispatcher, question: Question) -> Iterator[asyncio.Que
         if isinstance(item, Event):
             fresh |= item.type == ModelRequested.topic and not item.path
         elif item:
-            with suppress(RuntimeError):  # The server's loop has closed, and the run goes on.
-                loop.call_soon_threadsafe(heard.put_nowait, Piece(item, fresh))
+            call_on(loop, heard.put_nowait, Piece(item, fresh))
             fresh = False
 
     with dispatcher.audience.listening(question.session_id, hear):

@@ -11,6 +11,7 @@ from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 
+from legate.application.audience import call_on
 from legate.application.core import Core
 from legate.application.dispatching import Dispatcher
 from legate.application.feeds import Feeds, LogEntry
@@ -54,7 +55,7 @@ class Following:
         with self._bell(name.stream_id) as bell:
             last = self._core.log.recorder.last_row(name.stream_id)
             live = _Live(last.originator_version if last else 0, bell.set)
-            hear = partial(_call_on, asyncio.get_running_loop(), live.hear)
+            hear = partial(call_on, asyncio.get_running_loop(), live.hear)
             with self._dispatcher.audience.listening(name.name, hear):
                 while True:
                     bell.clear()
@@ -146,11 +147,6 @@ class _Live:
             self._chars -= len(piece.text)
             if piece.run_id != self._finished:
                 yield piece
-
-
-def _call_on(loop: asyncio.AbstractEventLoop, call: Callable[..., None], *given: object) -> None:
-    with suppress(RuntimeError):  # The loop has closed, which is no fault of the run's.
-        loop.call_soon_threadsafe(call, *given)
 
 
 async def _rung(bell: asyncio.Event) -> None:

@@ -17,7 +17,7 @@ from typing import Self
 from legate.application.app import Legate, core_of
 from legate.application.core import actor_name
 from legate.application.dispatching import Dispatcher
-from legate.application.exchanges import Update, check_own, exchange, is_own, open_question
+from legate.application.exchanges import Update, check_own, exchange, open_question, own_start
 from legate.application.inbox import Ticket, standing_among, ticket_for
 from legate.application.results import Question, Result
 from legate.domain import events as e
@@ -114,7 +114,7 @@ class Tasks:
     def _own(self, session_id: str) -> Name | None:
         with suppress(NotFoundError):  # It may be erased meanwhile.
             session = self._core.log.find("session", canonical(session_id))
-            return session if session and is_own(self._core, session, self._agent) else None
+            return session if session and own_start(self._core, session, self._agent) else None
         return None
 
     def _task(self, task_id: str, session: Name, events: list[Recorded], run_id: str) -> Task:

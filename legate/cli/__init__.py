@@ -11,6 +11,7 @@ from typing import Any
 
 import typer
 
+from legate.cli.leaves import leaves
 from legate.cli.remote import offer_options
 from legate.cli.root import commands
 from legate.cli.terminal import SafeFormatter, complain, err
@@ -32,7 +33,8 @@ def run(arguments: Sequence[str]) -> int:
     plain, logging.lastResort = logging.lastResort, handler  # For tools' and libraries' lines.
     try:
         root = typer.main.get_command(commands)
-        _hide_types(root)
+        for _, command in leaves(root):
+            _hide_types(command)
         offer_options(root)
         return root.main(arguments, "legate", standalone_mode=False) or 0
     except typer.TyperException as error:
@@ -59,5 +61,3 @@ def _hide_types(command: Any) -> None:
     for parameter in command.params:
         if parameter.param_type_name == "argument":
             parameter.display_type_rich = lambda ctx: None
-    for child in getattr(command, "commands", {}).values():
-        _hide_types(child)

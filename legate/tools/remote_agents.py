@@ -8,6 +8,7 @@ from contextlib import suppress
 from a2a import types as a2a
 from a2a.client import A2ACardResolver, Client, ClientConfig, ClientFactory
 from a2a.helpers import new_text_part
+from a2a.utils.constants import AGENT_CARD_WELL_KNOWN_PATH
 from a2a.utils.errors import A2AError, TaskNotFoundError
 from google.protobuf.json_format import MessageToJson, ParseError
 
@@ -25,7 +26,6 @@ from legate.tools.context import ToolContext
 _State = a2a.TaskState
 _UNDER_WAY = (_State.TASK_STATE_SUBMITTED, _State.TASK_STATE_WORKING)
 _ASKING = (_State.TASK_STATE_INPUT_REQUIRED, _State.TASK_STATE_AUTH_REQUIRED)
-_CARD = "/.well-known/agent-card.json"
 _CONVERSATIONS = "temp:a2a"
 _LONGEST_PAUSE_S = 2
 _PATIENCE_S = 60
@@ -76,7 +76,9 @@ async def _connect(context: ToolContext, url: str) -> Client:
         supported_protocol_bindings=["JSONRPC", "HTTP+JSON"],
     )
     try:
-        card = await A2ACardResolver(http, url.removesuffix(_CARD)).get_agent_card()
+        card = await A2ACardResolver(
+            http, url.removesuffix(AGENT_CARD_WELL_KNOWN_PATH)
+        ).get_agent_card()
         return ClientFactory(config).create(card)
     except (A2AError, ValueError) as error:
         raise ToolError(f"{url} has no agent card that can be used: {error}") from None

@@ -2,12 +2,13 @@
 
 import os
 import shlex
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Any
 
 import typer
 
+from legate.cli.leaves import leaves
 from legate.cli.terminal import complain
 
 COMMANDS = {
@@ -40,7 +41,7 @@ def offer_options(root: Any) -> None:
     """Before a command's name and after it. It also forgets the choice of any earlier command."""
     vars(choice).update(vars(_Choice()))
     root.params += (options := _options())
-    for words, command in _leaves(root):
+    for words, command in leaves(root):
         if supported := words[-1] in COMMANDS.get(words[0], ()):
             command.params += options
         if words[0] not in ("help", "version"):
@@ -50,13 +51,6 @@ def offer_options(root: Any) -> None:
 def program() -> str:
     """How a command that is ready to paste begins."""
     return shlex.join(["legate", "--server", choice.server]) if choice.server else "legate"
-
-
-def _leaves(command: Any, *words: str) -> Iterator[tuple[tuple[str, ...], Any]]:
-    if not hasattr(command, "commands"):
-        yield words, command
-    for word, child in getattr(command, "commands", {}).items():
-        yield from _leaves(child, *words, word)
 
 
 def _checking(run: Callable[..., object], supported: bool) -> Callable[..., object]:

@@ -35,10 +35,11 @@ class RemoteSessions:
         return self._server.page(kind, "/sessions", **filters)
 
     def get(self, session_id: str) -> SessionRow:
+        path = route("sessions", session_id)
         if not isinstance(session_id, ExactId):
-            return self._server.get(SessionRow, route("sessions", session_id))
+            return self._server.get(SessionRow, path)
         with suppress(NotFoundError):
-            if (row := self.get("".join(session_id))).id == session_id:
+            if (row := self._server.get(SessionRow, path)).id == session_id:
                 return row
         raise NotFoundError(f"unknown session {session_id!r}")
 
