@@ -40,7 +40,10 @@ def harden(app: FastAPI, service: Service) -> None:
 def check_hosts(app: FastAPI, settings: Settings, *more: str) -> None:
     """A page on another site can point its own name at this server, but not an address."""
     names = ("localhost", urlsplit(settings.public_url).hostname or "", *settings.allowed_hosts)
-    app.add_middleware(_CheckHost, {_name_in(name) for name in (*names, *more)})
+    if not hasattr(app.state, "hosts"):
+        app.state.hosts = set()
+        app.add_middleware(_CheckHost, app.state.hosts)
+    app.state.hosts.update(map(_name_in, (*names, *more)))
 
 
 class Buckets:

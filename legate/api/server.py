@@ -39,8 +39,7 @@ def serve(
             if first:
                 app.tokens.revoke("admin")
             raise
-        if not (settings := core_of(app).settings).allowed_hosts:
-            check_hosts(api, settings, host)
+        check_hosts(api, core_of(app).settings, host)
         _Server(_config(app, api), lambda: announce(url, first), api).run([listener])
 
 

@@ -7,7 +7,8 @@ from fastapi.routing import iter_route_contexts
 
 from legate import Legate
 from legate.api import create_app
-from legate.api.hardening import Buckets
+from legate.api.hardening import Buckets, check_hosts
+from legate.application.app import core_of
 from tests.api.serving import TOKEN, client_of, filled, ok, problem, served
 from tests.api.test_queue import server_process
 
@@ -126,6 +127,15 @@ def test_only_the_allowed_hosts_are_answered(home):
         assert answered(client, *good, *bad) == list(good)
         assert "LEGATE_ALLOWED_HOSTS" in problem(client.get("/", headers={"Host": "a.test"}), 400)
         ok(client.get("/healthz", headers={"Host": "a.test"}))
+
+
+def test_the_name_that_it_listens_on_is_answered_beside_the_allowed_ones(home):
+    os.environ["LEGATE_ALLOWED_HOSTS"] = "agents.example.com"
+    with Legate(api_token=TOKEN) as legate:
+        check_hosts(app := create_app(legate), core_of(legate).settings, "box.internal")
+        with served(app) as client:
+            hosts = ("box.internal", "agents.example.com", "rebound.test")
+            assert answered(client, *hosts) == list(hosts[:2])
 
 
 @pytest.mark.slow
