@@ -1,10 +1,11 @@
 import itertools
+from pathlib import Path
 
 import pytest
 
 from tests.crashes import job
 from tests.crashes.soak import soak
-from tests.crashes.victims import died, notes, start
+from tests.crashes.victims import died, note, notes, start
 
 pytestmark = pytest.mark.slow
 
@@ -43,3 +44,12 @@ def test_kills_at_random_instants():
     counts = soak(kills=12, seed=1)
     assert counts["kills"] == 12
     assert counts["sessions, each replayed identically"] >= 4
+
+
+def test_a_note_that_a_kill_cut_short_was_never_made():
+    note("notes", 1)
+    with Path("notes").open("a") as file:
+        file.write('["cut')
+    assert notes("notes") == [(1,)]
+    note("notes", 2)
+    assert notes("notes") == [(1,), (2,)]

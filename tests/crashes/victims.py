@@ -1,5 +1,6 @@
 """Real processes that die by SIGKILL, and what they leave in the working folder."""
 
+import fcntl
 import itertools
 import json
 import multiprocessing
@@ -28,13 +29,17 @@ _fuse = None
 
 
 def note(file, *fields):
-    """Add a line with one system call, so that a kill leaves all of it or none."""
-    with Path(file).open("ab", buffering=0) as lines:
+    """A kill leaves all of a line or none: it can cut a write at a page's end, which is undone."""
+    with Path(file).open("a+b", buffering=0) as lines:
+        fcntl.flock(lines, fcntl.LOCK_EX)
+        size = lines.seek(0, os.SEEK_END)
+        if size and os.pread(lines.fileno(), 1, size - 1) != b"\n":
+            lines.truncate(Path(file).read_bytes().rfind(b"\n") + 1)
         lines.write(json.dumps(fields).encode() + b"\n")
 
 
 def notes(file):
-    lines = Path(file).read_text().splitlines() if Path(file).exists() else []
+    lines = Path(file).read_text().split("\n")[:-1] if Path(file).exists() else []
     return [tuple(json.loads(line)) for line in lines]
 
 
