@@ -17,8 +17,8 @@ from legate.cli.common import (
     screenful,
 )
 from legate.cli.files import Output, Replace, check_target, write_whole
-from legate.cli.layout import count
 from legate.cli.terminal import err, out
+from legate.domain.wording import count
 
 if TYPE_CHECKING:
     from legate.store.verify import Verification

@@ -18,6 +18,7 @@ from legate.cli.common import (
     print_list,
 )
 from legate.cli.terminal import out
+from legate.domain import wording
 
 if TYPE_CHECKING:
     from legate.application.app import Legate
@@ -43,7 +44,7 @@ def open_extended() -> Iterator["Legate"]:
 
 def and_mappings(mappings: "list[UrlMapping]") -> str:
     patterns = ", ".join(mapping.pattern for mapping in mappings)
-    return f" and {layout.count(len(mappings), 'mapping')} ({patterns})" if mappings else ""
+    return f" and {wording.count(len(mappings), 'mapping')} ({patterns})" if mappings else ""
 
 
 @commands.command("list")

@@ -1,19 +1,15 @@
 """Two texts with their changed words marked, and what they share cut short."""
 
 import re
-from difflib import SequenceMatcher
-from itertools import groupby, takewhile
+
+from legate.domain.word_changes import stretches
 
 _CONTEXT_CHARS = 30
-_MAX_TOKENS = 5000  # Matching is quadratic at worst.
-_MIN_LIKENESS = 0.5
 
 
 def marked(old: str, new: str) -> tuple[str, str]:
     """Changes read `[-old-]` and `{+new+}`. Texts with little in common stay as they are."""
-    parts = _parts(old, new)
-    shared = sum(len(before) for before, after in parts if before == after)
-    if old == new or shared < _MIN_LIKENESS * min(len(old), len(new)) or not shared:
+    if old == new or not (parts := stretches(old, new)):
         return old, new
     left = right = ""
     for number, (before, after) in enumerate(parts):
@@ -24,32 +20,6 @@ def marked(old: str, new: str) -> tuple[str, str]:
             left += before and f"[-{before}-]"
             right += after and f"{{+{after}+}}"
     return left, right
-
-
-def _parts(old: str, new: str) -> list[tuple[str, str]]:
-    """Stretches of both texts, by turns the same and different."""
-    a, b = (re.findall(r"\w+|\W", text) for text in (old, new))
-    start = _alike(a, b)
-    end = _alike(a[start:][::-1], b[start:][::-1])
-    head, tail = "".join(a[:start]), "".join(a[len(a) - end :])
-    a, b = a[start : len(a) - end], b[start : len(b) - end]
-    middle = [("".join(a), "".join(b))]
-    if max(len(a), len(b)) <= _MAX_TOKENS:
-        edits = SequenceMatcher(None, a, b).get_opcodes()
-        found = [("".join(a[i:j]), "".join(b[k:m])) for _, i, j, k, m in edits]
-        # A space between two changed words is part of one change.
-        runs = groupby(found, lambda pair: pair[0] == pair[1] and not pair[0].isspace())
-        middle = [_joined(list(run)) for _, run in runs]
-    return [part for part in [(head, head), *middle, (tail, tail)] if any(part)]
-
-
-def _alike(a: list[str], b: list[str]) -> int:
-    """How many tokens both start with."""
-    return sum(takewhile(bool, map(str.__eq__, a, b)))
-
-
-def _joined(pairs: list[tuple[str, str]]) -> tuple[str, str]:
-    return "".join(before for before, _ in pairs), "".join(after for _, after in pairs)
 
 
 def _context(text: str, after_change: bool, before_change: bool) -> str:

@@ -11,15 +11,16 @@ from typing import TYPE_CHECKING, Any
 
 import typer
 
-from legate.cli import layout
-from legate.cli.common import AgentName, AsJson, open_app, session_named, short_id
+from legate.cli.common import AgentName, AsJson, open_app, session_named
 from legate.cli.deciding import decide
 from legate.cli.execute import Report, SessionOption, UserOption, resolve_session
 from legate.cli.remote import program
 from legate.cli.report import EXIT_STATUSES, json_of, noting_closed_run, print_answer, print_faults
 from legate.cli.terminal import Screen, complain, err, out
 from legate.cli.waiting import print_choices
+from legate.domain import wording
 from legate.domain.errors import ConflictError
+from legate.domain.wording import short_id
 
 if TYPE_CHECKING:
     from legate.application.agent import Agent
@@ -157,7 +158,7 @@ def _recall(messages: list["MessageRow"], agent: str) -> None:
         if message.role != "tool" and message.text and not message.child
     ]
     if (earlier := len(messages) - _RECALLED_MESSAGES) > 0:
-        err.line((f"… {layout.count(earlier, 'earlier message')}", "dim"))
+        err.line((f"… {wording.count(earlier, 'earlier message')}", "dim"))
     for message in messages[-_RECALLED_MESSAGES:]:
         speaker = _PROMPT if message.role == "user" else f"{agent}> "
         cut = "…" if len(message.text) > _RECALLED_CHARS else ""

@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Annotated, Any, NoReturn, TypeVar, cast
 
 import typer
 
-from legate.cli.layout import count, table
+from legate.cli.layout import table
 from legate.cli.remote import choice, program
 from legate.cli.terminal import complain, err, out, stdout_reserved
 from legate.domain.errors import NotFoundError
-from legate.domain.ids import GENERATED_ID, SHORT_ID_CHARS
+from legate.domain.wording import count, short_id
 
 if TYPE_CHECKING:
     from legate.application.app import Legate
@@ -166,11 +166,6 @@ def print_list(
 def note_more(shown: int, more: object) -> None:
     if more:
         err.line((f"There are more than these {shown:,}; raise --limit to see them.", "dim"))
-
-
-def short_id(session_id: str) -> str:
-    """As much of an id as one needs to type."""
-    return session_id[:SHORT_ID_CHARS] if GENERATED_ID.fullmatch(session_id) else session_id
 
 
 def session_command(verb: str, session_id: str) -> str:

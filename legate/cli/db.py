@@ -8,8 +8,9 @@ import typer
 
 from legate.cli.common import AsJson, Force, confirm, fail, group, open_app
 from legate.cli.files import Output, Replace, check_target
-from legate.cli.layout import count, fields
+from legate.cli.layout import fields
 from legate.cli.terminal import err, out
+from legate.domain.wording import count
 
 if TYPE_CHECKING:
     from legate.application.health import StoreStatus

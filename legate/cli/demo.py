@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from legate.cli.common import AsJson, open_app, short_id
-from legate.cli.layout import count
+from legate.cli.common import AsJson, open_app
 from legate.cli.terminal import Screen, complain, err, out
 from legate.cli.timeline import print_timeline
+from legate.domain.wording import count, short_id
 
 if TYPE_CHECKING:
     from legate.application.app import Legate

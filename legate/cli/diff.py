@@ -7,31 +7,17 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from legate.cli import layout
 from legate.cli.changes import marked
 from legate.cli.common import AsJson, Full, open_app
 from legate.cli.rows import Rows
 from legate.cli.terminal import out
+from legate.domain import wording
 
 if TYPE_CHECKING:
     from legate.application.comparing import Moment, Pair
 
 _CONTEXT = 3
 _CHANGED_LINES = 8
-_LABELS = {
-    "run.started": "user",
-    "model.responded": "says",
-    "model.failed": "error",
-    "plan.made": "plan",
-    "tool.requested": "call",
-    "tool.finished": "result",
-    "pending.opened": "waits",
-    "pending.decided": "decided",
-    "child.started": "agent",
-    "child.finished": "answer",
-    "callback.finished": "callback",
-    "run.finished": "answer",
-}
 
 
 def diff(
@@ -54,7 +40,7 @@ def diff(
         for same, pairs in groupby(found.pairs, lambda pair: pair.same):
             (_print_same if same else _print_changed)(rows, list(pairs), full)
         differing = sum(not pair.same for pair in found.pairs)
-        steps = layout.count(len(found.pairs), "step")
+        steps = wording.count(len(found.pairs), "step")
         out.line()
         out.line(f"Different in {differing:,} of {steps}." if differing else f"The same {steps}.")
         if rows.clipped:
@@ -68,7 +54,7 @@ def _print_same(rows: Rows, pairs: list[Pair], full: bool) -> None:
         if number not in hidden and pair.a:
             rows.add(pair.a.seq, _label(pair.a), pair.a.text, "dim", tint="dim", lines=1)
         elif number == hidden.start:
-            rows.add(None, "", f"… {layout.count(len(hidden), 'more step')} in both", tint="dim")
+            rows.add(None, "", f"… {wording.count(len(hidden), 'more step')} in both", tint="dim")
             rows.clipped = True
 
 
@@ -87,4 +73,4 @@ def _print_changed(rows: Rows, pairs: list[Pair], full: bool) -> None:
 
 
 def _label(moment: Moment) -> str:
-    return _LABELS.get(moment.type, "event")
+    return wording.MOMENTS.get(moment.type, "event")

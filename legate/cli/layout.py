@@ -1,15 +1,14 @@
-"""Fitting text to the terminal, and the wording of values."""
+"""Fitting text to the terminal."""
 
-import json
-import math
 import shutil
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from legate.cli.terminal import Span, Style, one_line, out
 from legate.domain.text import safe
+from legate.domain.wording import text_of
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -18,19 +17,6 @@ STATUS_STYLES: dict[str, Style] = {
     "success": "good",
     "error": "bad",
     **dict.fromkeys(("cancelled", "interrupted", "suspended", "stopped"), "warn"),
-}
-BEST_EFFORT = {
-    "iteration_cap": "the agent reached its iteration cap",
-    "loop": "the agent kept repeating a call",
-    "truncated": "the reply was cut off at the model's output limit",
-    "step_failed": "a step of the plan failed",
-    "fallback": "there was no valid plan, so the input was echoed",
-    "partial": "some of the parallel agents failed",
-}
-GIVEN_BY = {
-    "person": "given by a person",
-    "source": "from the source",
-    "callback": "given by a callback",
 }
 _MAX_COLUMN = 40
 
@@ -86,49 +72,8 @@ def fields(values: Mapping[str, object]) -> None:
             out.line((("" if number else name).ljust(indent), "dim"), line)
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def tokens(input_tokens: int, output_tokens: int) -> str:
-    return f"{input_tokens:,} → {output_tokens:,} tokens" if input_tokens or output_tokens else ""
-
-
-def cost(dollars: float | None) -> str:
-    """To three figures or to the cent, so that a small cost does not read as none."""
-    if not dollars:
-        return "cost unknown" if dollars is None else "$0"
-    return f"${dollars:,.{max(2, 2 - math.floor(math.log10(dollars)))}f}"
-
-
-def duration(milliseconds: float) -> str:
-    if milliseconds < 1000:
-        return f"{milliseconds:.0f} ms"
-    if milliseconds < 60_000:
-        return f"{milliseconds / 1000:.1f} s"
-    return "{} min {} s".format(*divmod(round(milliseconds / 1000), 60))
-
-
 def moment(time: datetime) -> str:
     return f"{time.astimezone():%Y-%m-%d %H:%M:%S}"
-
-
-def dotted(*parts: str | None) -> str:
-    return " · ".join(filter(None, parts))
-
-
-def literal(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False)
-
-
-def text_of(value: object) -> str:
-    return value if isinstance(value, str) else literal(value)
-
-
-def call_text(tool: str, arguments: Mapping[str, Any] | str) -> str:
-    if not isinstance(arguments, str):
-        arguments = ", ".join(f"{name}={literal(value)}" for name, value in arguments.items())
-    return f"{tool}({arguments})"
 
 
 def _cell(value: object) -> str:

@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from legate.cli.common import AsJson, Limit, Quiet, fail, group, note_more, open_app, parse_json
-from legate.cli.layout import count
 from legate.cli.remote import program
 from legate.cli.report import run_and_report
 from legate.cli.terminal import err, out
 from legate.cli.waiting import print_request
+from legate.domain.wording import count
 
 if TYPE_CHECKING:
     from legate.application.app import Legate

@@ -3,8 +3,9 @@
 from typing import TYPE_CHECKING
 
 from legate.cli.common import AsJson, group, open_app
-from legate.cli.layout import count, fields
+from legate.cli.layout import fields
 from legate.cli.terminal import out
+from legate.domain.wording import count
 
 if TYPE_CHECKING:
     from legate.projections.projector import ProjectionStatus

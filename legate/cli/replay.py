@@ -12,9 +12,11 @@ import typer
 
 from legate.cli import layout
 from legate.cli.changes import marked
-from legate.cli.common import AsJson, fail, open_app, session_named, short_id
+from legate.cli.common import AsJson, fail, open_app, session_named
 from legate.cli.remote import choice
 from legate.cli.terminal import Style, err, out
+from legate.domain import wording
+from legate.domain.wording import short_id
 
 if TYPE_CHECKING:
     from legate.application.app import Legate
@@ -53,7 +55,7 @@ def replay(
                 causes.setdefault(each.cause, []).append(each)
             for alike in sorted(causes.values(), key=len, reverse=True):
                 _print_cause(alike)
-            replayed = f"Replayed {layout.count(result.sessions, 'session')}"
+            replayed = f"Replayed {wording.count(result.sessions, 'session')}"
             diverged = f", {len(result.divergences):,} diverged" if result.divergences else ""
             out.line(f"{replayed}: {result.identical:,} identical{diverged}.")
     raise typer.Exit(1 if result.divergences else 0)
@@ -72,7 +74,7 @@ def _means_file(app: Legate, given: str) -> bool:
 
 def _print_cause(alike: list[Divergence]) -> None:
     first, *others = alike
-    _print_wrapped("", f"{layout.count(len(alike), 'session')} · {first.cause}", "bold")
+    _print_wrapped("", f"{wording.count(len(alike), 'session')} · {first.cause}", "bold")
     out.line((f"  Session {short_id(first.session_id)} diverges at event {first.seq}:", "bad"))
     _print_diff(first.diff)
     if others:

@@ -10,10 +10,12 @@ from typing import TYPE_CHECKING, Any
 import typer
 
 from legate.cli import layout
-from legate.cli.common import open_app, session_command, session_named, short_id
+from legate.cli.common import open_app, session_command, session_named
 from legate.cli.remote import program
 from legate.cli.terminal import Screen, Style, complain, err, out
 from legate.cli.waiting import print_request
+from legate.domain import wording
+from legate.domain.wording import short_id
 
 if TYPE_CHECKING:
     from legate.application.app import Legate
@@ -62,7 +64,7 @@ def noting_closed_run(app: Legate, session_id: str | None) -> Iterator[None]:
             err.line((f"This message ended the session's {session.status} run.", "warn"))
             for request in waiting:
                 if request.kind != "unknown_outcome":
-                    text = layout.call_text(request.tool, request.arguments)
+                    text = wording.call_text(request.tool, request.arguments)
                     err.line(
                         (f"The {request.kind} {request.id} is closed undecided: {text}", "warn")
                     )
@@ -72,7 +74,7 @@ def noting_closed_run(app: Legate, session_id: str | None) -> Iterator[None]:
 def print_cut_short(app: Legate, session_id: str, run_id: str) -> None:
     for call in app.sessions.tool_calls(session_id):
         if (call.run_id, call.status) == (run_id, "unknown"):
-            text = layout.call_text(call.tool, call.arguments)
+            text = wording.call_text(call.tool, call.arguments)
             err.line((f"This call was cut short, and may have had its effect: {text}", "warn"))
 
 
@@ -105,7 +107,7 @@ def print_answer(result: Result, screen: Screen) -> None:
     from pydantic_core import to_jsonable_python
 
     if result.success and result.run_id:  # A fork from before the first run has none.
-        screen.text(layout.text_of(to_jsonable_python(result.answer)))
+        screen.text(wording.text_of(to_jsonable_python(result.answer)))
 
 
 def print_faults(result: Result) -> None:
@@ -116,12 +118,12 @@ def print_faults(result: Result) -> None:
     elif result.error_message:
         complain(result.error_message)
     if reason := result.best_effort:
-        err.line((f"This is a best-effort answer: {layout.BEST_EFFORT[reason]}.", "warn"))
+        err.line((f"This is a best-effort answer: {wording.BEST_EFFORT[reason]}.", "warn"))
 
 
 def print_waits(result: Result) -> None:
     if result.pending:
-        waits = layout.count(len(result.pending), "request")
+        waits = wording.count(len(result.pending), "request")
         err.line((f"The run is suspended, and waits on {waits}.", "warn"))
         for request in result.pending:
             err.line()
@@ -131,23 +133,23 @@ def print_waits(result: Result) -> None:
 
 def print_summary(result: Result) -> None:
     usage = result.usage
-    used = layout.tokens(usage.input_tokens, usage.output_tokens)
+    used = wording.tokens(usage.input_tokens, usage.output_tokens)
     show = session_command("show", result.session_id)
-    err.line((layout.dotted(used, used and layout.cost(usage.cost), show), "dim"))
+    err.line((wording.dotted(used, used and wording.cost(usage.cost), show), "dim"))
 
 
 def _note(event: Event) -> tuple[str, Style] | None:
     data = event.data
     match event.type:
         case "tool.requested":
-            return f"→ {layout.call_text(data['tool'], data['arguments'])}", "tool"
+            return f"→ {wording.call_text(data['tool'], data['arguments'])}", "tool"
         case "tool.finished" if data["status"] == "success":
-            given = f"({layout.GIVEN_BY[data['given_by']]}) " if data["given_by"] else ""
-            return f"← {given}{layout.text_of(data['result'])}", "dim"
+            given = f"({wording.GIVEN_BY[data['given_by']]}) " if data["given_by"] else ""
+            return f"← {given}{wording.text_of(data['result'])}", "dim"
         case "tool.finished":
             return f"✗ {data['tool']}: {data['error']}", "bad"
         case "child.started":
-            return layout.dotted(f"▸ {data['agent']}", data["label"]), "plan"
+            return wording.dotted(f"▸ {data['agent']}", data["label"]), "plan"
         case "child.finished" if data["status"] == "error":
             return f"✗ {data['agent']}: {data['error']}", "bad"
         case "model.failed" if data["retry_in"] is not None:

@@ -28,6 +28,7 @@ from legate.cli.session_files import export, import_
 from legate.cli.session_runs import cancel, fork, resume
 from legate.cli.terminal import out
 from legate.cli.timeline import follow_timeline, print_timeline
+from legate.domain import wording
 
 if TYPE_CHECKING:
     from legate.domain.messages import Request
@@ -206,13 +207,13 @@ def _print_request(request: "Request") -> None:
                 out.text(f"  {line}" if line else "")
 
     temperature = request.temperature is not None and f"temperature {request.temperature:g}"
-    out.line((layout.dotted(request.model, temperature or None), "bold"))
+    out.line((wording.dotted(request.model, temperature or None), "bold"))
     section("system", request.system)
     for tool in request.tools:
-        section(f"tool {tool.name}", tool.description, layout.literal(tool.parameters))
+        section(f"tool {tool.name}", tool.description, wording.literal(tool.parameters))
     if request.output_schema is not None:
-        section("output schema", layout.literal(request.output_schema))
+        section("output schema", wording.literal(request.output_schema))
     for message in request.messages:
-        calls = [layout.call_text(call.name, call.arguments) for call in message.calls]
+        calls = [wording.call_text(call.name, call.arguments) for call in message.calls]
         title = f"result of {message.tool}" if message.role == "tool" else message.role
         section(title, message.text or ("" if calls else "(empty)"), *calls)

@@ -15,9 +15,9 @@ from legate.cli.common import (
     parse_age,
     user_option,
 )
-from legate.cli.layout import count
 from legate.cli.remote import program
 from legate.cli.terminal import err, out
+from legate.domain.wording import count
 
 
 def delete(

@@ -7,8 +7,8 @@ import typer
 
 from legate.cli.common import AsJson, NewId, PublicKey, SessionId, fail, open_app
 from legate.cli.files import Output, Replace, check_target, write_whole
-from legate.cli.layout import count
 from legate.cli.terminal import err, out
+from legate.domain.wording import count
 
 
 def export(

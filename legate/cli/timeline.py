@@ -10,14 +10,15 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from legate.cli import layout
-from legate.cli.common import session_command, short_id
-from legate.cli.layout import call_text, count, dotted, duration, literal, text_of
+from legate.cli.common import session_command
 from legate.cli.remote import choice
 from legate.cli.rows import Rows
 from legate.cli.terminal import Style, out
 from legate.cli.tree import Place, by_branch, depth_of, place_of
 from legate.cli.waiting import print_request
+from legate.domain import wording
 from legate.domain.errors import LegateError
+from legate.domain.wording import call_text, count, dotted, duration, literal, short_id, text_of
 
 if TYPE_CHECKING:
     from legate.application.app import Legate
@@ -29,12 +30,6 @@ _RESULT_LINES = 2
 _UNFINISHED = ("interrupted", "suspended")
 _INHERITED = "┆"
 _UNDRAWN = ("content.stored", "output.validated")
-_CHANGES = {
-    "set": "{key} = {value}",
-    "add": "{key} += {value}",
-    "append": "{key} gains {value}",
-    "delete": "{key} is deleted",
-}
 
 
 def print_timeline(app: Legate, session_id: str, *, full: bool = False, hints: bool = True) -> None:
@@ -65,7 +60,7 @@ def follow_timeline(app: Legate, session_id: str, *, full: bool = False) -> None
 def _cost(app: Legate, session: SessionRow) -> str:
     """A call that used no tokens has no price to know."""
     costs = [c.cost for c in app.sessions.usage(session.id) if c.input_tokens or c.output_tokens]
-    return layout.cost(None if None in costs else sum(filter(None, costs))) if costs else ""
+    return wording.cost(None if None in costs else sum(filter(None, costs))) if costs else ""
 
 
 class Timeline:
@@ -137,7 +132,7 @@ class Timeline:
             session.user_id and f"user {session.user_id}",
             session.parent and f"linked to {short_id(session.parent)}",
             count(session.runs, "turn"),
-            layout.tokens(session.input_tokens, session.output_tokens),
+            wording.tokens(session.input_tokens, session.output_tokens),
             self._cost,
         )
         if session.source:
@@ -329,7 +324,7 @@ class Timeline:
         timed = data["status"] == "success" or data["duration_ms"]  # A stopped call has no time.
         took = duration(data["duration_ms"]) if timed else ""
         used = ", ".join(data["credentials"])
-        took = dotted(used and f"with {used}", layout.GIVEN_BY.get(data["given_by"], took))
+        took = dotted(used and f"with {used}", wording.GIVEN_BY.get(data["given_by"], took))
         if data["status"] == "success":
             text = text_of(data["result"])
             text = text if text.strip() else literal(text)
@@ -376,7 +371,7 @@ class Timeline:
 
     def _best_effort(self, end: dict[str, Any]) -> None:
         if reason := end["best_effort"]:
-            self._rows.add(None, "", f"best effort: {layout.BEST_EFFORT[reason]}", tint="warn")
+            self._rows.add(None, "", f"best effort: {wording.BEST_EFFORT[reason]}", tint="warn")
 
     def _on_other(self, event: Event) -> None:
         self._rows.add(event.seq, "event", f"{event.type} {literal(event.data)}", "dim")
@@ -384,8 +379,8 @@ class Timeline:
     def _model(self, outcome: Event, usage: dict[str, Any]) -> None:
         """A call has the number of its request, which is what `session request` takes."""
         seq = self._requests.pop(tuple(outcome.path), outcome.seq)
-        used = layout.tokens(usage["input_tokens"], usage["output_tokens"])
-        cost = None if usage["cost"] is None else layout.cost(usage["cost"])
+        used = wording.tokens(usage["input_tokens"], usage["output_tokens"])
+        cost = None if usage["cost"] is None else wording.cost(usage["cost"])
         note = dotted(used, cost, duration(outcome.data["duration_ms"]))
         self._rows.add(seq, "model", outcome.data["model"], "dim", tint="dim", note=note)
 
@@ -401,5 +396,5 @@ class Timeline:
 
     def _changes(self, seq: int | None, changes: list[dict[str, Any]], note: str = "") -> None:
         for change in changes:
-            text = _CHANGES[change["op"]].format(key=change["key"], value=literal(change["value"]))
+            text = wording.change_text(change)
             self._rows.add(seq, "state", text, "plan", note=note, lines=_RESULT_LINES)

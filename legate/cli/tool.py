@@ -7,6 +7,7 @@ import typer
 from legate.cli import layout
 from legate.cli.common import AsJson, Limit, Quiet, fail, group, open_app, pairs, print_list
 from legate.cli.terminal import out
+from legate.domain import wording
 
 commands = group("List and try the built-in tools and the project's.")
 
@@ -123,7 +124,7 @@ def _describe(name: str, root: dict[str, Any]) -> str:
     facts = [" or ".join(_types(schema, root)) or "any"]
     facts.append("required" if name in root.get("required", ()) else "optional")
     if "default" in schema:
-        facts.append(f"default {layout.literal(schema['default'])}")
-    choices = ", ".join(map(layout.text_of, schema.get("enum", ())))
+        facts.append(f"default {wording.literal(schema['default'])}")
+    choices = ", ".join(map(wording.text_of, schema.get("enum", ())))
     about = " ".join(filter(None, [schema.get("description"), choices and f"one of {choices}"]))
     return f"{name} ({', '.join(facts)})" + (f": {about}" if about else "")

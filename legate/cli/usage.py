@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from legate.cli import layout
 from legate.cli.common import AsJson, fail, open_app, print_list, user_option
 from legate.cli.terminal import out
+from legate.domain import wording
 
 if TYPE_CHECKING:
     from legate.projections.records import UsageTotal
@@ -49,7 +49,7 @@ def usage(
             "CALLS": lambda row: f"{row.calls:,}",
             "INPUT": lambda row: f"{row.input_tokens:,}",
             "OUTPUT": lambda row: f"{row.output_tokens:,}",
-            "COST": lambda row: "unknown" if row.cost is None else layout.cost(row.cost),
+            "COST": lambda row: "unknown" if row.cost is None else wording.cost(row.cost),
         }
         print_list(rows, columns, as_json=as_json, more=None, empty="No model calls were found.")
         if rows and not as_json:
@@ -58,14 +58,14 @@ def usage(
 
 def _print_total(rows: list["UsageTotal"]) -> None:
     calls, unpriced = sum(r.calls for r in rows), sum(r.unpriced_calls for r in rows)
-    used = layout.tokens(sum(r.input_tokens for r in rows), sum(r.output_tokens for r in rows))
+    used = wording.tokens(sum(r.input_tokens for r in rows), sum(r.output_tokens for r in rows))
     known = sum(r.known_cost for r in rows)
-    cost = layout.cost(None if unpriced else known)
+    cost = wording.cost(None if unpriced else known)
     out.line()
-    out.line(("Total: ", "bold"), layout.dotted(layout.count(calls, "call"), used, cost))
+    out.line(("Total: ", "bold"), wording.dotted(wording.count(calls, "call"), used, cost))
     if unpriced:
-        rest = f"; the rest cost {layout.cost(known)}" if known else ""
-        out.line((f"No price is known for {layout.count(unpriced, 'call')}{rest}.", "dim"))
+        rest = f"; the rest cost {wording.cost(known)}" if known else ""
+        out.line((f"No price is known for {wording.count(unpriced, 'call')}{rest}.", "dim"))
 
 
 def _time(text: str | None, option: str) -> datetime | None:

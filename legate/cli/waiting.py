@@ -2,24 +2,20 @@
 
 from __future__ import annotations
 
-import json
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
 from legate.cli import layout
-from legate.cli.common import session_command, short_id
+from legate.cli.common import session_command
 from legate.cli.remote import program
 from legate.cli.terminal import Screen
+from legate.domain import wording
+from legate.domain.text import exact
+from legate.domain.wording import short_id
 
 if TYPE_CHECKING:
     from legate.projections.records import Pending
 
-_TITLES = {
-    "approval": "Approval",
-    "question": "Question",
-    "consent": "Consent",
-    "unknown_outcome": "Unknown outcome",
-}
 _CHOICES = {
     "approval": {"Run it": "approve {}", "Refuse": "deny {} --reason TEXT"},
     "question": {"Answer": "answer {} TEXT", "Refuse": "deny {} --reason TEXT"},
@@ -33,13 +29,13 @@ _CHOICES = {
 
 
 def print_request(request: Pending, screen: Screen, *, choices: bool = True) -> None:
-    title = f"{_TITLES[request.kind]} {request.id}"
+    title = f"{wording.PENDING_KINDS[request.kind]} {request.id}"
     screen.line((title, "bold"), (f" · session {short_id(request.session_id)}", "dim"))
     screen.line("  ", (request.why, "dim"))
     screen.line("  ", (request.tool, "tool"))
     given = request.arguments
     for name, value in given.items() if isinstance(given, dict) else [("arguments", given)]:
-        screen.line("    ", _exact(f"{name} = {layout.literal(value)}"))
+        screen.line("    ", exact(f"{name} = {wording.literal(value)}"))
     if request.url:
         screen.line("  ", ("To consent, open: ", "dim"), request.url)
     if request.expires_at:
@@ -61,8 +57,3 @@ def print_choices(request: Pending, screen: Screen) -> None:
 
 def has_expired(request: Pending) -> bool:
     return request.expires_at is not None and request.expires_at <= datetime.now(UTC)
-
-
-def _exact(text: str) -> str:
-    """What is approved must hold nothing invisible, such as a zero-width space in an address."""
-    return "".join(c if c.isprintable() else json.dumps(c)[1:-1] for c in text)

@@ -1,5 +1,6 @@
 """Recorded text, made safe to show."""
 
+import json
 import re
 
 # C0 but for tab and newline, DEL, C1, bidirectional controls, line separators and surrogates.
@@ -11,3 +12,8 @@ _UNSAFE = re.compile(
 def safe(text: str) -> str:
     """`text` with its controls spelled as JSON does, so that JSON keeps its meaning."""
     return _UNSAFE.sub(lambda match: f"\\u{ord(match[0]):04x}", text.replace("\r\n", "\n"))
+
+
+def exact(text: str) -> str:
+    """What is approved must hold nothing invisible, such as a zero-width space in an address."""
+    return "".join(c if c.isprintable() else json.dumps(c)[1:-1] for c in text)
