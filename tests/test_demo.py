@@ -16,6 +16,7 @@ def test_what_the_tour_suggests_works(capfd):
     run(["demo", "--recorded"])
     suggested = capfd.readouterr().out.partition("Try next\n")[2].splitlines()
     commands = [line.partition("#")[0].split()[1:] for line in suggested if line.strip()]
+    assert commands.pop() == ["web", "start"]  # It would not return.
     assert [run(command) for command in commands] == [0] * 4
 
 

@@ -4,7 +4,7 @@ import hashlib
 import hmac
 import os
 from collections.abc import AsyncIterator
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, NamedTuple, Self
 
 from fastapi import Depends, HTTPException, Request
 from fastapi.security import HTTPBearer
@@ -20,6 +20,11 @@ _Bearer = Annotated[object, Depends(HTTPBearer(scheme_name="bearer", auto_error=
 class Visitor(NamedTuple):
     actor: str
     role: Role
+
+    def having(self, needed: Role) -> Self:
+        if not may(self.role, needed):
+            raise HTTPException(403, f"this needs the role {needed}; the token's is {self.role}")
+        return self
 
 
 def needs(role: Role) -> dict[str, Any]:
@@ -48,19 +53,19 @@ class Guard:
 
     def check(self, request: Request, needed: Role = "auditor") -> Visitor:
         """The store is asked each time, so a long response can call this to notice a revocation."""
-        visitor = self.identify(request)
-        if not may(visitor.role, needed):
-            raise HTTPException(403, f"this needs the role {needed}; the token's is {visitor.role}")
-        return visitor
+        return self.identify(request).having(needed)
 
     def identify(self, request: Request) -> Visitor:
         # The header's own bytes, as FastAPI strips some that end UTF-8 letters as white space.
         scheme, _, sent = request.headers.get("Authorization", "").encode("latin-1").partition(b" ")
         if scheme.lower() != b"bearer" or not sent:
             raise _refusal("send the header `Authorization: Bearer TOKEN`", "Bearer")
-        if hmac.compare_digest(hashlib.sha256(sent.strip()).digest(), self._setting):
+        return self.holder(sent.strip())
+
+    def holder(self, token: bytes) -> Visitor:
+        if hmac.compare_digest(hashlib.sha256(token).digest(), self._setting):
             return Visitor("api", "admin")
-        if holder := holder_of(self._tokens, sent.strip().decode("latin-1")):
+        if holder := holder_of(self._tokens, token.decode("latin-1")):
             return Visitor(f"token:{holder.name}", holder.role)
         raise _refusal("the token is not this server's", 'Bearer error="invalid_token"')
 

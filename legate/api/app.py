@@ -9,7 +9,7 @@ from fastapi import APIRouter, Depends, FastAPI
 from starlette.routing import Route
 
 from legate import __version__
-from legate.api import a2a, chat, problems, streams, telemetry, webhooks
+from legate.api import a2a, chat, problems, streams, telemetry, web, webhooks
 from legate.api.access import role_for
 from legate.api.bodies import GuardBodies
 from legate.api.hardening import harden
@@ -94,7 +94,7 @@ def create_app(legate: Legate, *, mcp: McpOffer | None = None) -> FastAPI:
     ):
         v1.include_router(subject.router)
     harden(app, service)
-    for part in (streams, webhooks, chat, a2a, telemetry):
+    for part in (streams, webhooks, chat, a2a, telemetry, web):
         part.install(app, v1, service)
     app.include_router(v1)
     app.include_router(health.router)

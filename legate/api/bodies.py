@@ -8,9 +8,9 @@ from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 _MB = 1024 * 1024
-_COMMAND_BYTES = 16 * _MB
-_UPLOAD_BYTES = 128 * _MB
-_OTHER_BYTES = 1 * _MB  # Pages and webhooks must read a body before they know who sent it.
+COMMAND_BYTES = 16 * _MB
+UPLOAD_BYTES = 128 * _MB
+_OTHER_BYTES = 1 * _MB  # A sign-in and a webhook must read a body before they know who sent it.
 _BEARER_PATHS = ("/api/v1/", "/v1/", "/a2a/", "/mcp")
 
 
@@ -30,7 +30,7 @@ class GuardBodies:
             return await self._app(scope, receive, send)
         request, received, begun = Request(scope), 0, False
         bearer = scope["path"].removeprefix(scope.get("root_path", "")).startswith(_BEARER_PATHS)
-        request.state.max_body_bytes = _COMMAND_BYTES if bearer else _OTHER_BYTES
+        request.state.max_body_bytes = COMMAND_BYTES if bearer else _OTHER_BYTES
 
         def check_size(size: int) -> None:
             if size > (limit := request.state.max_body_bytes):
@@ -52,7 +52,7 @@ class GuardBodies:
 
 
 async def _upload(request: Request) -> bytes:
-    request.state.max_body_bytes = _UPLOAD_BYTES
+    request.state.max_body_bytes = UPLOAD_BYTES
     try:
         return await request.body()
     except ClientDisconnect:

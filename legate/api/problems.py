@@ -70,11 +70,21 @@ def problem(status: int, detail: str, headers: Mapping[str, str] | None = None) 
     return JSONResponse(document.model_dump(), status, headers, _MEDIA_TYPE)
 
 
-async def _from_legate(request: Request, error: errors.LegateError) -> JSONResponse:
+def explain(error: errors.LegateError | HTTPException | RequestValidationError) -> tuple[int, str]:
+    """The status and the detail. A fault of the server's own is logged."""
+    if isinstance(error, HTTPException):
+        return error.status_code, error.detail
+    if isinstance(error, RequestValidationError):
+        return 422, "; ".join(map(_fault, error.errors()[:5]))
     status = next((_STATUSES[kind] for kind in type(error).__mro__ if kind in _STATUSES), 500)
     if status >= 500:
         _logger.error("a request failed: %s", error)
-    return problem(status, str(error), {"Retry-After": "1"} if status == 429 else None)
+    return status, str(error)
+
+
+async def _from_legate(request: Request, error: errors.LegateError) -> JSONResponse:
+    status, detail = explain(error)
+    return problem(status, detail, {"Retry-After": "1"} if status == 429 else None)
 
 
 async def _from_http(request: Request, error: HTTPException) -> JSONResponse:
@@ -94,7 +104,7 @@ async def _from_method(request: Request, error: HTTPException) -> JSONResponse:
 async def _from_validation(request: Request, error: RequestValidationError) -> JSONResponse:
     if isinstance(error.body, bytes):  # FastAPI parses only what is declared as JSON.
         return problem(422, "send the body with the header Content-Type: application/json")
-    return problem(422, "; ".join(map(_fault, error.errors()[:5])))
+    return problem(*explain(error))
 
 
 def _fault(fault: dict[str, Any]) -> str:

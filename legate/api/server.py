@@ -23,12 +23,13 @@ def serve(
     app: Legate,
     host: str,
     port: int,
-    announce: Callable[[str, str | None], None],
+    announce: Callable[[str, str | None, str | None], None],
     mcp: McpOffer | None = None,
 ) -> None:
     """Serve until SIGINT or SIGTERM, then finish the open requests and runs, and return.
 
-    Once it listens, `announce` gets the URL, and an admin token if the store had none.
+    Once it listens, `announce` gets the URL, an admin token if the store had none, and outside
+    production, where the output tends to be kept, a link that signs in to the pages.
     """
     with _listen(host, port) as listener:  # First, or a new token might never be shown.
         url = f"http://{_address(host, listener.getsockname()[1])}"
@@ -39,8 +40,9 @@ def serve(
             if first:
                 app.tokens.revoke("admin")
             raise
-        check_hosts(api, core_of(app).settings, host)
-        _Server(_config(app, api), lambda: announce(url, first), api).run([listener])
+        check_hosts(api, settings := core_of(app).settings, host)
+        link = None if settings.env == "production" else f"{url}/?token={api.state.gate.invite()}"
+        _Server(_config(app, api), lambda: announce(url, first, link), api).run([listener])
 
 
 def serve_webhooks(app: Legate, host: str, port: int, announce: Callable[[str], None]) -> None:

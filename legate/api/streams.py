@@ -57,7 +57,7 @@ class _Span(Parameters):
     follow: bool = Field(True, description="With false, end after the events there are now.")
 
 
-class _SessionSpan(_Span):
+class SessionSpan(_Span):
     after: int = Field(0, ge=0, description="The `seq` to start after.")
 
 
@@ -78,13 +78,10 @@ def stream_session(
     request: Request,
     service: Serving,
     session_id: SessionId,
-    span: Annotated[_SessionSpan, Query()],
+    span: Annotated[SessionSpan, Query()],
 ) -> Response:
     """A session's events as `event`, whose id is the `seq`, and its live text as `text`."""
-    name = find_session(core_of(service.legate).log, session_id)
-    service.following.feeds.check_seq(name, after := _last_id(request, span.after))
-    batches = service.following.session(name, after, span.follow)
-    return _respond(batches, partial(service.guard.check, request))
+    return session_stream(request, service, session_id, span, service.guard.check)
 
 
 @_router.get("/stream", openapi_extra=_RESUMABLE)
@@ -94,6 +91,18 @@ def stream_log(request: Request, service: Serving, span: Annotated[_LogSpan, Que
     service.following.feeds.check_position(after := _last_id(request, start))
     batches = service.following.log(after, span.follow)
     return _respond(batches, partial(service.guard.check, request))
+
+
+def session_stream(
+    request: Request,
+    service: Service,
+    session_id: str,
+    span: SessionSpan,
+    check: Callable[[Request], object],
+) -> Response:
+    name = find_session(core_of(service.legate).log, session_id)
+    service.following.feeds.check_seq(name, after := _last_id(request, span.after))
+    return _respond(service.following.session(name, after, span.follow), partial(check, request))
 
 
 def _last_id(request: Request, default: int) -> int:

@@ -6,6 +6,7 @@ import builtins
 import copy
 import os
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -123,8 +124,7 @@ class Agents:
         if format not in ("yaml", "json", "mermaid"):
             raise ConfigurationError(f"the format is yaml, json or mermaid, not {format!r}")
         if format == "mermaid":
-            team = team_of(self._core, Source.of(self.status(name).definition))
-            return flowchart({name: member.definition for name, member in team.items()})
+            return flowchart(team_definitions(self._core, self.status(name).definition))
         return write_definition(self.status(name).definition, as_json=format == "json")
 
     def history(self, name: str) -> builtins.list[VersionRow]:
@@ -264,6 +264,16 @@ def define(agents: Agents, definition: Definition) -> AgentRow:
     """Create an agent, or replace its whole definition."""
     agents._save_project()
     return agents._change(definition.name, lambda agent: agents._define(agent, definition))
+
+
+def on_model(agents: Agents, name: str, model: str | None) -> Agent:
+    """A new object for the agent, whose whole team uses `model` if one is given."""
+    return agent_of(replace(source_of(agents.get(name)), other_model=model), agents._app)
+
+
+def team_definitions(core: Core, root: Definition) -> dict[str, Definition]:
+    """Of every agent that its run can come to, its own first."""
+    return {name: member.definition for name, member in team_of(core, Source.of(root)).items()}
 
 
 def only_program(core: Core, name: str) -> str | None:

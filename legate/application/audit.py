@@ -11,10 +11,11 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from legate.application.arguments import type_checked
 from legate.application.blocking import run_blocking
 from legate.application.core import Core
+from legate.application.finding import ExactId, find_session
 from legate.application.replaying import Exported, parse_export
 from legate.domain.errors import ConfigurationError, IntegrityError, StoreError
 from legate.domain.values import canonical
-from legate.projections.records import AuditRow, Page
+from legate.projections.records import AuditRow, Page, SessionRow
 from legate.store.opening import require_store
 from legate.store.recorder import Recorder
 from legate.store.signing import public_key_of, signing_key
@@ -115,6 +116,12 @@ class Audit:
         with suppress(StoreError):
             return self._core.queries.heads()
         return {}
+
+
+def verify_session(core: Core, session: SessionRow) -> Verification:
+    """Check one session's seals and chain, and that it has the events that the read models saw."""
+    stream_id = find_session(core.log, ExactId(session.id)).stream_id
+    return Checker(core.log.recorder, core.log.key).run_on(stream_id, session.events)
 
 
 def store_key(core: Core) -> Ed25519PrivateKey:

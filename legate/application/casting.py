@@ -108,7 +108,7 @@ class _Search:
 
     def _tools(self) -> dict[str, Tool]:
         tools: dict[str, Tool] = {}
-        own = self.source.tools if self.source else {}
+        own = self.source.tools if self.source else _demo_tools(self.recorded.definition.name)
         for spec in self.recorded.tools:
             if spec.kind == "delegation":
                 continue
@@ -173,6 +173,12 @@ class _Search:
             raise ConfigurationError(
                 f"an imported session uses {model} only if LEGATE_MODEL names it"
             )
+
+
+def _demo_tools(agent: str) -> dict[str, Tool]:
+    from legate.application import demo_shop
+
+    return demo_shop.TOOLS if agent == demo_shop.AGENT else {}
 
 
 def _only_source(core: Core, name: str) -> tuple[Source | None, str]:

@@ -40,29 +40,44 @@ def read_definition(file: Path) -> Definition:
         if len(content) > MAX_BYTES:
             raise ConfigurationError(f"{file} is larger than 16 MB")
         is_json = file.suffix.lower() == ".json"
-        fields = json.loads(content) if is_json else yaml.load(content, _Loader)
-    except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        reason = ", ".join(filter(None, [error.context, error.problem]))
-        raise ConfigurationError(f"{file}{line}: broken YAML: {reason}") from None
-    except yaml.reader.ReaderError as error:
-        raise ConfigurationError(
-            f"{file} is not UTF-8 text: {error.reason} at position {error.position}"
-        ) from None
+        fields = json.loads(content) if is_json else read_yaml(content, str(file))
     except OSError as error:
         raise ConfigurationError(f"{file} cannot be read: {error.strerror}") from None
     except (ValueError, RecursionError) as error:
         raise ConfigurationError(f"{file} cannot be read: {error}") from None
     if not isinstance(fields, dict):
         raise ConfigurationError(f"{file} must hold an agent's keys, such as `name: helper`")
-    definition = Definition.parse(fields, str(file))
+    return checked_definition(fields, str(file))
+
+
+def checked_definition(fields: dict[str, Any], where: str) -> Definition:
+    definition = Definition.parse(fields, where)
     if definition.output_type:
-        JsonSchema(definition.output_type, f"{file}, output_type")
+        JsonSchema(definition.output_type, f"{where}, output_type")
     return definition
+
+
+def read_yaml(content: bytes | str, where: str) -> Any:
+    try:
+        return yaml.load(content, _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        reason = ", ".join(filter(None, [error.context, error.problem]))
+        raise ConfigurationError(f"{where}{line}: broken YAML: {reason}") from None
+    except yaml.reader.ReaderError as error:
+        raise ConfigurationError(
+            f"{where} is not UTF-8 text: {error.reason} at position {error.position}"
+        ) from None
+    except (ValueError, RecursionError) as error:
+        raise ConfigurationError(f"{where} cannot be read: {error}") from None
+
+
+def write_yaml(value: object) -> str:
+    return yaml.dump(value, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
 
 
 def write_definition(definition: Definition, as_json: bool) -> str:
     fields = definition.model_dump(mode="json", exclude_defaults=True)
     if as_json:
         return json.dumps(fields, indent=2, ensure_ascii=False) + "\n"
-    return yaml.dump(fields, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+    return write_yaml(fields)

@@ -7,30 +7,12 @@ from importlib.resources import files
 
 from legate.application.agent import Agent
 from legate.application.app import Legate, core_of
+from legate.application.demo_shop import AGENT, ORDERS, TOOLS
 from legate.application.recording import OnEvent
 from legate.application.results import Result
-from legate.domain.errors import ToolArgumentError
 from legate.models.registry import DEFAULT_MODEL
-from legate.tools.tool import tool
 
 TASK = "Order A-1042 arrived broken. Find the order, then refund its price."
-ORDERS = {"A-1042": {"item": "desk lamp", "customer": "ada@example.com", "price": 42.5}}
-
-
-@tool(effect="read")
-def find_order(order_id: str) -> object:
-    """Look up an order: its item, its customer and the price paid."""
-    if order_id not in ORDERS:
-        raise ToolArgumentError(f"there is no order {order_id}")
-    return ORDERS[order_id]
-
-
-@tool(effect="write")
-def refund(order_id: str, amount: float) -> str:
-    """Pay an amount back to the customer of an order."""
-    if not 0 < amount <= find_order(order_id)["price"]:
-        raise ToolArgumentError("a refund is more than 0, and no more than the price paid")
-    return f"refunded {amount:.2f} EUR, reference R-7731"
 
 
 def demo_model(app: Legate) -> str:
@@ -42,10 +24,10 @@ def demo_model(app: Legate) -> str:
 def run_live(app: Legate, on_event: OnEvent) -> Result:
     """The model is unloaded by the time that this returns."""
     with Agent(
-        "demo-refunds",
+        AGENT,
         description="Refunds the orders of an imaginary shop",
         instruction="You handle the refunds of a lamp shop.",
-        tools=[find_order, refund],
+        tools=list(TOOLS.values()),
         model=demo_model(app),
         app=app,
     ) as agent:

@@ -132,7 +132,7 @@ def load_settings(**arguments: Any) -> Settings:
         key_file=Path(values.get("home", database.parent), "master.key"),
         app_name=values.get("app_name", "legate"),
         model=values.get("model"),
-        env=values.get("env", "development"),
+        env=values.get("env", "development").strip().lower(),
         public_url=values.get("public_url", "http://127.0.0.1:4567").rstrip("/"),
         **typed,
         webhooks=_webhooks(values),

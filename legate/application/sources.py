@@ -39,6 +39,7 @@ class Source:
 
     `store` is None for the default one, and `saved` is set if it came from the log. In a team,
     `lender` is the agent whose model it uses, and `graph` the one that it is written inside.
+    `other_model` takes the place of all its team's models, and is no part of its definition.
     """
 
     definition: Definition
@@ -55,6 +56,7 @@ class Source:
     saved: AgentDefined | None = None
     lender: Source | None = None
     graph: Source | None = None
+    other_model: str | None = None
 
     @classmethod
     def of(cls, definition: Definition, **origin: Any) -> Source:

@@ -52,7 +52,8 @@ class Started:
         """Nothing is saved unless all that the team needs is there."""
         core, adapters = runner.core, Adapters()
         team = team_of(core, source)
-        parts = {name: _Parts.of(core, member, adapters) for name, member in team.items()}
+        other = adapters[source.other_model] if source.other_model else None
+        parts = {name: _Parts.of(core, member, adapters, other) for name, member in team.items()}
         core.log  # noqa: B018  A store that will not open is worth knowing before a download.
         objects = [part for each in parts.values() for part in (each.model, *each.tools.values())]
         async with await activated(core, objects) as active:
@@ -128,7 +129,7 @@ class _Parts(NamedTuple):
     callbacks: dict[Hook, Callable[..., Any]]
 
     @classmethod
-    def of(cls, core: Core, source: Source, adapters: Adapters) -> _Parts:
+    def of(cls, core: Core, source: Source, adapters: Adapters, other: Model | None) -> _Parts:
         source.check_within_reach(core)
         tools = {name: source.tool(core, name) for name in source.definition.tools}
         callbacks = {hook: found for hook in source.hooks if (found := source.callback(core, hook))}
@@ -137,5 +138,5 @@ class _Parts(NamedTuple):
         if source.definition.type != "llm":
             return cls(None, tools, callbacks)
         owner = source.lender or source
-        model = owner.model or adapters[owner.definition.model or core.settings.default_model]
-        return cls(model, tools, callbacks)
+        named = owner.definition.model or core.settings.default_model
+        return cls(other or owner.model or adapters[named], tools, callbacks)

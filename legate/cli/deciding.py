@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from legate.cli.report import note
 from legate.cli.terminal import err
-from legate.cli.waiting import has_expired, print_request
+from legate.cli.waiting import print_request
 
 if TYPE_CHECKING:
     from legate.application.app import Legate
@@ -32,13 +32,13 @@ _PROMPTS = {
 def decide(app: Legate, request: Pending, read: Callable[[str], str]) -> Result | None:
     """Show the request, and carry out what is typed. Gives None if it is left waiting."""
     print_request(request, err, choices=False)
-    while not has_expired(request):
+    while not request.has_expired:
         err.line((f"{_HOW[request.kind]} An empty line leaves it waiting.", "dim"))
         if not (line := read(_PROMPTS[request.kind])):
             return None
-        if not has_expired(request) and (result := _carry_out(app, request, line)):
+        if not request.has_expired and (result := _carry_out(app, request, line)):
             return result
-        if not (sys.stdin.isatty() or has_expired(request)):
+        if not (sys.stdin.isatty() or request.has_expired):
             # Reading on could take a later "yes", meant as a message, for an approval.
             err.line(("The next line of input is no decision, so the chat ends.", "warn"))
             raise EOFError

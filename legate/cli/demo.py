@@ -89,6 +89,7 @@ def _next_steps(app: "Legate", session_id: str, screen: Screen) -> None:
         "session search lamp": "find sessions by their text",
         f"session export {name} -o run.json": "a signed file for an auditor",
         "audit log": "who did what, and when",
+        "web start": "all this in a browser",
     }.items():
         screen.line(f"  {legate} {command:<36}", (f" # {purpose}", "dim"))
 

@@ -7,7 +7,8 @@ from typing import Annotated
 
 import typer
 
-from legate.cli.common import confirm, fail
+from legate.cli.common import confirm
+from legate.domain.errors import ConfigurationError
 
 Output = Annotated[
     Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write it to this file.")
@@ -16,16 +17,20 @@ Replace = Annotated[bool, typer.Option("--force", help="Replace the file without
 
 
 def check_target(file: Path, force: bool) -> None:
+    check_writable(file)
+    if file.exists():
+        confirm(f"replace {file}", force)
+
+
+def check_writable(file: Path) -> None:
     from legate.application.health import protect_store
     from legate.application.settings import load_settings
 
     protect_store(load_settings(), file)
     if not file.parent.is_dir():
-        fail(f"{file} cannot be written: there is no folder {file.parent}")
-    if file.exists():
-        if not file.is_file():
-            fail(f"{file} cannot be written: it is not a regular file")
-        confirm(f"replace {file}", force)
+        raise ConfigurationError(f"{file} cannot be written: there is no folder {file.parent}")
+    if file.exists() and not file.is_file():
+        raise ConfigurationError(f"{file} cannot be written: it is not a regular file")
 
 
 def write_whole(file: Path, text: str) -> None:
@@ -41,4 +46,4 @@ def write_whole(file: Path, text: str) -> None:
                 os.fsync(stream.fileno())
             draft.replace(target)
     except OSError as error:
-        fail(f"{file} cannot be written: {error.strerror}")
+        raise ConfigurationError(f"{file} cannot be written: {error.strerror}") from None

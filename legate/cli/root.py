@@ -24,12 +24,14 @@ from legate.cli.common import AsJson, fail, group, need_command
 from legate.cli.demo import demo
 from legate.cli.doctor import doctor
 from legate.cli.terminal import out
+from legate.cli.tui import tui
 from legate.cli.usage import usage
 
 commands = group("Run AI agents whose every step is an event in an append-only log.")
 commands.command()(demo)
 commands.command()(doctor)
 commands.command()(usage)
+commands.command()(tui)
 _SERVING = (web, token, mcp, webhook, subscription)
 for each in (agent, tool, session, pending, audit, auth, projections, db, *_SERVING):
     commands.add_typer(each.commands, name=each.__name__.rpartition(".")[2])

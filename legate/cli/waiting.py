@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
 from legate.cli import layout
@@ -39,7 +38,7 @@ def print_request(request: Pending, screen: Screen, *, choices: bool = True) -> 
     if request.url:
         screen.line("  ", ("To consent, open: ", "dim"), request.url)
     if request.expires_at:
-        tense = "expired" if has_expired(request) else "expires"
+        tense = "expired" if request.has_expired else "expires"
         screen.line("  ", (f"It {tense} at {layout.moment(request.expires_at)}.", "warn"))
     if choices:
         print_choices(request, screen)
@@ -49,11 +48,7 @@ def print_choices(request: Pending, screen: Screen) -> None:
     found = {
         k: f"{program()} pending {v.format(request.id)}" for k, v in _CHOICES[request.kind].items()
     }
-    if has_expired(request):
+    if request.has_expired:
         found = {"Go on without it": session_command("resume", request.session_id)}
     for purpose, command in found.items():
         screen.line("  ", (f"{purpose}:".ljust(max(map(len, found)) + 2), "dim"), command)
-
-
-def has_expired(request: Pending) -> bool:
-    return request.expires_at is not None and request.expires_at <= datetime.now(UTC)

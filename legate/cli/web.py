@@ -8,7 +8,7 @@ from legate.cli.common import AsJson, group, open_app
 from legate.cli.mcp import ALL_SESSIONS, USER, offer_of
 from legate.cli.terminal import out
 
-commands = group("Serve the HTTP API.")
+commands = group("Serve the web UI and the HTTP API.")
 
 
 @commands.command()
@@ -34,7 +34,7 @@ def start(
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Serve the API until Ctrl-C.
+    """Serve the web UI and the API until Ctrl-C.
 
     Requests need a token. With none in the store or LEGATE_API_TOKEN, it makes and prints one.
     Unless some are named, /mcp offers every agent and no tool.
@@ -42,11 +42,13 @@ def start(
     from legate.api.server import serve
     from legate.application.app import jobs_of
 
-    def announce(url: str, token: str | None) -> None:
+    def announce(url: str, token: str | None, link: str | None) -> None:
         if as_json:
-            out.json({"url": url, "token": token}, indent=None)
+            out.json({"url": url, "token": token, "link": link}, indent=None)
         else:
             out.line("Listening on ", (url, "bold"))
+            if link:
+                out.line("Open this link to sign in: ", (link, "bold"))
             if token:
                 out.line("This admin token is shown only once:")
                 out.line(f"Authorization: Bearer {token}")

@@ -31,7 +31,7 @@ _NAME = re.compile(r"(\w[\w.-]{0,62}/)?\w[\w .-]{0,126}(?<! )")
 _NODE = re.compile(r"\w[\w-]{0,62}")
 _URL = re.compile(r"https?://[^\s/?#@]+(/[^\s?#]*)?")
 _IMPORT = re.compile(r"\w+(\.\w+)*:\w+(\.\w+)*")
-_ONLY_FOR = {
+ONLY_FOR = {
     "tools": ("llm", "tool", "a2a"),
     "mcp_servers": ("llm", "tool"),
     "can_delegate_to": ("llm",),
@@ -189,7 +189,7 @@ class Definition(Frozen):
 
     def _faults(self) -> Iterator[str]:
         """What a new definition may not have. One that is in the log is never judged again."""
-        for key, types in _ONLY_FOR.items():
+        for key, types in ONLY_FOR.items():
             if getattr(self, key) and self.type not in types:
                 yield f"{key} is for an agent of type {' or '.join(types)}, not {self.type}"
         if self.type == "graph":

@@ -97,3 +97,20 @@ def change_text(change: Mapping[str, Any]) -> str:
 def short_id(session_id: str) -> str:
     """As much of an id as one needs to type."""
     return session_id[:SHORT_ID_CHARS] if GENERATED_ID.fullmatch(session_id) else session_id
+
+
+def pretty(value: object) -> str:
+    """Data, or text that is an object or a list in JSON, indented."""
+    if isinstance(value, str):
+        from legate.domain.values import read_json  # Help must not wait for pydantic.
+
+        parsed = read_json(value) if value[:1] in ("{", "[") else None
+        # Parsing may lose something, such as a key that is given twice.
+        if parsed is None or _squeezed(json.dumps(parsed, ensure_ascii=False)) != _squeezed(value):
+            return value
+        value = parsed
+    return json.dumps(value, indent=2, ensure_ascii=False)
+
+
+def _squeezed(text: str) -> str:
+    return "".join(text.split())

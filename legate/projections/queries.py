@@ -1,11 +1,12 @@
 """Queries over the read models. Each first catches up, so a caller reads its own writes."""
 
 from collections.abc import Mapping, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, TypeVar
 
 from sqlalchemy import (
     CTE,
+    BigInteger,
     ColumnElement,
     Select,
     Table,
@@ -13,12 +14,14 @@ from sqlalchemy import (
     func,
     literal,
     select,
+    type_coerce,
 )
 
 from legate.domain.values import Frozen, to_json
 from legate.projections import filtering, tables
 from legate.projections.projector import Projector
 from legate.projections.records import (
+    Activity,
     AuditRow,
     MessageRow,
     Page,
@@ -34,6 +37,7 @@ from legate.projections.records import (
 
 R = TypeVar("R", bound=Frozen)
 
+_TICK = timedelta(microseconds=1)
 _sessions = tables.sessions.c
 _other = tables.sessions.alias("other")
 _OF_SESSION: dict[type[Frozen], Table] = {
@@ -130,21 +134,19 @@ class Queries:
             .join(tables.sessions, _sessions.position == tables.usage.c.session)
             .add_columns(
                 _sessions.user_id,
+                _sessions.stream_id,
                 func.date(tables.usage.c.time // 1_000_000, "unixepoch").label("day"),
             )
             .subquery()
             .c
         )
         groups = [calls[name] for name in by]
-        # A failed attempt that used no tokens has no price to know.
-        unpriced = calls.cost.is_(None) & ~(calls.failed & (calls.input_tokens == 0))
         query = select(
             *groups,
             func.count().label("calls"),
             func.sum(calls.input_tokens).label("input_tokens"),
             func.sum(calls.output_tokens).label("output_tokens"),
-            func.total(calls.cost).label("known_cost"),
-            func.count().filter(unpriced).label("unpriced_calls"),
+            *_costs(calls),
         ).where(*(calls[name] == value for name, value in equal.items() if value is not None))
         if since:
             query = query.where(calls.time >= since)
@@ -155,6 +157,34 @@ class Queries:
             for row in self._all(query.group_by(*groups).order_by(*groups))
             if row.calls
         ]
+
+    def activity(self, since: datetime, period: timedelta, periods: int) -> list[Activity]:
+        """One row a period. A run that had ended before it was copied counts in its source."""
+        runs, usage = tables.runs.c, tables.usage.c
+        with self._projector.connect() as connection:
+            active = filtering.chosen(connection, [filtering.active(since, None)], None, None)
+        is_own = func.coalesce(runs.finished_at, _sessions.created_at) >= _sessions.created_at
+        of_runs = select(
+            func.count().label("runs"), func.count().filter(runs.status == "error").label("errors")
+        ).join_from(tables.runs, tables.sessions, (_sessions.position == runs.session) & is_own)
+        tokens = func.sum(usage.input_tokens + usage.output_tokens).label("tokens")
+        found: dict[int, dict[str, Any]] = {number: {} for number in range(periods)}
+        counts: list[Any] = [of_runs, select(tokens, *_costs(usage))]
+        for query, rows in zip(counts, (runs, usage), strict=True):
+            elapsed = type_coerce(rows.time, BigInteger) - literal(since, tables.Time)
+            number = (type_coerce(elapsed, BigInteger) // (period // _TICK)).label("number")
+            query = query.add_columns(number).where(rows.session.in_(active), rows.time >= since)
+            for row in self._all(query.group_by(number)):
+                totals = row._asdict()
+                found.get(totals.pop("number"), {}).update(totals)
+        return [Activity(start=since + n * period, **totals) for n, totals in found.items()]
+
+    def relatives(self, session_id: str, stream_id: str, limit: int) -> Page[SessionRow]:
+        """The sessions that are linked to this one or are copies of it, newest first."""
+        related = (_sessions.parent_stream == stream_id) | (_sessions.source == session_id)
+        ids = select(_sessions.id).where(related, _sessions.id != session_id)
+        rows = self._all(ids.order_by(_sessions.position.desc()).limit(limit + 1))
+        return self.sessions({}, ids=[row.id for row in rows], limit=limit)
 
     def copies(self, stream_ids: set[str]) -> list[str]:
         """The sessions that hold events which came from any of these streams."""
@@ -231,6 +261,13 @@ def _usage() -> Select[Any]:
     of_run = (runs.session == usage.session) & (runs.run_id == usage.run_id)
     agent = func.coalesce(usage.child, runs.agent).label("agent")
     return select(tables.usage, agent).join_from(tables.usage, tables.runs, of_run)
+
+
+def _costs(calls: Any) -> list[ColumnElement[Any]]:
+    """A failed attempt that used no tokens has no price to know."""
+    unpriced = calls.cost.is_(None) & ~(calls.failed & (calls.input_tokens == 0))
+    known = func.total(calls.cost).label("known_cost")
+    return [known, func.count().filter(unpriced).label("unpriced_calls")]
 
 
 def _below(stream_ids: Sequence[str]) -> CTE:

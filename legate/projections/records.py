@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Literal, TypeVar
 
 from legate.domain.errors import ConfigurationError
@@ -135,6 +135,17 @@ class UsageTotal(Frozen):
     unpriced_calls: int
 
 
+class Activity(Frozen):
+    """The runs that began, and the models' calls that ended, in the period from `start`."""
+
+    start: datetime
+    runs: int = 0
+    errors: int = 0
+    tokens: int = 0
+    known_cost: float = 0
+    unpriced_calls: int = 0
+
+
 class Pending(Frozen):
     """A request that waits for a person. A consent to use a `credential` is given at `url`."""
 
@@ -147,6 +158,10 @@ class Pending(Frozen):
     expires_at: datetime | None
     credential: str | None
     url: str | None
+
+    @property
+    def has_expired(self) -> bool:
+        return self.expires_at is not None and self.expires_at <= datetime.now(UTC)
 
 
 class AuditRow(Frozen):

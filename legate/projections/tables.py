@@ -67,6 +67,7 @@ sessions = _table(
     "user_id",
     "status",
     "parent_stream",
+    "source",
     "queued",
     "app_name",
     era=Integer,

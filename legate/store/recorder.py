@@ -221,6 +221,14 @@ class Recorder(SQLiteApplicationRecorder):
         )
         return int(found[0][0]) if found else None
 
+    def count(self, stream_id: str, topic: str, until: int) -> int:
+        """How often a stream has had a topic, up to a version."""
+        where = "originator_id = ? AND topic = ? AND originator_version <= ?"
+        found = self.query(
+            f"SELECT count(*) FROM stored_events WHERE {where}", stream_id, topic, until
+        )
+        return int(found[0][0])
+
     def notifications(self, after: int, limit: int = PAGE) -> Sequence[Notification]:
         with store_errors(self.path):
             return self.select_notifications(after + 1, limit)

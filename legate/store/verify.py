@@ -1,7 +1,7 @@
 """Checking every row against its chain, its seal, its stream's name and a checkpoint."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -9,7 +9,7 @@ from eventsourcing.persistence import StoredEvent
 
 from legate.domain.errors import IntegrityError
 from legate.domain.values import Frozen
-from legate.store.recorder import Name, Recorder
+from legate.store.recorder import PAGE, Name, Recorder
 from legate.store.rows import GENESIS, Row, StreamKey, commit, decode
 from legate.store.signing import Signed
 
@@ -88,8 +88,17 @@ class Checker:
     def run(self, seen: Mapping[str, int]) -> Verification:
         """`seen` has, by stream, a `seq` that it is known to have reached."""
         named = [row[0] for row in self._recorder.query("SELECT stream_id FROM streams")]
+        return self._run(self._all_rows(), named, seen)
+
+    def run_on(self, stream_id: str, seen: int) -> Verification:
+        """Check one stream, which is known to have reached a `seq`."""
+        return self._run(self._rows_of(stream_id), [stream_id], {stream_id: seen})
+
+    def _run(
+        self, rows: Iterable[StoredEvent], named: list[str], seen: Mapping[str, int]
+    ) -> Verification:
         events = 0
-        for stored in self._all_rows():
+        for stored in rows:
             self._check(stored)
             events += 1
         for stream_id, progress in self._streams.items():
@@ -119,6 +128,12 @@ class Checker:
         while page := self._recorder.notifications(after):
             yield from page
             after = page[-1].id
+
+    def _rows_of(self, stream_id: str) -> Iterator[StoredEvent]:
+        after = 0
+        while page := self._recorder.rows(stream_id, after, PAGE):
+            yield from page
+            after = page[-1].originator_version
 
     def _check(self, stored: StoredEvent) -> None:
         stream_id = str(stored.originator_id)

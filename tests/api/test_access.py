@@ -14,7 +14,6 @@ from tests.api.test_queue import server_process
 
 ROLES = ("auditor", "operator", "admin")
 NO_TOKEN = {
-    "GET /",
     "GET /healthz",
     "GET /readyz",
     "GET /openapi.json",
@@ -24,7 +23,10 @@ NO_TOKEN = {
 AUDITORS_MAY_POST = {
     *("/sessions/replay", "/sessions/{session_id}/replay", "/exports/replay"),
     *("/audit/verify", "/audit/verify/checkpoint", "/audit/verify/export", "/audit/checkpoint"),
+    *("/ui/session/replay", "/ui/session/verify", "/ui/session/export", "/ui/sign-out"),
+    *("/ui/audit/verify", "/ui/audit/checkpoint"),
 }
+ONLY_ADMINS_GET = ("/tokens", "/new-agent", "/agents/{name}/edit")
 OPERATORS = {
     "POST /agents/{name}/runs",
     *(f"POST /pending/{{pending_id}}/{word}" for word in ("approve", "deny", "retry", "resolve")),
@@ -33,6 +35,8 @@ OPERATORS = {
     "PATCH /sessions/{session_id}/state",
     "POST /v1/chat/completions",
     "POST /a2a/{name}",
+    *(f"POST /ui/session/{word}" for word in ("resume", "cancel", "fork")),
+    *("POST /ui/inbox/decide", "POST /ui/chat/send"),
     *(f"{method} /mcp" for method in ("GET", "POST", "DELETE")),
 }
 
@@ -43,7 +47,7 @@ def least_role(method, path):
     if f"{method} {path}" in OPERATORS:
         return "operator"
     if method == "GET":
-        return "admin" if path == "/tokens" else "auditor"
+        return "admin" if path in ONLY_ADMINS_GET else "auditor"
     return "auditor" if path in AUDITORS_MAY_POST else "admin"
 
 
@@ -51,7 +55,7 @@ def test_every_route_refuses_the_roles_below_its_own(legate):
     """`pytest -s` prints the table."""
     app, found, expected = create_app(legate), {}, {}
     tokens = {None: "wrong"} | {role: legate.tokens.create(role, role).token for role in ROLES}
-    routes = [(m, r.path_format) for r in iter_route_contexts(app.routes) for m in r.methods]
+    routes = [(m, r.path_format) for r in iter_route_contexts(app.routes) for m in r.methods or ()]
     with served(app) as client:
 
         def admits(role, method, path):
@@ -61,11 +65,10 @@ def test_every_route_refuses_the_roles_below_its_own(legate):
             assert response.status_code < 500
             return response.status_code != (403 if role else 401)
 
-        for method, path in (route for route in routes if route[0] != "HEAD"):
-            short = path.removeprefix("/api/v1")
-            expected[method, short] = least_role(method, short)
+        for method, path in (r for r in routes if r[0] != "HEAD" and r[1] != "/ui/sign-in"):
+            expected[method, path] = least_role(method, path.removeprefix("/api/v1"))
             admitted = [role for role in tokens if admits(role, method, path)]
-            least = found[method, short] = admitted[0]
+            least = found[method, path] = admitted[0]
             assert admitted == list(tokens)[list(tokens).index(least) :]
             print(method, path, "refuses", [role for role in tokens if role not in admitted])
     assert found == expected

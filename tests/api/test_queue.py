@@ -24,7 +24,7 @@ SERVER = """
 
     with Legate() as app:
         agent = clerk(app)
-        serve(app, "127.0.0.1", 0, lambda url, token: print(url, flush=True))
+        serve(app, "127.0.0.1", 0, lambda url, token, link: print(url, flush=True))
 """
 
 

@@ -221,7 +221,3 @@ def test_json_without_its_content_type_is_told_so(client, headers):
 
 def test_a_bad_time_is_faulted_without_python(client):
     assert "Value error" not in problem(client.get("/api/v1/sessions?since=soon"), 422)
-
-
-def test_the_printed_address_points_the_way(client):
-    assert client.get(client.get("/").json()["schema"]).is_success

@@ -26,7 +26,7 @@ SEALED_SERVER = """
         agent.ask("to-ann", session_id="first", state={"colour": "red"})
         agent.ask("to-boss", session_id="second")
         app.auth.create_credential("clerk", "api_key", api_key="some-long-key")
-        serve(app, "127.0.0.1", 0, lambda url, token: print(url, flush=True))
+        serve(app, "127.0.0.1", 0, lambda url, token, link: print(url, flush=True))
 """
 CHECKS = (
     *("not_a_server_error", "status_code_conformance", "content_type_conformance"),

@@ -21,7 +21,7 @@ from legate import Legate
 from legate.api.server import serve
 
 with Legate() as app:
-    serve(app, "127.0.0.1", 0, lambda url, token: print(url, token, flush=True))
+    serve(app, "127.0.0.1", 0, lambda url, token, link: print(url, token, flush=True))
 print("closed")
 """
 
@@ -41,7 +41,7 @@ os.environ["LEGATE_DRAIN_SECONDS"] = "1"
 with Legate() as app:
     agent, _ = scripted(app, [call("work")], tools=[work])
     (request,) = agent.ask("go", session_id="s").pending
-    server.serve(app, "127.0.0.1", 0, lambda *said: print(*said, request.id, flush=True))
+    server.serve(app, "127.0.0.1", 0, lambda *said: print(*said[:2], request.id, flush=True))
 """
 
 
@@ -49,7 +49,7 @@ def ask(legate):
     Agent("a", model=ScriptedModel(["ok"]), planning_strategy="react", app=legate).ask("hi")
 
 
-def never(url, token):
+def never(url, token, link):
     pytest.fail(f"announced {url}")
 
 

@@ -35,7 +35,7 @@ SLOW_TOOL = """
     with Legate() as app:
         options = {"tools": [work], "planning_strategy": "react", "app": app}
         agent = Agent("slow", model=FunctionModel(reply), **options)
-        serve(app, "127.0.0.1", 0, lambda url, token: print(url, flush=True))
+        serve(app, "127.0.0.1", 0, lambda url, token, link: print(url, flush=True))
 """
 
 

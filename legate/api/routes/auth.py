@@ -122,11 +122,18 @@ def rotate_credential(legate: App, name: str, asked: Values) -> Credential:
 @on_own_thread
 def check_credential(legate: App, name: str, asked: Trial | None = None) -> CredentialCheck:
     """Get its token, and with a `url` send it there in a GET."""
+    return check_trial(legate, name, **dict(asked or ()))
+
+
+def check_trial(
+    legate: Legate, name: str, url: str | None = None, **whose: str | None
+) -> CredentialCheck:
+    """A client must not have a secret sent wherever it likes without leaving a record."""
     legate.auth.credential(name)
     mapped = any(mapping.credential == name for mapping in legate.auth.mappings())
-    if asked and asked.url is not None and not mapped:
+    if url is not None and not mapped:
         raise HTTPException(409, f"map credential {name!r} to the URL before testing it there")
-    return legate.auth.test_credential(name, **dict(asked or ()))
+    return legate.auth.test_credential(name, url, **whose)
 
 
 @_commands.post("/credentials/{name}/consent", dependencies=[NO_QUERY])

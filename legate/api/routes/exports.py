@@ -12,7 +12,7 @@ from legate.api.commands import Parameters
 from legate.api.documents import Signer, blaming_the_upload, body_is, download
 from legate.api.names import SessionId, check_model
 from legate.api.threads import on_own_thread
-from legate.application.app import core_of
+from legate.application.app import Legate, core_of
 from legate.application.blocking import run_apart
 from legate.application.finding import find_session
 from legate.application.replaying import read_export
@@ -55,10 +55,17 @@ def export_session(
 @on_own_thread
 def import_session(legate: App, export: Upload, asked: Annotated[Import, Query()]) -> SessionRow:
     """Verify an export, and add it as a session."""
+    return import_upload(legate, export, asked.new_id, asked.public_key)
+
+
+def import_upload(
+    legate: Legate, export: bytes, new_id: str | None, public_key: str | None
+) -> SessionRow:
+    """The signer is checked here, as the application would take other text for a path."""
     with blaming_the_upload():
-        _, events = run_apart(read_export(export, asked.public_key and asked.public_key.lower()))
+        _, events = run_apart(read_export(export, public_key and public_key.lower()))
     for recorded in events:
         match recorded.event:
             case ContentStored(value={"model": str(model)}):  # A resume or a fork would load it.
                 check_model(legate, model)
-    return legate.sessions.import_file(export, **dict(asked))
+    return legate.sessions.import_file(export, new_id=new_id)

@@ -18,16 +18,6 @@ class Health(BaseModel):
     status: Literal["ok"]
 
 
-@router.get("/", include_in_schema=False)
-async def point_the_way() -> dict[str, str]:
-    """For whoever opens the address that the server prints. The paths are relative to it."""
-    return {
-        "name": "Legate",
-        "detail": "The routes under api/v1 need the header Authorization: Bearer TOKEN.",
-        "schema": "openapi.json",
-    }
-
-
 @router.get("/healthz")
 async def check_health() -> Health:
     """The process answers."""

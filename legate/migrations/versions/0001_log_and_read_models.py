@@ -158,6 +158,7 @@ def _create_read_models() -> None:
         ("sessions", "user_id"),
         ("sessions", "status"),
         ("sessions", "parent_stream"),
+        ("sessions", "source"),
         ("sessions", "queued"),
         ("sessions", "app_name"),
         ("runs", "session", "run_id"),

@@ -1,0 +1,51 @@
+"""What a person has put in a form."""
+
+import json
+from typing import Annotated
+
+from fastapi import Depends, Request
+from starlette.datastructures import FormData
+
+from legate.application.finding import ExactId
+from legate.domain.errors import ConfigurationError
+from legate.domain.values import Json
+
+
+class Fields:
+    """A field that is missing reads as an empty one."""
+
+    def __init__(self, form: FormData) -> None:
+        self.form = form
+
+    def __getitem__(self, name: str) -> str:
+        return self.text(name).strip()
+
+    def text(self, name: str) -> str:
+        """With its spaces, and with the line ends that the browser has changed put back."""
+        return next(iter(self.all(name)), "").replace("\r\n", "\n")
+
+    def all(self, name: str) -> list[str]:
+        return [value for value in self.form.getlist(name) if isinstance(value, str)]
+
+    def id(self, name: str = "id") -> ExactId:
+        return ExactId(self.text(name))
+
+    def integer(self, name: str) -> int:
+        try:
+            return int(self[name])
+        except ValueError:
+            raise ConfigurationError(f"{name} is a whole number, not {self[name][:40]!r}") from None
+
+    def json(self, name: str, what: str) -> Json:
+        try:
+            return json.loads(self[name])
+        except (ValueError, RecursionError) as error:
+            fault = f"{what} is not JSON ({error}); text needs double quotes"
+            raise ConfigurationError(fault) from None
+
+
+async def _fields(request: Request) -> Fields:
+    return Fields(await request.form())
+
+
+Filled = Annotated[Fields, Depends(_fields)]

@@ -1,0 +1,115 @@
+"""Rendering a page or a fragment of one, and the addresses in it."""
+
+from contextlib import suppress
+from functools import cache
+from typing import Annotated, Any
+from urllib.parse import quote, urlencode
+
+import jinja2
+from fastapi import Depends, Request, Response
+from fastapi.responses import HTMLResponse, RedirectResponse
+
+from legate import __version__
+from legate.api.web import markup
+from legate.api.web.gate import Pass
+from legate.application import choices
+from legate.application.app import Legate, core_of
+from legate.domain import wording
+from legate.domain.errors import StoreError
+from legate.domain.principals import Role, may
+from legate.domain.text import exact, safe
+
+STATIC = f"/ui/static/{__version__}"
+
+
+class Page:
+    """What a route answers with. Its templates have it as `page`."""
+
+    def __init__(self, request: Request) -> None:
+        self.request = request
+        self.legate: Legate = request.app.state.legate
+        self.core = core_of(self.legate)
+
+    @property
+    def admitted(self) -> Pass | None:
+        return getattr(self.request.state, "admitted", None)
+
+    @property
+    def is_fragment(self) -> bool:
+        """Whether a script asks, which wants only the content."""
+        return "X-Fragment" in self.request.headers
+
+    @property
+    def path(self) -> str:
+        return str(self.request.scope["path"]).removeprefix(self.url(""))
+
+    def may(self, role: Role) -> bool:
+        return bool(self.admitted and may(self.admitted.visitor.role, role))
+
+    def waiting(self) -> int:
+        """How many requests wait for a person. Damaged lists must not take every page with them."""
+        with suppress(StoreError):
+            return self.core.queries.open_requests()
+        return 0
+
+    def url(self, path: str, /, **query: object) -> str:
+        given = urlencode({key: value for key, value in query.items() if value not in (None, "")})
+        return f"{self.request.scope.get('root_path', '')}{path}{'?' * bool(given)}{given}"
+
+    def same_url(self, **changed: object) -> str:
+        return self.url(self.path, **{**self.request.query_params, **changed})
+
+    def session_url(self, session_id: str, **query: object) -> str:
+        if session_id in (".", ".."):  # A browser resolves these in a path, however encoded.
+            return self.url("/ui/session", id=session_id, **query)
+        return self.url(f"/sessions/{quote(session_id, safe='@')}", **query)
+
+    def agent_url(self, name: str, rest: str = "", **query: object) -> str:
+        return self.url(f"/agents/{quote(name, safe='')}{rest}", **query)
+
+    def static(self, file: str) -> str:
+        return self.url(f"{STATIC}/{file}")
+
+    def render(self, template: str, status: int = 200, /, **values: Any) -> Response:
+        layout = "fragment.html" if self.is_fragment else "layout.html"
+        html = _templates().get_template(template).render(values, page=self, layout=layout)
+        return HTMLResponse(html, status)
+
+    def go(self, url: str) -> Response:
+        if self.is_fragment:  # A script would follow a redirect, only to load the page again.
+            return Response(status_code=204, headers={"Location": url})
+        return RedirectResponse(url, 303)
+
+
+async def _page(request: Request) -> Page:
+    return Page(request)
+
+
+ThePage = Annotated[Page, Depends(_page)]
+
+
+@cache
+def _templates() -> jinja2.Environment:
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=_visible,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.globals |= {"wording": wording, "choices": choices, "marked": markup.marked}
+    templates.filters |= {
+        "markdown": markup.markdown,
+        "pretty": wording.pretty,
+        "web_link": markup.web_link,
+        "exact": exact,
+        "short_id": wording.short_id,
+        "number": "{:,}".format,
+    }
+    return templates
+
+
+def _visible(value: object) -> object:
+    """Escaping leaves the controls that reorder or hide text."""
+    return "" if value is None else safe(value) if type(value) is str else value

@@ -1,0 +1,29 @@
+"""Signing in with a form, and out."""
+
+import re
+
+from fastapi import HTTPException, Request, Response
+
+from legate.api.access import needs
+from legate.api.web.forms import Filled
+from legate.api.web.pages import ThePage
+from legate.api.web.routing import ANYONE, page_router
+
+router = page_router()
+
+_OWN_PAGE = re.compile(r"/(?![/\\])[!-~]*")
+
+
+@router.post("/ui/sign-in", openapi_extra=ANYONE)
+def sign_in(request: Request, page: ThePage, fields: Filled) -> Response:
+    if request.headers.get("Sec-Fetch-Site") in ("cross-site", "same-site"):
+        raise HTTPException(403, "sign in from this server's own page")
+    response = page.go(fields["next"] if _OWN_PAGE.fullmatch(fields["next"]) else page.url("/"))
+    request.app.state.gate.sign_in(request, response, fields["token"])
+    return response
+
+
+@router.post("/ui/sign-out", openapi_extra=needs("auditor"))
+def sign_out(request: Request, page: ThePage) -> Response:
+    request.app.state.gate.sign_out(request, response := page.go(page.url("/")))
+    return response

@@ -1,0 +1,100 @@
+"""Asking for a few values, and for a decision."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from typing import Generic, NamedTuple, TypeVar
+
+from rich.text import Text
+from textual import on
+from textual.app import ComposeResult
+from textual.containers import Horizontal, VerticalScroll
+from textual.screen import ModalScreen
+from textual.widgets import Button, Input, Label, Static
+
+from legate.application.app import Legate
+from legate.application.choices import CHOICES, TOLD, record_choice
+from legate.application.results import Result
+from legate.cli.tui.drawing import plain, request_text
+from legate.domain.errors import LegateError
+from legate.projections.records import Pending
+
+T = TypeVar("T")
+
+
+class Entry(NamedTuple):
+    label: str
+    value: str = ""
+    example: str = ""
+
+
+class Dialog(ModalScreen[T | None], Generic[T]):
+    """`act` gets the button's key and the entries' values. If it refuses, the dialog stays.
+
+    It may open while someone types, so Enter in an entry presses no button but `ok`.
+    """
+
+    BINDINGS = [("escape", "dismiss(None)", "Close")]
+    AUTO_FOCUS = "Input"
+
+    def __init__(
+        self,
+        text: Text,
+        entries: Mapping[str, Entry],
+        buttons: Mapping[str, str],
+        act: Callable[[str, dict[str, str]], T],
+    ) -> None:
+        super().__init__()
+        self._text, self._entries, self._buttons, self._act = text, entries, buttons, act
+
+    def compose(self) -> ComposeResult:
+        with VerticalScroll(classes="dialog"):
+            yield Static(self._text)
+            for key, entry in self._entries.items():
+                yield Label(entry.label)
+                yield Input(entry.value, entry.example, id=key, compact=True)
+            yield Static(id="fault")
+            with Horizontal(classes="buttons"):
+                for number, (key, text) in enumerate(self._buttons.items()):
+                    yield Button(text, "default" if number else "primary", id=key, compact=True)
+                yield Button("Close", id="close", compact=True)
+
+    def on_input_submitted(self, event: Input.Submitted) -> None:
+        if event.input.id != list(self._entries)[-1]:
+            self.focus_next()
+        elif "ok" in self._buttons:
+            self.query_one("#ok", Button).press()
+
+    @on(Button.Pressed)
+    async def _pressed(self, event: Button.Pressed) -> None:
+        event.stop()
+        if not self.is_active:  # A second press, behind the one that closed it.
+            return
+        values = {key: self.query_one(f"#{key}", Input).value.strip() for key in self._entries}
+        try:
+            key = event.button.id or ""
+            self.dismiss(
+                None if key == "close" else await asyncio.to_thread(self._act, key, values)
+            )
+        except LegateError as error:
+            self.query_one("#fault", Static).update(plain(str(error), "red"))
+
+
+def form(
+    title: str, entries: Mapping[str, Entry], verb: str, act: Callable[[dict[str, str]], T]
+) -> Dialog[T]:
+    return Dialog(plain(title, "bold"), entries, {"ok": verb}, lambda _, values: act(values))
+
+
+def decision(legate: Legate, request: Pending) -> Dialog[Result]:
+    """It gives the run that is to go on."""
+    entries = {"told": Entry(TOLD[request.kind])} if request.kind in TOLD else {}
+    entries["reason"] = Entry("Reason", example="optional; Tab goes on to the buttons")
+    buttons = {"resume": "Go on without it"} if request.has_expired else CHOICES[request.kind]
+
+    def act(choice: str, values: dict[str, str]) -> Result:
+        if choice == "resume":
+            return legate.sessions.resume(request.session_id)
+        told = values.get("told", "")
+        return record_choice(legate.pending, request.id, choice, told, values["reason"])
+
+    return Dialog(request_text(request), entries, buttons, act)

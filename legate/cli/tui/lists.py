@@ -1,0 +1,149 @@
+"""The lists of sessions and of waiting requests."""
+
+import os
+from pathlib import Path
+
+from rich.text import Text
+from textual.app import ComposeResult
+from textual.containers import Vertical
+from textual.widgets import DataTable, Input, OptionList, Static
+
+from legate.application.app import Legate, runner_of
+from legate.application.results import Result
+from legate.cli.layout import STATUS_STYLES, clip, moment
+from legate.cli.tui.base import tell, telling_faults
+from legate.cli.tui.dialogs import Entry, decision, form
+from legate.cli.tui.drawing import line
+from legate.cli.tui.stepping import Stepping, export_form
+from legate.domain import wording
+from legate.projections.records import Pending, SessionRow
+
+_ROWS = 100
+_COLOURS = {"good": "green", "bad": "red", "warn": "yellow"}
+
+
+class SessionList(Vertical):
+    BINDINGS = [("slash", "search", "Search"), ("e", "export", "Export"), ("i", "import", "Import")]
+
+    def __init__(self, legate: Legate) -> None:
+        super().__init__()
+        self._legate = legate
+        self._rows: list[SessionRow] = []
+        self._cursor: str | None = None
+        self._table = DataTable[Text](cursor_type="row")
+
+    def compose(self) -> ComposeResult:
+        yield Input(placeholder="Search the messages", id="search")
+        yield Static(classes="empty")
+        yield self._table
+
+    def on_mount(self) -> None:
+        self._table.add_columns("Session", "Agent", "Status", "Last active", "First message")
+
+    def show(self) -> None:
+        self._table.clear().focus()
+        self._rows, self._cursor = [], None
+        self._add_page()
+        searching = self.query_one(Input).value.strip()
+        advice = "No session matches." if searching else "No sessions yet. Chat, or import with i."
+        (empty := self.query_one(".empty", Static)).update(advice)
+        empty.display = not self._rows
+
+    def _add_page(self) -> None:
+        with telling_faults(self):
+            q = self.query_one(Input).value.strip() or None
+            page = self._legate.sessions.list(q=q, limit=_ROWS, cursor=self._cursor)
+            self._rows, self._cursor = self._rows + page, page.next_cursor
+            for row in page:
+                self._table.add_row(
+                    line(clip(wording.short_id(row.id), 22)),
+                    line(clip(row.agent, 16)),
+                    line(row.status, _COLOURS.get(STATUS_STYLES.get(row.status, ""), "")),
+                    line(moment(row.updated_at)[5:-3], "dim"),
+                    line(clip(getattr(row, "snippet", row.title), 100)),
+                )
+
+    def on_input_submitted(self) -> None:
+        self.show()
+
+    def on_data_table_row_highlighted(self, event: DataTable.RowHighlighted) -> None:
+        if self._cursor and event.cursor_row > len(self._rows) - _ROWS // 2:
+            self._add_page()
+
+    def on_data_table_row_selected(self, event: DataTable.RowSelected) -> None:
+        row = self._rows[event.cursor_row]
+        with telling_faults(self):
+            self.app.push_screen(Stepping(self._legate, row.id, getattr(row, "seq", None)))
+
+    def action_search(self) -> None:
+        self.query_one(Input).focus()
+
+    def action_export(self) -> None:
+        if self._rows:
+            export_form(self, self._legate, self._rows[self._table.cursor_row].id)
+
+    def action_import(self) -> None:
+        def load(values: dict[str, str]) -> SessionRow:
+            options = {key: values[key] or None for key in ("new_id", "public_key")}
+            file = Path(os.path.expanduser(values["file"]))  # noqa: PTH111  Path's own may raise.
+            return self._legate.sessions.import_file(file, **options)
+
+        def loaded(row: SessionRow | None) -> None:
+            if row:
+                tell(self, f"Session {row.id} is imported.")
+                self.show()
+
+        entries = {
+            "file": Entry("A session's JSON export"),
+            "new_id": Entry("New id", example="the one in the file"),
+            "public_key": Entry("The signer's public key", example="not checked"),
+        }
+        self.app.push_screen(form("Import", entries, "Verify and import", load), loaded)
+
+
+class Inbox(Vertical):
+    def __init__(self, legate: Legate) -> None:
+        super().__init__()
+        self._legate = legate
+        self._requests: list[Pending] = []
+
+    def compose(self) -> ComposeResult:
+        yield Static("Nothing waits for you. Approvals and questions come here.", classes="empty")
+        yield OptionList()
+
+    def show(self) -> None:
+        self.look()
+        self.query_one(OptionList).focus()
+
+    def look(self) -> int:
+        """Gives how many wait."""
+        options, requests = self.query_one(OptionList), self._legate.pending.list(limit=_ROWS)
+        if requests != self._requests:
+            self._requests = requests
+            options.clear_options().add_options(map(_request_line, requests))
+            options.highlighted = 0
+        self.query_one(".empty").display = not requests
+        return len(requests)
+
+    def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
+        request = self._requests[event.option_index]
+        self.app.push_screen(decision(self._legate, request), self._decided)
+
+    def _decided(self, result: Result | None) -> None:
+        if result:
+            self.look()
+            self.run_worker(self._go_on(result))
+
+    async def _go_on(self, waiting: Result) -> None:
+        with telling_faults(self):
+            runner = runner_of(self._legate)
+            result = await runner.resume(waiting.session_id, None, decided_in=waiting.run_id)
+            said = result.error_message or wording.text_of(result.answer or result.status)
+            tell(self, f"{wording.short_id(result.session_id)}: {clip(said, 300)}")
+
+
+def _request_line(request: Pending) -> Text:
+    drawn = line(f"{wording.PENDING_KINDS[request.kind]:<17}", "")
+    drawn.stylize("yellow")
+    drawn.append(line(f"{clip(wording.short_id(request.session_id), 22):<24}", "dim"))
+    return drawn.append(line(wording.call_text(request.tool, request.arguments)))
