@@ -20,6 +20,31 @@ settings.load_profile("seeded")
 _OURS = ("LEGATE_", "GOOGLE_", "GEMINI_", "OPENAI_", "OLLAMA_", "OTEL_")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--postgres", action="store_true", help="keep each test's store on PostgreSQL")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("postgres"):
+        items[:] = [item for item in items if not item.get_closest_marker("sqlite")]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and item.config.getoption("postgres"):
+        report.outcome, report.longrepr = "failed", f"a skip proves nothing: {report.longrepr}"
+    return report
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    from tests.postgres.cluster import Cluster
+
+    with Cluster(durable=False) as cluster:
+        yield cluster
+
+
 @pytest.fixture(autouse=True)
 def home(request, tmp_path, monkeypatch):
     """Each test has a working folder and a store of its own, and reaches no provider by chance."""
@@ -29,10 +54,14 @@ def home(request, tmp_path, monkeypatch):
             if name.startswith(_OURS) and name != "LEGATE_MODEL_CACHE":
                 del os.environ[name]
     os.environ["LEGATE_HOME"] = str(tmp_path / "home")
+    if cluster := request.config.getoption("postgres") and request.getfixturevalue("cluster"):
+        os.environ.update(cluster.new_store())
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(legate_settings, "_configured", {})
     known = set(sources._alive)
     yield tmp_path / "home"
+    if cluster:
+        cluster.drop_stores()
     for source in set(sources._alive) - known:  # Until it is collected, the next test would see it.
         del sources._alive[source]
     os.environ.clear()  # A project's .env adds variables that monkeypatch knows nothing of.

@@ -1,5 +1,6 @@
 """Tools and checks that many tests share."""
 
+import os
 import sqlite3
 import subprocess
 import sys
@@ -67,6 +68,13 @@ def assert_sound(app):
 
 def sql(home, script, *parameters):
     """Run SQL behind Legate's back, with the append-only triggers gone."""
+    if (url := os.environ.get("LEGATE_DATABASE_URL", "")).startswith("postgres"):
+        import psycopg
+
+        with psycopg.connect(url) as connection:
+            connection.execute("DROP TRIGGER IF EXISTS stored_events_append_only ON stored_events")
+            cursor = connection.execute(script.replace("%", "%%").replace("?", "%s"), parameters)
+            return cursor.fetchall() if cursor.description else []
     with closing(sqlite3.connect(home / "legate.db")) as connection, connection:
         connection.execute("DROP TRIGGER IF EXISTS stored_events_no_update")
         connection.execute("DROP TRIGGER IF EXISTS stored_events_no_delete")

@@ -3,7 +3,7 @@
 import asyncio
 import contextvars
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from typing import Annotated
 
 from fastapi import Depends, Request
@@ -11,10 +11,9 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from legate.api.access import Guard
 from legate.application.app import Legate, core_of, runner_of
-from legate.application.dispatching import Dispatcher
+from legate.application.chores import Chore, repeat
+from legate.application.dispatching import dispatcher_for
 from legate.application.following import Following
-
-_POLL_S = 0.25
 
 _logger = logging.getLogger("legate")
 
@@ -25,9 +24,9 @@ class Service:
     def __init__(self, legate: Legate) -> None:
         self.legate = legate
         self.guard = Guard(legate)
-        self.dispatcher = Dispatcher(runner_of(legate))
+        self.dispatcher = dispatcher_for(runner_of(legate))
         self.following = Following(core_of(legate), self.dispatcher)
-        self.chores: dict[str, Callable[[], Awaitable[object]]] = {
+        self.chores: dict[str, Chore] = {
             "the read models cannot follow the log": lambda: asyncio.to_thread(
                 self.dispatcher.sweep
             )
@@ -40,7 +39,7 @@ class Service:
         if not self._tasks or self._tasks[0].done():
             self.dispatcher.closing = False
             self._tasks = [
-                asyncio.create_task(_repeat(*chore), context=contextvars.Context())
+                asyncio.create_task(repeat(*chore), context=contextvars.Context())
                 for chore in self.chores.items()
             ]
 
@@ -64,19 +63,6 @@ class Starting:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self._service.start()
         await self._app(scope, receive, send)
-
-
-async def _repeat(failure: str, chore: Callable[[], Awaitable[object]]) -> None:
-    failing = False
-    while True:
-        try:
-            await chore()
-            failing = False
-        except Exception as error:
-            if not failing:  # Once, rather than at every poll.
-                _logger.error("%s: %s", failure, error)
-            failing = True
-        await asyncio.sleep(_POLL_S)
 
 
 async def _service(request: Request) -> Service:

@@ -143,7 +143,7 @@ def _publish(service: Service) -> None:
     publisher = Publisher(core_of(service.legate))
 
     async def publish() -> None:
-        if not service.dispatcher.closing:
+        if service.dispatcher.works and not service.dispatcher.closing:
             await publisher.poll()
 
     service.chores["subscriptions cannot be read"] = publish

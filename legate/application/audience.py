@@ -4,10 +4,33 @@ import asyncio
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from typing import NamedTuple
 
+from legate.domain.events import (
+    CancelRequested,
+    ModelRequested,
+    PendingDecided,
+    RunFinished,
+    RunQueued,
+    RunSuspended,
+)
 from legate.projections.records import Event
 
-Listener = Callable[[str, Event | str], None]
+_FROM_OTHERS = (RunQueued.topic, CancelRequested.topic, PendingDecided.topic)  # They end no reply.
+
+
+class Mark(NamedTuple):
+    """An event, as far as it bears on the text around it.
+
+    One that `asks_anew` says that the text so far was not the answer.
+    """
+
+    seq: int
+    asks_anew: bool
+    ends_run: bool
+
+
+Listener = Callable[[str, Mark | str], None]
 """Gets a run's id, with each of its events or pieces of text. It must return at once."""
 
 
@@ -34,6 +57,12 @@ class Audience:
                     del self._listeners[session_id]
 
     def tell(self, session_id: str, run_id: str, item: Event | str) -> None:
+        if isinstance(item, str):
+            self.announce(session_id, run_id, item)
+        elif item.type not in _FROM_OTHERS:
+            self.announce(session_id, run_id, _mark(item))
+
+    def announce(self, session_id: str, run_id: str, item: Mark | str) -> None:
         with self._lock:
             if isinstance(item, str):
                 self._written.setdefault(session_id, (run_id, []))[1].append(item)
@@ -46,6 +75,11 @@ class Audience:
         """The text of a run that was cut off before its next event."""
         with self._lock:
             self._written.pop(session_id, None)
+
+
+def _mark(event: Event) -> Mark:
+    asks_anew = event.type == ModelRequested.topic and not event.path
+    return Mark(event.seq, asks_anew, event.type in (RunFinished.topic, RunSuspended.topic))
 
 
 def call_on(loop: asyncio.AbstractEventLoop, call: Callable[..., None], *given: object) -> None:

@@ -16,8 +16,7 @@ from legate.application.replaying import Exported, parse_export
 from legate.domain.errors import ConfigurationError, IntegrityError, StoreError
 from legate.domain.values import canonical
 from legate.projections.records import AuditRow, Page, SessionRow
-from legate.store.opening import require_store
-from legate.store.recorder import Recorder
+from legate.store.opening import recorder_at, require_store
 from legate.store.signing import public_key_of, signing_key
 from legate.store.verify import Checker, Checkpoint, Problem, Verification
 
@@ -72,7 +71,7 @@ class Audit:
         except ConfigurationError:
             if not signer:
                 raise
-            with closing(Recorder(self._core.settings.database)) as recorder:
+            with closing(recorder_at(self._core.settings.database)) as recorder:
                 found = Checker(recorder, None, signed).run({})
         else:
             found = self._verify_store(signed)

@@ -1,5 +1,6 @@
 """Two sessions side by side."""
 
+import math
 from collections.abc import Iterable, Iterator
 from difflib import SequenceMatcher
 from itertools import zip_longest
@@ -52,14 +53,15 @@ def _blocks(
 
 def _moments(events: Iterable[Recorded]) -> Iterator[Moment]:
     """Each run's in the order of the program, so that parallel calls line up."""
-    run: list[tuple[e.Path, Moment]] = []
+    run: list[tuple[tuple[float | str, ...], Moment]] = []
     for recorded in events:
         event = recorded.event
         if (text := _text(event)) is None:
             continue
         moment = Moment(seq=recorded.seq, type=event.topic, text=text)
         if isinstance(event, e.StepEvent):
-            run.append((event.address, moment))
+            # A transfer's result comes after the steps beneath its call.
+            run.append(((*event.address, *[math.inf] * isinstance(event, e.ToolFinished)), moment))
         else:
             yield from (each for _, each in sorted(run, key=lambda pair: pair[0]))
             run.clear()

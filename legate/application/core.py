@@ -20,6 +20,7 @@ from legate.domain.values import canonical
 from legate.projections.records import Event
 from legate.runtime.masking import Masker
 from legate.store.log import Log
+from legate.store.opening import recorder_at
 from legate.store.rows import Recorded, to_datetime
 from legate.store.stream import actor_id
 
@@ -66,11 +67,14 @@ class Core:
         self._log: Log | None = None
         self._projector: Projector | None = None
         self._opening = threading.RLock()
-        self._closers: list[Callable[[], None]] = []
+        self._closers: list[Callable[[], object]] = []
         self._close = weakref.finalize(self, _close_all, self._closers, os.getpid())
 
     def close(self) -> None:
         self._close()
+
+    def on_close(self, stop: Callable[[], object]) -> None:
+        self._closers.append(stop)
 
     @property
     def log(self) -> Log:
@@ -112,6 +116,7 @@ class Core:
     def masker(self) -> Masker:
         known = [os.environ.get(name, "").strip() for name in self.secret_variables]
         stored = [self._log.secret, *self.keyring.secrets()] if self._log else []
+        stored.append(getattr(self.settings.database, "password", ""))
         # Kept, as log lines are masked by the maskers that are alive.
         self._masker = mask = Masker([*known, self.settings.api_token, *stored])
         return mask
@@ -133,15 +138,19 @@ class Core:
     def _open_log(self) -> Log:
         settings = self.settings
         try:
-            log = Log(settings.database, settings.master_key, settings.key_file)
+            log = Log(
+                recorder_at(settings.database, settings.lease_seconds),
+                settings.master_key,
+                settings.key_file,
+            )
         except ConfigurationError as error:
             raise with_dotenv_hint(error, settings) from None
-        ignore = settings.database.with_name(".gitignore")
-        if ignore.parent.name == ".legate" and not ignore.exists():
+        ignore = settings.key_file.with_name(".gitignore")
+        if ignore.parent.name == ".legate" and ignore.parent.exists() and not ignore.exists():
             ignore.write_text("*\n")  # The master key must not end up in a repository.
         return log
 
 
-def _close_all(closers: list[Callable[[], None]], pid: int) -> None:
+def _close_all(closers: list[Callable[[], object]], pid: int) -> None:
     while closers and pid == os.getpid():
         closers.pop()()

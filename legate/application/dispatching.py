@@ -8,6 +8,7 @@ import contextvars
 import logging
 from collections.abc import Coroutine
 from functools import partial
+from pathlib import Path
 from typing import Any, TypeVar
 
 from legate.application import logs
@@ -43,6 +44,7 @@ class Dispatcher:
         self._ends: dict[str, dict[str, asyncio.Future[Result | None]]] = {}
         self._recovered = False
         self.audience = Audience()
+        self.works = True
         self.closing = False
         self.running = 0
         self.unfinished = 0
@@ -67,10 +69,14 @@ class Dispatcher:
     def sweep(self) -> None:
         """Take up the queues that can move and, the first time, the runs that were interrupted."""
         app_name = self._core.settings.app_name
-        ids = self._core.queries.to_drain(app_name, recovering=not self._recovered)
-        self._recovered = True
-        if ids := [each for each in ids if not self._core.log.locks.is_held(each)]:
+        ids = [row.id for row in self._core.queries.to_drain(app_name, not self._recovered)]
+        self._recovered, held = True, self._core.log.locks.held(ids)
+        if ids := [each for each in ids if each not in held]:
             in_background(self._take_up(ids))
+
+    def look_again(self) -> None:
+        """Have the next sweep try the runs that could not go on before."""
+        self._recovered = False
 
     async def drain(self, seconds: float) -> int:
         """Take no more, and let the runs under way finish. Gives how many did not in time."""
@@ -83,7 +89,7 @@ class Dispatcher:
             return first
         if self.closing:
             raise Overloaded("the server is shutting down")
-        if self.unfinished >= settings.max_runs + settings.max_backlog:
+        if self._is_full():
             raise Overloaded(f"{settings.max_backlog:,} messages are waiting already")
         self.unfinished += 1
         try:
@@ -104,10 +110,17 @@ class Dispatcher:
     async def _cancel(self, ticket: Ticket) -> Result:
         if await withdraw(self._core, ticket):
             self._end(ticket.session_id, ticket.run_id, None)
-            self._kick(ticket.session_id)
+            self._wake(ticket.session_id)
             if result := await self._result(ticket):
                 return result
         return await self._runner.cancel(ticket.session_id, ticket.run_id)
+
+    def _is_full(self) -> bool:
+        settings = self._core.settings
+        return self.unfinished >= settings.max_runs + settings.max_backlog
+
+    def _wake(self, session_id: str) -> None:
+        self._kick(session_id)
 
     def _expect(self, ticket: Ticket) -> None:
         ends = self._ends.setdefault(ticket.session_id, {})
@@ -133,11 +146,12 @@ class Dispatcher:
         for session_id in session_ids:
             self._kick(session_id)
 
-    def _kick(self, session_id: str) -> None:
+    def _kick(self, session_id: str) -> asyncio.Task[None]:
         self._changed.add(session_id)
         if session_id not in self._drains:
             work = self._drain(session_id)
             self._drains[session_id] = asyncio.create_task(work, context=contextvars.Context())
+        return self._drains[session_id]
 
     async def _drain(self, session_id: str) -> None:
         tried: set[str] = set()
@@ -233,6 +247,16 @@ class Dispatcher:
             await asyncio.wait(self._drains.values(), timeout=seconds)
         await self._roster.close()
         return self.running
+
+
+def dispatcher_for(runner: Runner) -> Dispatcher:
+    """A server's. On PostgreSQL it shares its work with all workers."""
+    if isinstance(runner.core.settings.database, Path):
+        return Dispatcher(runner)
+    runner.core.log  # noqa: B018  It names the extra that is missing.
+    from legate.application.workers.dispatching import SharedDispatcher
+
+    return SharedDispatcher(runner, works=runner.core.settings.worker, serves=True)
 
 
 async def _there(work: Coroutine[Any, Any, T]) -> T:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from legate.application.agents import only_program
 from legate.application.app import Legate, core_of
-from legate.application.audience import call_on
+from legate.application.audience import Mark, call_on
 from legate.application.catalog import open_agent
 from legate.application.core import Core, actor_name
 from legate.application.dispatching import Dispatcher
@@ -18,9 +18,9 @@ from legate.application.results import Question, Result
 from legate.application.sources import program_sources
 from legate.application.waiting import result_of
 from legate.domain.errors import ConflictError, LegateError
-from legate.domain.events import ModelRequested, RunFinished, RunSuspended, SessionStarted
+from legate.domain.events import RunFinished, RunSuspended, SessionStarted
 from legate.domain.values import as_text
-from legate.projections.records import Event, Pending
+from legate.projections.records import Pending
 from legate.store.recorder import Name
 
 _PULSE_S = 3  # Under the five seconds after which httpx gives up on a silent server.
@@ -155,12 +155,12 @@ def _hearing(dispatcher: Dispatcher, question: Question) -> Iterator[asyncio.Que
     heard: asyncio.Queue[Piece | None] = asyncio.Queue()
     loop, fresh = asyncio.get_running_loop(), True
 
-    def hear(run_id: str, item: Event | str) -> None:
+    def hear(run_id: str, item: Mark | str) -> None:
         nonlocal fresh
         if run_id != question.run_id:
             return
-        if isinstance(item, Event):
-            fresh |= item.type == ModelRequested.topic and not item.path
+        if isinstance(item, Mark):
+            fresh |= item.asks_anew
         elif item:
             call_on(loop, heard.put_nowait, Piece(item, fresh))
             fresh = False

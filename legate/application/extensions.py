@@ -5,11 +5,11 @@ import logging
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime
-from pathlib import Path
 from typing import Any, Literal
 
 from legate.application.core import Core
 from legate.domain.values import Frozen
+from legate.store.locations import Location
 from legate.tools.calling import USER_FAULTS, call_user
 
 Hook = Literal["before_expiry", "refresh_success", "refresh_failure", "invalidated"]
@@ -44,7 +44,7 @@ class Extensions:
                 _logger.warning("a %s hook failed: %s", notice.hook, mask(repr(error)))
 
 
-_by_store: dict[Path, Extensions] = {}
+_by_store: dict[Location, Extensions] = {}
 
 
 def extensions_of(core: Core) -> Extensions:

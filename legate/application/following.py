@@ -11,7 +11,7 @@ from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 
-from legate.application.audience import call_on
+from legate.application.audience import Mark, call_on
 from legate.application.core import Core
 from legate.application.dispatching import Dispatcher
 from legate.application.feeds import Feeds, LogEntry
@@ -22,7 +22,6 @@ from legate.domain.values import Frozen
 from legate.projections.records import Event
 from legate.store.recorder import Name
 
-_POLL_S = 0.05
 _IDLE_S = 15
 _HELD_CHARS = 64 * 1024
 _WHOLE_LOG = ""
@@ -51,7 +50,7 @@ class Following:
     async def session(
         self, name: Name, after: int, endless: bool = True
     ) -> AsyncGenerator[list[Event | Text]]:
-        """The events after a `seq`, with the text of the runs that this process drains."""
+        """The events after a `seq`, with the text of the runs that come from a queue."""
         with self._bell(name.stream_id) as bell:
             last = self._core.log.recorder.last_row(name.stream_id)
             live = _Live(last.originator_version if last else 0, bell.set)
@@ -98,8 +97,7 @@ class Following:
                 self._watch = None
 
     async def _ring_for_changes(self, position: int) -> None:
-        while True:
-            await asyncio.sleep(_POLL_S)
+        async for _ in self._core.log.recorder.growth():
             with suppress(StoreError):  # Each follower meets it by itself, when it next looks.
                 changes = await asyncio.to_thread(self._core.log.recorder.changes, position)
                 for position, stream_id, topic in changes:  # noqa: B007  The last one is kept.
@@ -120,8 +118,8 @@ class _Live:
         self._skipping = False
         self._finished: str | None = None
 
-    def hear(self, run_id: str, item: Event | str) -> None:
-        if isinstance(item, Event):
+    def hear(self, run_id: str, item: Mark | str) -> None:
+        if isinstance(item, Mark):
             self._seq, self._skipping = item.seq, False
         elif self._skipping or self._chars > _HELD_CHARS:
             self._skipping = True  # To the end of the reply, so that its text has no hole.

@@ -3,6 +3,8 @@
 import os
 import tempfile
 from collections.abc import Callable
+from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Literal
@@ -10,6 +12,7 @@ from typing import Literal
 from legate.application import lifecycle
 from legate.application.agent import source_of
 from legate.application.app import Legate, core_of
+from legate.application.audit import Audit
 from legate.application.blocking import run_blocking
 from legate.application.catalog import open_agent
 from legate.application.core import Core
@@ -18,10 +21,14 @@ from legate.application.teams import team_of
 from legate.domain.definition import Definition
 from legate.domain.errors import ConfigurationError, ConflictError, LegateError, StoreError
 from legate.domain.values import Frozen
+from legate.extras import missing_extra
 from legate.migrations import REVISIONS
-from legate.models.extras import missing_extra
 from legate.models.registry import resolve_model
-from legate.store.opening import require_store, revision
+from legate.store.copying import copy_rows
+from legate.store.locations import location_of
+from legate.store.opening import recorder_at, require_store, revision
+from legate.store.sqlite import SqliteRecorder
+from legate.store.verify import Verification
 
 _STORE_SUFFIXES = ("", "-wal", "-shm", "-journal", "-locks")
 
@@ -33,6 +40,14 @@ class StoreStatus(Frozen):
     state: Literal["missing", "behind", "current"]
     revision: str | None
     latest: str
+
+
+class Copy(Frozen):
+    """`left_behind` counts the events that the source has gained since."""
+
+    to: str
+    verification: Verification
+    left_behind: int
 
 
 class Check(Frozen):
@@ -60,7 +75,8 @@ def upgrade_store(app: Legate) -> StoreStatus:
 
 def protect_store(settings: Settings, target: Path) -> None:
     """Refuse to write over the store's files or its key, under any name, even before they exist."""
-    places = settings.database, settings.database.resolve()
+    store = settings.database
+    places = (store, store.resolve()) if isinstance(store, Path) else ()
     files = [Path(f"{place}{suffix}") for place in places for suffix in _STORE_SUFFIXES]
     for file in (*files, settings.key_file):
         linked = target.exists() and file.exists() and target.samefile(file)
@@ -70,7 +86,7 @@ def protect_store(settings: Settings, target: Path) -> None:
 
 
 def back_up(app: Legate, target: Path, overwrite: bool = False) -> int:
-    """Copy the live store to one file, which appears whole or not at all. Gives its size."""
+    """Copy the live store to one SQLite file, which appears whole or not at all. Gives its size."""
     require_store(core_of(app).settings.database)
     protect_store(core_of(app).settings, target)
     log = core_of(app).log
@@ -79,10 +95,30 @@ def back_up(app: Legate, target: Path, overwrite: bool = False) -> int:
     with tempfile.TemporaryDirectory(dir=target.parent) as folder:
         draft = Path(folder, "backup")
         draft.touch(0o600)
-        log.recorder.backup(draft)
+        if isinstance(log.recorder, SqliteRecorder):
+            log.recorder.backup(draft)
+        else:
+            with closing(SqliteRecorder(draft)) as copy:
+                copy_rows(log.recorder, copy)
         with draft.open("rb") as file:
             os.fsync(file.fileno())
         return draft.replace(target).stat().st_size
+
+
+def copy_store(app: Legate, url: str) -> Copy:
+    """Copy the live store to a database that has no events, and verify it there."""
+    core, settings = core_of(app), core_of(app).settings
+    require_store(settings.database)
+    target = location_of(url.strip(), Path.cwd())
+    with closing(recorder_at(target)) as recorder:
+        copy_rows(core.log.recorder, recorder)
+    there = Core(replace(settings, database=target, master_key=core.log.secret), autoload=False)
+    try:
+        found = Audit(there).verify()
+        left = core.log.position() - there.log.position()
+        return Copy(to=str(target), verification=found, left_behind=left)
+    finally:
+        there.close()
 
 
 def diagnose() -> list[Check]:
@@ -127,15 +163,19 @@ def _project(core: Core) -> str:
 
 def _store(app: Legate) -> str:
     status = store_status(app)
-    path = Path(status.path)
-    nearest = next(place for place in (path, *path.parents) if place.exists())
-    if not (os.access(nearest, os.W_OK) and (nearest == path or nearest.is_dir())):
-        raise StoreError(f"the store {path} cannot be written; check {nearest}, or set LEGATE_HOME")
+    if isinstance(path := core_of(app).settings.database, Path):
+        _check_writable(path)
     return {
         "missing": f"{path} will be made on first use",
         "behind": f"{path} will be upgraded from schema {status.revision} on first use",
         "current": f"{path} (schema {status.revision})",
     }[status.state]
+
+
+def _check_writable(path: Path) -> None:
+    nearest = next(place for place in (path, *path.parents) if place.exists())
+    if not (os.access(nearest, os.W_OK) and (nearest == path or nearest.is_dir())):
+        raise StoreError(f"the store {path} cannot be written; check {nearest}, or set LEGATE_HOME")
 
 
 def _master_key(core: Core) -> str:

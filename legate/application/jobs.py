@@ -3,7 +3,7 @@
 import os
 import threading
 import weakref
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from concurrent.futures import Future, wait
 from typing import Any
 
@@ -13,10 +13,14 @@ _all: weakref.WeakSet["Jobs"] = weakref.WeakSet()
 
 
 class Jobs:
-    """They run on the background loop, so that they outlast the loop that started them."""
+    """They run on the background loop, so that they outlast the loop that started them.
+
+    Where there are workers, `hand_over` gives one the job's session instead.
+    """
 
     def __init__(self) -> None:
         self._running: set[Future[None]] = set()
+        self.hand_over: Callable[[str], None] | None = None
         _all.add(self)
 
     @property

@@ -61,7 +61,8 @@ class Linker:
             return {"job_id": job_id, "job_status": "unknown"}
         own = _cast_for(session.content(Blueprint, run.blueprint), cast)
         # A fork may look at its source's job, but not set it going.
-        if own and not run.finished and asker.isolated <= session.isolated:
+        may_start = asker.isolated <= session.isolated and not self._runner.jobs.hand_over
+        if own and not run.finished and may_start:
             await self._launch(job_id, own, None)
             stream.refresh()
         while not (run.finished or run.suspended or session.erased) and time.monotonic() < deadline:
@@ -72,7 +73,7 @@ class Linker:
     def _standing(self, job_id: str, run: Run) -> dict[str, Json]:
         if not (end := run.finished):
             why = "it waits for a person: " + run.pending[0].why if run.pending else None
-            if not (why or self._core.log.locks.is_held(job_id)):
+            if not (why or self._runner.jobs.hand_over or self._core.log.locks.is_held(job_id)):
                 why = f"it is not running; `legate session resume {job_id}` goes on with it"
             return {"job_status": "pending"} | ({"message": why} if why else {})
         if end.status == "success":
@@ -114,7 +115,10 @@ class Linker:
                 if await self._take_up(owned, link):
                     await owned.stream.commit(sync=True, may_follow=leaves_owner)
                     on_disk.set_result(None)
-                    await self._runner.run(owned, cast)
+                    if hand_over := self._runner.jobs.hand_over:
+                        hand_over(job_id)
+                    else:
+                        await self._runner.run(owned, cast)
         except Busy:
             pass
         except Exception as error:

@@ -11,10 +11,11 @@ from legate.domain.errors import ConfigurationError
 from legate.domain.webhooks import IN_CODE, STEPS
 from legate.models.base import Model
 from legate.runtime.planner import Planner
+from legate.store.locations import Location
 from legate.tools.tool import Tool, spec_of, tool
 
 
-def source_from(fields: dict[str, Any], file: Path | None, store: Path | None) -> Source:
+def source_from(fields: dict[str, Any], file: Path | None, store: Location | None) -> Source:
     where = f"agent {fields['name']!r}"
     model, planner, output_type = fields["model"], fields.pop("planner"), fields["output_type"]
     if not isinstance(model, str | Model | None):

@@ -78,7 +78,7 @@ class Publisher:
         recorder = self._core.log.recorder
         delivered = recorder.position_of(outbox.progress.stream, outbox.progress.seq)
         after = max(delivered, self._scanned.get(added.id, 0))
-        if page := recorder.of_topics(added.events, after, head, _PAGE):
+        if page := recorder.notifications(after, _PAGE, head, added.events):
             recorder.sync()  # A power cut must not take back an event that a receiver has.
         return page
 

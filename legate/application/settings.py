@@ -13,11 +13,18 @@ from legate.application.webhook_settings import WEBHOOK_SETTINGS, WebhookSetting
 from legate.domain.errors import ConfigurationError
 from legate.domain.names import unknown
 from legate.models.registry import DEFAULT_MODEL
+from legate.store.locations import Location, location_of
 
 PROJECT_FILE = "legate.toml"
 _SECRETS = ("master_key", "api_token")
-_SWITCHES = ("allow_private_tool_urls", "allow_private_auth_urls")
-_NUMBERS = {"max_runs": 100, "max_backlog": 1000, "drain_seconds": 30, "rate_limit": 500}
+_SWITCHES = {"allow_private_tool_urls": False, "allow_private_auth_urls": False, "worker": True}
+_NUMBERS = {
+    "max_runs": 100,
+    "max_backlog": 1000,
+    "drain_seconds": 30,
+    "rate_limit": 500,
+    "lease_seconds": 10,
+}
 _LISTS = ("allowed_hosts", "cors_origins")
 _NAMES = (
     *_NUMBERS,
@@ -76,7 +83,7 @@ class Settings:
     """`model` is None where none was chosen."""
 
     project: Path | None
-    database: Path
+    database: Location
     key_file: Path
     app_name: str
     model: str | None
@@ -85,6 +92,8 @@ class Settings:
     max_backlog: int
     drain_seconds: int
     rate_limit: int
+    lease_seconds: int
+    worker: bool
     allowed_hosts: tuple[str, ...]
     cors_origins: tuple[str, ...]
     public_url: str
@@ -120,16 +129,17 @@ def load_settings(**arguments: Any) -> Settings:
         logging.getLogger("legate").setLevel(_log_level(level))
     logs.use_format(values.get("log_format", "text"))
     places = (layer.get("database_url") or _database_in(layer.get("home")) for layer in layers)
-    database = Path(next(filter(None, places), None) or _database_in(_default_home(project)))
+    database = next(filter(None, places), None) or _default_home(project) / "legate.db"
+    beside = database.parent if isinstance(database, Path) else _default_home(project)
     typed: dict[str, Any] = {
-        **{name: _switch(name, values.get(name, "false")) for name in _SWITCHES},
+        **{name: _switch(name, values.get(name, str(on))) for name, on in _SWITCHES.items()},
         **{name: _number(name, values.get(name, str(n))) for name, n in _NUMBERS.items()},
         **{name: tuple(values.get(name, "").replace(",", " ").split()) for name in _LISTS},
     }
     return Settings(
         project=project,
         database=database,
-        key_file=Path(values.get("home", database.parent), "master.key"),
+        key_file=values.get("home", beside) / "master.key",
         app_name=values.get("app_name", "legate"),
         model=values.get("model"),
         env=values.get("env", "development").strip().lower(),
@@ -155,25 +165,19 @@ def with_dotenv_hint(error: ConfigurationError, settings: Settings) -> Configura
     return error
 
 
-def _anchored(layer: dict[str, Any], folder: Path) -> dict[str, str]:
-    """A layer's values, its paths made absolute and its URL made a path."""
-    values = {name: text for name, value in layer.items() if (text := str(value or "").strip())}
-    if url := values.get("database_url"):
-        path = url.removeprefix("sqlite:///")
-        if path in (url, "", ":memory:") or "?" in path:
-            # Only the scheme is quoted, as a URL can hold a password.
-            raise ConfigurationError(
-                f"the database URL ({url.partition(':')[0][:20]}:...) is not sqlite:///PATH "
-                "with the path of a file"
-            )
-        values["database_url"] = path
-    for name in {"home", "database_url"} & values.keys():
-        values[name] = str(folder / Path(values[name]).expanduser())
+def _anchored(layer: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """A layer's values as text, but for its home and its URL, which are made absolute."""
+    texts = ((name, "" if value is None else str(value).strip()) for name, value in layer.items())
+    values: dict[str, Any] = {name: text for name, text in texts if text}
+    if "home" in values:
+        values["home"] = folder / Path(values["home"]).expanduser()
+    if "database_url" in values:
+        values["database_url"] = location_of(values["database_url"], folder)
     return values
 
 
-def _database_in(home: str | Path | None) -> str:
-    return str(Path(home, "legate.db")) if home else ""
+def _database_in(home: Path | None) -> Path | None:
+    return home and home / "legate.db"
 
 
 def _default_home(project: Path | None) -> Path:
@@ -239,4 +243,6 @@ def _read_toml(file: Path) -> dict[str, Any]:
             values[name] = str(value)
         elif not isinstance(value, str):
             raise ConfigurationError(f"{file}: {name} must be text in quotes")
+        elif name == "database_url" and re.search(r"//[^/@]*:[^/]*@|password=", value):
+            raise ConfigurationError(f"{file}: its URL has a password; set LEGATE_DATABASE_URL")
     return values

@@ -26,6 +26,7 @@ from legate.domain.webhooks import Step
 from legate.models.base import Model
 from legate.runtime.callbacks import PARAMETERS
 from legate.runtime.planner import Planner
+from legate.store.locations import Location
 from legate.store.stream import Stream
 from legate.tools.builtin import BUILT_IN
 from legate.tools.tool import Tool, spec_of
@@ -52,7 +53,7 @@ class Source:
     callbacks: Mapping[Hook, Callable[..., Any]] = field(default_factory=dict)
     webhook_steps: Mapping[Step, Callable[..., Any]] = field(default_factory=dict)
     related: Mapping[str, Source] = field(default_factory=dict)
-    store: Path | None = None
+    store: Location | None = None
     saved: AgentDefined | None = None
     lender: Source | None = None
     graph: Source | None = None

@@ -26,8 +26,8 @@ from legate.domain.definition import ASK_REMOTE_AGENT, Hook
 from legate.domain.errors import ConfigurationError
 from legate.domain.events import AgentDefined
 from legate.domain.names import unknown
+from legate.extras import missing_extra
 from legate.models.base import Model, OnText
-from legate.models.extras import missing_extra
 from legate.runtime.effects import Cast
 from legate.store.stream import Stream
 from legate.tools.builtin import check_job_status

@@ -103,7 +103,7 @@ def _note(event: e.DomainEvent) -> Label:
         case e.OutputStored() | e.StateChanged():
             return Label("state", "state", ", ".join(change.key for change in event.changes))
         case e.StateClashed() | e.ScopeClashed():
-            return Label("state", "clash", ", ".join(event.keys), "warn")
+            return Label("state", "unseen change overwritten", ", ".join(event.keys), "warn")
         case e.RunStopped():
             return Label("note", f"stopped: {event.reason}", event.detail, "warn")
         case e.RunSuspended(needs=str(needs)):

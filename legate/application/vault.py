@@ -43,7 +43,7 @@ def starting_with(log: Log, *start: str | None) -> list[Name]:
 
 def containing(log: Log, part: str) -> list[Name]:
     """The entries that have `part`, an id or a digest, anywhere in their names."""
-    return log.recorder.names("kind = 'secret' AND instr(name, ?)", to_json(part))
+    return log.recorder.names("kind = 'secret' AND replace(name, ?, '') <> name", to_json(part))
 
 
 def entry_of(name: Name) -> Entry:

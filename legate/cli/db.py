@@ -15,7 +15,7 @@ from legate.domain.wording import count
 if TYPE_CHECKING:
     from legate.application.health import StoreStatus
 
-commands = group("Check, upgrade and back up the store, and rotate its key.")
+commands = group("Check, upgrade, back up and copy the store, and rotate its key.")
 
 _STATES = {
     "missing": "missing; the first use makes it",
@@ -49,7 +49,7 @@ def backup(
     force: Replace = False,
     as_json: AsJson = False,
 ) -> None:
-    """Copy the store to one file, even while it is in use."""
+    """Copy the store to one SQLite file, even while it is in use."""
     from legate.application.health import back_up
 
     if not (target := file or output) or (file and output):
@@ -62,6 +62,37 @@ def backup(
         else:
             out.line(f"The store is backed up to {target} ({count(size, 'byte')}).")
         err.line(("The master key is not in it. Keep that too: restoring needs it.", "warn"))
+
+
+@commands.command()
+def copy(
+    url: Annotated[
+        str,
+        typer.Argument(
+            metavar="URL",
+            envvar="LEGATE_NEW_DATABASE_URL",
+            help="An empty database: postgresql://… or sqlite:///PATH.",
+        ),
+    ],
+    as_json: AsJson = False,
+) -> None:
+    """Copy the store to another database with every hash intact, and verify the copy."""
+    from legate.application.app import core_of
+    from legate.application.health import copy_store
+
+    with open_app() as app:
+        made, settings = copy_store(app, url), core_of(app).settings
+        if as_json:
+            out.json(made)
+        else:
+            out.line(f"{count(made.verification.events, 'event')} are copied to {made.to}.")
+        if not made.verification.ok:
+            fail("the copy does not verify; `legate audit verify` says whether the source does")
+        key = "the same" if settings.master_key else f"set to what {settings.key_file} holds"
+        err.line(f"It verifies. Use it with LEGATE_DATABASE_URL, and LEGATE_MASTER_KEY {key}.")
+        if made.left_behind:
+            gained = count(made.left_behind, "event")
+            err.line((f"The source is in use, and has {gained} that the copy lacks.", "warn"))
 
 
 @commands.command("rotate-key")

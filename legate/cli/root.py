@@ -26,12 +26,14 @@ from legate.cli.doctor import doctor
 from legate.cli.terminal import out
 from legate.cli.tui import tui
 from legate.cli.usage import usage
+from legate.cli.worker import worker
 
 commands = group("Run AI agents whose every step is an event in an append-only log.")
 commands.command()(demo)
 commands.command()(doctor)
 commands.command()(usage)
 commands.command()(tui)
+commands.command()(worker)
 _SERVING = (web, token, mcp, webhook, subscription)
 for each in (agent, tool, session, pending, audit, auth, projections, db, *_SERVING):
     commands.add_typer(each.commands, name=each.__name__.rpartition(".")[2])

@@ -1,9 +1,11 @@
 """Alembic revisions, which own every table."""
 
-import sqlite3
 import threading
-from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from sqlalchemy import Engine
 
 REVISIONS = ("0001",)
 """Oldest first. Listed here so that opening an up-to-date store need not import Alembic."""
@@ -11,20 +13,20 @@ REVISIONS = ("0001",)
 _running = threading.Lock()  # Alembic keeps its context in module globals.
 
 
-def upgrade(connect: Callable[[], sqlite3.Connection]) -> None:
-    """Apply the missing revisions in one transaction."""
+def upgrade(engine: "Engine", begin: str) -> None:
+    """Apply the missing revisions in one transaction, which the statement `begin` sets up."""
     from alembic import command
     from alembic.config import Config
-    from sqlalchemy import NullPool, create_engine
     from sqlalchemy.exc import DBAPIError
 
     config = Config()
     config.set_main_option("script_location", str(Path(__file__).parent).replace("%", "%%"))
-    engine = create_engine("sqlite://", creator=connect, poolclass=NullPool)
     try:
         with _running, engine.begin() as connection:
-            connection.exec_driver_sql("BEGIN IMMEDIATE")
+            connection.exec_driver_sql(begin)
             config.attributes["connection"] = connection
             command.upgrade(config, "head")
     except DBAPIError as error:
         raise error.orig or error from None
+    finally:
+        engine.dispose()

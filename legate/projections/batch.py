@@ -4,13 +4,14 @@ from collections import defaultdict
 from itertools import groupby
 from typing import Any
 
-from sqlalchemy import Connection, Table, Update, bindparam, select, text
+from sqlalchemy import Connection, Table, Update, bindparam, select
 
 from legate.domain import events as e
 from legate.domain.messages import Message
 from legate.domain.values import as_text, to_json
 from legate.projections import tables
 from legate.projections.audit_details import audit_detail
+from legate.projections.search import search_of
 from legate.store.recorder import Name
 from legate.store.rows import Recorded
 
@@ -32,19 +33,12 @@ _UPDATE_RUN = _update(tables.runs, "run_id")
 _UPDATE_CALL = _update(tables.tool_calls, "run_id", "address")
 _CLOSE_PENDING = _update(tables.pending, "run_id", "address", status="open")
 _CLOSE_ALL_PENDING = _update(tables.pending, "run_id", status="open")
-_INDEX_MESSAGES = text(
-    "INSERT INTO message_search (rowid, text, calls) "
-    "SELECT search_key, text, calls FROM messages WHERE position > :after ORDER BY +search_key"
-)
-_UNINDEX_MESSAGES = text(
-    "INSERT INTO message_search (message_search, rowid, text, calls) "
-    "SELECT 'delete', search_key, text, calls FROM messages WHERE session = :session"
-)
 
 
 class Batch:
     def __init__(self, connection: Connection, stream_ids: set[str]) -> None:
         self._connection = connection
+        self._search = search_of(connection.dialect.name)
         self._inserts: dict[Table, list[Values]] = defaultdict(list)
         self._updates: dict[Update, list[Values]] = defaultdict(list)
         self._erased: list[tuple[str, int]] = []
@@ -110,17 +104,17 @@ class Batch:
         for update in (_UPDATE_RUN, _UPDATE_CALL, _CLOSE_PENDING, _CLOSE_ALL_PENDING):
             for _, alike in groupby(self._updates[update], key=dict.keys):
                 execute(update, list(alike))
-        execute(_INDEX_MESSAGES, {"after": after})
+        self._search.add(self._connection, after)
         for stream_id, position in self._erased:
             self._purge(stream_id, position)
-        if self._erased:  # Until its segments are merged, the index keeps deleted words.
-            execute(text("INSERT INTO message_search (message_search) VALUES ('optimize')"))
+        if self._erased:
+            self._search.settle(self._connection)
 
     def _purge(self, stream_id: str, tombstone: int) -> None:
         execute, audit = self._connection.execute, tables.audit
         execute(audit.delete().where(audit.c.stream_id == stream_id, audit.c.position < tombstone))
         if session := self._sessions.get(stream_id):
-            execute(_UNINDEX_MESSAGES, {"session": session["position"]})
+            self._search.remove(self._connection, session["position"])
             for table in tables.OF_A_SESSION:
                 execute(table.delete().where(table.c.session == session["position"]))
             execute(tables.sessions.delete().where(tables.sessions.c.stream_id == stream_id))

@@ -4,7 +4,6 @@ Each filter can give its sessions newest first from an index. The sparsest one d
 test what it gives. Left to itself, SQLite would take any one of them, or collect every match.
 """
 
-import re
 from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -12,29 +11,21 @@ from typing import Any, NamedTuple
 from sqlalchemy import (
     ColumnElement,
     Connection,
-    Integer,
     Select,
-    column,
     exists,
     func,
-    literal_column,
     select,
-    table,
-    text,
 )
 
-from legate.domain.errors import ConfigurationError
 from legate.projections import tables
 from legate.projections.tables import ERA, KEYS_A_SESSION
 
-_MAX_SEARCH_CHARS = 1000
 _SAMPLE = 200
 _PAST_THE_END = 2**63 // KEYS_A_SESSION - 1
 
 Position = ColumnElement[Any]
 
 _found, _tested = tables.sessions.alias("found"), tables.sessions.alias("tested")
-_search = table("message_search", column("rowid", Integer), column("message_search"))
 
 
 class Filter(NamedTuple):
@@ -99,29 +90,6 @@ def active(since: datetime | None, until: datetime | None) -> Filter:
     return Filter(before, lambda at: exists().where(_tested.c.position == at, *fitting(_tested.c)))
 
 
-def saying(words: str) -> Filter:
-    """Sessions with a message that has all the words."""
-    index = _search.alias("found").c
-    found = select(index.rowid // KEYS_A_SESSION).distinct().where(_has(index, words))
-    return Filter(
-        lambda bound: found.where(index.rowid < bound * KEYS_A_SESSION).order_by(
-            index.rowid.desc()
-        ),
-        lambda position: _matches(words, position).exists(),
-    )
-
-
-def first_match(words: str) -> list[ColumnElement[Any]]:
-    """The `seq` and `snippet` of a row of `sessions`."""
-    first = _matches(words, tables.sessions.c.position).order_by(_search.c.rowid).limit(1)
-    snippet = func.snippet(text("message_search"), -1, "", "", "…", 16)
-    seq = literal_column("message_search.rowid", Integer) % KEYS_A_SESSION
-    return [
-        first.with_only_columns(value).scalar_subquery().label(name)
-        for name, value in (("seq", seq), ("snippet", snippet))
-    ]
-
-
 def _where(*tests: Callable[[Any], ColumnElement[bool]]) -> Filter:
     found, position = select(_found.c.position), _found.c.position
     found = found.where(*(test(_found.c) for test in tests)).order_by(position.desc())
@@ -130,18 +98,3 @@ def _where(*tests: Callable[[Any], ColumnElement[bool]]) -> Filter:
         lambda bound: found.where(position < bound),
         lambda at: exists().where(_tested.c.position == at, *passed),
     )
-
-
-def _matches(words: str, position: Position) -> Select[Any]:
-    lowest = position * KEYS_A_SESSION
-    within = _search.c.rowid.between(lowest, lowest + (KEYS_A_SESSION - 1))
-    return select(_search.c.rowid).where(_has(_search.c, words), within)
-
-
-def _has(index: Any, words: str) -> ColumnElement[bool]:
-    """Each word is quoted, so as to stay text."""
-    if not 0 < len(words.strip()) <= _MAX_SEARCH_CHARS:
-        raise ConfigurationError(f"a search has 1 to {_MAX_SEARCH_CHARS} characters")
-    phrases = " ".join(f'"{word}"' for word in re.sub(r'["\0]', " ", words).split()) or '""'
-    matching: ColumnElement[bool] = index.message_search.match(phrases)
-    return matching

@@ -1,26 +1,33 @@
 """The only writer of the read models."""
 
 import logging
-import sqlite3
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import zip_longest
 from typing import cast
 
 from eventsourcing.persistence import Notification
-from sqlalchemy import Connection, Engine, QueuePool, create_engine, func, select
+from sqlalchemy import Connection, func, select
 from sqlalchemy.exc import DBAPIError
+from sqlalchemy.exc import TimeoutError as PoolTimeout
 
 from legate.domain.errors import IntegrityError, StoreError
 from legate.domain.events import TOMBSTONES
-from legate.domain.values import Frozen, to_json
+from legate.domain.values import Frozen
 from legate.projections import tables
 from legate.projections.batch import Batch
+from legate.projections.search import search_of
 from legate.store.log import Log
-from legate.store.recorder import PAGE, Kind, Name, connect
+from legate.store.recorder import PAGE, Kind, Name
 from legate.store.rows import Row, StreamKey, decode
 from legate.store.verify import Problem
+
+_SNAPSHOT = {
+    "sqlite": "BEGIN",
+    "postgresql": "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; "
+    "SET LOCAL idle_in_transaction_session_timeout = 0",
+}
 
 _logger = logging.getLogger("legate")
 
@@ -40,7 +47,8 @@ class Projector:
     def __init__(self, log: Log) -> None:
         self._log = log
         self._working = threading.Lock()
-        self._engine = _engine(lambda: connect(log.path))
+        self._engine = log.recorder.engine()
+        self.dialect = self._engine.dialect.name
 
     def close(self) -> None:
         self._engine.dispose()
@@ -50,12 +58,12 @@ class Projector:
         try:
             with self._engine.connect() as connection:
                 yield connection
-        except DBAPIError as error:
-            mend = "; `legate projections rebuild` makes them anew"
-            raise StoreError(
-                f"the read models in {self._log.path} failed: {error.orig}"
-                + (mend if "no such" in str(error.orig) else "")
-            ) from error
+        except (DBAPIError, PoolTimeout) as error:
+            reason = str(getattr(error, "orig", "no connection is free")).partition("\n")[0]
+            if "no such" in reason or "does not exist" in reason:
+                reason += "; `legate projections rebuild` makes them anew"
+            where = self._log.recorder.location
+            raise StoreError(f"the read models in {where} failed: {reason}") from error
 
     def catch_up(self) -> None:
         """Take in every event committed before this call."""
@@ -87,20 +95,18 @@ class Projector:
 
     def disagreements(self) -> list[Problem]:
         """Where the read models differ from those that the log gives in a temporary database."""
-        scratch = _engine(lambda: sqlite3.connect("", isolation_level=None))
+        scratch = self._log.recorder.engine(scratch=True)
         try:
             while True:
                 self.catch_up()
                 with self.connect() as live, scratch.connect() as fresh:
-                    live.exec_driver_sql("BEGIN")
+                    live.exec_driver_sql(_SNAPSHOT[self.dialect])
                     position = _position(live)
                     _start_afresh(fresh)
                     self._advance_to(position, fresh)
                     problems = list(_differences(live, fresh))
                 # An erasure meanwhile takes away a key that the older rows were made with.
-                erased = self._log.recorder.select_notifications(
-                    position + 1, 1, topics=list(TOMBSTONES)
-                )
+                erased = self._log.recorder.notifications(position, 1, topics=list(TOMBSTONES))
                 if not (problems and erased):
                     return problems
         finally:
@@ -113,7 +119,7 @@ class Projector:
             self._advance(connection, after, page)
 
     def _advance(self, connection: Connection, after: int, page: Sequence[Notification]) -> None:
-        connection.exec_driver_sql("BEGIN IMMEDIATE")
+        _begin_writing(connection)
         move = tables.checkpoint.update().where(tables.checkpoint.c.position == after)
         if connection.execute(move.values(position=page[-1].id)).rowcount:
             batch = Batch(connection, {str(stored.originator_id) for stored in page})
@@ -155,18 +161,19 @@ class Projector:
         return keys[stream_id]
 
 
-def _engine(creator: Callable[[], sqlite3.Connection]) -> Engine:
-    return create_engine(
-        "sqlite://", creator=creator, poolclass=QueuePool, max_overflow=-1, json_serializer=to_json
-    )
+def _begin_writing(connection: Connection) -> None:
+    """On SQLite, a transaction that has only read cannot wait for its turn to write."""
+    if connection.dialect.name == "sqlite":
+        connection.exec_driver_sql("BEGIN IMMEDIATE")
 
 
 def _start_afresh(connection: Connection) -> None:
-    connection.exec_driver_sql("BEGIN IMMEDIATE")
-    connection.exec_driver_sql("DROP TABLE IF EXISTS message_search")
+    _begin_writing(connection)
+    for first in (tables.checkpoint.name, "message_search"):  # A batch locks the checkpoint first.
+        connection.exec_driver_sql(f"DROP TABLE IF EXISTS {first}")
     tables.metadata.drop_all(connection)
     tables.metadata.create_all(connection)
-    connection.exec_driver_sql(tables.CREATE_SEARCH)
+    search_of(connection.dialect.name).create(connection)
     connection.execute(tables.checkpoint.insert().values(position=0))
     connection.commit()
 
@@ -184,12 +191,9 @@ def _differences(live: Connection, fresh: Connection) -> Iterator[Problem]:
         table.name: f"SELECT {', '.join(table.c.keys())} FROM {table.name} ORDER BY position"
         for table in tables.READ_MODELS
     }
-    queries["message_search"] = "SELECT doc, term, col, offset FROM temp.words"
     for connection in (live, fresh):
-        connection.exec_driver_sql(
-            "CREATE VIRTUAL TABLE IF NOT EXISTS temp.words "
-            "USING fts5vocab(main, message_search, instance)"
-        )
+        queries["message_search"] = search_of(connection.dialect.name).contents(connection)
+        connection.execution_options(stream_results=True)
     for table, query in queries.items():
         with live.exec_driver_sql(query) as found, fresh.exec_driver_sql(query) as expected:
             for pair in zip_longest(found, expected):

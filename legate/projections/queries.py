@@ -17,7 +17,7 @@ from sqlalchemy import (
     type_coerce,
 )
 
-from legate.domain.values import Frozen, to_json
+from legate.domain.values import Frozen
 from legate.projections import filtering, tables
 from legate.projections.projector import Projector
 from legate.projections.records import (
@@ -34,10 +34,14 @@ from legate.projections.records import (
     UsageTotal,
     read_paging,
 )
+from legate.projections.search import search_of
+from legate.store.rows import to_datetime
 
 R = TypeVar("R", bound=Frozen)
 
 _TICK = timedelta(microseconds=1)
+_DAY = timedelta(days=1)
+_IDS_AT_ONCE = 10_000
 _sessions = tables.sessions.c
 _other = tables.sessions.alias("other")
 _OF_SESSION: dict[type[Frozen], Table] = {
@@ -65,6 +69,7 @@ class Queries:
         cursor: str | None = None,
     ) -> Page[SessionRow]:
         """Sessions, newest first. With `q`, each is a SearchRow."""
+        search = search_of(self._projector.dialect)
         parent = select(_other.c.id).where(_other.c.stream_id == _sessions.parent_stream)
         query = select(tables.sessions, parent.scalar_subquery().label("parent"))
         filters = [filtering.equal_to(name, v) for name, v in equal.items() if v is not None]
@@ -75,14 +80,19 @@ class Queries:
         if since or until:
             filters.append(filtering.active(since, until))
         if q is not None:
-            filters.append(filtering.saying(q))
-            query = query.add_columns(*filtering.first_match(q))
+            filters.append(search.saying(q))
+            query = query.add_columns(
+                search.seq(q).label("seq"), search.snippet(q).label("snippet")
+            )
         before = read_paging(limit, cursor)
         with self._projector.connect() as connection:
             chosen = filtering.chosen(connection, filters, before, limit and limit + 1)
         query = query.where(_sessions.position.in_(chosen))
-        kind = SessionRow if q is None else SearchRow
-        return self._page(kind, tables.sessions, query, limit, None, newest=True)
+        if q is None:
+            return self._page(SessionRow, tables.sessions, query, limit, None, newest=True)
+        page = self._page(SearchRow, tables.sessions, query, limit, None, newest=True)
+        rows = (row.model_copy(update={"snippet": search.trimmed(row.snippet, q)}) for row in page)
+        return Page(rows, page.next_cursor)
 
     def of_session(
         self, kind: type[R], stream_id: str, limit: int | None, cursor: str | None
@@ -135,7 +145,7 @@ class Queries:
             .add_columns(
                 _sessions.user_id,
                 _sessions.stream_id,
-                func.date(tables.usage.c.time // 1_000_000, "unixepoch").label("day"),
+                (type_coerce(tables.usage.c.time, BigInteger) // (_DAY // _TICK)).label("day"),
             )
             .subquery()
             .c
@@ -152,11 +162,8 @@ class Queries:
             query = query.where(calls.time >= since)
         if until:
             query = query.where(calls.time < until)
-        return [
-            UsageTotal(**row._asdict(), cost=None if row.unpriced_calls else row.known_cost)
-            for row in self._all(query.group_by(*groups).order_by(*groups))
-            if row.calls
-        ]
+        query = query.group_by(*groups).order_by(*(group.nulls_first() for group in groups))
+        return [_total(row._asdict()) for row in self._all(query) if row.calls]
 
     def activity(self, since: datetime, period: timedelta, periods: int) -> list[Activity]:
         """One row a period. A run that had ended before it was copied counts in its source."""
@@ -193,11 +200,13 @@ class Queries:
 
     def linked_to(self, stream_ids: Sequence[str]) -> list[str]:
         """The sessions linked to these, at any depth."""
-        return [row.id for row in self._all(select(_below(stream_ids).c.id))]
+        starts = range(0, len(stream_ids), _IDS_AT_ONCE)  # A statement takes only so many.
+        queries = (select(_below(stream_ids[n : n + _IDS_AT_ONCE]).c.id) for n in starts)
+        return list(dict.fromkeys(row.id for query in queries for row in self._all(query)))
 
-    def to_drain(self, app_name: str, recovering: bool) -> list[str]:
+    def to_drain(self, app_name: str, recovering: bool) -> list[Any]:
         """The sessions whose queues can move, oldest first. After a crash, all with work left."""
-        query = select(_sessions.id, _sessions.position, _sessions.app_name)
+        query = select(*_sessions["id", "stream_id", "events", "position", "app_name"])
         queued, asked = _sessions.queued > 0, tables.pending.c
         if recovering:
             asking = exists().where(asked.session == _sessions.position, asked.status == "open")
@@ -207,7 +216,7 @@ class Queries:
             query = query.where(queued, _sessions.status != "suspended")
         # Given the name or the order, SQLite would go through every session for them.
         rows = sorted(self._all(query), key=lambda row: row.position)
-        return [row.id for row in rows if row.app_name == app_name]
+        return [row for row in rows if row.app_name == app_name]
 
     def orphans(self) -> list[str]:
         """The linked sessions whose parent is gone."""
@@ -231,7 +240,7 @@ class Queries:
 
     def _number(self, query: Select[Any]) -> int:
         with self._projector.connect() as connection:
-            return connection.scalar(query) or 0
+            return int(connection.scalar(query) or 0)
 
     def _all(self, query: Select[Any]) -> list[Any]:
         self._projector.catch_up()
@@ -263,18 +272,22 @@ def _usage() -> Select[Any]:
     return select(tables.usage, agent).join_from(tables.usage, tables.runs, of_run)
 
 
+def _total(row: dict[str, Any]) -> UsageTotal:
+    if "day" in row:
+        row["day"] = f"{to_datetime(0) + row['day'] * _DAY:%Y-%m-%d}"
+    return UsageTotal(**row, cost=None if row["unpriced_calls"] else row["known_cost"])
+
+
 def _costs(calls: Any) -> list[ColumnElement[Any]]:
     """A failed attempt that used no tokens has no price to know."""
     unpriced = calls.cost.is_(None) & ~(calls.failed & (calls.input_tokens == 0))
-    known = func.total(calls.cost).label("known_cost")
+    known = func.coalesce(func.sum(calls.cost), 0.0).label("known_cost")
     return [known, func.count().filter(unpriced).label("unpriced_calls")]
 
 
 def _below(stream_ids: Sequence[str]) -> CTE:
-    # As one JSON value, since a statement takes only so many parameters.
-    given = select(func.json_each(to_json(stream_ids)).table_valued("value").c.value)
     linked = select(_other.c.id, _other.c.stream_id)
-    first = linked.where(_other.c.parent_stream.in_(given)).cte(recursive=True)
+    first = linked.where(_other.c.parent_stream.in_(stream_ids)).cte(recursive=True)
     return first.union(linked.where(_other.c.parent_stream == first.c.stream_id))
 
 

@@ -3,6 +3,7 @@
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
+import sqlalchemy
 from sqlalchemy import (
     JSON,
     BigInteger,
@@ -11,10 +12,8 @@ from sqlalchemy import (
     Dialect,
     Float,
     Index,
-    Integer,
     MetaData,
     Table,
-    Text,
     TypeDecorator,
 )
 
@@ -26,6 +25,20 @@ ERA = 8192
 """So many positions of the log make an era, within which sessions are indexed by their times."""
 KEYS_A_SESSION = 2**24
 """A message's `search_key` is its session's position times this, plus its `seq`."""
+
+
+Integer = sqlalchemy.Integer().with_variant(BigInteger(), "postgresql")
+Text = sqlalchemy.Text().with_variant(sqlalchemy.Text(collation="C"), "postgresql")
+
+
+class Key(TypeDecorator[str]):
+    """Indexed text, such as the name that a model gives a tool. PostgreSQL refuses a long one."""
+
+    impl = Text
+    cache_ok = True
+
+    def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
+        return value and value[:300]
 
 
 class Time(TypeDecorator[datetime]):
@@ -45,10 +58,14 @@ class Time(TypeDecorator[datetime]):
 
 
 def _table(name: str, /, *indexes: str, **columns: Any) -> Table:
+    indexed = {column for index in indexes for column in index.split()}
+    columns |= {
+        column: Key for column, kind in columns.items() if column in indexed and kind is Text
+    }
     return Table(
         name,
         metadata,
-        Column("position", Integer, primary_key=True),
+        Column("position", Integer, primary_key=True, autoincrement=False),
         *(Column(column, kind) for column, kind in columns.items()),
         *(Index(f"{name}_{index.split()[0]}", *index.split()) for index in indexes),
     )
@@ -176,8 +193,3 @@ audit = _table(
 
 OF_A_SESSION = (runs, messages, tool_calls, usage, pending)
 READ_MODELS = (sessions, *OF_A_SESSION, audit)
-
-CREATE_SEARCH = (
-    "CREATE VIRTUAL TABLE message_search USING fts5(text, calls, content='messages', "
-    "content_rowid='search_key', tokenize='unicode61 remove_diacritics 2')"
-)

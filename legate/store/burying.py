@@ -5,13 +5,13 @@ from datetime import datetime
 
 from legate.domain.errors import IntegrityError
 from legate.store.log import Log
-from legate.store.recorder import Append, Conflict, Name
+from legate.store.recorder import ENDLESS, Append, Conflict, Name
 from legate.store.rows import GENESIS, Header, Row, tombstone
 from legate.store.stream import now
 
 _LAST_SEQ = (
-    "SELECT coalesce(max(originator_version), 0) FROM stored_events "
-    "WHERE originator_id = ? AND typeof(originator_version) = 'integer' AND originator_version > 0"
+    "SELECT CAST(coalesce(max(originator_version), 0) AS BIGINT) FROM stored_events "
+    f"WHERE originator_id = ? AND originator_version BETWEEN 1 AND {ENDLESS}"
 )
 
 

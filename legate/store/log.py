@@ -7,9 +7,8 @@ from typing import NamedTuple
 from eventsourcing.persistence import Notification
 
 from legate.domain.errors import IntegrityError
-from legate.store.locks import locks_at
 from legate.store.opening import prepare
-from legate.store.recorder import PAGE, Kind, Name, Recorder, StaleKey, store_errors
+from legate.store.recorder import ENDLESS, PAGE, Kind, Name, Recorder, StaleKey
 from legate.store.rows import Recorded, Row, StreamKey, decode
 from legate.store.writer import Writer
 
@@ -21,12 +20,14 @@ class Opened(NamedTuple):
 
 
 class Log:
-    def __init__(self, path: Path, secret: str | None, key_file: Path) -> None:
-        self.path = path = path.resolve()  # Links to one store must lead to one file of locks.
-        self.master_key, self.secret = prepare(path, secret, key_file)
-        with store_errors(path):
-            self.locks = locks_at(path.with_name(f"{path.name}-locks"))
-        self.recorder = Recorder(path)
+    def __init__(self, recorder: Recorder, secret: str | None, key_file: Path) -> None:
+        try:
+            self.master_key, self.secret = prepare(recorder, secret, key_file)
+            self.locks = recorder.locks()
+        except BaseException:
+            recorder.close()
+            raise
+        self.recorder = recorder
         self.writer = Writer(self.recorder)
         self.actor_ids: dict[str, str] = {}
         self._actor_names: dict[str, str] = {}
@@ -38,12 +39,13 @@ class Log:
     def find(self, kind: Kind, name: str) -> Name | None:
         return next(iter(self.recorder.names("kind = ? AND name = ?", kind, name)), None)
 
-    def names(self, kind: Kind, prefix: str = "", limit: int = -1) -> list[Name]:
+    def names(self, kind: Kind, prefix: str = "", limit: int = ENDLESS) -> list[Name]:
         condition = "kind = ? AND name >= ? AND name < ? ORDER BY name LIMIT ?"
         return self.recorder.names(condition, kind, prefix, prefix + chr(0x10FFFF), limit)
 
     def newest_first(self, kind: Kind) -> Iterator[Name]:
-        condition, skipped = "+kind = ? ORDER BY rowid DESC LIMIT 16 OFFSET ?", 0
+        """The concatenation keeps the database off the index of names, which it would sort."""
+        condition, skipped = "kind || '' = ? ORDER BY rowid DESC LIMIT 16 OFFSET ?", 0
         while names := self.recorder.names(condition, kind, skipped):
             yield from names
             skipped += len(names)
@@ -86,8 +88,7 @@ class Log:
         return self.recorder.notifications(after, limit)
 
     def position(self) -> int:
-        with store_errors(self.path):
-            return self.recorder.max_notification_id() or 0
+        return self.recorder.position()
 
     def actor_name(self, actor_id: str) -> str:
         if actor_id not in self._actor_names:

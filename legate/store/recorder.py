@@ -1,29 +1,20 @@
-"""The SQLite tables of the log: `eventsourcing`'s recorder, and the names of streams."""
+"""The tables of the log, whichever database holds them."""
 
-import os
-import sqlite3
-import time
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
-from functools import partial
-from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from __future__ import annotations
 
-from eventsourcing.persistence import (
-    ConnectionPoolClosedError,
-    IntegrityError,
-    Notification,
-    PersistenceError,
-    StoredEvent,
-)
-from eventsourcing.sqlite import (
-    SQLiteApplicationRecorder,
-    SQLiteConnection,
-    SQLiteConnectionPool,
-    SQLiteDatastore,
-)
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Iterable, Sequence
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
+
+from eventsourcing.persistence import Notification, StoredEvent
 
 from legate.domain.errors import ConflictError, StoreError
+from legate.store.locations import Location
+from legate.store.locks import Locks
+
+if TYPE_CHECKING:
+    from sqlalchemy import Engine
 
 Kind = Literal[
     "session",
@@ -41,13 +32,19 @@ Kind = Literal[
     "subscription",
     "outbox",
 ]
-BUSY_TIMEOUT_S = 60
 PAGE = 500
-_ADD_NAME = "INSERT INTO streams SELECT ?, ?, ?, ? FROM master_key WHERE key_check = ?"
+ENDLESS = 2**63 - 1
 
 
 class Conflict(ConflictError):
     """A version or a name is taken."""
+
+    def __init__(self, why: str = "another command made a change at the same moment; try again"):
+        super().__init__(why)
+
+
+class WouldWait(Exception):
+    """Another connection is writing."""
 
 
 class StaleKey(StoreError):
@@ -77,149 +74,108 @@ class Append(NamedTuple):
     key_check: bytes = b""
 
 
-def connect(path: Path) -> sqlite3.Connection:
-    """A connection in auto-commit mode, for use by one thread at a time."""
-    connection = sqlite3.connect(
-        path, timeout=BUSY_TIMEOUT_S, isolation_level=None, check_same_thread=False
-    )
-    connection.execute("PRAGMA secure_delete = ON")
-    connection.execute("PRAGMA synchronous = NORMAL")
-    connection.execute("PRAGMA fullfsync = ON")  # On macOS a plain fsync stops at the disk's cache.
-    return connection
+class Transaction(Protocol):
+    """Statements mark their parameters with `?`."""
+
+    def execute(self, statement: str, parameters: Sequence[Any] = ..., /) -> Iterable[Any]: ...
+
+    def executemany(self, statement: str, rows: Iterable[Sequence[Any]], /) -> object: ...
 
 
-@contextmanager
-def store_errors(path: Path) -> Iterator[None]:
-    """Turn what the database and the file system raise into StoreError."""
-    try:
-        yield
-    except IntegrityError:
-        raise Conflict("another command made a change at the same moment; try again") from None
-    except ConnectionPoolClosedError:
-        raise StoreError("the store is closed") from None
-    except (PersistenceError, sqlite3.Error, OSError) as error:
-        raise StoreError(f"the store {path} failed: {error}") from error
+class Recorder(ABC):
+    """It opens and makes nothing until it is used. Whatever fails raises a StoreError.
 
+    An event's position is its `rowid`. Positions have no gaps, and are in the order of commits.
+    """
 
-class _Pool(SQLiteConnectionPool):
-    def _create_connection(self) -> SQLiteConnection:
-        connection = connect(Path(self.db_name))
-        connection.row_factory = sqlite3.Row
-        # An altered cell can hold anything, and verifying must get as far as naming its row.
-        connection.text_factory = partial(str, encoding="utf-8", errors="replace")
-        return SQLiteConnection(connection, max_age=None)
+    location: Location
 
-
-class WouldWait(Exception):
-    """Another connection is writing."""
-
-
-class Recorder(SQLiteApplicationRecorder):
-    """One that is not `patient` never waits to commit, and leaves checkpoints to the others."""
-
-    def __init__(self, path: Path, patient: bool = True) -> None:
-        datastore = SQLiteDatastore(str(path), originator_id_type="text")
-        datastore.pool = _Pool(db_name=str(path), max_overflow=100, pool_timeout=BUSY_TIMEOUT_S)
-        super().__init__(datastore)
-        self.path = path
-        self._patient = patient
-        self._writing: SQLiteConnection | None = None
-        self._syncing = False
-
+    @abstractmethod
     def commit(self, appends: Sequence[Append]) -> None:
         """Write all or nothing, or raise Conflict, in one thread at a time.
 
         A sync also makes earlier commits durable.
         """
-        with store_errors(self.path):
-            connection = self._connection(sync=any(append.sync for append in appends))
-            try:
-                with connection.transaction(commit=True) as cursor:
-                    for append in appends:
-                        for name in append.names:
-                            cursor.execute(_ADD_NAME, (*name, append.key_check))
-                            if not cursor.sqlite_cursor.rowcount:
-                                raise StaleKey
-                        for stream_id in append.forget:
-                            cursor.execute("DELETE FROM streams WHERE stream_id = ?", [stream_id])
-                        self._insert_events(cursor, append.events)
-            except PersistenceError as error:
-                connection.rollback()  # A commit that failed may have left its transaction open.
-                code = getattr(error.__cause__, "sqlite_errorcode", 0)
-                if not self._patient and code & 0xFF == sqlite3.SQLITE_BUSY:
-                    raise WouldWait from None
-                raise
 
-    def _connection(self, sync: bool) -> SQLiteConnection:
-        if not self._writing:
-            connection = connect(self.path)
-            if not self._patient:
-                connection.execute("PRAGMA busy_timeout = 0")
-                connection.execute("PRAGMA wal_autocheckpoint = 0")
-            self._writing = SQLiteConnection(connection, max_age=None)
-        if sync != self._syncing:
-            self._writing.cursor().execute(f"PRAGMA synchronous = {'FULL' if sync else 'NORMAL'}")
-            self._syncing = sync
-        return self._writing
+    @abstractmethod
+    def impatient(self) -> Recorder | None:
+        """One whose commit raises WouldWait rather than wait, if any can be that quick."""
 
+    @abstractmethod
     def sync(self) -> None:
         """Make every commit so far durable, before anything that cites one leaves the process."""
-        with (
-            store_errors(self.path),
-            suppress(FileNotFoundError),
-            Path(f"{self.path}-wal").open() as wal,
-        ):
-            os.fsync(wal.fileno())
 
+    @abstractmethod
     def scrub(self) -> None:
-        """Leave nothing that was deleted in any file of the store.
+        """Remove what has been deleted from the database's files, as far as it allows."""
 
-        `secure_delete` is not enough: a page that was rearranged keeps stale copies of its rows.
-        """
-        with store_errors(self.path), closing(connect(self.path)) as connection:
-            connection.execute("PRAGMA synchronous = FULL")
-            connection.execute("VACUUM")
-            # SQLite waits for readers and writers, but not for another checkpoint.
-            deadline = time.monotonic() + BUSY_TIMEOUT_S
-            while connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
-                if time.monotonic() > deadline:
-                    raise StoreError(f"a reader keeps {self.path}-wal from being emptied")
-                time.sleep(0.01)
+    @abstractmethod
+    def rows(self, stream_id: str, after: int, limit: int) -> Sequence[StoredEvent]: ...
 
-    def backup(self, target: Path) -> None:
-        """Copy one moment of the store into an empty file, while others go on writing."""
-        with store_errors(self.path), closing(connect(self.path)) as connection:
-            connection.execute("PRAGMA synchronous = FULL")
-            connection.execute("VACUUM INTO ?", [str(target)])
+    @abstractmethod
+    def last_row(self, stream_id: str) -> StoredEvent | None: ...
 
-    def rows(self, stream_id: str, after: int, limit: int) -> Sequence[StoredEvent]:
-        with store_errors(self.path):
-            return self.select_events(stream_id, gt=after, limit=limit)
+    @abstractmethod
+    def notifications(
+        self, after: int, limit: int = PAGE, until: int | None = None, topics: Sequence[str] = ()
+    ) -> Sequence[Notification]:
+        """Rows of all streams after a position, or those of some `topics`."""
 
-    def last_row(self, stream_id: str) -> StoredEvent | None:
-        with store_errors(self.path):
-            return next(iter(self.select_events(stream_id, desc=True, limit=1)), None)
+    @abstractmethod
+    def growth(self) -> AsyncIterator[None]:
+        """Yields, for ever, whenever any process may have appended."""
 
-    def latest_topic(self, stream_id: str, *topics: str) -> str | None:
-        """Which of these a stream has had last."""
+    @abstractmethod
+    def query(self, statement: str, *parameters: Any) -> list[Any]: ...
+
+    @abstractmethod
+    def transaction(self, *, write: bool) -> AbstractContextManager[Transaction]:
+        """It sees one moment. One that may `write` keeps all appends out, and is synced."""
+
+    @abstractmethod
+    def revision(self) -> str | None:
+        """The schema's, or None if there is no store yet."""
+
+    @abstractmethod
+    def prepare(self) -> None:
+        """Create the store, or bring it to this release's schema."""
+
+    @abstractmethod
+    def exclusively(self) -> AbstractContextManager[None]:
+        """Keep out other processes that set up the store or its key."""
+
+    @abstractmethod
+    def locks(self) -> Locks: ...
+
+    @abstractmethod
+    def engine(self, *, scratch: bool = False) -> Engine:
+        """For the read models. What is made in a `scratch` one goes with its connection."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def position(self) -> int:
+        return int(self.query("SELECT coalesce(max(rowid), 0) FROM stored_events")[0][0])
+
+    def latest(
+        self, stream_id: str, topics: Sequence[str], before: int | None = None
+    ) -> tuple[int, str] | None:
+        """Where a stream has last had one of these, and which."""
         found = self.query(
-            f"SELECT topic FROM stored_events WHERE originator_id = ? AND topic IN "
-            f"({', '.join('?' * len(topics))}) ORDER BY originator_version DESC LIMIT 1",
+            "SELECT originator_version, topic FROM stored_events WHERE originator_id = ? AND topic "
+            f"IN ({', '.join('?' * len(topics))}) AND originator_version < ? "
+            "ORDER BY 1 DESC LIMIT 1",
             stream_id,
             *topics,
+            before or ENDLESS,
         )
-        return str(found[0][0]) if found else None
+        return (int(found[0][0]), str(found[0][1])) if found else None
+
+    def latest_topic(self, stream_id: str, *topics: str) -> str | None:
+        return found[1] if (found := self.latest(stream_id, topics)) else None
 
     def latest_seq(self, stream_id: str, topic: str, before: int | None) -> int | None:
-        """Where a stream has had a topic last."""
-        found = self.query(
-            "SELECT originator_version FROM stored_events WHERE originator_id = ? AND topic = ? "
-            "AND originator_version < ? ORDER BY originator_version DESC LIMIT 1",
-            stream_id,
-            topic,
-            before or 2**63 - 1,
-        )
-        return int(found[0][0]) if found else None
+        return found[0] if (found := self.latest(stream_id, [topic], before)) else None
 
     def count(self, stream_id: str, topic: str, until: int) -> int:
         """How often a stream has had a topic, up to a version."""
@@ -229,20 +185,10 @@ class Recorder(SQLiteApplicationRecorder):
         )
         return int(found[0][0])
 
-    def notifications(self, after: int, limit: int = PAGE) -> Sequence[Notification]:
-        with store_errors(self.path):
-            return self.select_notifications(after + 1, limit)
-
     def changes(self, after: int) -> list[tuple[int, str, str]]:
         """The position, stream and topic of each row after a position."""
         columns = "rowid, originator_id, topic"
         return self.query(f"SELECT {columns} FROM stored_events WHERE rowid > ? ORDER BY 1", after)
-
-    def of_topics(
-        self, topics: Sequence[str], after: int, until: int, limit: int
-    ) -> Sequence[Notification]:
-        with store_errors(self.path):
-            return self.select_notifications(after + 1, limit, until, topics)
 
     def position_of(self, stream_id: str, seq: int) -> int:
         found = "SELECT rowid FROM stored_events WHERE originator_id = ? AND originator_version = ?"
@@ -251,16 +197,6 @@ class Recorder(SQLiteApplicationRecorder):
     def name_of(self, stream_id: str) -> Name | None:
         return next(iter(self.names("stream_id = ?", stream_id)), None)
 
-    def query(self, statement: str, *parameters: Any) -> list[Any]:
-        with store_errors(self.path), self.datastore.transaction(commit=False) as cursor:
-            cursor.execute(statement, parameters)
-            return list(cursor.fetchall())
-
     def names(self, condition: str, *parameters: Any) -> list[Name]:
-        rows = self.query(f"SELECT * FROM streams WHERE {condition}", *parameters)
-        return [Name(*row) for row in rows]
-
-    def close(self) -> None:
-        if self._writing:
-            self._writing.close()
-        self.datastore.close()
+        chosen = f"SELECT stream_id, kind, name, wrapped_key FROM streams WHERE {condition}"
+        return [Name(*row) for row in self.query(chosen, *parameters)]

@@ -1,8 +1,8 @@
 """The one writer of a process.
 
 Appends that wait together share a commit, on a thread, so that no event loop waits for the disk or
-for another process. A small one that needs no sync and finds the database free commits at once,
-which costs less than waking the thread.
+for another process. On SQLite, a small one that needs no sync and finds the database free commits
+at once, which costs less than waking the thread.
 """
 
 import asyncio
@@ -25,7 +25,7 @@ _Done = Callable[[Exception | None], None]
 class Writer:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
-        self._impatient = Recorder(recorder.path, patient=False)
+        self._impatient = recorder.impatient()
         self._busy = threading.Lock()
         self._queue: queue.SimpleQueue[tuple[Append, _Done] | None] = queue.SimpleQueue()
         self._pid = os.getpid()
@@ -67,7 +67,7 @@ class Writer:
             self._thread.join()
 
     def _commit_at_once(self, append: Append) -> bool:
-        if not self._busy.acquire(blocking=False):
+        if not (self._impatient and self._busy.acquire(blocking=False)):
             return False
         try:
             if self._closed or not self._queue.empty():
@@ -89,7 +89,8 @@ class Writer:
         if batch:
             self._commit(batch)
         with self._busy:
-            self._impatient.close()
+            if self._impatient:
+                self._impatient.close()
 
     def _commit(self, batch: list[tuple[Append, _Done]]) -> None:
         failure = None

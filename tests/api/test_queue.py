@@ -115,6 +115,7 @@ def test_a_repeated_key_gives_the_first_run(api, legate, agent):
     assert legate.sessions.list() == []
 
 
+@pytest.mark.sqlite
 def test_runs_and_the_backlog_are_bounded(home):
     os.environ.update(LEGATE_MAX_RUNS="2", LEGATE_MAX_BACKLOG="1")
     with Legate(api_token=TOKEN) as legate, served(create_app(legate)) as api:

@@ -304,6 +304,7 @@ def test_a_listener_can_decide_for_its_own_run(app):
     assert_sound(app)
 
 
+@pytest.mark.sqlite
 def test_a_store_left_with_a_waiting_run_opens_elsewhere_and_goes_on(home, tmp_path):
     run_python("""
         from tests.application.test_approvals import call, gated, scripted

@@ -18,6 +18,7 @@ def everything_in(home):
     return b"".join(file.read_bytes() for file in home.iterdir() if not file.name.endswith("locks"))
 
 
+@pytest.mark.sqlite
 def test_no_file_of_the_store_holds_an_erased_users_content_names_or_keys(app, home):
     """Enough interleaved rows that pages split and move, as in a store that is in use."""
     chance = random.Random(1)
@@ -121,6 +122,7 @@ def test_erasures_at_the_same_moment_all_finish(app):
 
 @pytest.mark.parametrize("topic", ["session.started", "run.finished"])
 @pytest.mark.parametrize("damage", ["state = x'00'", "originator_version = 'x'"])
+@pytest.mark.sqlite
 def test_a_malformed_row_stops_no_erasure(app, home, topic, damage):
     for name in "abc":
         Agent("a", model=parrot, app=app).ask("zebrafish", session_id=name, user_id="u")

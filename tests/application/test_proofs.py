@@ -218,6 +218,7 @@ def rewrite_with_the_master_key(app, home):
 
 
 @pytest.mark.parametrize("tamper", [cut_tail, remove_stream, rewrite_with_the_master_key])
+@pytest.mark.sqlite
 def test_a_checkpoint_shows_what_a_chain_alone_cannot(app, home, checkpoint, tamper):
     stream = stream_of(app, "s")
     seq = tamper(app, home)
@@ -302,6 +303,7 @@ def test_an_imported_session_does_not_choose_a_local_model_to_load(app, tmp_path
             other.sessions.resume(forked.session_id)
 
 
+@pytest.mark.sqlite
 def test_a_store_that_is_not_there_is_not_backed_up(app, home):
     with pytest.raises(StoreError, match="there is no store at"):
         back_up(app, Path("copy.db"))

@@ -7,10 +7,12 @@ from pathlib import Path
 
 import pytest
 from rich.console import Console
+from textual.events import Key, Paste
 
 from legate import Legate
 from legate.application import browsing
 from legate.cli.tui.app import Terminal
+from legate.cli.tui.chat import Composer
 from legate.cli.tui.personas import Persona, Personas
 from legate.domain.errors import LegateError
 from tests.kit import assert_sound
@@ -52,7 +54,8 @@ class Person:
         """Each in the entry that has the focus. None leaves one as it is."""
         for text in texts:
             if text is not None:
-                self.pilot.app.focused.value = text
+                entry = self.pilot.app.focused
+                setattr(entry, "text" if isinstance(entry, Composer) else "value", text)
             await self.press("enter")
 
 
@@ -109,6 +112,8 @@ async def test_text_streams_and_escape_or_quitting_cancels(legate):
         for key in ("escape", None):
             await person.enters("Slowly now")
             await person.sees("The first half")
+            await person.press("f2", "f1")
+            await person.sees("The first half")
             if key:
                 await person.press(key)
                 await person.sees("· cancelled")
@@ -116,12 +121,43 @@ async def test_text_streams_and_escape_or_quitting_cancels(legate):
     assert_sound(legate)
 
 
+async def test_pasted_lines_are_sent_whole_and_a_doubled_key_is_harmless(legate, provider):
+    async with opened(legate) as person:
+        for _ in range(2):
+            person.pilot.app.post_message(Key("enter", None))
+        await person.sees("Message clerk")
+        person.pilot.app.post_message(Paste("one\ntwo"))
+        await person.press("ctrl+j", "3", "enter")
+        await person.sees("success")
+    assert provider.requests[-1]["messages"][-1]["content"] == "one\ntwo\n3"
+
+
+async def test_the_chat_and_the_inbox_follow_what_others_do(legate, monkeypatch):
+    monkeypatch.setattr("legate.cli.tui.app._POLL_S", 0.05)
+    async with legate.agents.get("clerk") as agent, opened(legate, "clerk") as person:
+        await person.enters("Refund A-1")
+        await person.sees("amount = 42.5")
+        await person.press("escape")
+        await agent.ask_async("Refund A-2", session_id="second")
+        await person.press("f3", "down")
+        await agent.ask_async("Refund A-3", session_id="third")
+        await person.sees("Inbox (3)")
+        await person.press("enter")
+        await person.sees('order_id = "A-2"')
+        await person.press("escape", "f1")
+        result = await asyncio.to_thread(legate.pending.approve, legate.pending.list()[0].id)
+        await person.sees("Done: refunded")
+        await asyncio.to_thread(legate.sessions.delete, result.session_id)
+        await person.sees("has been erased")
+        await person.sees("Done: refunded", there=False)
+
+
 async def test_a_refused_message_is_not_lost(legate):
     legate.agents.stop("clerk")
     async with opened(legate, "clerk") as person:
         await person.enters("A long message")
         await person.sees("is stopped")
-        assert person.pilot.app.focused.value == "A long message"
+        assert person.pilot.app.focused.text == "A long message"
 
 
 async def test_a_persona_presets_model_and_state_and_leaves_its_agent_alone(legate, provider):
@@ -134,6 +170,8 @@ async def test_a_persona_presets_model_and_state_and_leaves_its_agent_alone(lega
     async with opened(legate, "german") as person:
         await person.enters("Hallo")
         await person.sees("success")
+        await person.press("f2", "enter", "c", "c")
+        await person.sees("german · openai/other · session")
         await person.press("f4")
         await person.sees("persona of clerk")
         await person.press("delete", "tab", "enter")
@@ -187,7 +225,6 @@ async def test_the_inbox_answers_a_question(legate):
         await person.press("enter")
         await person.sees('question = "Which one?"')
         await person.enters("The red one")
-        await person.press("tab", "enter")
         await person.sees("s: **Done:** The red one")
 
 

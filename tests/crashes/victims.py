@@ -8,7 +8,7 @@ import os
 import signal
 from pathlib import Path
 
-from legate.store.recorder import Recorder
+from legate.store.sqlite import SqliteRecorder
 
 # Each is forked from a server that has done the imports, which would take longer than the run.
 _processes = multiprocessing.get_context("forkserver")
@@ -70,12 +70,12 @@ def _live(environment, fuse, work, arguments):
     _fuse = fuse
     os.environ.clear()
     os.environ.update(environment)
-    commit = Recorder.commit
+    commit = SqliteRecorder.commit
 
     def commit_between_instants(recorder, appends):
         instant("before a commit")
         commit(recorder, appends)
         instant("after a commit")
 
-    Recorder.commit = commit_between_instants
+    SqliteRecorder.commit = commit_between_instants
     work(*arguments)

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from legate.models.extras import missing_extra
+from legate.extras import missing_extra
 
 GIT = {"vcs_info": {"vcs": "git", "commit_id": "abc123"}}
 

@@ -15,6 +15,7 @@ from legate.testing import call
 from tests.kit import scripted, sql
 
 
+@pytest.mark.sqlite
 def test_a_store_can_be_read_and_proven_from_its_specification(app, home):
     scripted(app, [call("add", a=1, b=2), "3"])[0].ask("long " * 1000, session_id="s")
     ((store_salt, check),) = sql(home, "SELECT salt, key_check FROM master_key")

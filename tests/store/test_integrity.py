@@ -37,6 +37,7 @@ def put(home, stream, seq, column, value):
     sql(home, f"UPDATE stored_events SET {column} = ? WHERE {ROW}", value, stream, seq)
 
 
+@pytest.mark.sqlite
 def test_the_table_refuses_changes(app, home, stream):
     with closing(sqlite3.connect(home / "legate.db")) as connection:
         for change in ("UPDATE stored_events SET topic = 'x'", "DELETE FROM stored_events"):
@@ -79,6 +80,7 @@ def test_any_flipped_bit_is_found_at_its_event(app, home, stream, seq, offset, b
         ("rowid", 1000),
     ],
 )
+@pytest.mark.sqlite
 def test_a_changed_column_is_found(app, home, stream, column, value):
     put(home, stream, 5, column, value)
     sql(home, "UPDATE stored_events SET state = CAST(x'ff00' AS TEXT) WHERE state = 'not UTF-8'")
@@ -140,6 +142,7 @@ def test_a_damaged_session_refuses_to_be_read_and_hides_no_other(app, home, stre
 
 
 @pytest.mark.parametrize("kind", ["agent", "actor"])
+@pytest.mark.sqlite
 def test_a_tombstone_hides_no_stream_that_is_never_erased(app, home, stream, kind):
     log = core_of(app).log
     (name,) = log.names(kind)

@@ -17,12 +17,14 @@ def store(home):
     return home
 
 
+@pytest.mark.sqlite
 def test_the_store_and_its_key_are_private(store):
     assert {(store / name).stat().st_mode & 0o777 for name in ("master.key", "legate.db")} == {
         0o600
     }
 
 
+@pytest.mark.sqlite
 def test_a_missing_key_is_an_error_and_is_not_replaced(store):
     secret = (store / "master.key").read_text()
     (store / "master.key").unlink()
@@ -43,6 +45,7 @@ def test_a_key_from_the_environment_leaves_no_file(home, monkeypatch):
     assert not (home / "master.key").exists()
 
 
+@pytest.mark.sqlite
 def test_a_future_store_is_refused_and_left_untouched(store):
     sql(store, "UPDATE legate_version SET version_num = '9999'")
     before = {file.name: file.read_bytes() for file in store.iterdir()}

@@ -8,7 +8,8 @@ from eventsourcing.persistence import StoredEvent
 from legate import StoreError
 from legate.application.app import core_of
 from legate.store.locks import Turns
-from legate.store.recorder import Append, Conflict, Recorder, connect
+from legate.store.recorder import Append, Conflict
+from legate.store.sqlite import SqliteRecorder, connect
 from legate.testing import call
 from tests.kit import scripted
 
@@ -21,14 +22,14 @@ def log(app):
 @pytest.fixture
 def commits(log, monkeypatch):
     """Each commit's topics, and whether it was synced."""
-    seen, commit = [], Recorder.commit
+    seen, commit = [], SqliteRecorder.commit
 
     def spy(recorder, appends):
         commit(recorder, appends)
         topics = [event.topic for append in appends for event in append.events]
         seen.append((topics, any(append.sync for append in appends)))
 
-    monkeypatch.setattr(Recorder, "commit", spy)
+    monkeypatch.setattr(SqliteRecorder, "commit", spy)
     return seen
 
 
@@ -36,9 +37,10 @@ def append(*places):
     return Append([StoredEvent(stream, seq, stream, b"") for stream, seq in places], sync=False)
 
 
+@pytest.mark.sqlite
 async def test_waiting_appends_share_a_commit_and_a_conflict_fails_only_its_own(log, commits):
     await log.writer.append(append(("taken", 1)))
-    with closing(connect(log.path)) as another_process:
+    with closing(connect(log.recorder.path)) as another_process:
         another_process.execute("BEGIN IMMEDIATE")
         appends = [append((f"s{n}", 1)) for n in range(20)] + [append(("other", 1), ("taken", 1))]
         tasks = [asyncio.create_task(log.writer.append(each)) for each in appends]
@@ -51,6 +53,7 @@ async def test_waiting_appends_share_a_commit_and_a_conflict_fails_only_its_own(
     assert max(len(topics) for topics, _ in commits) > 5
 
 
+@pytest.mark.sqlite
 def test_the_disk_is_synced_before_a_write_and_before_the_answer(app, commits):
     agent, _ = scripted(app, [call("add", a=1, b=1), call("send", to="ada"), "done"])
     agent.start()
@@ -66,6 +69,7 @@ def test_the_disk_is_synced_before_a_write_and_before_the_answer(app, commits):
     ]
 
 
+@pytest.mark.sqlite
 def test_a_write_among_parallel_reads_is_synced_whoever_commits_it(app, commits):
     batch = [call("add", a=1, b=1), call("add", a=1, b=2), call("send", to="ada")]
     scripted(app, [batch, "done"])[0].ask("go")

@@ -128,6 +128,7 @@ def test_a_fork_keeps_its_shared_writes_to_itself(app):
     assert_sound(app)
 
 
+@pytest.mark.sqlite
 def test_erasing_a_user_erases_their_scope_and_no_one_else_s(app, home):
     agent = visitor(app)
     agent.ask("go", session_id="s", user_id="ada", state={"user:zebra": "zebra"})

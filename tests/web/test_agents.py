@@ -47,7 +47,7 @@ DEFINITIONS = [
         "webhook": {"enabled": False, "secret": "ENV:HOOK", "transformer": "{{ body }}"},
         "mcp_servers": {"files": {"command": "npx", "args": ["-y", "x"], "approval": True}},
     },
-    {"webhook": {"enabled": False}},
+    {"webhook": {}},
     {"type": "loop", "sub_agents": ["clerk", "clerk"], "loop_condition": "state.ok"},
     {"type": "tool", "tools": ["echo"], "arguments": {"message": "{{ input }}"}},
     {"url": "https://agents.example.com/a2a/x"},
@@ -199,9 +199,7 @@ def test_a_picture_has_each_agent_and_edge_and_no_boxes_overlap(admin, legate):
 def test_a_tool_is_tried(admin):
     assert "order_id string · required" in admin.read("/tools/refund")
     given = {"name": "refund", "argument.order_id": "007"}
-    assert "amount is not JSON" in admin.press(
-        "tools/try", 422, **given, **{"argument.amount": "x"}
-    )
+    assert "valid number" in admin.press("tools/try", **given, **{"argument.amount": "x"})
     assert "amount" in admin.press("tools/try", **given)
     assert "success refunded 1.5" in admin.press("tools/try", **given, **{"argument.amount": "1.5"})
     assert refunds() == [1.5]

@@ -91,17 +91,30 @@ def test_text_and_steps_arrive_as_they_happen(window, clerk, ask, legate):
     say(page, "Slowly now")
     expect(page.locator(".written")).to_contain_text("The first half")
     expect(page.get_by_label("Message")).to_be_empty()
+    say(page, "And then")
+    expect(page.locator(".queued")).to_have_text("And then")
+    expect(page.locator(".written")).to_contain_text("The first half")
     page.goto("/sessions/s")
     expect(page.locator(".written")).to_contain_text("The first half")
     page.locator(".step.model.open").click()
     expect(page.locator("#detail")).to_contain_text("Slowly now")
     clerk.go_on.set()
-    expect(page.locator(".turn .said.answer").last).to_contain_text("and the second.")
+    expect(page.locator(".turn .said.answer").nth(1)).to_contain_text("and the second.")
     expect(page.locator(".written")).to_be_hidden()
     expect(page.locator("#detail")).to_contain_text("and the second.")
     ask("From another program")
-    expect(page.locator(".turn")).to_have_count(3)
+    expect(page.locator(".turn")).to_have_count(4)
     expect(page.get_by_role("slider")).to_have_value(str(legate.sessions.get("s").events))
+    legate.sessions.delete("s")
+    expect(page.get_by_role("main")).to_contain_text("It may have been erased")
+
+
+def test_a_draft_outlasts_a_reload(window, ask):
+    ask("Hello")
+    window.page.goto("/chat?session=s")
+    window.page.get_by_label("Message").fill("Half a thought")
+    window.page.reload()
+    expect(window.page.get_by_label("Message")).to_have_value("Half a thought")
 
 
 def test_the_keyboard_moves_between_steps_and_through_time(window, ask):
@@ -126,6 +139,11 @@ def test_the_inbox_follows_what_others_do(window, ask, legate):
     legate.pending.deny(first.id)
     expect(page.locator(".request[inert]")).to_contain_text("A-1")
     expect(page.locator("#waiting")).to_have_text("1")
+    ask("Ask Which?", "third")
+    page.get_by_label("Your answer").fill("Half typed")
+    page.get_by_role("button", name="Approve").last.click()
+    expect(page.locator(".request[inert]")).to_have_count(2)
+    expect(page.get_by_label("Your answer")).to_have_value("Half typed")
 
 
 def test_a_sessions_buttons_answer_beside_it(window, ask, legate):

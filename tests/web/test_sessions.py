@@ -221,3 +221,31 @@ def test_the_demos_recording_is_forked_with_another_price(admin, legate):
     admin.press("inbox/decide", id=legate.pending.list()[0].id, decision="approve")
     assert settles(legate, "success", "f")
     assert "refunded 9.00 EUR" in admin.read("/sessions/f")
+
+
+def test_a_message_answers_a_question_and_never_revives_an_erased_session(admin, legate, ask):
+    ask("Ask Which size?")
+    admin.press("chat/send", agent="clerk", id="s", input="large")
+    assert settles(legate, "success")
+    assert (legate.sessions.get("s").runs, legate.sessions.messages("s")[-1].text) == (
+        1,
+        "**Done:** large",
+    )
+    legate.sessions.delete("s")
+    assert "unknown session" in admin.press("chat/send", 404, agent="clerk", id="s", input="Hello?")
+    assert legate.sessions.list() == []
+
+
+def test_starting_an_agent_goes_on_with_what_was_approved_meanwhile(admin, legate, ask):
+    request = ask("Refund A-1").pending[0]
+    legate.agents.stop("clerk")
+    assert "This agent is stopped" in admin.read("/chat", session="s")
+    assert "is stopped" in legate.pending.approve(request.id).error_message
+    admin.press("agents/start", name="clerk")
+    assert settles(legate, "success")
+
+
+def test_an_id_is_found_by_search_and_a_mistyped_one_stays_in_its_form(admin, ask):
+    ask("Hello", "ticket-77")
+    assert "By its id Hello" in admin.read("/sessions", q="ticket")
+    assert "No one session" in admin.read("/compare", a="ticket-77", b="tocket")

@@ -11,7 +11,7 @@ from tests.webhooks.kit import SECRET, Receiver
 @pytest.fixture(autouse=True)
 def environment(home, monkeypatch):
     os.environ.update(HOOK_SECRET=SECRET, LEGATE_ALLOW_PRIVATE_TOOL_URLS="1")
-    monkeypatch.setattr("legate.api.service._POLL_S", 0.02)
+    monkeypatch.setattr("legate.application.chores._POLL_S", 0.02)
     monkeypatch.setattr("legate.application.publishing._FIRST_WAIT_S", 0.02)
 
 

@@ -13,7 +13,7 @@ from legate.api.paths import Segment
 from legate.api.service import Service, Serving
 from legate.application.app import core_of
 from legate.application.teams import source_named
-from legate.models.extras import missing_extra
+from legate.extras import missing_extra
 
 _CARD = "/.well-known/agent-card.json"
 

@@ -2,13 +2,14 @@
 
 import difflib
 from collections.abc import Callable
-from typing import Literal
+from typing import Any, Literal
 
 from fastapi import Response
 
 from legate.api.access import needs
 from legate.api.documents import download
 from legate.api.routes.agents import AgentName
+from legate.api.service import Serving
 from legate.api.threads import on_own_thread
 from legate.api.web import agent_form
 from legate.api.web.forms import Filled
@@ -44,8 +45,7 @@ def show_agent(page: ThePage, name: AgentName) -> Response:
         fault = str(error)
     return page.render(
         "agent.html",
-        agent=agent,
-        file=_file_of(page, agent),
+        **_head(page, agent),
         yaml=write_definition(agent.definition, as_json=False),
         picture=picture,
         fault=fault,
@@ -69,7 +69,7 @@ def show_versions(
     old, new = (_lines(_version(page, name, n) if n else None) for n in (against, version))
     diff = list(difflib.unified_diff(old, new, lineterm="", n=4))[2:]
     values = {"history": history, "version": version, "against": against, "diff": diff}
-    return page.render("versions.html", agent=agent, file=_file_of(page, agent), **values)
+    return page.render("versions.html", **_head(page, agent), **values)
 
 
 @router.get("/ui/agents/export")
@@ -96,8 +96,10 @@ def roll_back_agent(page: ThePage, fields: Filled) -> Response:
 
 @router.post("/ui/agents/start")
 @on_own_thread
-def start_agent(page: ThePage, fields: Filled) -> Response:
-    return page.go(page.agent_url(page.legate.agents.start(fields["name"]).name))
+def start_agent(page: ThePage, service: Serving, fields: Filled) -> Response:
+    page.legate.agents.start(fields["name"])
+    service.dispatcher.look_again()  # At the calls that were approved while it was stopped.
+    return page.go(page.agent_url(fields["name"]))
 
 
 @router.post("/ui/agents/stop")
@@ -140,9 +142,12 @@ def _lines(definition: Definition | None) -> list[str]:
     return write_definition(definition, as_json=False).splitlines() if definition else []
 
 
-def _file_of(page: Page, agent: AgentRow) -> str | None:
-    """The file in which alone it can be edited."""
-    return agent.owner if agent.owner and page.core.project.has_file(agent.owner) else None
+def _head(page: Page, agent: AgentRow) -> dict[str, Any]:
+    """With the `file` in which alone it can be edited, and the `teams` that need it."""
+    file = agent.owner if agent.owner and page.core.project.has_file(agent.owner) else None
+    others = (row.definition for row in page.legate.agents.list())
+    teams = [d.name for d in others if agent.name in (*d.children.values(), *d.delegates)]
+    return {"agent": agent, "file": file, "teams": teams}
 
 
 def _still(version: int | None) -> Callable[[AgentDefinition], None]:

@@ -1,5 +1,6 @@
 """Talking with an agent."""
 
+import asyncio
 from typing import Any
 
 from fastapi import Response
@@ -8,11 +9,13 @@ from legate.api.access import needs
 from legate.api.service import Serving
 from legate.api.web import transcripts
 from legate.api.web.forms import Filled
+from legate.api.web.inbox import decide_and_go_on
 from legate.api.web.pages import ThePage
 from legate.api.web.routing import page_router
 from legate.application.browsing import Browser
 from legate.application.finding import ExactId
 from legate.application.results import Question
+from legate.projections.records import Pending
 
 router = page_router()
 
@@ -38,6 +41,12 @@ def show_chat(page: ThePage, agent: str = "", session: str = "") -> Response:
 
 @router.post("/ui/chat/send", openapi_extra=needs("operator"))
 async def send_message(page: ThePage, service: Serving, fields: Filled) -> Response:
+    """To a session that waits on one question, a message is the answer."""
+    if fields.text("id"):  # That it is still there, or this would start another under its id.
+        match await asyncio.to_thread(page.legate.pending.list, session_id=fields.id()):
+            case [Pending(kind="question", id=id)]:
+                await decide_and_go_on(service, id, "answer", fields.text("input"), "")
+                return page.go(page.url("/chat", session=fields.id()))
     state = fields.json("state", "the state") if fields["state"] else None
     session_id, user_id = fields.text("id") or None, fields["user_id"] or None
     question = Question.checked(fields.text("input"), session_id, user_id, state)

@@ -32,16 +32,21 @@ def show_inbox(page: ThePage, cursor: str | None = None) -> Response:
 
 @router.post("/ui/inbox/decide", openapi_extra=needs("operator"))
 async def decide(page: ThePage, service: Serving, fields: Filled) -> Response:
-    """The run goes on in the server's queue, whose text reaches the pages as it is written."""
     given = fields["id"], fields["decision"], fields.text("told"), fields["reason"]
-    waiting = await on_own_thread(record_choice)(page.legate.pending, *given)
+    session_id = await decide_and_go_on(service, *given)
+    return page.go(page.url("/inbox") if fields["inbox"] else page.session_url(session_id))
+
+
+async def decide_and_go_on(service: Service, id: str, choice: str, told: str, reason: str) -> str:
+    """In the server's queue, whose text reaches the pages as it is written. Gives the session."""
+    waiting = await on_own_thread(record_choice)(service.legate.pending, id, choice, told, reason)
     ticket = Ticket(waiting.session_id, waiting.run_id)
     if await _is_stuck(service, ticket):
         try:  # The queue only logs why.
-            await on_own_thread(page.legate.sessions.resume)(ExactId(ticket.session_id))
+            await on_own_thread(service.legate.sessions.resume)(ExactId(ticket.session_id))
         except LegateError as error:
             raise ConflictError(f"the decision is recorded, but {error}") from None
-    return page.go(page.url("/inbox") if fields["inbox"] else page.session_url(ticket.session_id))
+    return ticket.session_id
 
 
 async def _is_stuck(service: Service, ticket: Ticket) -> bool:

@@ -12,6 +12,7 @@ from legate.api.web import transcripts
 from legate.api.web.pages import Page, ThePage
 from legate.api.web.routing import page_router
 from legate.application.browsing import Browser, Closeup
+from legate.application.catalog import open_agent
 from legate.application.finding import ExactId
 from legate.application.step_details import facts_of, parts_of
 from legate.application.step_labels import label_of
@@ -98,8 +99,13 @@ def _panel(page: Page, browser: Browser, seq: int | None) -> dict[str, Any]:
         source = None
         with suppress(NotFoundError):  # An import's is in another store.
             source = page.legate.sessions.get(ExactId(browser.session.source or ""))
-        relatives = browser.relatives(_RELATIVES)
-        return {"closeup": None, "usage": browser.usage(), "relatives": relatives, "source": source}
+        return {
+            "closeup": None,
+            "usage": browser.usage(),
+            "relatives": browser.relatives(_RELATIVES),
+            "source": source,
+            "has_agent": open_agent(page.core, browser.session.agent).aggregate.exists,
+        }
     closeup = browser.closeup(seq)
     step, started = closeup.step, closeup.step.latest(e.ToolStarted)
     return {

@@ -1,5 +1,6 @@
 """Finding, comparing and importing sessions."""
 
+from contextlib import suppress
 from datetime import UTC, date, datetime, time
 from itertools import groupby
 from typing import Any, get_args
@@ -10,11 +11,11 @@ from starlette.datastructures import UploadFile
 from legate.api.routes.exports import import_upload
 from legate.api.threads import on_own_thread
 from legate.api.web.forms import Filled
-from legate.api.web.pages import ThePage
+from legate.api.web.pages import Page, ThePage
 from legate.api.web.routing import UPLOAD, page_router
 from legate.application.browsing import Browser
-from legate.domain.errors import ConfigurationError
-from legate.projections.records import SessionStatus
+from legate.domain.errors import ConfigurationError, NotFoundError
+from legate.projections.records import SessionRow, SessionStatus
 
 router = page_router()
 
@@ -30,6 +31,7 @@ def list_sessions(page: ThePage, cursor: str | None = None) -> Response:
     return page.render(
         "sessions.html",
         given=given,
+        by_id=_session_like(page, given["q"]),
         sessions=page.legate.sessions.list(**filters, limit=_ROWS, cursor=cursor),
         agents=[name.name for name in page.core.log.names("agent")],
         statuses=get_args(SessionStatus),
@@ -38,14 +40,18 @@ def list_sessions(page: ThePage, cursor: str | None = None) -> Response:
 
 @router.get("/compare")
 @on_own_thread
-def compare_sessions(page: ThePage, a: str, b: str = "") -> Response:
+def compare_sessions(page: ThePage, a: str = "", b: str = "") -> Response:
+    if not a:
+        return page.go(page.url("/sessions"))
     sessions = page.legate.sessions
-    one = sessions.get(a)
-    if not b:
+    one, other = sessions.get(a), _session_like(page, b)
+    if not other:
         others = [*Browser(page.core, one).relatives(10), *sessions.list(agent=one.agent, limit=20)]
         candidates = {row.id: row for row in others if row.id != one.id}
-        return page.render("compare.html", a=one, b=None, candidates=list(candidates.values()))
-    pairs = sessions.diff(one.id, (other := sessions.get(b)).id).pairs
+        return page.render(
+            "compare.html", a=one, b=None, typed=b, candidates=list(candidates.values())
+        )
+    pairs = sessions.diff(one.id, other.id).pairs
     blocks = [(same, list(block)) for same, block in groupby(pairs, lambda pair: pair.same)]
     return page.render("compare.html", a=one, b=other, pairs=pairs, blocks=blocks)
 
@@ -58,6 +64,12 @@ def import_session(page: ThePage, fields: Filled) -> Response:
     new_id, public_key = fields["new_id"] or None, fields["public_key"] or None
     row = import_upload(page.legate, file.file.read(), new_id, public_key)
     return page.go(page.session_url(row.id))
+
+
+def _session_like(page: Page, text: str) -> SessionRow | None:
+    with suppress(NotFoundError):
+        return page.legate.sessions.get(text)
+    return None
 
 
 def _day(text: str, moment: time) -> datetime | None:

@@ -10,7 +10,7 @@ from legate.api.web.forms import Filled
 from legate.api.web.pages import ThePage
 from legate.api.web.routing import page_router
 from legate.domain.messages import ToolSpec
-from legate.domain.values import Json, as_text
+from legate.domain.values import Json, as_text, read_json
 from legate.domain.wording import dotted
 
 router = page_router()
@@ -45,9 +45,14 @@ def show_tool(page: ThePage, name: Segment) -> Response:
 def try_tool(page: ThePage, fields: Filled) -> Response:
     tool, arguments = page.legate.tools.get(fields["name"]), {}
     for each in _parameters(tool):
-        if text := fields.text(field := f"argument.{each.name}"):
-            arguments[each.name] = text if each.is_text else fields.json(field, each.name)
+        if text := fields.text(f"argument.{each.name}"):
+            arguments[each.name] = text if each.is_text else _value(text)
     return page.render("trial.html", trial=page.legate.tools.execute(tool.name, arguments))
+
+
+def _value(text: str) -> Json:
+    """What is not JSON goes as text, for the tool's own check to say what it wants instead."""
+    return text if (value := read_json(text)) is None else value
 
 
 def _parameters(tool: ToolSpec) -> list[Parameter]:

@@ -49,6 +49,7 @@ def _drawn(turn: Turn) -> dict[str, Any]:
         "number": turn.number,
         "time": to_datetime(turn.run.events[0].time) if turn.run and turn.started else None,
         "usage": turn.usage,
+        "inherited": bool(turn.run and turn.run.events[0].inherited),
         "said": conversation_of(turn),
         "rows": [row for row in rows if row.label.kind != "minor"],
     }

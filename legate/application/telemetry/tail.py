@@ -8,7 +8,7 @@ from typing import TypeVar, cast
 from legate.domain.errors import IntegrityError
 from legate.domain.events import DomainEvent
 from legate.store.log import Log
-from legate.store.recorder import PAGE, Name, store_errors
+from legate.store.recorder import PAGE, Name
 from legate.store.rows import Recorded, Row, decode
 
 E = TypeVar("E", bound=DomainEvent)
@@ -28,11 +28,7 @@ class Tail:
         while self._position < end:
             name_of, key_of = cache(log.recorder.name_of), cache(log.key)
             stop = min(self._position + PAGE, end)
-            with store_errors(log.path):
-                page = log.recorder.select_notifications(
-                    self._position + 1, PAGE, stop, self._topics
-                )
-            for stored in page:
+            for stored in log.recorder.notifications(self._position, PAGE, stop, self._topics):
                 name, self._position = name_of(str(stored.originator_id)), stored.id
                 with suppress(IntegrityError):  # The projector reports it.
                     row = Row.split(stored)

@@ -17,7 +17,7 @@ from legate.application.telemetry.spans import Span, span_id, spans_of, trace_id
 from legate.application.telemetry.tail import Tail, earlier
 from legate.domain.errors import ConfigurationError, IntegrityError, StoreError
 from legate.domain.events import RunFinished, RunStarted, ToolStarted
-from legate.models.extras import missing_extra
+from legate.extras import missing_extra
 from legate.store.recorder import PAGE, Name
 
 if TYPE_CHECKING:

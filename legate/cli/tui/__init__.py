@@ -19,7 +19,7 @@ def tui(
     if as_json or not (sys.stdin.isatty() and sys.stderr.isatty()):
         fail("this needs a terminal, and prints no JSON; `legate agent chat` works in a pipe", 2)
     if not find_spec("textual"):
-        from legate.models.extras import missing_extra
+        from legate.extras import missing_extra
 
         raise missing_extra("tui")
     from legate.cli.tui.app import Terminal

@@ -52,11 +52,11 @@ class Terminal(App[None]):
             yield TabPane("Chat", self.chat, id="chat")
             yield TabPane("Sessions", self._sessions, id="sessions")
             yield TabPane("Inbox", self._inbox, id="inbox")
-        yield Footer()
+        yield Footer(compact=True)
 
     async def on_mount(self) -> None:
-        self._count_requests()
-        self.set_interval(_POLL_S, self._count_requests)
+        await self._look()
+        self.set_interval(_POLL_S, self._look)
         if self._first:
             await self._talk_with(self._first)
         else:
@@ -77,9 +77,11 @@ class Terminal(App[None]):
         self._show_tab()
 
     async def on_stepping_continue(self, message: Stepping.Continue) -> None:
-        await self.pop_screen()
-        agent = message.session.agent
-        await self._talk_with(Persona(name=agent, agent=agent), message.session.id)
+        if isinstance(self.screen, Stepping):  # Unless an earlier key has left it.
+            await self.pop_screen()
+            with telling_faults(self):
+                persona = Personas(self._legate).behind(message.session)
+                await self._talk_with(persona, message.session.id)
 
     async def _talk_with(self, persona: Persona | None, session_id: str | None = None) -> None:
         if persona:
@@ -96,10 +98,10 @@ class Terminal(App[None]):
                     self._inbox.show()
                 case "chat":
                     self.chat.query_one("#message").focus()
-                    self.chat.show()
 
-    def _count_requests(self) -> None:
+    async def _look(self) -> None:
         with suppress(StoreError):  # Opening the tab says why.
+            await self.chat.look()
             count = self._inbox.look()
             self._tabs.get_tab("inbox").label = f"Inbox ({count})" if count else "Inbox"
 

@@ -7,8 +7,11 @@ from contextlib import aclosing, suppress
 from typing import Any
 
 from textual.app import ComposeResult
+from textual.binding import Binding
 from textual.containers import Vertical, VerticalScroll
-from textual.widgets import Input, Static
+from textual.content import Content
+from textual.message import Message
+from textual.widgets import Static, TextArea
 
 from legate.application.agent import Agent
 from legate.application.agents import on_model
@@ -25,8 +28,31 @@ from legate.domain.wording import dotted, short_id
 from legate.projections.records import Event
 
 
+class Composer(TextArea):
+    """Enter sends. Pasted lines are kept, and Ctrl-J begins another."""
+
+    BINDINGS = [
+        Binding("enter", "send", show=False, priority=True),
+        Binding("ctrl+j,shift+enter", "new_line", show=False),
+    ]
+
+    class Sent(Message):
+        pass
+
+    def action_send(self) -> None:
+        self.post_message(self.Sent())
+
+    def action_new_line(self) -> None:
+        self.insert("\n")
+
+
 class Chat(Vertical):
-    BINDINGS = [("escape", "cancel", "Cancel the run"), ("ctrl+n", "new", "New chat")]
+    BINDINGS = [
+        ("escape", "cancel", "Cancel"),
+        ("ctrl+n", "new", "New"),
+        Binding("pageup", "scroll(-1)", "Scroll", priority=True),
+        Binding("pagedown", "scroll(1)", show=False, priority=True),
+    ]
 
     def __init__(self, legate: Legate) -> None:
         super().__init__()
@@ -37,13 +63,16 @@ class Chat(Vertical):
         self._is_new = True
         self._running_turn: asyncio.Task[None] | None = None
         self._turns: dict[int, Static] = {}
+        self._events = 0
         self._written = ""
 
     def compose(self) -> ComposeResult:
         with VerticalScroll(id="turns"):
             yield Static(id="written")
         yield Static(id="standing")
-        yield Input(placeholder="Choose an agent with F4", id="message")
+        yield Composer(
+            placeholder="Choose an agent with F4", id="message", highlight_cursor_line=False
+        )
 
     def on_mount(self) -> None:
         self.query_one("#turns").anchor()
@@ -67,8 +96,9 @@ class Chat(Vertical):
         self.session_id = session_id or str(uuid.uuid4())
         await self.query_one("#turns").remove_children(list(self._turns.values()))
         self._turns.clear()
-        self.query_one(Input).placeholder = plain(f"Message {persona.name}").plain
-        self.query_one(Input).focus()
+        self._events = 0
+        self.query_one(Composer).placeholder = Content(plain(f"Message {persona.name}").plain)
+        self.query_one(Composer).focus()
         self.show()
         return None
 
@@ -82,7 +112,7 @@ class Chat(Vertical):
             shown = {turn.first_seq: turn for turn in browser.ending_at(browser.at).turns}
             status = f"session {short_id(self.session_id)} · {browser.session.status}"
             status += ": Enter goes on" * (browser.session.status in ("suspended", "interrupted"))
-            self._is_new = False
+            self._is_new, self._events = False, browser.at
         latest = max(self._turns, default=0)
         for first_seq, turn in shown.items():
             if first_seq > latest:
@@ -90,19 +120,35 @@ class Chat(Vertical):
                 self.query_one("#turns").mount(self._turns[first_seq], before="#written")
             elif first_seq == latest:
                 self._turns[first_seq].update(exchange(turn))
-        self._written = ""
-        self.query_one("#written", Static).update("")
+        if not self.is_busy:
+            self._write("")
         standing = dotted(self.persona.name, self.persona.model, status)
         self.query_one("#standing", Static).update(plain(standing, "dim"))
 
-    def on_input_submitted(self, event: Input.Submitted) -> None:
-        event.stop()
+    async def look(self) -> None:
+        """Take in what other processes have done to the session."""
+        if self._is_new or self.is_busy:
+            return
+        try:
+            if self._legate.sessions.get(self._exact_id).events != self._events:
+                self.show()
+        except NotFoundError:
+            tell(self, "The session has been erased. This is a new one.")
+            await self.action_new()
+
+    async def on_composer_sent(self) -> None:
+        with telling_faults(self):
+            await self.look()
+        text = self.query_one(Composer).text
+        self.query_one("#turns").anchor()
         if self.is_busy or not self.persona:
             tell(self, "A run is going on." if self.persona else "Choose an agent first, with F4.")
         else:
-            self._begin(
-                self._ask(self.persona, event.value) if event.value.strip() else self._go_on()
-            )
+            self._begin(self._ask(self.persona, text) if text.strip() else self._go_on())
+
+    def action_scroll(self, pages: int) -> None:
+        turns = self.query_one("#turns")
+        turns.scroll_page_down(animate=False) if pages > 0 else turns.scroll_page_up(animate=False)
 
     async def action_new(self) -> None:
         if self.persona:
@@ -137,7 +183,7 @@ class Chat(Vertical):
             task.result()
 
     async def _ask(self, persona: Persona, text: str) -> None:
-        entry, began = self.query_one(Input), False
+        entry, began = self.query_one(Composer), False
         entry.clear()
         self.query_one("#written", Static).update(question(text))
         try:
@@ -149,8 +195,8 @@ class Chat(Vertical):
                     began = True
                     self._hear(item)
         finally:
-            if not began and not entry.value:
-                entry.value = text
+            if not began and not entry.text:
+                entry.insert(text)
         self._ask_what_waits()
 
     async def _go_on(self) -> None:
@@ -170,10 +216,14 @@ class Chat(Vertical):
         if not self.is_attached:
             return
         if isinstance(item, str):
-            self._written += item
-            self.query_one("#written", Static).update(plain(self._written[-4000:]))
+            self._write(self._written + item)
         else:
+            self._write("")
             self.show()
+
+    def _write(self, text: str) -> None:
+        self._written = text
+        self.query_one("#written", Static).update(plain(text[-4000:]))
 
     async def _leave(self) -> None:
         """A run that is going on is cancelled, and its record says so."""

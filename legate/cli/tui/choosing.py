@@ -73,6 +73,8 @@ class Choosing(ModalScreen[Persona | None]):
 
     def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
         event.stop()
+        if not self.is_active:  # A second key, behind the one that left this screen.
+            return
         if event.option_index < len(self._choices):
             self.dismiss(self._choices[event.option_index])
         elif event.option_index == len(self._choices):

@@ -1,7 +1,9 @@
 """Asking for a few values, and for a decision."""
 
 import asyncio
+import os
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Generic, NamedTuple, TypeVar
 
 from rich.text import Text
@@ -15,7 +17,7 @@ from legate.application.app import Legate
 from legate.application.choices import CHOICES, TOLD, record_choice
 from legate.application.results import Result
 from legate.cli.tui.drawing import plain, request_text
-from legate.domain.errors import LegateError
+from legate.domain.errors import ConfigurationError, LegateError
 from legate.projections.records import Pending
 
 T = TypeVar("T")
@@ -30,7 +32,7 @@ class Entry(NamedTuple):
 class Dialog(ModalScreen[T | None], Generic[T]):
     """`act` gets the button's key and the entries' values. If it refuses, the dialog stays.
 
-    It may open while someone types, so Enter in an entry presses no button but `ok`.
+    It may open while someone types, so Enter in an entry approves nothing.
     """
 
     BINDINGS = [("escape", "dismiss(None)", "Close")]
@@ -52,17 +54,18 @@ class Dialog(ModalScreen[T | None], Generic[T]):
             for key, entry in self._entries.items():
                 yield Label(entry.label)
                 yield Input(entry.value, entry.example, id=key, compact=True)
-            yield Static(id="fault")
             with Horizontal(classes="buttons"):
                 for number, (key, text) in enumerate(self._buttons.items()):
                     yield Button(text, "default" if number else "primary", id=key, compact=True)
                 yield Button("Close", id="close", compact=True)
+            yield Static(id="fault")
 
     def on_input_submitted(self, event: Input.Submitted) -> None:
         if event.input.id != list(self._entries)[-1]:
             self.focus_next()
-        elif "ok" in self._buttons:
-            self.query_one("#ok", Button).press()
+        else:
+            for button in self.query("#ok, #answer").results(Button):
+                button.press()
 
     @on(Button.Pressed)
     async def _pressed(self, event: Button.Pressed) -> None:
@@ -77,6 +80,7 @@ class Dialog(ModalScreen[T | None], Generic[T]):
             )
         except LegateError as error:
             self.query_one("#fault", Static).update(plain(str(error), "red"))
+            self.query_one(VerticalScroll).scroll_end(animate=False)
 
 
 def form(
@@ -85,16 +89,23 @@ def form(
     return Dialog(plain(title, "bold"), entries, {"ok": verb}, lambda _, values: act(values))
 
 
+def path_of(typed: str) -> Path:
+    if not typed:
+        raise ConfigurationError("give a file's name")
+    return Path(os.path.expanduser(typed))  # noqa: PTH111  Path's own raises for an unknown user.
+
+
 def decision(legate: Legate, request: Pending) -> Dialog[Result]:
     """It gives the run that is to go on."""
     entries = {"told": Entry(TOLD[request.kind])} if request.kind in TOLD else {}
-    entries["reason"] = Entry("Reason", example="optional; Tab goes on to the buttons")
+    if request.kind != "question":
+        entries["reason"] = Entry("Reason", example="optional; Tab goes on to the buttons")
     buttons = {"resume": "Go on without it"} if request.has_expired else CHOICES[request.kind]
 
     def act(choice: str, values: dict[str, str]) -> Result:
         if choice == "resume":
             return legate.sessions.resume(request.session_id)
         told = values.get("told", "")
-        return record_choice(legate.pending, request.id, choice, told, values["reason"])
+        return record_choice(legate.pending, request.id, choice, told, values.get("reason", ""))
 
     return Dialog(request_text(request), entries, buttons, act)

@@ -1,18 +1,16 @@
 """The lists of sessions and of waiting requests."""
 
-import os
-from pathlib import Path
-
 from rich.text import Text
 from textual.app import ComposeResult
+from textual.binding import Binding
 from textual.containers import Vertical
 from textual.widgets import DataTable, Input, OptionList, Static
 
-from legate.application.app import Legate, runner_of
+from legate.application.app import Legate, core_of, runner_of
 from legate.application.results import Result
 from legate.cli.layout import STATUS_STYLES, clip, moment
 from legate.cli.tui.base import tell, telling_faults
-from legate.cli.tui.dialogs import Entry, decision, form
+from legate.cli.tui.dialogs import Entry, decision, form, path_of
 from legate.cli.tui.drawing import line
 from legate.cli.tui.stepping import Stepping, export_form
 from legate.domain import wording
@@ -23,7 +21,12 @@ _COLOURS = {"good": "green", "bad": "red", "warn": "yellow"}
 
 
 class SessionList(Vertical):
-    BINDINGS = [("slash", "search", "Search"), ("e", "export", "Export"), ("i", "import", "Import")]
+    BINDINGS = [
+        ("slash", "search", "Search"),
+        ("e", "export", "Export"),
+        ("i", "import", "Import"),
+        Binding("escape", "clear", show=False),
+    ]
 
     def __init__(self, legate: Legate) -> None:
         super().__init__()
@@ -78,6 +81,10 @@ class SessionList(Vertical):
     def action_search(self) -> None:
         self.query_one(Input).focus()
 
+    def action_clear(self) -> None:
+        self.query_one(Input).clear()
+        self.show()
+
     def action_export(self) -> None:
         if self._rows:
             export_form(self, self._legate, self._rows[self._table.cursor_row].id)
@@ -85,8 +92,7 @@ class SessionList(Vertical):
     def action_import(self) -> None:
         def load(values: dict[str, str]) -> SessionRow:
             options = {key: values[key] or None for key in ("new_id", "public_key")}
-            file = Path(os.path.expanduser(values["file"]))  # noqa: PTH111  Path's own may raise.
-            return self._legate.sessions.import_file(file, **options)
+            return self._legate.sessions.import_file(path_of(values["file"]), **options)
 
         def loaded(row: SessionRow | None) -> None:
             if row:
@@ -116,14 +122,15 @@ class Inbox(Vertical):
         self.query_one(OptionList).focus()
 
     def look(self) -> int:
-        """Gives how many wait."""
+        """It lists the oldest, and gives how many wait in all."""
         options, requests = self.query_one(OptionList), self._legate.pending.list(limit=_ROWS)
         if requests != self._requests:
+            chosen = self._requests[options.highlighted or 0 :][:1]
             self._requests = requests
             options.clear_options().add_options(map(_request_line, requests))
-            options.highlighted = 0
+            options.highlighted = next((n for n, r in enumerate(requests) if r in chosen), 0)
         self.query_one(".empty").display = not requests
-        return len(requests)
+        return core_of(self._legate).queries.open_requests()
 
     def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
         request = self._requests[event.option_index]

@@ -5,12 +5,15 @@ from pathlib import Path
 from pydantic import TypeAdapter, ValidationError
 
 from legate.application.app import Legate, core_of
+from legate.application.finding import ExactId
 from legate.application.results import checked_id
 from legate.cli.files import write_whole
-from legate.domain.errors import ConfigurationError
+from legate.domain.errors import ConfigurationError, NotFoundError
+from legate.domain.names import unknown
 from legate.domain.state import canonical_state, check_owned
 from legate.domain.values import Frozen, Json, explain
 from legate.models.registry import resolve_model
+from legate.projections.records import SessionRow
 
 
 class Persona(Frozen):
@@ -43,8 +46,23 @@ class Personas:
 
     def named(self, name: str) -> Persona:
         """The saved one, or else the agent as it is."""
-        saved = next((each for each in self.all() if each.name == name), None)
-        return saved or Persona(name=name, agent=self._legate.agents.status(name).name)
+        agents = [Persona(name=row.name, agent=row.name) for row in self._legate.agents.list()]
+        known = {each.name: each for each in (*agents, *self.all())}
+        if name not in known:
+            raise NotFoundError(unknown("persona or agent", name, known))
+        return known[name]
+
+    def behind(self, session: SessionRow) -> Persona:
+        """The one whose model the session used last, so that its history goes to no other."""
+        used = [call.model for call in self._legate.sessions.usage(ExactId(session.id))[-1:]]
+        for each in self.all():
+            if (
+                each.agent == session.agent
+                and each.model
+                and resolve_model(each.model).name in used
+            ):
+                return each
+        return Persona(name=session.agent, agent=session.agent)
 
     def add(self, persona: Persona) -> None:
         checked_id("persona", persona.name)

@@ -1,7 +1,6 @@
 """One session, a step or an event at a time."""
 
 import asyncio
-import os
 import re
 from pathlib import Path
 
@@ -20,7 +19,7 @@ from legate.application.finding import ExactId
 from legate.application.step_labels import label_of
 from legate.cli.files import check_writable, write_whole
 from legate.cli.tui.base import tell, telling_faults
-from legate.cli.tui.dialogs import Entry, form
+from legate.cli.tui.dialogs import Entry, form, path_of
 from legate.cli.tui.drawing import detail, line, step_line
 from legate.domain import wording
 from legate.domain.errors import ConflictError
@@ -130,7 +129,7 @@ class Stepping(Screen[None]):
 
 def export_form(node: DOMNode, legate: Legate, session_id: str) -> None:
     def export(values: dict[str, str]) -> Path:
-        file = Path(os.path.expanduser(values["file"]))  # noqa: PTH111  Path's own may raise.
+        file = path_of(values["file"])
         check_writable(file)
         if file.exists():
             raise ConflictError(f"{file} exists; give another name")

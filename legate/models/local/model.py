@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, TypeVar
 from legate.domain.errors import ModelError
 from legate.domain.messages import NO_USAGE, Reply, Request, Usage
 from legate.domain.values import Json
+from legate.extras import missing_extra
 from legate.models.base import OnText
-from legate.models.extras import missing_extra
 from legate.models.plain import plain_messages
 
 if TYPE_CHECKING:

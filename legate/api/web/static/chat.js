@@ -5,20 +5,30 @@ const transcript = element && new Transcript(element);
 transcript?.scrollToEnd();
 
 const composer = document.querySelector("form#composer");
-composer?.elements.input.addEventListener("keydown", (event) => {
-  if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
-  event.preventDefault();
-  composer.requestSubmit();
-});
+if (composer) compose(composer.elements.input, `draft ${location.search}`);
 
-let sending;
-composer?.addEventListener("submit", () => (sending = composer.ariaBusy ? sending : composer.elements.input.value));
-composer?.addEventListener("sent", () => {
-  const { input } = composer.elements;
-  input.value = input.value.replace(sending, ""); // What was typed meanwhile stays.
-  transcript.scrollToEnd();
-  transcript.refresh();
-});
+function compose(input, draft) {
+  let sending = "";
+  input.value ||= sessionStorage.getItem(draft) ?? "";
+  input.addEventListener("input", () => sessionStorage.setItem(draft, input.value));
+  input.addEventListener("keydown", (event) => {
+    if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
+    event.preventDefault();
+    composer.requestSubmit();
+  });
+  composer.addEventListener("submit", () => {
+    if (!composer.ariaBusy) sending = input.value;
+    const waiting = [...document.querySelectorAll(".request")].map((card) => card.dataset.kind).join();
+    const isAnswer = waiting === "" || waiting === "question";
+    composer.dataset.confirm = isAnswer ? "" : "The run waits for a decision, and a new message ends it. Send it?";
+  });
+  composer.addEventListener("sent", () => {
+    input.value = input.value.replace(sending, ""); // What was typed meanwhile stays.
+    sessionStorage.setItem(draft, input.value);
+    transcript?.scrollToEnd();
+    transcript?.refresh();
+  });
+}
 
 const switcher = document.querySelector(".switcher");
 switcher?.querySelector("select").addEventListener("change", ({ target }) => target.form.requestSubmit());

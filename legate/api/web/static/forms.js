@@ -24,9 +24,9 @@ async function send(form, action, body) {
   notify("");
   try {
     const { content, next } = await ask(action, { method: "POST", body });
-    if ("stay" in form.dataset) {
-      form.dispatchEvent(new CustomEvent("sent", { bubbles: true }));
-    } else if (next) {
+    form.dispatchEvent(new CustomEvent("sent", { bubbles: true }));
+    if ("stay" in form.dataset) return;
+    if (next) {
       location.assign(next);
     } else {
       const target = document.getElementById(form.dataset.target);

@@ -29,7 +29,8 @@ export async function ask(address, options = {}) {
   template.innerHTML = text;
   if (!response.ok) {
     const detail = template.content.querySelector("[data-detail]");
-    throw new Error(detail?.textContent ?? `The server answered ${response.status}.`);
+    const message = detail?.textContent ?? `The server answered ${response.status}.`;
+    throw new Error(message, { cause: response.status });
   }
   prepare(template.content);
   return { content: template.content, next: response.headers.get("Location") };

@@ -1,5 +1,5 @@
-// New requests appear at the end. One that someone else has decided keeps its place, so that no
-// other request's button can move under the pointer.
+// New requests appear at the end. One that has been decided keeps its place, so that no other
+// request's button can move under the pointer.
 import { ask } from "./fragments.js";
 
 const POLL_MS = 3000;
@@ -15,5 +15,10 @@ async function look() {
     main.insertBefore(card, main.querySelector(".pager"));
   }
 }
+
+main.addEventListener("sent", ({ target }) => {
+  target.closest(".request").inert = true;
+  look().catch(() => {});
+});
 
 setInterval(() => document.hidden || look().catch(() => {}), POLL_MS); // A decision would show the fault.

@@ -63,7 +63,9 @@ function start(transcript, scrubber) {
 
   transcript.addEventListener("change", () => {
     const wasOpen = element.querySelector("[aria-current]") === null && row();
-    slider.max = document.getElementById("summary").dataset.events;
+    const { events } = document.getElementById("summary").dataset;
+    if (events !== slider.max && detail.querySelector("#overview")) choose(null, { open: false });
+    slider.max = events;
     if (!transcript.at) slider.value = slider.max;
     describe();
     mark();
@@ -84,7 +86,8 @@ function start(transcript, scrubber) {
     if (move) return moveTo(Number(slider.value) + Number(move));
     if ("now" in target.dataset) return moveTo(slider.max);
     if (target.id !== "fork-here") return choose(Number(step) || null);
-    await choose(chosen ?? Number(slider.value));
+    if (!document.getElementById("fork")) await choose(chosen ?? Number(slider.value));
+    panel.classList.add("open");
     const fork = document.getElementById("fork");
     fork.open = true;
     fork.querySelector("select").focus();

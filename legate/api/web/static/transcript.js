@@ -1,8 +1,9 @@
 // A session's turns: more are fetched as one scrolls, and the last is fetched again as it runs.
-import { load, url } from "./fragments.js";
+import { ask, notify, url } from "./fragments.js";
 
 const NEAR_THE_END_PX = 80;
 const PAUSE_MS = 100;
+const FROM_OTHERS = ["run.queued", "run.cancel_requested", "pending.decided"]; // They end no reply.
 
 export class Transcript extends EventTarget {
   #work = Promise.resolve();
@@ -76,7 +77,7 @@ export class Transcript extends EventTarget {
       const again = this.element.querySelector(`.step[data-step="${Number(focused.dataset.step)}"]`);
       (focused.isConnected ? focused : again)?.focus({ preventScroll: true });
       this.#written = this.#written.slice(recorded);
-      this.#recorded -= recorded;
+      this.#recorded = Math.max(this.#recorded - recorded, 0);
       this.#changed();
     });
   }
@@ -102,16 +103,17 @@ export class Transcript extends EventTarget {
     const query = { id: this.id, after: this.#end.dataset.seq };
     this.#source = new EventSource(url("/ui/session/live", query));
     this.#source.addEventListener("event", ({ data }) => {
-      if (JSON.parse(data).type === "session.erased") return this.#source.close();
-      this.#recorded = this.#written.length;
+      if (!FROM_OTHERS.includes(JSON.parse(data).type)) this.#recorded = this.#written.length;
       this.refresh();
     });
     this.#source.addEventListener("text", ({ data }) => {
       this.#written += JSON.parse(data).text;
       this.#keepingTheEnd(() => this.#showWritten());
     });
+    this.#source.addEventListener("open", () => this.element.classList.remove("cut-off"));
     this.#source.addEventListener("error", () => {
-      this.#recorded = this.#written.length;
+      [this.#written, this.#recorded] = ["", 0];
+      this.element.classList.add("cut-off");
       if (this.#source.readyState === EventSource.CLOSED) this.refresh(); // It will say why.
     });
   }
@@ -132,11 +134,17 @@ export class Transcript extends EventTarget {
 
   async #fetch(part) {
     const query = { id: this.id, view: this.element.dataset.view, at: this.at, ...part };
-    const content = await load(url("/ui/session/transcript", query));
-    for (const elsewhere of content?.querySelectorAll("[data-swap]") ?? []) {
-      document.getElementById(elsewhere.id).replaceWith(elsewhere);
+    try {
+      const { content } = await ask(url("/ui/session/transcript", query));
+      for (const elsewhere of content.querySelectorAll("[data-swap]")) {
+        document.getElementById(elsewhere.id).replaceWith(elsewhere);
+      }
+      return content;
+    } catch (error) {
+      if (error.cause !== 404) notify(error.message);
+      else if (document.getElementById("erasure")) this.element.replaceChildren();
+      else location.reload(); // Someone else has erased it, and it must not stay on screen.
     }
-    return content;
   }
 
   #inTurn(job) {

@@ -1,0 +1,1 @@
+"""Runs on PostgreSQL, where any worker on any machine may take a session."""

@@ -1,0 +1,241 @@
+"""The log in one SQLite file, on `eventsourcing`'s recorder."""
+
+from __future__ import annotations
+
+import asyncio
+import fcntl
+import os
+import sqlite3
+import time
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from eventsourcing.persistence import (
+    ConnectionPoolClosedError,
+    IntegrityError,
+    Notification,
+    PersistenceError,
+    StoredEvent,
+)
+from eventsourcing.sqlite import (
+    SQLiteApplicationRecorder,
+    SQLiteConnection,
+    SQLiteConnectionPool,
+    SQLiteDatastore,
+)
+
+from legate.domain.errors import StoreError
+from legate.domain.values import to_json
+from legate.migrations import REVISIONS, upgrade
+from legate.store.locks import Locks, locks_at
+from legate.store.recorder import (
+    PAGE,
+    Append,
+    Conflict,
+    Recorder,
+    StaleKey,
+    Transaction,
+    WouldWait,
+)
+
+if TYPE_CHECKING:
+    from sqlalchemy import Engine
+
+BUSY_TIMEOUT_S = 60
+_POLL_S = 0.05
+_ADD_NAME = "INSERT INTO streams SELECT ?, ?, ?, ? FROM master_key WHERE key_check = ?"
+
+
+def connect(path: Path) -> sqlite3.Connection:
+    """A connection in auto-commit mode, for use by one thread at a time."""
+    connection = sqlite3.connect(
+        path, timeout=BUSY_TIMEOUT_S, isolation_level=None, check_same_thread=False
+    )
+    connection.execute("PRAGMA secure_delete = ON")
+    connection.execute("PRAGMA synchronous = NORMAL")
+    connection.execute("PRAGMA fullfsync = ON")  # On macOS a plain fsync stops at the disk's cache.
+    return connection
+
+
+@contextmanager
+def store_errors(path: Path) -> Iterator[None]:
+    """Turn what the database and the file system raise into StoreError."""
+    try:
+        yield
+    except IntegrityError:
+        raise Conflict from None
+    except ConnectionPoolClosedError:
+        raise StoreError("the store is closed") from None
+    except (PersistenceError, sqlite3.Error, OSError) as error:
+        raise StoreError(f"the store {path} failed: {error}") from error
+
+
+class _Pool(SQLiteConnectionPool):
+    def _create_connection(self) -> SQLiteConnection:
+        connection = connect(Path(self.db_name))
+        connection.row_factory = sqlite3.Row
+        # An altered cell can hold anything, and verifying must get as far as naming its row.
+        connection.text_factory = partial(str, encoding="utf-8", errors="replace")
+        return SQLiteConnection(connection, max_age=None)
+
+
+class SqliteRecorder(Recorder):
+    """One that is not `patient` never waits to commit, and leaves checkpoints to the others."""
+
+    def __init__(self, path: Path, patient: bool = True) -> None:
+        self.location = self.path = path.resolve()  # Links to a store must share a file of locks.
+        datastore = SQLiteDatastore(str(self.path), originator_id_type="text")
+        datastore.pool = _Pool(
+            db_name=str(self.path), max_overflow=100, pool_timeout=BUSY_TIMEOUT_S
+        )
+        self._events = SQLiteApplicationRecorder(datastore)
+        self._patient = patient
+        self._writing: SQLiteConnection | None = None
+        self._syncing = False
+
+    def impatient(self) -> Recorder:
+        return SqliteRecorder(self.path, patient=False)
+
+    def commit(self, appends: Sequence[Append]) -> None:
+        with store_errors(self.path):
+            connection = self._connection(sync=any(append.sync for append in appends))
+            try:
+                with connection.transaction(commit=True) as cursor:
+                    for append in appends:
+                        for name in append.names:
+                            cursor.execute(_ADD_NAME, (*name, append.key_check))
+                            if not cursor.sqlite_cursor.rowcount:
+                                raise StaleKey
+                        for stream_id in append.forget:
+                            cursor.execute("DELETE FROM streams WHERE stream_id = ?", [stream_id])
+                        self._events._insert_events(cursor, append.events)
+            except PersistenceError as error:
+                connection.rollback()  # A commit that failed may have left its transaction open.
+                code = getattr(error.__cause__, "sqlite_errorcode", 0)
+                if not self._patient and code & 0xFF == sqlite3.SQLITE_BUSY:
+                    raise WouldWait from None
+                raise
+
+    def _connection(self, sync: bool) -> SQLiteConnection:
+        if not self._writing:
+            connection = connect(self.path)
+            if not self._patient:
+                connection.execute("PRAGMA busy_timeout = 0")
+                connection.execute("PRAGMA wal_autocheckpoint = 0")
+            self._writing = SQLiteConnection(connection, max_age=None)
+        if sync != self._syncing:
+            self._writing.cursor().execute(f"PRAGMA synchronous = {'FULL' if sync else 'NORMAL'}")
+            self._syncing = sync
+        return self._writing
+
+    def sync(self) -> None:
+        with (
+            store_errors(self.path),
+            suppress(FileNotFoundError),
+            Path(f"{self.path}-wal").open() as wal,
+        ):
+            os.fsync(wal.fileno())
+
+    def scrub(self) -> None:
+        """`secure_delete` is not enough: a rearranged page keeps stale copies of its rows."""
+        with store_errors(self.path), closing(connect(self.path)) as connection:
+            connection.execute("PRAGMA synchronous = FULL")
+            connection.execute("VACUUM")
+            # SQLite waits for readers and writers, but not for another checkpoint.
+            deadline = time.monotonic() + BUSY_TIMEOUT_S
+            while connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+                if time.monotonic() > deadline:
+                    raise StoreError(f"a reader keeps {self.path}-wal from being emptied")
+                time.sleep(0.01)
+
+    def backup(self, target: Path) -> None:
+        """Copy one moment of the store into an empty file, while others go on writing."""
+        with store_errors(self.path), closing(connect(self.path)) as connection:
+            connection.execute("PRAGMA synchronous = FULL")
+            connection.execute("VACUUM INTO ?", [str(target)])
+
+    def rows(self, stream_id: str, after: int, limit: int) -> Sequence[StoredEvent]:
+        with store_errors(self.path):
+            return self._events.select_events(stream_id, gt=after, limit=limit)
+
+    def last_row(self, stream_id: str) -> StoredEvent | None:
+        with store_errors(self.path):
+            return next(iter(self._events.select_events(stream_id, desc=True, limit=1)), None)
+
+    def notifications(
+        self, after: int, limit: int = PAGE, until: int | None = None, topics: Sequence[str] = ()
+    ) -> Sequence[Notification]:
+        with store_errors(self.path):
+            return self._events.select_notifications(after + 1, limit, until, topics)
+
+    async def growth(self) -> AsyncIterator[None]:
+        while True:
+            await asyncio.sleep(_POLL_S)
+            yield
+
+    def query(self, statement: str, *parameters: Any) -> list[Any]:
+        with store_errors(self.path), self._events.datastore.transaction(commit=False) as cursor:
+            cursor.execute(statement, parameters)
+            return list(cursor.fetchall())
+
+    @contextmanager
+    def transaction(self, *, write: bool) -> Iterator[Transaction]:
+        with store_errors(self.path), closing(connect(self.path)) as connection:
+            connection.execute("PRAGMA synchronous = FULL")
+            connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+            yield connection
+            connection.execute("COMMIT")
+
+    def revision(self) -> str | None:
+        with store_errors(self.path):
+            if not self.path.exists():
+                return None
+            with closing(connect(self.path)) as connection:
+                if not connection.execute("PRAGMA table_info(legate_version)").fetchone():
+                    return None
+                row = connection.execute("SELECT version_num FROM legate_version").fetchone()
+        return str(row[0]) if row else None
+
+    def prepare(self) -> None:
+        with store_errors(self.path):
+            if self.revision() != REVISIONS[-1]:
+                with self.exclusively():
+                    upgrade(self.engine(), "BEGIN IMMEDIATE")
+            with closing(connect(self.path)) as connection:
+                # A backup is a file in another mode.
+                if connection.execute("PRAGMA journal_mode").fetchone() != ("wal",):
+                    with self.exclusively():
+                        connection.execute("PRAGMA journal_mode = WAL")
+
+    @contextmanager
+    def exclusively(self) -> Iterator[None]:
+        with store_errors(self.path):
+            self.path.parent.mkdir(0o700, parents=True, exist_ok=True)
+            folder = os.open(self.path.parent, os.O_RDONLY)
+            try:
+                fcntl.flock(folder, fcntl.LOCK_EX)
+                if not self.path.exists():
+                    self.path.touch(0o600)
+                yield
+            finally:
+                os.close(folder)
+
+    def locks(self) -> Locks:
+        with store_errors(self.path):
+            return locks_at(self.path.with_name(f"{self.path.name}-locks"))
+
+    def engine(self, *, scratch: bool = False) -> Engine:
+        from sqlalchemy import QueuePool, create_engine
+
+        temporary = partial(sqlite3.connect, "", isolation_level=None)
+        creator = temporary if scratch else partial(connect, self.path)
+        pool = {"poolclass": QueuePool, "max_overflow": -1}
+        return create_engine("sqlite://", creator=creator, json_serializer=to_json, **pool)
+
+    def close(self) -> None:
+        if self._writing:
+            self._writing.close()
+        self._events.datastore.close()
