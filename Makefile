@@ -4,7 +4,7 @@ BIN := .venv/bin
 unexport PYTHONDONTWRITEBYTECODE
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo test lint check format test-slow test-real soak bench bench-service constraints
+.PHONY: demo test lint check format test-slow test-postgres test-real soak bench bench-service bench-workers constraints
 
 demo: .venv/.local  ## A tour on a real model. ARGS=--recorded needs no download
 	@$(BIN)/legate demo $(ARGS)
@@ -27,6 +27,15 @@ format: .venv/.dev
 test-slow: .venv/.dev  ## Exhaustive and many-process tests, which need no download either
 	$(BIN)/pytest -m 'slow and not real_servers' --numprocesses auto --quiet $(ARGS)
 
+# What both databases must do alike. `make test` runs the same files on SQLite.
+CONTRACT := tests/store tests/projections/test_queries.py tests/teams/test_jobs.py \
+	$(addprefix tests/application/test_,approvals.py erasure.py proofs.py) \
+	$(addprefix tests/api/test_,queue.py reading.py streams.py)
+
+test-postgres: .venv/.dev  ## The contract suite on a cluster of its own, workers, and deployment
+	$(BIN)/pytest --postgres $(CONTRACT) --numprocesses auto --quiet $(ARGS)
+	$(BIN)/pytest -m postgres tests/postgres --numprocesses auto --quiet $(ARGS)
+
 test-real: .venv/.dev  ## Those on a small real model, on servers from npm or in a browser
 	$(BIN)/pytest -m 'real_models or real_servers' --quiet $(ARGS)
 
@@ -38,6 +47,9 @@ bench: .venv/.dev
 
 bench-service: .venv/.dev
 	$(BIN)/python benchmarks/service.py $(ARGS)
+
+bench-workers: .venv/.dev
+	$(BIN)/python benchmarks/workers.py $(ARGS)
 
 constraints: .venv/.dev  ## Pin the dependencies. ARGS=--upgrade moves the pins
 	$(BIN)/uv pip compile pyproject.toml --extra dev --quiet --no-header --no-annotate \

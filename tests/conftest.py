@@ -32,7 +32,7 @@ def pytest_collection_modifyitems(config, items):
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     report = yield
-    if report.skipped and item.config.getoption("postgres"):
+    if report.skipped and (item.config.getoption("postgres") or "postgres" in item.keywords):
         report.outcome, report.longrepr = "failed", f"a skip proves nothing: {report.longrepr}"
     return report
 

@@ -12,7 +12,12 @@ from legate.api.commands import Parameters
 from legate.domain.errors import StoreError
 from legate.store.signing import Signed
 
-MEDIA_TYPES = {"json": "application/json", "html": "text/html", "yaml": "application/yaml"}
+MEDIA_TYPES = {
+    "json": "application/json",
+    "html": "text/html",
+    "yaml": "application/yaml",
+    "py": "text/x-python",
+}
 # A page holds what models and tools said, so it gets no script, request or origin.
 _POLICY = (
     "default-src 'none'; style-src 'unsafe-inline'; base-uri 'none'; form-action 'none'; "

@@ -44,6 +44,29 @@ class Project:
                 found.append((file, agent_of(Source.of(read_definition(file), file=file))))
         return _by_name("agent", found)
 
+    @property
+    def takes_tools(self) -> bool:
+        return bool(self.root and self._autoload)
+
+    def add_tool(self, name: str, code: str) -> None:
+        """Write its file and load it. One that does not load is removed again."""
+        if not (self.root and self.takes_tools):
+            raise ConfigurationError("this process loads no project, so a tool has nowhere to go")
+        known, file = self.tools, self.root / "tools" / f"{name}.py"
+        try:
+            file.parent.mkdir(exist_ok=True)
+            with file.open("x", encoding="utf-8") as stream:
+                stream.write(code)
+        except OSError as error:
+            raise ConfigurationError(f"{file} cannot be written: {error.strerror}") from None
+        try:
+            loaded = {spec_of(tool).name: tool for _, tool in self._load(file, Tool)}
+        except BaseException:
+            file.unlink()
+            sys.modules.pop(f"tools.{name}", None)
+            raise
+        self.tools = loaded | known
+
     def function(self, path: str, where: str) -> Callable[..., Any]:
         """What `module:function` names, in the project or in an installed package."""
         self._make_importable()

@@ -17,7 +17,12 @@ from legate.store.locations import Location, location_of
 
 PROJECT_FILE = "legate.toml"
 _SECRETS = ("master_key", "api_token")
-_SWITCHES = {"allow_private_tool_urls": False, "allow_private_auth_urls": False, "worker": True}
+_SWITCHES = {
+    "allow_private_tool_urls": False,
+    "allow_private_auth_urls": False,
+    "allow_runtime_tool_load": True,
+    "worker": True,
+}
 _NUMBERS = {
     "max_runs": 100,
     "max_backlog": 1000,
@@ -63,6 +68,7 @@ def configure(
     public_url: str | None = None,
     allow_private_tool_urls: bool | None = None,
     allow_private_auth_urls: bool | None = None,
+    allow_runtime_tool_load: bool | None = None,
     webhooks: dict[str, str | int | bool] | None = None,
 ) -> None:
     """Set, over the environment, the settings of agents that have not started yet.
@@ -99,6 +105,7 @@ class Settings:
     public_url: str
     allow_private_tool_urls: bool
     allow_private_auth_urls: bool
+    allow_runtime_tool_load: bool
     webhooks: WebhookSettings
     master_key: str | None = field(repr=False)
     api_token: str | None = field(repr=False)
@@ -131,8 +138,10 @@ def load_settings(**arguments: Any) -> Settings:
     places = (layer.get("database_url") or _database_in(layer.get("home")) for layer in layers)
     database = next(filter(None, places), None) or _default_home(project) / "legate.db"
     beside = database.parent if isinstance(database, Path) else _default_home(project)
+    env = values.get("env", "development").lower()
+    switches = _SWITCHES | {"allow_runtime_tool_load": env != "production"}
     typed: dict[str, Any] = {
-        **{name: _switch(name, values.get(name, str(on))) for name, on in _SWITCHES.items()},
+        **{name: _switch(name, values.get(name, str(on))) for name, on in switches.items()},
         **{name: _number(name, values.get(name, str(n))) for name, n in _NUMBERS.items()},
         **{name: tuple(values.get(name, "").replace(",", " ").split()) for name in _LISTS},
     }
@@ -142,7 +151,7 @@ def load_settings(**arguments: Any) -> Settings:
         key_file=values.get("home", beside) / "master.key",
         app_name=values.get("app_name", "legate"),
         model=values.get("model"),
-        env=values.get("env", "development").strip().lower(),
+        env=env,
         public_url=values.get("public_url", "http://127.0.0.1:4567").rstrip("/"),
         **typed,
         webhooks=_webhooks(values),

@@ -23,8 +23,10 @@ from legate.cli.common import (
     print_list,
 )
 from legate.cli.execute import execute
+from legate.cli.generating import add_ai_generate
 from legate.cli.layout import fields
 from legate.cli.remote import choice
+from legate.cli.starting import generate
 from legate.cli.terminal import err, out
 from legate.domain.text import safe
 
@@ -35,6 +37,8 @@ if TYPE_CHECKING:
 commands = group("Define, run and manage agents.")
 commands.command()(execute)
 commands.command()(chat)
+commands.command()(generate)
+add_ai_generate(commands, "agent")
 
 _BY_PARTS = ("budget", "prices")
 _LISTS = ("tools", "sub_agents", "can_delegate_to")

@@ -1,6 +1,5 @@
 """`legate agent execute`, and what it shares with `chat`."""
 
-import sys
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, cast
 
@@ -10,10 +9,10 @@ from legate.cli.common import (
     AgentName,
     AsJson,
     Quiet,
-    fail,
     parse_state,
     user_option,
 )
+from legate.cli.files import read_text
 from legate.cli.remote import choice
 from legate.cli.report import note, noting_closed_run, run_and_report
 from legate.domain.errors import NotFoundError
@@ -50,7 +49,7 @@ def execute(
 ) -> None:
     """Give an agent one task, and print its answer."""
     values = parse_state(state or (), "--state")
-    text = _read_input() if task == "-" else task
+    text = read_text(None).removesuffix("\n").removesuffix("\r") if task == "-" else task
 
     def run(app: "Legate", note: "OnEvent | None") -> "Result":
         agent = app.agents.get(name)
@@ -111,15 +110,3 @@ class Report:
             return Result(data["answer"], data["status"], data["error"], *run, data["best_effort"])
         pending = app.pending.list(session_id=end.session_id)
         return Result(None, "suspended", data["needs"], *run, None, pending)
-
-
-def _read_input() -> str:
-    from legate.domain.values import MAX_BYTES
-
-    content = sys.stdin.buffer.read(MAX_BYTES + 1)
-    if len(content) > MAX_BYTES:
-        fail("the input is larger than 16 MB")
-    try:
-        return content.decode("utf-8-sig").removesuffix("\n").removesuffix("\r")
-    except UnicodeDecodeError:
-        fail("standard input is not UTF-8 text")

@@ -1,19 +1,45 @@
-"""Writing the files that leave a store."""
+"""Reading and writing the files that a command is given."""
 
 import os
+import sys
 import tempfile
+from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from legate.cli.common import confirm
+from legate.cli.common import confirm, fail
+from legate.cli.terminal import out
 from legate.domain.errors import ConfigurationError
 
 Output = Annotated[
     Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write it to this file.")
 ]
 Replace = Annotated[bool, typer.Option("--force", help="Replace the file without asking.")]
+Overwrite = Annotated[bool, typer.Option("--force", help="Replace files that are in the way.")]
+
+
+def read_text(file: Path | None) -> str:
+    """With None, standard input."""
+    from legate.domain.values import MAX_BYTES
+
+    with file.open("rb") if file else nullcontext(sys.stdin.buffer) as stream:
+        content = stream.read(MAX_BYTES + 1)
+    if len(content) > MAX_BYTES:
+        fail(f"{file or 'the input'} is larger than 16 MB")
+    try:
+        return content.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        fail(f"{file or 'standard input'} is not UTF-8 text")
+
+
+def print_written(files: Sequence[Path], as_json: bool) -> None:
+    if as_json:
+        out.json(list(map(str, files)))
+    for file in () if as_json else files:
+        out.line(str(file))
 
 
 def check_target(file: Path, force: bool) -> None:

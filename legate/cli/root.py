@@ -10,6 +10,7 @@ from legate.cli import (
     audit,
     auth,
     db,
+    deployment,
     mcp,
     pending,
     projections,
@@ -23,6 +24,7 @@ from legate.cli import (
 from legate.cli.common import AsJson, fail, group, need_command
 from legate.cli.demo import demo
 from legate.cli.doctor import doctor
+from legate.cli.starting import console, scaffold
 from legate.cli.terminal import out
 from legate.cli.tui import tui
 from legate.cli.usage import usage
@@ -30,11 +32,14 @@ from legate.cli.worker import worker
 
 commands = group("Run AI agents whose every step is an event in an append-only log.")
 commands.command()(demo)
+commands.command()(scaffold)
+commands.command("skaffold", hidden=True)(scaffold)
+commands.command()(console)
 commands.command()(doctor)
 commands.command()(usage)
 commands.command()(tui)
 commands.command()(worker)
-_SERVING = (web, token, mcp, webhook, subscription)
+_SERVING = (web, token, mcp, webhook, subscription, deployment)
 for each in (agent, tool, session, pending, audit, auth, projections, db, *_SERVING):
     commands.add_typer(each.commands, name=each.__name__.rpartition(".")[2])
 

@@ -6,10 +6,12 @@ import typer
 
 from legate.cli import layout
 from legate.cli.common import AsJson, Limit, Quiet, fail, group, open_app, pairs, print_list
+from legate.cli.generating import add_ai_generate
 from legate.cli.terminal import out
 from legate.domain import wording
 
 commands = group("List and try the built-in tools and the project's.")
+add_ai_generate(commands, "tool")
 
 ToolName = Annotated[str, typer.Argument(metavar="NAME", help="The tool's name.")]
 

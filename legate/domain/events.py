@@ -149,6 +149,15 @@ class ExportMade(DomainEvent):
     format: str
 
 
+class ToolInstalled(DomainEvent):
+    """A running server is about to load code with this digest."""
+
+    topic = "tool.installed"
+    name: str
+    tool: str
+    sha256: str
+
+
 class ScopeChanged(DomainEvent):
     """Changes to shared state, committed with their cause in the session of the stream `by`."""
 

@@ -45,6 +45,8 @@ def audit_detail(event: e.DomainEvent) -> str | None:
             return f"{', '.join(event.events)} to {event.url.partition('?')[0]}"
         case subscriptions.SubscriptionRemoved():
             return ""
+        case e.ToolInstalled():
+            return f"{event.tool}, SHA-256 {event.sha256}"
         case e.ExportMade():
             return event.format
         case e.RunRefused():

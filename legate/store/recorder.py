@@ -29,6 +29,7 @@ Kind = Literal[
     "principal",
     "request",
     "export",
+    "tool",
     "subscription",
     "outbox",
 ]

@@ -26,7 +26,7 @@ AUDITORS_MAY_POST = {
     *("/ui/session/replay", "/ui/session/verify", "/ui/session/export", "/ui/sign-out"),
     *("/ui/audit/verify", "/ui/audit/checkpoint"),
 }
-ONLY_ADMINS_GET = ("/tokens", "/new-agent", "/agents/{name}/edit")
+ONLY_ADMINS_GET = ("/tokens", "/new-agent", "/generate", "/agents/{name}/edit")
 OPERATORS = {
     "POST /agents/{name}/runs",
     *(f"POST /pending/{{pending_id}}/{word}" for word in ("approve", "deny", "retry", "resolve")),

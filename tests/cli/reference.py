@@ -16,7 +16,7 @@ def leaves():
 
 
 def manual():
-    rows = "".join(_row(words, command) for words, command in leaves())
+    rows = "".join(_row(words, command) for words, command in leaves() if not command.hidden)
     table = f"| Command | Does | Options |\n|---|---|---|\n{rows}"
     return f"{MANUAL.read_text('utf-8').partition(_MARK)[0]}{_MARK}\n{table}"
 

@@ -75,3 +75,14 @@ class Clerk:
         self.go_on.wait(60)
         yield b"data: %b\n\n" % encode(delta_chunk({"content": " and the second."}, "stop"))
         yield b"data: [DONE]\n\n"
+
+
+DOUBLE = '''from legate import tool
+
+
+@tool(effect="read")
+def double(n: int) -> int:
+    """Double a number."""
+    return 2 * n
+'''
+DOUBLER = "name: doubler\nplanning_strategy: react\ntools: [double]\n"

@@ -10,6 +10,7 @@ from legate.api.web import (
     auth,
     chat,
     dashboard,
+    generating,
     inbox,
     session,
     session_commands,
@@ -25,6 +26,6 @@ _SUBJECTS = (sessions, session, session_commands, inbox, chat, agents, tools, au
 
 def install(app: FastAPI, v1: APIRouter, service: Service) -> None:
     app.state.gate = Gate(service.legate, service.guard)
-    for subject in (signing_in, dashboard, *_SUBJECTS):
+    for subject in (signing_in, dashboard, generating, *_SUBJECTS):
         app.include_router(subject.router, include_in_schema=False)
     app.mount(STATIC, StaticFiles(packages=[(__name__, "static")]))

@@ -5,7 +5,7 @@ document.addEventListener("change", ({ target }) => target.form && showFitting(t
 
 document.addEventListener("submit", (event) => {
   const { target: form, submitter } = event;
-  if ("plain" in form.dataset) return;
+  if ("plain" in form.dataset || submitter?.hasAttribute("data-plain")) return;
   event.preventDefault();
   const fields = new FormData(form, submitter);
   // A field may be called `action` or `method`, which hides the form's own property.

@@ -1,0 +1,96 @@
+"""The files that run a project in containers, on PostgreSQL."""
+
+import re
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Literal
+
+from legate.application.generated_files import Files, rendered
+from legate.application.own_wheel import own_wheel
+from legate.domain.errors import ConfigurationError
+
+Cloud = Literal["none", "gcp", "aws", "azure"]
+
+_COMMON = ("Dockerfile", "start.sh", "compose.yaml", "kubernetes.yaml", "README.md")
+_OF_CLOUD = {"gcp": "cloud-run.yaml", "aws": "ecs.yaml", "azure": "container-app.yaml"}
+_SECRETS = {
+    "LEGATE_DATABASE_URL": "database-url",
+    "LEGATE_MASTER_KEY": "master-key",
+    "LEGATE_API_TOKEN": "api-token",
+}
+_SAMPLE = "server.py"
+# These go into YAML, shell and Docker files, where other characters would mean something.
+_FORMS = {
+    "name": r"[A-Za-z][A-Za-z0-9_-]{0,38}[A-Za-z0-9]",
+    "base_image": r"[a-z0-9][A-Za-z0-9_./:@-]*",
+    "gcp_project_id": r"[a-z][a-z0-9-]{4,28}[a-z0-9]",
+    "gcp_region": r"[a-z]+-[a-z]+[0-9]+",
+    "gcp_service_name": r"[a-z]([a-z0-9-]{0,47}[a-z0-9])?",
+    "gcp_memory": r"[0-9]+[MG]i",
+    "gcp_cpu": r"[1-8]",
+    "model": r"[A-Za-z0-9_./:@-]+",
+}
+
+
+@dataclass(frozen=True)
+class Deployment:
+    """Entry points are Python files of the project: one that serves, and others that only run."""
+
+    cloud: Cloud
+    name: str
+    base_image: str
+    entry_point: str | None
+    agent_entry_points: list[str]
+    sample_entry_point: bool
+    gcp_project_id: str | None
+    gcp_region: str
+    gcp_service_name: str
+    gcp_memory: str
+    gcp_cpu: str
+    model: str | None
+
+
+def deployment_files(project: Path, asked: Deployment) -> Files:
+    _check(project, asked)
+    folder, (wheel_name, wheel) = project / asked.name, own_wheel()
+    entry_point = asked.entry_point or (_SAMPLE if asked.sample_entry_point else None)
+    model_key = "OPENAI_API_KEY" if (asked.model or "").startswith("openai/") else "GOOGLE_API_KEY"
+    values = asdict(asked) | {
+        "slug": "legate" if asked.name == "deployment" else asked.name.lower().replace("_", "-"),
+        "wheel": wheel_name,
+        "entry_point": entry_point,
+        "model_key": model_key,
+        "secrets": _SECRETS | {model_key: "model-key"},
+    }
+    templates = {folder / name: name for name in _COMMON} | {
+        project / ".dockerignore": "dockerignore"
+    }
+    if definition := _OF_CLOUD.get(asked.cloud):
+        templates[folder / definition] = f"{asked.cloud}/{definition}"
+        templates[folder / f"deploy-{asked.cloud}.sh"] = f"{asked.cloud}/deploy.sh"
+    if asked.sample_entry_point:
+        templates[project / (entry_point or _SAMPLE)] = _SAMPLE
+    texts = {file: rendered(f"deployment/{name}", **values) for file, name in templates.items()}
+    return {**texts, folder / wheel_name: wheel}
+
+
+def _check(project: Path, asked: Deployment) -> None:
+    if not (project / "legate.toml").is_file():
+        raise ConfigurationError(
+            f"{project.absolute()} has no legate.toml; `legate scaffold` makes a project"
+        )
+    if asked.cloud == "gcp" and not asked.gcp_project_id:
+        raise ConfigurationError("--cloud gcp needs --gcp-project-id")
+    for key, form in _FORMS.items():
+        if (value := getattr(asked, key)) is not None and not re.fullmatch(form, value):
+            raise ConfigurationError(
+                f"{value[:80]!r} is no {key.replace('_', ' ')}: it must match {form}"
+            )
+    for script in filter(None, [asked.entry_point, *asked.agent_entry_points]):
+        is_made = asked.sample_entry_point and script == asked.entry_point
+        if not re.fullmatch(r"(\./)?(\w[\w.-]*/)*\w[\w.-]*\.py", script, re.ASCII):
+            raise ConfigurationError(
+                f"an entry point is a .py file within the project, not {script[:80]!r}"
+            )
+        if not (is_made or (project / script).is_file()):
+            raise ConfigurationError(f"there is no file {project / script}")

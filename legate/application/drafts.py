@@ -1,0 +1,145 @@
+"""Checking what a model has written without running any of it, and installing a tool."""
+
+import ast
+import builtins
+import hashlib
+import os
+import symtable
+import sys
+from collections.abc import Iterator
+from importlib.util import find_spec
+from typing import NamedTuple, get_args
+
+from legate.application.app import Legate, core_of
+from legate.application.blocking import run_blocking
+from legate.application.catalog import all_tools
+from legate.application.definition_files import checked_definition, read_yaml
+from legate.application.sources import Source
+from legate.application.teams import team_of
+from legate.domain.definition import HOOKS, Definition
+from legate.domain.errors import ConfigurationError, ConflictError
+from legate.domain.events import ToolInstalled
+from legate.domain.messages import Effect
+from legate.domain.text import safe
+from legate.models.registry import resolve_model
+from legate.store.stream import ensure
+
+_Function = ast.FunctionDef | ast.AsyncFunctionDef
+_STARTS_CODE = ("mcp_servers", "webhook", *(f"{hook}_callback" for hook in HOOKS))
+_DECLARATIONS = (ast.Import, ast.ImportFrom, ast.Assign, ast.AnnAssign, ast.ClassDef, _Function)
+
+
+class Draft(NamedTuple):
+    name: str
+    text: str
+
+
+def checked_agent(app: Legate, text: str) -> Draft:
+    return Draft(definition_in(app, text).name, text)
+
+
+def definition_in(app: Legate, text: str) -> Definition:
+    _check_visible(text)
+    if not isinstance(keys := read_yaml(text, "the definition"), dict):
+        raise ConfigurationError("the definition must be YAML with keys such as `name: helper`")
+    definition = checked_definition(keys, "the definition")
+    if any(row.name == definition.name for row in app.agents.list()):
+        raise ConflictError(f"there is already an agent {definition.name!r}; choose another name")
+    for member in team_of(core_of(app), Source.of(definition)).values():
+        if member.graph or member.name == definition.name:
+            for key in filter(lambda key: getattr(member.definition, key), _STARTS_CODE):
+                raise ConfigurationError(f"{key} can start code, so only a person may add it")
+            member.check_names(core_of(app))
+            if member.definition.model is not None:
+                resolve_model(member.definition.model)
+    return definition
+
+
+def checked_tool(app: Legate, text: str) -> Draft:
+    """This finds mistakes. It is no sandbox: code that passes can still do anything."""
+    _check_visible(text)
+    try:
+        compile(module := ast.parse(text), "the tool", "exec", dont_inherit=True)
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+        raise ConfigurationError(f"the code does not parse: {error}") from None
+    tools = [node for node in module.body if isinstance(node, _Function) and _decorator(node)]
+    if len(tools) != 1:
+        raise ConfigurationError(f"the code needs one function with @tool, and has {len(tools)}")
+    for fault in (*_module_faults(module), *_function_faults(tools[0])):
+        raise ConfigurationError(fault)
+    if (name := tools[0].name) in all_tools(core_of(app)):
+        raise ConflictError(f"there is already a tool {name!r}; choose another name")
+    return Draft(name, text)
+
+
+def install_tool(app: Legate, text: str) -> str:
+    """Write it to the project, and run it in this process. Gives its name."""
+    core = core_of(app)
+    if not core.settings.allow_runtime_tool_load:
+        raise ConfigurationError("allow_runtime_tool_load is off, so download the tool instead")
+    name, sha256 = checked_tool(app, text).name, hashlib.sha256(text.encode()).hexdigest()
+    installed = ToolInstalled(name=f"{name} {os.urandom(4).hex()}", tool=name, sha256=sha256)
+    actor_id = run_blocking(core.actor_id())
+    run_blocking(ensure(core.log, "tool", installed.name, lambda: installed, actor_id))
+    core.project.add_tool(name, text)
+    return name
+
+
+def _check_visible(text: str) -> None:
+    if safe(text) != text:
+        raise ConfigurationError("it has control characters, which would hide what it says")
+
+
+def _decorator(function: _Function) -> ast.expr | None:
+    found = (
+        each
+        for each in function.decorator_list
+        if ast.unparse(getattr(each, "func", each)) == "tool"
+    )
+    return next(found, None)
+
+
+def _module_faults(module: ast.Module) -> Iterator[str]:
+    import legate
+
+    for node in module.body[bool(ast.get_docstring(module)) :]:
+        if not isinstance(node, _DECLARATIONS):
+            yield f"line {node.lineno} would run as the file loads; remove it"
+    for each in ast.walk(module):
+        names = [alias.name for alias in getattr(each, "names", ()) if isinstance(alias, ast.alias)]
+        source = getattr(each, "module", None)
+        for package in (name.partition(".")[0] for name in ([source] if source else names)):
+            if package not in sys.modules and not find_spec(package):
+                yield f"the module {package} is not installed"
+        yield from (
+            f"legate has no {n}" for n in names if source == "legate" and n not in legate.__all__
+        )
+    for name in _unbound(module):
+        yield f"{name} is used, but is neither imported nor defined"
+
+
+def _unbound(module: ast.Module) -> list[str]:
+    code = ast.unparse(module)
+    tables = [top := symtable.symtable(code, "the tool", "exec")]
+    for table in tables:
+        tables += table.get_children()
+    used = {s.get_name() for table in tables for s in table.get_symbols() if s.is_global()}
+    bound = {s.get_name() for s in top.get_symbols() if s.is_assigned() or s.is_imported()}
+    return sorted(name for name in used - bound - vars(builtins).keys() if name[:2] != "__")
+
+
+def _function_faults(function: _Function) -> Iterator[str]:
+    if not (function.name.isascii() and function.name[0].isalpha()):
+        yield "the tool's name must be ASCII, and begin with a letter"
+    if not ast.get_docstring(function):
+        yield f"{function.name} needs a docstring"
+    for parameter in (*function.args.args, *function.args.kwonlyargs):
+        if not parameter.annotation:
+            yield f"the parameter {parameter.arg} needs a type"
+    if function.args.vararg or function.args.kwarg or function.args.posonlyargs:
+        yield "each parameter must have a name of its own"
+    for option in getattr(_decorator(function), "keywords", ()):
+        if option.arg not in ("effect", "timeout", "approval", "background"):
+            yield f"@tool takes effect, timeout, approval and background here, not {option.arg}"
+        elif option.arg == "effect" and getattr(option.value, "value", "") not in get_args(Effect):
+            yield 'the effect is "read", "idempotent" or "write"'

@@ -1,0 +1,73 @@
+"""`legate deployment generate`."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+from legate.cli.common import AsJson, group
+from legate.cli.files import Overwrite, print_written
+from legate.cli.terminal import err
+
+commands = group("Make the files that run a project in containers.")
+
+
+def _text(metavar: str, purpose: str, *names: str) -> Any:
+    return typer.Option(*names, metavar=metavar, help=purpose)
+
+
+@commands.command()
+def generate(
+    directory: Annotated[Path, typer.Argument(metavar="FOLDER", help="The project.")] = Path(),
+    cloud: Annotated[
+        Literal["none", "gcp", "aws", "azure"],
+        typer.Option("--cloud", "-c", help="Add Cloud Run, ECS on Fargate or Container Apps."),
+    ] = "none",
+    name: Annotated[
+        str, _text("NAME", "The new folder, and resources' prefix.", "--name", "-n")
+    ] = "deployment",
+    entry_point: Annotated[
+        str | None,
+        _text("FILE", "Serves on port 4567. Default: Legate's server.", "--entry-point", "-e"),
+    ] = None,
+    agent_entry_points: Annotated[
+        str,
+        _text("A,B", "More programs, for Compose and Kubernetes.", "--agent-entry-points", "-a"),
+    ] = "",
+    generate_sample_entrypoint: Annotated[
+        bool, typer.Option("--generate-sample-entrypoint", help="Write an entry point to edit.")
+    ] = False,
+    base_image: Annotated[str, _text("IMAGE", "It must have Python.")] = "python:3.13-slim",
+    gcp_project_id: Annotated[str | None, _text("ID", "Needed with --cloud gcp.")] = None,
+    gcp_region: Annotated[str, _text("REGION", "Where the service runs.")] = "us-central1",
+    gcp_service_name: Annotated[str, _text("NAME", "The service's.")] = "legate-agent-service",
+    gcp_memory: Annotated[str, _text("SIZE", "Of an instance.")] = "512Mi",
+    gcp_cpu: Annotated[str, _text("N", "Of an instance.")] = "1",
+    force: Overwrite = False,
+    as_json: AsJson = False,
+) -> None:
+    """Write a Dockerfile, Compose and Kubernetes files, and a cloud's service and script."""
+    from contextlib import chdir
+
+    from legate.application.deploying import Deployment, deployment_files
+    from legate.application.generated_files import write_files
+    from legate.application.settings import load_settings
+
+    with chdir(directory):
+        model = load_settings().model
+    asked = Deployment(
+        cloud,
+        name,
+        base_image,
+        entry_point,
+        [script.strip() for script in agent_entry_points.split(",") if script.strip()],
+        generate_sample_entrypoint,
+        gcp_project_id,
+        gcp_region,
+        gcp_service_name,
+        gcp_memory,
+        gcp_cpu,
+        model,
+    )
+    print_written(write_files(deployment_files(directory, asked), force), as_json)
+    err.line(f"{directory / name / 'README.md'} says what to do next.")

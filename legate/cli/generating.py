@@ -1,0 +1,83 @@
+"""`legate agent ai-generate` and `legate tool ai-generate`."""
+
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from legate.cli.common import AsJson, confirm, fail, open_app
+from legate.cli.files import Output, read_text
+from legate.cli.terminal import err, out
+from legate.domain.wording import short_id
+
+_SUFFIXES = {"agent": ".yaml", "tool": ".py"}
+
+
+def add_ai_generate(commands: typer.Typer, kind: Literal["agent", "tool"]) -> None:
+    purpose = (
+        f"Have a model write {'an agent' if kind == 'agent' else 'a tool'} from a description."
+    )
+    commands.command("ai-generate", help=purpose)(_command(kind))
+    commands.command("ai_generate", help=purpose, hidden=True)(_command(kind))
+
+
+def _command(kind: Literal["agent", "tool"]) -> Callable[..., None]:
+    def ai_generate(
+        description: Annotated[
+            str | None,
+            typer.Option("--description", "-d", metavar="TEXT", help="Default: standard input."),
+        ] = None,
+        prompt_file: Annotated[
+            Path | None,
+            typer.Option("--prompt-file", "-f", metavar="FILE", help="A file that has it."),
+        ] = None,
+        output: Output = None,
+        stdout: Annotated[
+            bool, typer.Option("--stdout", help="Print it, and save nothing.")
+        ] = False,
+        model: Annotated[
+            str | None, typer.Option(metavar="NAME", help="The model that writes.")
+        ] = None,
+        force: Annotated[
+            bool, typer.Option("--force", help="Do not ask, and replace a file.")
+        ] = False,
+        as_json: AsJson = False,
+    ) -> None:
+        from legate.application.app import core_of
+        from legate.application.generated_files import check_free, write_files
+        from legate.application.generating import generate
+        from legate.application.health import protect_store
+        from legate.application.scaffolding import file_stem
+
+        is_piped = description is None and prompt_file is None
+        if (description is not None and prompt_file) or (is_piped and sys.stdin.isatty()):
+            fail("give one of --description, --prompt-file and standard input", 2)
+        if stdout and output:
+            fail("give --stdout or --output, not both", 2)
+        with open_app() as app:
+            if output:  # Before the model is paid for.
+                protect_store(core_of(app).settings, output)
+                check_free({output: ""}, force)
+            made = generate(
+                app, kind, read_text(prompt_file) if description is None else description, model
+            )
+            for fault in made.faults:
+                err.line((f"An attempt was sent back: {fault}", "dim"))
+            err.line((f"Session {short_id(made.session_id)} has the record.", "dim"))
+            root, file = core_of(app).project.root, output
+            if not (output or stdout or is_piped):
+                folder = root / f"{kind}s" if root else Path()
+                file = folder / f"{file_stem(made.name)}{_SUFFIXES[kind]}"
+            (err if file or as_json else out).text(made.text)
+            if file:
+                check_free({file: made.text}, force)
+                confirm(f"save it as {file}", force or not sys.stdin.isatty())
+                write_files({file: made.text}, force)
+            if as_json:
+                out.json(dict(made) | {"file": file and str(file)})
+            elif file:
+                out.line(f"It is saved as {file}.")
+
+    return ai_generate

@@ -1,0 +1,53 @@
+"""Generated code reaches a running server only by an admin's word."""
+
+import hashlib
+import os
+from pathlib import Path
+
+import pytest
+
+from legate import Legate
+from legate.api import create_app
+from tests.api.serving import TOKEN, served
+from tests.servers.openai import OpenAIServer
+from tests.web.shop import DOUBLE, DOUBLER
+from tests.web.visitors import Visitor
+
+
+def test_a_tool_and_its_agent_are_written_read_and_kept(admin, legate, serve):
+    model = serve(OpenAIServer([DOUBLE, DOUBLER])).model
+    draft = admin.press("generate", kind="tool", description="Double", model=model)
+    assert "return 2 * n I have read this code" in draft
+    assert "confirm first" in admin.press("generate/tool", 422, text=DOUBLE)
+    failing = DOUBLE + "x = 1 / 0\n"
+    assert "ZeroDivisionError" in admin.press("generate/tool", 422, text=failing, confirmed="on")
+    assert not Path("tools/double.py").exists()
+
+    assert "Double a number." in admin.press("generate/tool", text=DOUBLE, confirmed="on")
+    assert legate.tools.execute("double", {"n": 4}).result == 8
+    installed = legate.audit.log(action="tool.installed")[0]
+    assert hashlib.sha256(Path("tools/double.py").read_bytes()).hexdigest() in installed.detail
+    assert installed.actor == "api"
+
+    assert "name: doubler" in admin.press("generate", description="Doubles", model=model)
+    assert "takes runs" in admin.press("generate/agent", text=DOUBLER)
+    assert "already an agent" in admin.press("generate/agent", 409, text=DOUBLER)
+    assert legate.audit.verify().ok
+
+
+@pytest.mark.parametrize(
+    "setting", [{"LEGATE_ENV": "Production"}, {"LEGATE_ALLOW_RUNTIME_TOOL_LOAD": "no"}]
+)
+def test_where_loading_is_off_a_tool_can_only_be_downloaded(serve, setting):
+    Path("legate.toml").touch()
+    os.environ.update(setting, LEGATE_MODEL=serve(OpenAIServer([DOUBLE])).model)
+    with (
+        Legate(api_token=TOKEN) as legate,
+        served(create_app(legate)) as client,
+        Visitor(client.base_url, TOKEN) as admin,
+    ):
+        assert "loads no code" in admin.press("generate", kind="tool", description="Double")
+        assert "is off" in admin.press("generate/tool", 422, text=DOUBLE, confirmed="on")
+        fields = {"csrf": admin.csrf, "kind": "tool", "name": "double", "text": DOUBLE}
+        assert admin.post("/ui/generate/download", data=fields).text == DOUBLE
+    assert not Path("tools").exists()
