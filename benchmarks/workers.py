@@ -1,6 +1,7 @@
 """Measure workers on PostgreSQL. docs/operations.md states the method."""
 
 import argparse
+import asyncio
 import os
 import signal
 import statistics
@@ -8,7 +9,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -16,6 +17,10 @@ sys.path.append(str(Path(__file__).parents[1]))
 
 from legate import Legate
 from legate.application.app import core_of
+from legate.application.core import Core
+from legate.domain.events import ContentStored
+from legate.store.log import Log
+from legate.store.stream import Events, Stream
 from tests.postgres.cluster import Cluster
 from tests.postgres.fleet import Fleet, submit
 
@@ -72,12 +77,35 @@ def takeover(cluster: Cluster, fault: signal.Signals, repeats: int) -> list[floa
         return times
 
 
+def append_for(store: dict[str, str], seconds: float) -> float:
+    """Events a second that one process commits, sealed and chained."""
+
+    async def session(name: str, log: Log, actor: str) -> int:
+        stream = Stream(log, "session", name, Events())
+        while time.monotonic() < end:
+            stream.stage([ContentStored(digest="", value=os.urandom(250).hex())], actor)
+            await stream.commit(sync=True)
+        return stream.version
+
+    async def sessions(core: Core) -> int:
+        names, actor = (f"{os.getpid()} {n}" for n in range(100)), await core.actor_id()
+        return sum(await asyncio.gather(*(session(name, core.log, actor) for name in names)))
+
+    with Legate(store["LEGATE_DATABASE_URL"], master_key=store["LEGATE_MASTER_KEY"]) as app:
+        core_of(app).log.position()
+        end = time.monotonic() + seconds
+        return asyncio.run(sessions(core_of(app))) / seconds
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--turns", type=int, default=600)
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     with Cluster() as cluster:
+        with ProcessPoolExecutor(2) as writers:
+            rate = sum(writers.map(append_for, [cluster.new_store()] * 2, [5, 5]))
+        print(f"Appends alone: {rate:,.0f} events/s")
         for tool_s in (0, 0.5):
             one, two = (throughput(cluster, n, options.turns, tool_s) for n in (1, 2))
             print(
