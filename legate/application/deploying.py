@@ -56,22 +56,35 @@ def deployment_files(project: Path, asked: Deployment) -> Files:
     entry_point = asked.entry_point or (_SAMPLE if asked.sample_entry_point else None)
     model_key = "OPENAI_API_KEY" if (asked.model or "").startswith("openai/") else "GOOGLE_API_KEY"
     values = asdict(asked) | {
-        "slug": "legate" if asked.name == "deployment" else asked.name.lower().replace("_", "-"),
+        "slug": _slug(project.resolve().name if asked.name == "deployment" else asked.name),
         "wheel": wheel_name,
         "entry_point": entry_point,
         "model_key": model_key,
         "secrets": _SECRETS | {model_key: "model-key"},
     }
-    templates = {folder / name: name for name in _COMMON} | {
-        project / ".dockerignore": "dockerignore"
-    }
+    templates = {folder / name: name for name in _COMMON}
     if definition := _OF_CLOUD.get(asked.cloud):
         templates[folder / definition] = f"{asked.cloud}/{definition}"
         templates[folder / f"deploy-{asked.cloud}.sh"] = f"{asked.cloud}/deploy.sh"
-    if asked.sample_entry_point:
-        templates[project / (entry_point or _SAMPLE)] = _SAMPLE
+    if entry_point and not (project / entry_point).exists():
+        templates[project / entry_point] = _SAMPLE
     texts = {file: rendered(f"deployment/{name}", **values) for file, name in templates.items()}
     return {**texts, folder / wheel_name: wheel}
+
+
+def add_ignored(project: Path) -> Path:
+    """The project's own lines stay, as they may be all that keeps a secret out of the image."""
+    file = project / ".dockerignore"
+    there = file.read_bytes() if file.exists() else b""
+    wanted = rendered("deployment/dockerignore").encode().splitlines()
+    if missing := [line for line in wanted if line not in there.splitlines()]:
+        file.write_bytes(b"\n".join([*there.splitlines(), *missing, b""]))
+    return file
+
+
+def _slug(name: str) -> str:
+    """Two projects must not share a volume or a stack. Azure takes 32 characters."""
+    return f"legate-{'-'.join(re.findall('[a-z0-9]+', name.lower()))}"[:32].rstrip("-")
 
 
 def _check(project: Path, asked: Deployment) -> None:

@@ -115,6 +115,10 @@ class Dispatcher:
                 return result
         return await self._runner.cancel(ticket.session_id, ticket.run_id)
 
+    def _leaves(self, agent: str) -> bool:
+        """Whether a message stays in its queue though this process cannot start its agent."""
+        return False
+
     def _is_full(self) -> bool:
         settings = self._core.settings
         return self.unfinished >= settings.max_runs + settings.max_backlog
@@ -214,7 +218,7 @@ class Dispatcher:
         question = Question(
             message.input, session_id, None, message.state, message.transfer_to, run_id=run_id
         )
-        tell, result = partial(self.audience.tell, session_id, run_id), None
+        tell, result, started = partial(self.audience.tell, session_id, run_id), None, None
         with acting_as(message.by), logs.about(session_id, run_id):
             try:
                 if run_id in owned.session.withdrawn:
@@ -226,6 +230,10 @@ class Dispatcher:
                     result = await self._runner.answer(owned, cast, question, tell, tell)
             except LegateError as error:
                 if run_id not in owned.session.queue or isinstance(error, StoreError):
+                    raise
+                if not (started or isinstance(error, ConflictError)) and self._leaves(
+                    message.agent
+                ):
                     raise
                 pen = SessionPen(owned.stream, self._runner.scopes, await self._core.actor_id())
                 reason = self._core.masker()(str(error))

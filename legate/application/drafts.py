@@ -59,7 +59,7 @@ def checked_tool(app: Legate, text: str) -> Draft:
     """This finds mistakes. It is no sandbox: code that passes can still do anything."""
     _check_visible(text)
     try:
-        compile(module := ast.parse(text), "the tool", "exec", dont_inherit=True)
+        compile(module := ast.parse(text, "the reply"), "the tool", "exec", dont_inherit=True)
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         raise ConfigurationError(f"the code does not parse: {error}") from None
     tools = [node for node in module.body if isinstance(node, _Function) and _decorator(node)]
@@ -100,22 +100,33 @@ def _decorator(function: _Function) -> ast.expr | None:
 
 
 def _module_faults(module: ast.Module) -> Iterator[str]:
-    import legate
-
     for node in module.body[bool(ast.get_docstring(module)) :]:
-        if not isinstance(node, _DECLARATIONS):
-            yield f"line {node.lineno} would run as the file loads; remove it"
+        is_assignment = isinstance(node, ast.Assign | ast.AnnAssign)
+        if not isinstance(node, _DECLARATIONS) or (is_assignment and _does_something(node)):
+            yield f"line {node.lineno} would run as the file loads; move it into the function"
     for each in ast.walk(module):
         names = [alias.name for alias in getattr(each, "names", ()) if isinstance(alias, ast.alias)]
         source = getattr(each, "module", None)
         for package in (name.partition(".")[0] for name in ([source] if source else names)):
             if package not in sys.modules and not find_spec(package):
                 yield f"the module {package} is not installed"
-        yield from (
-            f"legate has no {n}" for n in names if source == "legate" and n not in legate.__all__
-        )
+        yield from (f"{source} has no {name}" for name in names if _lacks(source, name))
     for name in _unbound(module):
         yield f"{name} is used, but is neither imported nor defined"
+
+
+def _does_something(assignment: ast.stmt) -> bool:
+    calls = (ast.unparse(each.func) for each in ast.walk(assignment) if isinstance(each, ast.Call))
+    return "environ" in ast.unparse(assignment) or not set(calls) <= {"re.compile", "frozenset"}
+
+
+def _lacks(module: str | None, name: str) -> bool:
+    """Of a module that is loaded already, as importing another would run it."""
+    if not (module and (loaded := sys.modules.get(module))) or name == "*":
+        return False
+    return not (
+        hasattr(loaded, name) or (hasattr(loaded, "__path__") and find_spec(f"{module}.{name}"))
+    )
 
 
 def _unbound(module: ast.Module) -> list[str]:

@@ -7,6 +7,7 @@ from typing import Literal
 from legate.application.agent import agent_of
 from legate.application.app import Legate, core_of
 from legate.application.drafts import Draft, checked_agent, checked_tool
+from legate.application.results import Result
 from legate.application.sources import Source
 from legate.domain.definition import Definition
 from legate.domain.errors import ConfigurationError, LegateError, ModelError, StoreError
@@ -16,7 +17,8 @@ Kind = Literal["agent", "tool"]
 
 ATTEMPTS = 3
 _MAX_DESCRIPTION_CHARS = 20_000
-_FENCED = re.compile(r"^```[^\n]*\n(.*?)^```", re.S | re.M)
+_FENCED = re.compile(r"^```(\w*)[^\n]*\n(.*?)^```", re.S | re.M)
+_LANGUAGES = {"agent": ("yaml", "yml", "json"), "tool": ("python", "py")}
 
 _INSTRUCTIONS: dict[Kind, str] = {
     "agent": """\
@@ -77,9 +79,8 @@ def generate(app: Legate, kind: Kind, description: str, model: str | None = None
             session_id = result.session_id
             if not result.success:
                 raise ModelError(f"{result.error_message} (session {session_id})")
-            fenced = _FENCED.search(result.answer)
             try:
-                draft = _CHECKS[kind](app, (fenced[1] if fenced else result.answer).strip() + "\n")
+                draft = _CHECKS[kind](app, _code_in(result, kind))
                 return Generated(
                     name=draft.name, text=draft.text, session_id=session_id, faults=faults
                 )
@@ -92,6 +93,14 @@ def generate(app: Legate, kind: Kind, description: str, model: str | None = None
         f"the model wrote no usable {kind} in {ATTEMPTS} attempts; the last: {faults[-1]} "
         f"(`legate session show {session_id}` has them all)"
     )
+
+
+def _code_in(result: Result, kind: Kind) -> str:
+    if result.best_effort == "truncated":
+        raise ModelError("the reply was cut off at the model's output limit, so make it shorter")
+    text = result.answer.rpartition("</think>")[2]
+    blocks = sorted(_FENCED.findall(text), key=lambda block: block[0] not in _LANGUAGES[kind])
+    return str(blocks[0][1] if blocks else text).strip() + "\n"
 
 
 def _writer(kind: Kind) -> Definition:

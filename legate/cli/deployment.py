@@ -49,7 +49,7 @@ def generate(
     """Write a Dockerfile, Compose and Kubernetes files, and a cloud's service and script."""
     from contextlib import chdir
 
-    from legate.application.deploying import Deployment, deployment_files
+    from legate.application.deploying import Deployment, add_ignored, deployment_files
     from legate.application.generated_files import write_files
     from legate.application.settings import load_settings
 
@@ -69,5 +69,6 @@ def generate(
         gcp_cpu,
         model,
     )
-    print_written(write_files(deployment_files(directory, asked), force), as_json)
+    written = write_files(deployment_files(directory, asked), force)
+    print_written([*written, add_ignored(directory)], as_json)
     err.line(f"{directory / name / 'README.md'} says what to do next.")

@@ -78,6 +78,6 @@ def _command(kind: Literal["agent", "tool"]) -> Callable[..., None]:
             if as_json:
                 out.json(dict(made) | {"file": file and str(file)})
             elif file:
-                out.line(f"It is saved as {file}.")
+                err.line(f"It is saved as {file}.")
 
     return ai_generate

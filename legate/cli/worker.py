@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from legate.cli.common import AsJson, fail, open_app
-from legate.cli.terminal import out
+from legate.cli.terminal import err, out
 
 
 def worker(as_json: AsJson = False) -> None:
@@ -17,6 +17,8 @@ def worker(as_json: AsJson = False) -> None:
         if isinstance(settings.database, Path):
             fail("workers need LEGATE_DATABASE_URL=postgresql://…; on SQLite `web start` does this")
         agents = [row.name for row in app.agents.list()]
+        if not settings.project:
+            err.line(("This folder is no project, so no agent or tool is loaded.", "warn"))
         from legate.application.workers.worker import work
 
         def announce() -> None:

@@ -8,8 +8,10 @@ from urllib.parse import parse_qs, unquote
 from legate.domain.errors import ConfigurationError
 
 _POSTGRES = re.compile(r"postgres(ql)?(\+psycopg)?://", re.I)
+_RAW = re.compile(r"%(?![0-9a-fA-F]{2})|\s")
+_MISSPELT = re.compile("[\0\ufffd\ud800-\udfff]")  # What a `%` that was meant as itself decodes to.
 _PARTS = re.compile(
-    r"(?:(?P<user>[^:@/?]*)(?::(?P<password>[^@/]*))?@)?(?P<place>[^@?]*)(?:\?(?P<query>[^@]*))?"
+    r"(?:(?P<user>[^:@/?]*)(?::(?P<password>[^@/]*))?@)?(?P<place>[^@?&=]*)(?:\?(?P<query>[^@]*))?"
 )
 
 
@@ -33,7 +35,11 @@ def location_of(url: str, folder: Path) -> Location:
     if scheme := _POSTGRES.match(url):
         rest = url[scheme.end() :]
         # Otherwise a part of the password would be taken for the host, and shown.
-        if not (parts := _PARTS.fullmatch(rest)) or re.search(r"%(?![0-9a-fA-F]{2})|\s", rest):
+        if (
+            not (parts := _PARTS.fullmatch(rest))
+            or _MISSPELT.search(unquote(rest))
+            or _RAW.search(rest)
+        ):
             raise ConfigurationError(
                 "the database URL is not postgresql://USER:PASSWORD@HOST:PORT/NAME; within a "
                 "part, write @ as %40, / as %2F, % as %25 and a space as %20"

@@ -54,11 +54,14 @@ class Log:
         try:
             return StreamKey(self.master_key.unwrap(name.stream_id, name.wrapped_key))
         except IntegrityError:
-            if not self.recorder.query(
-                "SELECT 1 FROM master_key WHERE key_check = ?", self.master_key.check
-            ):
-                raise StaleKey from None
+            self.check_key()
             raise
+
+    def check_key(self) -> None:
+        if not self.recorder.query(
+            "SELECT 1 FROM master_key WHERE key_check = ?", self.master_key.check
+        ):
+            raise StaleKey from None
 
     def read(self, name: Name, after: int = 0, page: int = PAGE) -> Iterator[Recorded]:
         """A stream's events after a `seq`, fetched a page at a time."""

@@ -22,7 +22,7 @@ def provider(serve, monkeypatch):
 def test_broken_first_attempts_are_repaired_and_the_results_load_and_run(cli, provider):
     provider.script = [
         f"Here:\n```python\n{DOUBLE.replace('):', ')', 1).replace('int:', 'int')}```",
-        f"```\n{DOUBLE}```",
+        f"<think>```</think>\n```sh\nls\n```\n```python\n{DOUBLE}```",
     ]
     made = cli("tool", "ai-generate", "-d", "Double a number")
     assert "does not parse" in provider.requests[1]["messages"][-1]["content"]
@@ -68,6 +68,8 @@ def test_the_repair_loop_ends_and_no_file_is_replaced(cli, refused, provider):
         ("import tool", "import tool\nimport nowhere.at_all", "nowhere is not installed"),
         ("2 * n\n", "2 * n\nopen('ran', 'w')", "would run as the file loads"),
         ("2 * n", "2 * n  # \u202e", "control characters"),
+        ("import tool", "import tool\nfrom datetime import parse", "datetime has no parse"),
+        ("import tool", "import tool\nimport os\nKEY = os.environ['KEY']", "line 3 would run"),
         ("def double", "def echo", "already a tool"),
         ("return", "yield from\0", "control characters"),
     ],

@@ -40,9 +40,10 @@ def run(*command, **options):
 
 
 def test_compose_and_kubernetes_take_their_files(project, cli):
+    Path(".dockerignore").write_text("mine")
     files = cli("deployment", "generate", "-n", "My_Shop", "-a", "nightly.py", "--json").json
     assert not any(SECRET.encode() in Path(file).read_bytes() for file in files)
-    assert {"**/.env", "**/.legate"} <= set(Path(".dockerignore").read_text().split())
+    assert {"mine", "**/.env*", "**/.legate"} <= set(Path(".dockerignore").read_text().split())
 
     config = ["docker-compose", "-f", "My_Shop/compose.yaml", "config", "--format", "json"]
     assert "set it in .env" in subprocess.run(config, capture_output=True, text=True).stderr
@@ -100,6 +101,10 @@ def test_bad_options_are_named_and_nothing_is_replaced(project, cli, refused):
     cli("deployment", "generate", "--generate-sample-entrypoint", "--force")
     assert 'CMD ["python", "server.py"]' in Path("deployment/Dockerfile").read_text()
     run(sys.executable, "-c", "import server", env=os.environ | {"LEGATE_API_TOKEN": TOKEN})
+    Path("server.py").write_text("mine")
+    cli("deployment", "generate", "--generate-sample-entrypoint", "--force")
+    assert Path("server.py").read_text() == "mine"
+    assert "name: legate-shop\n" in Path("deployment/compose.yaml").read_text()
 
 
 def test_the_dockerfiles_commands_install_and_serve_in_a_clean_folder(
@@ -129,7 +134,7 @@ def test_the_dockerfiles_commands_install_and_serve_in_a_clean_folder(
     for word, _, rest in (line.partition(" ") for line in text.splitlines()):
         if word in ("ARG", "ENV") and not rest.startswith("HOME"):
             environment |= dict(pair.split("=") for pair in rest.split())
-        elif word == "COPY" and rest == ". .":
+        elif word == "COPY" and rest.endswith(" . ."):
             shutil.copytree(".", image, ignore=shutil.ignore_patterns(".env"), dirs_exist_ok=True)
         elif word == "COPY":
             shutil.copy(rest.split()[0], image)

@@ -77,6 +77,9 @@ def test_what_stops_a_start_is_named_without_the_password(store, refused):
                 {"LEGATE_DATABASE_URL": store.new_database("ENCODING LATIN1 TEMPLATE template0")},
                 "UTF8",
             ),
+            ({"LEGATE_DATABASE_URL": good.replace(PASSWORD, f"{PASSWORD}%cd")}, "% as %25"),
+            ({"LEGATE_DATABASE_URL": good.replace(PASSWORD, f"{PASSWORD}%00")}, "% as %25"),
+            ({"LEGATE_DATABASE_URL": f"{good}&password={PASSWORD}"}, "is not postgresql://"),
             ({"LEGATE_MASTER_KEY": "another"}, "is not the key of the store postgresql://legate@"),
             ({"LEGATE_MASTER_KEY": ""}, "needs LEGATE_MASTER_KEY"),
         ]:

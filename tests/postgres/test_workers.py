@@ -103,6 +103,7 @@ def test_a_live_worker_keeps_its_claim_and_a_frozen_one_cannot_append(fleet, app
         ok(api.post(f"/pending/{request.id}/resolve", json={"result": "sent"}))["answer"] == "sent"
     )
     assert fleet.sent() == [("held", pid)]
+    assert "Traceback" not in fleet.log()
     assert_sound(app)
 
 
@@ -121,6 +122,23 @@ def test_a_run_outlasts_a_restart_of_the_database_and_a_stop_waits_for_it(fleet,
     assert workers[pid].wait(60) == 0
     assert app.sessions.messages("held")[-1].text == str(pid)
     assert "Traceback" not in fleet.log()
+
+
+def test_a_message_outlasts_no_worker_and_one_that_lacks_its_agent(fleet, app, cli):
+    assert submit(fleet.server(), "kept", wait=True).keys() == {"session_id", "run_id"}
+    assert "no worker is alive" in fleet.log()
+    Path("agents").rename("away")
+    (lacking,) = fleet.workers(1)
+    assert eventually(lambda: "needs Python objects" in fleet.log())
+    Path("away").rename("agents")
+    lacking.kill()
+    (worker,) = fleet.workers(1)
+    assert eventually(lambda: status(app, "kept") == "success")
+
+    os.environ["LEGATE_NEW_MASTER_KEY"] = "another key that is long enough"
+    cli("db", "rotate-key", "--force")
+    assert worker.wait(60) == 1
+    assert "Error: the store's master key has been rotated" in fleet.log()
 
 
 def test_the_sweep_finds_work_whose_job_was_lost(fleet, store, app):

@@ -165,6 +165,9 @@ def test_a_sessions_buttons_answer_beside_it(window, ask, legate):
     assert legate.audit.verify(download.value.path()).ok
     window.press("Erase for good")
     expect(page.get_by_role("main")).to_contain_text("No sessions yet")
+    page.goto("/audit")
+    expect(page.locator("#integrity")).to_contain_text("Intact")
+    page.goto("/sessions")
     page.get_by_label("Search").fill("a & b")
     window.press("Search")
     expect(page).to_have_url(re.compile(r"/sessions\?q=a\+%26\+b$"))

@@ -8,6 +8,7 @@ from contextlib import suppress
 
 from legate.application.audience import Mark, call_on
 from legate.application.blocking import in_background
+from legate.application.catalog import open_agent
 from legate.application.chores import repeat
 from legate.application.dispatching import Dispatcher
 from legate.application.finding import ExactId, find_session
@@ -20,7 +21,7 @@ from legate.application.workers.sweeping import Sweeper
 from legate.domain.errors import StoreError
 from legate.domain.events import RunFinished, RunResumed, RunStarted, RunSuspended
 from legate.store.postgres.recorder import PostgresRecorder
-from legate.store.recorder import Name
+from legate.store.recorder import Name, StaleKey
 
 _POLL_S = 1
 _TURNS = [kind.topic for kind in (RunStarted, RunResumed, RunSuspended, RunFinished)]
@@ -38,12 +39,14 @@ class SharedDispatcher(Dispatcher):
         self.works, self._serves = works, serves
         self.audience = self._relay = Relay(recorder)
         self._queue = JobQueue(recorder.server, runner.core.settings.app_name)
+        self._warned = False
         self._sweeper = Sweeper(runner.core, self._queue)
         self._adding: dict[asyncio.Task[None], str] = {}
         self._resumed_at: dict[Ticket, int] = {}
         self._life: Future[None] | None = None
         self._working: list[asyncio.Task[None]] = []
         self._waiting = 0
+        self.failure: StoreError | None = None
         runner.jobs.hand_over = self._wake
 
     def sweep(self) -> None:
@@ -58,8 +61,7 @@ class SharedDispatcher(Dispatcher):
 
     async def _live(self) -> None:
         if self.works:
-            sweeper = self._sweeper
-            sweeping = repeat("the sweep for lost work fails", sweeper.sweep, sweeper.interval)
+            sweeping = repeat("the sweep for lost work fails", self._sweep, self._sweeper.interval)
             working = self._queue.work(self._attend, self._core.settings.max_runs)
             self._working = [asyncio.create_task(each) for each in (sweeping, working)]
         try:
@@ -67,6 +69,17 @@ class SharedDispatcher(Dispatcher):
         finally:
             await self._stop_working()
             await self._queue.close()
+
+    async def _sweep(self) -> None:
+        try:
+            await asyncio.to_thread(self._core.log.check_key)
+        except StaleKey as error:  # It would take jobs only to fail them.
+            self.failure = error
+            for task in self._working[1:]:
+                task.cancel()
+            del self._working[1:]
+            raise
+        await self._sweeper.sweep()
 
     async def _attend(self, stream_id: str) -> None:
         """A job that is given up leaves its run going, which the session's lock protects."""
@@ -82,6 +95,10 @@ class SharedDispatcher(Dispatcher):
     async def _close(self, seconds: float) -> int:
         await asyncio.gather(self._stop_working(), *self._adding)
         return await super()._close(seconds)
+
+    def _leaves(self, agent: str) -> bool:
+        """The server that accepted it could, so the fault may be this worker's alone."""
+        return open_agent(self._core, agent).aggregate.exists
 
     def _is_full(self) -> bool:
         return self._waiting + self.unfinished >= self._core.settings.max_backlog
@@ -131,11 +148,15 @@ class SharedDispatcher(Dispatcher):
                     await asyncio.wait_for(ended.wait(), _POLL_S)
 
     async def _is_busy(self, name: Name) -> bool:
+        """Whether some process has the session, or will take it."""
         with suppress(StoreError):
-            if name.name not in self._adding.values() and not await self._queue.jobs(
-                name.stream_id
-            ):
-                return self._core.log.locks.is_held(name.name)
+            if name.name in self._adding.values() or await self._queue.jobs(name.stream_id):
+                if self.works or await self._queue.has_workers():
+                    return True
+                if not self._warned:
+                    _logger.warning("messages wait, and no worker is alive; run `legate worker`")
+                self._warned = True
+            return self._core.log.locks.is_held(name.name)
         return True
 
     def _name(self, ticket: Ticket) -> Name:

@@ -4,11 +4,12 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, LiteralString
 
 import procrastinate
 from procrastinate import exceptions
 from procrastinate.jobs import Job, Status
+from procrastinate.manager import JobManager
 from psycopg import Error as DriverError
 
 from legate.domain.errors import StoreError
@@ -16,10 +17,21 @@ from legate.domain.values import digest
 from legate.store.postgres.server import Server
 
 _TASK = "legate.drain"
+_ALIVE: LiteralString = (
+    "SELECT 1 FROM procrastinate_workers WHERE last_heartbeat > now() - interval '10 s'"
+)
+_HEARTBEAT_S = 3
 _POLL_S = 0.5
 _RESTART_S = 1
 
 _logger = logging.getLogger("legate")
+
+
+class _Manager(JobManager):
+    async def finish_job(self, job: Job, status: Status, delete_job: bool) -> None:
+        """A sweep has removed the job, or will."""
+        with suppress(exceptions.ConnectorException):
+            await super().finish_job(job, status, delete_job)
 
 
 class JobQueue:
@@ -32,6 +44,7 @@ class JobQueue:
         pool: dict[str, Any] = {"min_size": 1, "max_size": 3, "timeout": 5, "reconnect_timeout": 3}
         connector = procrastinate.PsycopgConnector(kwargs=server.options, **pool)
         self._app = procrastinate.App(connector=connector)
+        self._app.job_manager = _Manager(connector)
         self._name = digest(app_name)  # A queue's name has a limit, and an application's has none.
         self._opening = asyncio.Lock()
 
@@ -48,11 +61,13 @@ class JobQueue:
             return list(await manager.list_jobs_async(queue=self._name, lock=stream_id))
 
     async def redeliver(self, job: Job) -> None:
-        assert job.id
         assert job.lock
         await self.add(job.lock)
-        with suppress(exceptions.ConnectorException):  # Another worker was quicker.
-            await self._app.job_manager.finish_job_by_id_async(job.id, Status.FAILED, True)
+        await self._app.job_manager.finish_job(job, Status.FAILED, delete_job=True)
+
+    async def has_workers(self) -> bool:
+        with _store_errors():
+            return bool(await (await self._opened()).connector.execute_query_all_async(_ALIVE))
 
     async def work(self, drain: Callable[[str], Awaitable[None]], at_once: int) -> None:
         """Until it is cancelled. `procrastinate`'s own worker ends when the database restarts."""
@@ -64,6 +79,7 @@ class JobQueue:
                     concurrency=at_once,
                     delete_jobs="always",
                     fetch_job_polling_interval=_POLL_S,
+                    update_heartbeat_interval=_HEARTBEAT_S,
                     shutdown_graceful_timeout=0,
                     install_signal_handlers=False,
                 )

@@ -25,8 +25,11 @@ async def work(app: Legate, announce: Callable[[], None]) -> None:
     dispatcher.sweep()
     publishing = asyncio.create_task(repeat("subscriptions cannot be read", publisher.poll))
     announce()
-    await stopping.wait()
+    while not (stopping.is_set() or dispatcher.failure):
+        await asyncio.sleep(0.1)
     publishing.cancel()
     publisher.stop()
     if left := await dispatcher.drain(core.settings.drain_seconds):
         _logger.warning("%d runs have not finished; another worker resumes them", left)
+    if dispatcher.failure:
+        raise dispatcher.failure
