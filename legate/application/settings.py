@@ -252,6 +252,6 @@ def _read_toml(file: Path) -> dict[str, Any]:
             values[name] = str(value)
         elif not isinstance(value, str):
             raise ConfigurationError(f"{file}: {name} must be text in quotes")
-        elif name == "database_url" and re.search(r"//[^/@]*:[^/]*@|password=", value):
+        elif name == "database_url" and re.match(r"postgres.*(//[^/@]*:[^/]*@|password=)", value):
             raise ConfigurationError(f"{file}: its URL has a password; set LEGATE_DATABASE_URL")
     return values

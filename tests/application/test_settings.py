@@ -52,6 +52,7 @@ def test_configure_applies_to_agents_that_start_afterwards(tmp_path):
         ("model = ", "cannot be read as TOML"),
         ("master_key = 'x'", "set LEGATE_MASTER_KEY"),
         ("log_level = 'loud'", "unknown log level 'loud'"),
+        ("database_url = 'postgresql://u:hunter2@h/d'", "has a password"),
         ("database_url = 'mysql://u:hunter2@h/d'", r"\(mysql:\.\.\.\) is not sqlite:///PATH"),
     ],
 )

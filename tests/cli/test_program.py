@@ -44,6 +44,7 @@ def test_help_and_version(cli):
         "status",
         "upgrade",
         "backup",
+        "copy",
         "rotate-key",
     ]
     assert "Commands:" in cli("agent", status=2).err

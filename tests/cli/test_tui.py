@@ -19,6 +19,8 @@ from tests.kit import assert_sound
 from tests.servers.openai import OpenAIServer
 from tests.web import shop
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def provider(serve):

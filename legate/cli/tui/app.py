@@ -102,8 +102,10 @@ class Terminal(App[None]):
     async def _look(self) -> None:
         with suppress(StoreError):  # Opening the tab says why.
             await self.chat.look()
-            count = self._inbox.look()
-            self._tabs.get_tab("inbox").label = f"Inbox ({count})" if count else "Inbox"
+            count, tab = self._inbox.look(), self._tabs.get_tab("inbox")
+            label = f"Inbox ({count})" if count else "Inbox"
+            if tab.label_text != label:  # Setting it starts an animation.
+                tab.label = label
 
     @contextmanager
     def _showing_logs(self) -> Iterator[None]:
