@@ -100,12 +100,14 @@ class Terminal(App[None]):
                     self.chat.query_one("#message").focus()
 
     async def _look(self) -> None:
+        if not self.is_running:  # The timer outlasts the widgets.
+            return
         with suppress(StoreError):  # Opening the tab says why.
-            await self.chat.look()
             count, tab = self._inbox.look(), self._tabs.get_tab("inbox")
             label = f"Inbox ({count})" if count else "Inbox"
             if tab.label_text != label:  # Setting it starts an animation.
                 tab.label = label
+            await self.chat.look()
 
     @contextmanager
     def _showing_logs(self) -> Iterator[None]:
