@@ -262,10 +262,17 @@ def test_a_broken_log_is_not_signed(app, home, agent):
     ("change", "table"),
     [
         ("UPDATE messages SET text = 'Sent 999.' WHERE text = 'Sent 100.'", "messages"),
-        ("UPDATE tool_calls SET arguments = 'not JSON'", "tool_calls"),
+        pytest.param(
+            "UPDATE tool_calls SET arguments = 'not JSON'", "tool_calls", marks=pytest.mark.sqlite
+        ),
         ("DELETE FROM audit WHERE action = 'tool.requested'", "audit"),
         ("DELETE FROM sessions WHERE id = 't'", "sessions"),
-        ("INSERT INTO message_search (message_search) VALUES ('delete-all')", "message_search"),
+        pytest.param(
+            "INSERT INTO message_search (message_search) VALUES ('delete-all')",
+            "message_search",
+            marks=pytest.mark.sqlite,
+        ),
+        ("DELETE FROM message_search", "message_search"),
     ],
 )
 def test_read_models_that_disagree_with_the_log_are_found(app, home, agent, change, table):

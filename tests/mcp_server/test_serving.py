@@ -118,7 +118,7 @@ async def test_web_start_serves_it_and_a_stop_lets_a_call_finish(project):
     command = [*LEGATE, "web", "start", "--port", "0", "--json", "--mcp-tool", "wait"]
     with subprocess.Popen(command, text=True, **PIPES) as process:
         try:
-            url, token = json.loads(process.stdout.readline()).values()
+            url, token, _ = json.loads(process.stdout.readline()).values()
             async with (
                 connected(f"{url}/mcp", token, mode="legacy") as older,
                 connected(f"{url}/mcp", token) as client,
