@@ -160,11 +160,16 @@ def test_500_sessions_finish_through_kills_pauses_and_a_restart(fleet, store, ap
     def written(count):
         assert eventually(lambda: len(fleet.sent()) >= count), fleet.log()
 
+    def writer_of(name):
+        assert eventually(lambda: name in dict(fleet.sent()))
+        return [worker.pid for worker in workers].index(dict(fleet.sent())[name])
+
+    Path("s0").touch()  # So that at least the first kill meets a write that is under way.
     with ThreadPoolExecutor(4) as clients:
         accepted = clients.map(lambda name: submit(servers[int(name[1:]) % 2], name), names)
         for count, fault in enumerate(["kill", "pause", "restart", "kill", "pause", "kill"]):
             written(30 + 70 * count)
-            victim = workers.pop(chance.randrange(3))
+            victim = workers.pop(chance.randrange(3) if count else writer_of("s0"))
             if fault == "kill":
                 victim.kill()
                 (victim,) = fleet.workers(1)
