@@ -25,7 +25,6 @@ from legate.domain.events import AgentDefined, DomainEvent
 from legate.domain.flowcharts import flowchart
 from legate.domain.names import unknown
 from legate.domain.values import Frozen
-from legate.models.registry import resolve_model
 from legate.store.rows import to_datetime
 from legate.store.stream import Stream
 
@@ -188,9 +187,7 @@ class Agents:
         # Its delegates may be saved later, as two agents can delegate to each other.
         team = team_of(self._core, Source.of(definition, file=file), delegates=False)
         for source in (each for each in team.values() if each.graph or each.name == agent.name):
-            source.check_names(self._core)
-            if source.definition.model is not None:
-                resolve_model(source.definition.model)
+            source.check_new(self._core)
         return agent.define(masked(self._core, definition), restored_from=restored_from)
 
     def _change(

@@ -6,17 +6,15 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
+from legate.application.recording import FROM_OTHERS
 from legate.domain.events import (
-    CancelRequested,
     ModelRequested,
-    PendingDecided,
     RunFinished,
-    RunQueued,
     RunSuspended,
 )
 from legate.projections.records import Event
 
-_FROM_OTHERS = (RunQueued.topic, CancelRequested.topic, PendingDecided.topic)  # They end no reply.
+_FROM_OTHERS = {kind.topic for kind in FROM_OTHERS}  # They end no reply.
 
 
 class Mark(NamedTuple):

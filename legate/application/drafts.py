@@ -21,7 +21,6 @@ from legate.domain.errors import ConfigurationError, ConflictError
 from legate.domain.events import ToolInstalled
 from legate.domain.messages import Effect
 from legate.domain.text import safe
-from legate.models.registry import resolve_model
 from legate.store.stream import ensure
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
@@ -49,9 +48,7 @@ def definition_in(app: Legate, text: str) -> Definition:
         if member.graph or member.name == definition.name:
             for key in filter(lambda key: getattr(member.definition, key), _STARTS_CODE):
                 raise ConfigurationError(f"{key} can start code, so only a person may add it")
-            member.check_names(core_of(app))
-            if member.definition.model is not None:
-                resolve_model(member.definition.model)
+            member.check_new(core_of(app))
     return definition
 
 

@@ -27,6 +27,9 @@ from legate.tools.calling import USER_FAULTS
 
 OnEvent = Callable[[Event], object]
 
+FROM_OTHERS = (CancelRequested, PendingDecided, RunQueued)
+"""What others may append to a session while its run goes on."""
+
 _logger = logging.getLogger("legate")
 
 
@@ -107,4 +110,4 @@ class SessionPen:
 
 
 def leaves_owner(event: DomainEvent) -> bool:
-    return isinstance(event, CancelRequested | PendingDecided | RunQueued)
+    return isinstance(event, FROM_OTHERS)

@@ -18,7 +18,6 @@ from legate.domain.messages import Reply, Request, ToolCall
 from legate.domain.values import Json
 from legate.extras import own_requirement
 from legate.models.base import OnText
-from legate.models.registry import resolve_model
 
 _FILES = (
     *("README.md", "legate.toml", "requirements.txt", "pytest.ini", ".env.example", ".gitignore"),
@@ -53,9 +52,7 @@ def agent_file(app: Legate, folder: Path | None, keys: dict[str, Json], webhook:
     core, stem = core_of(app), file_stem(keys["name"])
     hook = {"secret": f"ENV:{re.sub('[^A-Z0-9]', '_', stem.upper())}_WEBHOOK_SECRET"}
     definition = Definition.parse(keys | {"webhook": hook if webhook else None}, "the agent")
-    Source.of(definition).check_names(core)
-    if definition.model is not None:
-        resolve_model(definition.model)
+    Source.of(definition).check_new(core)
     file = (folder or (core.project.root or Path()) / "agents") / f"{stem}.yaml"
     if (other := core.project.agents.get(definition.name)) and source_of(
         other

@@ -24,6 +24,7 @@ from legate.domain.messages import ToolSpec
 from legate.domain.values import Json, canonical
 from legate.domain.webhooks import Step
 from legate.models.base import Model
+from legate.models.registry import resolve_model
 from legate.runtime.callbacks import PARAMETERS
 from legate.runtime.planner import Planner
 from legate.store.locations import Location
@@ -124,6 +125,12 @@ class Source:
         for hook in self.hooks:
             self.callback(core, hook)
         self._check_webhook_secret(core)
+
+    def check_new(self, core: Core) -> None:
+        """What a definition must pass before it is kept: its names, and its model's too."""
+        self.check_names(core)
+        if self.definition.model is not None:
+            resolve_model(self.definition.model)
 
     def out_of_reach(self, core: Core) -> list[str]:
         """What a saved agent needs, and only the program that defined it has."""

@@ -1,6 +1,9 @@
 """A real server on loopback, and what its tests share."""
 
+import json
 import socket
+import subprocess
+import sys
 import threading
 import time
 from contextlib import contextmanager
@@ -26,6 +29,17 @@ def served(asgi):
         finally:
             server.should_exit = True
             thread.join()
+
+
+@contextmanager
+def web_start():
+    """What a real `legate web start` announces."""
+    command = [sys.executable, "-m", "legate", "web", "start", "--port", "0", "--json"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        try:
+            yield json.loads(process.stdout.readline())
+        finally:
+            process.kill()
 
 
 def client_of(url, token=TOKEN):

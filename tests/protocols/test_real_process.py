@@ -5,7 +5,6 @@ import json
 import shutil
 import subprocess
 import sys
-from contextlib import contextmanager
 from pathlib import Path
 
 import httpx
@@ -14,23 +13,13 @@ import pytest
 from a2a import types as a2a
 from a2a.client import ClientConfig, ClientFactory
 
-from tests.api.serving import eventually
+from tests.api.serving import eventually, web_start
 from tests.api.test_queue import asked, holding, server_process
 from tests.kit import assert_sound
 from tests.protocols.test_a2a import answer, request, send
 from tests.servers.openai import OpenAIServer
 
 pytestmark = pytest.mark.slow
-
-
-@contextmanager
-def web_start():
-    command = [sys.executable, "-m", "legate", "web", "start", "--port", "0", "--json"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
-        try:
-            yield json.loads(process.stdout.readline())
-        finally:
-            process.kill()
 
 
 @pytest.fixture

@@ -1,17 +1,13 @@
 """Cookies, forged forms, headers, and the link that the server prints."""
 
-import json
 import os
-import subprocess
-import sys
 import time
-from contextlib import contextmanager
 
 import pytest
 from fastapi import FastAPI
 
 from legate.api import create_app
-from tests.api.serving import TOKEN, served
+from tests.api.serving import TOKEN, served, web_start
 from tests.web.visitors import Visitor, words
 
 
@@ -105,16 +101,6 @@ def test_the_pages_work_below_a_mount(legate, ask):
             assert page.count('="/') == page.count('="/legate') > 5
         assert visitor.get(page.split('stylesheet" href="/legate/')[1].split('"')[0]).is_success
         assert [cookie.path for cookie in visitor.cookies.jar] == ["/legate"]
-
-
-@contextmanager
-def web_start():
-    command = [sys.executable, "-m", "legate", "web", "start", "--port", "0", "--json"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
-        try:
-            yield json.loads(process.stdout.readline())
-        finally:
-            process.kill()
 
 
 @pytest.mark.slow

@@ -39,12 +39,11 @@ class Window:
 
     def __init__(self, chromium, site, **options):
         self.context = chromium.new_context(base_url=site, **options)
-        self.page, self.faults, self.asked, self._site = self.context.new_page(), [], [], site
+        self.page, self.faults = self.context.new_page(), []
         self.context.route(lambda url: not url.startswith(site), self._refuse)
         self.page.on("pageerror", lambda error: self.faults.append(str(error)))
         self.page.on("console", self._hear)
         self.page.on("dialog", self._answer)
-        self.page.on("request", lambda request: self.asked.append(request.url))
 
     def press(self, name):
         self.page.get_by_role("button", name=name, exact=True).click()

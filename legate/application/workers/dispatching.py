@@ -44,7 +44,7 @@ class SharedDispatcher(Dispatcher):
         self._adding: dict[asyncio.Task[None], str] = {}
         self._resumed_at: dict[Ticket, int] = {}
         self._life: Future[None] | None = None
-        self._working: list[asyncio.Task[None]] = []
+        self._working: dict[str, asyncio.Task[None]] = {}
         self._waiting = 0
         self.failure: StoreError | None = None
         runner.jobs.hand_over = self._wake
@@ -63,7 +63,10 @@ class SharedDispatcher(Dispatcher):
         if self.works:
             sweeping = repeat("the sweep for lost work fails", self._sweep, self._sweeper.interval)
             working = self._queue.work(self._attend, self._core.settings.max_runs)
-            self._working = [asyncio.create_task(each) for each in (sweeping, working)]
+            self._working = {
+                "sweep": asyncio.create_task(sweeping),
+                "jobs": asyncio.create_task(working),
+            }
         try:
             await self._relay.run(hear=self._serves)
         finally:
@@ -75,9 +78,8 @@ class SharedDispatcher(Dispatcher):
             await asyncio.to_thread(self._core.log.check_key)
         except StaleKey as error:  # It would take jobs only to fail them.
             self.failure = error
-            for task in self._working[1:]:
-                task.cancel()
-            del self._working[1:]
+            if taking_jobs := self._working.pop("jobs", None):
+                taking_jobs.cancel()
             raise
         await self._sweeper.sweep()
 
@@ -87,7 +89,7 @@ class SharedDispatcher(Dispatcher):
             await asyncio.wait([self._kick(name.name)])
 
     async def _stop_working(self) -> None:
-        working, self._working = self._working, []
+        working, self._working = self._working.values(), {}
         for task in working:
             task.cancel()
         await asyncio.gather(*working, return_exceptions=True)
