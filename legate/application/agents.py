@@ -18,10 +18,10 @@ from legate.application.catalog import change_agent, masked, open_agent
 from legate.application.core import Core
 from legate.application.sources import Source, saved_source
 from legate.application.teams import source_named, team_of
-from legate.domain.agents import AgentDefinition
+from legate.domain.agents import AgentDefined, AgentDefinition
 from legate.domain.definition import Definition
 from legate.domain.errors import AgentNotFoundError, ConfigurationError, DefinitionStoreError
-from legate.domain.events import AgentDefined, DomainEvent
+from legate.domain.events import DomainEvent
 from legate.domain.flowcharts import flowchart
 from legate.domain.names import unknown
 from legate.domain.values import Frozen

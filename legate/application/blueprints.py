@@ -6,8 +6,8 @@ from legate.application.catalog import open_agent
 from legate.application.core import Core
 from legate.application.sources import Source, sources_named
 from legate.application.teams import Team, team_of
+from legate.domain.contents import Blueprint
 from legate.domain.definition import CHECK_JOB_STATUS, DELEGATE_TASK
-from legate.domain.events import Blueprint
 from legate.domain.messages import ToolSpec
 from legate.domain.values import canonical
 from legate.models.base import Model

@@ -14,9 +14,9 @@ from legate.application.outputs import output_parser
 from legate.application.settings import with_dotenv_hint
 from legate.application.sources import Source, is_ambiguous, saved_source, sources_named
 from legate.application.teams import Team, team_of
+from legate.domain.contents import Blueprint
 from legate.domain.definition import Hook
 from legate.domain.errors import ConfigurationError, LegateError
-from legate.domain.events import Blueprint
 from legate.domain.messages import ToolSpec
 from legate.models.base import Model
 from legate.models.registry import resolve_model

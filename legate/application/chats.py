@@ -16,6 +16,7 @@ from legate.application.exchanges import Update, check_own, exchange, suspended_
 from legate.application.finding import ExactId, find_session
 from legate.application.results import Question
 from legate.domain import events as e
+from legate.domain.bookkeeping import ChatReplied
 from legate.domain.messages import Message
 from legate.domain.values import canonical, digest
 from legate.store.locks import Turns
@@ -73,7 +74,7 @@ async def note_reply(app: Legate, chat: Chat, session_id: str, reply: str) -> No
     stream_id = find_session(core.log, ExactId(session_id)).stream_id
     last = core.log.recorder.last_row(stream_id)
     assert last
-    replied = e.ChatReplied(name=name, stream=stream_id, seq=last.originator_version)
+    replied = ChatReplied(name=name, stream=stream_id, seq=last.originator_version)
     while True:
         known = Stream(core.log, "request", name, Events())
         if known.version > 1 or known.aggregate == [replied]:
@@ -90,7 +91,7 @@ async def _session_at(core: Core, mark: str) -> Name | None:
     """The only session that has come to this point, unless it has gone on since."""
     known = core.log.find("request", mark)
     match [each.event for each in islice(core.log.read(known), 2)] if known else []:
-        case [e.ChatReplied(stream=stream_id, seq=seq)]:
+        case [ChatReplied(stream=stream_id, seq=seq)]:
             session = core.log.recorder.name_of(stream_id)
             if session and not _has_gone_on(core, session, seq, await core.actor_id()):
                 return session

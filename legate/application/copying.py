@@ -13,9 +13,9 @@ from legate.application.pending import NOTHING
 from legate.application.recording import OnEvent
 from legate.application.results import Question, Result
 from legate.application.running import Runner
+from legate.domain.contents import Blueprint
 from legate.domain.errors import ConfigurationError, ConflictError
 from legate.domain.events import (
-    Blueprint,
     Path,
     RunStarted,
     SessionForked,

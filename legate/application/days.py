@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from legate.application.core import Core
-from legate.domain.events import DomainEvent, SpendAdded
+from legate.domain.bookkeeping import SpendAdded
+from legate.domain.events import DomainEvent
 from legate.domain.limits import Budget, Spend
 from legate.store.recorder import Conflict
 from legate.store.stream import Stream

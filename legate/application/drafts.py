@@ -16,9 +16,9 @@ from legate.application.catalog import all_tools
 from legate.application.definition_files import checked_definition, read_yaml
 from legate.application.sources import Source
 from legate.application.teams import team_of
+from legate.domain.bookkeeping import ToolInstalled
 from legate.domain.definition import HOOKS, Definition
 from legate.domain.errors import ConfigurationError, ConflictError
-from legate.domain.events import ToolInstalled
 from legate.domain.messages import Effect
 from legate.domain.text import safe
 from legate.store.stream import ensure

@@ -10,6 +10,7 @@ from legate.application.results import Question, Result
 from legate.application.running import Runner
 from legate.application.waiting import result_of
 from legate.domain import events as e
+from legate.domain.bookkeeping import RequestAccepted
 from legate.domain.errors import ConflictError, NotFoundError
 from legate.domain.messages import NO_USAGE
 from legate.domain.session import Session
@@ -59,9 +60,7 @@ async def enqueue(runner: Runner, cast: Cast, question: Question, key: Key | Non
         stream.stage([*opening, queued], actor_id)
         keys = [Stream(log, "request", _name_of(key), Events())] if key else []
         for each in keys:
-            accepted = e.RequestAccepted(
-                name=each.name.name, stream=stream.id, run_id=queued.run_id
-            )
+            accepted = RequestAccepted(name=each.name.name, stream=stream.id, run_id=queued.run_id)
             each.stage([accepted], actor_id)
         try:
             if not any(each.version for each in keys):
@@ -89,7 +88,7 @@ def ticket_for(log: Log, key: Key, agent: str, text: str | None) -> Ticket | Non
     if not (name := log.find("request", _name_of(key))):
         return None
     accepted = next(log.read(name)).event
-    assert isinstance(accepted, e.RequestAccepted)
+    assert isinstance(accepted, RequestAccepted)
     if not (session := log.recorder.name_of(accepted.stream)):
         raise ConflictError("the idempotency key was used before, for a session that is now erased")
     for recorded in log.read(session) if text is not None else ():
@@ -103,7 +102,7 @@ def ticket_for(log: Log, key: Key, agent: str, text: str | None) -> Ticket | Non
 async def note_key(core: Core, key: Key, ticket: Ticket) -> None:
     """For a request that went to a run which had begun already."""
     name, session = _name_of(key), find_session(core.log, ExactId(ticket.session_id))
-    accepted = e.RequestAccepted(name=name, stream=session.stream_id, run_id=ticket.run_id)
+    accepted = RequestAccepted(name=name, stream=session.stream_id, run_id=ticket.run_id)
     await ensure(core.log, "request", name, lambda: accepted, await core.actor_id())
 
 

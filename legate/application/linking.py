@@ -15,7 +15,7 @@ from legate.application.owning import Owned
 from legate.application.recording import leaves_owner
 from legate.application.results import Question
 from legate.application.waiting import only_waits
-from legate.domain.events import Blueprint
+from legate.domain.contents import Blueprint
 from legate.domain.run import Run
 from legate.domain.session import Session
 from legate.domain.values import Json

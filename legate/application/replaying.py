@@ -9,6 +9,7 @@ from legate.application.blueprints import todays_blueprint
 from legate.application.core import Core
 from legate.application.sources import Source
 from legate.domain import events as e
+from legate.domain.contents import Blueprint
 from legate.domain.errors import IntegrityError, LegateError
 from legate.domain.values import Frozen, digest
 from legate.runtime.replay import Divergence, replay
@@ -37,9 +38,9 @@ def replay_all(
     on_progress: Callable[[int, int], object] | None = None,
     source: Source | None = None,
 ) -> Replay:
-    todays: dict[str, e.Blueprint] = {}
+    todays: dict[str, Blueprint] = {}
 
-    def instead(recorded: e.Blueprint) -> e.Blueprint:
+    def instead(recorded: Blueprint) -> Blueprint:
         if recorded.digest not in todays:
             todays[recorded.digest] = todays_blueprint(core, recorded, source)
         return todays[recorded.digest]

@@ -24,6 +24,7 @@ from legate.application.sharing import Scopes
 from legate.application.source_calls import SourceCalls
 from legate.application.sources import Source
 from legate.application.waiting import count_awaited, leader_of, only_waits, result_of
+from legate.domain.contents import Blueprint
 from legate.domain.errors import (
     ConfigurationError,
     ConflictError,
@@ -31,7 +32,6 @@ from legate.domain.errors import (
     SerializationError,
 )
 from legate.domain.events import (
-    Blueprint,
     CancelRequested,
     RunFinished,
     RunResumed,

@@ -20,8 +20,9 @@ from legate.application.replaying import Exported, Replay, read_export, replay_a
 from legate.application.results import Result, checked_id, new_session_id
 from legate.application.running import Runner
 from legate.application.session_queries import SessionQueries
+from legate.domain.bookkeeping import ExportMade
 from legate.domain.errors import ConfigurationError, NotFoundError
-from legate.domain.events import ExportMade, StateChanged
+from legate.domain.events import StateChanged
 from legate.domain.state import as_changes, canonical_state, check_owned
 from legate.domain.values import Json, canonical
 from legate.models.base import Model

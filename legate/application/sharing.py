@@ -7,8 +7,8 @@ from typing import Literal
 
 from legate.application.core import Core
 from legate.domain import state as states
-from legate.domain.events import AppStateChanged, ScopeClashed, UserStateChanged, changes_in
-from legate.domain.scopes import Scope
+from legate.domain.events import ScopeClashed, changes_in
+from legate.domain.scopes import AppStateChanged, Scope, UserStateChanged
 from legate.domain.session import Session
 from legate.domain.state import Change, State, shared_scope
 from legate.domain.values import to_json

@@ -16,10 +16,10 @@ from legate.application.core import Core
 from legate.application.outputs import output_parser
 from legate.application.settings import load_settings
 from legate.application.webhook_secrets import check_secret
-from legate.domain.agents import AgentDefinition
+from legate.domain.agents import AgentDefined, AgentDefinition
 from legate.domain.definition import HOOKS, Definition, Hook
 from legate.domain.errors import ConfigurationError, NotFoundError
-from legate.domain.events import AgentDefined, DomainEvent
+from legate.domain.events import DomainEvent
 from legate.domain.messages import ToolSpec
 from legate.domain.values import Json, canonical
 from legate.domain.webhooks import Step

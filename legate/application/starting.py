@@ -21,10 +21,9 @@ from legate.application.results import Question, Result
 from legate.application.running import Runner
 from legate.application.sources import Source
 from legate.application.teams import team_of
-from legate.domain.agents import AgentDefinition
+from legate.domain.agents import AgentDefined, AgentDefinition
 from legate.domain.definition import ASK_REMOTE_AGENT, Hook
 from legate.domain.errors import ConfigurationError
-from legate.domain.events import AgentDefined
 from legate.domain.names import unknown
 from legate.extras import missing_extra
 from legate.models.base import Model, OnText

@@ -5,13 +5,39 @@ from typing import Any
 
 from legate.domain.definition import Definition
 from legate.domain.errors import AgentNotFoundError, NotFoundError
-from legate.domain.events import (
-    AgentDefined,
-    AgentDeleted,
-    AgentStarted,
-    AgentStopped,
-    DomainEvent,
-)
+from legate.domain.events import DomainEvent
+from legate.domain.messages import ToolSpec
+
+
+class AgentEvent(DomainEvent):
+    name: str
+
+
+class AgentDefined(AgentEvent):
+    """`owner` is the file that defines the agent.
+
+    `tools` are those that only its code holds, and `code` names its other such parts.
+    """
+
+    topic = "agent.defined"
+    version: int
+    definition: Definition
+    owner: str | None = None
+    tools: tuple[ToolSpec, ...] = ()
+    code: tuple[str, ...] = ()
+    restored_from: int | None = None
+
+
+class AgentStopped(AgentEvent):
+    topic = "agent.stopped"
+
+
+class AgentStarted(AgentEvent):
+    topic = "agent.started"
+
+
+class AgentDeleted(AgentEvent):
+    topic = "agent.deleted"
 
 
 @dataclass

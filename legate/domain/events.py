@@ -1,4 +1,4 @@
-"""Every event of the log.
+"""The events of sessions, and the base of all events. Other aggregates declare their own.
 
 Topics, field names and defaults are the stored format: a field at its default is not written.
 To change an event, raise its `schema_version` and add an upcaster for the version before.
@@ -7,14 +7,14 @@ To change an event, raise its `schema_version` and add an upcaster for the versi
 from collections.abc import Callable
 from datetime import datetime
 from functools import cached_property
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal
 
-from legate.domain.definition import Definition, Hook
+from legate.domain.definition import Hook
 from legate.domain.limits import Above, Spend
-from legate.domain.messages import NO_USAGE, Effect, Message, Reply, ToolSpec, Usage
+from legate.domain.messages import NO_USAGE, Effect, Message, Reply, Usage
 from legate.domain.plans import Plan
 from legate.domain.state import Change
-from legate.domain.values import Count, Frozen, Json, as_text, digest
+from legate.domain.values import Count, Frozen, Json, as_text
 
 TOPICS: dict[str, type["DomainEvent"]] = {}
 UPCASTERS: dict[tuple[str, int], Callable[[dict[str, Json]], dict[str, Json]]] = {}
@@ -39,171 +39,6 @@ class DomainEvent(Frozen):
         super().__init_subclass__(**options)
         if "topic" in vars(cls):
             TOPICS[cls.topic] = cls
-
-
-class Content(Frozen):
-    """Something that a session stores once, and then cites by digest."""
-
-    @cached_property
-    def value(self) -> Json:
-        return self.model_dump(mode="json", exclude_defaults=True)
-
-    @cached_property
-    def digest(self) -> str:
-        return digest(self.value)
-
-    def but(self, **changed: Any) -> Self:
-        """Unlike `model_copy`, this leaves behind what was worked out for the original."""
-        return type(self)(
-            **{name: getattr(self, name) for name in type(self).model_fields} | changed
-        )
-
-
-class Blueprint(Content):
-    """What a run is made of: with the run's outcomes, all that a replay needs.
-
-    The `team` has every other agent that the run can come to, each with its saved `version`.
-    An agent that calls no model has none.
-    """
-
-    definition: Definition
-    model: str
-    native_tools: bool
-    tools: tuple[ToolSpec, ...] = ()
-    prompts: dict[str, Json] = {}
-    planner: str | None = None
-    typed_output: bool = False
-    callbacks: tuple[Hook, ...] = ()
-    version: Count = 0
-    team: tuple["Blueprint", ...] = ()
-
-    @cached_property
-    def members(self) -> dict[str, "Blueprint"]:
-        return {member.definition.name: member for member in (*self.team, self)}
-
-    @cached_property
-    def frames(self) -> dict[str, "Frame"]:
-        """Where the runtime keeps the frames that it has made of this blueprint."""
-        return {}
-
-
-class Frame(Content):
-    """A model request without its conversation. `examples` are messages that precede it."""
-
-    model: str
-    system: str = ""
-    examples: tuple[Message, ...] = ()
-    tools: tuple[ToolSpec, ...] = ()
-    output_schema: dict[str, Json] | None = None
-    temperature: float | None = None
-
-
-class ActorRegistered(DomainEvent):
-    """Names the actor whose opaque id, in events' headers, is this stream's id."""
-
-    topic = "actor.registered"
-    name: str
-
-
-class KeyCreated(DomainEvent):
-    """The store's Ed25519 key, in hex. Being sealed, it is as safe as the master key."""
-
-    topic = "key.created"
-    name: str
-    private_key: str
-
-
-class SpendAdded(DomainEvent):
-    """A model call's expected use of an agent's day, or afterwards the correction to that."""
-
-    topic = "spend.added"
-    name: str
-    spend: Spend
-
-
-class RequestAccepted(DomainEvent):
-    """The run that an idempotency key, whose digest is `name`, stands for."""
-
-    topic = "request.accepted"
-    name: str
-    stream: str
-    run_id: str
-
-
-class ChatReplied(DomainEvent):
-    """A chat whose messages have the digest `name` came of a session's events up to `seq`."""
-
-    topic = "request.replied"
-    name: str
-    stream: str
-    seq: Count
-
-
-class ExportMade(DomainEvent):
-    """Apart from its session's `stream`, so that it is still known after an erasure."""
-
-    topic = "export.made"
-    name: str
-    stream: str
-    events: Count
-    format: str
-
-
-class ToolInstalled(DomainEvent):
-    """A running server is about to load code with this digest."""
-
-    topic = "tool.installed"
-    name: str
-    tool: str
-    sha256: str
-
-
-class ScopeChanged(DomainEvent):
-    """Changes to shared state, committed with their cause in the session of the stream `by`."""
-
-    name: str
-    by: str
-    changes: tuple[Change, ...]
-    clashes: tuple[str, ...] = ()
-
-
-class UserStateChanged(ScopeChanged):
-    topic = "user.state_changed"
-
-
-class AppStateChanged(ScopeChanged):
-    topic = "app.state_changed"
-
-
-class AgentEvent(DomainEvent):
-    name: str
-
-
-class AgentDefined(AgentEvent):
-    """`owner` is the file that defines the agent.
-
-    `tools` are those that only its code holds, and `code` names its other such parts.
-    """
-
-    topic = "agent.defined"
-    version: int
-    definition: Definition
-    owner: str | None = None
-    tools: tuple[ToolSpec, ...] = ()
-    code: tuple[str, ...] = ()
-    restored_from: int | None = None
-
-
-class AgentStopped(AgentEvent):
-    topic = "agent.stopped"
-
-
-class AgentStarted(AgentEvent):
-    topic = "agent.started"
-
-
-class AgentDeleted(AgentEvent):
-    topic = "agent.deleted"
 
 
 class SessionStarted(DomainEvent):

@@ -4,8 +4,25 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from legate.domain import state as states
-from legate.domain.events import DomainEvent, Erased, ScopeChanged
+from legate.domain.events import DomainEvent, Erased
 from legate.domain.state import Change, State
+
+
+class ScopeChanged(DomainEvent):
+    """Changes to shared state, committed with their cause in the session of the stream `by`."""
+
+    name: str
+    by: str
+    changes: tuple[Change, ...]
+    clashes: tuple[str, ...] = ()
+
+
+class UserStateChanged(ScopeChanged):
+    topic = "user.state_changed"
+
+
+class AppStateChanged(ScopeChanged):
+    topic = "app.state_changed"
 
 
 @dataclass

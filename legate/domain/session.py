@@ -7,13 +7,12 @@ from typing import NamedTuple, TypeVar
 from pydantic import ValidationError
 
 from legate.domain import state as states
+from legate.domain.contents import Content, Frame
 from legate.domain.errors import IntegrityError
 from legate.domain.events import (
     CancelRequested,
-    Content,
     ContentStored,
     DomainEvent,
-    Frame,
     ModelRequested,
     ModelResponded,
     RunEvent,

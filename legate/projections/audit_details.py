@@ -2,14 +2,17 @@
 
 from legate.domain import auth, principals, subscriptions
 from legate.domain import events as e
+from legate.domain.agents import AgentDefined, AgentEvent
+from legate.domain.bookkeeping import ExportMade, KeyCreated, ToolInstalled
+from legate.domain.scopes import ScopeChanged
 
 
 def audit_detail(event: e.DomainEvent) -> str | None:
     """None for an event that is left out."""
     match event:
-        case e.AgentDefined(restored_from=int(source)):
+        case AgentDefined(restored_from=int(source)):
             return f"version {event.version}, restored from {source}"
-        case e.AgentDefined():
+        case AgentDefined():
             return f"version {event.version}" + (f", from {event.owner}" if event.owner else "")
         case e.SessionStarted():
             return f"for user {event.user_id}" if event.user_id else ""
@@ -17,9 +20,9 @@ def audit_detail(event: e.DomainEvent) -> str | None:
             return f"from {event.source} at event {event.at}"
         case e.SessionImported():
             return f"from {event.source}, signed by {event.signer}"
-        case e.ScopeChanged(clashes=[_, *_]):
+        case ScopeChanged(clashes=[_, *_]):
             return f"overwrites an unseen change of {', '.join(event.clashes)}"
-        case e.StateChanged() | e.ScopeChanged():
+        case e.StateChanged() | ScopeChanged():
             return ", ".join(change.key for change in event.changes)
         case e.RunStarted():
             return f"{event.agent}, version {event.agent_version}"
@@ -45,15 +48,15 @@ def audit_detail(event: e.DomainEvent) -> str | None:
             return f"{', '.join(event.events)} to {event.url.partition('?')[0]}"
         case subscriptions.SubscriptionRemoved():
             return ""
-        case e.ToolInstalled():
+        case ToolInstalled():
             return f"{event.tool}, SHA-256 {event.sha256}"
-        case e.ExportMade():
+        case ExportMade():
             return event.format
         case e.RunRefused():
             return event.error
         case auth.MasterKeyRotated() | principals.PrincipalRevoked():
             return ""
-        case e.AgentEvent() | e.KeyCreated() | e.SessionErased() | e.UserErased():
+        case AgentEvent() | KeyCreated() | e.SessionErased() | e.UserErased():
             return ""
         case e.RunResumed() | e.CancelRequested():
             return ""

@@ -7,6 +7,7 @@ from typing import Any
 from sqlalchemy import Connection, Table, Update, bindparam, select
 
 from legate.domain import events as e
+from legate.domain.bookkeeping import ExportMade
 from legate.domain.messages import Message
 from legate.domain.values import as_text, to_json
 from legate.projections import tables
@@ -49,7 +50,7 @@ class Batch:
         event = recorded.event
         if not recorded.inherited and (detail := audit_detail(event)) is not None:
             self.audit(position, name, recorded.seq, event.topic, detail, recorded.time, actor)
-        if isinstance(event, e.ExportMade):  # Listed under the stream of its session.
+        if isinstance(event, ExportMade):  # Listed under the stream of its session.
             self._inserts[tables.audit][-1].update(
                 kind="session", name=event.stream, seq=event.events
             )

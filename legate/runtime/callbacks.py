@@ -12,9 +12,10 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from legate.domain.contents import Frame
 from legate.domain.definition import Hook
 from legate.domain.errors import StoreError
-from legate.domain.events import CallbackFinished, Frame, ModelResponded
+from legate.domain.events import CallbackFinished, ModelResponded
 from legate.domain.messages import Message, Reply, Request, ToolCall
 from legate.domain.session import make_request
 from legate.domain.values import Json, canonical

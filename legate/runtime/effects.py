@@ -7,10 +7,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 from legate.auth.access import Access
+from legate.domain.contents import Blueprint
 from legate.domain.definition import Definition, Hook
 from legate.domain.errors import ModelError, SerializationError
 from legate.domain.events import (
-    Blueprint,
     ModelFailed,
     ModelResponded,
     OutputValidated,

@@ -3,7 +3,7 @@
 from string import Template
 from typing import Any, Literal
 
-from legate.domain.events import Blueprint, Frame
+from legate.domain.contents import Blueprint, Frame
 from legate.domain.messages import Message
 from legate.domain.values import Json, as_text, to_json
 from legate.runtime.constraints import action_schema, plan_schema

@@ -12,8 +12,8 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Protocol, TypedDict, TypeVar, cast
 
+from legate.domain.contents import Content
 from legate.domain.events import (
-    Content,
     DomainEvent,
     ModelRequested,
     Path,

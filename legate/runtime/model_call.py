@@ -6,13 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from legate.domain.events import (
-    Frame,
-    ModelFailed,
-    ModelRequested,
-    ModelResponded,
-    StepEvent,
-)
+from legate.domain.contents import Frame
+from legate.domain.events import ModelFailed, ModelRequested, ModelResponded, StepEvent
 from legate.domain.limits import Spend
 from legate.domain.messages import Message, Usage, chars_in
 from legate.domain.run import Step

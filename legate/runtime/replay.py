@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterable
 
-from legate.domain.events import Blueprint, DomainEvent, RunEvent, RunStarted
+from legate.domain.contents import Blueprint
+from legate.domain.events import DomainEvent, RunEvent, RunStarted
 from legate.domain.run import Run
 from legate.domain.session import Session
 from legate.domain.values import Frozen

@@ -4,7 +4,8 @@ import hashlib
 from itertools import compress, count, islice
 from operator import indexOf, is_not
 
-from legate.domain.events import Frame, Parts
+from legate.domain.contents import Frame
+from legate.domain.events import Parts
 from legate.domain.messages import Message
 from legate.domain.values import to_json
 

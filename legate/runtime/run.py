@@ -2,8 +2,9 @@
 
 from dataclasses import replace
 
+from legate.domain.contents import Blueprint
 from legate.domain.errors import StoreError
-from legate.domain.events import Blueprint, OutputStored, RunFinished, ToolRequested
+from legate.domain.events import OutputStored, RunFinished, ToolRequested
 from legate.domain.messages import Message
 from legate.domain.state import Change
 from legate.runtime import callbacks, workflows

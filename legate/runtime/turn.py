@@ -6,11 +6,10 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 
+from legate.domain.contents import Blueprint, Frame
 from legate.domain.definition import WORKFLOWS, is_template
 from legate.domain.events import (
     BestEffort,
-    Blueprint,
-    Frame,
     MessageAdded,
     ModelRequested,
     ModelResponded,

@@ -8,8 +8,8 @@ from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 from pydantic import ValidationError
 
+from legate.domain.bookkeeping import KeyCreated
 from legate.domain.errors import ConfigurationError, IntegrityError, StoreError
-from legate.domain.events import KeyCreated
 from legate.domain.values import Frozen, explain
 from legate.store.log import Log
 from legate.store.stream import ensure

@@ -7,8 +7,9 @@ from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from eventsourcing.persistence import StoredEvent
 
+from legate.domain.bookkeeping import ActorRegistered
 from legate.domain.errors import IntegrityError, NotFoundError, StoreError
-from legate.domain.events import ActorRegistered, DomainEvent
+from legate.domain.events import DomainEvent
 from legate.store.log import Log
 from legate.store.recorder import Append, Conflict, Kind, Name
 from legate.store.rows import GENESIS, Recorded, encode
