@@ -32,9 +32,9 @@ CONTRACT := tests/store tests/projections/test_queries.py tests/teams/test_jobs.
 	$(addprefix tests/application/test_,approvals.py erasure.py proofs.py) \
 	$(addprefix tests/api/test_,queue.py reading.py streams.py)
 
-test-postgres: .venv/.dev  ## The contract suite on a cluster of its own, workers, and deployment
+test-postgres: .venv/.dev  ## The contract suite on a cluster of its own, workers, deployment, plans on servers
 	$(BIN)/pytest --postgres $(CONTRACT) --numprocesses auto --quiet $(ARGS)
-	$(BIN)/pytest -m postgres tests/postgres --numprocesses auto --quiet $(ARGS)
+	$(BIN)/pytest -m postgres tests/postgres tests/plans --numprocesses auto --quiet $(ARGS)
 
 test-real: .venv/.dev  ## Those on a small real model, on servers from npm or in a browser
 	$(BIN)/pytest -m 'real_models or real_servers' --quiet $(ARGS)

@@ -1,6 +1,6 @@
 """AI agents whose every step is an event in an append-only log.
 
-The public names are those below, and those of `legate.testing` and `legate.api`.
+The public names are those below, and those of `legate.testing`, `legate.api` and `legate.plans`.
 """
 
 from importlib import import_module

@@ -104,6 +104,13 @@ EXPECTED = {
         "user: Pushed to refs/heads/main: Round prices to cents; Drop",
         "['ignored', 'refused', 'accepted', 'repeated']",
     ],
+    "25_change_plan": [
+        "+    return a + b",
+        "before: a - b",
+        "[True, True]",
+        "after: a + b",
+        "it: 2",
+    ],
 }
 
 

@@ -4,7 +4,8 @@ import os
 import threading
 from collections.abc import Sequence
 from datetime import datetime
-from typing import Literal, Self
+from functools import cached_property
+from typing import TYPE_CHECKING, Literal, Self
 
 from legate.application.agents import Agents
 from legate.application.arguments import type_checked
@@ -24,6 +25,12 @@ from legate.domain.errors import ConfigurationError
 from legate.domain.names import unknown
 from legate.domain.values import canonical
 from legate.projections.records import UsageTotal
+
+if TYPE_CHECKING:
+    from legate.application.plans.actions import Actions
+    from legate.application.plans.commands import Plans
+    from legate.application.plans.invariants import Invariants
+    from legate.application.plans.resources import Resources
 
 
 @type_checked
@@ -56,6 +63,30 @@ class Legate:
         self.tokens = Tokens(self._core)
         self.webhooks = Webhooks(self._core)
         self.subscriptions = Subscriptions(self._core)
+
+    @cached_property
+    def plans(self) -> "Plans":
+        from legate.application.plans.commands import Plans
+
+        return Plans(self._runner)
+
+    @cached_property
+    def resources(self) -> "Resources":
+        from legate.application.plans.resources import Resources
+
+        return Resources(self._runner, self.auth)
+
+    @cached_property
+    def invariants(self) -> "Invariants":
+        from legate.application.plans.invariants import Invariants
+
+        return Invariants(self._core)
+
+    @cached_property
+    def actions(self) -> "Actions":
+        from legate.application.plans.actions import Actions
+
+        return Actions(self._core)
 
     def usage(
         self,

@@ -44,6 +44,8 @@ def on_model(core: Core, recorded: Blueprint, model: Model) -> Blueprint:
 
 def todays_blueprint(core: Core, recorded: Blueprint, source: Source | None = None) -> Blueprint:
     """What a run of the same agent would be made of now. No model is activated to find out."""
+    if recorded.host:  # What it adapted, and how, is not recorded.
+        return recorded
     name = recorded.definition.name
     if not (source := source or next(reversed(sources_named(core, name)), None)):
         saved = open_agent(core, name).aggregate.current

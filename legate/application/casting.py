@@ -112,7 +112,9 @@ class _Search:
         for spec in self.recorded.tools:
             if spec.kind == "delegation":
                 continue
-            if spec.server:
+            if self.recorded.host:
+                self._lack(f"tool {spec.name}", f"only {self.recorded.host} has it")
+            elif spec.server:
                 tools |= self._remote(spec)
             elif not (tool := own.get(spec.name) or all_tools(self.core).get(spec.name)):
                 self._lack(f"tool {spec.name}", self.absent)

@@ -188,6 +188,8 @@ class Dispatcher:
                 session, run = owned.session, owned.session.open_run
                 if session.parent and not (run and run.started.above.job):
                     return False  # A task goes on with its parent.
+                if session.host:
+                    return False
                 if (
                     run
                     and run.claimed

@@ -52,7 +52,7 @@ def erase_chosen(
         if user_id is not None:  # A run may have written some while it was being cancelled.
             scopes = _of_user(runner, user_id)
             run_blocking(_erase_scopes(runner, scopes))
-        _clean(core)
+        purge(core)
     erased = [name.name for name in names]
     copies = core.queries.copies({name.stream_id for name in names})
     return Erasure(erased=erased, copies=sorted(set(copies) - set(erased)), user_state=bool(scopes))
@@ -117,7 +117,7 @@ async def _erase_scopes(runner: Runner, names: Sequence[Name]) -> None:
     runner.scopes.forget()
 
 
-def _clean(core: Core) -> None:
+def purge(core: Core) -> None:
     try:
         core.projector.catch_up()
         core.log.recorder.scrub()

@@ -39,6 +39,7 @@ from legate.domain.events import (
     SessionStarted,
     Stop,
 )
+from legate.domain.plan_events import SESSION_PREFIX
 from legate.domain.run import Run
 from legate.domain.session import Session
 from legate.domain.state import as_changes, canonical_state, check_owned, shared_scope
@@ -49,6 +50,7 @@ from legate.runtime.journal import Diverged, Journal
 from legate.runtime.run import BEHAVIOUR, drive
 from legate.store.locks import Busy
 from legate.store.stream import Stream
+from legate.tools.calling import call_user
 
 _logger = logging.getLogger("legate")
 
@@ -97,6 +99,13 @@ class Runner:
         """After a decision in the run `decided_in`, wait for its owner rather than refuse."""
         if not decided_in:
             session_id, _ = await self.leader_of(session_id)
+        if session_id.startswith(SESSION_PREFIX):
+            from legate.application.plans.commands import go_on_for
+
+            wait = decided_in is not None
+            hosted: Result | None = await call_user(go_on_for, self, session_id, on_event, wait)
+            if hosted:
+                return hosted
         try:
             async with self.owners.own(session_id, wait=decided_in is not None) as owned:
                 result = await self._resume(owned, on_event, source, decided_in)
@@ -283,6 +292,8 @@ def _check_takes(session: Session, app_name: str, user_id: str | None) -> None:
             f"session {started.name!r} is a task or a job of another session, and takes no "
             "messages; a fork of it does"
         )
+    if session.host:
+        raise ConflictError(f"session {started.name!r} is {session.host}'s, and takes no messages")
     if started.app_name != app_name:
         raise ConflictError(
             f"session {started.name!r} belongs to the application {started.app_name!r}; "

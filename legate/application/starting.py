@@ -47,16 +47,24 @@ class Started:
     _reading: threading.Lock = field(default_factory=threading.Lock)
 
     @classmethod
-    async def start(cls, source: Source, runner: Runner) -> Started:
-        """Nothing is saved unless all that the team needs is there."""
+    async def start(
+        cls, source: Source, runner: Runner, adapt: Callable[[Source], Source] | None = None
+    ) -> Started:
+        """Nothing is saved unless all that the team needs is there.
+
+        Each member runs as `adapt` makes it, and is saved as it was written.
+        """
         core, adapters = runner.core, Adapters()
-        team = team_of(core, source)
+        written = team_of(core, source)
+        team = {name: adapt(each) for name, each in written.items()} if adapt else written
         other = adapters[source.other_model] if source.other_model else None
         parts = {name: _Parts.of(core, member, adapters, other) for name, member in team.items()}
         core.log  # noqa: B018  A store that will not open is worth knowing before a download.
         objects = [part for each in parts.values() for part in (each.model, *each.tools.values())]
         async with await activated(core, objects) as active:
-            saved = {name: await each.save(core) for name, each in team.items() if not each.graph}
+            saved = {
+                name: await each.save(core) for name, each in written.items() if not each.graph
+            }
             casts = []
             for name, member in team.items():
                 model, tools, callbacks = parts[name]

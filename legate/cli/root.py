@@ -6,14 +6,18 @@ import typer
 
 import legate
 from legate.cli import (
+    action,
     agent,
     audit,
     auth,
     db,
     deployment,
+    invariant,
     mcp,
     pending,
+    plan,
     projections,
+    resource,
     session,
     subscription,
     token,
@@ -39,8 +43,9 @@ commands.command()(doctor)
 commands.command()(usage)
 commands.command()(tui)
 commands.command()(worker)
+_PLANNING = (plan, resource, invariant, action)
 _SERVING = (web, token, mcp, webhook, subscription, deployment)
-for each in (agent, tool, session, pending, audit, auth, projections, db, *_SERVING):
+for each in (agent, tool, session, pending, *_PLANNING, audit, auth, projections, db, *_SERVING):
     commands.add_typer(each.commands, name=each.__name__.rpartition(".")[2])
 
 

@@ -30,7 +30,8 @@ class Blueprint(Content):
     """What a run is made of: with the run's outcomes, all that a replay needs.
 
     The `team` has every other agent that the run can come to, each with its saved `version`.
-    An agent that calls no model has none.
+    An agent that calls no model has none. With a `host`, such as "plan 3fa9c2d1", the agent is as
+    that one has adapted it, and only that one has its tools.
     """
 
     definition: Definition
@@ -43,6 +44,7 @@ class Blueprint(Content):
     callbacks: tuple[Hook, ...] = ()
     version: Count = 0
     team: tuple["Blueprint", ...] = ()
+    host: str | None = None
 
     @cached_property
     def members(self) -> dict[str, "Blueprint"]:

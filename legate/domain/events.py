@@ -122,8 +122,12 @@ class SecretErased(Erased):
     topic = "secret.erased"
 
 
+class PlanErased(Erased):
+    topic = "plan.erased"
+
+
 TOMBSTONES: dict[str, type[Erased]] = {
-    kind.topic: kind for kind in (SessionErased, UserErased, SecretErased)
+    kind.topic: kind for kind in (SessionErased, UserErased, SecretErased, PlanErased)
 }
 
 

@@ -85,6 +85,12 @@ class Session:
         return bool(self.copied or (self.started and self.started.isolated))
 
     @property
+    def host(self) -> str | None:
+        """What alone can run it. A copy has none."""
+        held = self.contents.get(self.run.blueprint) if self.run and not self.copied else None
+        return held.get("host") if isinstance(held, dict) else None
+
+    @property
     def open_run(self) -> Run | None:
         return self.run if self.run and not self.run.finished else None
 

@@ -64,6 +64,10 @@ def cost(dollars: float | None) -> str:
     return f"${dollars:,.{max(2, 2 - math.floor(math.log10(dollars)))}f}"
 
 
+def spend(steps: int, tokens: int, dollars: float | None) -> str:
+    return dotted(count(steps, "step"), count(tokens, "token"), cost(dollars) if tokens else None)
+
+
 def duration(milliseconds: float) -> str:
     if milliseconds < 1000:
         return f"{milliseconds:.0f} ms"

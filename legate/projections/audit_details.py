@@ -2,9 +2,16 @@
 
 from legate.domain import auth, principals, subscriptions
 from legate.domain import events as e
+from legate.domain import plan_events as p
+from legate.domain.actions import ActionRemoved, ActionSaved
 from legate.domain.agents import AgentDefined, AgentEvent
 from legate.domain.bookkeeping import ExportMade, KeyCreated, ToolInstalled
+from legate.domain.invariants import InvariantAdded, InvariantRemoved
+from legate.domain.resources import ResourceAdded, ResourceRemoved, TypeAdded, TypeRemoved
 from legate.domain.scopes import ScopeChanged
+from legate.domain.values import to_json
+
+_CHARS = 200
 
 
 def audit_detail(event: e.DomainEvent) -> str | None:
@@ -59,5 +66,32 @@ def audit_detail(event: e.DomainEvent) -> str | None:
         case AgentEvent() | KeyCreated() | e.SessionErased() | e.UserErased():
             return ""
         case e.RunResumed() | e.CancelRequested():
+            return ""
+    return _of_plans(event)
+
+
+def _of_plans(event: e.DomainEvent) -> str | None:
+    match event:
+        case ResourceAdded(resource=resource):
+            return f"{resource.type} at {resource.location}"
+        case TypeAdded():
+            return ", ".join(event.parents)
+        case InvariantAdded() | InvariantRemoved() | p.InvariantViolated():
+            return event.invariant.text[:_CHARS]
+        case ActionSaved() | p.PlanCreated():
+            return event.order.goal[:_CHARS]
+        case p.Corrected():
+            return f"decision {event.decisions[0].number}"
+        case p.ApplyBegun():
+            return f"diff {event.digest}" + "".join(f", ticked {n}" for n in event.ticked)
+        case p.ApplyRefused() | p.RollbackRefused():
+            return event.error[:_CHARS]
+        case p.Rejected():
+            return event.reason[:_CHARS]
+        case p.BudgetSet():
+            return to_json(event.budget.model_dump(exclude_none=True))
+        case p.Applied() | p.RollbackBegun() | p.RolledBack() | e.PlanErased():
+            return ""
+        case ResourceRemoved() | TypeRemoved() | ActionRemoved():
             return ""
     return None

@@ -56,7 +56,7 @@ class Batch:
             )
         if isinstance(event, e.SessionStarted):
             self._sessions[recorded.stream_id] = _new_session(position, recorded, event)
-        if isinstance(event, e.SessionErased | e.UserErased):
+        if isinstance(event, e.SessionErased | e.UserErased | e.PlanErased):
             self._erased.append((recorded.stream_id, position))
         if not (session := self._sessions.get(recorded.stream_id)):
             return

@@ -32,6 +32,11 @@ Kind = Literal[
     "tool",
     "subscription",
     "outbox",
+    "resource",
+    "resource_type",
+    "invariant",
+    "action",
+    "plan",
 ]
 PAGE = 500
 ENDLESS = 2**63 - 1

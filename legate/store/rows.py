@@ -15,7 +15,15 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from eventsourcing.persistence import StoredEvent
 from pydantic import ValidationError
 
-from legate.domain import agents, auth, bookkeeping, principals, scopes, subscriptions  # noqa: F401  They declare topics too.
+from legate.domain import (  # noqa: F401  They declare topics too.
+    agents,
+    auth,
+    bookkeeping,
+    plan_events,
+    principals,
+    scopes,
+    subscriptions,
+)
 from legate.domain.errors import IntegrityError, StoreError
 from legate.domain.events import TOMBSTONES, TOPICS, UPCASTERS, DomainEvent
 from legate.store.keys import NONCE_SIZE

@@ -131,6 +131,14 @@ def one_request(made: Tool, **reads: list[Json]) -> Tool:
     return made
 
 
+def variant(tool: Tool, **changed: Any) -> Tool:
+    """The same tool to a model. It is run, or approved, in another way."""
+    made = Tool()
+    shared = (*Options.__annotations__, "name", "run", "_parameters", "_spec", "_asks_first")
+    vars(made).update({name: getattr(tool, name) for name in shared} | changed)
+    return made
+
+
 def asks_first(tool: Tool) -> bool:
     return tool._asks_first
 

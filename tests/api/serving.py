@@ -68,6 +68,8 @@ def filled(path, session_id="first"):
     return path.format(
         session_id=session_id,
         name="clerk",
+        plan_id="0" * 12,
+        id="0" * 8,
         run_id="0" * 12,
         other_id="second",
         seq=5,

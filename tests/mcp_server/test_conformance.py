@@ -146,7 +146,7 @@ def test_every_server_scenario_ends_as_the_manual_says(app, tmp_path):
         re.fullmatch(r"server-(.*)-\d{4}-.*", file.parent.name)[1]: json.loads(file.read_text())
         for file in tmp_path.glob("results/*/checks.json")
     }
-    assert results, f"it needs Node 22 or newer, which .ci/install-node installs:\n{done.stderr}"
+    assert results, f"it needs Node 22 or newer, which .ci/install-conda installs:\n{done.stderr}"
     rows = re.findall(r"^\| (`.*`) \| (passes|warns|fails)\b", MANUAL.read_text(), re.M)
     listed = {name: result for names, result in rows for name in re.findall(r"`(.*?)`", names)}
     faults = [c["errorMessage"] for each in results.values() for c in each if "errorMessage" in c]

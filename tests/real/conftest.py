@@ -26,7 +26,7 @@ def ollama_url(small_gguf, tmp_path_factory):
     """An Ollama server of the tests' own, which has imported the model."""
     if not shutil.which("ollama"):
         stop = pytest.fail if os.environ.get("CI") else pytest.skip
-        stop("ollama is not on PATH: see .ci/install-ollama")
+        stop("ollama is not on PATH: see .ci/install-conda")
     home = tmp_path_factory.mktemp("ollama")
     with socket.create_server(("127.0.0.1", 0)) as free:
         url = f"http://127.0.0.1:{free.getsockname()[1]}"

@@ -12,6 +12,7 @@ from legate.api.web import (
     dashboard,
     generating,
     inbox,
+    plans,
     session,
     session_commands,
     sessions,
@@ -21,7 +22,7 @@ from legate.api.web import (
 from legate.api.web.gate import Gate
 from legate.api.web.pages import STATIC
 
-_SUBJECTS = (sessions, session, session_commands, inbox, chat, agents, tools, auth, audit)
+_SUBJECTS = (sessions, session, session_commands, inbox, plans, chat, agents, tools, auth, audit)
 
 
 def install(app: FastAPI, v1: APIRouter, service: Service) -> None:

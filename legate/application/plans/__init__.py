@@ -1,0 +1,1 @@
+"""Commands and queries on change plans, and on what they are made of."""

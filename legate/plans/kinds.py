@@ -1,0 +1,106 @@
+"""The types of resource: built in, installed by packages, and added to the store."""
+
+from collections.abc import Iterable, Mapping
+from functools import cache
+from importlib import import_module
+from importlib.metadata import entry_points
+from importlib.util import find_spec
+
+from legate.domain.errors import ConfigurationError
+from legate.domain.names import unknown
+from legate.domain.resources import lineage, merged
+from legate.domain.values import Json
+from legate.extras import missing_extra
+from legate.plans.sandboxes.base import ResourceType, Sandbox
+from legate.tools.calling import USER_FAULTS
+
+_CACHES = ("__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache")
+_BUILT_IN = (
+    ResourceType(
+        "resource", (), {"description": "", "read_only": False, "checks": [], "timeout": 120}
+    ),
+    ResourceType("workspace", fields={"shared": [".venv", "node_modules"], "env": {}}),
+    ResourceType("copied", fields={"max_bytes": 2**30}),
+    ResourceType("remote", fields={"credential": None}),
+    ResourceType(
+        "files",
+        ("workspace", "copied"),
+        {"ignore": [".git", ".legate", *_CACHES], "max_files": 50_000},
+    ),
+    ResourceType("git", ("workspace",)),
+    ResourceType("directory", ("files",)),
+    ResourceType("file", ("files",)),
+    ResourceType("sqlite", ("copied",)),
+    ResourceType("duckdb", ("copied",)),
+    ResourceType("postgresql", ("remote",), {"max_rows": 200_000}),
+    ResourceType("mysql", ("remote",), {"max_rows": 200_000}),
+)
+_SANDBOXES = {
+    "git": ("git", "Repository", None),
+    "directory": ("folders", "Directory", None),
+    "file": ("folders", "File", None),
+    "sqlite": ("sqlite", "Sqlite", None),
+    "duckdb": ("duckdb", "DuckDb", "duckdb"),
+    "postgresql": ("postgresql", "PostgreSql", "psycopg"),
+    "mysql": ("mysql", "MySql", "pymysql"),
+}
+"""Each one's module, class and driver, imported only when it is used."""
+_KINDS = {bool: "true or false", str: "text", list: "a list of texts", dict: "an object"}
+
+
+class Types(dict[str, ResourceType]):
+    def __init__(self, stored: Iterable[ResourceType] = ()) -> None:
+        super().__init__((each.name, each) for each in (*stored, *_installed(), *_BUILT_IN))
+
+    def lineage(self, name: str) -> list[str]:
+        return lineage(name, {each.name: each.parents for each in self.values()})
+
+    def fields(self, name: str) -> dict[str, Json]:
+        return merged(self[each].fields for each in reversed(self.lineage(name)))
+
+    def handler(self, name: str) -> str | None:
+        """The nearest type of its lineage that has a sandbox."""
+        return next((n for n in self.lineage(name) if self[n].sandbox or n in _SANDBOXES), None)
+
+    def sandbox(self, name: str) -> type[Sandbox]:
+        if not (handler := self.handler(name)):
+            raise ConfigurationError(f"the type {name!r} only lends its fields to other types")
+        if found := self[handler].sandbox:
+            return found
+        module, attribute, driver = _SANDBOXES[handler]
+        if driver and not find_spec(driver):
+            raise missing_extra("databases")
+        own: type[Sandbox] = getattr(import_module(f"legate.plans.sandboxes.{module}"), attribute)
+        return own
+
+
+def check_fields(given: Mapping[str, Json], defaults: Mapping[str, Json], strict: bool) -> None:
+    """Each has the kind of its default. Unless `strict`, it may have none."""
+    for key, value in given.items():
+        if strict and key not in defaults:
+            raise ConfigurationError(unknown("field", key, defaults))
+        default = defaults.get(key)
+        if default is None or (value is None and isinstance(default, list | dict)):
+            continue
+        if type(default) in (int, float):
+            if type(value) not in (type(default), int) or value <= 0:
+                raise ConfigurationError(f"the field {key} is a positive whole number")
+        elif type(value) is not type(default) or (
+            isinstance(value, list) and not all(isinstance(item, str) for item in value)
+        ):
+            raise ConfigurationError(f"the field {key} is {_KINDS[type(default)]}")
+
+
+@cache
+def _installed() -> list[ResourceType]:
+    found = []
+    for point in entry_points(group="legate.resources"):
+        where = f"the installed resource type {point.name!r} ({point.value})"
+        try:
+            found.append(point.load())
+        except USER_FAULTS as error:
+            reason = f"{type(error).__name__}: {error}"
+            raise ConfigurationError(f"{where} cannot be loaded: {reason}") from error
+        if not (isinstance(found[-1], ResourceType) and found[-1].name == point.name):
+            raise ConfigurationError(f"{where} must be a ResourceType of that name")
+    return found

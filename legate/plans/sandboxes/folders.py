@@ -1,0 +1,94 @@
+"""A directory or a single file of this machine, with its permissions and links."""
+
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+
+from legate.domain.errors import ConflictError
+from legate.plans.sandboxes import trees
+from legate.plans.sandboxes.base import existing, some
+from legate.plans.sandboxes.copies import CopiedFiles
+from legate.plans.sandboxes.disk import SPARE, copy
+from legate.plans.sandboxes.trees import Changes, Entry, Tree
+
+
+class Directory(CopiedFiles):
+    @classmethod
+    def locate(cls, location: str) -> str:
+        return str(existing(location, "a folder", Path.is_dir))
+
+    @property
+    def root(self) -> Path:
+        return Path(self.location)
+
+    @property
+    def stands_for(self) -> Path | None:
+        return self.root
+
+    def listing(self) -> Mapping[str, int]:
+        names = trees.walk(self.root, lambda path: self._skips(path.relative_to(self.root)))
+        enough = islice(names, self.fields["max_files"] + 1)
+        return {name: (self.root / name).lstat().st_size for name in enough}
+
+    def download(self, path: str, target: Path) -> None:
+        copy(self.root / path, target)
+
+    def upload(self, path: str, source: Path) -> None:
+        copy(source, self.root / path)
+
+    def delete(self, path: str) -> None:
+        (self.root / path).unlink()
+
+    def _skips(self, relative: Path) -> bool:
+        return super()._skips(relative) or self.root / relative in self._around.private
+
+    def _real(self, names: Iterable[str]) -> Tree:
+        entries = ((name, trees.entry_at(self.root, name, self._digest)) for name in names)
+        return {name: entry for name, entry in entries if entry}
+
+    def _as_stored(self, entry: Entry) -> Entry:
+        return entry
+
+    def _check_storable(self, changes: Changes) -> None:
+        """What was left out of the copy may lie where the plan has a file."""
+        taken = (name for name, (old, new) in changes.items() if new and not old)
+        inside = (
+            f"{name}/{other}"
+            for name in taken
+            if (self.root / name).is_dir()
+            for other in trees.walk(self.root / name, lambda _: False)
+        )
+        if in_the_way := [name for name in inside if name not in changes]:
+            raise ConflictError(f"the plan puts a file where {self.name} has {some(in_the_way)}")
+
+    def _put_all(self, wanted: dict[str, Entry | None]) -> None:
+        """Folders that only the removed files were in go too."""
+        super()._put_all(wanted)
+        for name, entry in wanted.items():
+            with suppress(OSError):
+                (self.root / name).with_name(SPARE).unlink(missing_ok=True)
+                for above in () if entry else Path(name).parents[:-1]:
+                    (self.root / above).rmdir()
+
+    def _put_real(self, name: str, entry: Entry | None) -> None:
+        trees.put(self.root, name, entry, self._blobs, sync=True)
+
+
+class File(Directory):
+    """Its sandbox is a folder that holds it alone. Other files there are scratch."""
+
+    @classmethod
+    def locate(cls, location: str) -> str:
+        return str(existing(location, "a file", Path.is_file))
+
+    @property
+    def root(self) -> Path:
+        return Path(self.location).parent
+
+    @property
+    def stands_for(self) -> Path | None:
+        return None
+
+    def _skips(self, relative: Path) -> bool:
+        return relative != Path(Path(self.location).name)

@@ -1,0 +1,223 @@
+"""A git checkout. The plan works in a branch and worktree of its own, merged on apply."""
+
+import os
+import shutil
+from functools import cached_property
+from pathlib import Path
+
+from legate.domain.errors import ConfigurationError, ConflictError
+from legate.plans.sandboxes.base import BASE, Sandbox, existing
+from legate.plans.sandboxes.git_checkout import Checkout
+from legate.plans.sandboxes.git_running import Git, GitFailed
+
+_SUBJECT_CHARS = 72
+
+
+class Repository(Sandbox):
+    """Checkpoints are trees in an object store of the sandbox's, which no `git gc` prunes."""
+
+    has_files = True
+
+    @classmethod
+    def locate(cls, location: str) -> str:
+        root = existing(location, "a folder", Path.is_dir)
+        try:
+            top = Path(Git(root).text("rev-parse", "--show-toplevel")).resolve()
+        except GitFailed as failure:
+            raise ConfigurationError(f"{root} is not a git checkout: {failure}") from None
+        if top != root:
+            raise ConfigurationError(f"{root} is inside a git checkout; give its top, {top}")
+        return str(root)
+
+    @property
+    def stands_for(self) -> Path:
+        return Path(self.location)
+
+    def history_mounts(self) -> list[tuple[Path, Path]]:
+        """What lets a command read the history, though the copy lies over the real `.git`."""
+        seen, pointer = Path("/git", self.name), self.folder / "pointer"
+        pointer.write_text(f"gitdir: {seen}/worktrees/{Path(self.recall('admin')).name}\n")
+        return [(self._history, seen), (pointer, self.stands_for / ".git")]
+
+    def leaves_out(self, relative: Path) -> bool:
+        parts = (part.lower() for part in relative.parts)
+        ignored = ("--no-literal-pathspecs", "check-ignore", "--quiet", f"./{relative}")
+        return ".git" in parts or self._private.succeeds(*ignored)
+
+    def open(self) -> None:
+        if not self._real.succeeds("rev-parse", "--verify", "HEAD"):
+            raise ConfigurationError(f"{self.location} has no commit yet")
+        self._remove_worktree()
+        head = self._checkout.head
+        self._real("worktree", "add", "--quiet", "-B", self._branch, self.work, head)
+        (self.folder / "objects").mkdir(exist_ok=True)
+        admin = Git(self.work).path("--git-dir")
+        shutil.copy(admin / "index", self.folder / "index")
+        self.remember("admin", str(admin))
+        self._keep(head, {})
+
+    def checkpoint(self, label: str) -> None:
+        kept = self.recall("checkpoints")
+        self.remember("checkpoints", kept | {"trees": kept["trees"] | {label: self._working()}})
+
+    def restore(self, label: str) -> None:
+        kept = self.recall("checkpoints")
+        self._working()
+        self._private("read-tree", "--reset", "-u", kept["trees"][label])
+        self._private("clean", "-ffdxq")
+        if self._worktree.text("rev-parse", "HEAD") != kept["commit"]:
+            self._worktree("reset", "--quiet", kept["commit"])
+
+    def diff(self, prefix: str) -> tuple[str, str]:
+        base, tree = self.recall("checkpoints")["commit"], self._working()
+        # The plan's own .gitattributes could call a text binary, and so hide its change.
+        plain = self._private.at(self.folder / "objects", GIT_INDEX_FILE=self.folder / "none")
+        prefixes = f"--src-prefix=a/{prefix}", f"--dst-prefix=b/{prefix}"
+        diff = plain("diff-tree", "-p", "-M", *prefixes, base, tree)
+        return diff.decode(errors="backslashreplace"), f"{base}:{tree}"
+
+    def apply(self, token: str, *, dry_run: bool) -> None:
+        kept, checkout = self.recall("checkpoints"), self._checkout
+        base, tree = kept["commit"], self._working()
+        self._check_reviewed(token, f"{base}:{tree}")
+        checkout.recover()
+        if checkout.holds((self.recall("applied") or {}).get("commit")):
+            return
+        if checkout.branch != kept["branch"]:
+            raise self._moved(f"it is on {checkout.branch}, and the plan began on {kept['branch']}")
+        if (head := checkout.head) != base:
+            self._merged(head, tree)
+            raise self._moved(f"{checkout.branch} is at {head[:8]}, and was at {base[:8]}")
+        checkout.check_clean(self._private.changed(base, tree, "--diff-filter=A"))
+        if not dry_run:
+            commit = self._commit(tree, base)
+            self.remember("applied", {"base": base, "commit": commit})
+            checkout.advance(commit)
+
+    def rollback(self, *, dry_run: bool) -> None:
+        """By a new commit, since the plan's may have been pushed."""
+        applied, checkout = self.recall("applied"), self._checkout
+        checkout.recover()
+        if checkout.holds(self.recall("reverted")):
+            return
+        base, commit = applied["base"], applied["commit"]
+        if not checkout.holds(commit):
+            raise ConflictError(f"{checkout.branch} of {self.name} lacks the commit {commit[:8]}")
+        paths = self._real.changed(base, commit)
+        later = {*self._real.changed(commit, "HEAD"), *checkout.dirty()}
+        if edited := [path for path in paths if path in later]:
+            raise self._edited_since(edited)
+        checkout.check_clean(self._real.changed(base, commit, "--diff-filter=D"))
+        if not dry_run:
+            tree = self._tree_with(self._real, "HEAD", commit, base)
+            message = f'Revert "{self._subject}"\n\nThis reverts commit {commit}.\n'
+            self.remember("reverted", revert := self._real.commit(tree, "HEAD", message))
+            checkout.advance(revert)
+
+    def undo(self) -> None:
+        self._checkout.recover()
+        if (applied := self.recall("applied")) and self._checkout.head == applied["commit"]:
+            self._checkout.advance(applied["base"])
+        self.remember("applied", None)
+
+    def rebase(self) -> None:
+        trees, head = self.recall("checkpoints")["trees"], self._checkout.head
+        self._keep(head, {label: self._merged(head, tree) for label, tree in trees.items()})
+
+    def close(self) -> None:
+        if Path(self.location).is_dir():
+            self._remove_worktree()
+        super().close()
+        shutil.rmtree(self.folder / "objects", ignore_errors=True)
+
+    @property
+    def _branch(self) -> str:
+        return f"legate/plan-{self._around.plan}"
+
+    @property
+    def _subject(self) -> str:
+        line = self._around.goal.strip().splitlines()[0]
+        return line if len(line) <= _SUBJECT_CHARS else f"{line[: _SUBJECT_CHARS - 1]}…"
+
+    @cached_property
+    def _history(self) -> Path:
+        return self._real.path("--git-common-dir")
+
+    @cached_property
+    def _real(self) -> Git:
+        return Git(Path(self.location), held=self.folder / "running")
+
+    @cached_property
+    def _checkout(self) -> Checkout:
+        return Checkout(self._real, self.folder, self.name)
+
+    @cached_property
+    def _worktree(self) -> Git:
+        """Told where its repository is, as the agent may have rewritten the worktree's `.git`."""
+        return self._real.at(self.work, GIT_DIR=self.recall("admin"))
+
+    @cached_property
+    def _private(self) -> Git:
+        return self._worktree.at(
+            self.work,
+            GIT_INDEX_FILE=self.folder / "index",
+            GIT_OBJECT_DIRECTORY=self.folder / "objects",
+            GIT_ALTERNATE_OBJECT_DIRECTORIES=self._history / "objects",
+        )
+
+    def _keep(self, commit: str, trees: dict[str, str]) -> None:
+        trees = trees | {BASE: self._real.text("rev-parse", f"{commit}^{{tree}}")}
+        kept = {"commit": commit, "branch": self._checkout.branch, "trees": trees}
+        self.remember("checkpoints", kept)
+
+    def _working(self) -> str:
+        """A repository that the agent has made inside could have git run its commands."""
+        for folder, folders, files in os.walk(self.work):
+            if Path(folder) != self.work and ".git" in (*folders, *files):
+                nested = Path(folder, ".git")
+                shutil.rmtree(nested) if nested.is_dir() > nested.is_symlink() else nested.unlink()
+        self._real.wait_for_others()
+        (self.folder / "index.lock").unlink(missing_ok=True)
+        self._private("add", "--all")
+        return self._private.text("write-tree")
+
+    def _merged(self, head: str, tree: str) -> str:
+        """Both sides are put on the old base, which a rewritten history may no longer hold."""
+        git, base = self._private, self.recall("checkpoints")["commit"]
+        sides = [git.commit(side, base, "side") for side in (f"{head}^{{tree}}", tree)]
+        try:
+            return git.names("merge-tree", "--write-tree", "--name-only", "--no-messages", *sides)[
+                0
+            ]
+        except GitFailed as failure:
+            if not failure.names:
+                raise
+            raise self._conflict(failure.names[1:]) from None
+
+    def _commit(self, tree: str, base: str) -> str:
+        """The objects of the plan enter the repository only now."""
+        new = self._private("rev-list", "--objects", "--no-object-names", tree, f"^{base}^{{tree}}")
+        pack = self._private("pack-objects", "--quiet", "--stdout", input=new)
+        self._real("unpack-objects", "-q", input=pack)
+        goal = self._around.goal.strip()
+        body = "" if goal == self._subject else f"{goal}\n\n"
+        message = f"{self._subject}\n\n{body}Legate-Plan: {self._around.plan}\n"
+        commit = self._real.commit(tree, base, message)
+        self._real("update-ref", f"refs/heads/{self._branch}", commit)
+        return commit
+
+    def _tree_with(self, git: Git, start: str, old: str, new: str) -> str:
+        """The tree of `start`, with the paths that differ from `old` to `new` as in `new`."""
+        scratch = git.at(git.folder, GIT_INDEX_FILE=self.folder / "scratch")
+        (self.folder / "scratch.lock").unlink(missing_ok=True)
+        scratch("read-tree", start)
+        patch = git("diff-tree", "-p", "--binary", "--no-renames", old, new)
+        scratch("apply", "--cached", "--whitespace=nowarn", input=patch)
+        return scratch.text("write-tree")
+
+    def _remove_worktree(self) -> None:
+        """Also one that a crash left half made, and so locked."""
+        self._real.wait_for_others()
+        shutil.rmtree(self.work, ignore_errors=True)
+        self._real.succeeds("worktree", "remove", "--force", "--force", self.work)
+        self._real.succeeds("branch", "--delete", "--force", self._branch)

@@ -1,0 +1,120 @@
+"""A folder as a map of paths to contents, and the difference between two of them."""
+
+import difflib
+import os
+import stat
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from legate.plans.sandboxes.disk import SPARE, Blobs, copy, sha256
+
+LINK = 0
+_MAX_DIFFED_BYTES = 2_000_000
+
+
+class Entry(NamedTuple):
+    """A file's digest and permissions, or a link's target and LINK."""
+
+    content: str
+    mode: int
+
+
+Tree = dict[str, Entry]
+Changes = dict[str, tuple[Entry | None, Entry | None]]
+
+
+def walk(root: Path, skips: Callable[[Path], bool]) -> Iterator[str]:
+    """Files and links, sorted. No link is followed."""
+    folders = [root]
+    for folder in folders:
+        for path in sorted(folder.iterdir()):
+            if path.name == SPARE or skips(path):
+                continue
+            if path.is_symlink() or path.is_file():
+                yield path.relative_to(root).as_posix()
+            elif path.is_dir():
+                folders.append(path)
+
+
+def entry_at(root: Path, name: str, digest: Callable[[Path], str] = sha256) -> Entry | None:
+    """What lies behind a link on the way is not in the folder."""
+    path = root / name
+    if any((root / above).is_symlink() for above in Path(name).parents[:-1]):
+        return None
+    if path.is_symlink():
+        return Entry(str(path.readlink()), LINK)
+    return Entry(digest(path), stat.S_IMODE(path.stat().st_mode)) if path.is_file() else None
+
+
+def changes(before: Tree, after: Tree) -> Changes:
+    names = sorted(before.keys() | after.keys())
+    return {n: (before.get(n), after.get(n)) for n in names if before.get(n) != after.get(n)}
+
+
+def removals_first(wanted: dict[str, Entry | None]) -> list[tuple[str, Entry | None]]:
+    """So that a file can take a folder's place, and a folder a file's."""
+    return sorted(wanted.items(), key=lambda item: item[1] is not None)
+
+
+def put(root: Path, name: str, entry: Entry | None, blobs: Blobs, sync: bool) -> None:
+    path = root / name
+    if entry is None:
+        if entry_at(root, name, lambda _: ""):
+            path.unlink()
+        return None
+    if path.is_dir() and not path.is_symlink():
+        for folder, _, _ in os.walk(path, topdown=False):
+            Path(folder).rmdir()
+    if entry.mode != LINK:
+        return copy(blobs[entry.content], path, entry.mode, sync)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    (spare := path.with_name(SPARE)).unlink(missing_ok=True)
+    spare.symlink_to(entry.content)
+    spare.replace(path)
+    return None
+
+
+def unified(name: str, before: Entry | None, after: Entry | None, blobs: Blobs) -> str:
+    """In git's dialect, which `git apply` and `patch` read."""
+    old, new = quoted(f"a/{name}"), quoted(f"b/{name}")
+    lines = [f"diff --git {old} {new}\n"]
+    if not (before and after):
+        verb = "new" if after else "deleted"
+        lines.append(f"{verb} file mode {_mode(before or after)}\n")
+    elif before.mode != after.mode:
+        lines += [f"old mode {_mode(before)}\n", f"new mode {_mode(after)}\n"]
+    old, new = (old if before else "/dev/null"), (new if after else "/dev/null")
+    if before and after and before.content == after.content:
+        return "".join(lines)
+    one, other = _lines(before, blobs), _lines(after, blobs)
+    if one is None or other is None:
+        return "".join([*lines, f"Binary files {old} and {new} differ\n"])
+    for line in difflib.unified_diff(one, other, old, new):
+        lines.append(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n")
+    return "".join(lines)
+
+
+def quoted(name: str) -> str:
+    """A name must not be able to pass for another line of a diff."""
+    if name.isprintable() and not set(name) & set('"\\'):
+        return name
+    plain = (
+        chr(b) if 32 <= b < 127 and b not in b'"\\' else f"\\{b:03o}" for b in os.fsencode(name)
+    )
+    return f'"{"".join(plain)}"'
+
+
+def _mode(entry: Entry | None) -> str:
+    assert entry
+    return "120000" if entry.mode == LINK else f"10{entry.mode:04o}"
+
+
+def _lines(entry: Entry | None, blobs: Blobs) -> list[str] | None:
+    if entry is None or entry.mode == LINK:
+        return [entry.content] if entry else []
+    path = blobs[entry.content]
+    if path.stat().st_size > _MAX_DIFFED_BYTES or b"\0" in path.read_bytes():
+        return None
+    with path.open(encoding="utf-8", errors="backslashreplace", newline="\n") as file:
+        return file.readlines()

@@ -1,0 +1,209 @@
+"""A plan's sandboxes together: their paths, checkpoints and commands."""
+
+import json
+import re
+import shutil
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from legate.domain.errors import ConflictError, ToolArgumentError
+from legate.domain.names import unknown
+from legate.domain.plan_events import Difference, PlanCreated
+from legate.domain.values import Json
+from legate.plans import commands
+from legate.plans.commands import Mount, Outcome, Shell
+from legate.plans.kinds import Types
+from legate.plans.sandboxes.base import Sandbox, Surroundings
+from legate.plans.sandboxes.disk import writing
+from legate.plans.sandboxes.embedded import EmbeddedDatabase
+from legate.plans.sandboxes.git import Repository
+
+_BEFORE_CALL = "call"
+
+
+class Workspace:
+    def __init__(self, plan: PlanCreated, folder: Path, around: Surroundings) -> None:
+        self.folder = folder
+        self._plan = plan
+        self._private = around.private
+        self._shell = Shell()
+        self._one_at_a_time = threading.RLock()
+        types, place = Types(), folder / "resources"
+        self.sandboxes = {
+            each.name: types.sandbox(each.type)(each, place / each.name, around)
+            for each in plan.resources
+        }
+        self.with_files = {name: s for name, s in self.sandboxes.items() if s.has_files}
+        self.databases = {name: s for name, s in self.sandboxes.items() if s.dialect}
+        self.writable = {
+            name: each
+            for name, each in self.sandboxes.items()
+            if name in plan.order.resources
+            and not (plan.order.read_only or each.fields["read_only"])
+        }
+
+    def open(self) -> None:
+        for sandbox in self.sandboxes.values():
+            sandbox.folder.mkdir(parents=True, exist_ok=True)
+            if not sandbox.recall("opened"):
+                sandbox.open()
+                sandbox.remember("opened", True)
+
+    def require(self) -> None:
+        if not all(sandbox.recall("opened") for sandbox in self.sandboxes.values()):
+            raise ConflictError(
+                f"the sandbox of plan {self._plan.name} is not in {self.folder}: it was deleted, "
+                "or is on another machine"
+            )
+
+    def checkpoint(self, label: str) -> None:
+        for sandbox in self.writable.values():
+            sandbox.checkpoint(label)
+
+    def restore(self, label: str) -> None:
+        shutil.rmtree(self.folder / "calls", ignore_errors=True)
+        for sandbox in self.writable.values():
+            sandbox.restore(label)
+
+    def differences(self) -> list[Difference]:
+        prefix = {name: f"{name}/" * (len(self.sandboxes) > 1) for name in self.writable}
+        found = ((name, *sandbox.diff(prefix[name])) for name, sandbox in self.writable.items())
+        return [Difference(resource=n, diff=diff, token=token) for n, diff, token in found if diff]
+
+    def close(self, keeping: Iterable[str] = ()) -> None:
+        """What the resources in `keeping` need for a rollback stays."""
+        for name, sandbox in self.sandboxes.items():
+            if sandbox.folder.exists():
+                sandbox.close()
+                if name not in keeping:
+                    shutil.rmtree(sandbox.folder)
+        shutil.rmtree(self.folder / "calls" if keeping else self.folder, ignore_errors=True)
+
+    def once(
+        self, key: str, sandboxes: Iterable[Sandbox], act: Callable[[], Json], atomic: bool = False
+    ) -> Json:
+        """A call that a crash makes run again gives its first result, or starts afresh.
+
+        One that fails is undone, unless it is `atomic` by itself.
+        """
+        calls, names = self.folder / "calls", [s.name for s in sandboxes if s.name in self.writable]
+        with self._one_at_a_time:
+            self.undo_unfinished()
+            if (done := calls / key).exists():
+                return json.loads(done.read_bytes())
+            for name in names:
+                self.sandboxes[name].checkpoint(_BEFORE_CALL)
+            with writing(calls / "unfinished") as file:
+                file.write(json.dumps([key, names]).encode())
+            try:
+                result = act()
+            except Exception:
+                (calls / "unfinished").unlink() if atomic else self.undo_unfinished()
+                raise
+            with writing(done) as file:
+                file.write(json.dumps(result).encode())
+            (calls / "unfinished").unlink()
+            return result
+
+    def undo_unfinished(self) -> None:
+        if (unfinished := self.folder / "calls" / "unfinished").exists():
+            key, names = json.loads(unfinished.read_bytes())
+            for name in () if unfinished.with_name(key).exists() else names:
+                self.sandboxes[name].restore(_BEFORE_CALL)
+            unfinished.unlink()
+
+    @contextmanager
+    def alone(self) -> Iterator[None]:
+        """No command runs meanwhile, so none can put a link in the way of a checked path."""
+        with self._one_at_a_time:
+            yield
+
+    def quieten(self) -> None:
+        """Wait for calls whose run has ended without them."""
+        while not self._one_at_a_time.acquire(timeout=0.05):
+            self._shell.stop()
+        self._one_at_a_time.release()
+
+    def find(self, path: str) -> tuple[Sandbox, Path]:
+        """The sandbox that a path is in, and the path within it, with links followed."""
+        if "\0" in path:
+            raise ToolArgumentError("a path cannot hold NUL")
+        sandbox, inner = self._split(Path(path))
+        work = sandbox.work.resolve()
+        try:
+            found = (work / inner).resolve()
+        except RuntimeError:
+            raise ToolArgumentError(f"{path} is a loop of links") from None
+        if not found.is_relative_to(work):
+            raise ToolArgumentError(f"{path} is outside the sandbox")
+        return sandbox, found.relative_to(work)
+
+    def shown(self, sandbox: Sandbox, inner: Path | str) -> str:
+        """How the agent spells a path."""
+        return Path(sandbox.name if len(self.with_files) > 1 else "", inner).as_posix()
+
+    def pick(self, among: dict[str, Sandbox], name: str | None, kind: str) -> Sandbox:
+        if name is None and len(among) != 1:
+            raise ToolArgumentError(f"say which {kind}: {', '.join(among) or 'the plan has none'}")
+        if name is not None and name not in among:
+            raise ToolArgumentError(unknown(kind, name, among))
+        return among[name or next(iter(among))]
+
+    def run(self, command: str, resource: str | None) -> Outcome:
+        """In a resource's folder: by default the first that was named and has files."""
+        named = [self.sandboxes[name] for name in self._plan.order.resources]
+        first = next((each for each in named if each.has_files), named[0])
+        sandbox = self.pick(self.sandboxes, resource, "resource") if resource else first
+        sandbox.work.mkdir(exist_ok=True)
+        variables = {f"LEGATE_ARG_{k.upper()}": v for k, v in self._plan.arguments.items()}
+        for name, each in self.sandboxes.items():
+            file = each.working_copy.name if isinstance(each, EmbeddedDatabase) else ""
+            spelt = re.sub(r"\W", "_", name).upper()
+            variables[f"LEGATE_RESOURCE_{spelt}"] = str(_seen_at(each) / file)
+        variables |= {name: str(value) for name, value in sandbox.fields.get("env", {}).items()}
+        limit = sandbox.fields["timeout"]
+        with self._one_at_a_time:
+            mounts = self._mounts()
+            return self._shell.run(
+                command, _seen_at(sandbox), variables, mounts, self._private, limit
+            )
+
+    def _split(self, path: Path) -> tuple[Sandbox, Path]:
+        """Commands print real paths, and those stand for the sandbox's too."""
+        for each in self.with_files.values():
+            for root in filter(None, (each.work, each.stands_for)):
+                if path.is_relative_to(root):
+                    return each, path.relative_to(root)
+        if len(self.with_files) == 1:
+            return next(iter(self.with_files.values())), path
+        if not path.parts or path.parts[0] not in self.with_files:
+            raise ToolArgumentError(f"a path begins with one of: {', '.join(self.with_files)}")
+        return self.with_files[path.parts[0]], Path(*path.parts[1:])
+
+    def _mounts(self) -> list[Mount]:
+        """Each copy lies where the real folder does, so that editable installs lead to it."""
+        present = [each for each in self.sandboxes.values() if each.work.exists()]
+        mounts = [Mount(each.work, _seen_at(each), each.name in self.writable) for each in present]
+        shared = list(commands.programs())
+        for each in present:
+            paths = (Path(path).expanduser() for path in each.fields.get("shared", ()))
+            shared += [(each.stands_for or each.work) / path for path in paths]
+            if isinstance(each, Repository):
+                mounts += [Mount(*pair) for pair in each.history_mounts()]
+        return [*(Mount(p, p) for p in dict.fromkeys(shared) if _can_show(p, mounts)), *mounts]
+
+
+def _seen_at(sandbox: Sandbox) -> Path:
+    return sandbox.stands_for if sandbox.stands_for and commands.is_confined() else sandbox.work
+
+
+def _can_show(real: Path, copies: Sequence[Mount]) -> bool:
+    """Not over something that a copy has of its own."""
+    inside = (
+        m.source / real.relative_to(m.target) for m in copies if real.is_relative_to(m.target)
+    )
+    return real.exists() and not any(
+        path.resolve() != path or path.is_file() or any(path.glob("*")) for path in inside
+    )

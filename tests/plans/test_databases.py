@@ -1,0 +1,174 @@
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from legate import ConfigurationError, ConflictError
+from tests.plans import worlds
+from tests.plans.conftest import on
+from tests.plans.kit import executed, results, run_sql
+
+servers = on(worlds.PostgreSql, worlds.MySql)
+every = on(worlds.Sqlite, worlds.DuckDb, worlds.PostgreSql, worlds.MySql)
+
+REFUSED = {
+    "sqlite": ["ATTACH 'made.db' AS other", "VACUUM INTO 'made.db'", "PRAGMA writable_schema = 1"],
+    "duckdb": ["COPY items TO 'made.db'", "ATTACH 'made.db'", "SET enable_external_access = true"],
+    "postgresql": [
+        *("COMMIT", "-- hi\rCOMMIT", "/* /* */ SELECT */ COMMIT", "SELECT 1; COMMIT", "VACUUM"),
+        *("CREATE INDEX CONCURRENTLY i ON items (name)", "SELECT setval('s', 1)", "DO 'BEGIN END'"),
+    ],
+    "mysql": [
+        *("COMMIT", "CREATE TABLE t (a INT)", "TRUNCATE items", "SELECT 1; COMMIT"),
+        *("SELECT 1 INTO OUTFILE 'made.db'", "DELETE FROM mysql.user WHERE 0", "DELETE FROM plain"),
+    ],
+}
+
+
+def tried(app, *statements, **terms):
+    return executed(app, {"Change": [run_sql(each) for each in statements]}, **terms)
+
+
+@every
+def test_what_could_not_be_rolled_back_is_refused(app, world, tmp_path):
+    if world.type == "mysql":
+        world.sql("CREATE TABLE plain (a INT) ENGINE = MyISAM")
+    before = world.state()
+    plan = tried(
+        app, "DELETE FROM items WHERE id = 1", *REFUSED[world.type], "SELECT count(*) FROM items"
+    )
+    _, *refusals, left = results(app, plan)
+    assert [type(each) for each in refusals] == [str] * len(REFUSED[world.type]), refusals
+    assert int(left["rows"][0][0]) == 2
+    app.plans.reject(plan.id)
+    assert (world.state(), list(tmp_path.rglob("made.db"))) == (before, [])
+
+
+@every
+def test_a_statement_that_fails_or_takes_too_long_leaves_no_trace(app, world):
+    app.resources.add("it", world.type, world.location, fields={"timeout": 1}, replace=True)
+    endless = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT 1 FROM n) SELECT count(*) FROM n"
+    slow = "SELECT SLEEP(5)" if world.type == "mysql" else endless
+    plan = tried(app, "DELETE FROM items; SELECT nothing FROM nowhere", slow)
+    assert [type(each) for each in results(app, plan)] == [str, str]
+    assert plan.changed == []
+
+
+@on(worlds.Sqlite, worlds.DuckDb, worlds.PostgreSql)
+def test_additions_to_the_schema_are_shown_applied_and_rolled_back(app, world):
+    before = world.state()
+    plan = tried(
+        app,
+        "ALTER TABLE items ADD COLUMN stock INTEGER",
+        "UPDATE items SET stock = 9, price = 1 WHERE id = 2",
+        "CREATE TABLE tags (id INTEGER PRIMARY KEY, tag TEXT UNIQUE)",
+        "INSERT INTO tags VALUES (1, 'new')",
+        "CREATE INDEX by_name ON items (name)",
+    )
+    diff = app.plans.diff(plan.id)
+    assert ("by_name" in diff, '"tag": "new"' in diff, '"pen"' in diff) == (True, True, False)
+    app.plans.apply(plan.id)
+    assert world.sql("SELECT stock FROM items WHERE id = 2") == [(9,)]
+    app.plans.rollback(plan.id)
+    assert world.state() == before
+    world.sql("CREATE TABLE tags (a INTEGER)")
+
+
+@on(worlds.PostgreSql)
+def test_the_diff_says_when_a_change_is_final(app, world):
+    plan = tried(app, "ALTER TABLE items DROP COLUMN price")
+    assert app.plans.diff(plan.id).startswith("# The change of it cannot be rolled back")
+    with pytest.raises(ConflictError, match="did more to its schema than add to it"):
+        app.plans.rollback(app.plans.apply(plan.id).id)
+
+
+@servers
+def test_other_rows_may_change_meanwhile_and_cascades_are_put_back(app, world):
+    blob, real = ("BYTEA", "REAL") if world.type == "postgresql" else ("BLOB", "FLOAT")
+    world.sql(
+        f"CREATE TABLE sales (item INTEGER, data {blob}, weight {real}, note TEXT, "
+        "FOREIGN KEY (item) REFERENCES items (id) ON DELETE CASCADE)"
+    )
+    world.sql(r"INSERT INTO sales VALUES (3, 'é', 1.2345678, '\\x41'), (2,'',0,''), (2,'',0,'')")
+    sales = "SELECT item, data, weight * 1e0, note FROM sales ORDER BY item"
+    before = world.sql(sales)
+    plan = tried(app, "DELETE FROM items WHERE id = 3", "INSERT INTO sales VALUES (2, '', 0, '')")
+    assert "--- a/sales" in app.plans.diff(plan.id)
+    world.sql("UPDATE items SET price = 8 WHERE id = 2")
+    app.plans.apply(plan.id)
+    world.sql("UPDATE items SET price = 9 WHERE id = 2")
+    app.plans.rollback(plan.id)
+    assert (world.state(), world.sql(sales)) == (
+        [(1, "pen", -5), (2, "ink", 9), (3, "café", 1)],
+        before,
+    )
+
+
+@servers
+def test_rollback_does_not_cascade_into_a_later_row(app, world):
+    world.sql(
+        "CREATE TABLE sales (item INT, FOREIGN KEY (item) REFERENCES items (id) ON DELETE CASCADE)"
+    )
+    plan = app.plans.apply(tried(app, "INSERT INTO items VALUES (9, 'new', 1)").id)
+    world.sql("INSERT INTO sales VALUES (9)")
+    with pytest.raises(ConflictError, match=r"later edits in it: `?sales"):
+        app.plans.rollback(plan.id)
+    assert world.sql("SELECT * FROM sales") == [(9,)]
+
+
+@servers
+def test_generated_ids_are_those_that_were_reviewed(app, world):
+    world.sql(
+        "CREATE TABLE orders (id SERIAL PRIMARY KEY, at TIMESTAMP DEFAULT CURRENT_TIMESTAMP, n INT)"
+    )
+    plan = tried(
+        app, "INSERT INTO orders (n) VALUES (1), (2)", "UPDATE orders SET n = 7 WHERE id = 2"
+    )
+    app.plans.apply(plan.id)
+    assert world.sql("SELECT id, n FROM orders ORDER BY id") == [(1, 1), (2, 7)]
+
+
+@on(worlds.PostgreSql)
+def test_what_a_trigger_did_is_shown_and_taken_back(app, world):
+    world.sql("CREATE TABLE seen (id SERIAL, item INT)")
+    world.sql(
+        "CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS "
+        "'BEGIN INSERT INTO seen (item) VALUES (NEW.id); RETURN NEW; END'"
+    )
+    world.sql("CREATE TRIGGER noting AFTER UPDATE ON items FOR EACH ROW EXECUTE FUNCTION note()")
+    plan = tried(app, "UPDATE items SET price = 0 WHERE id = 1")
+    assert "+++ b/seen" in app.plans.diff(plan.id)
+    app.plans.rollback(app.plans.apply(plan.id).id)
+    assert world.sql("SELECT * FROM seen") == []
+    world.edit()
+    assert world.sql("SELECT item FROM seen") == [(1,)]
+
+
+@servers
+def test_rebase_shows_the_rows_that_the_statements_now_change(app, world):
+    plan = executed(app, world.script)
+    world.edit()
+    app.plans.rebase(plan.id)
+    assert '"price": "-9"' in app.plans.diff(plan.id)
+    app.plans.apply(plan.id)
+    assert world.is_mended()
+
+
+@servers
+def test_a_table_past_the_limit_is_refused(app, world):
+    app.resources.add("it", world.type, world.location, fields={"max_rows": 2}, replace=True)
+    with pytest.raises(ConfigurationError, match="too large to compare: max_rows is 2"):
+        executed(app, world.script)
+
+
+@on(worlds.Sqlite)
+def test_a_database_that_a_program_has_open_in_wal_mode_is_applied_in_place(app, world):
+    with closing(world.connect()) as program:
+        program.execute("PRAGMA journal_mode = WAL")
+        program.execute("UPDATE items SET price = -6 WHERE id = 1")
+        plan = executed(app, world.script, checks=['test -s "$LEGATE_RESOURCE_IT"'])
+        assert '"price": -6' in app.plans.diff(plan.id)
+        app.plans.apply(plan.id)
+        assert program.execute("SELECT price FROM items WHERE id = 1").fetchall() == [(5,)]
+    with closing(sqlite3.connect(world.location)) as later:
+        assert later.execute("PRAGMA journal_mode").fetchall() == [("wal",)]
