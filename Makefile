@@ -4,7 +4,7 @@ BIN := .venv/bin
 unexport PYTHONDONTWRITEBYTECODE
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo test lint check format test-slow test-postgres test-real soak bench bench-service bench-workers constraints
+.PHONY: demo test lint check format test-slow test-postgres test-real soak bench bench-service bench-workers bench-retrieval constraints
 
 demo: .venv/.local  ## A tour on a real model. ARGS=--recorded needs no download
 	@$(BIN)/legate demo $(ARGS)
@@ -50,6 +50,9 @@ bench-service: .venv/.dev
 
 bench-workers: .venv/.dev
 	$(BIN)/python benchmarks/workers.py $(ARGS)
+
+bench-retrieval: .venv/.dev
+	$(BIN)/python benchmarks/retrieval.py
 
 constraints: .venv/.dev  ## Pin the dependencies. ARGS=--upgrade moves the pins
 	$(BIN)/uv pip compile pyproject.toml --extra dev --quiet --no-header --no-annotate \

@@ -1,5 +1,5 @@
 # Model-labelled questions on the source of httpx. Each has the definitions that answer it.
-# Both sets were written before any search was run. Only `main` was looked at while tuning.
+# Both sets were written before any search was run. Tune on `main` alone.
 main:
   How are redirects followed?: [_client.py:_send_handling_redirects, _client.py:_build_redirect_request]
   Where is the Authorization header removed when a redirect goes to another origin?: [_client.py:_redirect_headers]

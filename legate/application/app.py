@@ -27,10 +27,12 @@ from legate.domain.values import canonical
 from legate.projections.records import UsageTotal
 
 if TYPE_CHECKING:
+    from legate.application.knowledge import Knowledge
     from legate.application.plans.actions import Actions
     from legate.application.plans.commands import Plans
     from legate.application.plans.invariants import Invariants
     from legate.application.plans.resources import Resources
+    from legate.application.skills import Skills
 
 
 @type_checked
@@ -87,6 +89,18 @@ class Legate:
         from legate.application.plans.actions import Actions
 
         return Actions(self._core)
+
+    @cached_property
+    def skills(self) -> "Skills":
+        from legate.application.skills import Skills
+
+        return Skills(self._core)
+
+    @cached_property
+    def knowledge(self) -> "Knowledge":
+        from legate.application.knowledge import Knowledge
+
+        return Knowledge(self._core)
 
     def usage(
         self,

@@ -1,16 +1,18 @@
 """What a run records of the agents that it is made of."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from legate.application.catalog import open_agent
 from legate.application.core import Core
+from legate.application.equipment import Equipment, equipment_of
 from legate.application.sources import Source, sources_named
 from legate.application.teams import Team, team_of
 from legate.domain.contents import Blueprint
 from legate.domain.definition import CHECK_JOB_STATUS, DELEGATE_TASK
 from legate.domain.messages import ToolSpec
 from legate.domain.values import canonical
-from legate.models.base import Model
+from legate.models.base import Model, window_of
 from legate.models.registry import resolve_model
 from legate.runtime.delegation import delegate_spec, transfer_spec
 from legate.runtime.prompts import prompts_for
@@ -18,8 +20,20 @@ from legate.tools.builtin import check_job_status
 from legate.tools.tool import spec_of
 
 
+class Traits(NamedTuple):
+    """What a blueprint has of its model."""
+
+    model: str = ""
+    native_tools: bool = False
+    model_window: int | None = None
+
+    @classmethod
+    def of(cls, model: Model | None) -> "Traits":
+        return cls(model.name, model.native_tools, window_of(model)) if model else cls()
+
+
 def blueprint_of(
-    core: Core, source: Source, team: Team, model: str, native_tools: bool, version: int = 0
+    core: Core, source: Source, team: Team, model: Traits, equipment: Equipment, version: int = 0
 ) -> Blueprint:
     """Of one member of the team."""
     planner = type(source.planner).__qualname__ if source.planner else "planner"
@@ -27,9 +41,9 @@ def blueprint_of(
         core,
         Blueprint(
             definition=source.definition,
-            model=model,
-            native_tools=native_tools,
-            tools=_specs(core, source, team),
+            **model._asdict(),
+            tools=_specs(core, source, team, equipment),
+            skills=equipment.skills,
             planner=planner if "planner" in source.code else None,
             typed_output="output_type" in source.code,
             callbacks=source.hooks,
@@ -39,7 +53,7 @@ def blueprint_of(
 
 
 def on_model(core: Core, recorded: Blueprint, model: Model) -> Blueprint:
-    return finished(core, recorded.but(model=model.name, native_tools=model.native_tools))
+    return finished(core, recorded.but(**Traits.of(model)._asdict()))
 
 
 def todays_blueprint(core: Core, recorded: Blueprint, source: Source | None = None) -> Blueprint:
@@ -55,7 +69,8 @@ def todays_blueprint(core: Core, recorded: Blueprint, source: Source | None = No
     def today(member: Source) -> Blueprint:
         old = recorded.members.get(member.name, recorded)
         model = _model_name(member.lender or member, old) if member.definition.type == "llm" else ""
-        now = blueprint_of(core, member, team, model, old.native_tools)
+        traits = Traits(model, old.native_tools, old.model_window)
+        now = blueprint_of(core, member, team, traits, equipment_of(core, member.definition))
         return finished(core, now.but(tools=(*now.tools, *_still_offered(old, now))))
 
     root, *others = map(today, team.values())
@@ -80,9 +95,10 @@ def _model_name(source: Source, recorded: Blueprint) -> str:
     return name if "model" in source.code else resolve_model(name).name
 
 
-def _specs(core: Core, source: Source, team: Team) -> tuple[ToolSpec, ...]:
+def _specs(core: Core, source: Source, team: Team, equipment: Equipment) -> tuple[ToolSpec, ...]:
     definition = source.definition
     specs = {name: source.spec(core, name) for name in definition.tools}
+    specs |= {name: spec_of(tool) for name, tool in equipment.tools.items() if name not in specs}
     if DELEGATE_TASK in specs and specs[DELEGATE_TASK].kind == "delegation":
         specs[DELEGATE_TASK] = delegate_spec([team[n].definition for n in definition.delegates])
     for tool, agent in definition.transfers.items():
@@ -94,6 +110,5 @@ def _specs(core: Core, source: Source, team: Team) -> tuple[ToolSpec, ...]:
 
 def finished(core: Core, draft: Blueprint) -> Blueprint:
     """With its prompts, and masked."""
-    needs = draft.native_tools, bool(draft.tools), draft.planner is not None
-    fields = draft.model_dump() | {"prompts": prompts_for(draft.definition, *needs)}
+    fields = draft.model_dump() | {"prompts": prompts_for(draft)}
     return Blueprint.model_validate(canonical(fields, "the agent", core.masker()))

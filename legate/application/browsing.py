@@ -6,6 +6,7 @@ from itertools import islice
 
 from legate.application.core import Core
 from legate.application.finding import ExactId, find_session
+from legate.application.request_context import RequestContext, context_of
 from legate.application.turns import Step, Turn, turns_of
 from legate.domain.errors import IntegrityError, NotFoundError
 from legate.domain.events import ModelRequested, RunStarted
@@ -35,6 +36,7 @@ class Closeup:
     step: Step
     turn: Turn
     request: Request | None
+    context: RequestContext | None
     state: State
 
 
@@ -81,13 +83,14 @@ class Browser:
                 events.append(recorded)
         if not events or events[-1].seq < seq:
             raise IntegrityError(f"event {seq} is missing; verify the session")
-        (turn,), request = self._stretch(events).turns, None
+        (turn,), request, context = self._stretch(events).turns, None, None
         step = turn.step_with(seq)
         for recorded in events[: step.events[-1].seq - start + 1]:
             session.evolve(recorded.event)
             if isinstance(recorded.event, ModelRequested) and step.has(recorded.seq):
                 request = session.request(recorded.event)
-        return Closeup(step, turn, request, session.state)
+                context = context_of(session, recorded.event)
+        return Closeup(step, turn, request, context, session.state)
 
     def usage(self) -> list[UsageTotal]:
         """Of the whole session, by model."""

@@ -10,12 +10,13 @@ from legate.application.blueprints import on_model
 from legate.application.catalog import all_tools, open_agent
 from legate.application.core import Core
 from legate.application.discovery import Clients
+from legate.application.equipment import Equipment, equipment_of
 from legate.application.outputs import output_parser
 from legate.application.settings import with_dotenv_hint
 from legate.application.sources import Source, is_ambiguous, saved_source, sources_named
 from legate.application.teams import Team, team_of
 from legate.domain.contents import Blueprint
-from legate.domain.definition import Hook
+from legate.domain.definition import Definition, Hook
 from legate.domain.errors import ConfigurationError, LegateError
 from legate.domain.messages import ToolSpec
 from legate.models.base import Model
@@ -82,7 +83,8 @@ class _Search:
     async def cast(
         self, active: AsyncExitStack, adapters: Adapters, other: str | Model | None
     ) -> Cast:
-        blueprint, tools, model = self.recorded, self._tools(), None
+        equipment = self._equipment()
+        blueprint, tools, model = self.recorded, self._tools(equipment), None
         planner = self.source.planner if self.source else None
         if blueprint.planner and not planner:
             self._lack("planner", self.absent)
@@ -101,14 +103,37 @@ class _Search:
                 self._lack("model", error if model else self.absent)
             if other and model:
                 blueprint = on_model(self.core, blueprint, model)
-        return Cast(blueprint, model, tools, planner, parse_output, callbacks, self.missing)
+        return Cast(
+            blueprint,
+            model,
+            tools,
+            planner,
+            parse_output,
+            callbacks,
+            self.missing,
+            gather=equipment.gather,
+        )
 
     def _lack(self, part: str, reason: object) -> None:
         self.missing[part] = f"the run needs its {part}, but {reason}"
 
-    def _tools(self) -> dict[str, Tool]:
+    def _equipment(self) -> Equipment:
+        """A file from elsewhere must not choose what this process reads or starts."""
+        definition = self.recorded.definition
+        if self.imported:
+            source = self.source or saved_source(self.core, definition.name)
+            definition = source.definition if source else Definition(name=definition.name)
+        try:
+            return equipment_of(self.core, definition)
+        except LegateError as error:
+            self.absent = str(error)
+            return Equipment()
+
+    def _tools(self, equipment: Equipment) -> dict[str, Tool]:
         tools: dict[str, Tool] = {}
         own = self.source.tools if self.source else _demo_tools(self.recorded.definition.name)
+        lent = {n: t for n, t in equipment.tools.items() if n not in self.recorded.definition.tools}
+        own = {**own, **lent}
         for spec in self.recorded.tools:
             if spec.kind == "delegation":
                 continue

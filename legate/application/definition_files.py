@@ -4,33 +4,11 @@ import json
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from legate.domain.definition import Definition
+from legate.domain.documents import read_yaml, write_yaml
 from legate.domain.errors import ConfigurationError
 from legate.domain.values import MAX_BYTES
 from legate.tools.parameters import JsonSchema
-
-
-class _Loader(yaml.SafeLoader):
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        """PyYAML would keep the last of two equal keys and lose the first without a word."""
-        seen = set()
-        for key, _ in node.value:
-            if str(key.value) in seen:
-                raise yaml.MarkedYAMLError(
-                    None, None, f"{key.value} is given twice", key.start_mark
-                )
-            seen.add(str(key.value))
-        return super().construct_mapping(node, deep)
-
-
-class _Dumper(yaml.SafeDumper):
-    def represent_text(self, text: str) -> yaml.ScalarNode:
-        return self.represent_scalar("tag:yaml.org,2002:str", text, "|" if "\n" in text else None)
-
-
-_Dumper.add_representer(str, _Dumper.represent_text)
 
 
 def read_definition(file: Path) -> Definition:
@@ -55,25 +33,6 @@ def checked_definition(fields: dict[str, Any], where: str) -> Definition:
     if definition.output_type:
         JsonSchema(definition.output_type, f"{where}, output_type")
     return definition
-
-
-def read_yaml(content: bytes | str, where: str) -> Any:
-    try:
-        return yaml.load(content, _Loader)
-    except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        reason = ", ".join(filter(None, [error.context, error.problem]))
-        raise ConfigurationError(f"{where}{line}: broken YAML: {reason}") from None
-    except yaml.reader.ReaderError as error:
-        raise ConfigurationError(
-            f"{where} is not UTF-8 text: {error.reason} at position {error.position}"
-        ) from None
-    except (ValueError, RecursionError) as error:
-        raise ConfigurationError(f"{where} cannot be read: {error}") from None
-
-
-def write_yaml(value: object) -> str:
-    return yaml.dump(value, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
 
 
 def write_definition(definition: Definition, as_json: bool) -> str:

@@ -12,6 +12,7 @@ from legate.application.blueprints import finished
 from legate.application.core import Core
 from legate.application.settings import with_dotenv_hint
 from legate.auth.access import ConsentNeeded
+from legate.domain.definition import CHECK_JOB_STATUS
 from legate.domain.errors import ConfigurationError, LegateError, McpConnectionError
 from legate.domain.mcp import McpServer, RemoteTool
 from legate.domain.values import canonical, to_json
@@ -70,6 +71,8 @@ class Discovery:
             for server in member.blueprint.definition.mcp_servers
         ]
         self.has_servers = bool(self._wanted)
+        if not self.has_servers:
+            _check_safety(self._members)
 
     async def cast(self, user_id: str | None) -> Cast:
         if not self.has_servers:
@@ -78,9 +81,7 @@ class Discovery:
         if listings != self._latest[0]:
             rest = iter(listings)
             root, *others = (self._with_tools(member, rest) for member in self._members)
-            names = {n for m in (root, *others) for spec in m.blueprint.tools for n in spec.names}
-            for member in () if None in listings else (root, *others):
-                member.blueprint.definition.check_safety(names, f"agent {member.name!r}")
+            _check_safety([] if None in listings else [root, *others])
             self._latest = listings, root.with_team(others)
         return self._latest[1]
 
@@ -112,3 +113,11 @@ class Discovery:
         tools = {s.name: tool_of(s, self._clients.of(servers[s.server or ""])) for s in specs}
         blueprint = finished(self._core, blueprint.but(tools=(*blueprint.tools, *specs)))
         return replace(member, blueprint=blueprint, tools={**member.tools, **tools})
+
+
+def _check_safety(team: Sequence[Cast]) -> None:
+    names = {name for each in team for spec in each.blueprint.tools for name in spec.names}
+    for member in team:
+        member.blueprint.definition.check_safety(
+            {*names, CHECK_JOB_STATUS}, f"agent {member.name!r}"
+        )

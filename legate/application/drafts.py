@@ -13,11 +13,12 @@ from typing import NamedTuple, get_args
 from legate.application.app import Legate, core_of
 from legate.application.blocking import run_blocking
 from legate.application.catalog import all_tools
-from legate.application.definition_files import checked_definition, read_yaml
+from legate.application.definition_files import checked_definition
 from legate.application.sources import Source
 from legate.application.teams import team_of
 from legate.domain.bookkeeping import ToolInstalled
 from legate.domain.definition import HOOKS, Definition
+from legate.domain.documents import read_yaml
 from legate.domain.errors import ConfigurationError, ConflictError
 from legate.domain.messages import Effect
 from legate.domain.text import safe

@@ -234,6 +234,10 @@ def _entry(event: e.DomainEvent) -> _Entry:
             )
         case e.ChildFinished():
             return _Entry(f"Agent {event.agent} did not finish", "bad", event.error or event.status)
+        case e.ContextAssembled():
+            return _Entry("Context", text=event.message.text if event.fragments else "none")
+        case e.HistoryCompacted():
+            return _Entry(f"Summary of the first {event.upto:,} messages", text=event.summary)
         case e.TemplateEvaluated():
             return _Entry(f"Evaluated {event.key}", text=event.error or as_text(event.value))
         case e.CallbackFinished():

@@ -24,6 +24,8 @@ def source_from(fields: dict[str, Any], file: Path | None, store: Location | Non
         raise ConfigurationError(f"{where}: a planner has a method `plan`")
     tools = [_as_tool(each) for each in _listed(fields, "tools", where)]
     fields["tools"] = [each if isinstance(each, str) else spec_of(each).name for each in tools]
+    skills = _listed(fields, "skills", where)
+    fields["skills"] = [str(each.absolute()) if isinstance(each, Path) else each for each in skills]
     if isinstance(model, Model):
         fields["model"] = model.name
     parse_output = None

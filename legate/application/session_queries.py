@@ -12,6 +12,7 @@ from typing import TypeVar, get_args
 from legate.application.arguments import type_checked
 from legate.application.core import Core
 from legate.application.finding import find_session, fold
+from legate.application.request_context import RequestContext, context_of
 from legate.application.sharing import Scopes
 from legate.domain.errors import ConfigurationError, NotFoundError
 from legate.domain.events import ModelRequested, SessionErased
@@ -141,10 +142,18 @@ class SessionQueries:
 
     def request(self, session_id: str, seq: int) -> Request:
         """The exact request behind a `model.requested` event, rebuilt from the log."""
+        session, event = self._requested(session_id, seq)
+        return session.request(event)
+
+    def context(self, session_id: str, seq: int) -> RequestContext:
+        """The tier, source and size of each part of that request, and what was left out."""
+        return context_of(*self._requested(session_id, seq))
+
+    def _requested(self, session_id: str, seq: int) -> tuple[Session, ModelRequested]:
         session, (_, _, event, *_) = self._fold(session_id, seq)
         if not isinstance(event, ModelRequested):
             raise NotFoundError(f"event {seq} is {event.topic}, not model.requested")
-        return session.request(event)
+        return session, event
 
     def _find(self, reference: str, *, to_change: bool = False) -> Name:
         return find_session(self._core.log, reference, to_change=to_change)

@@ -9,10 +9,11 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from legate.application.catalog import change_agent, find_tool, masked, open_agent
 from legate.application.core import Core
+from legate.application.equipment import equipment_of
 from legate.application.outputs import output_parser
 from legate.application.settings import load_settings
 from legate.application.webhook_secrets import check_secret
@@ -32,6 +33,9 @@ from legate.store.stream import Stream
 from legate.tools.builtin import BUILT_IN
 from legate.tools.tool import Tool, spec_of
 
+if TYPE_CHECKING:
+    from legate.knowledge.language_server import Place
+
 _alive: weakref.WeakKeyDictionary[Source, None] = weakref.WeakKeyDictionary()
 
 
@@ -42,6 +46,7 @@ class Source:
     `store` is None for the default one, and `saved` is set if it came from the log. In a team,
     `lender` is the agent whose model it uses, and `graph` the one that it is written inside.
     `other_model` takes the place of all its team's models, and is no part of its definition.
+    `place` says where its language servers find their folders, if not where they are.
     """
 
     definition: Definition
@@ -59,6 +64,7 @@ class Source:
     lender: Source | None = None
     graph: Source | None = None
     other_model: str | None = None
+    place: Callable[[Path], Place] | None = None
 
     @classmethod
     def of(cls, definition: Definition, **origin: Any) -> Source:
@@ -124,6 +130,7 @@ class Source:
             self.spec(core, name)
         for hook in self.hooks:
             self.callback(core, hook)
+        equipment_of(core, self.definition)
         self._check_webhook_secret(core)
 
     def check_new(self, core: Core) -> None:

@@ -10,11 +10,12 @@ from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 from legate.application import logs
-from legate.application.blueprints import blueprint_of
+from legate.application.blueprints import Traits, blueprint_of
 from legate.application.casting import Adapters, activated
 from legate.application.catalog import refuse_if_stopped
 from legate.application.core import Core
 from legate.application.discovery import Clients, Discovery
+from legate.application.equipment import Equipment, equipment_of
 from legate.application.finding import find_session, user_of
 from legate.application.recording import OnEvent
 from legate.application.results import Question, Result
@@ -67,16 +68,28 @@ class Started:
             }
             casts = []
             for name, member in team.items():
-                model, tools, callbacks = parts[name]
+                model, tools, callbacks, equipment = parts[name]
                 defined = member.saved or (None if member.graph else saved[name].aggregate.current)
-                named = (model.name, model.native_tools) if model else ("", False)
                 blueprint = blueprint_of(
-                    core, member, team, *named, defined.version if defined else 0
+                    core,
+                    member,
+                    team,
+                    Traits.of(model),
+                    equipment,
+                    defined.version if defined else 0,
                 )
                 if any(spec.kind == "job_status" for spec in blueprint.tools):
                     tools.setdefault(check_job_status.name, check_job_status)
                 casts.append(
-                    Cast(blueprint, model, tools, member.planner, member.parse_output, callbacks)
+                    Cast(
+                        blueprint,
+                        model,
+                        tools,
+                        member.planner,
+                        member.parse_output,
+                        callbacks,
+                        gather=equipment.gather,
+                    )
                 )
             stored = [member.saved for member in team.values() if member.saved]
             clients = await active.enter_async_context(aclosing(Clients(core)))
@@ -85,6 +98,16 @@ class Started:
             return cls(
                 source, runner, cast, discovery, list(saved.values()), stored, active.pop_all()
             )
+
+    def __post_init__(self) -> None:
+        self._skills_version = self._skills_now()
+
+    def _skills_now(self) -> int:
+        if not any(each.definition.skills for each in self.team.blueprint.members.values()):
+            return 0
+        from legate.application.skills import refreshes
+
+        return refreshes(self.runner.core).version
 
     async def cast(self, question: Question | None = None) -> Cast:
         """With the tools that MCP servers offer now, which starts those that were never asked."""
@@ -97,7 +120,9 @@ class Started:
         await self.active.aclose()
 
     def is_outdated(self) -> bool:
-        """Whether an agent of the team that lives in the store has been changed or deleted."""
+        """Whether the skills, or an agent of the team that lives in the store, have changed."""
+        if self._skills_version != self._skills_now():
+            return True
         with self._reading:
             for saved in self.saved:
                 saved.refresh()
@@ -134,16 +159,23 @@ class _Parts(NamedTuple):
     model: Model | None
     tools: dict[str, Tool]
     callbacks: dict[Hook, Callable[..., Any]]
+    equipment: Equipment
 
     @classmethod
     def of(cls, core: Core, source: Source, adapters: Adapters, other: Model | None) -> _Parts:
         source.check_within_reach(core)
         tools = {name: source.tool(core, name) for name in source.definition.tools}
+        equipment = equipment_of(core, source.definition, source.place)
+        tools = equipment.tools | tools
+        if source.definition.knowledge:
+            from legate.application.knowledge import indexed
+
+            indexed(core, source.definition.knowledge)
         callbacks = {hook: found for hook in source.hooks if (found := source.callback(core, hook))}
         if ASK_REMOTE_AGENT in tools and not find_spec("a2a"):
             raise missing_extra("a2a")
         if source.definition.type != "llm":
-            return cls(None, tools, callbacks)
+            return cls(None, tools, callbacks, equipment)
         owner = source.lender or source
         named = owner.definition.model or core.settings.default_model
-        return cls(other or owner.model or adapters[named], tools, callbacks)
+        return cls(other or owner.model or adapters[named], tools, callbacks, equipment)

@@ -96,6 +96,14 @@ def _parts(event: e.DomainEvent) -> Iterator[Part]:
                 call = wording.call_text(step.tool, step.arguments)
                 yield Part(f"Step {number}", f"{call}\n{step.reason}".strip())
             yield Part("Answer", event.plan.answer)
+        case e.ContextAssembled():
+            for each in event.fragments:
+                yield Part(wording.dotted(each.source, each.tier, each.reason), each.text)
+            yield Part(
+                "Left out", "\n".join(f"{each.source}: {each.reason}" for each in event.left_out)
+            )
+        case e.HistoryCompacted():
+            yield Part("Summary", event.summary)
         case e.StepStarted():
             yield from (Part("Why", event.reason), Part("Error", event.error))
         case e.ToolRequested():

@@ -97,6 +97,13 @@ def _note(event: e.DomainEvent) -> Label:
             return Label("plan", event.key, error, "bad")
         case e.TemplateEvaluated(condition=str(condition)):
             return Label("plan", "check", f"{'yes' if event.value else 'no'}: {condition}")
+        case e.ContextAssembled():
+            left_out = f"{len(event.left_out):,} left out" * bool(event.left_out)
+            return Label(
+                "plan", "context", dotted(count(len(event.fragments), "fragment"), left_out)
+            )
+        case e.HistoryCompacted():
+            return Label("note", "summarised", f"the first {count(event.upto, 'message')}")
         case e.CallbackFinished():
             said = event.error or ("" if event.value is None else f"gave {as_text(event.value)}")
             return Label("note", event.hook, said, "bad" if event.error else "")

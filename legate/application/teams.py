@@ -38,7 +38,7 @@ def team_of(core: Core, root: Source, delegates: bool = True) -> Team:
     heights: dict[str, int] = {}
     for member in members:
         _height(team, (member.name,), heights)
-    if delegates and not any(member.definition.mcp_servers for member in members):
+    if delegates and not any(member.definition.gains_tools for member in members):
         _check_safety(team)
     return team
 
@@ -98,7 +98,7 @@ def _height(team: Team, above: tuple[str, ...], known: dict[str, int]) -> int:
 
 
 def _check_safety(team: Team) -> None:
-    """A team with MCP servers is checked when they have said what they offer."""
+    """A team that gains tools is checked once it has them."""
     definitions = [member.definition for member in team.values()]
     tools = {name for each in definitions for name in (*each.tools, *each.transfers)}
     for member in team.values():

@@ -41,7 +41,7 @@ commands.command()(generate)
 add_ai_generate(commands, "agent")
 
 _BY_PARTS = ("budget", "prices")
-_LISTS = ("tools", "sub_agents", "can_delegate_to")
+_LISTS = ("skills", "knowledge", "language_servers", "tools", "sub_agents", "can_delegate_to")
 
 
 def _number(purpose: str) -> Any:
@@ -76,6 +76,8 @@ def save(
     max_iterations: Annotated[int | None, _number("Rounds of calls, or plans, a run.")] = None,
     max_replans: Annotated[int | None, _number("New plans after failed steps.")] = None,
     max_history_messages: Annotated[int | None, _number("Earlier messages it sees.")] = None,
+    context_window: Annotated[int | None, _number("Tokens that its model can take.")] = None,
+    context_budget: Annotated[int | None, _number("Tokens for retrieved fragments.")] = None,
     max_result_chars: Annotated[int | None, _number("How much it sees of a result.")] = None,
     max_retries: Annotated[int | None, _number("Retries of a failed model call.")] = None,
     model_timeout: Annotated[float | None, _number("Seconds a model call may take.")] = None,
@@ -101,6 +103,15 @@ def save(
     ] = None,
     can_delegate_to: Annotated[
         list[str] | None, typer.Option(metavar="A,B", help="All that it may hand a task to.")
+    ] = None,
+    skills: Annotated[
+        list[str] | None, typer.Option(metavar="A,B", help="All of its skills, or *.")
+    ] = None,
+    knowledge: Annotated[
+        list[str] | None, typer.Option(metavar="A,B", help="All the resources that it searches.")
+    ] = None,
+    language_servers: Annotated[
+        list[str] | None, typer.Option(metavar="A,B", help="All of its lsp.* resources.")
     ] = None,
     output_key: Annotated[
         str | None, typer.Option(metavar="KEY", help="The state key that gets its answer.")

@@ -13,12 +13,14 @@ from legate.cli import (
     db,
     deployment,
     invariant,
+    knowledge,
     mcp,
     pending,
     plan,
     projections,
     resource,
     session,
+    skill,
     subscription,
     token,
     tool,
@@ -43,7 +45,7 @@ commands.command()(doctor)
 commands.command()(usage)
 commands.command()(tui)
 commands.command()(worker)
-_PLANNING = (plan, resource, invariant, action)
+_PLANNING = (plan, resource, invariant, action, skill, knowledge)
 _SERVING = (web, token, mcp, webhook, subscription, deployment)
 for each in (agent, tool, session, pending, *_PLANNING, audit, auth, projections, db, *_SERVING):
     commands.add_typer(each.commands, name=each.__name__.rpartition(".")[2])

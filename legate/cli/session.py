@@ -31,6 +31,7 @@ from legate.cli.timeline import follow_timeline, print_timeline
 from legate.domain import wording
 
 if TYPE_CHECKING:
+    from legate.application.request_context import RequestContext
     from legate.domain.messages import Request
 
 commands = group("Inspect, replay, fork and erase conversations.")
@@ -117,13 +118,17 @@ def request(
     seq: Annotated[int, typer.Argument(metavar="SEQ", help="The number of a `model` line.")],
     as_json: AsJson = False,
 ) -> None:
-    """Show exactly what a model was asked."""
+    """Show exactly what a model was asked, what that was made of, and what was left out."""
     with open_app() as app:
         found = app.sessions.request(session_id, seq)
+        context = app.sessions.context(session_id, seq)
         if as_json:
-            out.json(found)
+            out.json(
+                {name: getattr(found, name) for name in found.__slots__} | {"context": context}
+            )
         else:
             _print_request(found)
+            _print_context(context)
 
 
 @commands.command()
@@ -196,6 +201,18 @@ def _from_match(snippet: str, words: list[str]) -> str:
     found = re.search("|".join(map(re.escape, " ".join(words).split())), snippet, re.IGNORECASE)
     start = found.start() - _LEAD_IN if found else 0
     return f"…{snippet[start:]}" if start > 0 else snippet
+
+
+def _print_context(context: "RequestContext") -> None:
+    window = f", in a window of {context.window:,}" if context.window else ""
+    titles = f"made of about {wording.count(context.tokens, 'token')}{window}", "left out"
+    for title, fragments in zip(titles, (context.fragments, context.left_out), strict=True):
+        if fragments:
+            out.line()
+            out.line((title, "bold"))
+        for each in fragments:
+            why = f"  {each.reason}" * bool(each.reason)
+            out.line(f"  {each.tier:<9} {each.tokens:>7,}  {each.source}", (why, "dim"))
 
 
 def _print_request(request: "Request") -> None:

@@ -174,6 +174,17 @@ class Timeline:
         elif condition := event.data["condition"]:
             self._rows.add(event.seq, "check", f"{'yes' if value else 'no'}: {condition}", "plan")
 
+    def _on_context_assembled(self, event: Event) -> None:
+        sources, left_out = (
+            ", ".join(f["source"] for f in event.data[key]) for key in ("fragments", "left_out")
+        )
+        text = (sources or "none") + f"; left out: {left_out}" * bool(left_out)
+        self._rows.add(event.seq, "context", text, "dim", tint="dim", lead=self._branch(event))
+
+    def _on_history_compacted(self, event: Event) -> None:
+        text = f"of the first {event.data['upto']:,} messages: {event.data['summary']}"
+        self._rows.add(event.seq, "summary", text, "warn", lead=self._branch(event))
+
     def _on_callback_finished(self, event: Event) -> None:
         data, lead = event.data, self._branch(event)
         if data["error"] is not None:

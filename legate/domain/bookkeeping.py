@@ -63,3 +63,20 @@ class ToolInstalled(DomainEvent):
     name: str
     tool: str
     sha256: str
+
+
+class SkillsRefreshed(DomainEvent):
+    """The digest of each skill that the project `name` now has."""
+
+    topic = "skill.refreshed"
+    name: str
+    versions: dict[str, str] = {}
+
+
+class KnowledgeIndexed(DomainEvent):
+    """So many `files` of the resource `name` have changed in the index."""
+
+    topic = "knowledge.indexed"
+    name: str
+    revision: Count
+    files: Count

@@ -3,9 +3,12 @@
 from functools import cached_property
 from typing import Any, Self
 
+from legate.domain.context import SkillCard, tokens_in, tokens_of
 from legate.domain.definition import Definition, Hook
 from legate.domain.messages import Message, ToolSpec
-from legate.domain.values import Count, Frozen, Json, digest
+from legate.domain.values import Count, Frozen, Json, as_text, digest
+
+_A_TOOL = 30
 
 
 class Content(Frozen):
@@ -45,6 +48,13 @@ class Blueprint(Content):
     version: Count = 0
     team: tuple["Blueprint", ...] = ()
     host: str | None = None
+    skills: tuple[SkillCard, ...] = ()
+    model_window: Count | None = None
+
+    @property
+    def window(self) -> int | None:
+        """In tokens, if the agent or its model says."""
+        return self.definition.context_window or self.model_window
 
     @cached_property
     def members(self) -> dict[str, "Blueprint"]:
@@ -57,7 +67,10 @@ class Blueprint(Content):
 
 
 class Frame(Content):
-    """A model request without its conversation. `examples` are messages that precede it."""
+    """A model request without its conversation. `examples` are messages that precede it.
+
+    `sections` are the source and size of what skills and a summary have added to `system`.
+    """
 
     model: str
     system: str = ""
@@ -65,3 +78,11 @@ class Frame(Content):
     tools: tuple[ToolSpec, ...] = ()
     output_schema: dict[str, Json] | None = None
     temperature: float | None = None
+    sections: tuple[tuple[str, Count], ...] = ()
+
+    @cached_property
+    def tokens(self) -> int:
+        tools = ([tool.name, tool.description, tool.parameters] for tool in self.tools)
+        schemas = (as_text(each) for each in (*tools, self.output_schema) if each)
+        framing = _A_TOOL * len(self.tools)
+        return sum(map(tokens_in, (self.system, *schemas))) + tokens_of(self.examples) + framing

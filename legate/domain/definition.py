@@ -34,7 +34,7 @@ _IMPORT = re.compile(r"\w+(\.\w+)*:\w+(\.\w+)*")
 ONLY_FOR = {
     "tools": ("llm", "tool", "a2a"),
     "mcp_servers": ("llm", "tool"),
-    "can_delegate_to": ("llm",),
+    **dict.fromkeys(("can_delegate_to", "skills", "knowledge", "language_servers"), ("llm",)),
     "sub_agents": ("llm", "sequential", "parallel", "loop"),
     "loop_condition": ("loop",),
     "child_timeout": WORKFLOWS,
@@ -69,6 +69,8 @@ class Definition(Frozen):
     max_iterations: Annotated[int, Field(ge=1)] = 8
     max_replans: Annotated[int, Field(ge=0)] = 2
     max_history_messages: Annotated[int, Field(ge=0)] | None = None
+    context_window: Annotated[int, Field(ge=1000, le=10**9)] | None = None
+    context_budget: Annotated[int, Field(ge=1, le=10**9)] | None = None
     max_result_chars: Annotated[int, Field(ge=100)] = 20_000
     max_retries: Annotated[int, Field(ge=0)] = 2
     model_timeout: Seconds = 300
@@ -90,6 +92,9 @@ class Definition(Frozen):
     arguments: dict[str, Json] | None = None
     url: str | None = None
     mcp_servers: tuple[McpServer, ...] = ()
+    skills: tuple[str, ...] = ()
+    knowledge: tuple[str, ...] = ()
+    language_servers: tuple[str, ...] = ()
     webhook: Webhook | None = None
     before_agent_callback: str | None = None
     after_agent_callback: str | None = None
@@ -113,6 +118,11 @@ class Definition(Frozen):
     def transfers(self) -> dict[str, str]:
         """The agents that the model is offered, by the name of their tool."""
         return {f"agent_transfer_to_{name}": name for name in self.delegates if self.type == "llm"}
+
+    @property
+    def gains_tools(self) -> bool:
+        """Whether it has tools that are known only once it starts."""
+        return bool(self.mcp_servers or self.skills or self.knowledge or self.language_servers)
 
     def agent_of(self, node: str) -> str:
         agent = self.nodes[node]
@@ -172,7 +182,15 @@ class Definition(Frozen):
             )
         return name
 
-    @field_validator("tools", "sub_agents", "can_delegate_to", mode="before")
+    @field_validator(
+        "tools",
+        "sub_agents",
+        "can_delegate_to",
+        "skills",
+        "knowledge",
+        "language_servers",
+        mode="before",
+    )
     @classmethod
     def _check_list(cls, tools: object) -> object:
         if not isinstance(tools, list | tuple):
@@ -223,7 +241,7 @@ class Definition(Frozen):
 
     def _safety_faults(self) -> Iterator[str]:
         """A misspelt name in a deny list would forbid nothing. A team's is checked as it starts."""
-        if self.safety and not (self.children or self.delegates or self.mcp_servers):
+        if self.safety and not (self.children or self.delegates or self.gains_tools):
             yield from filter(None, [self.safety.misspelt({*self.tools, CHECK_JOB_STATUS})])
 
     def _template_faults(self) -> Iterator[str]:

@@ -56,14 +56,17 @@ class Registered(Generic[E]):
 
 
 def merged(layers: Iterable[Mapping[str, Json]]) -> dict[str, Json]:
-    """Later layers win, but objects merge and lists join. Null empties what came before."""
+    """Later layers win, but objects merge and lists join. Null empties what came before.
+
+    A `command` is one value, though it is a list.
+    """
     fields: dict[str, Json] = {}
     for layer in layers:
         for key, value in layer.items():
             match fields.get(key), value:
                 case dict(old), dict():
                     fields[key] = merged([old, value])
-                case list(old), list():
+                case list(old), list() if key != "command":
                     fields[key] = [*old, *(item for item in value if item not in old)]
                 case ((list() | dict()) as old, None):
                     fields[key] = type(old)()

@@ -1,6 +1,6 @@
 """One turn of a session, as its events leave it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import reduce
 
@@ -8,6 +8,8 @@ from legate.domain import state as states
 from legate.domain.events import (
     CancelRequested,
     ChildStarted,
+    ContextAssembled,
+    HistoryCompacted,
     MessageAdded,
     ModelFailed,
     ModelRequested,
@@ -76,9 +78,9 @@ def _may_have_written(step: Step) -> bool:
 class Run:
     """`messages` are the `history` earlier ones, then the run's own in log order.
 
-    `inherited` has, for each copy that the run has been through, the addresses that it held
-    then and the blueprint behind them. `under_way` has, in a live run only, what unfinished calls
-    are using.
+    `summaries` are each agent's as the run began. `inherited` has, for each copy that the run has
+    been through, the addresses that it held then and the blueprint behind them. `under_way`
+    has, in a live run only, what unfinished calls are using.
     """
 
     started: RunStarted
@@ -86,6 +88,7 @@ class Run:
     messages: list[Message]
     initial_state: State
     blueprint: str
+    summaries: Mapping[str, HistoryCompacted]
     steps: dict[Path, Step] = field(default_factory=dict)
     changes: dict[Path, tuple[Change, ...]] = field(default_factory=dict)
     inherited: list[tuple[frozenset[Path], str]] = field(default_factory=list)
@@ -225,4 +228,6 @@ class Run:
             case ModelFailed():
                 self.usage += event.usage
             case MessageAdded() | ToolFinished() | ChildStarted(input=str()):
+                self.messages.append(event.message)
+            case ContextAssembled(fragments=[_, *_]):
                 self.messages.append(event.message)

@@ -8,11 +8,13 @@ from pydantic import ValidationError
 
 from legate.domain import state as states
 from legate.domain.contents import Content, Frame
+from legate.domain.context import tokens_of
 from legate.domain.errors import IntegrityError
 from legate.domain.events import (
     CancelRequested,
     ContentStored,
     DomainEvent,
+    HistoryCompacted,
     ModelRequested,
     ModelResponded,
     RunEvent,
@@ -62,6 +64,8 @@ class Session:
     kept: list[Change] = field(default_factory=list)
     queue: dict[str, RunQueued] = field(default_factory=dict)
     withdrawn: set[str] = field(default_factory=set)
+    _summaries: dict[str, HistoryCompacted] = field(default_factory=dict)
+    _history_tokens: list[int] = field(default_factory=lambda: [0])
     _changed_since: list[Change] = field(default_factory=list)
     _spent_before: Spend = field(default_factory=Spend)
     _parsed: dict[str, Content] = field(default_factory=dict)
@@ -113,7 +117,9 @@ class Session:
                 messages = [*self.history, Message(role="user", text=event.input)]
                 state = states.apply(self.state, states.unshared(event.changes))
                 self._spent_before, self._changed_since = self.spent, []
-                self.run = Run(event, len(self.history), messages, state, event.blueprint)
+                self.run = Run(
+                    event, len(self.history), messages, state, event.blueprint, self._summaries
+                )
                 self.run.cancel_requested = event.run_id in self.withdrawn
             case CancelRequested() if event.run_id in self.queue:
                 self.withdrawn.add(event.run_id)
@@ -122,6 +128,8 @@ class Session:
                 if isinstance(event, ModelResponded) and event.usage.total_tokens:
                     if isinstance(request := self.run.steps[event.address][0], ModelRequested):
                         self.last_reply = LastReply(self.run, request, event.usage)
+                elif isinstance(event, HistoryCompacted):
+                    self._summaries = self._summaries | {event.agent: event}
                 elif isinstance(event, RunFinished):
                     self.history += self.run.expand(event.conversation)
             case ContentStored():
@@ -137,6 +145,13 @@ class Session:
                     self.run.copied(event.blueprint if isinstance(event, SessionForked) else None)
             case SessionErased():
                 self.erased = True
+
+    def history_tokens(self) -> list[int]:
+        """For each count of the history's first messages, their size."""
+        totals = self._history_tokens
+        for message in self.history[len(totals) - 1 :]:
+            totals.append(totals[-1] + tokens_of([message]))
+        return totals
 
     def store(self, content: Content) -> list[DomainEvent]:
         self._parsed.setdefault(content.digest, content)

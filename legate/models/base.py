@@ -14,7 +14,7 @@ class Model(Protocol):
 
     Legate records, times and retries each call, so `respond` makes exactly one attempt. A model
     may also have `activate()` and `deactivate()`, sync or async, which its agent calls when it
-    starts and stops.
+    starts and stops, and a `context_window` in tokens, within which requests are then kept.
     """
 
     name: str
@@ -26,3 +26,7 @@ class Model(Protocol):
     async def respond(self, request: Request, on_text: OnText | None = None) -> Reply:
         """Reply to a request, passing text to `on_text` as it comes, or raise ModelError."""
         ...
+
+
+def window_of(model: Model | None) -> int | None:
+    return getattr(model, "context_window", None)

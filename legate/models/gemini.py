@@ -43,6 +43,7 @@ class GeminiModel:
 
     def __init__(self, model: str) -> None:
         self.name = f"gemini/{model}"
+        self.context_window = 1_000_000 if re.search(r"gemini-.*(flash|pro)", model) else None
         self._model = model
         self._client: Client | None = None
 

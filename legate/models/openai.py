@@ -1,6 +1,7 @@
 """OpenAI's Chat Completions API, and any server that speaks it."""
 
 import json
+import re
 from collections.abc import Iterator
 
 from pydantic import Field
@@ -24,6 +25,8 @@ class OpenAIModel:
 
     def __init__(self, model: str) -> None:
         self.name = f"openai/{model}"
+        # The least that these families have. Of another server's model, nothing is known.
+        self.context_window = 128_000 if re.match(r"gpt-(4o|4\.|[5-9])|o[1-9]", model) else None
         self._model = model
         self._endpoint: tuple[str, dict[str, str]] | None = None
 

@@ -94,8 +94,7 @@ class Shell:
         words = ["/bin/sh", "-c", command]
         with tempfile.TemporaryDirectory(prefix="legate-", ignore_cleanup_errors=True) as home:
             if confined := is_confined():
-                place = [*_view(mounts, hidden), "--chdir", str(folder)]
-                words = [str(shutil.which("bwrap")), *_ISOLATION, *place, *words]
+                words = under_bubblewrap(words, folder, mounts, hidden)
             scratch = dict.fromkeys(("HOME", "TMPDIR"), "/tmp" if confined else home)
             with subprocess.Popen(
                 words,
@@ -116,6 +115,13 @@ class Shell:
     def stop(self) -> None:
         for group in list(self._running):
             _kill(group)
+
+
+def under_bubblewrap(
+    words: Sequence[str], folder: Path, mounts: Sequence[Mount], hidden: Sequence[Path]
+) -> list[str]:
+    place = [*_view(mounts, hidden), "--chdir", str(folder)]
+    return [str(shutil.which("bwrap")), *_ISOLATION, *place, *words]
 
 
 def _environment() -> dict[str, str]:

@@ -5,16 +5,26 @@ from functools import cache
 from importlib import import_module
 from importlib.metadata import entry_points
 from importlib.util import find_spec
+from pathlib import Path
 
 from legate.domain.errors import ConfigurationError
 from legate.domain.names import unknown
 from legate.domain.resources import lineage, merged
 from legate.domain.values import Json
 from legate.extras import missing_extra
-from legate.plans.sandboxes.base import ResourceType, Sandbox
+from legate.plans.sandboxes.base import ResourceType, Sandbox, existing
 from legate.tools.calling import USER_FAULTS
 
 _CACHES = ("__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache")
+_LANGUAGE_SERVERS = {
+    "python": ("basedpyright-langserver --stdio", {".py": "python", ".pyi": "python"}),
+    "typescript": (
+        "typescript-language-server --stdio",
+        {".ts": "typescript", ".tsx": "typescriptreact", ".js": "javascript"},
+    ),
+    "go": ("gopls", {".go": "go"}),
+    "rust": ("rust-analyzer", {".rs": "rust"}),
+}
 _BUILT_IN = (
     ResourceType(
         "resource", (), {"description": "", "read_only": False, "checks": [], "timeout": 120}
@@ -34,6 +44,11 @@ _BUILT_IN = (
     ResourceType("duckdb", ("copied",)),
     ResourceType("postgresql", ("remote",), {"max_rows": 200_000}),
     ResourceType("mysql", ("remote",), {"max_rows": 200_000}),
+    ResourceType("lsp", fields={"command": [], "languages": {}, "settings": {}, "env": {}}),
+    *(
+        ResourceType(f"lsp.{name}", ("lsp",), {"command": command.split(), "languages": languages})
+        for name, (command, languages) in _LANGUAGE_SERVERS.items()
+    ),
 )
 _SANDBOXES = {
     "git": ("git", "Repository", None),
@@ -62,7 +77,16 @@ class Types(dict[str, ResourceType]):
         """The nearest type of its lineage that has a sandbox."""
         return next((n for n in self.lineage(name) if self[n].sandbox or n in _SANDBOXES), None)
 
+    def locate(self, name: str, location: str, fields: Mapping[str, Json]) -> str:
+        if "lsp" not in self.lineage(name):
+            return self.sandbox(name).locate(location)
+        if not (fields["command"] and fields["languages"]):
+            raise ConfigurationError("a language server needs the fields command and languages")
+        return str(existing(location, "a folder", Path.is_dir))
+
     def sandbox(self, name: str) -> type[Sandbox]:
+        if "lsp" in self.lineage(name):
+            raise ConfigurationError("a language server is for an agent's language_servers")
         if not (handler := self.handler(name)):
             raise ConfigurationError(f"the type {name!r} only lends its fields to other types")
         if found := self[handler].sandbox:

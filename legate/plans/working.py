@@ -18,7 +18,8 @@ def strategize(desk: Desk) -> None:
     plan = desk.plan
     plan.require("strategized", "created", "strategizing")
     if plan.status == "created":
-        desk.workspace.close()  # A gate may have stopped an earlier try, and been mended since.
+        if desk.workspace.folder.exists():  # What stopped an earlier try may have been mended.
+            desk.workspace.close()
         desk.workspace.open()
         gates.refuse_failures(gates.reconciled(desk, "strategize"))
     desk.workspace.require()
@@ -71,9 +72,11 @@ def rebase(desk: Desk) -> None:
     plan = desk.plan
     plan.require("rebased", "strategized", "review")
     desk.workspace.require()
+    done = [each.id for each in plan.current if plan.outcome(each.id)]
     for name, sandbox in desk.workspace.sandboxes.items():
-        sandbox.rebase()
-        sandbox.restore(gates.reached(plan) if name in desk.workspace.writable else BASE)
+        labels = done if name in desk.workspace.writable else []
+        sandbox.rebase(labels)
+        sandbox.restore(labels[-1] if labels else BASE)
     if plan.status == "review":
         _conclude(desk)
 

@@ -6,12 +6,14 @@ import shutil
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 from legate.domain.errors import ConflictError, ToolArgumentError
 from legate.domain.names import unknown
 from legate.domain.plan_events import Difference, PlanCreated
 from legate.domain.values import Json
+from legate.knowledge.language_server import Place
 from legate.plans import commands
 from legate.plans.commands import Mount, Outcome, Shell
 from legate.plans.kinds import Types
@@ -75,10 +77,12 @@ class Workspace:
     def close(self, keeping: Iterable[str] = ()) -> None:
         """What the resources in `keeping` need for a rollback stays."""
         for name, sandbox in self.sandboxes.items():
-            if sandbox.folder.exists():
-                sandbox.close()
-                if name not in keeping:
-                    shutil.rmtree(sandbox.folder)
+            sandbox.folder.mkdir(parents=True, exist_ok=True)
+            sandbox.close()
+            if name not in keeping:
+                shutil.rmtree(sandbox.folder)
+        for file in self.folder.glob("knowledge.db*"):
+            file.unlink()
         shutil.rmtree(self.folder / "calls" if keeping else self.folder, ignore_errors=True)
 
     def once(
@@ -170,6 +174,23 @@ class Workspace:
                 command, _seen_at(sandbox), variables, mounts, self._private, limit
             )
 
+    def place(self, real: Path) -> Place:
+        """For a language server of a real folder: the copy, if the plan has one, and read-only."""
+        for each in self.with_files.values():
+            if each.stands_for and real.is_relative_to(each.stands_for):
+                inner = real.relative_to(each.stands_for)
+                prefix = f"{self.shown(each, inner)}/".removeprefix("./")
+                seen_at = _seen_at(each) / inner
+                return Place(each.work / inner, seen_at, prefix, partial(self._confined, seen_at))
+        return Place(real, real)
+
+    def _confined(self, folder: Path, words: list[str]) -> list[str]:
+        mounts = [each._replace(writable=False) for each in self._mounts()]
+        confined = commands.is_confined()
+        return (
+            commands.under_bubblewrap(words, folder, mounts, self._private) if confined else words
+        )
+
     def _split(self, path: Path) -> tuple[Sandbox, Path]:
         """Commands print real paths, and those stand for the sandbox's too."""
         for each in self.with_files.values():
@@ -177,7 +198,10 @@ class Workspace:
                 if path.is_relative_to(root):
                     return each, path.relative_to(root)
         if len(self.with_files) == 1:
-            return next(iter(self.with_files.values())), path
+            (only,) = self.with_files.values()  # Models put its name first all the same.
+            named = path.parts[:1] == (only.name,) and not (only.work / only.name).exists()
+            inner = Path(*path.parts[1:])
+            return only, inner if named and (only.work / inner).exists() else path
         if not path.parts or path.parts[0] not in self.with_files:
             raise ToolArgumentError(f"a path begins with one of: {', '.join(self.with_files)}")
         return self.with_files[path.parts[0]], Path(*path.parts[1:])

@@ -5,7 +5,13 @@ from legate.domain import events as e
 from legate.domain import plan_events as p
 from legate.domain.actions import ActionRemoved, ActionSaved
 from legate.domain.agents import AgentDefined, AgentEvent
-from legate.domain.bookkeeping import ExportMade, KeyCreated, ToolInstalled
+from legate.domain.bookkeeping import (
+    ExportMade,
+    KeyCreated,
+    KnowledgeIndexed,
+    SkillsRefreshed,
+    ToolInstalled,
+)
 from legate.domain.invariants import InvariantAdded, InvariantRemoved
 from legate.domain.resources import ResourceAdded, ResourceRemoved, TypeAdded, TypeRemoved
 from legate.domain.scopes import ScopeChanged
@@ -74,6 +80,10 @@ def _of_plans(event: e.DomainEvent) -> str | None:
     match event:
         case ResourceAdded(resource=resource):
             return f"{resource.type} at {resource.location}"
+        case KnowledgeIndexed():
+            return f"revision {event.revision}, {event.files} files"
+        case SkillsRefreshed():
+            return ", ".join(event.versions)[:_CHARS]
         case TypeAdded():
             return ", ".join(event.parents)
         case InvariantAdded() | InvariantRemoved() | p.InvariantViolated():

@@ -52,7 +52,11 @@ class Edit:
     responded: ModelResponded | None = None
 
     def applied(self, frame: Frame) -> Frame:
-        return frame if self.system is None else frame.but(system=self.system, examples=())
+        return (
+            frame
+            if self.system is None
+            else frame.but(system=self.system, examples=(), sections=())
+        )
 
 
 def owners_of(turn: Turn) -> dict[Hook, list[str]]:

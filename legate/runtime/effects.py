@@ -2,12 +2,13 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 from legate.auth.access import Access
 from legate.domain.contents import Blueprint
+from legate.domain.context import Fragment
 from legate.domain.definition import Definition, Hook
 from legate.domain.errors import ModelError, SerializationError
 from legate.domain.events import (
@@ -36,6 +37,9 @@ from legate.tools.context import ReadScope, ToolContext, ToolState
 from legate.tools.invoking import describe
 from legate.tools.tool import Tool
 
+Gather = Callable[[str], Awaitable[list[Fragment]]]
+"""What may help with a request. One that has no text says why there is none."""
+
 _MAX_RETRY_WAIT_S = 120
 
 
@@ -55,6 +59,7 @@ class Cast:
     callbacks: Mapping[Hook, Callable[..., Any]] = field(default_factory=dict)
     missing: Mapping[str, str] = field(default_factory=dict)
     team: Mapping[str, "Cast"] = field(default_factory=dict)
+    gather: Gather | None = None
 
     @property
     def name(self) -> str:

@@ -38,7 +38,7 @@ async def make_plan(
     corrections: list[Message] = []
     for _ in range(1 + MAX_CORRECTIONS):
         if turn.blueprint().planner and not offered:
-            instruction, at = await turn.instruction(), turn.branch.next()
+            instruction, at = await turn.prepare(), turn.branch.next()
             verdict = await turn.journal.decide(
                 at, partial(_ask_planner, turn, at, instruction, results, error), *_VERDICTS
             )

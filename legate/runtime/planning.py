@@ -47,6 +47,8 @@ async def plan_and_execute(turn: Turn) -> Answer:
                 raise RunFailed(progress.error)
         elif plan.answer is not None:
             return await turn.conclude(_fill(plan.answer, progress.results))
+        elif turn.has_new_skills():
+            continue  # Their instructions and tools call for another plan.
         elif plan.more:
             progress.written.clear()  # A planner that asks to go on means every step that it gives.
         else:

@@ -137,10 +137,11 @@ class ToolEffect:
             fields = await linked_calls.job_status(self.turn, self.request)
         else:
             self._used = access_of(context).used
+            tools = self.effects.cast.tools
+            if self.request.effect is None:  # What the model was not offered has not been screened.
+                tools = {name: tools[name] for name in self.turn.tools if name in tools}
             try:
-                fields = await run_tool(
-                    self.effects.cast.tools, self.call, context, self.effects.mask
-                )
+                fields = await run_tool(tools, self.call, context, self.effects.mask)
             except Unfinished as unfinished:
                 return self._ask_consent(unfinished)
         return self._finish(**fields, duration_ms=round((time.perf_counter() - began) * 1000))

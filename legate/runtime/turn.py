@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 
 from legate.domain.contents import Blueprint, Frame
+from legate.domain.context import room_in, tokens_of
 from legate.domain.definition import WORKFLOWS, is_template
 from legate.domain.events import (
     BestEffort,
@@ -20,7 +21,8 @@ from legate.domain.events import (
 from legate.domain.limits import Above
 from legate.domain.messages import Message, ToolCall
 from legate.domain.values import Json, as_text
-from legate.runtime import callbacks
+from legate.runtime import assembly, callbacks
+from legate.runtime.compaction import Past, squeezed
 from legate.runtime.effects import Allowance, Effects
 from legate.runtime.evaluating import evaluate
 from legate.runtime.frames import Purpose, frame_for, prompt
@@ -101,8 +103,9 @@ class Turn:
         self.tools = {tool.name: tool for tool in self.blueprint().tools}
         self.asked: Frame | None = None
         self.conversation = [message]
-        run = journal.run
-        self._history = _recent(run.messages[: run.history], own.max_history_messages)
+        self._past = Past(self)
+        self._skills: dict[str, str] = {}
+        self._fragments: list[Message] | None = None
         self._instruction: tuple[list[Path], str] | None = None
         depth = own.max_delegation_depth
         self.chain = Above(
@@ -125,7 +128,7 @@ class Turn:
 
     @property
     def messages(self) -> list[Message]:
-        return self._history + self.conversation
+        return self._past.messages + self.conversation
 
     def blueprint(self, branch: Branch | None = None) -> Blueprint:
         return self.stage.blueprint(branch or self.branch, self.member)
@@ -140,8 +143,12 @@ class Turn:
         shown = reply[: self.definition.max_result_chars] or "(no text)"
         return [Message(role="assistant", text=shown), *self.notes("correction", reason=reason)]
 
-    async def instruction(self) -> str | None:
-        """What it comes to if it is a template, which is rendered again when the state changes."""
+    async def prepare(self) -> str | None:
+        """Take in what the state now says. Gives the instruction, if that is a template."""
+        if self._fragments is None:
+            gathers = self.definition.knowledge or self.blueprint().host
+            self._fragments = await assembly.assemble(self) if gathers else []
+        self._disclose()
         if not is_template(self.definition.instruction):
             return None
         changes = self.journal.run.changed_at(self.branch.address)
@@ -150,19 +157,38 @@ class Turn:
             self._instruction = changes, text
         return self._instruction[1]
 
+    def has_new_skills(self) -> bool:
+        """Whether one has been activated since the model was last asked."""
+        before = self._skills
+        self._disclose()
+        return bool(self._skills.keys() - before.keys())
+
     async def ask(
         self, purpose: Purpose | Frame, *notes: Message, branch: Branch | None = None
     ) -> ModelResponded:
         """The model's reply to the conversation, as the callbacks leave it."""
         streamed = not (branch or self.member or self.definition.output_type)
-        branch, messages = branch or self.branch, [*self._history, *self.conversation, *notes]
-        instruction = None if isinstance(purpose, Frame) else await self.instruction()
+        branch = branch or self.branch
+        instruction = None if isinstance(purpose, Frame) else await self.prepare()
 
         def frame() -> Frame:
-            if isinstance(purpose, Frame):
-                return purpose
-            return frame_for(self.blueprint(branch), purpose, instruction)
+            blueprint, skills, summary = self.blueprint(branch), self._skills, self._past.summary
+            offered = assembly.disclosed(blueprint, [*skills]) if blueprint.skills else blueprint
+            made = (
+                purpose if isinstance(purpose, Frame) else frame_for(offered, purpose, instruction)
+            )
+            adds = blueprint.skills or summary
+            return assembly.extended(made, blueprint, skills, summary) if adds else made
 
+        return await self.send(branch, frame, await self._fitted(branch, frame, notes), streamed)
+
+    async def send(
+        self,
+        branch: Branch,
+        frame: Callable[[], Frame],
+        messages: list[Message],
+        streamed: bool = False,
+    ) -> ModelResponded:
         if not self.hooks:
             return await self._attempt(branch, frame, messages, streamed)
         self.asked = frame()
@@ -211,6 +237,36 @@ class Turn:
         self.conversation.append(Message(role="assistant", text=as_text(value)))
         return value
 
+    def _disclose(self) -> None:
+        if (blueprint := self.blueprint()).skills:
+            state = self.journal.run.state(self.branch.address)
+            self._skills = assembly.active_skills(blueprint, state)
+            offered = assembly.disclosed(blueprint, [*self._skills]).tools
+            self.tools = {tool.name: tool for tool in offered}
+
+    async def _fitted(
+        self, branch: Branch, frame: Callable[[], Frame], notes: Sequence[Message]
+    ) -> list[Message]:
+        """To fit the window, older turns give way first, then results, and then the fragments."""
+        past, fragments, own = self._past, self._fragments or [], [*self.conversation, *notes]
+        if not (window := self.blueprint(branch).window):
+            return [*past.messages, *fragments, *own]
+        others = frame().tokens + tokens_of([*fragments, *own])
+        if others + past.tokens <= room_in(window):
+            return [*past.messages, *fragments, *own]
+        await past.compact(branch, window, others)
+        room = room_in(window) - frame().tokens - past.tokens
+        for some in ([*fragments, *own], own):
+            if tokens_of(shorter := squeezed(some, room)) <= room:
+                break
+        else:
+            if self.definition.context_window:  # The model's own is left to the model to judge.
+                raise RunFailed(
+                    f"the request would have about {frame().tokens + tokens_of(shorter):,} tokens, "
+                    f"and a context_window of {window:,} has room for {room_in(window):,}"
+                )
+        return [*past.messages, *shorter]
+
     async def _attempt(
         self, branch: Branch, framed: Callable[[], Frame], messages: list[Message], streamed: bool
     ) -> ModelResponded:
@@ -251,13 +307,3 @@ class Turn:
 
     async def _validate(self, at: At, text: str) -> OutputValidated | ReplyRejected:
         return await self.effects.validate_output(at, text)
-
-
-def _recent(history: list[Message], limit: int | None) -> list[Message]:
-    """The whole turns among the last `limit` messages, so that no call loses its result."""
-    if limit is None:
-        return history
-    start = max(len(history) - limit, 0)
-    while start < len(history) and history[start].role != "user":
-        start += 1
-    return history[start:]

@@ -37,6 +37,8 @@ Kind = Literal[
     "invariant",
     "action",
     "plan",
+    "skill",
+    "knowledge",
 ]
 PAGE = 500
 ENDLESS = 2**63 - 1

@@ -22,7 +22,10 @@ def command(line, **options):
 
 def follow(script, request):
     """`script` has each operation's calls. One whose name begins with ~ is not in the strategy."""
-    task, made = request.messages[0].text, sum(m.role == "tool" for m in request.messages)
+    task, made = (
+        [m.text for m in request.messages if m.role == "user"][-1],
+        sum(m.role == "tool" for m in request.messages),
+    )
     if not (asked := re.search(r"no later one: (.*)", task)):
         own = (text for text in script if not text.startswith("~"))
         return "\n".join(f"{n}. {text}, because it is due" for n, text in enumerate(own, 1))

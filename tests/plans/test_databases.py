@@ -172,3 +172,26 @@ def test_a_database_that_a_program_has_open_in_wal_mode_is_applied_in_place(app,
         assert program.execute("SELECT price FROM items WHERE id = 1").fetchall() == [(5,)]
     with closing(sqlite3.connect(world.location)) as later:
         assert later.execute("PRAGMA journal_mode").fetchall() == [("wal",)]
+
+
+@on(worlds.DuckDb)
+@pytest.mark.parametrize("change", ["SELECT nextval('s')", "COMMENT ON COLUMN items.id IS 'key'"])
+def test_sequences_and_comments_count_as_changes(app, world, change):
+    world.sql("CREATE SEQUENCE s")
+    assert "(schema)" in app.plans.diff(tried(app, change).id)
+    plan = tried(app, "DELETE FROM items")
+    world.sql(change)
+    with pytest.raises(ConflictError, match="has moved"):
+        app.plans.apply(plan.id)
+
+
+@on(worlds.Sqlite)
+def test_a_row_that_gets_another_rowid_is_in_the_diff(app, world):
+    for statement in (
+        "CREATE TABLE t (v)",
+        "INSERT INTO t VALUES ('a'), ('b')",
+        "CREATE TABLE w (v PRIMARY KEY) WITHOUT ROWID",
+    ):
+        world.sql(statement)
+    plan = tried(app, "DELETE FROM t WHERE v = 'a'; INSERT INTO t VALUES ('a')")
+    assert '+{"rowid": 3, "v": "a"}' in app.plans.diff(plan.id)

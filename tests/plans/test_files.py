@@ -1,6 +1,7 @@
 """Repositories and folders, as people really have them."""
 
 import os
+import shutil
 import subprocess
 import sys
 
@@ -184,3 +185,51 @@ def test_a_failure_in_one_resource_undoes_the_others(app):
     (folder.root / "taken").unlink()
     assert app.plans.apply(plan.id).changed == ["repo", "db", "it"]
     assert shop.is_mended()
+
+
+def test_rollback_gives_folders_back_as_they_were(app, world, confined):
+    (world.root / "empty").mkdir()
+    (world.root / "old").chmod(0o700)
+    before = world.state()
+    plan = executed(app, {"Churn": [command("rm -r old"), write("empty/new", "x")]})
+    app.plans.apply(plan.id)
+    assert not (world.root / "old").exists()
+    app.plans.rollback(plan.id)
+    assert (world.state(), (world.root / "old").stat().st_mode & 0o777) == (before, 0o700)
+
+
+@both
+def test_a_conflict_that_a_correction_has_removed_no_longer_stops_a_rebase(app, world):
+    agent = worker(app, {"Write": [write("n", "x")], "~Other": [write("b", "x")]})
+    plan = executed(app, None, agent=agent)
+    world.put("n/k", "mine")
+    isinstance(world, worlds.Git) and world.commit()
+    with pytest.raises(ConflictError, match="merge conflict with it in n"):
+        app.plans.rebase(plan.id)
+    app.plans.correct(plan.id, 1, "Other")
+    assert app.plans.apply(app.plans.rebase(plan.id).id).status == "applied"
+
+
+@on(worlds.Git)
+def test_a_sparse_checkout_with_a_submodule(app, world):
+    library = worlds.Git(name="library")
+    world.git("-c", "protocol.file.allow=always", "submodule", "add", library.root, "sub")
+    world.commit()
+    world.git("sparse-checkout", "set", "elsewhere")
+    plan = executed(app, {"Write": [write("old/notes.txt", "new"), write("sub/a/new", "x")]})
+    assert results(app, plan)[1] == "sub/a/new is not a file that a plan on it can change"
+    app.plans.apply(plan.id)
+    assert (world.git("show", "HEAD:old/notes.txt"), (world.root / "old").exists()) == (
+        "new",
+        False,
+    )
+
+
+@on(worlds.Git)
+def test_rejecting_removes_the_branch_though_the_sandbox_was_deleted(app, world, home):
+    plan = executed(app, world.script)
+    shutil.rmtree(home / "sandboxes")
+    with pytest.raises(ConflictError, match="it was deleted, or is on another machine"):
+        app.plans.apply(plan.id)
+    app.plans.reject(plan.id)
+    assert not world.leftovers()

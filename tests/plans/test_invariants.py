@@ -20,7 +20,7 @@ def test_a_plans_invariant_overrides_the_projects_but_not_a_fixed_global_one(app
         ("Notes stay", "global scope, not overridable, over the plan one"),
         ("there is NO  junk", "plan scope, over the project one"),
     ]
-    assert all("- Notes stay\n- there is NO  junk" in r.messages[0].text for r in agent.requests)
+    assert all("- Notes stay\n- there is NO  junk" in r.messages[1].text for r in agent.requests)
     assert app.plans.apply(plan.id).status == "applied"
 
 

@@ -23,7 +23,7 @@ def test_correcting_the_second_of_four_decisions_redoes_only_the_last_three(app,
     agent.requests.clear()
 
     plan = app.plans.correct(first.id, 2, "Write deux", reason="it is French")
-    asked = [r.messages[0].text.split("no later one: ")[1].split("\n")[0] for r in agent.requests]
+    asked = [r.messages[1].text.split("no later one: ")[1].split("\n")[0] for r in agent.requests]
     assert list(dict.fromkeys(asked)) == ["Write deux", "Write three", "Write four"]
     assert results(app, plan)[4].split() == ["calc.py", "one.txt", "test_calc.py", "old/notes.txt"]
     assert [(d.id, d.parent, d.status) for d in plan.decisions[1:]] == [

@@ -48,7 +48,7 @@ def test_the_file_tools_say_what_they_found_or_why_not(app, world):
     (world.root / "latin.txt").write_bytes(b"caf\xe9")
     expected = [
         (call("search_files", text="IMPORT"), "test_calc.py:1: from calc import add"),
-        (call("list_files", path="old"), "old/notes.txt"),
+        (call("list_files", path="it/old"), "old/notes.txt"),
         (call("read_file", path=f"{world.root}/calc.py", start_line=2), "    return a - b\n"),
         (call("read_file", path="none"), "none: No such file or directory"),
         (call("read_file", path="latin.txt"), "latin.txt is not text in UTF-8"),

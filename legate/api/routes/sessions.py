@@ -10,6 +10,7 @@ from legate.api.access import App
 from legate.api.names import SessionId
 from legate.api.paging import Listing, Paging
 from legate.api.times import Time
+from legate.application.request_context import RequestContext
 from legate.domain.messages import Request
 from legate.domain.values import Json
 from legate.projections.records import (
@@ -102,6 +103,14 @@ def get_state(
 def get_request(legate: App, session_id: SessionId, seq: Annotated[int, Path(ge=1)]) -> Request:
     """The exact request behind a `model.requested` event."""
     return legate.sessions.request(session_id, seq)
+
+
+@_one.get("/requests/{seq}/context")
+def get_request_context(
+    legate: App, session_id: SessionId, seq: Annotated[int, Path(ge=1)]
+) -> RequestContext:
+    """The tier, source and size of each part of that request, and what was left out."""
+    return legate.sessions.context(session_id, seq)
 
 
 router.include_router(_one)

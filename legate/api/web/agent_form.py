@@ -3,8 +3,9 @@
 from typing import Any, Literal, NamedTuple, get_args
 
 from legate.api.web.forms import Fields
-from legate.application.definition_files import checked_definition, read_yaml, write_yaml
+from legate.application.definition_files import checked_definition
 from legate.domain.definition import HOOKS, ONLY_FOR, AgentType, Definition
+from legate.domain.documents import read_yaml, write_yaml
 from legate.domain.limits import Budget
 from legate.domain.text import safe
 from legate.domain.values import Json, as_text
@@ -61,6 +62,13 @@ GROUPS: dict[str, list[Field]] = {
         Field("max_delegation_depth", "Deepest delegation", "number"),
         Field("child_timeout", "Seconds for each child", "number"),
         Field("mcp_servers", "MCP servers", "yaml", "An mcpServers document will do.", _MCP),
+    ],
+    "Context": [
+        Field("skills", "Skills", "lines", "One a line; * is all of the project's."),
+        Field("knowledge", "Knowledge", "lines", "Indexed resources, one a line."),
+        Field("language_servers", "Language servers", "lines", "Resources, one a line."),
+        Field("context_window", "Tokens in the model's window", "number"),
+        Field("context_budget", "Tokens for fragments", "number"),
     ],
     "Safety": [
         Field("safety.approve_writes", "A person approves each write", "flag"),

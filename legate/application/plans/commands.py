@@ -11,7 +11,7 @@ from legate.application.blocking import run_blocking
 from legate.application.erasing import erase_chosen, purge
 from legate.application.finding import read_session
 from legate.application.plans import invariants as rules
-from legate.application.plans import resources
+from legate.application.plans import registry
 from legate.application.plans.actions import Terms, order_of
 from legate.application.plans.desk import PlanDesk, at_desk, settle_all, workspace_of
 from legate.application.plans.keeping import append, find, listed, parsed, text_of
@@ -67,7 +67,7 @@ class Plans:
             "name": id,
             "order": order,
             "project": core.settings.app_name,
-            "resources": resources.for_plan(log, order.resources),
+            "resources": registry.for_plan(log, order.resources),
             "action": action,
             "arguments": {**(saved.defaults if saved else {}), **(arguments or {})},
         }

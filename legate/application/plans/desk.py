@@ -4,7 +4,6 @@ import logging
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import cached_property
-from pathlib import Path
 
 from legate.application.binding import find_credential, using, values_of
 from legate.application.blocking import run_blocking
@@ -14,6 +13,7 @@ from legate.application.plans.hosting import Host, outcome_of
 from legate.application.plans.invariants import covering
 from legate.application.plans.keeping import append, holding
 from legate.application.plans.reading import find_plan
+from legate.application.plans.registry import private_paths, sandboxes
 from legate.application.recording import OnEvent
 from legate.application.running import Runner
 from legate.domain.change_plans import ChangePlan
@@ -43,7 +43,7 @@ class PlanDesk:
 
     @cached_property
     def workspace(self) -> Workspace:
-        _sandboxes(self._core).mkdir(mode=0o700, parents=True, exist_ok=True)
+        sandboxes(self._core).mkdir(mode=0o700, parents=True, exist_ok=True)
         return workspace_of(self._core, self.plan.created)
 
     def record(self, *events: DomainEvent) -> None:
@@ -71,7 +71,7 @@ class PlanDesk:
     @contextmanager
     def unsettled(self) -> Iterator[None]:
         self.workspace  # noqa: B018  Its folder is to be private.
-        marker = _sandboxes(self._core) / "unsettled" / self.plan.id
+        marker = sandboxes(self._core) / "unsettled" / self.plan.id
         marker.parent.mkdir(exist_ok=True)
         marker.touch()
         yield
@@ -108,7 +108,7 @@ class Locked(ConflictError):
 
 def settle_all(runner: Runner) -> None:
     """Complete or undo what a process on this machine died in the middle of."""
-    for marker in _sandboxes(runner.core).glob("unsettled/*"):
+    for marker in sandboxes(runner.core).glob("unsettled/*"):
         try:
             with acting_as("recovery"), at_desk(runner, marker.name) as desk:
                 before = desk.plan.status
@@ -130,20 +130,4 @@ def workspace_of(core: Core, plan: PlanCreated) -> Workspace:
             return values_of(core, find_credential(core.keyring.registry(), name), mask)
 
     around = Surroundings(plan.name, plan.order.goal, private_paths(core), secrets)
-    return Workspace(plan, _sandboxes(core) / plan.name, around)
-
-
-def private_paths(core: Core) -> list[Path]:
-    settings, store = core.settings, core.settings.database
-    paths = [settings.key_file, _sandboxes(core)]
-    paths += [settings.project / ".env"] if settings.project else []
-    if isinstance(store, Path):
-        paths += [
-            store,
-            *(each for each in store.parent.iterdir() if each.name.startswith(store.name)),
-        ]
-    return [path.resolve() for path in paths]
-
-
-def _sandboxes(core: Core) -> Path:
-    return core.settings.key_file.parent.resolve() / "sandboxes"
+    return Workspace(plan, sandboxes(core) / plan.name, around)

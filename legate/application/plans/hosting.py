@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from legate.application import logs
@@ -14,14 +15,16 @@ from legate.application.starting import Started
 from legate.application.teams import source_named
 from legate.application.waiting import only_waits
 from legate.domain.change_plans import ChangePlan
+from legate.domain.context import Fragment
 from legate.domain.limits import Above, Safety
 from legate.domain.plan_events import SessionClosed
 from legate.domain.session import Session
 from legate.domain.values import as_text
-from legate.plans import lending
+from legate.plans import hydration, lending
 from legate.plans.tools import tools_for
 from legate.plans.workspace import Workspace
-from legate.runtime.effects import Allowance, Cast
+from legate.runtime.effects import Allowance, Cast, Gather
+from legate.tools.calling import call_user
 
 _PAYER = "the plan"
 
@@ -82,6 +85,7 @@ class Host:
             member,
             definition=lending.for_plan(definition, self._lent),
             tools={**member.tools, **self._lent},
+            place=self._workspace.place,
             planner=None,
             parse_output=None,
             typed_output=False,
@@ -101,7 +105,14 @@ class Host:
             elif spec.effect != "read" and tools[spec.name] is not self._lent.get(spec.name):
                 tools[spec.name] = lending.guarded(tools[spec.name])
         hosted = blueprint.but(tools=tuple(specs), host=f"plan {self._plan.id}")
-        return replace(member, blueprint=finished(self._runner.core, hosted), tools=tools)
+        gather = partial(self._gather, member.gather)
+        return replace(
+            member, blueprint=finished(self._runner.core, hosted), tools=tools, gather=gather
+        )
+
+    async def _gather(self, own: Gather | None, request: str) -> list[Fragment]:
+        found: list[Fragment] = await call_user(hydration.fragments, self._plan, self._workspace)
+        return found + (await own(self._plan.order.goal) if own else [])
 
 
 def outcome_of(session: Session, plan: ChangePlan) -> SessionClosed | None:

@@ -10,8 +10,10 @@ from urllib.parse import unquote
 
 from legate.application.arguments import type_checked
 from legate.application.auth import Auth
-from legate.application.plans.desk import private_paths, settle_all
-from legate.application.plans.keeping import define, find, holding, listed, registered
+from legate.application.knowledge import index_of
+from legate.application.plans.desk import settle_all
+from legate.application.plans.keeping import define, find, holding, listed
+from legate.application.plans.registry import all_resources, named, private_paths, types_of
 from legate.application.running import Runner
 from legate.domain.errors import ConfigurationError, ConflictError
 from legate.domain.names import unknown
@@ -27,7 +29,6 @@ from legate.domain.resources import (
 from legate.domain.values import Frozen, Json, canonical
 from legate.plans import ResourceType
 from legate.plans.kinds import Types, check_fields
-from legate.store.log import Log
 
 _REGISTRY = [("resource", "")]
 
@@ -62,7 +63,7 @@ class Resources:
         log, own = self._core.log, canonical(fields or {}, "the fields")
         settle_all(self._runner)
         with holding(log, _REGISTRY):
-            types, known = types_of(log), _resources(log)
+            types, known = types_of(log), {each.name: each for each in all_resources(log)}
             if name in known and not replace:
                 raise ConflictError(f"there is already a resource {name!r}; `replace` changes it")
             check_fields(own, defaults := types.fields(type), strict=True)
@@ -70,7 +71,7 @@ class Resources:
             place, login = _without_login(given) if "credential" in defaults else (given, None)
             if not place.strip() or "\0" in place or canonical(place) != place:
                 raise ConfigurationError("a location is text, in UTF-8 and without NUL")
-            place = types.sandbox(type).locate(place)
+            place = types.locate(type, place, merged([defaults, own]))
             if any(Path(place).is_relative_to(path) for path in private_paths(self._core)):
                 raise ConfigurationError(f"{place} is Legate's own, and no plan may change it")
             needs = tuple(dict.fromkeys(listed(depends_on)))
@@ -86,13 +87,11 @@ class Resources:
 
     def get(self, name: str) -> Resource:
         """With the fields that it inherits."""
-        log = self._core.log
-        return _whole(find(log, "resource", ResourceAdded, name).resource, types_of(log))
+        return named(self._core.log, [name])[0]
 
     def list(self) -> builtins.list[Resource]:
         settle_all(self._runner)
-        types = types_of(self._core.log)
-        return [_whole(each, types) for each in _resources(self._core.log).values()]
+        return all_resources(self._core.log)
 
     def remove(self, name: str) -> None:
         """The thing itself is not touched, and plans that have begun keep it."""
@@ -100,9 +99,11 @@ class Resources:
         settle_all(self._runner)
         with holding(log, _REGISTRY):
             find(log, "resource", ResourceAdded, name)
-            if users := [n for n, other in _resources(log).items() if name in other.depends_on]:
+            if users := [each.name for each in all_resources(log) if name in each.depends_on]:
                 raise ConflictError(f"these resources depend on {name!r}: {', '.join(users)}")
             define(self._core, "resource", name, ResourceRemoved())
+            if (index := index_of(self._core)).file.exists():
+                index.forget(name)
 
     def types(self) -> builtins.list[TypeRow]:
         types = types_of(self._core.log)
@@ -128,17 +129,17 @@ class Resources:
         with holding(log, _REGISTRY):
             find(log, "resource_type", TypeAdded, name)
             users = [each.name for each in types_of(log).values() if name in each.parents]
-            users += [each.name for each in _resources(log).values() if each.type == name]
+            users += [each.name for each in all_resources(log) if each.type == name]
             if users:
                 raise ConflictError(f"these are of the type {name!r}: {', '.join(users)}")
             define(self._core, "resource_type", name, TypeRemoved())
 
     @contextmanager
     def _credential(
-        self, resource: str, login: tuple[str, str] | None, named: str | None
+        self, resource: str, login: tuple[str, str] | None, given: str | None
     ) -> Iterator[dict[str, str]]:
         known = [each.name for each in self._auth.credentials()]
-        if named and named not in known:  # It is not quoted, as it may be the secret itself.
+        if given and given not in known:  # It is not quoted, as it may be the secret itself.
             raise ConfigurationError(unknown("credential", "…", known))
         if not login:
             yield {}
@@ -151,30 +152,11 @@ class Resources:
             self._auth.create_credential(name, "basic", **values)
 
 
-def types_of(log: Log) -> Types:
-    stored = registered(log, "resource_type", TypeAdded).values()
-    return Types(ResourceType(each.name, each.parents, each.fields) for each in stored)
-
-
-def for_plan(log: Log, names: Sequence[str]) -> tuple[Resource, ...]:
-    """These and what they depend on, as types that need nothing more of the registry."""
-    known, types = _resources(log), types_of(log)
-    needed = in_order(names, {name: each.depends_on for name, each in known.items()}, "resource")
-    whole = (_whole(known[name], types) for name in needed)
-    return tuple(each.model_copy(update={"type": types.handler(each.type)}) for each in whole)
-
-
-def _resources(log: Log) -> dict[str, Resource]:
-    return {n: added.resource for n, added in registered(log, "resource", ResourceAdded).items()}
-
-
-def _whole(resource: Resource, types: Types) -> Resource:
-    inherited = types.fields(resource.type)
-    return resource.model_copy(update={"fields": merged([inherited, resource.fields])})
-
-
 def _type_row(types: Types, name: str) -> TypeRow:
-    parents, usable = list(types[name].parents), bool(types.handler(name))
+    parents, usable = (
+        list(types[name].parents),
+        bool(types.handler(name) or "lsp" in types.lineage(name)),
+    )
     return TypeRow(name=name, parents=parents, fields=types.fields(name), usable=usable)
 
 

@@ -13,6 +13,7 @@ from legate.application.comparing import Comparison
 from legate.application.erasing import Erasure
 from legate.application.finding import AmbiguousId, ExactId
 from legate.application.replaying import Replay
+from legate.application.request_context import RequestContext
 from legate.application.results import Result
 from legate.cli.remote.connection import Connection, given, route
 from legate.domain.errors import NotFoundError
@@ -84,6 +85,10 @@ class RemoteSessions:
 
     def request(self, session_id: str, seq: int) -> Request:
         return self._server.get(Request, route("sessions", session_id, "requests", seq))
+
+    def context(self, session_id: str, seq: int) -> RequestContext:
+        path = route("sessions", session_id, "requests", seq, "context")
+        return self._server.get(RequestContext, path)
 
     def diff(self, a: str, b: str) -> Comparison:
         return self._server.get(Comparison, route("sessions", a, "diff", b))

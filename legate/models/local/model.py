@@ -36,7 +36,7 @@ class LocalModel:
     ) -> None:
         self.name = f"local/{source}"
         self._source = source
-        self._context_window = context_window
+        self.context_window = context_window
         self._max_output_tokens = max_output_tokens
         self._engine: Engine | None = None
 
@@ -89,7 +89,7 @@ class LocalModel:
             from legate.models.local.engine import shared_engine
             from legate.models.local.sources import gguf_file
 
-            return shared_engine(gguf_file(self._source), self._context_window)
+            return shared_engine(gguf_file(self._source), self.context_window)
         except ModuleNotFoundError as error:
             raise missing_extra("local") from error
 
@@ -129,7 +129,7 @@ class LocalModel:
         if error["type"] == "exceed_context_size_error":
             return ModelError(
                 f"the prompt has {error['n_prompt_tokens']:,} tokens, and the context window of "
-                f"{self.name} holds {error['n_ctx']:,}: shorten it or lower max_history_messages"
+                f"{self.name} holds {error['n_ctx']:,}: shorten it, or set a lower context_window"
             )
         return ModelError(f"{self.name} failed: {error['message']}")
 

@@ -101,8 +101,8 @@ class Sandbox(ABC):
         """Take back whatever part of an apply has happened, which may be none."""
         self.rollback(dry_run=False)
 
-    def rebase(self) -> None:
-        """Move the base and every checkpoint onto the real thing as it is now."""
+    def rebase(self, labels: Sequence[str]) -> None:
+        """Move the base and these checkpoints onto the real thing as it is now. Others may go."""
         return
 
     def query(self, statement: str, *, may_write: bool) -> dict[str, Json]:

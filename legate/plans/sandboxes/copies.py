@@ -2,7 +2,7 @@
 
 import time
 from abc import abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
@@ -81,23 +81,28 @@ class CopiedFiles(Sandbox):
         if edited := self._edited(changes):
             raise self._edited_since(edited)
         if not dry_run:
-            self._put_all({name: old for name, (old, _) in changes.items()})
+            self._put_all({name: old for name, (old, _) in changes.items()}, back=True)
 
     def undo(self) -> None:
         changes = self._applied()
         edited = self._edited(changes)
-        self._put_all({name: old for name, (old, _) in changes.items() if name not in edited})
+        self._put_all(
+            {name: old for name, (old, _) in changes.items() if name not in edited}, back=True
+        )
         self.remember("applied", {})
 
-    def rebase(self) -> None:
+    def rebase(self, labels: Sequence[str]) -> None:
         kept, real = self._trees(), self._real(self._within_limits())
         moved, rebased = self._moves(real), {}
-        for label, tree in kept.items():
-            own = trees.changes(kept[BASE], tree)
+        for label in (BASE, *labels):
+            own = trees.changes(kept[BASE], kept[label])
             if both := [n for n in own if n in moved and own[n][1] != moved[n][1]]:
                 raise self._conflict(both)
             entries = real | {name: new for name, (_, new) in own.items()}
             rebased[label] = {name: entry for name, entry in entries.items() if entry}
+            folders = {above.as_posix() for name in rebased[label] for above in Path(name).parents}
+            if both := sorted(folders & rebased[label].keys()):
+                raise self._conflict(both)
         self._keep(rebased)
 
     def close(self) -> None:
@@ -181,7 +186,7 @@ class CopiedFiles(Sandbox):
         real = self._real(changes)
         return [name for name, states in changes.items() if real.get(name) not in states]
 
-    def _put_all(self, wanted: dict[str, Entry | None]) -> None:
+    def _put_all(self, wanted: dict[str, Entry | None], back: bool = False) -> None:
         real = self._real(wanted)
         for name, entry in trees.removals_first(wanted):
             if real.get(name) != entry:

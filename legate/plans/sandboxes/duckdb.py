@@ -18,10 +18,8 @@ _CONFINED = {
     "lock_configuration": True,
 }
 _DEFINITIONS = {
-    "tables": "sql",
-    "indexes": "sql",
-    "views": "sql",
-    "sequences": "'CREATE SEQUENCE ' || sequence_name",
+    **dict.fromkeys(("tables", "indexes", "views", "sequences"), "concat(sql, ' -- ' || comment)"),
+    "columns": "'COMMENT ON ' || table_name || '.' || column_name || ': ' || comment",
     "schemas": "'CREATE SCHEMA ' || nullif(schema_name, 'main')",
     "functions": "'CREATE MACRO ' || function_name || ' AS ' || macro_definition",
     "types": "if(internal, NULL, 'CREATE TYPE ' || type_name || ' ' || labels::VARCHAR)",

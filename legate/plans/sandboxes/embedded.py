@@ -3,7 +3,7 @@
 import hashlib
 import shutil
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any, ClassVar
@@ -75,9 +75,9 @@ class EmbeddedDatabase(Sandbox):
         ):
             self.rollback(dry_run=False)
 
-    def rebase(self) -> None:
+    def rebase(self, labels: Sequence[str]) -> None:
         """Two copies that have both changed cannot be merged."""
-        real, kept = Path(self.location), list(self._kept(BASE).parent.glob("*.db"))
+        real, kept = Path(self.location), [self._kept(label) for label in (*labels, BASE)]
         if (base := self._fingerprint(self._kept(BASE))) == self._fingerprint(real):
             return
         if any(self._fingerprint(each) != base for each in kept):

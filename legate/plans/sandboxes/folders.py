@@ -1,5 +1,7 @@
 """A directory or a single file of this machine, with its permissions and links."""
 
+import os
+import stat
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from itertools import islice
@@ -62,14 +64,32 @@ class Directory(CopiedFiles):
         if in_the_way := [name for name in inside if name not in changes]:
             raise ConflictError(f"the plan puts a file where {self.name} has {some(in_the_way)}")
 
-    def _put_all(self, wanted: dict[str, Entry | None]) -> None:
-        """Folders that only the removed files were in go too."""
-        super()._put_all(wanted)
-        for name, entry in wanted.items():
+    def _put_all(self, wanted: dict[str, Entry | None], back: bool = False) -> None:
+        """Folders go if the plan removed them, and come back as they were."""
+        above = sorted(
+            {folder for name in wanted for folder in (Path(name), *Path(name).parents[:-1])}
+        )
+        if not back and self.recall("folders") is None:
+            real = (each for each in above if (self.root / each).is_dir())
+            self.remember(
+                "folders", {str(each): (self.root / each).stat().st_mode for each in real}
+            )
+        modes = self.recall("folders") or {}
+        super()._put_all({name: None for name, entry in wanted.items() if not entry}, back)
+        for folder in reversed(above):
             with suppress(OSError):
-                (self.root / name).with_name(SPARE).unlink(missing_ok=True)
-                for above in () if entry else Path(name).parents[:-1]:
-                    (self.root / above).rmdir()
+                (self.root / folder).with_name(SPARE).unlink(missing_ok=True)
+                if not (str(folder) in modes if back else (self.work / folder).is_dir()):
+                    (self.root / folder).rmdir()
+        for name, mode in modes.items() if back else ():
+            if not os.path.lexists(self.root / name):
+                (self.root / name).mkdir()
+                (self.root / name).chmod(stat.S_IMODE(mode))
+        super()._put_all({name: entry for name, entry in wanted.items() if entry}, back)
+
+    def undo(self) -> None:
+        super().undo()
+        self.remember("folders", None)
 
     def _put_real(self, name: str, entry: Entry | None) -> None:
         trees.put(self.root, name, entry, self._blobs, sync=True)

@@ -1,14 +1,16 @@
 """A git checkout. The plan works in a branch and worktree of its own, merged on apply."""
 
+import logging
 import os
 import shutil
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
 from legate.domain.errors import ConfigurationError, ConflictError
 from legate.plans.sandboxes.base import BASE, Sandbox, existing
 from legate.plans.sandboxes.git_checkout import Checkout
-from legate.plans.sandboxes.git_running import Git, GitFailed
+from legate.plans.sandboxes.git_running import WHOLE_TREE, Git, GitFailed
 
 _SUBJECT_CHARS = 72
 
@@ -42,14 +44,19 @@ class Repository(Sandbox):
     def leaves_out(self, relative: Path) -> bool:
         parts = (part.lower() for part in relative.parts)
         ignored = ("--no-literal-pathspecs", "check-ignore", "--quiet", f"./{relative}")
-        return ".git" in parts or self._private.succeeds(*ignored)
+        above = (
+            self._private.names("ls-tree", self.recall("checkpoints")["commit"], "--", str(p))
+            for p in relative.parents[:-1]
+        )
+        in_submodule = any(entry.startswith("160000") for entries in above for entry in entries)
+        return ".git" in parts or in_submodule or self._private.succeeds(*ignored)
 
     def open(self) -> None:
         if not self._real.succeeds("rev-parse", "--verify", "HEAD"):
             raise ConfigurationError(f"{self.location} has no commit yet")
         self._remove_worktree()
         head = self._checkout.head
-        self._real("worktree", "add", "--quiet", "-B", self._branch, self.work, head)
+        self._real(*WHOLE_TREE, "worktree", "add", "--quiet", "-B", self._branch, self.work, head)
         (self.folder / "objects").mkdir(exist_ok=True)
         admin = Git(self.work).path("--git-dir")
         shutil.copy(admin / "index", self.folder / "index")
@@ -120,13 +127,16 @@ class Repository(Sandbox):
             self._checkout.advance(applied["base"])
         self.remember("applied", None)
 
-    def rebase(self) -> None:
+    def rebase(self, labels: Sequence[str]) -> None:
         trees, head = self.recall("checkpoints")["trees"], self._checkout.head
-        self._keep(head, {label: self._merged(head, tree) for label, tree in trees.items()})
+        self._keep(head, {label: self._merged(head, trees[label]) for label in labels})
 
     def close(self) -> None:
         if Path(self.location).is_dir():
             self._remove_worktree()
+        elif self.recall("admin"):
+            left = "%s is gone. If it was moved, prune its worktrees and delete its branch %s"
+            logging.getLogger("legate").warning(left, self.location, self._branch)
         super().close()
         shutil.rmtree(self.folder / "objects", ignore_errors=True)
 

@@ -10,6 +10,9 @@ from typing import Self
 
 from legate.domain.errors import ConfigurationError, ConflictError
 
+WHOLE_TREE = ("-c", "core.sparseCheckout=false", "-c", "index.sparse=false")
+"""A sandbox has every file, though the user's checkout may be sparse."""
+
 _OPTIONS = ("core.hooksPath=/dev/null", "core.fsmonitor=false", "core.quotePath=false")
 _NO_UPKEEP = ("gc.auto=0", "maintenance.auto=false", "submodule.recurse=false")
 _KEPT_VARIABLES = ("GIT_AUTHOR_", "GIT_COMMITTER_", "GIT_CONFIG", "GIT_EXEC_PATH")
@@ -35,6 +38,7 @@ class Git:
 
     def __call__(self, *arguments: str | Path, input: bytes = b"") -> bytes:
         options = [word for option in (*_OPTIONS, *_NO_UPKEEP) for word in ("-c", option)]
+        options += WHOLE_TREE if "GIT_DIR" in self.variables else ()
         if not self.folder.is_dir():
             raise ConfigurationError(f"{self.folder} is missing")
         with ExitStack() as stack:

@@ -53,7 +53,7 @@ class Sqlite(EmbeddedDatabase):
         found = connection.execute(
             "SELECT name FROM sqlite_master WHERE type = 'table' AND rootpage"
         )
-        return {name: identifier(name) for (name,) in found}
+        return {name: _with_rowid(connection, name) for (name,) in found.fetchall()}
 
     def _schema(self, connection: sqlite3.Connection) -> list[str]:
         defined = connection.execute("SELECT sql FROM sqlite_master WHERE sql NOT NULL").fetchall()
@@ -95,6 +95,17 @@ def _open(path: Path) -> sqlite3.Connection:
     connection = sqlite3.connect(f"{path.as_uri()}?mode=rw", uri=True, isolation_level=None)
     connection.text_factory = lambda text: text.decode(errors="backslashreplace")
     return connection
+
+
+def _with_rowid(connection: sqlite3.Connection, table: str) -> str:
+    """Where no column shows it, as other data may refer to it."""
+    keys = connection.execute("SELECT upper(type) FROM pragma_table_info(?) WHERE pk", [table])
+    source = f"(SELECT _rowid_ AS rowid, * FROM {identifier(table)})"
+    try:
+        connection.execute(f"SELECT _rowid_ FROM {identifier(table)} LIMIT 0")
+    except sqlite3.OperationalError:  # It is WITHOUT ROWID.
+        return identifier(table)
+    return identifier(table) if keys.fetchall() == [("INTEGER",)] else source
 
 
 def _authorize(action: int, first: str | None, *_: str | None) -> int:

@@ -1,0 +1,50 @@
+"""Cutting a file into the passages that a search gives."""
+
+import re
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import NamedTuple
+
+from legate.knowledge.outlines import Symbol
+
+_MAX_CHARS = 1500
+_HUMP = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])|_")
+
+
+class Chunk(NamedTuple):
+    start: int
+    end: int
+    symbol: str
+    text: str
+
+
+def chunks_of(text: str, symbols: Sequence[Symbol]) -> Iterator[Chunk]:
+    """Each is within one symbol, or outside all. Outer symbols come before those inside them."""
+    lines = text.split("\n")
+    owners = [""] * len(lines)
+    for symbol in symbols:
+        owners[symbol.start - 1 : symbol.end] = [symbol.name] * (symbol.end - symbol.start + 1)
+    for owner, numbers in groupby(range(len(lines)), owners.__getitem__):
+        taken: list[int] = []
+        size = 0
+        for number in numbers:
+            line = lines[number]
+            if size + len(line) > _MAX_CHARS or (not line.strip() and size > _MAX_CHARS * 2 // 3):
+                yield from _chunks(lines, taken, owner)
+                taken, size = [], 0
+            taken.append(number)
+            size += len(line) + 1
+        yield from _chunks(lines, taken, owner)
+
+
+def words(text: str) -> str:
+    """With identifiers taken apart, as in `GZip Decoder` and `follow redirects`."""
+    return _HUMP.sub(" ", text)
+
+
+def _chunks(lines: list[str], numbers: list[int], symbol: str) -> Iterator[Chunk]:
+    """Several only for one line that is too long, such as a paragraph that was never wrapped."""
+    if filled := [number for number in numbers if lines[number].strip()]:
+        text = "\n".join(lines[filled[0] : filled[-1] + 1])
+        for offset in range(0, len(text), _MAX_CHARS):
+            yield Chunk(filled[0] + 1, filled[-1] + 1, symbol, text[offset : offset + _MAX_CHARS])

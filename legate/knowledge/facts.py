@@ -1,0 +1,54 @@
+"""A file's outline as triples."""
+
+from collections.abc import Iterator
+from pathlib import PurePosixPath
+from urllib.parse import quote
+
+from pyoxigraph import Literal, NamedNode, RdfFormat, Triple, serialize
+
+from legate.knowledge.outlines import Outline
+
+KG = "urn:legate:kg:"
+TYPE = NamedNode("http://www.w3.org/1999/02/22-rdf-syntax-ns#type")
+
+
+def kg(name: str) -> NamedNode:
+    return NamedNode(KG + name)
+
+
+def node_of(resource: str, path: object, symbol: str = "") -> NamedNode:
+    place = quote(PurePosixPath(resource, str(path)).as_posix())
+    return NamedNode(f"urn:legate:file:{place}" + f"#{quote(symbol)}" * bool(symbol))
+
+
+def facts_of(resource: str, path: str, module: str | None, outline: Outline) -> str:
+    """In N-Triples."""
+    triples = (Triple(*each) for each in _facts(resource, path, module, outline))
+    return (serialize(triples, format=RdfFormat.N_TRIPLES) or b"").decode()
+
+
+def _facts(
+    resource: str, path: str, module: str | None, outline: Outline
+) -> Iterator[tuple[NamedNode, NamedNode, NamedNode | Literal]]:
+    places = [PurePosixPath(path), *PurePosixPath(path).parents]
+    for place, inner in zip(places, [None, *places], strict=False):
+        node = node_of(resource, place)
+        yield node, TYPE, kg("Folder" if inner else "File")
+        yield node, kg("path"), Literal(str(place))
+        yield node, kg("resource"), Literal(resource)
+        if inner:
+            yield node, kg("contains"), node_of(resource, inner)
+    file, defined = node_of(resource, path), {symbol.name for symbol in outline.symbols}
+    yield from ((file, kg("module"), Literal(name)) for name in filter(None, [module]))
+    yield from ((file, kg("imports"), Literal(name)) for name in outline.imports)
+    yield from ((file, kg("importsName"), Literal(name)) for name in outline.names)
+    for symbol in {symbol.name: symbol for symbol in outline.symbols}.values():
+        outer, _, own = symbol.name.rpartition(".")
+        outer, own = (outer, own) if outer in defined else ("", symbol.name)
+        node = node_of(resource, path, symbol.name)
+        yield node_of(resource, path, outer), kg("contains"), node
+        yield node, TYPE, kg(symbol.kind.capitalize())
+        yield node, kg("name"), Literal(own)
+        yield node, kg("file"), file
+        yield node, kg("startLine"), Literal(symbol.start)
+        yield node, kg("endLine"), Literal(symbol.end)

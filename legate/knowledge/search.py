@@ -1,0 +1,100 @@
+"""Finding passages by their words, by their meaning, or by both."""
+
+import re
+import sqlite3
+from collections import Counter
+from collections.abc import Sequence
+from typing import Literal
+
+from legate.domain.values import Frozen
+from legate.knowledge import embedding
+from legate.knowledge.chunks import words
+from legate.knowledge.index import Index
+
+Mode = Literal["both", "text", "embeddings"]
+Scores = dict[int, float]
+
+MAX_QUERY_CHARS = 2000
+_CANDIDATES = 100
+_TITLE_WEIGHT = 3
+_COMMON = {
+    *("a", "an", "and", "are", "as", "at", "be", "by", "can", "do", "does", "for", "from", "how"),
+    *("i", "in", "into", "is", "it", "its", "of", "on", "or", "s", "that", "the", "this", "to"),
+    *("what", "when", "where", "which", "who", "why", "with"),
+}
+
+
+class Hit(Frozen):
+    """`score` is 1 for a passage that is the best by each way that it was `found_by`."""
+
+    resource: str
+    path: str
+    start_line: int
+    end_line: int
+    symbol: str
+    text: str
+    score: float
+    found_by: list[str]
+
+    @property
+    def place(self) -> str:
+        return f"{self.path}:{self.start_line}-{self.end_line}"
+
+
+def search(index: Index, resources: Sequence[str], query: str, limit: int, mode: Mode) -> list[Hit]:
+    query, among = query[:MAX_QUERY_CHARS], f"resource IN ({', '.join('?' * len(resources))})"
+    with index.connect() as connection:
+        connection.execute("BEGIN")  # So that an indexing cannot remove what has been found.
+        ways = {}
+        if mode != "embeddings":
+            ways["text"] = _by_words(connection, among, resources, query)
+        if mode != "text" and embedding.is_installed():
+            ways["embeddings"] = _by_meaning(connection, among, resources, query)
+        ways = {way: _spread(scores) for way, scores in ways.items() if scores}
+        total = Counter[int]()
+        for scores in ways.values():
+            total.update(scores)
+        hits = []
+        for id, score in total.most_common(limit):
+            row = connection.execute("SELECT * FROM chunks WHERE id = ?", (id,)).fetchone()
+            own = dict(zip(Hit.model_fields, row[1:], strict=False))
+            found_by = [way for way, scores in ways.items() if id in scores]
+            hits.append(Hit(**own, score=round(score / len(ways), 3), found_by=found_by))
+        return hits
+
+
+def _by_words(
+    connection: sqlite3.Connection, among: str, resources: Sequence[str], query: str
+) -> Scores:
+    found = dict.fromkeys(re.findall(r"[^\W_]+", words(query).lower()))
+    if not (terms := [term for term in found if term not in _COMMON] or list(found)):
+        return {}
+    rows = connection.execute(
+        f"SELECT id, -bm25(terms, {_TITLE_WEIGHT}, 1) FROM terms JOIN chunks ON id = terms.rowid "
+        f"WHERE terms MATCH ? AND {among} ORDER BY 2 DESC, id LIMIT {_CANDIDATES}",
+        (" OR ".join(f'"{term}"' for term in terms), *resources),
+    )
+    return dict(rows)
+
+
+def _by_meaning(
+    connection: sqlite3.Connection, among: str, resources: Sequence[str], query: str
+) -> Scores:
+    import numpy as np
+
+    rows = connection.execute(
+        f"SELECT id, vector FROM chunks JOIN vectors ON chunk = id WHERE model = ? AND {among}",
+        (embedding.model_name(), *resources),
+    ).fetchall()
+    if not rows:
+        return {}
+    matrix = np.frombuffer(b"".join(vector for _, vector in rows), np.float32)
+    alike = matrix.reshape(len(rows), -1) @ embedding.embed([words(query)])[0]
+    return {rows[n][0]: float(alike[n]) for n in np.argsort(-alike)[:_CANDIDATES]}
+
+
+def _spread(scores: Scores) -> Scores:
+    """From 0 to 1, as the two ways have scales of their own."""
+    high = max(scores.values())
+    low = min(*scores.values(), high if len(scores) == _CANDIDATES else 0)
+    return {id: (score - low) / ((high - low) or 1) for id, score in scores.items()}

@@ -1,0 +1,132 @@
+"""Reading skills: folders in the Agent Skills format, and YAML files."""
+
+import re
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from legate.domain.documents import read_yaml
+from legate.domain.errors import ConfigurationError, ToolError
+from legate.domain.values import canonical, digest
+
+MAX_BYTES = 200_000
+_MAX_FILES = 200
+_MAX_DESCRIPTION_CHARS = 1024
+_NAME = re.compile(r"[^\W_]+([-_][^\W_]+)*")
+_HEAD = re.compile(r"\s*---[ \t]*\n(.*?)^---[ \t]*$\n?(.*)", re.S | re.M)
+_YAML = (".yaml", ".yml")
+
+
+@dataclass(frozen=True)
+class Skill:
+    """`tools` must exist. Of `allowed`, which other programs write too, those that do count."""
+
+    name: str
+    description: str
+    instructions: str
+    file: Path
+    tools: tuple[str, ...] = ()
+    allowed: tuple[str, ...] = ()
+
+    @property
+    def folder(self) -> Path | None:
+        return None if self.file.suffix.lower() in _YAML else self.file.parent.resolve()
+
+    @property
+    def files(self) -> list[str]:
+        if not (folder := self.folder):
+            return []
+        found = (path.relative_to(folder) for path in sorted(folder.rglob("*")))
+        names = (path.as_posix() for path in found if self._holds(path))
+        return [canonical(name) for name in islice(names, _MAX_FILES + 1) if name != self.file.name]
+
+    @property
+    def version(self) -> str:
+        stats = [(self.file.parent / name).stat() for name in self.files]
+        own = self.description, self.instructions, self.tools, self.allowed
+        return digest([own, self.files, [(each.st_size, each.st_mtime_ns) for each in stats]])
+
+    def read(self, path: str) -> str:
+        if "\0" in path or not (self.folder and self._holds(Path(path))):
+            raise ToolError(f"the skill {self.name} has no file {path!r} in its folder")
+        try:
+            return _text(self.folder / path)
+        except ConfigurationError as error:
+            raise ToolError(str(error).replace(f"{self.folder}/", "")) from None
+
+    def _holds(self, path: Path) -> bool:
+        """A hidden file, such as `.env`, is not for the model."""
+        assert self.folder
+        try:
+            real = (self.folder / path).resolve()
+            inside = real.is_file() and real.is_relative_to(self.folder)
+        except (OSError, RuntimeError):
+            return False
+        return inside and not any(part[0] == "." for part in real.relative_to(self.folder).parts)
+
+
+def load_all(folder: Path) -> tuple[dict[str, Skill], dict[str, str]]:
+    """The skills by name, and why each other entry is none."""
+    skills: dict[str, Skill] = {}
+    faults = {}
+    for entry in sorted(folder.glob("[!._]*")):
+        try:
+            if entry.is_dir() or entry.suffix.lower() in _YAML:
+                skill = load(entry)
+                if (first := skills.setdefault(skill.name, skill)) is not skill:
+                    raise ConfigurationError(f"{skill.file} has the name of {first.file}")
+        except ConfigurationError as error:
+            faults[entry.name if entry.is_dir() else entry.stem] = str(error)
+    return skills, faults
+
+
+def load(place: Path) -> Skill:
+    """From a folder, its SKILL.md, or a YAML file."""
+    file = place
+    if place.is_dir():
+        if not (found := [each for each in place.glob("*") if each.name.lower() == "skill.md"]):
+            raise ConfigurationError(f"{place} has no SKILL.md")
+        if not (file := found[0]).resolve().is_relative_to(place.resolve()):
+            raise ConfigurationError(f"{file} is a link to outside its folder")
+    head, body = _text(file), None
+    if file.suffix.lower() not in _YAML:
+        if not (parts := _HEAD.fullmatch(head)):
+            raise ConfigurationError(f"{file} must begin with its keys, between two lines of ---")
+        head, body = "\n" + parts[1], parts[2]  # The line keeps the numbers of errors right.
+    if not isinstance(keys := read_yaml(head, str(file)), dict):
+        raise ConfigurationError(f"{file} must have the keys name and description")
+    keys = {str(key).strip().lower(): value for key, value in keys.items()}
+    name = _required(keys, "name", file)
+    if not (_NAME.fullmatch(name) and len(name) <= 64):
+        raise ConfigurationError(f"{file}: a name is up to 64 letters and digits, with hyphens")
+    description = " ".join(_required(keys, "description", file).split())
+    if len(description) > _MAX_DESCRIPTION_CHARS:
+        raise ConfigurationError(f"{file}: a description has at most 1,024 characters")
+    instructions = _required(keys, "instructions", file) if body is None else body.strip()
+    tools, allowed = (_names(keys.get(key), key, file) for key in ("tools", "allowed-tools"))
+    return Skill(name.lower(), description, instructions, file, tools, allowed)
+
+
+def _text(file: Path) -> str:
+    try:
+        if file.stat().st_size > MAX_BYTES:
+            raise ConfigurationError(f"{file} is larger than 200 kB")
+        return file.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise ConfigurationError(f"{file} cannot be read: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise ConfigurationError(f"{file} is not UTF-8 text") from None
+
+
+def _required(keys: dict[str, Any], key: str, file: Path) -> str:
+    if not (isinstance(value := keys.get(key), str) and value.strip()):
+        raise ConfigurationError(f"{file}: the key {key} is missing, or is not text")
+    return str(canonical(value.strip()))
+
+
+def _names(given: object, key: str, file: Path) -> tuple[str, ...]:
+    names = given.replace(",", " ").split() if isinstance(given, str) else given or []
+    if not (isinstance(names, list) and all(isinstance(name, str) for name in names)):
+        raise ConfigurationError(f"{file}: {key} is a list of tools' names")
+    return tuple(dict.fromkeys(names))

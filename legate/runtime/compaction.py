@@ -1,0 +1,103 @@
+"""Keeping requests within a model's window. The log keeps all that they no longer hold."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from legate.domain.contents import Frame
+from legate.domain.context import cut_to, room_in, tokens_in, tokens_of
+from legate.domain.events import HistoryCompacted
+from legate.domain.messages import Message
+from legate.domain.values import as_text
+from legate.runtime.frames import prompt
+from legate.runtime.journal import Branch, RunFailed
+
+if TYPE_CHECKING:
+    from legate.runtime.turn import Turn
+
+_MAX_SUMMARY_TOKENS = 2000
+_LEAST_RESULT_TOKENS = 60
+
+
+class Past:
+    """What a turn's model sees of earlier turns: those from `start` on, and a summary."""
+
+    def __init__(self, turn: Turn) -> None:
+        self._turn = turn
+        run, limit = turn.journal.run, turn.definition.max_history_messages
+        self._known, self._end = run.messages, run.history
+        self.start = 0 if limit is None else self._turn_from(max(self._end - limit, 0))
+        self.summary = ""
+        if (earlier := run.summaries.get(turn.definition.name)) and earlier.upto > self.start:
+            self.start, self.summary = earlier.upto, earlier.summary
+
+    @property
+    def messages(self) -> list[Message]:
+        return self._known[self.start : self._end]
+
+    @property
+    def tokens(self) -> int:
+        totals = self._turn.journal.session.history_tokens()
+        return totals[self._end] - totals[self.start]
+
+    async def compact(self, branch: Branch, window: int, others: int) -> None:
+        """Summarise the older turns. With the latest and `others`, half the room is then free."""
+        turn, room = self._turn, room_in(window)
+        longest = min(room // 8, _MAX_SUMMARY_TOKENS)
+        kept = max(room // 2 - others - longest + tokens_in(self.summary), 0)
+        totals = turn.journal.session.history_tokens()
+        upto = self._turn_from(bisect_left(totals, totals[self._end] - kept, self.start, self._end))
+        if upto == self.start:
+            return
+        blueprint, summary = turn.blueprint(branch), self.summary
+        system = prompt(blueprint, "summarise", words=str(longest // 3))
+        frame = Frame(model=blueprint.model, system=system)
+        for part in _transcripts(
+            self._known[self.start : upto], room - frame.tokens - longest - 50
+        ):
+            text = prompt(blueprint, "to_summarise", summary=summary or "(none)", transcript=part)
+            responded = await turn.send(branch, lambda: frame, [Message(role="user", text=text)])
+            if not (summary := cut_to(responded.reply.text.strip(), longest)):
+                raise RunFailed("the model gave no summary of the earlier conversation")
+        at = branch.next()
+        turn.journal.note(
+            HistoryCompacted(**at, agent=turn.definition.name, upto=upto, summary=summary)
+        )
+        self.start, self.summary = upto, summary
+
+    def _turn_from(self, index: int) -> int:
+        """Only whole turns are kept, so that no call loses its result."""
+        while index < self._end and self._known[index].role != "user":
+            index += 1
+        return index
+
+
+def squeezed(messages: Sequence[Message], room: int) -> list[Message]:
+    """A turn that alone is too long, with its tools' results cut short, the oldest first."""
+    excess, kept = tokens_of(messages) - room, []
+    for message in messages:
+        if excess > 0 and message.role == "tool":
+            size = tokens_in(message.text)
+            text = cut_to(message.text, max(size - excess, _LEAST_RESULT_TOKENS))
+            excess -= size - tokens_in(text)
+            message = message if text == message.text else message.model_copy(update={"text": text})
+        kept.append(message)
+    return kept
+
+
+def _transcripts(messages: Sequence[Message], room: int) -> Iterator[str]:
+    """As text, in parts that each fit one request."""
+    lines: list[str] = []
+    size = 0
+    for message in messages:
+        calls = (f"calls {call.name} {as_text(call.arguments)}" for call in message.calls)
+        said = " ".join(filter(None, [message.text, *calls]))
+        line = cut_to(f"{message.tool or message.role}: {said}", room // 2)
+        if size + tokens_in(line) >= room:
+            yield "\n".join(lines)
+            lines, size = [], 0
+        lines.append(line)
+        size += tokens_in(line) + 1
+    yield "\n".join(lines)
