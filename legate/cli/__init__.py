@@ -32,7 +32,7 @@ def run(arguments: Sequence[str]) -> int:
     logger.addHandler(handler)
     plain, logging.lastResort = logging.lastResort, handler  # For tools' and libraries' lines.
     try:
-        root = typer.main.get_command(commands)
+        root = typer.main.get_command(commands(arguments))
         for _, command in leaves(root):
             _hide_types(command)
         offer_options(root)

@@ -1,5 +1,6 @@
 """The tree of commands, and those that are about the program itself."""
 
+from collections.abc import Collection
 from typing import Annotated, Any
 
 import typer
@@ -36,22 +37,28 @@ from legate.cli.tui import tui
 from legate.cli.usage import usage
 from legate.cli.worker import worker
 
-commands = group("Run AI agents whose every step is an event in an append-only log.")
-commands.command()(demo)
-commands.command()(scaffold)
-commands.command("skaffold", hidden=True)(scaffold)
-commands.command()(console)
-commands.command()(doctor)
-commands.command()(usage)
-commands.command()(tui)
-commands.command()(worker)
-_PLANNING = (plan, resource, invariant, action, skill, knowledge)
-_SERVING = (web, token, mcp, webhook, subscription, deployment)
-for each in (agent, tool, session, pending, *_PLANNING, audit, auth, projections, db, *_SERVING):
-    commands.add_typer(each.commands, name=each.__name__.rpartition(".")[2])
+_GROUPS = (
+    *(agent, tool, session, pending, plan, resource, invariant, action, skill, knowledge),
+    *(audit, auth, projections, db, web, token, mcp, webhook, subscription, deployment),
+)
 
 
-@commands.callback()
+def commands(words: Collection[str] | None = None) -> typer.Typer:
+    """A group that is not among the `words` is left empty, as filling it takes long."""
+    root = group("Run AI agents whose every step is an event in an append-only log.")
+    root.callback()(_options)
+    for command in (demo, scaffold, console, doctor, usage, tui, worker, version):
+        root.command()(command)
+    root.command("skaffold", hidden=True)(scaffold)
+    root.command("help")(help_)
+    for module in _GROUPS:
+        name, whole = module.__name__.rpartition(".")[2], module.commands
+        root.add_typer(
+            whole if words is None or name in words else group(whole.info.help), name=name
+        )
+    return root
+
+
 def _options(
     context: typer.Context,
     wants_version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
@@ -62,7 +69,6 @@ def _options(
     need_command(context)
 
 
-@commands.command()
 def version(as_json: AsJson = False) -> None:
     """Print the version."""
     if as_json:
@@ -71,7 +77,6 @@ def version(as_json: AsJson = False) -> None:
         out.line(f"legate {legate.__version__}")
 
 
-@commands.command("help")
 def help_(
     context: typer.Context,
     words: Annotated[

@@ -18,7 +18,8 @@ _DEFINITION = re.compile(
     r" (?:\([^()]{0,80}\) )?(\w+)"
 )
 _IMPORT = re.compile(
-    r"""(?:\bfrom |\brequire(?:_relative)?[ (]|^import (?:\w+ )?|^#include )["'<]([^"'>\s]{1,200})"""
+    r"""(?:\bfrom |\brequire(?:_relative)?[ (]|^import (?:\w+ )?|^#include )"""
+    r"""["'<]([^"'>\s]{1,200})"""
     r"|^(?:import|use|using) (?:static )?(\w[\w.:]{0,200})(?:;|$|\{)"
 )
 _HEADING = re.compile(r"#{1,6} +(.+)")

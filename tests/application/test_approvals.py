@@ -325,7 +325,7 @@ def test_a_run_that_does_not_replay_is_not_resumed_and_blocks_nothing(app, monke
     agent, _ = scripted(app, ["Hi.", call("send", to="ada"), "Fine."], tools=[gated()])
     agent.ask("Hello", session_id="s")
     (request,) = agent.ask("go", session_id="s").pending
-    monkeypatch.setattr("legate.runtime.turn._recent", lambda history, limit: [])
+    monkeypatch.setattr("legate.runtime.compaction.Past.messages", [])
     assert "does not replay" in app.pending.approve(request.id).error_message
     assert (agent.ask("again", session_id="s").answer, sent()) == ("Fine.", [])
 

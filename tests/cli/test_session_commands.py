@@ -46,7 +46,7 @@ def test_request(cli, refused, app):
     seq = [e.seq for e in app.sessions.events("sums") if e.type == "model.requested"][1]
     text = cli("session", "request", "sums", seq).out
     assert "system\n  Be brief.\n" in text
-    assert text.endswith("assistant\n  add(a=1, b=2)\n\nresult of add\n  3\n")
+    assert "assistant\n  add(a=1, b=2)\n\nresult of add\n  3\n\nmade of about " in text
     messages = cli("session", "request", "sums", seq, "--json").json["messages"]
     assert [message["role"] for message in messages] == ["user", "assistant", "tool"]
     assert "not model.requested" in refused("session", "request", "sums", 1)

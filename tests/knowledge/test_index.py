@@ -149,9 +149,7 @@ def test_a_query_changes_nothing_calls_no_one_and_ends(app, code, monkeypatch):
     everything = "".join(f"?s{n} ?p{n} ?o{n}. " for n in range(8))
     monkeypatch.setattr(graph, "_SECONDS", 0.5)
     with pytest.raises(ConfigurationError, match="did not finish"):
-        app.knowledge.query(
-            "SELECT (count(*) AS ?n) { %s }" % "".join(f"?s{n} ?p{n} ?o{n}. " for n in range(8))
-        )
+        app.knowledge.query(f"SELECT (count(*) AS ?n) {{ {everything} }}")
     with pytest.raises(NotFoundError, match="no revision 2"):
         app.knowledge.query("ASK {}", revision=2)
 
