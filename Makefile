@@ -25,7 +25,7 @@ format: .venv/.dev
 	$(BIN)/ruff format
 
 test-slow: .venv/.dev  ## Exhaustive and many-process tests, which need no download either
-	$(BIN)/pytest -m 'slow and not real_servers' --numprocesses auto --quiet $(ARGS)
+	$(BIN)/pytest -m 'slow and not real_servers and not postgres' --numprocesses auto --quiet $(ARGS)
 
 # What both databases must do alike. `make test` runs the same files on SQLite.
 CONTRACT := tests/store tests/projections/test_queries.py tests/teams/test_jobs.py \
