@@ -46,9 +46,9 @@ with folder, Legate() as app:
         invariants=[{"text": "The test stays", "check": "grep -q '== 5' test_calc.py"}],
     )
     plan = app.plans.execute(plan.id, on_event=trace)
-    if plan.status != "review":
+    if plan.status != "review" or any(check.passed is False for check in plan.checks):
         app.plans.reject(plan.id)
-        sys.exit(plan.error or "the plan waits for an approval")
+        sys.exit(f"Rejected, with nothing changed: {plan.error or 'the test does not pass'}")
     for decision in plan.decisions:
         print(f"{decision.kind}: {decision.text}")
     print(app.plans.diff(plan.id))

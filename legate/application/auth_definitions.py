@@ -2,7 +2,6 @@
 
 import logging
 import os
-import re
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -18,7 +17,7 @@ from legate.domain import auth as events
 from legate.domain.auth import AuthRegistry, Scheme, UrlMapping
 from legate.domain.errors import ConfigurationError, ConflictError, NotFoundError, StoreError
 from legate.domain.events import DomainEvent
-from legate.domain.names import unknown
+from legate.domain.names import check_name, unknown
 from legate.domain.values import Frozen, canonical
 
 T = TypeVar("T")
@@ -48,7 +47,7 @@ class AuthDefinitions:
 
     def create_credential(self, name: str, type: str, **values: str | None) -> Credential:
         """A value `ENV:NAME` is read from the environment at each use."""
-        _check_name("credential", name)
+        check_name("credential", name)
         stored = events.CredentialCreated(name=name, type=type, secret=os.urandom(16).hex())
 
         def decide(registry: AuthRegistry) -> list[DomainEvent]:
@@ -96,7 +95,7 @@ class AuthDefinitions:
         return find_scheme(self._core, self._registry(), name)
 
     def create_scheme(self, name: str, type: str, **options: Any) -> Scheme:
-        _check_name("scheme", name)
+        check_name("scheme", name)
         types = {*TYPES, *extensions_of(self._core).schemes}
         if type not in types:
             raise ConfigurationError(unknown("scheme type", type, types))
@@ -222,13 +221,6 @@ class AuthDefinitions:
                 f"it is done, but the store's files may still hold the old keys: {error}; "
                 "`legate session delete --older-than 99999d` finishes the cleaning"
             ) from error
-
-
-def _check_name(kind: str, name: str) -> None:
-    if not re.fullmatch(r"\w[\w.-]{0,63}", name, re.ASCII):
-        raise ConfigurationError(
-            f"a {kind}'s name is 1 to 64 letters, digits, dots, hyphens and underscores"
-        )
 
 
 def _unmap(what: str, mappings: list[UrlMapping], allowed: bool) -> list[DomainEvent]:

@@ -66,7 +66,7 @@ def _add_skills(core: Core, definition: Definition, made: Equipment) -> None:
         lent = (*own, DEACTIVATE_SKILL, *[READ_SKILL_FILE] * bool(skill.files))
         cards.append(SkillCard(name=skill.name, description=skill.description, tools=lent))
     made.skills, wanted = tuple(cards), {name for card in cards for name in card.tools}
-    activate, *others = skill_tools(skills)
+    activate, *others = skill_tools(skills, definition.context_window)
     made.tools |= {
         t.name: t for t in (activate, *others) if cards and t.name in {activate.name, *wanted}
     }

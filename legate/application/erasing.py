@@ -43,12 +43,9 @@ def erase_chosen(
     if dry_run:
         names += _named(log, core.queries.linked_to([name.stream_id for name in names]))
     else:
-        names = run_blocking(_erase(runner, names, idle_since))
-        if one and not names:
+        names = erase_sessions(runner, names, idle_since)
+        if one and one not in names:
             raise NotFoundError(f"session {one.name!r} has just been erased")
-        # Found in this way, those that a crash left behind go too.
-        while orphans := run_blocking(_erase(runner, _orphans(core), None)):
-            names += orphans
         if user_id is not None:  # A run may have written some while it was being cancelled.
             scopes = _of_user(runner, user_id)
             run_blocking(_erase_scopes(runner, scopes))
@@ -56,6 +53,17 @@ def erase_chosen(
     erased = [name.name for name in names]
     copies = core.queries.copies({name.stream_id for name in names})
     return Erasure(erased=erased, copies=sorted(set(copies) - set(erased)), user_state=bool(scopes))
+
+
+def erase_sessions(
+    runner: Runner, names: Sequence[Name], idle_since: datetime | None = None
+) -> list[Name]:
+    """With those linked to them. Their text stays in the read models until `purge`."""
+    erased = run_blocking(_erase(runner, names, idle_since))
+    # Found in this way, those that a crash left behind go too.
+    while orphans := run_blocking(_erase(runner, _orphans(runner.core), None)):
+        erased += orphans
+    return erased
 
 
 def _of_user(runner: Runner, user_id: str) -> list[Name]:

@@ -8,7 +8,7 @@ from typing import get_args
 
 from legate.application.arguments import type_checked
 from legate.application.core import Core
-from legate.application.plans.keeping import append, holding, listed, text_of
+from legate.application.keeping import append, holding, listed, text_of
 from legate.application.plans.registry import all_resources, named, private_paths, types_of
 from legate.domain.bookkeeping import KnowledgeIndexed
 from legate.domain.errors import ConfigurationError, NotFoundError
@@ -98,7 +98,7 @@ class Knowledge:
 
 
 def index_of(core: Core) -> Index:
-    (home := core.settings.key_file.parent.resolve()).mkdir(parents=True, exist_ok=True)
+    (home := core.settings.key_file.parent.resolve()).mkdir(0o700, parents=True, exist_ok=True)
     return Index(home / "knowledge.db")
 
 

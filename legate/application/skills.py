@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from legate.application.arguments import type_checked
+from legate.application.catalog import all_tools
 from legate.application.core import Core
-from legate.application.plans.keeping import append, holding
+from legate.application.keeping import append, holding
 from legate.domain.bookkeeping import SkillsRefreshed
 from legate.domain.errors import ConfigurationError, NotFoundError
 from legate.domain.names import unknown
@@ -19,7 +20,7 @@ _logger = logging.getLogger("legate")
 
 
 class SkillRow(Frozen):
-    """One that is malformed has only its `name` and an `error`."""
+    """One with an `error` is malformed, or names a tool that this process lacks."""
 
     name: str
     description: str = ""
@@ -63,7 +64,7 @@ class Skills:
 
     def refresh(self) -> Refresh:
         """Record the skills' versions. Servers then start their agents anew, with these."""
-        core, (skills, errors) = self._core, _of_project(self._core)
+        core, (skills, _) = self._core, _of_project(self._core)
         now = {name: skill.version for name, skill in skills.items()}
         with holding(core.log, [("skill", core.settings.app_name)]):
             stream = refreshes(core)
@@ -76,15 +77,18 @@ class Skills:
             changed=[name for name in now if old.get(name, now[name]) != now[name]],
             removed=[name for name in old if name not in now],
             unchanged=[name for name in now if old.get(name) == now[name]],
-            errors=errors,
+            errors={row.name: row.error for row in self.list() if row.error},
         )
 
     def _detail(self, skill: Skill) -> SkillDetail:
+        known = all_tools(self._core)
+        lacks = (unknown("tool", name, known) for name in skill.tools if name not in known)
         return SkillDetail(
             name=skill.name,
             description=skill.description,
             file=self._core.project.label(skill.file),
-            tools=[*skill.tools, *skill.allowed],
+            tools=[*skill.tools, *(name for name in skill.allowed if name in known)],
+            error=next(lacks, None),
             files=skill.files,
             instructions=skill.instructions,
         )

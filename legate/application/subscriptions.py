@@ -2,7 +2,6 @@
 
 import builtins
 import os
-import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -12,7 +11,7 @@ from legate.application.core import Core
 from legate.application.webhook_secrets import check_secret
 from legate.domain.errors import ConfigurationError, ConflictError, NotFoundError
 from legate.domain.events import DomainEvent
-from legate.domain.names import unknown
+from legate.domain.names import check_name, unknown
 from legate.domain.subscriptions import (
     Outbox,
     Progress,
@@ -25,7 +24,6 @@ from legate.domain.values import Frozen, canonical
 from legate.store.log import Log
 from legate.store.stream import Stream
 
-_NAME = re.compile(r"\w[\w.-]{0,63}", re.ASCII)
 _MAX_URL_CHARS = 2048
 
 
@@ -65,10 +63,7 @@ class Subscriptions:
 
         `secret` is `ENV:NAME` or a credential's name.
         """
-        if not _NAME.fullmatch(name):
-            raise ConfigurationError(
-                "a subscription's name is 1 to 64 letters, digits, dots, hyphens and underscores"
-            )
+        check_name("subscription", name)
         if not (types := tuple(dict.fromkeys([events] if isinstance(events, str) else events))):
             raise ConfigurationError("give at least one event type, such as run.finished")
         for each in (each for each in types if each not in event_types()):

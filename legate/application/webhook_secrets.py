@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING
 
 from legate.application.core import Core
+from legate.application.own_credentials import stored_for
 from legate.auth.credentials import ENV, checked, resolved
 from legate.domain.errors import ConfigurationError, ToolAuthError
-from legate.domain.values import digest
 from legate.domain.webhooks import SECRET_FORM
 
 if TYPE_CHECKING:
@@ -49,23 +47,8 @@ def _stored(core: Core, reference: str, where: str) -> str:
     return values[0]
 
 
-@contextmanager
-def named_secret(auth: Auth, given: str, owner: str) -> Iterator[str]:
+def named_secret(auth: Auth, given: str, owner: str) -> AbstractContextManager[str]:
     """What names the secret `given`. A literal one becomes a credential, unless the block fails."""
-    known = {each.name for each in auth.credentials()}
-    if given.startswith(ENV) or given in known:
-        yield given
-        return
-    name = re.sub(r"[^\w.-]", "-", owner, flags=re.ASCII)[:54]
-    name += "" if name == owner else f"-{digest(ascii(owner))[:8]}"
-    if name in known:
-        checked("api_key", {"api_key": given})
-        yield name
-        auth.rotate_credential(name, api_key=given)
-        return
-    auth.create_credential(name, "api_key", api_key=given)
-    try:
-        yield name
-    except Exception:
-        auth.delete_credential(name)
-        raise
+    if given.startswith(ENV) or given in (each.name for each in auth.credentials()):
+        return nullcontext(given)
+    return stored_for(auth, owner, "api_key", api_key=given)

@@ -39,6 +39,7 @@ def show(
         else:
             layout.fields(skill.model_dump(exclude={"instructions", "error"}))
             out.text(f"\n{skill.instructions}")
+    _print_errors({skill.name: skill.error} if skill.error else {})
 
 
 @commands.command()

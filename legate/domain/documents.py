@@ -34,7 +34,8 @@ def read_yaml(content: bytes | str, where: str) -> Any:
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         reason = ", ".join(filter(None, [error.context, error.problem]))
-        raise ConfigurationError(f"{where}{line}: broken YAML: {reason}") from None
+        hint = '; a value that has ": " in it needs quotes' * ("mapping values" in reason)
+        raise ConfigurationError(f"{where}{line}: broken YAML: {reason}{hint}") from None
     except yaml.reader.ReaderError as error:
         raise ConfigurationError(
             f"{where} is not UTF-8 text: {error.reason} at position {error.position}"

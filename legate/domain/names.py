@@ -1,7 +1,12 @@
-"""Saying that a name is unknown."""
+"""What a name may be, and saying that one is unknown."""
 
 import difflib
+import re
 from typing import Any
+
+from legate.domain.errors import ConfigurationError
+
+NAME = r"\w[\w.-]{0,63}"
 
 
 def unknown(kind: str, name: object, known: Any) -> str:
@@ -11,3 +16,10 @@ def unknown(kind: str, name: object, known: Any) -> str:
         return f"unknown {kind} {name!r}; did you mean {close[0]!r}?"
     listed = ", ".join(names[:20]) + (", ..." if len(names) > 20 else "")
     return f"unknown {kind} {name!r}; " + (f"there are: {listed}" if names else "there are none")
+
+
+def check_name(kind: str, name: str) -> None:
+    if not re.fullmatch(NAME, name, re.ASCII):
+        raise ConfigurationError(
+            f"a {kind}'s name is 1 to 64 letters, digits, dots, hyphens and underscores"
+        )

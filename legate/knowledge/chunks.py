@@ -9,6 +9,7 @@ from legate.knowledge.outlines import Symbol
 
 _MAX_CHARS = 1500
 _HUMP = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])|_")
+_UNSPACED = re.compile("[\u3040-\u30ff\u3400-\u9fff]")  # Chinese and Japanese.
 
 
 class Chunk(NamedTuple):
@@ -39,7 +40,7 @@ def chunks_of(text: str, symbols: Sequence[Symbol]) -> Iterator[Chunk]:
 
 def words(text: str) -> str:
     """With identifiers taken apart, as in `GZip Decoder` and `follow redirects`."""
-    return _HUMP.sub(" ", text)
+    return _UNSPACED.sub(r" \g<0> ", _HUMP.sub(" ", text))
 
 
 def _chunks(lines: list[str], numbers: list[int], symbol: str) -> Iterator[Chunk]:

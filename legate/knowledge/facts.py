@@ -38,15 +38,19 @@ def _facts(
         yield node, kg("resource"), Literal(resource)
         if inner:
             yield node, kg("contains"), node_of(resource, inner)
-    file, defined = node_of(resource, path), {symbol.name for symbol in outline.symbols}
+    file = node_of(resource, path)
     yield from ((file, kg("module"), Literal(name)) for name in filter(None, [module]))
     yield from ((file, kg("imports"), Literal(name)) for name in outline.imports)
     yield from ((file, kg("importsName"), Literal(name)) for name in outline.names)
-    for symbol in {symbol.name: symbol for symbol in outline.symbols}.values():
+    defined: dict[str, NamedNode] = {}
+    for symbol in outline.symbols:
         outer, _, own = symbol.name.rpartition(".")
-        outer, own = (outer, own) if outer in defined else ("", symbol.name)
-        node = node_of(resource, path, symbol.name)
-        yield node_of(resource, path, outer), kg("contains"), node
+        if symbol.kind == "section" or outer not in defined:
+            outer, own = "", symbol.name
+        again = f" at {symbol.start}" * (symbol.name in defined)
+        node = node_of(resource, path, symbol.name + again)
+        yield defined[outer] if outer else file, kg("contains"), node
+        defined[symbol.name] = node
         yield node, TYPE, kg(symbol.kind.capitalize())
         yield node, kg("name"), Literal(own)
         yield node, kg("file"), file

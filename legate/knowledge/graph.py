@@ -12,6 +12,7 @@ from legate.knowledge.index import Index
 
 MAX_QUERY_CHARS = 20_000
 _SECONDS = 30
+_FORMS = " (it must be a SPARQL SELECT, ASK, CONSTRUCT or DESCRIBE, and cannot update)"
 _SERVICE = re.compile(r"([?$]\w+)|(servi)(c)(?=e)", re.I)
 
 
@@ -39,6 +40,7 @@ def ask(index: Index, resources: Sequence[str], query: str, revision: int, limit
         raise ConfigurationError(f"the query did not finish within {_SECONDS} s") from None
     if done.returncode:
         said = " ".join(done.stderr.split())[-400:] or "it ran out of memory"
-        hint = " (SERVICE is not allowed)" * (local != query and "error at" in said)
+        rule = " (SERVICE is not allowed)" if local != query else _FORMS
+        hint = rule * ("error at" in said)
         raise ConfigurationError(f"the query failed{hint}: {said}")
     return Answer(revision=revision, **json.loads(done.stdout))

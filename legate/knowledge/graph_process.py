@@ -1,6 +1,7 @@
 """Loads the graph as of a revision, infers what a query names, and prints the answer."""
 
 import json
+import re
 import sqlite3
 import sys
 from collections.abc import Iterator
@@ -36,7 +37,8 @@ _INFERRED = '; kg:confidence 0.7; kg:revision {revision}; kg:source "inference"'
 def answer(
     file: str, resources: list[str], query: str, revision: int, limit: int
 ) -> dict[str, Any]:
-    store, wants_graphs = Store(), "graph" in query.lower()
+    store = Store()
+    reaches_graphs = re.search("graph|from", query, re.I)  # No other keyword can.
     connection = sqlite3.connect(f"{Path(file).as_uri()}?mode=ro", uri=True)
     versions = connection.execute(
         "SELECT facts.resource, path, since, until, triples, time FROM facts JOIN revisions "
@@ -48,18 +50,17 @@ def answer(
         is_current = until is None or until > revision
         if is_current:
             store.load(triples, RdfFormat.N_TRIPLES)
-        if wants_graphs:
+        if reaches_graphs:
             store.load(triples, RdfFormat.N_TRIPLES, to_graph=graph)
-            about = _about(node_of(resource, path), since, None if is_current else until, time)
-            store.extend(Quad(graph, kg(name), value) for name, value in about)
+        about = _about(node_of(resource, path), since, None if is_current else until, time)
+        store.extend(Quad(graph, kg(name), value) for name, value in about)
     for name, pattern in _RULES.items():
-        if name in query or "confidence" in query:
+        if re.search(f"{name}|confidence|inferred", query):
             inferred = f"?a kg:{name} ?b"
             both = f"{inferred} GRAPH kg:inferred {{ {inferred} }}"
             store.update(f"INSERT {{ {both} }} WHERE {{ {pattern} }}", prefixes=_PREFIXES)
-    if wants_graphs:
-        about_it = "kg:inferred kg:isCurrent true" + _INFERRED.format(revision=revision)
-        store.update(f"INSERT DATA {{ {about_it} }}", prefixes=_PREFIXES)
+    about_it = "kg:inferred kg:isCurrent true" + _INFERRED.format(revision=revision)
+    store.update(f"INSERT DATA {{ {about_it} }}", prefixes=_PREFIXES)
     found = store.query(query, prefixes=_PREFIXES)
     if isinstance(found, QueryBoolean):
         return {"columns": ["ask"], "rows": [[bool(found)]]}

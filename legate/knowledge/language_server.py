@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 from legate.domain.errors import ToolError, ToolTimeoutError
 from legate.domain.values import Json
 from legate.knowledge import walking
-from legate.tools.mcp.hosting import hosted, spawn
+from legate.tools.hosting import hosted, spawn
 
 T = TypeVar("T")
 
@@ -75,7 +75,7 @@ class LanguageServer:
                 raise ToolError(
                     f"the language server {self.name} has died{died}; the next call restarts it"
                 ) from None
-            except asyncio.CancelledError:  # It may not have finished starting.
+            except asyncio.CancelledError:  # Its answer would come to no one.
                 await self._stop()
                 raise
 
@@ -90,8 +90,13 @@ class LanguageServer:
                     running.show(path)
                 return running
             await self._stop()
+        command = self._command()
         self._running = running = Connection(self.place, self.languages, now)
-        await running.start(self._command(), self._fields["settings"], self._fields["env"])
+        try:
+            await running.start(command, self._fields["settings"], self._fields["env"])
+        except BaseException:
+            await self._stop()
+            raise
         return running
 
     def _stamps(self) -> dict[Path, tuple[int, int]]:

@@ -38,6 +38,8 @@ class _LanguageTool(Tool):
             place, root = server.place, server.place.root.resolve()
             for inner in (path.removeprefix(f"{place.seen_at}/"), path.removeprefix(place.prefix)):
                 if (file := root / inner).is_file() and file.resolve().is_relative_to(root):
+                    if why := walking.read(file.resolve())[1]:
+                        raise ToolArgumentError(f"{path} cannot be read: {why}")
                     return server, file.resolve().relative_to(root)
         raise ToolArgumentError(f"there is no file {path} in the language server's folder")
 
@@ -72,7 +74,7 @@ class _LanguageTool(Tool):
                 lines.append(f"{server.place.prefix}{inner}:{number + 1}: {text}")
             else:
                 lines.append(f"{file}:{number + 1}")
-        return _listed(lines, "none found")
+        return _listed(lines, "none found; for another occurrence of the symbol, give its `line`")
 
 
 class _Definition(_LanguageTool):

@@ -63,7 +63,7 @@ def outline_of(file: Path, text: str) -> Outline:
             return Outline(list(_symbols(tree, "")), *_imports(tree, package))
         except (SyntaxError, ValueError, RecursionError, MemoryError):
             pass
-    lines, suffix = text.split("\n"), file.suffix.lower()
+    lines, suffix = text.removesuffix("\n").split("\n"), file.suffix.lower()
     if suffix in (".md", ".markdown"):
         return Outline(_up_to_the_next(list(_headings(lines)), len(lines)), [], [])
     if suffix not in _CODE:

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Literal
 
+from legate.domain.errors import NotFoundError
 from legate.domain.values import Frozen
 from legate.knowledge import embedding
 from legate.knowledge.chunks import words
@@ -50,6 +51,8 @@ def search(index: Index, resources: Sequence[str], query: str, limit: int, mode:
             ways["text"] = _by_words(connection, among, resources, query)
         if mode != "text" and embedding.is_installed():
             ways["embeddings"] = _by_meaning(connection, among, resources, query)
+        if mode == "embeddings" and not ways["embeddings"]:
+            raise NotFoundError("nothing has embeddings yet; run `legate knowledge index`")
         ways = {way: _spread(scores) for way, scores in ways.items() if scores}
         total = Counter[int]()
         for scores in ways.values():

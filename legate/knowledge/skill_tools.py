@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping
 
-from legate.domain.context import skill_key
-from legate.domain.errors import ToolArgumentError
+from legate.domain.context import room_in, skill_key, tokens_in
+from legate.domain.errors import ToolArgumentError, ToolError
 from legate.domain.names import unknown
+from legate.domain.values import as_text
 from legate.knowledge.skills import Skill, load
 from legate.tools.context import ToolContext
 from legate.tools.tool import Tool, tool
@@ -13,7 +14,7 @@ READ_SKILL_FILE = "read_skill_file"
 DEACTIVATE_SKILL = "deactivate_skill"
 
 
-def skill_tools(skills: Mapping[str, Skill]) -> list[Tool]:
+def skill_tools(skills: Mapping[str, Skill], window: int | None) -> list[Tool]:
     """Instructions go to the state. In a result, they would stay in the conversation for good."""
 
     def named(name: str, context: ToolContext | None = None) -> Skill:
@@ -28,7 +29,16 @@ def skill_tools(skills: Mapping[str, Skill]) -> list[Tool]:
         known = named(name)
         skill = load(known.file.parent if known.folder else known.file)
         files = f"Its files, for {READ_SKILL_FILE}: {', '.join(skill.files)}" * bool(skill.files)
-        context.state[skill_key(known.name)] = f"{skill.instructions}\n\n{files}".strip()
+        text = f"{skill.instructions}\n\n{files}".strip()
+        active = (
+            as_text(context.state.get(skill_key(each), "")) for each in skills.keys() - {known.name}
+        )
+        if window and (size := sum(map(tokens_in, [text, *active]))) > room_in(window) // 2:
+            raise ToolError(
+                f"with {known.name}, the active skills would have about {size:,} tokens, and a "
+                f"context_window of {window:,} gives them {room_in(window) // 2:,}"
+            )
+        context.state[skill_key(known.name)] = text
         return f"The skill {known.name} is active. Its instructions are now among yours."
 
     def deactivate_skill(name: str, context: ToolContext) -> str:

@@ -13,6 +13,7 @@ from legate.domain.values import canonical, digest
 MAX_BYTES = 200_000
 _MAX_FILES = 200
 _MAX_DESCRIPTION_CHARS = 1024
+_LISTED = re.compile(r"[^\s,(]+(?:\([^()]*\))?")  # Also as in `Bash(git add:*)`.
 _NAME = re.compile(r"[^\W_]+([-_][^\W_]+)*")
 _HEAD = re.compile(r"\s*---[ \t]*\n(.*?)^---[ \t]*$\n?(.*)", re.S | re.M)
 _YAML = (".yaml", ".yml")
@@ -126,7 +127,7 @@ def _required(keys: dict[str, Any], key: str, file: Path) -> str:
 
 
 def _names(given: object, key: str, file: Path) -> tuple[str, ...]:
-    names = given.replace(",", " ").split() if isinstance(given, str) else given or []
+    names = _LISTED.findall(given) if isinstance(given, str) else given or []
     if not (isinstance(names, list) and all(isinstance(name, str) for name in names)):
         raise ConfigurationError(f"{file}: {key} is a list of tools' names")
     return tuple(dict.fromkeys(names))

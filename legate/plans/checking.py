@@ -13,7 +13,7 @@ from legate.plans import commands
 from legate.plans.workspace import Workspace
 
 _SQL = re.compile(r"\s*sql(?:\s+([\w.-]+))?\s*:(.*)", re.I | re.S)
-_FALSE = (None, 0, "", "0", "f", "false")
+_FALSE = re.compile(r"null|f|false|-?0*\.?0*(e[-+]?\d+)?", re.I)  # Servers give numbers as text.
 _OUTPUT_CHARS = 4000
 _UNCONFINED = "bubblewrap cannot run here, so the agent's code runs only when you check or apply"
 
@@ -86,6 +86,6 @@ def _query(workspace: Workspace, query: str, name: str | None) -> tuple[bool | N
             rows = database.query(query, may_write=False).get("rows")
         except LegateError as error:
             return False, str(error)
-        if not rows or rows[0][0] in _FALSE:
+        if not rows or _FALSE.fullmatch(as_text(rows[0][0])):
             return False, f"the query gave {as_text(rows[0])[:_OUTPUT_CHARS] if rows else 'no row'}"
     return (True, "") if databases else (None, "the plan has no such database")

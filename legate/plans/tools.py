@@ -50,7 +50,7 @@ class _Tools:
             lines = _text(sandbox.work / inner, path).splitlines(keepends=True)[start_line - 1 :]
         size = 0
         for count, line in enumerate(lines):
-            if count and (size := size + len(line)) > _MAX_READ_CHARS:
+            if (size := size + len(line)) > _MAX_READ_CHARS and count:
                 return "".join(lines[:count]) + f"[more from start_line={start_line + count}]"
         return "".join(lines)
 

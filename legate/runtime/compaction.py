@@ -54,11 +54,14 @@ class Past:
         blueprint, summary = turn.blueprint(branch), self.summary
         system = prompt(blueprint, "summarise", words=str(longest // 3))
         frame = Frame(model=blueprint.model, system=system)
-        for part in _transcripts(
-            self._known[self.start : upto], room - frame.tokens - longest - 50
-        ):
+        older = self._known[self.start : upto]
+        for part in _transcripts(older, room - frame.tokens - longest - 50, window):
             text = prompt(blueprint, "to_summarise", summary=summary or "(none)", transcript=part)
-            responded = await turn.send(branch, lambda: frame, [Message(role="user", text=text)])
+            try:
+                asked = [Message(role="user", text=text)]
+                responded = await turn.send(branch, lambda: frame, asked)
+            except RunFailed as failure:
+                raise RunFailed(f"the earlier conversation was not summarised: {failure}") from None
             if not (summary := cut_to(responded.reply.text.strip(), longest)):
                 raise RunFailed("the model gave no summary of the earlier conversation")
         at = branch.next()
@@ -87,15 +90,25 @@ def squeezed(messages: Sequence[Message], room: int) -> list[Message]:
     return kept
 
 
-def _transcripts(messages: Sequence[Message], room: int) -> Iterator[str]:
+def _lines(message: Message, room: int, window: int) -> Iterator[str]:
+    """A long message goes on in further lines, as far as a model could ever have read it."""
+    calls = (f"calls {call.name} {as_text(call.arguments)}" for call in message.calls)
+    said = " ".join(filter(None, [message.text, *calls]))
+    rest = cut_to(f"{message.tool or message.role}: {said}", window)
+    while rest:
+        chars = len(rest)
+        while chars > 1 and tokens_in(rest[:chars]) > room:
+            chars = chars * 3 // 4
+        yield rest[:chars]
+        rest = rest[chars:]
+
+
+def _transcripts(messages: Sequence[Message], room: int, window: int) -> Iterator[str]:
     """As text, in parts that each fit one request."""
     lines: list[str] = []
-    size = 0
-    for message in messages:
-        calls = (f"calls {call.name} {as_text(call.arguments)}" for call in message.calls)
-        said = " ".join(filter(None, [message.text, *calls]))
-        line = cut_to(f"{message.tool or message.role}: {said}", room // 2)
-        if size + tokens_in(line) >= room:
+    size, longest = 0, max(room // 2, _LEAST_RESULT_TOKENS)
+    for line in (each for message in messages for each in _lines(message, longest, window)):
+        if lines and size + tokens_in(line) >= room:
             yield "\n".join(lines)
             lines, size = [], 0
         lines.append(line)

@@ -172,3 +172,11 @@ def test_a_models_own_window_is_used_if_the_agent_sets_none(app):
         agent.ask("more", session_id="s")
     assert data(app, "history.compacted")
     assert app.sessions.replay(current=True).divergences == []
+
+
+def test_the_end_of_a_long_message_reaches_the_summary(app):
+    agent = talker(app)
+    for text in ("lamp " * 3200 + "FACT-zebra", "lamp " * 500, "And now?"):
+        assert agent.ask(text, session_id="s").success
+    assert [each["summary"] for each in data(app, "history.compacted")] == ["Noted: FACT-zebra"]
+    assert max(map(size, agent.requests)) <= 6000

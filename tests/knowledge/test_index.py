@@ -271,3 +271,21 @@ def test_words_and_meaning_together_find_four_in_five_answers_in_httpx(app):
     assert app.knowledge.index()[0].embedded == 1
     (hit,) = app.knowledge.search("young cat napping", limit=1)
     assert (hit.path, hit.found_by) == ("pets.txt", ["embeddings"])
+
+
+def test_provenance_and_inference_answer_however_the_query_is_worded(app, code):
+    assert rows(app, 'SELECT ?r { ?g kg:source/kg:path "shop/tax.py"; kg:revision ?r }') == [1]
+    assert rows(app, "ASK { GRAPH kg:inferred { ?a ?p ?b } }") == [True]
+    with pytest.raises(ConfigurationError, match="cannot update"):
+        app.knowledge.query("DELETE WHERE { ?s ?p ?o }")
+
+
+def test_symbols_with_one_name_are_each_in_the_graph(app, code):
+    put("NEWS.md", "## v1\n### Fixed\n## v1.2\n### Fixed\n退款政策是三十天\n")
+    index(app)
+    query = """SELECT ?n ?a ?b { ?f kg:path "NEWS.md"; kg:contains ?x .
+        ?x kg:name ?n; kg:startLine ?a; kg:endLine ?b } ORDER BY ?a"""
+    assert rows(app, query) == [["v1", 1, 1], ["Fixed", 2, 2], ["v1.2", 3, 3], ["Fixed", 4, 5]]
+    assert app.knowledge.search("三十天", mode="text")[0].place == "NEWS.md:4-5"
+    with pytest.raises(NotFoundError, match="nothing has embeddings"):
+        app.knowledge.search("fixed", mode="embeddings")

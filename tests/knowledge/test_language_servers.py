@@ -128,3 +128,13 @@ def test_a_node_of_a_graph_has_its_own_server(app):
     app.resources.add("it", "directory", "code")
     with pytest.raises(ConfigurationError, match=r"it is of the type directory, not lsp"):
         Agent("b", model=model, language_servers=["it"], app=app).start()
+
+
+def test_a_missing_server_or_an_unreadable_file_is_named_at_each_call(app):
+    app.resources.add("py", "lsp.python", "code", fields={"command": ["no-such"]}, replace=True)
+    Path("code/blob.py").write_bytes(b"\0\1")
+    *twice, blob = outcomes(
+        app, *(call("diagnostics", path=f"{n}.py") for n in ("tax", "cart", "blob"))
+    )
+    assert twice == ["the language server py needs no-such, which is not installed"] * 2
+    assert blob == "blob.py cannot be read: binary"

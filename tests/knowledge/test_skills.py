@@ -179,3 +179,18 @@ def test_refreshing_reports_what_changed_and_outdates_a_servers_agents(app, cli)
     ]
     assert agent._started.is_outdated()
     assert BODY in cli("skill", "show", "letters").out
+
+
+def test_a_skill_that_would_fill_the_window_is_refused(app):
+    Path("skills/letters/SKILL.md").write_text(LETTERS + "word " * 4000)
+    agent, _ = skilled(app, call("activate_skill", name="letters"), "No.", context_window=4000)
+    assert agent.ask("Write").answer == "No."
+    assert "a context_window of 4,000 gives them 1,500" in outcomes(app)[0]
+
+
+def test_the_commands_name_a_tool_that_a_skill_lacks(app, cli):
+    keys = "tools: [sned]\nallowed-tools: Bash(git add:*) calculator"
+    Path("skills/letters/SKILL.md").write_text(LETTERS.replace("tools: [send]", keys))
+    for words in (["list"], ["show", "letters"], ["refresh"]):
+        assert "unknown tool 'sned'; did you mean 'send'" in cli("skill", *words).err
+    assert app.skills.get("letters").tools == ["sned", "calculator"]

@@ -195,3 +195,9 @@ def test_a_row_that_gets_another_rowid_is_in_the_diff(app, world):
         world.sql(statement)
     plan = tried(app, "DELETE FROM t WHERE v = 'a'; INSERT INTO t VALUES ('a')")
     assert '+{"rowid": 3, "v": "a"}' in app.plans.diff(plan.id)
+
+
+@every
+def test_a_check_fails_on_zero_of_any_type(app, world):
+    checks = [f"sql: SELECT CAST({number} AS DECIMAL(5, 2))" for number in (0, 0.5, 10)]
+    assert [each.passed for each in tried(app, checks=checks).checks] == [False, True, True]

@@ -134,3 +134,13 @@ def test_a_package_adds_a_type_by_its_entry_point(app, monkeypatch):
     del notes.KEPT["../escape"]
     app.plans.apply(executed(app, script).id)
     assert notes.KEPT == {"a.txt": b"a", "b.txt": b"b"}
+
+
+def test_each_resource_has_its_own_credential_or_is_not_added(app):
+    names = ["x" * 60 + end for end in "ab"]
+    added = [app.resources.add(n, "postgresql", f"postgresql://ann:{n}@db/shop") for n in names]
+    assert len({each.fields["credential"] for each in added}) == 2
+    for url in ("postgresql://:password@db/shop", "postgresql://db:5432/shop?user=ann@corp"):
+        with pytest.raises(ConfigurationError, match=r"username|%40"):
+            app.resources.add("other", "postgresql", url)
+    assert (len(app.resources.list()), len(app.auth.credentials())) == (2, 2)

@@ -65,7 +65,7 @@ def test_the_file_tools_say_what_they_found_or_why_not(app, world):
     )
     *got, long = results(app, plan)
     assert got == [text for _, text in expected]
-    assert long.endswith("161\n[more from start_line=162]")
+    assert long.endswith("160\n[more from start_line=161]")
 
 
 def test_a_command_has_no_network_secret_or_other_file(app, world, home, tmp_path, confined):
@@ -136,3 +136,19 @@ def test_an_mcp_file_server_is_pointed_at_the_sandbox(app, world, tmp_path):
     app.pending.deny(plan.pending[0].id)
     assert "+++ b/made.txt" in app.plans.diff(plan.id)
     assert not (world.root / "made.txt").exists()
+
+
+@on(worlds.Directory)
+def test_a_long_first_line_counts_for_the_part_that_is_read(app, world):
+    (world.root / "long.txt").write_text(("x" * 12_000 + "\n") * 2)
+    plan = executed(app, {"Read": [call("read_file", path="long.txt")]})
+    assert results(app, plan)[0].endswith("x\n[more from start_line=2]")
+
+
+@on(worlds.Directory, worlds.Bucket)
+def test_ignored_files_do_not_count_for_the_limit(app, world):
+    for number in range(12):
+        world.put(f"a{number}.log", "noise")
+    fields = world.fields | {"ignore": ["*.log"], "max_files": 8}
+    app.resources.add("it", world.type, world.location, fields=fields, replace=True)
+    assert "calc.py" in results(app, executed(app, {"Look": [call("list_files")]}))[0]

@@ -6,7 +6,7 @@ from typing import Any, TypedDict, Unpack
 
 from legate.application.arguments import type_checked
 from legate.application.core import Core
-from legate.application.plans.keeping import define, find, listed, parsed, registered, text_of
+from legate.application.keeping import define, find, listed, parsed, registered, text_of
 from legate.application.teams import source_named
 from legate.domain.actions import ActionRemoved, ActionSaved, Order
 from legate.domain.errors import ConfigurationError

@@ -8,13 +8,13 @@ from typing import Any, Unpack
 
 from legate.application.arguments import type_checked
 from legate.application.blocking import run_blocking
-from legate.application.erasing import erase_chosen, purge
+from legate.application.erasing import erase_sessions, purge
 from legate.application.finding import read_session
+from legate.application.keeping import append, find, listed, parsed, text_of
 from legate.application.plans import invariants as rules
 from legate.application.plans import registry
 from legate.application.plans.actions import Terms, order_of
 from legate.application.plans.desk import PlanDesk, at_desk, settle_all, workspace_of
-from legate.application.plans.keeping import append, find, listed, parsed, text_of
 from legate.application.plans.reading import PlanDetail, PlanRow, detail_of, find_plan, row_of
 from legate.application.recording import OnEvent
 from legate.application.results import Result
@@ -182,9 +182,8 @@ class Plans:
         with at_desk(self._runner, id) as desk:
             desk.plan.require("deleted before it is applied or rejected", *_ENDED)
             desk.workspace.close()
-            for attempt in desk.plan.attempts:
-                if session := core.log.find("session", attempt.opened.session):
-                    erase_chosen(self._runner, session, None, None, dry_run=False)
+            found = (core.log.find("session", each.opened.session) for each in desk.plan.attempts)
+            erase_sessions(self._runner, list(filter(None, found)))
             run_blocking(bury(core.log, desk.stream.name, run_blocking(core.actor_id())))
         purge(core)
 

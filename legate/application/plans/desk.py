@@ -9,9 +9,9 @@ from legate.application.binding import find_credential, using, values_of
 from legate.application.blocking import run_blocking
 from legate.application.core import Core, acting_as
 from legate.application.finding import read_session
+from legate.application.keeping import append, holding
 from legate.application.plans.hosting import Host, outcome_of
 from legate.application.plans.invariants import covering
-from legate.application.plans.keeping import append, holding
 from legate.application.plans.reading import find_plan
 from legate.application.plans.registry import private_paths, sandboxes
 from legate.application.recording import OnEvent

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from legate.application.arguments import type_checked
 from legate.application.core import Core
-from legate.application.plans.keeping import append, find, holding, text_of
+from legate.application.keeping import append, find, holding, text_of
 from legate.application.plans.reading import find_plan
 from legate.domain.actions import ActionSaved
 from legate.domain.errors import ConfigurationError, NotFoundError

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from legate.application.core import Core
-from legate.application.plans.keeping import find, registered
+from legate.application.keeping import find, registered
 from legate.domain.resources import Resource, ResourceAdded, TypeAdded, in_order, merged
 from legate.plans import ResourceType
 from legate.plans.kinds import Types

@@ -10,9 +10,10 @@ from urllib.parse import unquote
 
 from legate.application.arguments import type_checked
 from legate.application.auth import Auth
+from legate.application.keeping import define, find, holding, listed
 from legate.application.knowledge import index_of
+from legate.application.own_credentials import stored_for
 from legate.application.plans.desk import settle_all
-from legate.application.plans.keeping import define, find, holding, listed
 from legate.application.plans.registry import all_resources, named, private_paths, types_of
 from legate.application.running import Runner
 from legate.domain.errors import ConfigurationError, ConflictError
@@ -144,12 +145,9 @@ class Resources:
         if not login:
             yield {}
             return
-        name, values = f"resource-{resource}"[:64], {"username": login[0], "password": login[1]}
-        yield {"credential": name}
-        if name in known:
-            self._auth.rotate_credential(name, **values)
-        else:
-            self._auth.create_credential(name, "basic", **values)
+        values = {"username": login[0], "password": login[1]}
+        with stored_for(self._auth, f"resource-{resource}", "basic", **values) as name:
+            yield {"credential": name}
 
 
 def _type_row(types: Types, name: str) -> TypeRow:
@@ -163,6 +161,8 @@ def _type_row(types: Types, name: str) -> TypeRow:
 def _without_login(location: str) -> tuple[str, tuple[str, str] | None]:
     scheme, slashes, rest = location.partition("://")
     login, _, place = rest.rpartition("@")
+    if "?" in login:
+        raise ConfigurationError("in a URL, write a password's ? as %3F, and a query's @ as %40")
     user, _, password = login.partition(":")
     if not password:
         return location, None

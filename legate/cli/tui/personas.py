@@ -79,6 +79,6 @@ class Personas:
         self._write([each for each in self.all() if each.name != name])
 
     def _write(self, personas: list[Persona]) -> None:
-        self._file.parent.mkdir(parents=True, exist_ok=True)
+        self._file.parent.mkdir(0o700, parents=True, exist_ok=True)
         content = _FILE.dump_json(personas, indent=2, exclude_defaults=True)
         write_whole(self._file, f"{content.decode()}\n")

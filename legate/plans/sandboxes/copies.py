@@ -17,27 +17,14 @@ from legate.plans.sandboxes.trees import LINK, Changes, Entry, Tree
 _PLAIN = 0o644
 
 
-class CopiedFiles(Sandbox):
-    """For a store of files: write `listing`, `download`, `upload` and `delete`.
-
-    Checkpoints, the diff, a crash-proof apply and rollback come of those.
-    """
+class Copy(Sandbox):
+    """Checkpoints, the diff, apply and rollback, wherever the real files are."""
 
     has_files = True
 
     @abstractmethod
     def listing(self) -> Mapping[str, int]:
         """The size of each real file, by its relative path."""
-
-    @abstractmethod
-    def download(self, path: str, target: Path) -> None: ...
-
-    @abstractmethod
-    def upload(self, path: str, source: Path) -> None:
-        """Replace or create a real file in one step."""
-
-    @abstractmethod
-    def delete(self, path: str) -> None: ...
 
     def leaves_out(self, relative: Path) -> bool:
         return any(map(self._skips, (relative, *relative.parents[:-1])))
@@ -122,25 +109,18 @@ class CopiedFiles(Sandbox):
             for pattern in patterns
         )
 
+    @abstractmethod
     def _real(self, names: Iterable[str]) -> Tree:
         """Those of these paths that exist."""
-        tree, fetched = {}, self.folder / "fetched"
-        for name in self.listing().keys() & set(names):
-            self.download(name, fetched)
-            tree[name] = Entry(self._blobs.add(fetched), _PLAIN)
-            fetched.unlink()
-        return tree
 
-    def _put_real(self, name: str, entry: Entry | None) -> None:
-        self.upload(name, self._blobs[entry.content]) if entry else self.delete(name)
+    @abstractmethod
+    def _put_real(self, name: str, entry: Entry | None) -> None: ...
+
+    @abstractmethod
+    def _check_storable(self, changes: Changes) -> None: ...
 
     def _as_stored(self, entry: Entry) -> Entry:
-        """A store of files has no permissions."""
-        return entry if entry.mode == LINK else Entry(entry.content, _PLAIN)
-
-    def _check_storable(self, changes: Changes) -> None:
-        if links := [name for name, (_, new) in changes.items() if new and new.mode == LINK]:
-            raise ConfigurationError(f"{self.name} cannot hold links, such as {some(links)}")
+        return entry
 
     def _within_limits(self) -> list[str]:
         sizes = {n: size for n, size in self.listing().items() if not self.leaves_out(Path(n))}
@@ -209,6 +189,42 @@ class CopiedFiles(Sandbox):
         base = kept.get(BASE, {})
         changes = {label: trees.changes(base, tree) for label, tree in kept.items()}
         self.remember("checkpoints", {"base": base, "changes": changes})
+
+
+class CopiedFiles(Copy):
+    """For a store of files: write `listing`, `download`, `upload` and `delete`.
+
+    Checkpoints, the diff, a crash-proof apply and rollback come of those.
+    """
+
+    @abstractmethod
+    def download(self, path: str, target: Path) -> None: ...
+
+    @abstractmethod
+    def upload(self, path: str, source: Path) -> None:
+        """Replace or create a real file in one step."""
+
+    @abstractmethod
+    def delete(self, path: str) -> None: ...
+
+    def _real(self, names: Iterable[str]) -> Tree:
+        tree, fetched = {}, self.folder / "fetched"
+        for name in self.listing().keys() & set(names):
+            self.download(name, fetched)
+            tree[name] = Entry(self._blobs.add(fetched), _PLAIN)
+            fetched.unlink()
+        return tree
+
+    def _put_real(self, name: str, entry: Entry | None) -> None:
+        self.upload(name, self._blobs[entry.content]) if entry else self.delete(name)
+
+    def _as_stored(self, entry: Entry) -> Entry:
+        """A store of files has no permissions."""
+        return entry if entry.mode == LINK else Entry(entry.content, _PLAIN)
+
+    def _check_storable(self, changes: Changes) -> None:
+        if links := [name for name, (_, new) in changes.items() if new and new.mode == LINK]:
+            raise ConfigurationError(f"{self.name} cannot hold links, such as {some(links)}")
 
 
 def _read(changes: Json) -> Changes:

@@ -10,12 +10,12 @@ from pathlib import Path
 from legate.domain.errors import ConflictError
 from legate.plans.sandboxes import trees
 from legate.plans.sandboxes.base import existing, some
-from legate.plans.sandboxes.copies import CopiedFiles
-from legate.plans.sandboxes.disk import SPARE, copy
+from legate.plans.sandboxes.copies import Copy
+from legate.plans.sandboxes.disk import SPARE
 from legate.plans.sandboxes.trees import Changes, Entry, Tree
 
 
-class Directory(CopiedFiles):
+class Directory(Copy):
     @classmethod
     def locate(cls, location: str) -> str:
         return str(existing(location, "a folder", Path.is_dir))
@@ -33,24 +33,12 @@ class Directory(CopiedFiles):
         enough = islice(names, self.fields["max_files"] + 1)
         return {name: (self.root / name).lstat().st_size for name in enough}
 
-    def download(self, path: str, target: Path) -> None:
-        copy(self.root / path, target)
-
-    def upload(self, path: str, source: Path) -> None:
-        copy(source, self.root / path)
-
-    def delete(self, path: str) -> None:
-        (self.root / path).unlink()
-
     def _skips(self, relative: Path) -> bool:
         return super()._skips(relative) or self.root / relative in self._around.private
 
     def _real(self, names: Iterable[str]) -> Tree:
         entries = ((name, trees.entry_at(self.root, name, self._digest)) for name in names)
         return {name: entry for name, entry in entries if entry}
-
-    def _as_stored(self, entry: Entry) -> Entry:
-        return entry
 
     def _check_storable(self, changes: Changes) -> None:
         """What was left out of the copy may lie where the plan has a file."""

@@ -35,8 +35,9 @@ class Bucket(CopiedFiles):
             pages = paginator.paginate(Bucket=start["Bucket"], Prefix=start["Key"])
             found = (each for page in pages for each in page.get("Contents", ()))
             files = (each for each in found if not each["Key"].endswith("/"))
-            enough = islice(files, self.fields["max_files"] + 1)
-            return {each["Key"].removeprefix(start["Key"]): each["Size"] for each in enough}
+            sizes = ((each["Key"].removeprefix(start["Key"]), each["Size"]) for each in files)
+            copied = (each for each in sizes if not self.leaves_out(Path(each[0])))
+            return dict(islice(copied, self.fields["max_files"] + 1))
 
     def download(self, path: str, target: Path) -> None:
         """Its headers are kept for when it is replaced, or put back."""

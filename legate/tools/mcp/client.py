@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from legate.auth.access import Access
 from legate.domain.mcp import McpServer, RemoteTool
 from legate.domain.values import Json
-from legate.tools.mcp.hosting import hosted, soon
+from legate.tools.hosting import hosted, soon
 from legate.tools.mcp.target import Target, target_of
 
 if TYPE_CHECKING:

@@ -15,8 +15,8 @@ from mcp import ClientSession, types
 from legate.domain.errors import McpConnectionError, McpProtocolError, McpRemoteToolError
 from legate.domain.mcp import McpServer
 from legate.domain.values import Json, as_text
+from legate.tools.hosting import spawn
 from legate.tools.mcp.faults import JUNK, Fault, fault_of
-from legate.tools.mcp.hosting import spawn
 from legate.tools.mcp.listing import Listing, listing_of
 from legate.tools.mcp.remote import http_streams, sse_streams
 from legate.tools.mcp.results import value_of

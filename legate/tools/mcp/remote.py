@@ -12,8 +12,8 @@ from mcp.client.streamable_http import streamable_http_client
 
 from legate.domain.errors import McpConnectionError, McpProtocolError
 from legate.domain.values import MAX_BYTES
+from legate.tools.hosting import THREAD
 from legate.tools.mcp.faults import TOO_LARGE, Fault, Report
-from legate.tools.mcp.hosting import THREAD
 from legate.tools.mcp.target import Target
 
 _EVENTS, _JSON = "text/event-stream", "application/json"

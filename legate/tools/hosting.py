@@ -1,7 +1,7 @@
-"""The event loop that all connections live on.
+"""The event loop that all connections to MCP and language servers live on.
 
-The SDK ties a connection to the task that opened it, while callers come from many tasks, threads
-and short-lived loops.
+Their libraries tie a connection to the task or loop that opened it, while callers come from many
+tasks, threads and short-lived loops.
 """
 
 import asyncio

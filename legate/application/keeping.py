@@ -1,6 +1,5 @@
-"""What the commands on plans and their parts share: locks, appends and names."""
+"""What blocking commands share: locks, appends, and definitions that are kept by name."""
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AsyncExitStack, contextmanager
 from typing import Any, TypeVar
@@ -11,7 +10,7 @@ from legate.application.blocking import run_blocking
 from legate.application.core import Core
 from legate.domain.errors import ConfigurationError, NotFoundError
 from legate.domain.events import DomainEvent
-from legate.domain.names import unknown
+from legate.domain.names import check_name, unknown
 from legate.domain.resources import Registered
 from legate.domain.values import canonical, explain
 from legate.store.log import Log
@@ -21,7 +20,6 @@ from legate.store.stream import Stream
 E = TypeVar("E", bound=DomainEvent)
 M = TypeVar("M", bound=BaseModel)
 
-_NAME = re.compile(r"\w[\w.-]{0,63}", re.ASCII)
 _MAX_TEXT_CHARS = 100_000
 
 
@@ -58,8 +56,7 @@ def find(log: Log, kind: Kind, event: type[E], name: str) -> E:
 
 
 def define(core: Core, kind: Kind, name: str, event: DomainEvent) -> None:
-    if not _NAME.fullmatch(name):
-        raise ConfigurationError(f"{name[:80]!r} is no name: use 1 to 64 of a-z, A-Z, 0-9 and _.-")
+    check_name(kind.replace("_", " "), name)
     append(core, (Stream(core.log, kind, name, Registered(DomainEvent), False), [event]))
 
 
