@@ -15,6 +15,7 @@ from legate.domain.events import (
     PendingDecided,
     RunFinished,
     RunQueued,
+    changes_in,
 )
 from legate.domain.session import Session
 from legate.domain.values import as_text
@@ -93,8 +94,11 @@ class SessionPen:
             try:
                 if not all(leaves_owner(recorded.event) for recorded in self._untold):
                     raise Conflict("displaced")
-                async with self._scopes.writing(self._stream, self._actor_id) as scopes:
-                    gained = await self._stream.commit(sync, leaves_owner, scopes)
+                if any(map(changes_in, self._stream.staged)):
+                    async with self._scopes.writing(self._stream, self._actor_id) as scopes:
+                        gained = await self._stream.commit(sync, leaves_owner, scopes)
+                else:
+                    gained = await self._stream.commit(sync, leaves_owner)
             except Conflict:
                 name = self._stream.name.name
                 raise ConflictError(f"another process has taken over session {name!r}") from None

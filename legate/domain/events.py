@@ -515,4 +515,5 @@ class RunFinished(RunEvent):
 
 def changes_in(event: DomainEvent) -> tuple[Change, ...]:
     """What an event of a session does to state."""
-    return getattr(event, "changes", ())
+    changes: tuple[Change, ...] = vars(event).get("changes", ())  # A miss is slow in pydantic.
+    return changes

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
@@ -92,18 +92,18 @@ class Usage(Frozen):
         return self.input_tokens + self.output_tokens
 
     def __add__(self, other: Usage) -> Usage:
-        if other == NO_USAGE or self == NO_USAGE:
-            return self if other == NO_USAGE else other
-        return Usage.model_construct(
-            input_tokens=self.input_tokens + other.input_tokens,
-            output_tokens=self.output_tokens + other.output_tokens,
-            cached_tokens=self.cached_tokens + other.cached_tokens,
-            reasoning_tokens=self.reasoning_tokens + other.reasoning_tokens,
-            cost=None if self.cost is None or other.cost is None else self.cost + other.cost,
-        )
+        return total_of((self, other))
 
 
 NO_USAGE = Usage()
+
+
+def total_of(usages: Iterable[Usage]) -> Usage:
+    """It may pass the bounds of one call's."""
+    counted = [vars(usage) for usage in usages if vars(usage) != vars(NO_USAGE)]
+    columns = {name: [each[name] for each in counted] for name in vars(NO_USAGE)}
+    totals = {name: None if None in column else sum(column) for name, column in columns.items()}
+    return NO_USAGE.model_copy(update=totals) if counted else NO_USAGE
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,6 +1,6 @@
 """One turn of a session, as its events leave it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import reduce
 
@@ -14,7 +14,6 @@ from legate.domain.events import (
     ModelFailed,
     ModelRequested,
     ModelResponded,
-    Parts,
     Path,
     PendingDecided,
     PendingOpened,
@@ -30,7 +29,7 @@ from legate.domain.events import (
     changes_in,
 )
 from legate.domain.limits import Spend
-from legate.domain.messages import NO_USAGE, Message, Usage
+from legate.domain.messages import Message, Usage, total_of
 from legate.domain.state import Change, State
 
 Step = list[StepEvent]
@@ -76,7 +75,7 @@ def _may_have_written(step: Step) -> bool:
 
 @dataclass
 class Run:
-    """`messages` are the `history` earlier ones, then the run's own in log order.
+    """Its messages are the first `history` of the session's `earlier`, then its `own` in log order.
 
     `summaries` are each agent's as the run began. `inherited` has, for each copy that the run has
     been through, the addresses that it held then and the blueprint behind them. `under_way`
@@ -85,14 +84,15 @@ class Run:
 
     started: RunStarted
     history: int
-    messages: list[Message]
+    earlier: list[Message]
+    own: list[Message]
     initial_state: State
     blueprint: str
     summaries: Mapping[str, HistoryCompacted]
     steps: dict[Path, Step] = field(default_factory=dict)
     changes: dict[Path, tuple[Change, ...]] = field(default_factory=dict)
     inherited: list[tuple[frozenset[Path], str]] = field(default_factory=list)
-    usage: Usage = NO_USAGE
+    usages: list[Usage] = field(default_factory=list)
     under_way: dict[Path, Callable[[], Spend]] = field(default_factory=dict)
     epoch: int = 1
     claimed: bool = True
@@ -105,6 +105,14 @@ class Run:
     @property
     def id(self) -> str:
         return self.started.run_id
+
+    @property
+    def messages(self) -> list[Message]:
+        return self.expand([(0, self.history + len(self.own))])
+
+    @property
+    def usage(self) -> Usage:
+        return total_of(self.usages)
 
     @property
     def pending(self) -> list[PendingOpened]:
@@ -158,10 +166,12 @@ class Run:
                     self.steps[address] = step[:1]
         self.inherited.append((frozenset(self.steps), self.blueprint))
         self.blueprint = blueprint or self.blueprint
-        self.usage, self.active_ms, self.children_ms = NO_USAGE, 0, {}
+        self.usages, self.active_ms, self.children_ms = [], 0, {}
         self.cancel_requested, self.suspended, self.claimed = False, None, False
 
     def blueprint_at(self, address: Path) -> str:
+        if not self.inherited:
+            return self.blueprint
         return next((old for held, old in self.inherited if address in held), self.blueprint)
 
     def is_inherited(self, address: Path) -> bool:
@@ -194,7 +204,7 @@ class Run:
 
     def spent(self, scope: Path = ()) -> Spend:
         """What the paths within a scope have used, their linked sessions included."""
-        calls, usage, others = 0, NO_USAGE, []
+        calls, usages, others = 0, [], []
         for address in self.steps | self.under_way:
             if not is_within(address, scope) or self.is_inherited(address):
                 continue
@@ -206,15 +216,24 @@ class Run:
                     case ModelRequested():
                         calls += 1
                     case ModelResponded() | ModelFailed():
-                        usage += event.usage
+                        usages.append(event.usage)
                     case ToolFinished(spent=Spend() as linked):
                         others.append(linked)
-        return reduce(Spend.plus, others, Spend.of(calls, usage))
+        return reduce(Spend.plus, others, Spend.of(calls, total_of(usages)))
 
-    def expand(self, parts: Parts) -> list[Message]:
+    def expand(self, parts: Iterable[tuple[int, int] | Message]) -> list[Message]:
+        """A long history, which comes first, is copied only once."""
         messages: list[Message] = []
         for part in parts:
-            messages += [part] if isinstance(part, Message) else self.messages[slice(*part)]
+            if isinstance(part, Message):
+                messages.append(part)
+                continue
+            start, stop = part
+            if messages:
+                messages += self.earlier[start : min(stop, self.history)]
+            else:
+                messages = self.earlier[start : min(stop, self.history)]
+            messages += self.own[max(start - self.history, 0) : max(stop - self.history, 0)]
         return messages
 
     def _add_step(self, event: StepEvent) -> None:
@@ -223,11 +242,13 @@ class Run:
             self.changes[event.address] = states.unshared(changes)
         match event:
             case ModelResponded():
-                self.messages.append(event.message)
-                self.usage += event.reply.usage
+                self.own.append(event.message)
+                self.usages.append(event.reply.usage)
+            case ModelRequested() | ToolRequested():
+                pass
+            case ToolFinished() | MessageAdded() | ChildStarted(input=str()):
+                self.own.append(event.message)
             case ModelFailed():
-                self.usage += event.usage
-            case MessageAdded() | ToolFinished() | ChildStarted(input=str()):
-                self.messages.append(event.message)
+                self.usages.append(event.usage)
             case ContextAssembled(fragments=[_, *_]):
-                self.messages.append(event.message)
+                self.own.append(event.message)

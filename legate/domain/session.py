@@ -1,6 +1,6 @@
 """The Session aggregate: a conversation, its state, and its latest run."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
@@ -114,11 +114,11 @@ class Session:
                 self.queue.pop(event.run_id, None)
             case RunStarted():
                 self.queue.pop(event.run_id, None)
-                messages = [*self.history, Message(role="user", text=event.input)]
+                messages = self.history, [Message(role="user", text=event.input)]
                 state = states.apply(self.state, states.unshared(event.changes))
                 self._spent_before, self._changed_since = self.spent, []
                 self.run = Run(
-                    event, len(self.history), messages, state, event.blueprint, self._summaries
+                    event, len(self.history), *messages, state, event.blueprint, self._summaries
                 )
                 self.run.cancel_requested = event.run_id in self.withdrawn
             case CancelRequested() if event.run_id in self.queue:
@@ -172,15 +172,15 @@ class Session:
 
     def request(self, event: ModelRequested) -> Request:
         """The request behind an event of the latest run."""
-        messages = self.run.expand(event.messages) if self.run else []
-        return make_request(self.content(Frame, event.frame), messages)
+        assert self.run
+        return make_request(self.content(Frame, event.frame), self.run, event.messages)
 
 
-def make_request(frame: Frame, messages: Sequence[Message]) -> Request:
+def make_request(frame: Frame, run: Run, parts: Iterable[tuple[int, int] | Message]) -> Request:
     return Request(
         model=frame.model,
         system=frame.system,
-        messages=[*frame.examples, *messages],
+        messages=run.expand([*frame.examples, *parts]),
         tools=frame.tools,
         output_schema=frame.output_schema,
         temperature=frame.temperature,

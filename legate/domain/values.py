@@ -85,6 +85,8 @@ def canonical(value: object, what: str = "the value", mask: Callable[[str], str]
 
     Raises SerializationError, naming `what`, as soon as it meets a limit or a foreign type.
     """
+    if type(value) is str and value.isascii() and len(value) <= MAX_BYTES:
+        return mask(value)
     return _Canonicaliser(what, mask).convert(value, 0)
 
 
@@ -110,7 +112,7 @@ class _Canonicaliser:
         if isinstance(value, float):
             self._count(8)
             return float(value) if math.isfinite(value) else json.dumps(value)
-        if isinstance(value, Mapping | list | tuple | Set):
+        if isinstance(value, (dict, list, tuple, Mapping, Set)):
             return self._container(value, depth + 1)
         return self.convert(self._simpler(value), depth)
 

@@ -106,7 +106,7 @@ async def before_model(turn: Turn, branch: Branch, frame: Frame, messages: list[
     edit, prompt = Edit(messages), turn.conversation[0]
 
     def arguments(context: ToolContext) -> Sequence[object]:
-        return [make_request(edit.applied(frame), edit.messages), context]
+        return [make_request(edit.applied(frame), turn.journal.run, edit.messages), context]
 
     def read(returned: Any) -> dict[str, Any]:
         if not isinstance(returned, Request):

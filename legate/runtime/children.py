@@ -29,7 +29,7 @@ async def run_child(parent: Turn, child: Child, branch: Branch) -> ChildFinished
     text = _written(parent, child.brief) if reads else run.started.input
     at, own_text = branch.next(), None if text == run.started.input else text
     started = journal.note(ChildStarted(**at, agent=name, input=own_text, label=child.label))
-    message = run.messages[run.history] if own_text is None else started.message
+    message = run.own[0] if own_text is None else started.message
     path = branch.below(at, name)
     above = child.above or parent.chain
     turn = Turn(parent.stage, path, name, child.brief, message, above, parent.allowances)

@@ -13,6 +13,7 @@ from legate.domain.messages import Message
 from legate.domain.values import as_text
 from legate.runtime.frames import prompt
 from legate.runtime.journal import Branch, RunFailed
+from legate.runtime.requests import Shown
 
 if TYPE_CHECKING:
     from legate.runtime.turn import Turn
@@ -27,15 +28,14 @@ class Past:
     def __init__(self, turn: Turn) -> None:
         self._turn = turn
         run, limit = turn.journal.run, turn.definition.max_history_messages
-        self._known, self._end = run.messages, run.history
+        self._known, self._end = run.earlier, run.history
         self.start = 0 if limit is None else self._turn_from(max(self._end - limit, 0))
         self.summary = ""
         if (earlier := run.summaries.get(turn.definition.name)) and earlier.upto > self.start:
             self.start, self.summary = earlier.upto, earlier.summary
 
-    @property
-    def messages(self) -> list[Message]:
-        return self._known[self.start : self._end]
+    def before(self, others: list[Message]) -> Shown:
+        return Shown(range(self.start, self._end), others)
 
     @property
     def tokens(self) -> int:
@@ -58,7 +58,7 @@ class Past:
         for part in _transcripts(older, room - frame.tokens - longest - 50, window):
             text = prompt(blueprint, "to_summarise", summary=summary or "(none)", transcript=part)
             try:
-                asked = [Message(role="user", text=text)]
+                asked = Shown(range(0), [Message(role="user", text=text)])
                 responded = await turn.send(branch, lambda: frame, asked)
             except RunFailed as failure:
                 raise RunFailed(f"the earlier conversation was not summarised: {failure}") from None

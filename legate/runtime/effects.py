@@ -215,7 +215,7 @@ class Effects:
                 other.definition.prices if other.definition.model == model else None
             )
         cost = prices.of(usage) if prices else await list_price(model, usage)
-        return usage.model_copy(update={"cost": cost})
+        return usage if cost is None else usage.model_copy(update={"cost": cost})
 
     async def validate_output(self, at: At, text: str) -> OutputValidated | ReplyRejected:
         self.require("output_type")
@@ -255,14 +255,15 @@ class Effects:
             if not (reply.calls or reply.text.strip()):
                 raise SerializationError("the reply is empty")
             text = canonical(reply.text, "the reply", self.mask)
-            calls = tuple(
-                ToolCall(**{k: canonical(v, "a call's input", self.mask) for k, v in call})
-                for call in reply.calls
-            )
-            opaque = canonical(reply.opaque, "the reply", self.mask)
+            calls = tuple([self._clean_call(call) for call in reply.calls])
+            opaque = reply.opaque and canonical(reply.opaque, "the reply", self.mask)
         except SerializationError as error:
             raise ModelError(str(error), retryable=True, retry_after=0, usage=reply.usage) from None
-        return reply.model_copy(update={"text": text, "calls": calls, "opaque": opaque})
+        return Reply(**vars(reply) | {"text": text, "calls": calls, "opaque": opaque})
+
+    def _clean_call(self, call: ToolCall) -> ToolCall:
+        fields = vars(call).items()
+        return ToolCall(**{key: canonical(v, "a call's input", self.mask) for key, v in fields})
 
 
 def _since(began: float) -> int:

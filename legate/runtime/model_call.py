@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from legate.runtime.turn import Turn
 
 _CHARS_A_TOKEN = 4
+_NOTHING = Spend()
 
 
 @dataclass
@@ -27,12 +28,11 @@ class ModelEffect:
     turn: Turn
     request: ModelRequested
     frame: Frame
-    messages: list[Message]
     attempt: int
     streamed: bool
     changes_world = False
     _days: list[str] = field(default_factory=list)
-    _reserved: Spend = field(default_factory=Spend)
+    _reserved: Spend = _NOTHING
 
     async def admit(self, step: Step) -> Sequence[StepEvent]:
         """After a crash the request is recorded again, as it is made, and paid for, again."""
@@ -42,7 +42,7 @@ class ModelEffect:
         return [self.request]
 
     async def act(self) -> ModelResponded | ModelFailed:
-        request = make_request(self.frame, self.messages)
+        request = make_request(self.frame, self.turn.journal.run, self.request.messages)
         at = at_of(self.request)
         outcome = await self.turn.effects.call_model(at, request, self.attempt, self.streamed)
         if self.turn.allowances:
@@ -78,7 +78,7 @@ class ModelEffect:
                     each.agent, each.budget, expected
                 )
                 if excess:
-                    await self._settle_days(Spend())
+                    await self._settle_days(_NOTHING)
                 self._refuse(each, excess)
                 self._days.append(day)
 
@@ -106,7 +106,7 @@ class ModelEffect:
 
     async def _estimate(self, output_tokens: int) -> Usage:
         """The latest call's own count, corrected by how much longer or shorter this request is."""
-        tokens, chars = 0, _size(self.frame, self.messages)
+        tokens, chars = 0, _size(self.frame, self.turn.journal.run.expand(self.request.messages))
         if last := self.turn.journal.session.last_reply:
             frame = self.turn.journal.session.content(Frame, last.request.frame)
             tokens = last.usage.input_tokens

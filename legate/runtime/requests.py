@@ -3,15 +3,36 @@
 import hashlib
 from itertools import compress, count, islice
 from operator import indexOf, is_not
+from typing import NamedTuple
 
 from legate.domain.contents import Frame
 from legate.domain.events import Parts
 from legate.domain.messages import Message
+from legate.domain.run import Run
 from legate.domain.values import to_json
 
 
-def as_parts(messages: list[Message], known: list[Message]) -> Parts:
-    """`messages` as ranges of `known`, and those that are not in it."""
+class Shown(NamedTuple):
+    """A request's messages: a stretch of the run's history, and then others."""
+
+    past: range
+    others: list[Message]
+
+    def whole(self, run: Run) -> list[Message]:
+        return run.expand([(self.past.start, self.past.stop), *self.others])
+
+    def parts(self, run: Run) -> Parts:
+        if not self.past:  # After a callback, the others may hold any of the history.
+            return as_parts(self.others, run.messages)
+        match as_parts(self.others, run.own, run.history):
+            case ((start, stop), *rest) if start == self.past.stop:
+                return (self.past.start, stop), *rest
+            case parts:
+                return (self.past.start, self.past.stop), *parts
+
+
+def as_parts(messages: list[Message], known: list[Message], offset: int = 0) -> Parts:
+    """`messages` as ranges of `known`, which count from `offset`, and those that are not in it."""
     parts: list[tuple[int, int] | Message] = []
     done = 0
     while done < len(messages):
@@ -21,7 +42,7 @@ def as_parts(messages: list[Message], known: list[Message]) -> Parts:
             done += 1
         else:
             length = _shared_length(messages[done:], known[start:])
-            parts.append((start, start + length))
+            parts.append((offset + start, offset + start + length))
             done += length
     return tuple(parts)
 
@@ -30,16 +51,21 @@ class RollingDigest:
     """Digests of a session's requests, each hashing only what differs from the one before."""
 
     def __init__(self) -> None:
-        self._messages: list[Message] = []
-        self._digests = [b""]
+        self._last = Shown(range(0), [])
+        self._digests = [b""]  # Of the last one's past, and then with each of its others.
 
-    def of(self, frame: Frame, messages: list[Message]) -> str:
-        shared = _shared_length(messages, self._messages)
+    def of(self, frame: Frame, shown: Shown, run: Run) -> str:
+        if shown.past.start != self._last.past.start or shown.past.stop < self._last.past.stop:
+            self._last, self._digests = Shown(shown.past[:0], []), [b""]
+        settled = run.earlier[self._last.past.stop : shown.past.stop]
+        messages = settled + shown.others
+        shared = _shared_length(messages, self._last.others)
         del self._digests[shared + 1 :]
         for message in islice(messages, shared, None):
             encoded = to_json(message.model_dump(exclude_defaults=True)).encode()
             self._digests.append(hashlib.sha256(self._digests[-1] + encoded).digest())
-        self._messages = messages
+        del self._digests[: len(settled)]
+        self._last = shown
         return hashlib.sha256(self._digests[-1] + frame.digest.encode()).hexdigest()[:16]
 
 

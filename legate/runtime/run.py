@@ -1,6 +1,7 @@
 """One run, from the top, whether it is new, resumed, being closed or being replayed."""
 
 from dataclasses import replace
+from typing import Any
 
 from legate.domain.contents import Blueprint
 from legate.domain.errors import StoreError
@@ -44,16 +45,16 @@ async def drive(
     if started.behaviour > BEHAVIOUR:
         raise StoreError(f"run {run.id} was made by a newer release; upgrade Legate")
     stage, brief = Stage(journal, digests, effects, instead, play), Brief(started.input)
-    message, allowances = run.messages[run.history], effects.allowances if effects else ()
+    message, allowances = run.own[0], effects.allowances if effects else ()
     turn = Turn(stage, Branch(journal), None, brief, message, started.above, allowances)
-    end, replaced = RunFinished(run_id=run.id, status="error"), False
-    outcome: dict[str, object]
+    replaced = False
+    outcome: dict[str, Any]
     try:
         answer = await play(turn)
         outcome = {"answer": answer.value, "best_effort": answer.best_effort, "error": answer.error}
         outcome["status"] = "success"
     except RunFailed as failure:
-        outcome = {"error": str(failure)}
+        outcome = {"status": "error", "error": str(failure)}
     except Stopped as stopped:
         failed, replaced = stopped.reason in _FAULTS, stopped.reason == "replaced"
         error = stopped.detail or STOPS[stopped.reason]
@@ -65,8 +66,8 @@ async def drive(
             turn.conversation.append(Message(role="assistant", text=told))
         elif replaced:
             turn.conversation.clear()  # Nothing came of the old input, so no model need see it.
-    outcome["conversation"] = as_parts(turn.conversation, run.messages)
-    await journal.finish(end.model_copy(update=outcome))
+    outcome["conversation"] = as_parts(turn.conversation, run.own, run.history)
+    await journal.finish(RunFinished(run_id=run.id, **outcome))
 
 
 async def play(turn: Turn) -> Answer:

@@ -28,7 +28,7 @@ from legate.runtime.evaluating import evaluate
 from legate.runtime.frames import Purpose, frame_for, prompt
 from legate.runtime.journal import At, Branch, Journal, RunFailed
 from legate.runtime.model_call import ModelEffect
-from legate.runtime.requests import RollingDigest, as_parts
+from legate.runtime.requests import RollingDigest, Shown
 
 MAX_CORRECTIONS = 2
 
@@ -128,7 +128,7 @@ class Turn:
 
     @property
     def messages(self) -> list[Message]:
-        return self._past.messages + self.conversation
+        return self._past.before(self.conversation).whole(self.journal.run)
 
     def blueprint(self, branch: Branch | None = None) -> Blueprint:
         return self.stage.blueprint(branch or self.branch, self.member)
@@ -186,19 +186,19 @@ class Turn:
         self,
         branch: Branch,
         frame: Callable[[], Frame],
-        messages: list[Message],
+        shown: Shown,
         streamed: bool = False,
     ) -> ModelResponded:
         if not self.hooks:
-            return await self._attempt(branch, frame, messages, streamed)
+            return await self._attempt(branch, frame, shown, streamed)
         self.asked = frame()
-        edit = await callbacks.before_model(self, branch, self.asked, messages)
+        edit = await callbacks.before_model(self, branch, self.asked, shown.whole(self.journal.run))
         if edit.responded:
             return edit.responded
         # Text that a callback may yet hold back must not reach the caller first.
         streamed = streamed and not self.hooks.keys() & ("after_model", "after_agent")
         responded = await self._attempt(
-            branch, lambda: edit.applied(frame()), edit.messages, streamed
+            branch, lambda: edit.applied(frame()), Shown(range(0), edit.messages), streamed
         )
         return await callbacks.after_model(self, branch, responded)
 
@@ -246,14 +246,14 @@ class Turn:
 
     async def _fitted(
         self, branch: Branch, frame: Callable[[], Frame], notes: Sequence[Message]
-    ) -> list[Message]:
+    ) -> Shown:
         """To fit the window, older turns give way first, then results, and then the fragments."""
         past, fragments, own = self._past, self._fragments or [], [*self.conversation, *notes]
         if not (window := self.blueprint(branch).window):
-            return [*past.messages, *fragments, *own]
+            return past.before([*fragments, *own])
         others = frame().tokens + tokens_of([*fragments, *own])
         if others + past.tokens <= room_in(window):
-            return [*past.messages, *fragments, *own]
+            return past.before([*fragments, *own])
         await past.compact(branch, window, others)
         room = room_in(window) - frame().tokens - past.tokens
         for some in ([*fragments, *own], own):
@@ -265,13 +265,13 @@ class Turn:
                     f"the request would have about {frame().tokens + tokens_of(shorter):,} tokens, "
                     f"and a context_window of {window:,} has room for {room_in(window):,}"
                 )
-        return [*past.messages, *shorter]
+        return past.before(shorter)
 
     async def _attempt(
-        self, branch: Branch, framed: Callable[[], Frame], messages: list[Message], streamed: bool
+        self, branch: Branch, framed: Callable[[], Frame], shown: Shown, streamed: bool
     ) -> ModelResponded:
         """Each attempt is an effect of its own."""
-        parts = as_parts(messages, self.journal.run.messages)
+        parts = shown.parts(self.journal.run)
         attempt, delay = 0, 0.0
         while True:
             self.asked = frame = framed()
@@ -280,10 +280,10 @@ class Turn:
                 **branch.next(),
                 frame=frame.digest,
                 messages=parts,
-                digest=self.stage.digests.of(frame, messages),
+                digest=self.stage.digests.of(frame, shown, self.journal.run),
             )
             effect = ModelEffect(
-                self, request, frame, messages, attempt, streamed and not frame.output_schema
+                self, request, frame, attempt, streamed and not frame.output_schema
             )
             outcome = await self.journal.perform(effect, delay)
             if isinstance(outcome, ModelResponded):

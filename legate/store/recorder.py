@@ -107,7 +107,7 @@ class Recorder(ABC):
 
     @abstractmethod
     def impatient(self) -> Recorder | None:
-        """One whose commit raises WouldWait rather than wait, if any can be that quick."""
+        """One whose commit never syncs, and raises WouldWait rather than wait, if any can."""
 
     @abstractmethod
     def sync(self) -> None:

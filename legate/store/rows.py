@@ -6,7 +6,6 @@ import json
 import os
 import struct
 import zlib
-from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple, Self
 
@@ -66,8 +65,7 @@ class Header(NamedTuple):
         return _HEADER.pack(*self)
 
 
-@dataclass(frozen=True, slots=True)
-class Row:
+class Row(NamedTuple):
     """A row's parts, all but `body` readable without a key."""
 
     stream_id: str
@@ -105,7 +103,7 @@ class StreamKey:
     """Seals and opens the events of one stream."""
 
     def __init__(self, key: bytes) -> None:
-        self._key = key
+        self._salting = hmac.new(key, digestmod="sha256")
         self._cipher = AESGCM(key)
 
     def seal(
@@ -113,7 +111,7 @@ class StreamKey:
     ) -> tuple[StoredEvent, bytes]:
         """The row for an event that follows the hash `previous`, and the row's own hash."""
         codec, body = _SEALED, plaintext
-        if len(body) >= _COMPRESS_FROM and len(packed := zlib.compress(body, 1)) < len(body):
+        if len(body) >= _COMPRESS_FROM and len(packed := _compress(body)) < len(body):
             codec, body = _SEALED_ZLIB, packed
         nonce = os.urandom(NONCE_SIZE)
         place, link, start = _begin(recorded, codec, previous, self.salt(nonce), plaintext, nonce)
@@ -129,7 +127,9 @@ class StreamKey:
         return zlib.decompress(body) if row.header[1] == _SEALED_ZLIB else body
 
     def salt(self, nonce: bytes) -> bytes:
-        return hmac.digest(self._key, nonce, "sha256")
+        salting = self._salting.copy()
+        salting.update(nonce)
+        return salting.digest()
 
 
 def tombstone(kind: str, last: Row, time: int, actor_id: str) -> StoredEvent:
@@ -151,7 +151,7 @@ def commit(salt: bytes, plaintext: bytes) -> bytes:
 
 
 def encode(event: DomainEvent) -> bytes:
-    return event.model_dump_json(exclude_defaults=True).encode()
+    return event.__pydantic_serializer__.to_json(event, exclude_defaults=True)
 
 
 def decode(row: Row, plaintext: bytes) -> Recorded:
@@ -172,6 +172,13 @@ def decode(row: Row, plaintext: bytes) -> Recorded:
     return Recorded(
         row.stream_id, row.seq, event, header.time, header.actor.hex(), header.inherited
     )
+
+
+def _compress(body: bytes) -> bytes:
+    """zlib clears its tables first, so a small body is given small ones."""
+    bits = min(len(body).bit_length() + 1, zlib.MAX_WBITS)
+    compressor = zlib.compressobj(1, zlib.DEFLATED, bits, bits - 7)
+    return compressor.compress(body) + compressor.flush()
 
 
 def _too_new(row: Row) -> StoreError:

@@ -6,9 +6,11 @@ import asyncio
 import fcntl
 import os
 import sqlite3
+import sys
+import threading
 import time
 from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -46,6 +48,10 @@ if TYPE_CHECKING:
 
 BUSY_TIMEOUT_S = 60
 _POLL_S = 0.05
+_ROWS = (
+    "SELECT originator_id, originator_version, topic, state FROM stored_events "
+    "WHERE originator_id = ? AND originator_version > ? ORDER BY 2 LIMIT ?"
+)
 _ADD_NAME = "INSERT INTO streams SELECT ?, ?, ?, ? FROM master_key WHERE key_check = ?"
 
 
@@ -57,6 +63,13 @@ def connect(path: Path) -> sqlite3.Connection:
     connection.execute("PRAGMA secure_delete = ON")
     connection.execute("PRAGMA synchronous = NORMAL")
     connection.execute("PRAGMA fullfsync = ON")  # On macOS a plain fsync stops at the disk's cache.
+    return connection
+
+
+def _connect_to_read(path: Path) -> sqlite3.Connection:
+    """An altered cell can hold anything, and verifying must get as far as naming its row."""
+    connection = connect(path)
+    connection.text_factory = partial(str, encoding="utf-8", errors="replace")
     return connection
 
 
@@ -75,10 +88,8 @@ def store_errors(path: Path) -> Iterator[None]:
 
 class _Pool(SQLiteConnectionPool):
     def _create_connection(self) -> SQLiteConnection:
-        connection = connect(Path(self.db_name))
+        connection = _connect_to_read(Path(self.db_name))
         connection.row_factory = sqlite3.Row
-        # An altered cell can hold anything, and verifying must get as far as naming its row.
-        connection.text_factory = partial(str, encoding="utf-8", errors="replace")
         return SQLiteConnection(connection, max_age=None)
 
 
@@ -94,14 +105,17 @@ class SqliteRecorder(Recorder):
         self._events = SQLiteApplicationRecorder(datastore)
         self._patient = patient
         self._writing: SQLiteConnection | None = None
-        self._syncing = False
+        self._idle: list[sqlite3.Connection] = []
+        self._wal: int | None = None
+        self._opening = threading.Lock()
+        self._closed = False
 
     def impatient(self) -> Recorder:
         return SqliteRecorder(self.path, patient=False)
 
     def commit(self, appends: Sequence[Append]) -> None:
         with store_errors(self.path):
-            connection = self._connection(sync=any(append.sync for append in appends))
+            connection = self._writing or self._connect_to_write()
             try:
                 with connection.transaction(commit=True) as cursor:
                     for append in appends:
@@ -118,26 +132,27 @@ class SqliteRecorder(Recorder):
                 if not self._patient and code & 0xFF == sqlite3.SQLITE_BUSY:
                     raise WouldWait from None
                 raise
+        if self._patient and any(append.sync for append in appends):
+            self.sync()
 
-    def _connection(self, sync: bool) -> SQLiteConnection:
-        if not self._writing:
-            connection = connect(self.path)
-            if not self._patient:
-                connection.execute("PRAGMA busy_timeout = 0")
-                connection.execute("PRAGMA wal_autocheckpoint = 0")
-            self._writing = SQLiteConnection(connection, max_age=None)
-        if sync != self._syncing:
-            self._writing.cursor().execute(f"PRAGMA synchronous = {'FULL' if sync else 'NORMAL'}")
-            self._syncing = sync
+    def _connect_to_write(self) -> SQLiteConnection:
+        connection = connect(self.path)
+        if not self._patient:
+            connection.execute("PRAGMA busy_timeout = 0")
+            connection.execute("PRAGMA wal_autocheckpoint = 0")
+        self._writing = SQLiteConnection(connection, max_age=None)
         return self._writing
 
     def sync(self) -> None:
-        with (
-            store_errors(self.path),
-            suppress(FileNotFoundError),
-            Path(f"{self.path}-wal").open() as wal,
-        ):
-            os.fsync(wal.fileno())
+        """As `synchronous = FULL` would, but with the database free for other commits."""
+        with self._opening, store_errors(self.path):
+            if self._wal is None:
+                self.position()  # The connection stays open, and so keeps the file in its place.
+                self._wal = os.open(f"{self.path}-wal", os.O_RDONLY)
+            if sys.platform == "darwin":
+                fcntl.fcntl(self._wal, fcntl.F_FULLFSYNC)
+            else:
+                os.fdatasync(self._wal)
 
     def scrub(self) -> None:
         """`secure_delete` is not enough: a rearranged page keeps stale copies of its rows."""
@@ -158,8 +173,7 @@ class SqliteRecorder(Recorder):
             connection.execute("VACUUM INTO ?", [str(target)])
 
     def rows(self, stream_id: str, after: int, limit: int) -> Sequence[StoredEvent]:
-        with store_errors(self.path):
-            return self._events.select_events(stream_id, gt=after, limit=limit)
+        return [StoredEvent(*row) for row in self.query(_ROWS, stream_id, after, limit)]
 
     def last_row(self, stream_id: str) -> StoredEvent | None:
         with store_errors(self.path):
@@ -177,9 +191,18 @@ class SqliteRecorder(Recorder):
             yield
 
     def query(self, statement: str, *parameters: Any) -> list[Any]:
-        with store_errors(self.path), self._events.datastore.transaction(commit=False) as cursor:
-            cursor.execute(statement, parameters)
-            return list(cursor.fetchall())
+        """Each turn makes a few, and the pool's locks and transaction would cost more than they."""
+        if self._closed:
+            raise StoreError("the store is closed")
+        with store_errors(self.path):
+            try:
+                connection = self._idle.pop()
+            except IndexError:
+                connection = _connect_to_read(self.path)
+            try:
+                return connection.execute(statement, parameters).fetchall()
+            finally:
+                self._idle.append(connection)
 
     @contextmanager
     def transaction(self, *, write: bool) -> Iterator[Transaction]:
@@ -236,6 +259,11 @@ class SqliteRecorder(Recorder):
         return create_engine("sqlite://", creator=creator, json_serializer=to_json, **pool)
 
     def close(self) -> None:
-        if self._writing:
-            self._writing.close()
+        with self._opening:
+            wal, self._wal, self._closed = self._wal, None, True
+        if wal is not None:
+            os.close(wal)
+        idle, self._idle = self._idle, []
+        for connection in filter(None, [self._writing, *idle]):
+            connection.close()
         self._events.datastore.close()

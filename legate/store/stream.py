@@ -67,7 +67,7 @@ class Stream(Generic[A]):
 
     @property
     def staged(self) -> list[DomainEvent]:
-        return [event for event, *_ in self._staged]
+        return [draft[0] for draft in self._staged]
 
     def refresh(self) -> list[Recorded]:
         """Apply, and give, what others have appended."""

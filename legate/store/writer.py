@@ -1,8 +1,8 @@
 """The one writer of a process.
 
-Appends that wait together share a commit, on a thread, so that no event loop waits for the disk or
-for another process. On SQLite, a small one that needs no sync and finds the database free commits
-at once, which costs less than waking the thread.
+No event loop waits for the disk or for another process: a thread does. On SQLite, small appends
+that find the database free commit on their loop, together, and leave only the sync to the thread,
+which would otherwise compete for the interpreter at every row.
 """
 
 import asyncio
@@ -11,21 +11,35 @@ import queue
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass, field
 
 from legate.domain.errors import StoreError
 from legate.store.recorder import Append, Conflict, Recorder, StaleKey, WouldWait
 
 _MAX_BATCH = 256
 _MAX_BYTES_AT_ONCE = 64 * 1024
-
+_BYTES_BETWEEN_CHECKPOINTS = 2 * 1024 * 1024
+_BYTES_A_COMMIT = 3 * 4096
+_SYNC = Append((), sync=True)
 
 _Done = Callable[[Exception | None], None]
+
+
+@dataclass
+class _Group:
+    """The appends of one round of an event loop."""
+
+    appends: list[Append] = field(default_factory=list)
+    size: int = _BYTES_A_COMMIT
+    committed: bool = False
 
 
 class Writer:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
         self._impatient = recorder.impatient()
+        self._groups: dict[asyncio.AbstractEventLoop, _Group] = {}
+        self._bytes_at_once = 0
         self._busy = threading.Lock()
         self._queue: queue.SimpleQueue[tuple[Append, _Done] | None] = queue.SimpleQueue()
         self._pid = os.getpid()
@@ -38,11 +52,17 @@ class Writer:
         """Return once committed. Raises Conflict if a version or name is taken."""
         if os.getpid() != self._pid:
             raise StoreError("this store was opened before a fork; open it in the child process")
-        if not append.sync and sum(len(row.state) for row in append.events) <= _MAX_BYTES_AT_ONCE:
-            await asyncio.sleep(0)  # Every commit lets the loop's other tasks and timers run.
-            if self._commit_at_once(append):
+        loop, size = asyncio.get_running_loop(), sum([len(row.state) for row in append.events])
+        if self._impatient and size <= _MAX_BYTES_AT_ONCE:
+            if not (group := self._groups.get(loop)):
+                group = self._groups[loop] = _Group()
+                loop.call_soon(self._commit_at_once, loop)
+            group.appends.append(append)
+            group.size += size
+            await asyncio.sleep(0)
+            if group.committed and not append.sync:
                 return
-        loop = asyncio.get_running_loop()
+            append = _SYNC if group.committed else append
         future: asyncio.Future[None] = loop.create_future()
 
         def settle(error: Exception | None) -> None:
@@ -66,18 +86,23 @@ class Writer:
         if self._thread is not threading.current_thread():  # A finaliser can run on any thread.
             self._thread.join()
 
-    def _commit_at_once(self, append: Append) -> bool:
+    def _commit_at_once(self, loop: asyncio.AbstractEventLoop) -> None:
+        """What fails here goes to the thread, which finds out whose fault it is.
+
+        So does a commit now and then, since only the thread's may wait for a checkpoint.
+        """
+        group = self._groups.pop(loop)
         if not (self._impatient and self._busy.acquire(blocking=False)):
-            return False
+            return
         try:
-            if self._closed or not self._queue.empty():
-                return False
-            self._impatient.commit([append])
-        except WouldWait:
-            return False
+            if not self._closed and self._bytes_at_once < _BYTES_BETWEEN_CHECKPOINTS:
+                self._impatient.commit(group.appends)
+                group.committed = True
+                self._bytes_at_once += group.size
+        except (WouldWait, Conflict, StoreError):
+            pass
         finally:
             self._busy.release()
-        return True
 
     def _serve(self) -> None:
         batch: list[tuple[Append, _Done]] = []
@@ -93,10 +118,14 @@ class Writer:
                 self._impatient.close()
 
     def _commit(self, batch: list[tuple[Append, _Done]]) -> None:
-        failure = None
+        failure, appends = None, [append for append, _ in batch]
         try:
-            with self._busy:
-                self._recorder.commit([append for append, _ in batch])
+            if all(append is _SYNC for append in appends):
+                self._recorder.sync()
+            else:
+                with self._busy:
+                    self._bytes_at_once = 0
+                    self._recorder.commit(appends)
         except Exception as error:
             if isinstance(error, Conflict | StaleKey) and len(batch) > 1:
                 self._commit(batch[: len(batch) // 2])

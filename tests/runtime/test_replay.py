@@ -27,7 +27,7 @@ def test_a_request_that_differs_is_named_and_shown(app, monkeypatch):
     agent, _ = scripted(app, ["one", "two"])
     agent.ask("remember the walrus", session_id="s")
     agent.ask("second", session_id="s")
-    monkeypatch.setattr(turn.Past, "messages", [])
+    monkeypatch.setattr(turn.Past, "before", lambda _, others: turn.Shown(range(0), others))
     (divergence,) = app.sessions.replay().divergences
     requests = [e.seq for e in app.sessions.events("s") if e.type == "model.requested"]
     assert (divergence.session_id, divergence.seq) == ("s", requests[1])

@@ -1,11 +1,14 @@
 import asyncio
+import errno
+import os
 import threading
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 from eventsourcing.persistence import StoredEvent
 
-from legate import StoreError
+from legate import StoreError, tool
 from legate.application.app import core_of
 from legate.store.locks import Turns
 from legate.store.recorder import Append, Conflict
@@ -21,14 +24,18 @@ def log(app):
 
 @pytest.fixture
 def commits(log, monkeypatch):
-    """Each commit's topics, and whether it was synced."""
-    seen, commit = [], SqliteRecorder.commit
+    """Each commit's topics, and whether the disk was synced before the next."""
+    seen, commit, sync = [], SqliteRecorder.commit, SqliteRecorder.sync
 
     def spy(recorder, appends):
+        seen.append(([event.topic for append in appends for event in append.events], False))
         commit(recorder, appends)
-        topics = [event.topic for append in appends for event in append.events]
-        seen.append((topics, any(append.sync for append in appends)))
 
+    def spy_on_sync(recorder):
+        sync(recorder)
+        seen[-1] = seen[-1][0], True
+
+    monkeypatch.setattr(SqliteRecorder, "sync", spy_on_sync)
     monkeypatch.setattr(SqliteRecorder, "commit", spy)
     return seen
 
@@ -74,6 +81,36 @@ def test_a_write_among_parallel_reads_is_synced_whoever_commits_it(app, commits)
     batch = [call("add", a=1, b=1), call("add", a=1, b=2), call("send", to="ada")]
     scripted(app, [batch, "done"])[0].ask("go")
     assert [sync for topics, sync in commits if "tool.requested" in topics][-1] is True
+
+
+@pytest.mark.sqlite
+async def test_appends_of_one_round_share_a_commit_on_the_loop(log, commits):
+    await asyncio.gather(*(log.writer.append(append((f"s{n}", 1))) for n in range(20)))
+    assert [len(topics) for topics, _ in commits] == [20]
+    twins = [append((name, 1)) for name in ("new", "s0", "newer")]
+    outcomes = await asyncio.gather(*map(log.writer.append, twins), return_exceptions=True)
+    assert [type(each) for each in outcomes] == [type(None), Conflict, type(None)]
+
+
+@pytest.mark.sqlite
+def test_a_write_does_not_run_if_the_sync_before_it_fails(app, monkeypatch):
+    def fail(descriptor):
+        raise OSError(errno.EIO, "the disk is gone")
+
+    ran = []
+    agent, _ = scripted(app, [call("pay"), "done"], tools=[tool(name="pay")(lambda: ran.append(1))])
+    agent.start()
+    monkeypatch.setattr(os, "fdatasync", fail)
+    with pytest.raises(StoreError, match="the disk is gone"):
+        agent.ask("go")
+    assert ran == []
+
+
+@pytest.mark.sqlite
+async def test_the_write_ahead_log_stays_small_though_the_loop_never_checkpoints(log):
+    for number in range(3000):
+        await log.writer.append(Append([StoredEvent("s", number, "t", bytes(9000))], sync=False))
+    assert Path(f"{log.recorder.path}-wal").stat().st_size < 10e6
 
 
 def test_a_closed_store_says_so(app):
