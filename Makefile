@@ -42,8 +42,8 @@ test-real: .venv/.dev  ## Those on a small real model, on servers from npm or in
 soak: .venv/.dev  ## 1,000 kills at random instants
 	$(BIN)/python -m tests.crashes.soak $(ARGS)
 
-bench: .venv/.dev
-	$(BIN)/python benchmarks/run.py $(ARGS)
+bench: .venv/.dev  ## A turn's cost, and its growth. ARGS='--peers FOLDER' adds other frameworks
+	$(BIN)/python benchmarks/run.py $(ARGS); missed=$$?; $(BIN)/python benchmarks/growth.py && exit $$missed
 
 bench-service: .venv/.dev
 	$(BIN)/python benchmarks/service.py $(ARGS)

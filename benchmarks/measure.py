@@ -6,8 +6,10 @@ import json
 import os
 import sqlite3
 import time
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import closing, contextmanager
+from functools import partial
+from itertools import product
 from pathlib import Path
 from statistics import fmean, median
 from typing import Any
@@ -16,12 +18,14 @@ from workload import MESSAGES_A_TURN, Panel, Workload
 
 from legate import Legate
 from legate.application.app import core_of
+from legate.application.chores import repeat
 from legate.domain.session import Session
 from legate.store.stream import Stream
 
 Figures = dict[str, Any]
+Measure = Callable[[Workload, int], Awaitable[Figures]]
 
-SIZES = {"default": 100, "small": 20}
+SIZES = {"default": 100, "small": 20, "tenfold": 1000}
 """The turns of `fresh` and the sessions of `concurrent`."""
 LONG_TURNS = 200
 PARALLEL_TURNS = 5
@@ -57,7 +61,7 @@ async def fresh(work: Workload, size: int) -> Figures:
 async def long(work: Workload, size: int) -> Figures:
     watch, turns = Stopwatch(), 0
     give_up = time.monotonic() + float(os.environ.get("LONG_CAP_S", 90))
-    while turns < LONG_TURNS and time.monotonic() < give_up:
+    while turns < max(LONG_TURNS, 2 * size) and time.monotonic() < give_up:
         with watch.lap():
             await work.play("long", turns)
         turns += 1
@@ -84,6 +88,46 @@ async def concurrent(work: Workload, size: int) -> Figures:
         "turns_per_s": round(1000 * turns / watch.wall_ms[0], 1),
         "cpu_ms": round(watch.cpu_ms[0] / turns, 2),
     }
+
+
+def followed(measure: Measure) -> Measure:
+    """With the read models following, as in a server. The last catching up counts for CPU."""
+
+    async def with_follower(work: Workload, size: int) -> Figures:
+        catch_up = partial(asyncio.to_thread, core_of(work.app).projector.catch_up)
+        await work.play("before", 0)
+        await catch_up()
+        follower, watch = asyncio.create_task(repeat("following failed", catch_up)), Stopwatch()
+        with watch.lap():
+            figures = await measure(work, size)
+            await catch_up()
+        follower.cancel()
+        return figures | {"cpu_ms": round(watch.cpu_ms[0] / (work.turns - 1), 2)}
+
+    return with_follower
+
+
+async def audit(work: Workload, size: int) -> Figures:
+    """Record `long`, and then go over it again in each of three ways."""
+    recorded_s = (await long(work, size))["total_s"]
+    ways = ways_over(work.app)
+    ways["rebuild"]()
+    watches = {name: Stopwatch() for name in ways}
+    for _, name in product(range(3), ways):
+        with watches[name].lap():
+            ways[name]()
+    times = {f"{name}_ms": watch.typical()["wall_ms"] for name, watch in watches.items()}
+    return {"record_ms": 1000 * recorded_s, **times}
+
+
+def ways_over(app: Legate) -> dict[str, Callable[[], None]]:
+    def replay() -> None:
+        assert not app.sessions.replay().divergences
+
+    def verify() -> None:
+        assert app.audit.verify().ok
+
+    return {"rebuild": core_of(app).projector.rebuild, "replay": replay, "verify": verify}
 
 
 async def parallel(work: Workload, size: int) -> Figures:
@@ -115,7 +159,10 @@ async def reopen(work: Workload, size: int) -> Figures:
     return {"turns": turns, **watch.typical()}
 
 
-MEASURES = {each.__name__: each for each in (fresh, long, concurrent, parallel, once, reopen)}
+MEASURES = {
+    **{each.__name__: each for each in (fresh, long, concurrent, audit, parallel, once, reopen)},
+    **{f"{each.__name__}_followed": followed(each) for each in (fresh, concurrent)},
+}
 
 
 async def measure(name: str, database: Path, size: int) -> Figures:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 _HERE = Path(__file__).resolve().parent
+_OURS_ALONE = ("fresh_followed", "concurrent_followed", "audit", "parallel")
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,9 @@ class System:
     extra_measures: tuple[str, ...] = ()
     """Beyond those that every system has."""
 
+    def command(self, measure: str, database: Path) -> list[object]:
+        return [self.python, self.script, measure, database, "--variant", self.variant]
+
 
 def legate(variant: str, weigh: bool) -> System:
     """This checkout. It is weighed in a copy installed apart, free of development tools."""
@@ -30,7 +34,7 @@ def legate(variant: str, weigh: bool) -> System:
             _uv("pip", "install", "--python", sys.executable, "--target", folder, _HERE.parent)
             installed = _weight(Path(folder))
     script = _HERE / "measure.py"
-    return System("legate", Path(sys.executable), script, variant, installed, ("parallel",))
+    return System("legate", Path(sys.executable), script, variant, installed, _OURS_ALONE)
 
 
 def peers(folder: Path) -> Iterator[System]:

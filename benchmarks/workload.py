@@ -68,17 +68,17 @@ class Workload:
             planning_strategy="react",
             app=app,
         )
-        self._turns = 0
+        self.turns = 0
         self._additions = 0
 
     async def play(self, session_id: str, turn: int) -> None:
         """Run a session's turn, counted from 0."""
         result = await self.agent.ask_async(question(turn), session_id=session_id)
         assert result.answer == answer(turn), result
-        self._turns += 1
+        self.turns += 1
 
     def check_additions(self) -> None:
-        assert self._additions == CALLS_A_TURN * self._turns, "a call was skipped or repeated"
+        assert self._additions == CALLS_A_TURN * self.turns, "a call was skipped or repeated"
 
 
 class Panel:

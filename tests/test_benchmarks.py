@@ -23,7 +23,8 @@ def test_the_benchmark_runs_and_the_log_stays_within_8_kb_a_turn(tmp_path, monke
     assert turns == [20, 200, 40, 200]
     assert figures["parallel.turns"] == 5
     assert "parallel: 8 children, wall ms" in done.stdout
-    assert "with 8 parallel children, over that with 1, is" in done.stdout
+    assert "8 children, wall ms, over parallel: 1 child, wall ms, is" in done.stdout
+    assert min(figures[f"audit.{way}_ms"] for way in ("replay", "verify", "rebuild")) > 0
     assert figures["long.bytes_per_turn"] <= 8000
     assert figures["long.bytes_per_turn_caught_up"] > figures["long.bytes_per_turn"]
 
@@ -59,7 +60,7 @@ def test_each_row_is_compared_with_its_own_best_peer_and_never_the_floor():
         "long: bytes a turn": "1",
         "concurrent: turns a second": "3",
     }
-    assert [target.met for target in report.targets(results)] == [False, True]
+    assert [target.met for target in report.targets(results)] == [False, False, True]
 
 
 @pytest.mark.parametrize(("eight", "met"), [(250, True), (251, False)])
