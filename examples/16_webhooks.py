@@ -35,15 +35,15 @@ URL = f"http://127.0.0.1:{server.server_address[1]}/orders"
 configure(allow_private_tool_urls=True)
 
 with Legate() as app:
-    if "warehouse" not in [each.name for each in app.auth.credentials()]:
-        app.auth.create_credential("warehouse", "api_key", api_key="ENV:WAREHOUSE_KEY")
+    if "order-signing" not in [each.name for each in app.auth.credentials()]:
+        app.auth.create_credential("order-signing", "api_key", api_key="ENV:WAREHOUSE_KEY")
 
     dispatcher = Agent(
         "dispatcher",
-        instruction=f"Report paid orders as JSON to {URL}, signed with the credential `warehouse`.",
+        instruction=f"Post paid orders as JSON to {URL}. Sign with the credential `order-signing`.",
         tools=["webhook_tool"],
         model=model(
-            call("webhook_tool", url=URL, payload={"paid": "A-7"}, credential="warehouse"),
+            call("webhook_tool", url=URL, payload={"paid": "A-7"}, credential="order-signing"),
             "The warehouse has been told.",
         ),
         app=app,

@@ -1,9 +1,7 @@
 """Where this installation came from, which is no index, and how to add an optional part to it."""
 
 import json
-import os
 import shlex
-import subprocess
 import sys
 from importlib import metadata, util
 from typing import Any
@@ -71,4 +69,4 @@ def _pip(*arguments: str) -> str:
         command = [sys.executable, "-m", "pip", "install", *arguments]
     else:
         command = ["uv", "pip", "install", "--python", sys.executable, *arguments]
-    return subprocess.list2cmdline(command) if os.name == "nt" else shlex.join(command)
+    return shlex.join(command)

@@ -9,8 +9,8 @@ from typing import Annotated, Any, NamedTuple, Self
 from fastapi import Depends, HTTPException, Request
 from fastapi.security import HTTPBearer
 
+from legate.application.actors import acting_as
 from legate.application.app import Legate, core_of
-from legate.application.core import acting_as
 from legate.application.principals import holder_of
 from legate.domain.principals import Role, may
 

@@ -1,7 +1,5 @@
 """Putting the ASGI app together."""
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any
 
@@ -11,11 +9,9 @@ from starlette.routing import Route
 from legate import __version__
 from legate.api import a2a, chat, problems, streams, telemetry, web, webhooks
 from legate.api.access import role_for
-from legate.api.bodies import GuardBodies
-from legate.api.hardening import harden
+from legate.api.frame import framed
 from legate.api.mcp.endpoint import McpEndpoint
 from legate.api.mcp.offer import McpOffer, open_offer
-from legate.api.paths import KeepEncodedSlashes
 from legate.api.routes import (
     agents,
     audit,
@@ -32,11 +28,12 @@ from legate.api.routes import (
     runs,
     sessions,
     store,
+    subscriptions,
     tokens,
     tools,
     usage,
 )
-from legate.api.service import Service, Starting
+from legate.api.service import Service
 from legate.application.app import Legate, core_of
 from legate.domain.errors import ConfigurationError
 
@@ -54,26 +51,15 @@ def create_app(legate: Legate, *, mcp: McpOffer | None = None) -> FastAPI:
         )
     service = Service(legate)
     guard = service.guard
-
-    @asynccontextmanager
-    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        yield
-        await service.stop()
-
-    app = _Api(
+    app = framed(
+        service,
+        _Api,
         title="Legate",
         version=__version__,
         docs_url=None,  # Both pages would load scripts from a CDN.
         redoc_url=None,
-        lifespan=lifespan,
-        redirect_slashes=False,
-        exception_handlers=problems.HANDLERS,
         generate_unique_id_function=lambda route: route.name,
     )
-    app.state.legate, app.state.service = legate, service
-    app.add_middleware(GuardBodies, check_token=guard.check)
-    app.add_middleware(KeepEncodedSlashes)
-    app.add_middleware(Starting, service=service)
     v1 = APIRouter(
         prefix="/api/v1",
         dependencies=[Depends(guard)],
@@ -97,11 +83,12 @@ def create_app(legate: Legate, *, mcp: McpOffer | None = None) -> FastAPI:
         tools,
         tokens,
         store,
+        streams,
+        subscriptions,
     ):
         v1.include_router(subject.router)
-    harden(app, service)
-    for part in (streams, webhooks, chat, a2a, telemetry, web):
-        part.install(app, v1, service)
+    for part in (webhooks, chat, a2a, telemetry, web):
+        part.install(app, service)
     app.include_router(v1)
     app.include_router(health.router)
     app.include_router(auth.callback)

@@ -7,7 +7,7 @@ from pydantic import AfterValidator
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 Segment = Annotated[str, AfterValidator(lambda text: unquote(text))]
-"""The type of every path parameter that is text: it undoes what `KeepEncodedSlashes` did."""
+"""A path parameter that may hold any text: it undoes what `KeepEncodedSlashes` did."""
 
 
 class KeepEncodedSlashes:

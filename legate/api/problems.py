@@ -12,6 +12,7 @@ from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 from starlette.routing import Match
 
+from legate.application.finding import AmbiguousId
 from legate.domain import errors
 from legate.domain.values import plainly
 
@@ -63,10 +64,12 @@ def declared(*statuses: int) -> dict[int | str, dict[str, Any]]:
     return {status: {"description": _MEANINGS[status], "content": content} for status in statuses}
 
 
-def problem(status: int, detail: str, headers: Mapping[str, str] | None = None) -> JSONResponse:
+def problem(
+    status: int, detail: str, headers: Mapping[str, str] | None = None, type: str = "about:blank"
+) -> JSONResponse:
     title = HTTPStatus(status).phrase
     detail = detail.encode(errors="backslashreplace").decode()  # It may quote a lone surrogate.
-    document = ProblemDetails(type="about:blank", title=title, status=status, detail=detail)
+    document = ProblemDetails(type=type, title=title, status=status, detail=detail)
     return JSONResponse(document.model_dump(), status, headers, _MEDIA_TYPE)
 
 
@@ -84,6 +87,8 @@ def explain(error: errors.LegateError | HTTPException | RequestValidationError) 
 
 async def _from_legate(request: Request, error: errors.LegateError) -> JSONResponse:
     status, detail = explain(error)
+    if isinstance(error, AmbiguousId):
+        return problem(status, detail, type=AmbiguousId.problem_type)
     return problem(status, detail, {"Retry-After": "1"} if status == 429 else None)
 
 

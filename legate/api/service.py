@@ -3,6 +3,7 @@
 import asyncio
 import contextvars
 import logging
+import time
 from collections.abc import Callable
 from typing import Annotated
 
@@ -32,6 +33,8 @@ class Service:
             )
         }
         self.on_stop: list[Callable[[], object]] = []
+        self.unattended: set[asyncio.Future[object]] = set()
+        """Runs that a page has begun, and that no request waits for."""
         self._tasks: list[asyncio.Task[None]] = []
 
     def start(self) -> None:
@@ -47,7 +50,11 @@ class Service:
         """Let the runs under way finish. Queued messages stay on disk for the next start."""
         if self.dispatcher.closing:
             return
-        if left := await self.dispatcher.drain(core_of(self.legate).settings.drain_seconds):
+        deadline = time.monotonic() + (seconds := core_of(self.legate).settings.drain_seconds)
+        left = await self.dispatcher.drain(seconds)
+        if self.unattended:
+            await asyncio.wait(self.unattended, timeout=max(deadline - time.monotonic(), 0))
+        if left := left + len(self.unattended):
             _logger.warning("%d runs have not finished; the next start resumes them", left)
         for stop in self.on_stop:
             stop()

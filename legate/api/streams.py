@@ -7,7 +7,7 @@ from contextlib import aclosing
 from functools import partial
 from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, FastAPI, HTTPException, Query, Request, Response
+from fastapi import APIRouter, HTTPException, Query, Request, Response
 from pydantic import Field
 from sse_starlette import EventSourceResponse
 
@@ -50,7 +50,7 @@ _RESUMABLE = {
 }
 
 _logger = logging.getLogger("legate")
-_router = APIRouter(tags=["streams"], default_response_class=Response, responses=_STREAM)
+router = APIRouter(tags=["streams"], default_response_class=Response, responses=_STREAM)
 
 
 class _Span(Parameters):
@@ -67,11 +67,7 @@ class _LogSpan(_Span):
     )
 
 
-def install(app: FastAPI, v1: APIRouter, service: Service) -> None:
-    v1.include_router(_router)
-
-
-@_router.get(
+@router.get(
     "/sessions/{session_id}/stream", responses=problems.declared(404), openapi_extra=_RESUMABLE
 )
 def stream_session(
@@ -84,7 +80,7 @@ def stream_session(
     return session_stream(request, service, session_id, span, service.guard.check)
 
 
-@_router.get("/stream", openapi_extra=_RESUMABLE)
+@router.get("/stream", openapi_extra=_RESUMABLE)
 def stream_log(request: Request, service: Serving, span: Annotated[_LogSpan, Query()]) -> Response:
     """All sessions' events and the audit trail, in commit order. An id is a position in the log."""
     start = core_of(service.legate).log.position() if span.after == "now" else span.after

@@ -5,7 +5,7 @@ import time
 from functools import partial
 from http import HTTPMethod
 
-from fastapi import APIRouter, Depends, FastAPI, Response
+from fastapi import Depends, FastAPI, Response
 from prometheus_client import generate_latest
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -20,7 +20,7 @@ class _Exposition(Response):
     media_type = "text/plain; version=0.0.4"
 
 
-def install(app: FastAPI, v1: APIRouter, service: Service) -> None:
+def install(app: FastAPI, service: Service) -> None:
     core = core_of(service.legate)
     core.masker()  # So that the lines before the first run are masked too.
     metrics = Metrics(core, service.dispatcher)

@@ -16,7 +16,7 @@ from legate.application.results import Question, Result
 from legate.application.sources import Source, register
 from legate.application.starting import Started
 from legate.application.teams import find_source, team_of
-from legate.domain.definition import AgentType
+from legate.domain.definition import AgentType, Definition
 from legate.models.base import Model
 from legate.projections.records import Event
 from legate.runtime.planner import Planner
@@ -114,6 +114,11 @@ class Agent:
     @property
     def name(self) -> str:
         return self._source.name
+
+    @property
+    def definition(self) -> Definition:
+        """Its options, with tools, models and other agents by name."""
+        return self._source.definition
 
     @property
     def running(self) -> bool:

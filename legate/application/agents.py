@@ -155,7 +155,7 @@ class Agents:
 
     def start(self, name: str) -> AgentRow:
         """Check that the agent loads and connects, and let it take runs."""
-        self._open(name).aggregate.current  # noqa: B018  Raises for an unknown agent.
+        self._open(name)
         with agent_of(source_named(self._core, name), self._app):
             return self._change(name, lambda saved: saved.set_stopped(False))
 

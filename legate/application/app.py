@@ -5,7 +5,7 @@ import threading
 from collections.abc import Sequence
 from datetime import datetime
 from functools import cached_property
-from typing import TYPE_CHECKING, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from legate.application.agents import Agents
 from legate.application.arguments import type_checked
@@ -65,6 +65,11 @@ class Legate:
         self.tokens = Tokens(self._core)
         self.webhooks = Webhooks(self._core)
         self.subscriptions = Subscriptions(self._core)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Those in force, without the secrets."""
+        return self._core.settings.shown()
 
     @cached_property
     def plans(self) -> "Plans":

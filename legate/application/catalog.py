@@ -3,6 +3,7 @@
 import shlex
 from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from legate.application.core import Core
@@ -12,8 +13,7 @@ from legate.domain.errors import ConflictError, NotFoundError
 from legate.domain.events import DomainEvent
 from legate.domain.names import unknown
 from legate.domain.values import canonical
-from legate.store.recorder import Conflict
-from legate.store.stream import Stream
+from legate.store.stream import Stream, change
 from legate.tools.builtin import BUILT_IN
 from legate.tools.plugins import InstalledTools
 from legate.tools.tool import Tool
@@ -26,16 +26,8 @@ def open_agent(core: Core, name: str) -> Stream[AgentDefinition]:
 async def change_agent(
     core: Core, name: str, decide: Callable[[AgentDefinition], Sequence[DomainEvent]]
 ) -> Stream[AgentDefinition]:
-    """Append what `decide` gives, deciding again if another process came first."""
-    while True:
-        stream = open_agent(core, name)
-        if events := decide(stream.aggregate):
-            stream.stage(events, await core.actor_id())
-        try:
-            await stream.commit(sync=True)
-        except Conflict:
-            continue
-        return stream
+    opening = partial(open_agent, core, name)
+    return await change(opening, lambda stream: decide(stream.aggregate), await core.actor_id())
 
 
 def refuse_if_stopped(agent: AgentDefinition) -> None:

@@ -9,8 +9,9 @@ from contextlib import aclosing
 from dataclasses import dataclass, replace
 from itertools import islice
 
+from legate.application.actors import actor_name
 from legate.application.app import Legate, core_of
-from legate.application.core import Core, actor_name
+from legate.application.core import Core
 from legate.application.dispatching import Dispatcher
 from legate.application.exchanges import Update, check_own, exchange, suspended_in
 from legate.application.finding import ExactId, find_session
@@ -20,8 +21,8 @@ from legate.domain.bookkeeping import ChatReplied
 from legate.domain.messages import Message
 from legate.domain.values import canonical, digest
 from legate.store.locks import Turns
-from legate.store.recorder import Conflict, Name
-from legate.store.stream import Events, Stream
+from legate.store.recorder import Name
+from legate.store.stream import Events, Stream, change
 
 _continuing = Turns()
 
@@ -75,16 +76,11 @@ async def note_reply(app: Legate, chat: Chat, session_id: str, reply: str) -> No
     last = core.log.recorder.last_row(stream_id)
     assert last
     replied = ChatReplied(name=name, stream=stream_id, seq=last.originator_version)
-    while True:
-        known = Stream(core.log, "request", name, Events())
-        if known.version > 1 or known.aggregate == [replied]:
-            return
-        known.stage([replied], await core.actor_id())
-        try:
-            await known.commit(sync=True)
-        except Conflict:
-            continue
-        return
+    await change(
+        lambda: Stream(core.log, "request", name, Events()),
+        lambda known: [] if known.version > 1 or known.aggregate == [replied] else [replied],
+        await core.actor_id(),
+    )
 
 
 async def _session_at(core: Core, mark: str) -> Name | None:

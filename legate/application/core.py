@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-import getpass
 import os
 import threading
 import weakref
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
-from functools import cache, cached_property
+from collections.abc import Callable
+from functools import cached_property
 from typing import TYPE_CHECKING
 
+from legate.application.actors import actor_name
 from legate.application.keyring import Keyring
 from legate.application.settings import Settings, with_dotenv_hint
 from legate.domain.errors import ConfigurationError
 from legate.domain.events import DomainEvent, StepEvent
-from legate.domain.values import canonical
 from legate.projections.records import Event
 from legate.runtime.masking import Masker
 from legate.store.log import Log
@@ -30,31 +27,6 @@ if TYPE_CHECKING:
     from legate.projections.queries import Queries
 
 _SECRET_VARIABLES = ("GOOGLE_API_KEY", "GEMINI_API_KEY", "OPENAI_API_KEY", "HF_TOKEN")
-
-
-_actor: ContextVar[str | None] = ContextVar("actor", default=None)
-
-
-@contextmanager
-def acting_as(name: str) -> Iterator[None]:
-    """Record commands as this actor's, instead of the operating system's user's."""
-    token = _actor.set(name)
-    try:
-        yield
-    finally:
-        _actor.reset(token)
-
-
-@cache
-def _system_user() -> str:
-    try:
-        return str(canonical(getpass.getuser()))
-    except (KeyError, OSError):  # Containers often run under an id that has no name.
-        return f"uid {os.getuid()}"
-
-
-def actor_name() -> str:
-    return _actor.get() or _system_user()
 
 
 class Core:

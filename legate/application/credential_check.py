@@ -40,7 +40,8 @@ async def check(
 async def _status_of(url: str, access: CallAccess, name: str) -> int:
     import httpx
 
-    from legate.auth.guard import TIMEOUT, GuardedTransport
+    from legate.auth.exchange import TIMEOUT
+    from legate.auth.guard import GuardedTransport
 
     transport = GuardedTransport(access.allows_private_urls, "LEGATE_ALLOW_PRIVATE_TOOL_URLS")
     async with httpx.AsyncClient(transport=transport, timeout=TIMEOUT) as client:

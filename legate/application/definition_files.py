@@ -17,8 +17,10 @@ def read_definition(file: Path) -> Definition:
             content = stream.read(MAX_BYTES + 1)
         if len(content) > MAX_BYTES:
             raise ConfigurationError(f"{file} is larger than 16 MB")
-        is_json = file.suffix.lower() == ".json"
-        fields = json.loads(content) if is_json else read_yaml(content, str(file))
+        text, is_json = content.decode("utf-8-sig"), file.suffix.lower() == ".json"
+        fields = json.loads(text) if is_json else read_yaml(text, str(file))
+    except UnicodeDecodeError:
+        raise ConfigurationError(f"{file} is not UTF-8 text; save it as that") from None
     except OSError as error:
         raise ConfigurationError(f"{file} cannot be read: {error.strerror}") from None
     except (ValueError, RecursionError) as error:

@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from legate.application import logs
+from legate.application.actors import acting_as
 from legate.application.audience import Audience
 from legate.application.blocking import in_background
-from legate.application.core import acting_as
 from legate.application.finding import ExactId, find_session
 from legate.application.inbox import WITHDRAWN, Key, Ticket, enqueue, standing, ticket_for, withdraw
 from legate.application.owning import Owned
@@ -199,7 +199,7 @@ class Dispatcher:
                     tried.add(run.id)
                     with acting_as("server"), logs.about(session_id, run.id):
                         tell = partial(self.audience.tell, session_id, run.id)
-                        await self._runner.go_on(owned, run, tell, None, whole=True)
+                        await self._runner.go_on(owned, run, tell, None, whole=True, on_text=tell)
                     return True
                 waits, run = run and run.suspended, None
                 queue = list(session.queue.values())

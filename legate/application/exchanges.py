@@ -5,11 +5,12 @@ from collections.abc import AsyncGenerator, Iterator
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
+from legate.application.actors import actor_name
 from legate.application.agents import only_program
 from legate.application.app import Legate, core_of
 from legate.application.audience import Mark, call_on
 from legate.application.catalog import open_agent
-from legate.application.core import Core, actor_name
+from legate.application.core import Core
 from legate.application.dispatching import Dispatcher
 from legate.application.finding import read_session
 from legate.application.inbox import Key, Ticket, note_key, ticket_for

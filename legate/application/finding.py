@@ -17,6 +17,8 @@ from legate.store.stream import Stream
 class AmbiguousId(NotFoundError):
     """More than one id starts with a prefix."""
 
+    problem_type = "urn:legate:problem:ambiguous-id"
+
 
 class ExactId(str):
     """An id that is never taken for a prefix, or for `last`."""

@@ -4,7 +4,8 @@ import hashlib
 from contextlib import suppress
 from typing import Literal, NamedTuple
 
-from legate.application.core import Core, actor_name
+from legate.application.actors import actor_name
+from legate.application.core import Core
 from legate.application.finding import ExactId, find_session, fold
 from legate.application.results import Question, Result
 from legate.application.running import Runner

@@ -8,8 +8,7 @@ from legate.auth.credentials import secrets_in
 from legate.domain.auth import AuthRegistry, AuthStarted, CredentialStored
 from legate.domain.events import DomainEvent
 from legate.store.log import Log
-from legate.store.recorder import Conflict
-from legate.store.stream import Stream
+from legate.store.stream import Stream, change
 
 _NAME = "auth"
 
@@ -50,13 +49,8 @@ class Keyring:
     async def change(
         self, decide: Callable[[AuthRegistry], Sequence[DomainEvent]], actor_id: str
     ) -> None:
-        """Append what `decide` gives, deciding again if another process came first."""
-        while True:
-            stream = Stream(self._log, "auth", _NAME, AuthRegistry())
+        def events(stream: Stream[AuthRegistry]) -> list[DomainEvent]:
             first = [] if stream.version else [AuthStarted(name=_NAME)]
-            stream.stage([*first, *decide(stream.aggregate)], actor_id)
-            try:
-                await stream.commit(sync=True)
-            except Conflict:
-                continue
-            return
+            return [*first, *decide(stream.aggregate)]
+
+        await change(lambda: Stream(self._log, "auth", _NAME, AuthRegistry()), events, actor_id)

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 import httpx
 from eventsourcing.persistence import Notification
 
-from legate.application.core import Core, acting_as
+from legate.application.actors import acting_as
+from legate.application.core import Core
 from legate.application.subscriptions import Active, active_subscriptions, check_mapped
 from legate.application.webhook_secrets import read_secret
 from legate.auth.guard import GuardedTransport

@@ -4,7 +4,8 @@ import asyncio
 import threading
 from collections.abc import Mapping
 
-from legate.application.core import Core, acting_as
+from legate.application.actors import acting_as
+from legate.application.core import Core
 from legate.application.dispatching import Dispatcher
 from legate.application.inbox import Key, Ticket, ticket_for
 from legate.application.teams import source_named

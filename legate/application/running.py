@@ -256,7 +256,13 @@ class Runner:
         return await self.go_on(owned, run, on_event, source, whole=source is not None)
 
     async def go_on(
-        self, owned: Owned, run: Run, on_event: OnEvent | None, source: Source | None, whole: bool
+        self,
+        owned: Owned,
+        run: Run,
+        on_event: OnEvent | None,
+        source: Source | None,
+        whole: bool,
+        on_text: OnText | None = None,
     ) -> Result:
         """With `whole`, only if this process has all that the run could need."""
         session = owned.session
@@ -268,7 +274,7 @@ class Runner:
                 for lack in member.missing.values():
                     raise ConfigurationError(lack)
             await self.claim(owned, run)
-            return await self.run(owned, cast, on_event)
+            return await self.run(owned, cast, on_event, on_text)
 
     async def _end_abandoned(self, run: Run) -> None:
         for session_id in run.abandoned:

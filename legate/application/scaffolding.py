@@ -6,9 +6,9 @@ from contextlib import chdir
 from dataclasses import replace
 from pathlib import Path
 
+from legate.application.actors import acting_as
 from legate.application.agent import agent_of, source_of
 from legate.application.app import Legate, core_of
-from legate.application.core import acting_as
 from legate.application.definition_files import write_definition
 from legate.application.generated_files import Files, rendered, write_files
 from legate.application.sources import Source

@@ -1,7 +1,7 @@
 """Commands on sessions."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -14,6 +14,7 @@ from legate.application.blocking import run_apart, run_blocking
 from legate.application.comparing import Comparison, align
 from legate.application.core import Core
 from legate.application.erasing import Erasure, erase_chosen
+from legate.application.keeping import listed
 from legate.application.pending import NOTHING
 from legate.application.recording import OnEvent, SessionPen
 from legate.application.replaying import Exported, Replay, read_export, replay_all
@@ -23,7 +24,7 @@ from legate.application.session_queries import SessionQueries
 from legate.domain.bookkeeping import ExportMade
 from legate.domain.errors import ConfigurationError, NotFoundError
 from legate.domain.events import StateChanged
-from legate.domain.state import as_changes, canonical_state, check_owned
+from legate.domain.state import Change, as_changes, canonical_state, check_owned
 from legate.domain.values import Json, canonical
 from legate.models.base import Model
 from legate.projections.records import SessionRow
@@ -47,16 +48,21 @@ class Sessions(SessionQueries):
         """End the unfinished run, in whichever process it is, and wait until it has ended."""
         return run_blocking(self._runner.cancel(self._find(session_id, to_change=True).name))
 
-    def set_state(self, session_id: str, values: Mapping[str, Any]) -> dict[str, Json]:
-        """Set keys, which apply from the next run. It waits while a run is going on."""
+    def set_state(
+        self, session_id: str, values: Mapping[str, Any], *, unset: Sequence[str] = ()
+    ) -> dict[str, Json]:
+        """Set and remove keys, from the next run on. It waits while a run is going on."""
         name = self._find(session_id, to_change=True).name
-        changed = StateChanged(changes=as_changes(canonical_state(values, self._core.masker())))
+        mask = self._core.masker()
+        gone = canonical_state(dict.fromkeys(listed(unset)), mask)
+        removals = (Change(op="delete", key=key) for key in gone)
+        changed = StateChanged(changes=(*removals, *as_changes(canonical_state(values, mask))))
 
         async def change() -> dict[str, Json]:
             async with self._runner.owners.own(name) as owned:
                 if not (started := owned.session.started):
                     raise NotFoundError(f"session {name!r} has been erased")
-                for key in values:
+                for key in (*gone, *values):
                     check_owned(key, started.user_id)
                 pen = SessionPen(owned.stream, self._scopes, await self._core.actor_id())
                 pen.stage([changed])

@@ -4,6 +4,7 @@ import logging
 import os
 import re
 import tomllib
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -114,6 +115,13 @@ class Settings:
     def default_model(self) -> str:
         return self.model or DEFAULT_MODEL
 
+    def shown(self) -> dict[str, Any]:
+        hooks = {f"webhooks_{name}": value for name, value in vars(self.webhooks).items()}
+        every = vars(self) | hooks | {"model": self.default_model}
+        places = {"home": str(self.key_file.parent), "database": str(self.database)}
+
+        return places | {name: every[name] for name in _NAMES if name in every.keys() - _SECRETS}
+
 
 def load_settings(**arguments: Any) -> Settings:
     """Read the settings. In a project, `.env` fills the gaps of the process's environment."""
@@ -164,8 +172,8 @@ def with_dotenv_hint(error: ConfigurationError, settings: Settings) -> Configura
     """Say so if the error names a variable that an unread `.env` nearby sets."""
     here = Path.cwd()
     for file in (folder / ".env" for folder in (here, *here.parents[:2])):
-        if file.parent != settings.project and os.access(file, os.R_OK):
-            for name in _read_dotenv(file, errors="replace"):
+        with suppress(ConfigurationError):
+            for name in _read_dotenv(file) if file.parent != settings.project else ():
                 if "_" in name and name in str(error) and not os.environ.get(name):
                     return ConfigurationError(
                         f"{error}; {file} sets {name}, but is read only in a project: "
@@ -223,13 +231,13 @@ def _log_level(name: str) -> int:
     return int(_LOG_LEVELS[name.upper()])
 
 
-def _read_dotenv(file: Path, errors: str = "strict") -> dict[str, str]:
+def _read_dotenv(file: Path) -> dict[str, str]:
     if not file.is_file():
         return {}
     import dotenv
 
     try:
-        with file.open(encoding="utf-8-sig", errors=errors) as stream:
+        with file.open(encoding="utf-8-sig") as stream:
             return {k: v for k, v in dotenv.dotenv_values(stream=stream).items() if v}
     except (OSError, UnicodeError) as error:
         raise ConfigurationError(f"{file} cannot be read as UTF-8 text: {error}") from None

@@ -211,8 +211,9 @@ def is_ambiguous(core: Core, name: str) -> bool:
         found = [_objects(source) for source in sources_named(core, name)]
         return any(objects != found[0] for objects in found)
 
-    if differ():
-        gc.collect()  # Some may be garbage.
+    if not differ():
+        return False
+    gc.collect()  # Some may be garbage.
     return differ()
 
 

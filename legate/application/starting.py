@@ -151,7 +151,7 @@ class Started:
             return await self.runner.ask(await self.cast(question), question, on_event, on_text)
 
     async def resume(self, session_id: str, on_event: OnEvent | None) -> Result:
-        name = find_session(self.runner.core.log, session_id).name
+        name = find_session(self.runner.core.log, session_id, to_change=True).name
         return await self.runner.resume(name, on_event, self.source)
 
 

@@ -14,8 +14,8 @@ from itertools import islice
 from operator import itemgetter
 from typing import Self
 
+from legate.application.actors import actor_name
 from legate.application.app import Legate, core_of
-from legate.application.core import actor_name
 from legate.application.dispatching import Dispatcher
 from legate.application.exchanges import Update, check_own, exchange, open_question, own_start
 from legate.application.inbox import Ticket, standing_among, ticket_for

@@ -8,6 +8,7 @@ from typing import Any
 
 from legate.application import lifecycle
 from legate.application.access import CallAccess
+from legate.application.arguments import type_checked
 from legate.application.blocking import run_blocking
 from legate.application.catalog import all_tools, find_tool
 from legate.application.core import Core
@@ -29,6 +30,7 @@ class Trial(Frozen):
     error_class: str | None = None
 
 
+@type_checked
 class Tools:
     def __init__(self, core: Core) -> None:
         self._core = core

@@ -7,8 +7,8 @@ from legate.domain.auth import SecretStored
 from legate.domain.values import Json, to_json
 from legate.store.burying import bury
 from legate.store.log import Log
-from legate.store.recorder import Conflict, Name
-from legate.store.stream import Events, Stream
+from legate.store.recorder import Name
+from legate.store.stream import Events, Stream, change
 
 Entry = tuple[str | None, ...]
 """An entry's name, which is stored unsealed until it is destroyed.
@@ -27,14 +27,8 @@ def read(log: Log, entry: Entry) -> dict[str, Json] | None:
 
 
 async def write(log: Log, entry: Entry, values: dict[str, Json], actor_id: str) -> None:
-    while True:
-        stream = Stream(log, "secret", to_json(entry), Events())
-        stream.stage([SecretStored(name=to_json(entry), values=values)], actor_id)
-        try:
-            await stream.commit(sync=True)
-        except Conflict:
-            continue
-        return
+    stored = SecretStored(name=to_json(entry), values=values)
+    await change(lambda: Stream(log, "secret", stored.name, Events()), lambda _: [stored], actor_id)
 
 
 def starting_with(log: Log, *start: str | None) -> list[Name]:

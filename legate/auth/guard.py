@@ -6,12 +6,8 @@ from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 
 import httpx
 
-from legate.auth.exchange import TIMEOUT, Exchange, shown
-from legate.domain.errors import (
-    ToolNetworkError,
-)
-
-__all__ = ["TIMEOUT", "GuardedTransport"]
+from legate.auth.exchange import Exchange, shown
+from legate.domain.errors import ToolNetworkError
 
 _UNICAST = ip_network("2000::/3")
 _NAT64 = ip_network("64:ff9b::/96")

@@ -8,7 +8,8 @@ from typing import Any
 
 import httpx
 
-from legate.auth.guard import TIMEOUT, GuardedTransport
+from legate.auth.exchange import TIMEOUT
+from legate.auth.guard import GuardedTransport
 from legate.auth.schemes import web_url
 from legate.domain.errors import ToolAuthError
 from legate.domain.values import Frozen, Json, read_json

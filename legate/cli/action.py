@@ -5,11 +5,20 @@ from typing import Annotated
 import typer
 
 from legate.cli import plan_terms as options
-from legate.cli.common import AsJson, Force, confirm, group, open_app, pairs, print_list
-from legate.cli.resource import print_removed
+from legate.cli.common import (
+    AsJson,
+    Force,
+    confirm,
+    group,
+    many,
+    open_app,
+    pairs,
+    print_list,
+    print_removed,
+)
 from legate.cli.terminal import out
 
-commands = group("Save goals with parameters, for `plan create --action`.")
+commands = group()
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The action's name.")]
 
@@ -27,7 +36,7 @@ def save(
     read_only: options.ReadOnly = False,
     budget: options.Budget = None,
     defaults: Annotated[
-        list[str] | None, options.many("--default", "NAME=TEXT", "A parameter's default.")
+        list[str] | None, many("--default", "NAME=TEXT", "A parameter's default.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:

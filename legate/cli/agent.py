@@ -2,7 +2,6 @@
 
 import shlex
 from contextlib import ExitStack
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
@@ -16,13 +15,16 @@ from legate.cli.common import (
     Quiet,
     confirm,
     group,
+    names_in,
     open_app,
+    option,
     pairs,
     parse_json,
     parse_state,
     print_list,
 )
 from legate.cli.execute import execute
+from legate.cli.files import Output, Replace, check_target
 from legate.cli.generating import add_ai_generate
 from legate.cli.layout import fields
 from legate.cli.remote import choice
@@ -34,7 +36,7 @@ if TYPE_CHECKING:
     from legate.application.agents import AgentRow, VersionRow
     from legate.application.app import Legate
 
-commands = group("Define, run and manage agents.")
+commands = group()
 commands.command()(execute)
 commands.command()(chat)
 commands.command()(generate)
@@ -42,10 +44,6 @@ add_ai_generate(commands, "agent")
 
 _BY_PARTS = ("budget", "prices")
 _LISTS = ("skills", "knowledge", "language_servers", "tools", "sub_agents", "can_delegate_to")
-
-
-def _number(purpose: str) -> Any:
-    return typer.Option(metavar="N", help=purpose)
 
 
 @commands.command()
@@ -63,7 +61,7 @@ def save(
     model: Annotated[
         str | None, typer.Option(metavar="NAME", help="Its model, as provider/name.")
     ] = None,
-    temperature: Annotated[float | None, _number("From 0 to 2.")] = None,
+    temperature: Annotated[float | None, option("N", "From 0 to 2.")] = None,
     planning_strategy: Annotated[
         Literal["plan", "react"] | None, typer.Option(help="How it chooses its calls.")
     ] = None,
@@ -73,16 +71,18 @@ def save(
     output_type: Annotated[
         str | None, typer.Option(metavar="JSON", help="The JSON Schema of its answers.")
     ] = None,
-    max_iterations: Annotated[int | None, _number("Rounds of calls, or plans, a run.")] = None,
-    max_replans: Annotated[int | None, _number("New plans after failed steps.")] = None,
-    max_history_messages: Annotated[int | None, _number("Earlier messages it sees.")] = None,
-    context_window: Annotated[int | None, _number("Tokens that its model can take.")] = None,
-    context_budget: Annotated[int | None, _number("Tokens for retrieved fragments.")] = None,
-    max_result_chars: Annotated[int | None, _number("How much it sees of a result.")] = None,
-    max_retries: Annotated[int | None, _number("Retries of a failed model call.")] = None,
-    model_timeout: Annotated[float | None, _number("Seconds a model call may take.")] = None,
-    timeout: Annotated[float | None, _number("Seconds a run may take.")] = None,
-    approval_timeout: Annotated[float | None, _number("Seconds until an approval expires.")] = None,
+    max_iterations: Annotated[int | None, option("N", "Rounds of calls, or plans, a run.")] = None,
+    max_replans: Annotated[int | None, option("N", "New plans after failed steps.")] = None,
+    max_history_messages: Annotated[int | None, option("N", "Earlier messages it sees.")] = None,
+    context_window: Annotated[int | None, option("N", "Tokens that its model can take.")] = None,
+    context_budget: Annotated[int | None, option("N", "Tokens for retrieved fragments.")] = None,
+    max_result_chars: Annotated[int | None, option("N", "How much it sees of a result.")] = None,
+    max_retries: Annotated[int | None, option("N", "Retries of a failed model call.")] = None,
+    model_timeout: Annotated[float | None, option("N", "Seconds a model call may take.")] = None,
+    timeout: Annotated[float | None, option("N", "Seconds a run may take.")] = None,
+    approval_timeout: Annotated[
+        float | None, option("N", "Seconds until an approval expires.")
+    ] = None,
     safety: Annotated[
         str | None, typer.Option(metavar="PROFILE", help="read-only, approve-writes, or JSON.")
     ] = None,
@@ -119,7 +119,7 @@ def save(
     loop_condition: Annotated[
         str | None, typer.Option(metavar="EXPRESSION", help="What ends a loop, as `score > 8`.")
     ] = None,
-    child_timeout: Annotated[float | None, _number("Seconds each child may take.")] = None,
+    child_timeout: Annotated[float | None, option("N", "Seconds each child may take.")] = None,
     url: Annotated[
         str | None, typer.Option("--url", metavar="URL", help="Where the remote A2A agent is.")
     ] = None,
@@ -155,9 +155,7 @@ def save(
     given |= {key: options[key] for key in whole if options.get(key) is not None}
     for key in _LISTS:
         if options[key] is not None:
-            given[key] = [
-                name.strip() for name in ",".join(options[key]).split(",") if name.strip()
-            ]
+            given[key] = names_in(*options[key])
     if output_type is not None:
         given["output_type"] = parse_json(output_type, "--output-type")
     if mcp_servers_json is not None:
@@ -176,6 +174,8 @@ def save(
             stored = named_secret(app.auth, webhook_secret, f"webhook-{name}")
             given["webhook.secret"] = secrets.enter_context(stored)
         row = app.agents.save(**given)
+    if webhook_enabled and (hook := row.definition.webhook) and not hook.secret:
+        err.line(("Without --webhook-secret, deliveries need the server's global secret.", "warn"))
     _print_saved(row, as_json)
 
 
@@ -259,9 +259,8 @@ def export(
         Literal["yaml", "json", "mermaid"] | None,
         typer.Option(help="Default: yaml, or json for FILE.json. mermaid draws it and its team."),
     ] = None,
-    output: Annotated[
-        Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write it here.")
-    ] = None,
+    output: Output = None,
+    force: Replace = False,
     as_json: AsJson = False,
 ) -> None:
     """Print an agent's definition, or write it to a file."""
@@ -272,10 +271,7 @@ def export(
             out.text(text if safe(text) == text else app.agents.export(name, "json"))
             return
         format = format or ("json" if output.suffix.lower() == ".json" else "yaml")
-        from legate.application.health import protect_store
-        from legate.application.settings import load_settings
-
-        protect_store(load_settings(), output)
+        check_target(output, force)
         output.write_text(app.agents.export(name, format), "utf-8")
         if as_json:
             out.json({"agent": name, "file": str(output), "format": format})

@@ -23,7 +23,7 @@ from legate.domain.wording import count
 if TYPE_CHECKING:
     from legate.store.verify import Verification
 
-commands = group("See who did what, and prove the log unaltered.")
+commands = group()
 
 
 @commands.command()

@@ -8,7 +8,7 @@ from legate.cli import auth_consent, auth_credentials, auth_schemes, layout
 from legate.cli.common import AsJson, group, open_app, print_list
 from legate.cli.terminal import out
 
-commands = group("Manage the credentials that tools use.")
+commands = group()
 mappings = group("Say to which URLs each credential is sent.")
 commands.add_typer(auth_credentials.commands, name="credentials")
 commands.add_typer(auth_schemes.commands, name="schemes")

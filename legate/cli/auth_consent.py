@@ -5,8 +5,7 @@ from typing import Annotated
 import typer
 
 from legate.cli.auth_credentials import Name
-from legate.cli.auth_schemes import text_option
-from legate.cli.common import AsJson, group, open_app, user_option
+from legate.cli.common import AsJson, group, open_app, option, user_option
 from legate.cli.report import (
     EXIT_STATUSES,
     json_of,
@@ -26,7 +25,7 @@ User = Annotated[str | None, user_option("Whose. Default: that of runs with no u
 def start(
     name: Name,
     user_id: User = None,
-    scheme: Annotated[str | None, text_option("NAME", "Default: its mapping's.")] = None,
+    scheme: Annotated[str | None, option("NAME", "Default: its mapping's.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Print the URL at which a user consents."""

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from legate.cli import layout
-from legate.cli.auth_schemes import and_mappings, open_extended, text_option
+from legate.cli.auth_schemes import and_mappings, open_extended
 from legate.cli.common import (
     AsJson,
     Force,
@@ -17,9 +17,11 @@ from legate.cli.common import (
     fail,
     group,
     open_app,
+    option,
     print_list,
     user_option,
 )
+from legate.cli.files import read_text
 from legate.cli.terminal import err, out
 
 if TYPE_CHECKING:
@@ -28,10 +30,10 @@ if TYPE_CHECKING:
 commands = group("Keep keys, passwords and clients' secrets.")
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The credential's name.")]
-Secret = Annotated[str | None, text_option("SECRET", "Or ENV:NAME, or - to be asked for it.")]
-Public = Annotated[str | None, text_option("TEXT", "Or ENV:NAME.")]
-KeyFile = Annotated[Path | None, text_option("FILE", "The service account's key, in JSON.")]
-Others = Annotated[list[str] | None, text_option("FIELD=SECRET", "Of a custom credential.")]
+Secret = Annotated[str | None, option("SECRET", "Or ENV:NAME, or - to be asked for it.")]
+Public = Annotated[str | None, option("TEXT", "Or ENV:NAME.")]
+KeyFile = Annotated[Path | None, option("FILE", "The service account's key, in JSON.")]
+Others = Annotated[list[str] | None, option("FIELD=SECRET", "Of a custom credential.")]
 _TYPES = (
     "api_key, http_bearer, basic, oauth2, oidc, service_account, google_service_account or custom."
 )
@@ -138,7 +140,7 @@ def check(
         str | None, typer.Option("--url", metavar="URL", help="Also send it there, in a GET.")
     ] = None,
     user_id: Annotated[str | None, user_option("With this user's consent.")] = None,
-    agent: Annotated[str | None, text_option("NAME", "With this agent's mappings.")] = None,
+    agent: Annotated[str | None, option("NAME", "With this agent's mappings.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Check that a credential's variables are set and that its token can be had."""
@@ -164,7 +166,7 @@ def _given(
     if file:
         if "service_account_key" in given:
             fail("give one of --service-account-key and --service-account-key-file", 2)
-        given["service_account_key"] = file.read_text("utf-8-sig", "replace")
+        given["service_account_key"] = read_text(file)
     for field, equals, text in (item.partition("=") for item in others or ()):
         if not equals:
             fail("a --value is of the form FIELD=SECRET", 2)
@@ -185,7 +187,7 @@ def _read(given: dict[str, str]) -> dict[str, str]:
     if len(asked) > 1:
         fail(f"standard input can give only one of {' and '.join(asked)}", 2)
     for field in asked:
-        if not (text := sys.stdin.buffer.read().decode(errors="surrogateescape").rstrip("\r\n")):
+        if not (text := read_text(None).rstrip("\r\n")):
             fail(f"give {field} as an option, or on standard input", 2)
         return given | {field: text}
     return given

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -13,6 +13,7 @@ from legate.cli.common import (
     confirm,
     group,
     open_app,
+    option,
     pairs,
     parse_state,
     print_list,
@@ -28,10 +29,6 @@ commands = group("Say how credentials are presented.")
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The scheme's name.")]
 _TYPES = "api_key, http_bearer, basic, oauth2, oidc, service_account or google_service_account."
-
-
-def text_option(metavar: str, purpose: str) -> Any:
-    return typer.Option(metavar=metavar, help=purpose)
 
 
 @contextmanager
@@ -75,23 +72,23 @@ def show(name: Name, as_json: AsJson = False) -> None:
 def create(
     name: Name,
     type: Annotated[str, typer.Option("--type", metavar="TYPE", help=_TYPES)],
-    location: Annotated[str | None, text_option("WHERE", "header, query or cookie.")] = None,
-    parameter: Annotated[str | None, text_option("NAME", "The API key's name there.")] = None,
-    authorization_url: Annotated[str | None, text_option("URL", "Where users consent.")] = None,
-    token_url: Annotated[str | None, text_option("URL", "Where tokens come from.")] = None,
-    issuer: Annotated[str | None, text_option("URL", "The OpenID provider.")] = None,
-    userinfo_url: Annotated[str | None, text_option("URL", "Where more claims are.")] = None,
-    scopes: Annotated[str | None, text_option("TEXT", "Separated by spaces.")] = None,
+    location: Annotated[str | None, option("WHERE", "header, query or cookie.")] = None,
+    parameter: Annotated[str | None, option("NAME", "The API key's name there.")] = None,
+    authorization_url: Annotated[str | None, option("URL", "Where users consent.")] = None,
+    token_url: Annotated[str | None, option("URL", "Where tokens come from.")] = None,
+    issuer: Annotated[str | None, option("URL", "The OpenID provider.")] = None,
+    userinfo_url: Annotated[str | None, option("URL", "Where more claims are.")] = None,
+    scopes: Annotated[str | None, option("TEXT", "Separated by spaces.")] = None,
     grant: Annotated[
-        str | None, text_option("NAME", "authorization_code, client_credentials or password.")
+        str | None, option("NAME", "authorization_code, client_credentials or password.")
     ] = None,
     use_pkce: Annotated[
         bool | None, typer.Option("--use-pkce/--no-pkce", help="PKCE is on by default.")
     ] = None,
     send: Annotated[
-        list[str] | None, text_option("NAME=TEXT", "A further parameter for the provider.")
+        list[str] | None, option("NAME=TEXT", "A further parameter for the provider.")
     ] = None,
-    option: Annotated[list[str] | None, text_option("KEY=JSON", "Any other option.")] = None,
+    option: Annotated[list[str] | None, option("KEY=JSON", "Any other option.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Create a scheme."""

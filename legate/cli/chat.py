@@ -11,11 +11,18 @@ from typing import TYPE_CHECKING, Any
 
 import typer
 
-from legate.cli.common import AgentName, AsJson, open_app, session_named
+from legate.cli.common import AgentName, AsJson, fail, open_app, session_named
 from legate.cli.deciding import decide
-from legate.cli.execute import Report, SessionOption, UserOption, resolve_session
+from legate.cli.execute import SessionOption, UserOption, resolve_session
 from legate.cli.remote import program
-from legate.cli.report import EXIT_STATUSES, json_of, noting_closed_run, print_answer, print_faults
+from legate.cli.report import (
+    EXIT_STATUSES,
+    json_of,
+    note,
+    noting_closed_run,
+    print_answer,
+    print_faults,
+)
 from legate.cli.terminal import Screen, complain, err, out
 from legate.cli.waiting import print_choices
 from legate.domain import wording
@@ -80,8 +87,8 @@ class _Chat:
         """Until an EOFError."""
         if sys.stdin.isatty():
             import readline  # noqa: F401  Importing it gives `input` editing and history.
-        if isinstance(sys.stdin, io.TextIOWrapper):
-            sys.stdin.reconfigure(errors="replace")
+        elif isinstance(sys.stdin, io.TextIOWrapper):
+            sys.stdin.reconfigure(encoding="utf-8-sig", errors="strict")
         if session_named(self.app, self.session_id):
             _recall(self.app.sessions.messages(self.session_id), self.agent.name)
             self.waiting = self.app.pending.list(session_id=self.session_id)
@@ -99,7 +106,7 @@ class _Chat:
             text = _read(_PROMPT)
 
     def _turn(self, text: str) -> None:
-        report, self.waiting = Report(self.agent.name, verbose=True), []
+        report, self.waiting = _Report(self.agent.name), []
         items: Any = self.agent.stream(text, session_id=self.session_id, user_id=self.user_id)
         with noting_closed_run(self.app, self.session_id), closing(items):
             _print_turn(items, report, self.screen)
@@ -125,10 +132,43 @@ class _Chat:
         self.waiting = result.pending
 
 
+class _Report:
+    """Makes a result of a run's events. It notes calls on standard error."""
+
+    _end: "Event"
+
+    def __init__(self, agent: str) -> None:
+        from legate.domain.messages import NO_USAGE
+
+        self._agent = agent
+        self._usage = NO_USAGE
+
+    def add(self, event: "Event") -> None:
+        from legate.domain.messages import Usage
+
+        if event.type in ("run.finished", "run.suspended"):
+            self._end = event
+        elif event.type in ("model.responded", "model.failed"):
+            self._usage += Usage(**event.data.get("reply", event.data)["usage"])
+        note(event)
+
+    def result(self, app: "Legate") -> "Result":
+        from legate.application.results import Result
+
+        end, data = self._end, self._end.data
+        run = end.session_id, end.run_id or "", self._agent, self._usage
+        if end.type == "run.finished":
+            return Result(data["answer"], data["status"], data["error"], *run, data["best_effort"])
+        pending = app.pending.list(session_id=end.session_id)
+        return Result(None, "suspended", data["needs"], *run, None, pending)
+
+
 def _read(prompt: str) -> str:
     interactive = sys.stdin.isatty()
     try:
         text = input(prompt if interactive else "").strip()
+    except UnicodeDecodeError:
+        fail("standard input is not UTF-8 text")
     except EOFError:
         if interactive:
             err.line()
@@ -138,7 +178,7 @@ def _read(prompt: str) -> str:
     return text
 
 
-def _print_turn(items: Iterator["Event | str"], report: Report, screen: Screen) -> None:
+def _print_turn(items: Iterator["Event | str"], report: _Report, screen: Screen) -> None:
     mid_line = False
     for item in items:
         if isinstance(item, str):

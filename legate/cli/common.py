@@ -43,7 +43,7 @@ _SCREENFUL = 50
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 
-def group(purpose: str) -> typer.Typer:
+def group(purpose: str | None = None) -> typer.Typer:
     return typer.Typer(
         help=purpose,
         callback=need_command,
@@ -52,6 +52,14 @@ def group(purpose: str) -> typer.Typer:
         add_completion=False,
         context_settings={"help_option_names": ["--help", "-h"]},
     )
+
+
+def many(flag: str, metavar: str, purpose: str) -> Any:
+    return typer.Option(flag, metavar=metavar, help=f"{purpose} Repeatable.")
+
+
+def option(metavar: str, purpose: str, *flags: str) -> Any:
+    return typer.Option(*flags, metavar=metavar, help=purpose)
 
 
 def user_option(purpose: str) -> Any:
@@ -123,6 +131,11 @@ def pairs(items: Sequence[str], form: str) -> dict[str, str]:
     return found
 
 
+def names_in(*lists: str) -> list[str]:
+    """Of arguments of the form A,B. A name may hold a space."""
+    return [name.strip() for name in ",".join(lists).split(",") if name.strip()]
+
+
 def parse_json(text: str, where: str) -> Any:
     try:
         return json.loads(text)
@@ -161,6 +174,10 @@ def print_list(
     else:
         err.line(empty)
     note_more(len(rows), more)
+
+
+def print_removed(kind: str, name: str, as_json: bool) -> None:
+    out.json({"name": name, "removed": True}) if as_json else out.line(f"{kind} {name} is removed.")
 
 
 def note_more(shown: int, more: object) -> None:

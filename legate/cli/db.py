@@ -13,9 +13,9 @@ from legate.cli.terminal import err, out
 from legate.domain.wording import count
 
 if TYPE_CHECKING:
-    from legate.application.health import StoreStatus
+    from legate.application.upkeep import StoreStatus
 
-commands = group("Check, upgrade, back up and copy the store, and rotate its key.")
+commands = group()
 
 _STATES = {
     "missing": "missing; the first use makes it",
@@ -27,7 +27,7 @@ _STATES = {
 @commands.command()
 def status(as_json: AsJson = False) -> None:
     """Show where the store is, and its schema. Changes nothing."""
-    from legate.application.health import store_status
+    from legate.application.upkeep import store_status
 
     with open_app() as app:
         _print(store_status(app), as_json)
@@ -36,7 +36,7 @@ def status(as_json: AsJson = False) -> None:
 @commands.command()
 def upgrade(as_json: AsJson = False) -> None:
     """Create the store, or bring it to this release's schema."""
-    from legate.application.health import upgrade_store
+    from legate.application.upkeep import upgrade_store
 
     with open_app() as app:
         _print(upgrade_store(app), as_json)
@@ -50,13 +50,13 @@ def backup(
     as_json: AsJson = False,
 ) -> None:
     """Copy the store to one SQLite file, even while it is in use."""
-    from legate.application.health import back_up
+    from legate.application.upkeep import back_up
 
     if not (target := file or output) or (file and output):
         fail("give one file to write, as FILE or as -o FILE", 2)
     with open_app() as app:
         check_target(target, force)
-        size = back_up(app, target.resolve(), overwrite=True)
+        size = back_up(app, target.resolve())
         if as_json:
             out.json({"file": str(target), "bytes": size})
         else:
@@ -78,7 +78,7 @@ def copy(
 ) -> None:
     """Copy the store to another database with every hash intact, and verify the copy."""
     from legate.application.app import core_of
-    from legate.application.health import copy_store
+    from legate.application.upkeep import copy_store
 
     with open_app() as app:
         made, settings = copy_store(app, url), core_of(app).settings

@@ -60,14 +60,14 @@ def demo(
 
 def _live(app: "Legate", screen: Screen) -> tuple[str, str]:
     from legate.application.demo import TASK, demo_model, run_live
-    from legate.cli.execute import Report
+    from legate.cli.report import note
 
     model = demo_model(app)
     screen.line((f"1. An agent with two tools, live on {model}", "bold"))
     screen.line(TASK)
     if model.startswith("local/"):
         screen.line(("The model runs in this process, which can take a minute on a CPU.", "dim"))
-    return run_live(app, Report("demo-refunds", verbose=True).add).session_id, model
+    return run_live(app, note).session_id, model
 
 
 def _recording(app: "Legate", screen: Screen) -> tuple[str, str]:

@@ -1,19 +1,15 @@
 """`legate deployment generate`."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import typer
 
-from legate.cli.common import AsJson, group
+from legate.cli.common import AsJson, group, names_in, option
 from legate.cli.files import Overwrite, print_written
 from legate.cli.terminal import err
 
-commands = group("Make the files that run a project in containers.")
-
-
-def _text(metavar: str, purpose: str, *names: str) -> Any:
-    return typer.Option(*names, metavar=metavar, help=purpose)
+commands = group()
 
 
 @commands.command()
@@ -24,25 +20,25 @@ def generate(
         typer.Option("--cloud", "-c", help="Add Cloud Run, ECS on Fargate or Container Apps."),
     ] = "none",
     name: Annotated[
-        str, _text("NAME", "The new folder, and resources' prefix.", "--name", "-n")
+        str, option("NAME", "The new folder, and resources' prefix.", "--name", "-n")
     ] = "deployment",
     entry_point: Annotated[
         str | None,
-        _text("FILE", "Serves on port 4567. Default: Legate's server.", "--entry-point", "-e"),
+        option("FILE", "Serves on port 4567. Default: Legate's server.", "--entry-point", "-e"),
     ] = None,
     agent_entry_points: Annotated[
         str,
-        _text("A,B", "More programs, for Compose and Kubernetes.", "--agent-entry-points", "-a"),
+        option("A,B", "More programs, for Compose and Kubernetes.", "--agent-entry-points", "-a"),
     ] = "",
     generate_sample_entrypoint: Annotated[
         bool, typer.Option("--generate-sample-entrypoint", help="Write an entry point to edit.")
     ] = False,
-    base_image: Annotated[str, _text("IMAGE", "It must have Python.")] = "python:3.13-slim",
-    gcp_project_id: Annotated[str | None, _text("ID", "Needed with --cloud gcp.")] = None,
-    gcp_region: Annotated[str, _text("REGION", "Where the service runs.")] = "us-central1",
-    gcp_service_name: Annotated[str, _text("NAME", "The service's.")] = "legate-agent-service",
-    gcp_memory: Annotated[str, _text("SIZE", "Of an instance.")] = "512Mi",
-    gcp_cpu: Annotated[str, _text("N", "Of an instance.")] = "1",
+    base_image: Annotated[str, option("IMAGE", "It must have Python.")] = "python:3.13-slim",
+    gcp_project_id: Annotated[str | None, option("ID", "Needed with --cloud gcp.")] = None,
+    gcp_region: Annotated[str, option("REGION", "Where the service runs.")] = "us-central1",
+    gcp_service_name: Annotated[str, option("NAME", "The service's.")] = "legate-agent-service",
+    gcp_memory: Annotated[str, option("SIZE", "Of an instance.")] = "512Mi",
+    gcp_cpu: Annotated[str, option("N", "Of an instance.")] = "1",
     force: Overwrite = False,
     as_json: AsJson = False,
 ) -> None:
@@ -60,7 +56,7 @@ def generate(
         name,
         base_image,
         entry_point,
-        [script.strip() for script in agent_entry_points.split(",") if script.strip()],
+        names_in(agent_entry_points),
         generate_sample_entrypoint,
         gcp_project_id,
         gcp_region,

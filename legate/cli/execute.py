@@ -14,7 +14,7 @@ from legate.cli.common import (
 )
 from legate.cli.files import read_text
 from legate.cli.remote import choice
-from legate.cli.report import note, noting_closed_run, run_and_report
+from legate.cli.report import noting_closed_run, run_and_report
 from legate.domain.errors import NotFoundError
 
 if TYPE_CHECKING:
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
     from legate.application.recording import OnEvent
     from legate.application.results import Result
     from legate.cli.remote.app import RemoteApp
-    from legate.projections.records import Event
 
 SessionOption = Annotated[
     str | None,
@@ -77,36 +76,3 @@ def resolve_session(app: "Legate", given: str | None) -> str | None:
         if given == "last" or isinstance(error, AmbiguousId):
             raise
     return given
-
-
-class Report:
-    """Makes a result of a run's events. If `verbose`, it notes calls on standard error."""
-
-    _end: "Event"
-
-    def __init__(self, agent: str, verbose: bool) -> None:
-        from legate.domain.messages import NO_USAGE
-
-        self._verbose = verbose
-        self._agent = agent
-        self._usage = NO_USAGE
-
-    def add(self, event: "Event") -> None:
-        from legate.domain.messages import Usage
-
-        if event.type in ("run.finished", "run.suspended"):
-            self._end = event
-        elif event.type in ("model.responded", "model.failed"):
-            self._usage += Usage(**event.data.get("reply", event.data)["usage"])
-        if self._verbose:
-            note(event)
-
-    def result(self, app: "Legate") -> "Result":
-        from legate.application.results import Result
-
-        end, data = self._end, self._end.data
-        run = end.session_id, end.run_id or "", self._agent, self._usage
-        if end.type == "run.finished":
-            return Result(data["answer"], data["status"], data["error"], *run, data["best_effort"])
-        pending = app.pending.list(session_id=end.session_id)
-        return Result(None, "suspended", data["needs"], *run, None, pending)

@@ -49,8 +49,8 @@ def check_target(file: Path, force: bool) -> None:
 
 
 def check_writable(file: Path) -> None:
-    from legate.application.health import protect_store
     from legate.application.settings import load_settings
+    from legate.application.upkeep import protect_store
 
     protect_store(load_settings(), file)
     if not file.parent.is_dir():

@@ -48,8 +48,8 @@ def _command(kind: Literal["agent", "tool"]) -> Callable[..., None]:
         from legate.application.app import core_of
         from legate.application.generated_files import check_free, write_files
         from legate.application.generating import generate
-        from legate.application.health import protect_store
         from legate.application.scaffolding import file_stem
+        from legate.application.upkeep import protect_store
 
         is_piped = description is None and prompt_file is None
         if (description is not None and prompt_file) or (is_piped and sys.stdin.isatty()):

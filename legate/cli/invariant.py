@@ -4,11 +4,10 @@ from typing import Annotated, Any
 
 import typer
 
-from legate.cli.common import AsJson, Force, confirm, group, open_app, print_list
-from legate.cli.resource import print_removed
+from legate.cli.common import AsJson, Force, confirm, group, open_app, print_list, print_removed
 from legate.cli.terminal import out
 
-commands = group("State what every plan, or some, must keep true.")
+commands = group()
 
 
 @commands.command()

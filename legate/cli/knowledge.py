@@ -5,16 +5,15 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from legate.cli import layout
-from legate.cli.common import AsJson, Full, group, note_more, open_app, print_list
+from legate.cli.common import AsJson, Full, group, many, note_more, open_app, print_list
 from legate.cli.files import read_text
-from legate.cli.plan_terms import many
 from legate.cli.terminal import err, out
 from legate.domain.wording import count, dotted
 
 if TYPE_CHECKING:
     from legate.knowledge.index import Indexing
 
-commands = group("Index resources, search them, and query their graph.")
+commands = group()
 
 Among = Annotated[list[str] | None, many("--resource", "NAME", "Only this resource.")]
 _BAR = 24

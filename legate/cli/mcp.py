@@ -9,7 +9,7 @@ from legate.cli.common import group, user_option
 if TYPE_CHECKING:
     from legate.api.mcp.offer import McpOffer
 
-commands = group("Offer tools and agents to MCP clients.")
+commands = group()
 
 USER = "The user that MCP calls run as."
 ALL_SESSIONS = "Let MCP clients read every user's sessions."

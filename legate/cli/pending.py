@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from legate.application.app import Legate
     from legate.projections.records import SessionStatus
 
-commands = group("See and decide what suspended runs wait on.")
+commands = group()
 
 RequestId = Annotated[
     str, typer.Argument(metavar="ID", help="A request's id, or a unique prefix of it.")

@@ -14,6 +14,7 @@ from legate.cli.common import (
     Quiet,
     confirm,
     group,
+    many,
     open_app,
     pairs,
     print_list,
@@ -35,7 +36,7 @@ if TYPE_CHECKING:
     from legate.application.plans.reading import PlanDetail
     from legate.application.recording import OnEvent
 
-commands = group("Have an agent change resources in a sandbox, review the diff, and apply it.")
+commands = group()
 
 PlanId = Annotated[
     str, typer.Argument(metavar="ID", help="A plan's id, a unique prefix of it, or `last`.")
@@ -54,7 +55,7 @@ def create(
     done: options.Done = None,
     invariants: Annotated[
         list[str] | None,
-        options.many("--invariant", "TEXT", "What must stay true, or `TEXT :: COMMAND`."),
+        many("--invariant", "TEXT", "What must stay true, or `TEXT :: COMMAND`."),
     ] = None,
     read_only: options.ReadOnly = False,
     budget: options.Budget = None,
@@ -62,7 +63,7 @@ def create(
         str | None, typer.Option(metavar="NAME", help="A saved action, in place of a goal.")
     ] = None,
     arguments: Annotated[
-        list[str] | None, options.many("--arg", "NAME=TEXT", "A parameter of the action.")
+        list[str] | None, many("--arg", "NAME=TEXT", "A parameter of the action.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -142,7 +143,7 @@ def diff(plan_id: PlanId, as_json: AsJson = False) -> None:
 def apply(
     plan_id: PlanId,
     ticked: Annotated[
-        list[int] | None, options.many("--tick", "N", "Vouch for an item of what is done.")
+        list[int] | None, many("--tick", "N", "Vouch for an item of what is done.")
     ] = None,
     digest: Annotated[
         str | None, typer.Option(metavar="HEX", help="Only if the diff still has this digest.")
@@ -167,7 +168,12 @@ def apply(
 
 @commands.command()
 def reject(
-    plan_id: PlanId, reason: Reason = "", force: Force = False, as_json: AsJson = False
+    plan_id: PlanId,
+    reason: Reason = "",
+    force: Annotated[
+        bool, typer.Option("--force", help="As for apply; it changes nothing.")
+    ] = False,
+    as_json: AsJson = False,
 ) -> None:
     """End a plan, and remove its sandbox. The log keeps its diff, so nothing is asked."""
     with open_app() as app:

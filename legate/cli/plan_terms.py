@@ -5,14 +5,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from legate.cli.common import pairs, parse_json
+from legate.cli.common import many, pairs, parse_json
 
 if TYPE_CHECKING:
     from legate.application.plans.actions import Terms
-
-
-def many(flag: str, metavar: str, purpose: str) -> Any:
-    return typer.Option(flag, metavar=metavar, help=f"{purpose} Repeatable.")
 
 
 AgentOption = Annotated[str | None, typer.Option(metavar="NAME", help="The agent that works.")]

@@ -10,7 +10,7 @@ from legate.domain.wording import count
 if TYPE_CHECKING:
     from legate.projections.projector import ProjectionStatus
 
-commands = group("Tend the read models behind lists and search.")
+commands = group()
 
 
 @commands.command()

@@ -63,7 +63,7 @@ def replay(
 
 def _means_file(app: Legate, given: str) -> bool:
     """A mistyped file must be reported as one, and must not create a store."""
-    from legate.application.health import store_status
+    from legate.application.upkeep import store_status
 
     if os.path.isfile(given):  # noqa: PTH113  Path raises on an id too long for a file's name.
         return True

@@ -7,11 +7,20 @@ from typing import Annotated, Any
 import typer
 
 from legate.cli import layout
-from legate.cli.common import AsJson, Force, confirm, group, open_app, pairs, print_list
-from legate.cli.plan_terms import many
+from legate.cli.common import (
+    AsJson,
+    Force,
+    confirm,
+    group,
+    many,
+    open_app,
+    pairs,
+    print_list,
+    print_removed,
+)
 from legate.cli.terminal import out
 
-commands = group("Register the repositories, folders and databases that plans may change.")
+commands = group()
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The resource's name.")]
 TypeName = Annotated[str, typer.Argument(metavar="NAME", help="The type's name.")]
@@ -116,10 +125,6 @@ def remove_type(name: TypeName, force: Force = False, as_json: AsJson = False) -
         confirm(f"remove the type {name}", force)
         app.resources.remove_type(name)
         print_removed("Type", name, as_json)
-
-
-def print_removed(kind: str, name: str, as_json: bool) -> None:
-    out.json({"name": name, "removed": True}) if as_json else out.line(f"{kind} {name} is removed.")
 
 
 def _read(items: list[str] | None) -> dict[str, Any]:

@@ -1,33 +1,12 @@
 """The tree of commands, and those that are about the program itself."""
 
 from collections.abc import Collection
+from importlib import import_module
 from typing import Annotated, Any
 
 import typer
 
 import legate
-from legate.cli import (
-    action,
-    agent,
-    audit,
-    auth,
-    db,
-    deployment,
-    invariant,
-    knowledge,
-    mcp,
-    pending,
-    plan,
-    projections,
-    resource,
-    session,
-    skill,
-    subscription,
-    token,
-    tool,
-    web,
-    webhook,
-)
 from legate.cli.common import AsJson, fail, group, need_command
 from legate.cli.demo import demo
 from legate.cli.doctor import doctor
@@ -37,10 +16,28 @@ from legate.cli.tui import tui
 from legate.cli.usage import usage
 from legate.cli.worker import worker
 
-_GROUPS = (
-    *(agent, tool, session, pending, plan, resource, invariant, action, skill, knowledge),
-    *(audit, auth, projections, db, web, token, mcp, webhook, subscription, deployment),
-)
+_GROUPS = {
+    "agent": "Define, run and manage agents.",
+    "tool": "List and try the built-in tools and the project's.",
+    "session": "Inspect, replay, fork and erase conversations.",
+    "pending": "See and decide what suspended runs wait on.",
+    "plan": "Have an agent change resources in a sandbox, review the diff, and apply it.",
+    "resource": "Register the repositories, folders and databases that plans may change.",
+    "invariant": "State what every plan, or some, must keep true.",
+    "action": "Save goals with parameters, for `plan create --action`.",
+    "skill": "See the skills in the project's skills folder.",
+    "knowledge": "Index resources, search them, and query their graph.",
+    "audit": "See who did what, and prove the log unaltered.",
+    "auth": "Manage the credentials that tools use.",
+    "projections": "Tend the read models behind lists and search.",
+    "db": "Check, upgrade, back up and copy the store, and rotate its key.",
+    "web": "Serve the web UI and the HTTP API.",
+    "token": "Manage the tokens that the server accepts.",
+    "mcp": "Offer tools and agents to MCP clients.",
+    "webhook": "Try, serve and inspect agents' inbound webhooks.",
+    "subscription": "Have the server post chosen events to a URL.",
+    "deployment": "Make the files that run a project in containers.",
+}
 
 
 def commands(words: Collection[str] | None = None) -> typer.Typer:
@@ -51,11 +48,10 @@ def commands(words: Collection[str] | None = None) -> typer.Typer:
         root.command()(command)
     root.command("skaffold", hidden=True)(scaffold)
     root.command("help")(help_)
-    for module in _GROUPS:
-        name, whole = module.__name__.rpartition(".")[2], module.commands
-        root.add_typer(
-            whole if words is None or name in words else group(whole.info.help), name=name
-        )
+    for name, purpose in _GROUPS.items():
+        is_wanted = words is None or name in words
+        own = import_module(f"legate.cli.{name}").commands if is_wanted else group()
+        root.add_typer(own, name=name, help=purpose)
     return root
 
 

@@ -15,26 +15,27 @@ from legate.cli.common import (
     fail,
     group,
     listed_id,
+    many,
     open_app,
     parse_state,
     print_list,
     screenful,
+    user_option,
 )
 from legate.cli.diff import diff
 from legate.cli.execute import execute
 from legate.cli.replay import replay
 from legate.cli.session_delete import delete
 from legate.cli.session_files import export, import_
+from legate.cli.session_request import request
 from legate.cli.session_runs import cancel, fork, resume
 from legate.cli.terminal import out
 from legate.cli.timeline import follow_timeline, print_timeline
-from legate.domain import wording
 
 if TYPE_CHECKING:
-    from legate.application.request_context import RequestContext
-    from legate.domain.messages import Request
+    pass
 
-commands = group("Inspect, replay, fork and erase conversations.")
+commands = group()
 
 OfAgent = Annotated[str | None, typer.Option(metavar="NAME", help="Only this agent's sessions.")]
 
@@ -49,6 +50,7 @@ def list_(
     user_id: Annotated[
         str | None, typer.Argument(metavar="USER_ID", help="Only this user's.")
     ] = None,
+    user: Annotated[str | None, user_option("The same, in every application.")] = None,
     agent: OfAgent = None,
     status: Annotated[
         Literal["running", "interrupted", "success", "error", "suspended", "cancelled"] | None,
@@ -61,7 +63,7 @@ def list_(
     with open_app() as app:
         page = app.sessions.list(
             app_name=app_name,
-            user_id=user_id,
+            user_id=user if user_id is None else user_id,
             agent=agent,
             status=status,
             limit=screenful(limit, as_json),
@@ -112,23 +114,7 @@ def events(session_id: SessionId, limit: Limit = None, as_json: AsJson = False) 
         )
 
 
-@commands.command()
-def request(
-    session_id: SessionId,
-    seq: Annotated[int, typer.Argument(metavar="SEQ", help="The number of a `model` line.")],
-    as_json: AsJson = False,
-) -> None:
-    """Show exactly what a model was asked, what that was made of, and what was left out."""
-    with open_app() as app:
-        found = app.sessions.request(session_id, seq)
-        context = app.sessions.context(session_id, seq)
-        if as_json:
-            out.json(
-                {name: getattr(found, name) for name in found.__slots__} | {"context": context}
-            )
-        else:
-            _print_request(found)
-            _print_context(context)
+commands.command()(request)
 
 
 @commands.command()
@@ -143,15 +129,16 @@ def state(
             help="Set a key for the next run. It takes a prefix only of a generated id.",
         ),
     ] = None,
+    unset: Annotated[list[str] | None, many("--unset", "KEY", "Remove a key.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Print a session's state, as a JSON object."""
-    if changes and at is not None:
-        fail("the past cannot be changed: give --set or --at, not both", 2)
+    if (changes or unset) and at is not None:
+        fail("the past cannot be changed: give --at without --set or --unset", 2)
     values = parse_state(changes or (), "--set")
     with open_app() as app:
-        if values:
-            out.json(app.sessions.set_state(session_id, values))
+        if values or unset:
+            out.json(app.sessions.set_state(session_id, values, unset=unset or ()))
         else:
             out.json(app.sessions.state(session_id, at=at))
 
@@ -201,36 +188,3 @@ def _from_match(snippet: str, words: list[str]) -> str:
     found = re.search("|".join(map(re.escape, " ".join(words).split())), snippet, re.IGNORECASE)
     start = found.start() - _LEAD_IN if found else 0
     return f"…{snippet[start:]}" if start > 0 else snippet
-
-
-def _print_context(context: "RequestContext") -> None:
-    window = f", in a window of {context.window:,}" if context.window else ""
-    titles = f"made of about {wording.count(context.tokens, 'token')}{window}", "left out"
-    for title, fragments in zip(titles, (context.fragments, context.left_out), strict=True):
-        if fragments:
-            out.line()
-            out.line((title, "bold"))
-        for each in fragments:
-            why = f"  {each.reason}" * bool(each.reason)
-            out.line(f"  {each.tier:<9} {each.tokens:>7,}  {each.source}", (why, "dim"))
-
-
-def _print_request(request: "Request") -> None:
-    def section(title: str, *texts: str) -> None:
-        if any(texts):
-            out.line()
-            out.line((title, "bold"))
-            for line in "\n".join(filter(None, texts)).split("\n"):
-                out.text(f"  {line}" if line else "")
-
-    temperature = request.temperature is not None and f"temperature {request.temperature:g}"
-    out.line((wording.dotted(request.model, temperature or None), "bold"))
-    section("system", request.system)
-    for tool in request.tools:
-        section(f"tool {tool.name}", tool.description, wording.literal(tool.parameters))
-    if request.output_schema is not None:
-        section("output schema", wording.literal(request.output_schema))
-    for message in request.messages:
-        calls = [wording.call_text(call.name, call.arguments) for call in message.calls]
-        title = f"result of {message.tool}" if message.role == "tool" else message.role
-        section(title, message.text or ("" if calls else "(empty)"), *calls)

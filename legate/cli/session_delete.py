@@ -1,6 +1,7 @@
 """`legate session delete`."""
 
 import shlex
+from datetime import UTC, datetime
 from typing import Annotated
 
 import typer
@@ -34,12 +35,14 @@ def delete(
         fail("give one of a session's id, --user and --older-than", 2)
     age = None if older_than is None else parse_age(older_than)
     with open_app() as app:
+        began = datetime.now(UTC)
         result = app.sessions.delete(session_id, user_id=user, older_than=age, dry_run=True)
         if result.erased or result.user_state:
             session_id = session_id and result.erased[0]  # `last` may move during the prompt.
             named = f" ({session_id})" if session_id else ""
             named += " and the user's state" * result.user_state
             confirm(f"erase {count(len(result.erased), 'session')}{named} for good", force)
+            age = age if age is None else age + (datetime.now(UTC) - began)  # Nor may the cut-off.
             result = app.sessions.delete(session_id, user_id=user, older_than=age)
         if as_json:
             out.json(result)

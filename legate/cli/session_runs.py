@@ -26,7 +26,7 @@ def cancel(session_id: WholeId, as_json: AsJson = False) -> None:
         if as_json:
             out.json(report.json_of(app, result))
         elif cancelled:
-            out.line(f"The run is cancelled. Session {result.session_id} can take a new message.")
+            out.line(f"The run of session {result.session_id} is cancelled.")
         else:
             report.print_answer(result, out)
         if not cancelled:

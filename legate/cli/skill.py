@@ -8,7 +8,7 @@ from legate.cli import layout
 from legate.cli.common import AsJson, group, open_app, print_list
 from legate.cli.terminal import err, out
 
-commands = group("See the skills in the project's skills folder.")
+commands = group()
 
 
 @commands.command("list")

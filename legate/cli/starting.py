@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from legate.cli.common import AgentName, AsJson, fail, open_app
+from legate.cli.common import AgentName, AsJson, fail, names_in, open_app
 from legate.cli.files import Overwrite, print_written
 from legate.cli.terminal import err
 
@@ -75,8 +75,10 @@ def generate(
 
     keys = {"name": name, "description": description, "instruction": instruction, "model": model}
     with open_app() as app:
-        names = tools.replace(",", " ").split()
-        files = agent_file(app, folder, {**keys, "tools": names}, webhook_enabled)
+        files = agent_file(app, folder, {**keys, "tools": names_in(tools)}, webhook_enabled)
+        if not force and any(row.name == name and not row.owner for row in app.agents.list()):
+            export = shlex.join(["legate", "agent", "export", name, "-o", str(next(iter(files)))])
+            fail(f"agent {name!r} is saved already: `{export}` keeps it, and --force replaces it")
         print_written(write_files(files, force), as_json)
         if not core_of(app).project.root:
             err.line(("It is loaded only in a project: put an empty legate.toml here.", "warn"))

@@ -4,10 +4,19 @@ from typing import Annotated
 
 import typer
 
-from legate.cli.common import AsJson, Force, confirm, group, open_app, print_list
+from legate.cli.common import (
+    AsJson,
+    Force,
+    confirm,
+    group,
+    names_in,
+    open_app,
+    print_list,
+    print_removed,
+)
 from legate.cli.terminal import out
 
-commands = group("Have the server post chosen events to a URL.")
+commands = group()
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The subscription's name.")]
 
@@ -36,7 +45,7 @@ def add(
     """Post events from now on: signed, in order and at least once."""
     from legate.application.webhook_secrets import named_secret
 
-    types = [each.strip() for each in ",".join(events).split(",") if each.strip()]
+    types = names_in(*events)
     with open_app() as app, named_secret(app.auth, secret, f"subscription-{name}") as named:
         row = app.subscriptions.add(name, url, types, named, agent=agent)
     if as_json:
@@ -73,7 +82,4 @@ def remove(name: Name, force: Force = False, as_json: AsJson = False) -> None:
     with open_app() as app:
         confirm(f"remove the subscription {name}", force)
         app.subscriptions.remove(name)
-        if as_json:
-            out.json({"name": name, "removed": True})
-        else:
-            out.line(f"Subscription {name} is removed.")
+        print_removed("Subscription", name, as_json)

@@ -7,7 +7,7 @@ import typer
 from legate.cli.common import AsJson, Force, confirm, group, open_app, print_list
 from legate.cli.terminal import err, out
 
-commands = group("Manage the tokens that the server accepts.")
+commands = group()
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="Whose it is, as the audit log shows.")]
 

@@ -9,25 +9,12 @@ from legate.cli.common import AsJson, Limit, Quiet, fail, group, open_app, pairs
 from legate.cli.generating import add_ai_generate
 from legate.cli.terminal import out
 from legate.domain import wording
+from legate.domain.schema_types import read_as, types_of
 
-commands = group("List and try the built-in tools and the project's.")
+commands = group()
 add_ai_generate(commands, "tool")
 
 ToolName = Annotated[str, typer.Argument(metavar="NAME", help="The tool's name.")]
-
-_TYPE_NAMES = {
-    str: "string",
-    bool: "boolean",
-    int: "integer",
-    float: "number",
-    list: "array",
-    dict: "object",
-    type(None): "null",
-}
-_BOOLEANS = {
-    **dict.fromkeys(("true", "t", "yes", "1"), True),
-    **dict.fromkeys(("false", "f", "no", "0"), False),
-}
 
 
 @commands.command("list")
@@ -58,7 +45,7 @@ def info(name: ToolName, as_json: AsJson = False) -> None:
             return
         parameters = tool.parameters.get("properties", {})
         lines = "\n".join(_describe(each, tool.parameters) for each in parameters)
-        layout.fields(dict(tool) | {"parameters": lines})
+        layout.fields(tool.model_dump(exclude_defaults=True) | {"parameters": lines})
 
 
 @commands.command()
@@ -75,8 +62,7 @@ def execute(
     given = pairs(arguments or (), "PARAMETER=VALUE")
     with open_app() as app:
         schema = app.tools.get(name).parameters
-        declared = schema.get("properties", {})
-        values = {k: _read(text, _types(declared.get(k), schema)) for k, text in given.items()}
+        values = {key: read_as(text, types_of(key, schema)) for key, text in given.items()}
         trial = app.tools.execute(name, values)
         if trial.status != "success":
             if as_json:
@@ -91,39 +77,10 @@ def execute(
             out.json(trial.result, indent=None if quiet else 2)
 
 
-def _read(text: str, types: list[str]) -> Any:
-    """The value that `text` spells for these types. The tool's own check refuses a wrong one."""
-    from legate.domain.values import read_json
-
-    value = read_json(text)
-    if value is None and text != "null":
-        value = text
-    kind = _TYPE_NAMES[type(value)]
-    if kind != "string" and (kind in types or (kind == "integer" and "number" in types)):
-        return value
-    if "boolean" in types and text.lower() in _BOOLEANS:
-        return _BOOLEANS[text.lower()]
-    return text if "string" in types else value
-
-
-def _types(schema: Any, root: dict[str, Any], seen: tuple[str, ...] = ()) -> list[str]:
-    """The JSON types that a parameter's schema names."""
-    if not isinstance(schema, dict):
-        return []
-    if (reference := schema.get("$ref")) and reference not in seen:
-        definitions = root.get("$defs") or root.get("definitions") or {}
-        return _types(definitions.get(reference.rpartition("/")[2]), root, (*seen, reference))
-    declared = schema.get("type", [])
-    found = [declared] if isinstance(declared, str) else list(declared)
-    for key in ("anyOf", "oneOf", "allOf"):
-        found += [name for option in schema.get(key, ()) for name in _types(option, root, seen)]
-    return list(dict.fromkeys(found or [_TYPE_NAMES[type(v)] for v in schema.get("enum", ())]))
-
-
 def _describe(name: str, root: dict[str, Any]) -> str:
     schema = root["properties"][name]
     schema = schema if isinstance(schema, dict) else {}
-    facts = [" or ".join(_types(schema, root)) or "any"]
+    facts = [" or ".join(types_of(name, root)) or "any"]
     facts.append("required" if name in root.get("required", ()) else "optional")
     if "default" in schema:
         facts.append(f"default {wording.literal(schema['default'])}")

@@ -8,7 +8,7 @@ from legate.cli.common import AsJson, group, open_app
 from legate.cli.mcp import ALL_SESSIONS, USER, offer_of
 from legate.cli.terminal import out
 
-commands = group("Serve the web UI and the HTTP API.")
+commands = group()
 
 
 @commands.command()

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from legate.application.app import Legate
     from legate.application.results import Result
 
-commands = group("Try, serve and inspect agents' inbound webhooks.")
+commands = group()
 
 _MAX_BYTES = 1024 * 1024
 

@@ -15,7 +15,7 @@ from legate.domain.mcp import McpServer, read_servers
 from legate.domain.names import unknown
 from legate.domain.state import check_key
 from legate.domain.values import Frozen, Json, canonical, explain, texts_in
-from legate.domain.webhooks import Webhook
+from legate.domain.webhooks import STEPS, Webhook
 
 Hook = Literal[
     "before_agent", "after_agent", "before_model", "after_model", "before_tool", "after_tool"
@@ -51,6 +51,25 @@ _NESTED: dict[str, type[Frozen]] = {
     "webhook": Webhook,
 }
 _Word = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
+
+
+_ELSEWHERE = {
+    "agent_type": "type",
+    "model_name": "model",
+    "tool_sources": "tools and mcp_servers",
+    "loop_max_iterations": "max_iterations",
+    "loop_timeout_seconds": "timeout",
+    "parallel_timeout_seconds": "child_timeout",
+    **{f"{kind}_sub_agents": "type and sub_agents" for kind in ("sequential", "parallel", "loop")},
+    **{f"webhook_{part}": "webhook" for part in ("enabled", "secret", *STEPS)},
+}
+"""What Legate for Ruby and CleverAgents call some keys."""
+
+
+def unknown_key(key: str) -> str:
+    if key in _ELSEWHERE:
+        return f"unknown key {key!r}; use {_ELSEWHERE[key]}"
+    return unknown("key", key, Definition.model_fields)
 
 
 class Definition(Frozen):
@@ -145,7 +164,7 @@ class Definition(Frozen):
         """
         for key in fields:
             if key not in cls.model_fields:
-                raise ConfigurationError(f"{where}: {unknown('key', key, cls.model_fields)}")
+                raise ConfigurationError(f"{where}: {unknown_key(key)}")
         for key, kind in _NESTED.items():
             inner = fields.get(key)
             for name in inner.keys() - kind.model_fields if isinstance(inner, Mapping) else ():

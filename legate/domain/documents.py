@@ -28,7 +28,7 @@ class _Dumper(yaml.SafeDumper):
 _Dumper.add_representer(str, _Dumper.represent_text)
 
 
-def read_yaml(content: bytes | str, where: str) -> Any:
+def read_yaml(content: str, where: str) -> Any:
     try:
         return yaml.load(content, _Loader)
     except yaml.MarkedYAMLError as error:
@@ -38,7 +38,7 @@ def read_yaml(content: bytes | str, where: str) -> Any:
         raise ConfigurationError(f"{where}{line}: broken YAML: {reason}{hint}") from None
     except yaml.reader.ReaderError as error:
         raise ConfigurationError(
-            f"{where} is not UTF-8 text: {error.reason} at position {error.position}"
+            f"{where} is not plain UTF-8 text: it has a control at character {error.position}"
         ) from None
     except (ValueError, RecursionError) as error:
         raise ConfigurationError(f"{where} cannot be read: {error}") from None

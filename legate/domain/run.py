@@ -143,10 +143,6 @@ class Run:
 
     def evolve(self, event: RunEvent) -> None:
         match event:
-            case PendingDecided() if event.id not in (each.id for each in self.pending):
-                pass  # It crossed with the end of its call.
-            case StepEvent():
-                self._add_step(event)
             case RunFinished():
                 self.finished, self.suspended = event, None
             case RunSuspended():
@@ -170,8 +166,6 @@ class Run:
         self.cancel_requested, self.suspended, self.claimed = False, None, False
 
     def blueprint_at(self, address: Path) -> str:
-        if not self.inherited:
-            return self.blueprint
         return next((old for held, old in self.inherited if address in held), self.blueprint)
 
     def is_inherited(self, address: Path) -> bool:
@@ -236,8 +230,11 @@ class Run:
             messages += self.own[max(start - self.history, 0) : max(stop - self.history, 0)]
         return messages
 
-    def _add_step(self, event: StepEvent) -> None:
-        self.steps.setdefault(event.address, []).append(event)
+    def take_step(self, event: StepEvent) -> Step:
+        """Gives all that is at the event's address."""
+        if isinstance(event, PendingDecided) and event.id not in (p.id for p in self.pending):
+            return []  # It crossed with the end of its call.
+        (step := self.steps.setdefault(event.address, [])).append(event)
         if changes := changes_in(event):
             self.changes[event.address] = states.unshared(changes)
         match event:
@@ -252,3 +249,4 @@ class Run:
                 self.usages.append(event.usage)
             case ContextAssembled(fragments=[_, *_]):
                 self.own.append(event.message)
+        return step

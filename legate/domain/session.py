@@ -27,6 +27,7 @@ from legate.domain.events import (
     SessionForked,
     SessionStarted,
     StateChanged,
+    StepEvent,
     changes_in,
 )
 from legate.domain.limits import Spend
@@ -105,9 +106,11 @@ class Session:
         return self.copied is not None and not allowed
 
     def evolve(self, event: DomainEvent) -> None:
-        if self.isolated:
-            self.kept += [change for change in changes_in(event) if shared_scope(change.key)]
+        if (changes := changes_in(event)) and self.isolated:
+            self.kept += [change for change in changes if shared_scope(change.key)]
         match event:
+            case StepEvent() if self.run and self.run.started.run_id == event.run_id:
+                self._take_step(self.run, event)
             case RunQueued():
                 self.queue[event.run_id] = event
             case RunRefused():
@@ -125,12 +128,7 @@ class Session:
                 self.withdrawn.add(event.run_id)
             case RunEvent() if self.run and self.run.id == event.run_id:
                 self.run.evolve(event)
-                if isinstance(event, ModelResponded) and event.usage.total_tokens:
-                    if isinstance(request := self.run.steps[event.address][0], ModelRequested):
-                        self.last_reply = LastReply(self.run, request, event.usage)
-                elif isinstance(event, HistoryCompacted):
-                    self._summaries = self._summaries | {event.agent: event}
-                elif isinstance(event, RunFinished):
+                if isinstance(event, RunFinished):
                     self.history += self.run.expand(event.conversation)
             case ContentStored():
                 self.contents[event.digest] = event.value
@@ -145,6 +143,14 @@ class Session:
                     self.run.copied(event.blueprint if isinstance(event, SessionForked) else None)
             case SessionErased():
                 self.erased = True
+
+    def _take_step(self, run: Run, event: StepEvent) -> None:
+        step = run.take_step(event)
+        if isinstance(event, ModelResponded):
+            if (usage := event.reply.usage).total_tokens and isinstance(step[0], ModelRequested):
+                self.last_reply = LastReply(run, step[0], usage)
+        elif isinstance(event, HistoryCompacted):
+            self._summaries = self._summaries | {event.agent: event}
 
     def history_tokens(self) -> list[int]:
         """For each count of the history's first messages, their size."""

@@ -8,12 +8,12 @@ from collections.abc import Iterator
 from legate.domain.errors import ConfigurationError, ModelError
 from legate.domain.messages import Reply, Request, Usage
 from legate.domain.values import Json
-from legate.models import schemas, settings
+from legate.models import settings
 from legate.models.base import OnText
 from legate.models.draft import Draft, DraftCall, sent_arguments
 from legate.models.names import wire_name, with_call_ids
 from legate.models.plain import plain_messages
-from legate.models.wire import Document, lines, post
+from legate.models.wire import Document, Function, function_tools, lines, post
 
 _SHOW_SECONDS = 30
 _LOOPBACK = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "[::]": "[::1]"}
@@ -86,18 +86,8 @@ class OllamaModel:
         said = _messages(request) if self.native_tools else plain_messages(request.messages)
         body: dict[str, Json] = {"model": self._model, "messages": [*system, *said]}
         if request.tools:
-            body["tools"] = [
-                {
-                    "type": "function",
-                    "function": {
-                        "name": wire_name(tool.name),
-                        "description": tool.description,
-                        # Ollama drops a property's `$ref`, and with it all that the model knows.
-                        "parameters": schemas.parameters(tool, inline=True),
-                    },
-                }
-                for tool in request.tools
-            ]
+            # Ollama drops a property's `$ref`, and with it all that the model knows.
+            body["tools"] = function_tools(request.tools, inline=True)
         if request.output_schema is not None:
             body["format"] = request.output_schema
         if request.temperature is not None:
@@ -137,14 +127,9 @@ class _Shown(Document):
     capabilities: tuple[str, ...] = ()
 
 
-class _Function(Document):
-    name: str = ""
-    arguments: Json = None
-
-
 class _Call(Document):
     id: str = ""
-    function: _Function
+    function: Function
 
 
 class _Message(Document):

@@ -13,7 +13,7 @@ from legate.models import schemas, settings
 from legate.models.base import OnText
 from legate.models.draft import Draft, DraftCall, blocked, sent_arguments
 from legate.models.names import wire_name, with_call_ids
-from legate.models.wire import Document, events, post
+from legate.models.wire import Document, Function, events, function_tools, post
 
 _OUTPUT = "the output"
 
@@ -87,17 +87,7 @@ class OpenAIModel:
     def _body(self, request: Request) -> dict[str, Json]:
         body: dict[str, Json] = {"model": self._model, "messages": list(self._messages(request))}
         if request.tools:
-            body["tools"] = [
-                {
-                    "type": "function",
-                    "function": {
-                        "name": wire_name(tool.name),
-                        "description": tool.description,
-                        "parameters": schemas.parameters(tool, inline=False),
-                    },
-                }
-                for tool in request.tools
-            ]
+            body["tools"] = function_tools(request.tools, inline=False)
         if request.temperature is not None:
             body["temperature"] = request.temperature
         return body
@@ -148,15 +138,10 @@ def _unboxed(text: str) -> str:
         return text
 
 
-class _Function(Document):
-    name: str = ""
-    arguments: Json = None
-
-
 class _Call(Document):
     index: int | None = None
     id: str = ""
-    function: _Function = Field(default_factory=_Function)
+    function: Function = Field(default_factory=Function)
     extra_content: Json = None
 
 

@@ -49,11 +49,11 @@ def parameters(tool: ToolSpec, *, inline: bool) -> Schema:
 
 def with_items(schema: Schema) -> Schema:
     """`schema` with `items` on every array, where providers insist on it."""
-    schema = _map_children(schema, with_items)
+    schema = map_children(schema, with_items)
     return {"items": {}, **schema} if schema.get("type") == "array" else schema
 
 
-def _map_children(schema: Schema, convert: Callable[[Schema], Schema]) -> Schema:
+def map_children(schema: Schema, convert: Callable[[Schema], Schema]) -> Schema:
     """Convert each subschema. Property names and example values are never taken for keywords."""
 
     def child(value: Json) -> Schema:
@@ -86,7 +86,7 @@ class _Inliner:
             for key, value in schema.items()
             if not key.startswith("$") and key not in ("definitions", "discriminator")
         }
-        own = _map_children(own, lambda child: self.inline(child, path))
+        own = map_children(own, lambda child: self.inline(child, path))
         # Gemini and Ollama ignore `const`, and it is what tells a union's members apart.
         if type(own.get("const")) in (str, int, float):
             own["enum"] = [own.pop("const")]

@@ -1,15 +1,18 @@
 """JSON over HTTP: one request, and its reply as typed documents."""
 
 import json
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Self
 
 import httpx
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
+from legate.domain.messages import ToolSpec
 from legate.domain.values import Json, explain
+from legate.models import schemas
 from legate.models.failures import malformed, provider_error
+from legate.models.names import wire_name
 from legate.models.transport import client
 
 
@@ -74,3 +77,23 @@ async def events(response: httpx.Response) -> AsyncIterator[bytes]:
             data.clear()
     if any(data):
         yield b"\n".join(data)
+
+
+class Function(Document):
+    name: str = ""
+    arguments: Json = None
+
+
+def function_tools(tools: Sequence[ToolSpec], *, inline: bool) -> list[Json]:
+    """As Chat Completions declares them, and Ollama after it."""
+    return [
+        {
+            "type": "function",
+            "function": {
+                "name": wire_name(tool.name),
+                "description": tool.description,
+                "parameters": schemas.parameters(tool, inline=inline),
+            },
+        }
+        for tool in tools
+    ]

@@ -23,6 +23,14 @@ _CHARS = 200
 def audit_detail(event: e.DomainEvent) -> str | None:
     """None for an event that is left out."""
     match event:
+        case e.ToolRequested(effect="write" | "idempotent"):
+            return f"{event.tool} ({event.effect})"
+        case e.PendingOpened():
+            return f"{event.id}: {event.kind} of {event.tool}"
+        case e.PendingDecided():
+            return f"{event.id}: {event.decision}" + (f", {event.reason}" if event.reason else "")
+        case e.StepEvent():  # Most events are, so they come first.
+            return None
         case AgentDefined(restored_from=int(source)):
             return f"version {event.version}, restored from {source}"
         case AgentDefined():
@@ -39,12 +47,6 @@ def audit_detail(event: e.DomainEvent) -> str | None:
             return ", ".join(change.key for change in event.changes)
         case e.RunStarted():
             return f"{event.agent}, version {event.agent_version}"
-        case e.ToolRequested(effect="write" | "idempotent"):
-            return f"{event.tool} ({event.effect})"
-        case e.PendingOpened():
-            return f"{event.id}: {event.kind} of {event.tool}"
-        case e.PendingDecided():
-            return f"{event.id}: {event.decision}" + (f", {event.reason}" if event.reason else "")
         case e.RunFinished():
             return event.status + (" (best effort)" if event.best_effort else "")
         case auth.CredentialStored():

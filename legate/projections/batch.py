@@ -1,6 +1,7 @@
 """What each event adds to the read models, gathered so that a table is written once a batch."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from itertools import groupby
 from typing import Any
 
@@ -8,10 +9,11 @@ from sqlalchemy import Connection, Table, Update, bindparam, select
 
 from legate.domain import events as e
 from legate.domain.bookkeeping import ExportMade
-from legate.domain.messages import Message
+from legate.domain.messages import ToolCall
 from legate.domain.values import as_text, to_json
 from legate.projections import tables
 from legate.projections.audit_details import audit_detail
+from legate.projections.inserting import insert_all
 from legate.projections.search import search_of
 from legate.store.recorder import Name
 from legate.store.rows import Recorded
@@ -19,6 +21,8 @@ from legate.store.rows import Recorded
 Values = dict[str, Any]
 
 _TITLE_CHARS = 200
+_UNFINISHED = {"status": "running", "error": None, "duration_ms": None, "finished_seq": None}
+_NO_RESULT = {"tool": "", "call_id": "", "is_error": False}
 
 
 def _update(table: Table, *keys: str, **state: str) -> Update:
@@ -42,6 +46,7 @@ class Batch:
         self._search = search_of(connection.dialect.name)
         self._inserts: dict[Table, list[Values]] = defaultdict(list)
         self._updates: dict[Update, list[Values]] = defaultdict(list)
+        self._calls: dict[tuple[int, str, e.Path], Values] = {}
         self._erased: list[tuple[str, int]] = []
         touched = select(tables.sessions).where(tables.sessions.c.stream_id.in_(stream_ids))
         self._sessions = {row.stream_id: row._asdict() for row in connection.execute(touched)}
@@ -98,9 +103,9 @@ class Batch:
         execute = self._connection.execute
         if self._sessions:
             execute(tables.sessions.delete().where(tables.sessions.c.stream_id.in_(self._sessions)))
-            execute(tables.sessions.insert(), list(self._sessions.values()))
+            insert_all(self._connection, tables.sessions, list(self._sessions.values()))
         for table, rows in self._inserts.items():
-            execute(table.insert(), rows)
+            insert_all(self._connection, table, rows)
         # A request that was decided must not be closed first by the end of its run.
         for update in (_UPDATE_RUN, _UPDATE_CALL, _CLOSE_PENDING, _CLOSE_ALL_PENDING):
             for _, alike in groupby(self._updates[update], key=dict.keys):
@@ -139,27 +144,35 @@ class Batch:
                 self._inserts[tables.runs].append(
                     place | run | {"status": "running", "error": None, "finished_at": None}
                 )
-                self._message(place, Message(role="user", text=event.input))
+                self._message(place, "user", event.input)
             case e.ModelResponded() if event.reply.calls:
-                self._message(place, event.message)
+                self._message(place, "assistant", event.reply.text, event.reply.calls)
             case e.MessageAdded():
-                self._message(place, event.message)
+                self._message(place, "assistant", event.message.text, event.message.calls)
             case e.ChildFinished(status="success"):
-                said = Message(role="assistant", text=as_text(event.answer))
-                self._message(place | {"child": event.agent}, said)
+                self._message(place | {"child": event.agent}, "assistant", as_text(event.answer))
             case e.ToolRequested():
-                call = {"tool": event.tool, "effect": event.effect, "arguments": event.arguments}
-                self._inserts[tables.tool_calls].append(
-                    place | call | {"address": to_json(event.address), "status": "running"}
-                )
+                call: Values = {
+                    "tool": event.tool,
+                    "effect": event.effect,
+                    "arguments": event.arguments,
+                }
+                call |= place | _UNFINISHED | {"address": to_json(event.address)}
+                self._inserts[tables.tool_calls].append(call)
+                self._calls[place["session"], event.run_id, event.address] = call
             case e.PendingOpened() | e.ToolStarted():
                 status = "running" if isinstance(event, e.ToolStarted) else "waiting"
-                self._change(_UPDATE_CALL, event, place, status=status)
+                self._change_call(event, session, place, status=status)
             case e.ToolFinished():
-                outcome = event.model_dump(include={"status", "error", "duration_ms"})
-                self._change(_UPDATE_CALL, event, place, **outcome, finished_seq=place["seq"])
+                end = {"duration_ms": event.duration_ms, "finished_seq": place["seq"]}
+                self._change_call(
+                    event, session, place, status=event.status, error=event.error, **end
+                )
                 # Search should find what the tool said, also past where the model's copy ends.
-                self._message(place, event.message.model_copy(update={"text": event.text}))
+                result: Values = {"tool": event.tool, "call_id": event.call_id}
+                self._message(
+                    place, "tool", event.text, is_error=event.status != "success", **result
+                )
             case e.RunSuspended() | e.RunResumed():
                 session["status"] = "running" if isinstance(event, e.RunResumed) else "suspended"
                 self._change(_UPDATE_RUN, event, place, status=session["status"])
@@ -168,7 +181,7 @@ class Batch:
                 outcome = event.model_dump(include={"status", "error", "best_effort"})
                 self._change(_UPDATE_RUN, event, place, **outcome, finished_at=place["time"])
                 if event.status == "success":
-                    self._message(place, Message(role="assistant", text=as_text(event.answer)))
+                    self._message(place, "assistant", as_text(event.answer))
 
     def _add_own(self, event: e.RunEvent, session: Values, place: Values) -> None:
         """An inherited event counts for no usage, and waits for no one."""
@@ -178,7 +191,7 @@ class Batch:
                 session["output_tokens"] += event.usage.output_tokens
                 call = {"model": event.model, "duration_ms": event.duration_ms}
                 failed = {"failed": isinstance(event, e.ModelFailed)}
-                self._inserts[tables.usage].append(place | call | failed | event.usage.model_dump())
+                self._inserts[tables.usage].append(place | call | failed | vars(event.usage))
             case e.PendingOpened():
                 request = event.model_dump(exclude={"path", "ordinal", "begun"})
                 state = {"address": to_json(event.address), "status": "open"}
@@ -194,9 +207,22 @@ class Batch:
             keys["of_address"] = to_json(event.address)
         self._updates[update].append(keys | values)
 
-    def _message(self, place: Values, message: Message) -> None:
+    def _change_call(
+        self, event: e.StepEvent, session: Values, place: Values, **values: Any
+    ) -> None:
+        """Most calls end in the batch in which they begin, and are then written once."""
+        unwritten = self._calls.get((place["session"], event.run_id, event.address))
+        if unwritten and not session["source"]:  # A copy may hold a call twice.
+            unwritten.update(values)
+        else:
+            self._change(_UPDATE_CALL, event, place, **values)
+
+    def _message(
+        self, place: Values, role: str, text: str, calls: Sequence[ToolCall] = (), **result: Any
+    ) -> None:
+        said = {"role": role, "text": text, "calls": [vars(call) for call in calls]}
         key = {"search_key": place["session"] * tables.KEYS_A_SESSION + place["seq"]}
-        self._inserts[tables.messages].append(place | key | message.model_dump(exclude={"opaque"}))
+        self._inserts[tables.messages].append(place | key | said | _NO_RESULT | result)
 
 
 def _new_session(position: int, recorded: Recorded, event: e.SessionStarted) -> Values:

@@ -4,11 +4,11 @@ import logging
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from itertools import zip_longest
-from typing import cast
+from itertools import chain, zip_longest
+from typing import Any, cast
 
 from eventsourcing.persistence import Notification
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection, Result, func, select
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 
@@ -196,7 +196,7 @@ def _differences(live: Connection, fresh: Connection) -> Iterator[Problem]:
         connection.execution_options(stream_results=True)
     for table, query in queries.items():
         with live.exec_driver_sql(query) as found, fresh.exec_driver_sql(query) as expected:
-            for pair in zip_longest(found, expected):
+            for pair in zip_longest(_tuples(found), _tuples(expected)):
                 if pair[0] != pair[1]:
                     position = min(row[0] for row in pair if row)
                     reason = (
@@ -205,3 +205,8 @@ def _differences(live: Connection, fresh: Connection) -> Iterator[Problem]:
                     )
                     yield Problem(kind="read model", name=table, reason=reason)
                     break
+
+
+def _tuples(result: Result[Any]) -> Iterator[tuple[Any, ...]]:
+    """The index has a row for every word, and one by one SQLAlchemy is slow to give them."""
+    return map(tuple, chain.from_iterable(result.partitions(PAGE)))

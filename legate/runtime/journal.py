@@ -45,7 +45,7 @@ class At(TypedDict):
 
 
 def at_of(event: StepEvent) -> At:
-    return At(run_id=event.run_id, path=event.path, ordinal=event.ordinal)
+    return {"run_id": event.run_id, "path": event.path, "ordinal": event.ordinal}
 
 
 class Pen(Protocol):
@@ -139,6 +139,8 @@ class Journal:
         """The widest stop that covers an address."""
         if self.run.cancel_requested and () not in self._stops:
             return Stopped("cancelled")
+        if not self._stops:
+            return None
         covering = (stop for scope, stop in self._stops.items() if is_within(address, scope))
         return min(covering, key=lambda stop: stop.depth, default=None)
 

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from legate.domain.errors import SerializationError, ToolArgumentError
 from legate.domain.events import StepStarted
 from legate.domain.messages import ToolCall
-from legate.domain.plans import Plan, resolve
+from legate.domain.plans import Plan, Step, resolve
+from legate.domain.schema_types import takes_only_text, types_of
 from legate.domain.values import Json, as_text, canonical
 from legate.runtime.callbacks import CALLBACK_FAILED
 from legate.runtime.calls import make_calls
@@ -68,7 +69,7 @@ async def _execute(turn: Turn, plan: Plan, progress: _Progress) -> None:
     for number, step in enumerate(plan.steps, 1):
         call, fault = None, None
         try:
-            arguments = canonical(resolve(step.arguments, progress.results), "the input")
+            arguments = canonical(_arguments(turn, step, progress.results), "the input")
             call = ToolCall(name=step.tool, arguments=arguments)
         except (ToolArgumentError, SerializationError) as error:
             fault = str(error)
@@ -104,6 +105,17 @@ async def _execute(turn: Turn, plan: Plan, progress: _Progress) -> None:
             fault = outcome.message.text.removeprefix("Error: ")
         progress.error = f"step {number} ({step.tool}) failed: {fault}"
         return
+
+
+def _arguments(turn: Turn, step: Step, results: list[Json]) -> dict[str, Json]:
+    """A result that a text parameter refers to becomes text, and that of a job its id."""
+    arguments: dict[str, Json] = resolve(step.arguments, results)
+    for name, value in arguments.items():
+        is_result = isinstance(step.arguments[name], str) and isinstance(value, dict | list)
+        if is_result and takes_only_text(types_of(name, turn.tools[step.tool].parameters)):
+            is_job = isinstance(value, dict) and value.get("status") == "pending"
+            arguments[name] = as_text(value.get("job_id", value) if is_job else value)
+    return arguments
 
 
 def _fill(answer: str, results: list[Json]) -> str:

@@ -99,7 +99,8 @@ class Turn:
         self.branch = branch
         self.member = member
         self.brief = brief
-        self.definition = own = self.blueprint().definition
+        self._blueprint = stage.blueprint(branch, member)
+        self.definition = own = self._blueprint.definition
         self.tools = {tool.name: tool for tool in self.blueprint().tools}
         self.asked: Frame | None = None
         self.conversation = [message]
@@ -131,6 +132,8 @@ class Turn:
         return self._past.before(self.conversation).whole(self.journal.run)
 
     def blueprint(self, branch: Branch | None = None) -> Blueprint:
+        if not self.journal.run.inherited:
+            return self._blueprint
         return self.stage.blueprint(branch or self.branch, self.member)
 
     def notes(self, name: str, **values: str) -> list[Message]:

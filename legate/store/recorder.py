@@ -51,10 +51,6 @@ class Conflict(ConflictError):
         super().__init__(why)
 
 
-class WouldWait(Exception):
-    """Another connection is writing."""
-
-
 class StaleKey(StoreError):
     def __init__(self) -> None:
         super().__init__("the store's master key has been rotated; start again with the new one")
@@ -107,7 +103,7 @@ class Recorder(ABC):
 
     @abstractmethod
     def impatient(self) -> Recorder | None:
-        """One whose commit never syncs, and raises WouldWait rather than wait, if any can."""
+        """One whose commit never syncs, and fails rather than wait, if any can."""
 
     @abstractmethod
     def sync(self) -> None:

@@ -1,7 +1,6 @@
 """An event as a stored row, and back. `docs/format.md` specifies the bytes."""
 
 import hashlib
-import hmac
 import json
 import os
 import struct
@@ -11,6 +10,8 @@ from typing import NamedTuple, Self
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.hmac import HMAC
 from eventsourcing.persistence import StoredEvent
 from pydantic import ValidationError
 
@@ -76,24 +77,24 @@ class Row(NamedTuple):
     commitment: bytes
     nonce: bytes = b""
     body: bytes = b""
+    known_place: bytes = b""
 
     @classmethod
     def split(cls, stored: StoredEvent) -> Self:
         try:
             header, link, commitment, nonce = _FIXED.unpack_from(stored.state)
             place = str(stored.originator_id), stored.originator_version, stored.topic
-            row = cls(*place, header, link, commitment, nonce, stored.state[_FIXED.size :])
-            row.place()
+            body = stored.state[_FIXED.size :]
+            return cls(*place, header, link, commitment, nonce, body, _place(*place, header))
         except (struct.error, TypeError, ValueError, AttributeError):
             raise IntegrityError("the row is malformed") from None
-        return row
 
     @property
     def is_tombstone(self) -> bool:
         return self.topic in TOMBSTONES
 
     def place(self) -> bytes:
-        return _place(self.stream_id, self.seq, self.topic, self.header)
+        return self.known_place or _place(self.stream_id, self.seq, self.topic, self.header)
 
     def follows(self, previous: bytes) -> bool:
         return self.hash == _link(previous, self.place(), self.commitment)
@@ -103,7 +104,7 @@ class StreamKey:
     """Seals and opens the events of one stream."""
 
     def __init__(self, key: bytes) -> None:
-        self._salting = hmac.new(key, digestmod="sha256")
+        self._salting = HMAC(key, SHA256())
         self._cipher = AESGCM(key)
 
     def seal(
@@ -129,7 +130,7 @@ class StreamKey:
     def salt(self, nonce: bytes) -> bytes:
         salting = self._salting.copy()
         salting.update(nonce)
-        return salting.digest()
+        return salting.finalize()
 
 
 def tombstone(kind: str, last: Row, time: int, actor_id: str) -> StoredEvent:

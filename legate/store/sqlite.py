@@ -11,13 +11,14 @@ import threading
 import time
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import closing, contextmanager
+from dataclasses import dataclass
 from functools import partial
+from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from eventsourcing.persistence import (
     ConnectionPoolClosedError,
-    IntegrityError,
     Notification,
     PersistenceError,
     StoredEvent,
@@ -40,7 +41,6 @@ from legate.store.recorder import (
     Recorder,
     StaleKey,
     Transaction,
-    WouldWait,
 )
 
 if TYPE_CHECKING:
@@ -52,6 +52,7 @@ _ROWS = (
     "SELECT originator_id, originator_version, topic, state FROM stored_events "
     "WHERE originator_id = ? AND originator_version > ? ORDER BY 2 LIMIT ?"
 )
+_CELLS = attrgetter("originator_id", "originator_version", "topic", "state")
 _ADD_NAME = "INSERT INTO streams SELECT ?, ?, ?, ? FROM master_key WHERE key_check = ?"
 
 
@@ -73,17 +74,25 @@ def _connect_to_read(path: Path) -> sqlite3.Connection:
     return connection
 
 
-@contextmanager
-def store_errors(path: Path) -> Iterator[None]:
-    """Turn what the database and the file system raise into StoreError."""
-    try:
-        yield
-    except IntegrityError:
-        raise Conflict from None
-    except ConnectionPoolClosedError:
-        raise StoreError("the store is closed") from None
-    except (PersistenceError, sqlite3.Error, OSError) as error:
-        raise StoreError(f"the store {path} failed: {error}") from error
+@dataclass(frozen=True)
+class _Errors:
+    """Turns what the database and the file system raise into StoreError."""
+
+    path: Path
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        match error:
+            case None:
+                pass
+            case sqlite3.IntegrityError():
+                raise Conflict from None
+            case ConnectionPoolClosedError():
+                raise StoreError("the store is closed") from None
+            case PersistenceError() | sqlite3.Error() | OSError():
+                raise StoreError(f"the store {self.path} failed: {error}") from error
 
 
 class _Pool(SQLiteConnectionPool):
@@ -103,8 +112,9 @@ class SqliteRecorder(Recorder):
             db_name=str(self.path), max_overflow=100, pool_timeout=BUSY_TIMEOUT_S
         )
         self._events = SQLiteApplicationRecorder(datastore)
+        self._errors = _Errors(self.path)
         self._patient = patient
-        self._writing: SQLiteConnection | None = None
+        self._writing: sqlite3.Connection | None = None
         self._idle: list[sqlite3.Connection] = []
         self._wal: int | None = None
         self._opening = threading.Lock()
@@ -114,38 +124,30 @@ class SqliteRecorder(Recorder):
         return SqliteRecorder(self.path, patient=False)
 
     def commit(self, appends: Sequence[Append]) -> None:
-        with store_errors(self.path):
-            connection = self._writing or self._connect_to_write()
-            try:
-                with connection.transaction(commit=True) as cursor:
-                    for append in appends:
-                        for name in append.names:
-                            cursor.execute(_ADD_NAME, (*name, append.key_check))
-                            if not cursor.sqlite_cursor.rowcount:
-                                raise StaleKey
-                        for stream_id in append.forget:
-                            cursor.execute("DELETE FROM streams WHERE stream_id = ?", [stream_id])
-                        self._events._insert_events(cursor, append.events)
-            except PersistenceError as error:
-                connection.rollback()  # A commit that failed may have left its transaction open.
-                code = getattr(error.__cause__, "sqlite_errorcode", 0)
-                if not self._patient and code & 0xFF == sqlite3.SQLITE_BUSY:
-                    raise WouldWait from None
-                raise
+        with self._errors, self._writing or self._connect_to_write() as connection:
+            connection.execute("BEGIN")
+            for append in appends:
+                for name in append.names:
+                    if not connection.execute(_ADD_NAME, (*name, append.key_check)).rowcount:
+                        raise StaleKey
+                for stream_id in append.forget:
+                    connection.execute("DELETE FROM streams WHERE stream_id = ?", [stream_id])
+                connection.executemany(
+                    self._events.insert_events_statement, map(_CELLS, append.events)
+                )
         if self._patient and any(append.sync for append in appends):
             self.sync()
 
-    def _connect_to_write(self) -> SQLiteConnection:
-        connection = connect(self.path)
+    def _connect_to_write(self) -> sqlite3.Connection:
+        self._writing = connection = connect(self.path)
         if not self._patient:
             connection.execute("PRAGMA busy_timeout = 0")
             connection.execute("PRAGMA wal_autocheckpoint = 0")
-        self._writing = SQLiteConnection(connection, max_age=None)
-        return self._writing
+        return connection
 
     def sync(self) -> None:
         """As `synchronous = FULL` would, but with the database free for other commits."""
-        with self._opening, store_errors(self.path):
+        with self._opening, self._errors:
             if self._wal is None:
                 self.position()  # The connection stays open, and so keeps the file in its place.
                 self._wal = os.open(f"{self.path}-wal", os.O_RDONLY)
@@ -156,7 +158,7 @@ class SqliteRecorder(Recorder):
 
     def scrub(self) -> None:
         """`secure_delete` is not enough: a rearranged page keeps stale copies of its rows."""
-        with store_errors(self.path), closing(connect(self.path)) as connection:
+        with self._errors, closing(connect(self.path)) as connection:
             connection.execute("PRAGMA synchronous = FULL")
             connection.execute("VACUUM")
             # SQLite waits for readers and writers, but not for another checkpoint.
@@ -168,7 +170,7 @@ class SqliteRecorder(Recorder):
 
     def backup(self, target: Path) -> None:
         """Copy one moment of the store into an empty file, while others go on writing."""
-        with store_errors(self.path), closing(connect(self.path)) as connection:
+        with self._errors, closing(connect(self.path)) as connection:
             connection.execute("PRAGMA synchronous = FULL")
             connection.execute("VACUUM INTO ?", [str(target)])
 
@@ -176,13 +178,13 @@ class SqliteRecorder(Recorder):
         return [StoredEvent(*row) for row in self.query(_ROWS, stream_id, after, limit)]
 
     def last_row(self, stream_id: str) -> StoredEvent | None:
-        with store_errors(self.path):
+        with self._errors:
             return next(iter(self._events.select_events(stream_id, desc=True, limit=1)), None)
 
     def notifications(
         self, after: int, limit: int = PAGE, until: int | None = None, topics: Sequence[str] = ()
     ) -> Sequence[Notification]:
-        with store_errors(self.path):
+        with self._errors:
             return self._events.select_notifications(after + 1, limit, until, topics)
 
     async def growth(self) -> AsyncIterator[None]:
@@ -194,7 +196,7 @@ class SqliteRecorder(Recorder):
         """Each turn makes a few, and the pool's locks and transaction would cost more than they."""
         if self._closed:
             raise StoreError("the store is closed")
-        with store_errors(self.path):
+        with self._errors:
             try:
                 connection = self._idle.pop()
             except IndexError:
@@ -206,14 +208,14 @@ class SqliteRecorder(Recorder):
 
     @contextmanager
     def transaction(self, *, write: bool) -> Iterator[Transaction]:
-        with store_errors(self.path), closing(connect(self.path)) as connection:
+        with self._errors, closing(connect(self.path)) as connection:
             connection.execute("PRAGMA synchronous = FULL")
             connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
             yield connection
             connection.execute("COMMIT")
 
     def revision(self) -> str | None:
-        with store_errors(self.path):
+        with self._errors:
             if not self.path.exists():
                 return None
             with closing(connect(self.path)) as connection:
@@ -223,7 +225,7 @@ class SqliteRecorder(Recorder):
         return str(row[0]) if row else None
 
     def prepare(self) -> None:
-        with store_errors(self.path):
+        with self._errors:
             if self.revision() != REVISIONS[-1]:
                 with self.exclusively():
                     upgrade(self.engine(), "BEGIN IMMEDIATE")
@@ -235,7 +237,7 @@ class SqliteRecorder(Recorder):
 
     @contextmanager
     def exclusively(self) -> Iterator[None]:
-        with store_errors(self.path):
+        with self._errors:
             self.path.parent.mkdir(0o700, parents=True, exist_ok=True)
             folder = os.open(self.path.parent, os.O_RDONLY)
             try:
@@ -247,7 +249,7 @@ class SqliteRecorder(Recorder):
                 os.close(folder)
 
     def locks(self) -> Locks:
-        with store_errors(self.path):
+        with self._errors:
             return locks_at(self.path.with_name(f"{self.path.name}-locks"))
 
     def engine(self, *, scratch: bool = False) -> Engine:

@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from eventsourcing.persistence import StoredEvent
@@ -170,3 +171,17 @@ async def actor_id(log: Log, name: str) -> str:
         stream = await ensure(log, "actor", name, lambda: ActorRegistered(name=name), None)
         log.actor_ids[name] = stream.id
     return log.actor_ids[name]
+
+
+async def change(
+    open: Callable[[], Stream[A]],
+    decide: Callable[[Stream[A]], Sequence[DomainEvent]],
+    actor_id: str,
+) -> Stream[A]:
+    """Append and sync what `decide` gives, deciding again if another process came first."""
+    while True:
+        stream = open()
+        stream.stage(decide(stream), actor_id)
+        with suppress(Conflict):
+            await stream.commit(sync=True)
+            return stream

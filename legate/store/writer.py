@@ -14,7 +14,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from legate.domain.errors import StoreError
-from legate.store.recorder import Append, Conflict, Recorder, StaleKey, WouldWait
+from legate.store.recorder import Append, Conflict, Recorder, StaleKey
 
 _MAX_BATCH = 256
 _MAX_BYTES_AT_ONCE = 64 * 1024
@@ -30,7 +30,7 @@ class _Group:
     """The appends of one round of an event loop."""
 
     appends: list[Append] = field(default_factory=list)
-    size: int = _BYTES_A_COMMIT
+    size: int = 0
     committed: bool = False
 
 
@@ -39,6 +39,8 @@ class Writer:
         self._recorder = recorder
         self._impatient = recorder.impatient()
         self._groups: dict[asyncio.AbstractEventLoop, _Group] = {}
+        self._latest = 0
+        self._has_waited = False
         self._bytes_at_once = 0
         self._busy = threading.Lock()
         self._queue: queue.SimpleQueue[tuple[Append, _Done] | None] = queue.SimpleQueue()
@@ -54,15 +56,16 @@ class Writer:
             raise StoreError("this store was opened before a fork; open it in the child process")
         loop, size = asyncio.get_running_loop(), sum([len(row.state) for row in append.events])
         if self._impatient and size <= _MAX_BYTES_AT_ONCE:
-            if not (group := self._groups.get(loop)):
-                group = self._groups[loop] = _Group()
-                loop.call_soon(self._commit_at_once, loop)
-            group.appends.append(append)
-            group.size += size
-            await asyncio.sleep(0)
-            if group.committed and not append.sync:
+            # A task that has just waited, and that none has followed, has no one to wait for.
+            task = id(asyncio.current_task(loop))
+            is_alone, self._latest = self._latest == task and not self._groups, task
+            if is_alone and (append.sync or self._has_waited):
+                committed, self._has_waited = self._commit_at_once([append], size), append.sync
+            else:
+                committed, self._has_waited = await self._with_others(loop, append, size), True
+            if committed and not append.sync:
                 return
-            append = _SYNC if group.committed else append
+            append = _SYNC if committed else append
         future: asyncio.Future[None] = loop.create_future()
 
         def settle(error: Exception | None) -> None:
@@ -86,23 +89,38 @@ class Writer:
         if self._thread is not threading.current_thread():  # A finaliser can run on any thread.
             self._thread.join()
 
-    def _commit_at_once(self, loop: asyncio.AbstractEventLoop) -> None:
+    async def _with_others(self, loop: asyncio.AbstractEventLoop, own: Append, size: int) -> bool:
+        """It lets the loop's other tasks and timers run, and commits with what they append."""
+
+        def commit() -> None:
+            group = self._groups.pop(loop)
+            group.committed = self._commit_at_once(group.appends, group.size)
+
+        if not (group := self._groups.get(loop)):
+            group = self._groups[loop] = _Group()
+            loop.call_soon(commit)
+        group.appends.append(own)
+        group.size += size
+        await asyncio.sleep(0)
+        return group.committed
+
+    def _commit_at_once(self, appends: list[Append], size: int) -> bool:
         """What fails here goes to the thread, which finds out whose fault it is.
 
         So does a commit now and then, since only the thread's may wait for a checkpoint.
         """
-        group = self._groups.pop(loop)
         if not (self._impatient and self._busy.acquire(blocking=False)):
-            return
+            return False
         try:
-            if not self._closed and self._bytes_at_once < _BYTES_BETWEEN_CHECKPOINTS:
-                self._impatient.commit(group.appends)
-                group.committed = True
-                self._bytes_at_once += group.size
-        except (WouldWait, Conflict, StoreError):
-            pass
+            if self._closed or self._bytes_at_once > _BYTES_BETWEEN_CHECKPOINTS:
+                return False
+            self._impatient.commit(appends)
+            self._bytes_at_once += _BYTES_A_COMMIT + size
+        except (Conflict, StoreError):
+            return False
         finally:
             self._busy.release()
+        return True
 
     def _serve(self) -> None:
         batch: list[tuple[Append, _Done]] = []

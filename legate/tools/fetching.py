@@ -1,7 +1,6 @@
 """What the built-in web tools do."""
 
 import asyncio
-import hmac
 import json
 from contextlib import suppress
 
@@ -10,6 +9,7 @@ import httpx
 from legate.auth.exchange import SAFE_METHODS, shown
 from legate.domain.errors import ToolArgumentError, ToolAuthError, ToolError
 from legate.domain.values import Json
+from legate.domain.webhooks import SIGNATURE_HEADER, signature
 from legate.tools.context import ToolContext, access_of
 from legate.tools.http import http_error
 from legate.tools.pages import guess_charset, title_and_text
@@ -93,10 +93,10 @@ async def deliver(
     access, target, body = access_of(context), _parsed(url), payload.encode()
     sent = _headers(headers, payload)
     if credential:
-        key = access.secret(credential).encode()
+        key = access.secret(credential)
         if not access.may_sign(credential, target):
             raise ToolAuthError(f"the credential {credential!r} is not mapped to {shown(target)}")
-        sent["X-Hub-Signature-256"] = f"sha256={hmac.digest(key, body, 'sha256').hex()}"
+        sent[SIGNATURE_HEADER] = signature(key, body)
     async with context.http.stream(
         "POST",
         target,

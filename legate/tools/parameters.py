@@ -2,7 +2,7 @@
 
 import copy
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Annotated, Any, Protocol, get_args
 
@@ -10,6 +10,7 @@ from pydantic import ConfigDict, Field, PydanticUserError, ValidationError, crea
 from pydantic.json_schema import GenerateJsonSchema
 
 from legate.domain.errors import ConfigurationError, ToolArgumentError
+from legate.domain.schema_types import read_as, takes_only_text, types_of
 from legate.domain.values import Json, canonical, explain, to_json
 from legate.tools.context import ToolContext
 
@@ -47,7 +48,7 @@ class SignatureParameters:
                     raise TypeError(f"the parameter {name!r} cannot be passed by name")
                 if parameter.kind is parameter.VAR_KEYWORD:
                     config["extra"] = "allow"
-                elif ToolContext in (hint, *get_args(hint)):
+                elif _is_context(hint):
                     self._contexts.append(name)
                 else:
                     # By alias, as names such as `schema` or `_id` cannot be a model's fields.
@@ -62,20 +63,32 @@ class SignatureParameters:
             raise ConfigurationError(f"tool {tool!r}: {reason}") from None
         del schema["title"]
         self.schema: dict[str, Json] = canonical(schema, f"the schema of tool {tool!r}")
+        self._types = {name: types_of(name, self.schema) for name in self._names.values()}
+        self._required = self.schema.get("required", ())
 
     def bind(
         self, arguments: dict[str, Json], context: ToolContext | None
     ) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        for name, value in arguments.items():
-            declared = self.schema["properties"].get(name, {}).get("type")
-            if isinstance(value, bool) and declared in ("integer", "number"):
-                raise ToolArgumentError(f"{name}: Input should be a number, not true or false")
         try:
-            checked = self._model.model_validate_json(to_json(arguments))
+            checked = self._model.model_validate_json(to_json(dict(self._as_meant(arguments))))
         except ValidationError as error:
             raise ToolArgumentError(explain(error)) from None
         named = {self._names.get(field, field): value for field, value in checked}
         return (), named | dict.fromkeys(self._contexts, context)
+
+    def _as_meant(self, arguments: dict[str, Json]) -> Iterator[tuple[str, Json]]:
+        """Models write a list as JSON text, and null for what they mean to leave out."""
+        for name, value in arguments.items():
+            types = self._types.get(name, [])
+            if isinstance(value, bool) and types in (["integer"], ["number"]):
+                raise ToolArgumentError(f"{name}: Input should be a number, not true or false")
+            if isinstance(value, bool) and takes_only_text(types):
+                value = to_json(value)
+            elif isinstance(value, str) and {"array", "object"}.intersection(types):
+                value = value if "string" in types else read_as(value, types)
+            elif value is None and types and "null" not in types and name not in self._required:
+                continue
+            yield name, value
 
 
 class SchemaParameters:
@@ -84,8 +97,10 @@ class SchemaParameters:
     def __init__(self, tool: str, schema: dict[str, Json], handler: Callable[..., Any]) -> None:
         self._check = JsonSchema(schema, f"tool {tool!r}")
         self.schema = self._check.schema
-        hints = inspect.signature(handler).parameters.values()
-        self._contexts = [p.name for p in hints if p.annotation in (ToolContext, "ToolContext")]
+        try:
+            self._contexts = [name for name, _, hint in _signature(handler) if _is_context(hint)]
+        except NameError as error:
+            raise ConfigurationError(f"tool {tool!r}: {error}") from None
 
     def bind(
         self, arguments: dict[str, Json], context: ToolContext | None
@@ -119,6 +134,10 @@ class JsonSchema:
             ": ".join(filter(None, [".".join(map(str, e.path)), e.message[-_MAX_FAULT_CHARS:]]))
             for e in islice(self._validator.iter_errors(value), 5)
         )
+
+
+def _is_context(hint: object) -> bool:
+    return ToolContext in (hint, *get_args(hint))
 
 
 def _signature(function: Callable[..., Any]) -> list[tuple[str, inspect.Parameter, Any]]:

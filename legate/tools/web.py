@@ -9,6 +9,7 @@ from pydantic import BeforeValidator, Field
 
 from legate.domain.errors import ToolError
 from legate.domain.values import Json, as_text
+from legate.extras import missing_extra
 from legate.tools.context import ToolContext
 from legate.tools.tool import Tool, one_request, tool
 
@@ -32,7 +33,7 @@ Text = Annotated[str, BeforeValidator(_as_text)]
 Pairs = Annotated[dict[str, str], BeforeValidator(_as_pairs)]
 Method = Annotated[
     Literal["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE"],
-    BeforeValidator(lambda method: "GET" if method is None else method),
+    BeforeValidator(lambda method: str(method).upper()),
 ]
 
 
@@ -89,7 +90,7 @@ async def webhook_tool(
 async def ask_remote_agent(context: ToolContext, url: str, message: Text) -> Json:
     """Send a message to the A2A agent at a URL, and get its answer."""
     if not find_spec("a2a"):
-        raise ToolError("Legate's 'a2a' extra is not installed")
+        raise ToolError(str(missing_extra("a2a")))
     from legate.tools import remote_agents
 
     return await remote_agents.ask(context, url, message)
@@ -97,7 +98,7 @@ async def ask_remote_agent(context: ToolContext, url: str, message: Text) -> Jso
 
 WEB_TOOLS: tuple[Tool, ...] = (
     ask_remote_agent,
-    one_request(http_request, method=["GET", "HEAD", None]),
+    one_request(http_request, method=["GET", "HEAD", "get", "head", None]),
     one_request(read_webpage),
     one_request(cat_facts),
     one_request(webhook_tool),

@@ -18,7 +18,7 @@ from legate import (
     tool,
 )
 from legate.application.app import core_of
-from legate.application.health import back_up
+from legate.application.upkeep import back_up
 from legate.domain.events import RunFinished
 from legate.store.exports import Export
 from legate.store.rows import GENESIS, encode

@@ -9,7 +9,8 @@ import httpx
 import pytest
 
 from legate.auth import exchange
-from legate.auth.guard import TIMEOUT, GuardedTransport, _resolve
+from legate.auth.exchange import TIMEOUT
+from legate.auth.guard import GuardedTransport, _resolve
 from legate.domain.errors import (
     ToolArgumentError,
     ToolCertificateError,

@@ -26,7 +26,7 @@ async def _need_sdk() -> None:
 _router = APIRouter(prefix="/a2a", include_in_schema=False, dependencies=[Depends(_need_sdk)])
 
 
-def install(app: FastAPI, v1: APIRouter, service: Service) -> None:
+def install(app: FastAPI, service: Service) -> None:
     app.include_router(_router, dependencies=[Depends(service.guard)])
 
 

@@ -16,7 +16,7 @@ from legate.api.mcp.calls import Calls, Context, Outcome
 from legate.api.mcp.connections import connection_of
 from legate.api.mcp.resources import Resources
 from legate.api.mcp.watching import Watching
-from legate.application.core import acting_as
+from legate.application.actors import acting_as
 from legate.application.offering import Offered, Offering, runs_tool
 from legate.domain.errors import ConfigurationError, LegateError, NotFoundError
 from legate.domain.values import Json

@@ -11,6 +11,7 @@ from legate.api.access import App
 from legate.api.commands import NO_QUERY, Command, NoBody, Parameters
 from legate.api.paging import Listing, Paging, PagingByName
 from legate.api.paths import Segment
+from legate.api.service import Serving
 from legate.api.threads import on_own_thread
 from legate.application.agents import AgentRow, Agents, VersionRow, define, provided
 from legate.application.app import Legate
@@ -136,10 +137,17 @@ def roll_back_agent(
 @_commands.post("/start", responses={200: _TAGGED, **problems.declared(502)})
 @on_own_thread
 def start_agent(
-    legate: App, response: Response, name: AgentName, if_match: IfMatch = None, _: NoBody = None
+    legate: App,
+    service: Serving,
+    response: Response,
+    name: AgentName,
+    if_match: IfMatch = None,
+    _: NoBody = None,
 ) -> AgentRow:
     """Check that the agent loads and connects, and let it take runs."""
-    return _tagged(response, provided(legate.agents, _matching(if_match)).start(name))
+    started = provided(legate.agents, _matching(if_match)).start(name)
+    service.dispatcher.look_again()
+    return _tagged(response, started)
 
 
 @_commands.post("/stop", responses={200: _TAGGED})

@@ -13,11 +13,11 @@ from legate.api.access import App
 from legate.api.commands import NO_QUERY, Command, NoBody, Parameters
 from legate.api.paging import Listing, Paging, PagingByName
 from legate.api.threads import on_own_thread
+from legate.application.actors import acting_as
 from legate.application.app import Legate
 from legate.application.auth import AuthStatus, continue_runs
 from legate.application.auth_definitions import Credential, as_keywords
 from legate.application.consent import Consent
-from legate.application.core import acting_as
 from legate.application.credential_check import CredentialCheck
 from legate.auth.credentials import ENV
 from legate.domain.auth import Scheme, UrlMapping

@@ -9,6 +9,7 @@ from legate.api import problems
 from legate.api.access import App, needs
 from legate.api.commands import NO_QUERY, Command, NoBody, RunResult
 from legate.api.names import WholeId, check_model
+from legate.api.paths import Segment
 from legate.api.threads import on_own_thread
 from legate.domain.values import Json
 
@@ -60,3 +61,12 @@ def set_state(
 ) -> dict[str, Json]:
     """Set these keys, and give the whole state. It waits while a run is going on."""
     return legate.sessions.set_state(session_id, values)
+
+
+@router.delete("/state/{key}", openapi_extra=needs("operator"))
+@on_own_thread
+def unset_state(
+    legate: App, session_id: WholeId, key: Segment, _: NoBody = None
+) -> dict[str, Json]:
+    """Remove this key, and give the whole state. It waits while a run is going on."""
+    return legate.sessions.set_state(session_id, {}, unset=[key])

@@ -169,9 +169,9 @@ def rollback_plan(legate: App, plan_id: PlanId, _: NoBody = None) -> PlanDetail:
 
 @_one.patch("/budget")
 @on_own_thread
-def set_plan_budget(legate: App, plan_id: PlanId, budget: PlanBudget) -> PlanDetail:
+def set_plan_budget(legate: App, plan_id: PlanId, limits: PlanBudget) -> PlanDetail:
     """Change the limits that are given. Null lifts one."""
-    return legate.plans.set_budget(plan_id, budget.model_dump(exclude_unset=True))
+    return legate.plans.set_budget(plan_id, limits.model_dump(exclude_unset=True))
 
 
 @_one.delete("", status_code=204)

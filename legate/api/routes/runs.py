@@ -12,8 +12,8 @@ from legate.api.commands import NO_QUERY, Command, NoBody, RunResult
 from legate.api.names import SessionId, WholeId
 from legate.api.routes.agents import AgentName
 from legate.api.service import Serving
+from legate.application.actors import actor_name
 from legate.application.app import core_of
-from legate.application.core import actor_name
 from legate.application.finding import find_session
 from legate.application.inbox import Ticket, standing
 from legate.application.results import Question, Result

@@ -7,7 +7,7 @@ from legate.api.access import App
 from legate.api.commands import NO_QUERY, NoBody
 from legate.api.threads import on_own_thread
 from legate.application.app import core_of
-from legate.application.health import StoreStatus, store_status
+from legate.application.upkeep import StoreStatus, store_status
 from legate.projections.projector import ProjectionStatus
 
 router = APIRouter(tags=["store"], dependencies=[NO_QUERY])

@@ -1,6 +1,6 @@
 """The web UI: pages that the server renders, and a little script that keeps them live."""
 
-from fastapi import APIRouter, FastAPI
+from fastapi import FastAPI
 from starlette.staticfiles import StaticFiles
 
 from legate.api.service import Service
@@ -25,7 +25,7 @@ from legate.api.web.pages import STATIC
 _SUBJECTS = (sessions, session, session_commands, inbox, plans, chat, agents, tools, auth, audit)
 
 
-def install(app: FastAPI, v1: APIRouter, service: Service) -> None:
+def install(app: FastAPI, service: Service) -> None:
     app.state.gate = Gate(service.legate, service.guard)
     for subject in (signing_in, dashboard, generating, *_SUBJECTS):
         app.include_router(subject.router, include_in_schema=False)

@@ -10,8 +10,8 @@ from typing import NamedTuple
 from fastapi import HTTPException, Request, Response
 
 from legate.api.access import Guard, Visitor
+from legate.application.actors import actor_name
 from legate.application.app import Legate, core_of
-from legate.application.core import actor_name
 from legate.domain.errors import IntegrityError
 
 _LIFETIME_S = 12 * 3600

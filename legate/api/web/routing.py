@@ -15,7 +15,7 @@ from legate.api.access import role_for
 from legate.api.bodies import COMMAND_BYTES, UPLOAD_BYTES
 from legate.api.web.gate import Gate
 from legate.api.web.pages import Page
-from legate.application.core import acting_as
+from legate.application.actors import acting_as
 from legate.domain.errors import LegateError
 
 Handler = Callable[[Request], Awaitable[Response]]

@@ -10,6 +10,7 @@ from fastapi import Response
 from legate.api.access import needs
 from legate.api.documents import download
 from legate.api.names import check_model
+from legate.api.service import Service, Serving
 from legate.api.threads import on_own_thread
 from legate.api.web.forms import Filled
 from legate.api.web.pages import ThePage
@@ -56,7 +57,7 @@ def erase_session(page: ThePage, fields: Filled) -> Response:
 
 
 @router.post("/ui/session/fork", openapi_extra=needs("operator"))
-async def fork_session(page: ThePage, fields: Filled) -> Response:
+async def fork_session(page: ThePage, service: Serving, fields: Filled) -> Response:
     options: dict[str, Any] = {"new_id": new_session_id(fields["new_id"] or None)}
     options |= {name: bool(fields[name]) for name in ("allow_writes", "recorded_tools")}
     if model := fields["model"]:
@@ -69,13 +70,14 @@ async def fork_session(page: ThePage, fields: Filled) -> Response:
             options["result"] = fields.text("result")
         case "json":
             options["result"] = fields.json("result", "the result")
-    await _begin(partial(page.legate.sessions.fork, fields.id(), fields.integer("at"), **options))
+    source = fields.id(), fields.integer("at")
+    await _begin(service, partial(page.legate.sessions.fork, *source, **options))
     return page.go(page.session_url(options["new_id"]))
 
 
 @router.post("/ui/session/resume", openapi_extra=needs("operator"))
-async def resume_session(page: ThePage, fields: Filled) -> Response:
-    await _begin(partial(page.legate.sessions.resume, fields.id()))
+async def resume_session(page: ThePage, service: Serving, fields: Filled) -> Response:
+    await _begin(service, partial(page.legate.sessions.resume, fields.id()))
     return page.go(page.session_url(fields.id()))
 
 
@@ -86,11 +88,13 @@ def cancel_session(page: ThePage, fields: Filled) -> Response:
     return page.go(page.session_url(fields.id()))
 
 
-async def _begin(command: Callable[..., object]) -> None:
+async def _begin(service: Service, command: Callable[..., object]) -> None:
     """Return at the run's first event, for the page to show the rest, or raise what prevents it."""
     first, loop = asyncio.Event(), asyncio.get_running_loop()
     run = on_own_thread(command)(on_event=lambda _: call_on(loop, first.set))
     (ended := asyncio.ensure_future(run)).add_done_callback(lambda _: first.set())
+    service.unattended.add(ended)
+    ended.add_done_callback(service.unattended.discard)
     await first.wait()
     if ended.done():
         ended.result()

@@ -10,7 +10,8 @@ from legate.api.web.forms import Filled
 from legate.api.web.pages import ThePage
 from legate.api.web.routing import page_router
 from legate.domain.messages import ToolSpec
-from legate.domain.values import Json, as_text, read_json
+from legate.domain.schema_types import read_as, types_of
+from legate.domain.values import as_text
 from legate.domain.wording import dotted
 
 router = page_router()
@@ -22,10 +23,6 @@ class Parameter(NamedTuple):
     required: bool
     description: str
     default: str
-
-    @property
-    def is_text(self) -> bool:
-        return self.type == "string"
 
 
 @router.get("/tools")
@@ -46,13 +43,8 @@ def try_tool(page: ThePage, fields: Filled) -> Response:
     tool, arguments = page.legate.tools.get(fields["name"]), {}
     for each in _parameters(tool):
         if text := fields.text(f"argument.{each.name}"):
-            arguments[each.name] = text if each.is_text else _value(text)
+            arguments[each.name] = read_as(text, types_of(each.name, tool.parameters))
     return page.render("trial.html", trial=page.legate.tools.execute(tool.name, arguments))
-
-
-def _value(text: str) -> Json:
-    """What is not JSON goes as text, for the tool's own check to say what it wants instead."""
-    return text if (value := read_json(text)) is None else value
 
 
 def _parameters(tool: ToolSpec) -> list[Parameter]:
@@ -62,13 +54,6 @@ def _parameters(tool: ToolSpec) -> list[Parameter]:
         default = "" if schema.get("default") is None else as_text(schema["default"])
         choices = ", ".join(map(as_text, schema.get("enum", ())))
         description = dotted(schema.get("description"), choices and f"one of {choices}")
-        found.append(Parameter(name, _type_of(schema), name in required, description, default))
+        types = " or ".join(each for each in types_of(name, tool.parameters) if each != "null")
+        found.append(Parameter(name, types or "any", name in required, description, default))
     return found
-
-
-def _type_of(schema: Json) -> str:
-    """Null is left out, as leaving the field empty does the same."""
-    options = [each for each in schema.get("anyOf", [schema]) if isinstance(each, dict)]
-    types = [each.get("type", "any") for each in options]
-    names = [name for each in types for name in ([each] if isinstance(each, str) else each)]
-    return " or ".join(dict.fromkeys(name for name in names if name != "null"))

@@ -5,9 +5,10 @@ from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import cached_property
 
+from legate.application.actors import acting_as
 from legate.application.binding import find_credential, using, values_of
 from legate.application.blocking import run_blocking
-from legate.application.core import Core, acting_as
+from legate.application.core import Core
 from legate.application.finding import read_session
 from legate.application.keeping import append, holding
 from legate.application.plans.hosting import Host, outcome_of

@@ -112,10 +112,9 @@ class Connection:
         if response.headers.get("Content-Type") != "application/problem+json":
             kind = Unreachable if status in (502, 503, 504) else LegateError
             raise kind(f"{self.url} answered {status}, and not as a Legate server would")
-        detail = str(json.loads(response.read())["detail"])
-        if detail.startswith("more than one session"):
-            raise AmbiguousId(detail)
-        raise _ERRORS.get(status, LegateError)(detail)
+        problem = json.loads(response.read())
+        is_ambiguous = problem["type"] == AmbiguousId.problem_type
+        raise (AmbiguousId if is_ambiguous else _ERRORS.get(status, LegateError))(problem["detail"])
 
     @contextmanager
     def _answering(self) -> Iterator[None]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
@@ -79,9 +79,17 @@ class RemoteSessions:
     def state(self, session_id: str, at: int | None) -> dict[str, Json]:
         return self._server.get(dict, route("sessions", session_id, "state"), at=at)
 
-    def set_state(self, session_id: str, values: dict[str, Json]) -> dict[str, Json]:
-        path = route("sessions", self.to_change(session_id), "state")
-        return self._server.send(dict, "PATCH", path, json=canonical(values, "the state"))
+    def set_state(
+        self, session_id: str, values: dict[str, Json], *, unset: Sequence[str]
+    ) -> dict[str, Json]:
+        place, state = ("sessions", self.to_change(session_id), "state"), {}
+        for key in unset:
+            state = self._server.send(dict, "DELETE", route(*place, key))
+        if values:
+            state = self._server.send(
+                dict, "PATCH", route(*place), json=canonical(values, "the state")
+            )
+        return state
 
     def request(self, session_id: str, seq: int) -> Request:
         return self._server.get(Request, route("sessions", session_id, "requests", seq))

@@ -10,6 +10,7 @@ from textual.widgets import Footer, OptionList, Static
 
 from legate.application.app import Legate, core_of
 from legate.application.demo import demo_model, load_recording
+from legate.cli.common import names_in
 from legate.cli.tui.base import telling_faults
 from legate.cli.tui.dialogs import Entry, form
 from legate.cli.tui.drawing import line
@@ -87,7 +88,7 @@ class Choosing(ModalScreen[Persona | None]):
 
     def action_new_agent(self) -> None:
         def save(values: dict[str, str]) -> Persona:
-            name, tools = values["name"], values["tools"].replace(",", " ").split()
+            name, tools = values["name"], names_in(values["tools"])
             if any(row.name == name for row in self._legate.agents.list()):
                 raise ConflictError(f"there is already an agent {name!r}")
             keys = {"model": values["model"] or None, "instruction": values["instruction"]}

@@ -5,10 +5,9 @@ from __future__ import annotations
 import asyncio
 import json
 import threading
-from collections.abc import AsyncGenerator, Callable
-from concurrent.futures import Future
+from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 from legate.domain.errors import ModelError
 from legate.domain.messages import NO_USAGE, Reply, Request, Usage
@@ -16,11 +15,10 @@ from legate.domain.values import Json
 from legate.extras import missing_extra
 from legate.models.base import OnText
 from legate.models.plain import plain_messages
+from legate.threads import in_thread
 
 if TYPE_CHECKING:
     from legate.models.local.engine import Engine
-
-T = TypeVar("T")
 
 
 class LocalModel:
@@ -43,14 +41,14 @@ class LocalModel:
     async def activate(self) -> None:
         """Download, convert and load the model, as far as that has not been done."""
         engine = await self._attach()
-        await _in_thread(engine.load)
+        await in_thread(engine.load)
 
     async def deactivate(self) -> None:
         """Let go of the model. It is unloaded once no other object uses it."""
         engine, self._engine = self._engine, None
         if engine is not None:
             engine.users.discard(self)
-            await _in_thread(engine.unload)
+            await in_thread(engine.unload)
 
     async def respond(self, request: Request, on_text: OnText | None = None) -> Reply:
         """Reply to a request, activating the model if need be. Cancelling stops the generation."""
@@ -79,7 +77,7 @@ class LocalModel:
         return Reply(text=text, usage=usage, truncated=truncated)
 
     async def _attach(self) -> Engine:
-        engine = self._engine or await _in_thread(self._prepare)
+        engine = self._engine or await in_thread(self._prepare)
         engine.users.add(self)
         self._engine = engine
         return engine
@@ -115,7 +113,8 @@ class LocalModel:
             with suppress(RuntimeError):  # The loop of an abandoned call may have closed.
                 loop.call_soon_threadsafe(chunks.put_nowait, chunk)
 
-        call = _in_thread(lambda: engine.generate(body, request.output_schema, deliver, abandoned))
+        generating = in_thread(engine.generate, body, request.output_schema, deliver, abandoned)
+        call = asyncio.create_task(generating)
         call.add_done_callback(lambda _: chunks.put_nowait(None))
         try:
             while (chunk := await chunks.get()) is not None:
@@ -148,18 +147,3 @@ def _is_json(text: str) -> bool:
     except ValueError:
         return False
     return True
-
-
-def _in_thread(function: Callable[[], T]) -> asyncio.Future[T]:
-    """Like asyncio.to_thread, except that Ctrl-C need not wait for the end of a download."""
-    future: Future[T] = Future()
-    future.set_running_or_notify_cancel()
-
-    def run() -> None:
-        try:
-            future.set_result(function())
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, name="legate-local-model", daemon=True).start()
-    return asyncio.wrap_future(future)

@@ -3,6 +3,7 @@
 import re
 
 from legate.domain.values import Json
+from legate.models.schemas import map_children
 
 # One line, spaced as in prompts: a small model that may choose its whitespace can do so for ever.
 _OPTIONS = {
@@ -19,22 +20,27 @@ _UNENFORCEABLE = re.compile(r"\(\?<?[=!]|\\[bB1-9]")
 
 def for_decoding(schema: dict[str, Json]) -> dict[str, Json]:
     """`schema` without patterns that cannot be enforced, and with no room for invented keys."""
-    return {**_adapt(schema), "x-guidance": _OPTIONS}
+    return {**_closed(_enforceable(schema)), "x-guidance": _OPTIONS}
 
 
-def _adapt(schema: Json) -> Json:
+def _enforceable(schema: dict[str, Json]) -> dict[str, Json]:
+    schema = map_children(schema, _enforceable)
+    if _UNENFORCEABLE.search(schema.get("pattern", "")):
+        del schema["pattern"]
+    return schema
+
+
+def _closed(schema: Json) -> Json:
     if not isinstance(schema, dict):
         return schema
     schema = dict(schema)
-    if _UNENFORCEABLE.search(schema.get("pattern", "")):
-        del schema["pattern"]
     for key in schema.keys() & {"properties", "$defs", "definitions"}:
-        schema[key] = {name: _adapt(part) for name, part in schema[key].items()}
+        schema[key] = {name: _closed(part) for name, part in schema[key].items()}
     for key in schema.keys() & {"items", "additionalProperties"}:
-        schema[key] = _adapt(schema[key])
+        schema[key] = _closed(schema[key])
     if "properties" not in schema:
         for key in schema.keys() & {"anyOf", "oneOf", "prefixItems"}:
-            schema[key] = [_adapt(part) for part in schema[key]]
+            schema[key] = [_closed(part) for part in schema[key]]
     elif _lists_every_key(schema):
         schema.setdefault("additionalProperties", False)
     return schema

@@ -116,7 +116,7 @@ class Repository(Sandbox):
             raise self._edited_since(edited)
         checkout.check_clean(self._real.changed(base, commit, "--diff-filter=D"))
         if not dry_run:
-            tree = self._tree_with(self._real, "HEAD", commit, base)
+            tree = self._tree_with(commit, base)
             message = f'Revert "{self._subject}"\n\nThis reverts commit {commit}.\n'
             self.remember("reverted", revert := self._real.commit(tree, "HEAD", message))
             checkout.advance(revert)
@@ -216,12 +216,12 @@ class Repository(Sandbox):
         self._real("update-ref", f"refs/heads/{self._branch}", commit)
         return commit
 
-    def _tree_with(self, git: Git, start: str, old: str, new: str) -> str:
-        """The tree of `start`, with the paths that differ from `old` to `new` as in `new`."""
-        scratch = git.at(git.folder, GIT_INDEX_FILE=self.folder / "scratch")
+    def _tree_with(self, old: str, new: str) -> str:
+        """The tree of HEAD, with the paths that differ from `old` to `new` as in `new`."""
+        scratch = self._real.at(self._real.folder, GIT_INDEX_FILE=self.folder / "scratch")
         (self.folder / "scratch.lock").unlink(missing_ok=True)
-        scratch("read-tree", start)
-        patch = git("diff-tree", "-p", "--binary", "--no-renames", old, new)
+        scratch("read-tree", "HEAD")
+        patch = self._real("diff-tree", "-p", "--binary", "--no-renames", old, new)
         scratch("apply", "--cached", "--whitespace=nowarn", input=patch)
         return scratch.text("write-tree")
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from legate.plans.sandboxes.disk import SPARE, Blobs, copy, sha256
+from legate.plans.sandboxes.disk import SPARE, Blobs, copy
 
 LINK = 0
 _MAX_DIFFED_BYTES = 2_000_000
@@ -37,7 +37,7 @@ def walk(root: Path, skips: Callable[[Path], bool]) -> Iterator[str]:
                 folders.append(path)
 
 
-def entry_at(root: Path, name: str, digest: Callable[[Path], str] = sha256) -> Entry | None:
+def entry_at(root: Path, name: str, digest: Callable[[Path], str]) -> Entry | None:
     """What lies behind a link on the way is not in the folder."""
     path = root / name
     if any((root / above).is_symlink() for above in Path(name).parents[:-1]):
