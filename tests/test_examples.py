@@ -146,8 +146,9 @@ def test_an_example_shows_its_point_and_replays_from_a_store_of_its_own(name, co
         assert_sound(app)
 
 
-def test_an_example_that_stores_a_credential_can_run_again(copy):
-    assert all("signature valid" in run(copy / "16_webhooks.py") for _ in range(2))
+def test_the_examples_that_store_credentials_share_a_store_and_can_run_again(copy):
+    for name in ("13_authentication", "16_webhooks", "24_github_push", "16_webhooks"):
+        assert EXPECTED[name][-1] in run(copy / f"{name}.py")
 
 
 def test_legate_model_takes_the_place_of_the_script(copy, serve, monkeypatch):

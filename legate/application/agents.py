@@ -31,6 +31,9 @@ from legate.store.stream import Stream
 if TYPE_CHECKING:
     from legate.application.app import Legate
 
+OWN_NAMESPACE = "legate/"
+"""Of the agents that Legate itself runs. Lists leave them out."""
+
 
 class AgentRow(Frozen):
     """`status` is `running` while the agent takes runs; `owner` is the file that defines it.
@@ -72,7 +75,7 @@ class Agents:
 
     def list(self) -> builtins.list[AgentRow]:
         self._save_project()
-        return [self._row(agent) for agent in self._existing()]
+        return [self._row(a) for a in self._existing() if not a.name.startswith(OWN_NAMESPACE)]
 
     def status(self, name: str) -> AgentRow:
         return self._row(self._open(name).aggregate)

@@ -11,7 +11,7 @@ from legate.application.finding import fold
 from legate.application.owning import Owned
 from legate.application.pending import NOTHING
 from legate.application.recording import OnEvent
-from legate.application.results import Question, Result
+from legate.application.results import Question, Result, latest_result
 from legate.application.running import Runner
 from legate.domain.contents import Blueprint
 from legate.domain.errors import ConfigurationError, ConflictError
@@ -88,7 +88,7 @@ async def fork(runner: Runner, asked: Fork, on_event: OnEvent | None) -> Result:
             )
         async with runner.owners.own(asked.session_id) as owned:
             await begin(owned)
-            return Result.of(owned.session)
+            return latest_result(owned.session)
 
     started, recorded = _made_of(session, log.read(asked.source))
     for name in recorded.members:

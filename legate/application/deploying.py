@@ -12,7 +12,11 @@ from legate.domain.errors import ConfigurationError
 Cloud = Literal["none", "gcp", "aws", "azure"]
 
 _COMMON = ("Dockerfile", "start.sh", "compose.yaml", "kubernetes.yaml", "README.md")
-_OF_CLOUD = {"gcp": "cloud-run.yaml", "aws": "ecs.yaml", "azure": "container-app.yaml"}
+_OF_CLOUD = {
+    "gcp": ("cloud-run.yaml", "cloudbuild.yaml"),
+    "aws": ("ecs.yaml",),
+    "azure": ("container-app.yaml",),
+}
 _SECRETS = {
     "LEGATE_DATABASE_URL": "database-url",
     "LEGATE_MASTER_KEY": "master-key",
@@ -63,8 +67,8 @@ def deployment_files(project: Path, asked: Deployment) -> Files:
         "secrets": _SECRETS | {model_key: "model-key"},
     }
     templates = {folder / name: name for name in _COMMON}
-    if definition := _OF_CLOUD.get(asked.cloud):
-        templates[folder / definition] = f"{asked.cloud}/{definition}"
+    if own := _OF_CLOUD.get(asked.cloud):
+        templates |= {folder / name: f"{asked.cloud}/{name}" for name in own}
         templates[folder / f"deploy-{asked.cloud}.sh"] = f"{asked.cloud}/deploy.sh"
     if entry_point and not (project / entry_point).exists():
         templates[project / entry_point] = _SAMPLE

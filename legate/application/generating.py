@@ -1,16 +1,18 @@
-"""Having a model write an agent or a tool, in a recorded session with a bounded repair loop."""
+"""Having a model write an agent, a tool or a message to try, in a recorded session."""
 
 import re
 from collections.abc import Callable
 from typing import Literal
 
-from legate.application.agent import agent_of
+from legate.application.agent import Agent, agent_of
+from legate.application.agents import OWN_NAMESPACE
 from legate.application.app import Legate, core_of
 from legate.application.drafts import Draft, checked_agent, checked_tool
 from legate.application.results import Result
 from legate.application.sources import Source
 from legate.domain.definition import Definition
 from legate.domain.errors import ConfigurationError, LegateError, ModelError, StoreError
+from legate.domain.messages import ToolSpec
 from legate.domain.values import Frozen
 
 Kind = Literal["agent", "tool"]
@@ -57,6 +59,9 @@ For HTTP, write `async def`, add the parameter `context: ToolContext`, from lega
 `response = await context.http.get(url)` and `response.json()`. For work that takes minutes, add \
 `background=True`. Put no secret in the code, and no call outside a function.''',
 }
+_EXAMPLE_INSTRUCTION = """\
+You are given an AI agent. Write one short, realistic message that a user might send it, with \
+every detail that it needs to act. Reply with the message and nothing else."""
 _CHECKS: dict[Kind, Callable[[Legate, str], Draft]] = {"agent": checked_agent, "tool": checked_tool}
 
 
@@ -73,12 +78,10 @@ def generate(app: Legate, kind: Kind, description: str, model: str | None = None
     if not 0 < len(description.strip()) <= _MAX_DESCRIPTION_CHARS:
         raise ConfigurationError(f"a description has 1 to {_MAX_DESCRIPTION_CHARS:,} characters")
     message, session_id, faults = _request(app, kind, description), None, list[str]()
-    with agent_of(Source(_writer(kind), other_model=model), app) as writer:
+    with _writer(app, kind, _INSTRUCTIONS[kind], model) as writer:
         while len(faults) < ATTEMPTS:
-            result = writer.ask(message, session_id=session_id)
+            result = _answered(writer.ask(message, session_id=session_id))
             session_id = result.session_id
-            if not result.success:
-                raise ModelError(f"{result.error_message} (session {session_id})")
             try:
                 draft = _CHECKS[kind](app, _code_in(result, kind))
                 return Generated(
@@ -95,27 +98,50 @@ def generate(app: Legate, kind: Kind, description: str, model: str | None = None
     )
 
 
+def example_for(app: Legate, name: str) -> str:
+    """A message to try the agent with, written by its own model."""
+    agent = app.agents.status(name)
+    about = [f"Name: {name}", agent.description, agent.definition.instruction]
+    tools = [_summary(tool) for tool in app.tools.list() if tool.name in agent.tools]
+    with _writer(app, "example", _EXAMPLE_INSTRUCTION, agent.model or None) as writer:
+        return _said(_answered(writer.ask("\n".join(filter(None, [*about, *tools])))))
+
+
+def _answered(result: Result) -> Result:
+    if not result.success:
+        raise ModelError(f"{result.error_message} (session {result.session_id})")
+    return result
+
+
+def _said(result: Result) -> str:
+    return str(result.answer).rpartition("</think>")[2].strip()
+
+
 def _code_in(result: Result, kind: Kind) -> str:
     if result.best_effort == "truncated":
         raise ModelError("the reply was cut off at the model's output limit, so make it shorter")
-    text = result.answer.rpartition("</think>")[2]
+    text = _said(result)
     blocks = sorted(_FENCED.findall(text), key=lambda block: block[0] not in _LANGUAGES[kind])
     return str(blocks[0][1] if blocks else text).strip() + "\n"
 
 
-def _writer(kind: Kind) -> Definition:
-    return Definition(
-        name=f"legate/{kind}-writer",
-        description=f"Writes {kind}s for `legate {kind} ai-generate`.",
-        instruction=_INSTRUCTIONS[kind],
+def _writer(app: Legate, subject: str, instruction: str, model: str | None) -> Agent:
+    definition = Definition(
+        name=f"{OWN_NAMESPACE}{subject}-writer",
+        description=f"Writes {subject}s.",
+        instruction=instruction,
         planning_strategy="react",
     )
+    return agent_of(Source(definition, other_model=model), app)
 
 
 def _request(app: Legate, kind: Kind, description: str) -> str:
     if kind == "tool":
         return description.strip()
     core_of(app).project.agents  # noqa: B018  A broken project is no fault of the model's.
-    tools = (tool for tool in app.tools.list() if tool.kind == "plain")
-    lines = [f"- {tool.name}: {tool.description.partition(chr(10))[0]}" for tool in tools]
-    return "\n".join([description.strip(), "", "The tools that exist:", *lines])
+    tools = [_summary(tool) for tool in app.tools.list() if tool.kind == "plain"]
+    return "\n".join([description.strip(), "", "The tools that exist:", *tools])
+
+
+def _summary(tool: ToolSpec) -> str:
+    return f"- {tool.name}: {tool.description.partition(chr(10))[0]}"

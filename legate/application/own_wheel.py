@@ -8,6 +8,7 @@ from importlib import metadata
 from pathlib import Path
 
 import legate
+from legate.application.manual import manual_files
 from legate.extras import DISTRIBUTION
 
 _WHEEL = "Wheel-Version: 1.0\nGenerator: legate\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
@@ -19,6 +20,7 @@ def own_wheel() -> tuple[str, bytes]:
     stem = f"{DISTRIBUTION.replace('-', '_')}-{installed.version}"
     sources = (file for file in sorted(package.rglob("*")) if "__pycache__" not in file.parts)
     files = {f"legate/{f.relative_to(package)}": f.read_bytes() for f in sources if f.is_file()}
+    files |= {f"legate/manual/{name}": file.read_bytes() for name, file in manual_files().items()}
     for name in ("METADATA", "entry_points.txt", "licenses/LICENSE"):
         files[f"{stem}.dist-info/{name}"] = (installed.read_text(name) or "").encode()
     files[f"{stem}.dist-info/WHEEL"] = _WHEEL.encode()

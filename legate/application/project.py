@@ -116,6 +116,8 @@ def _failure(file: Path, error: BaseException) -> ConfigurationError:
     lines = [f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == str(file)]
     kind = "" if isinstance(error, LegateError) else f"{type(error).__name__}: "
     reason = f"{kind}{error}"
+    if "null bytes" in reason:  # Which is all that Python says of UTF-16.
+        reason += "; save the file as UTF-8"
     return ConfigurationError(f"{file}{f', line {lines[-1]}' if lines else ''}: {reason}")
 
 

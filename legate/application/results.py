@@ -41,23 +41,21 @@ class Result:
     def success(self) -> bool:
         return self.status == "success"
 
-    @classmethod
-    def of(cls, session: Session) -> Self:
-        """The session's latest run. A fork from before the first run has none."""
-        assert session.started
-        name, run = session.started.name, session.run
-        if not run:
-            return cls(None, "success", None, name, "", session.started.agent, NO_USAGE)
-        ids = name, run.id, run.started.agent, run.usage
-        if end := run.finished:
-            return cls(end.answer, end.status, end.error, *ids, end.best_effort)
-        shown = Pending.model_fields.keys()
-        pending = [
-            Pending(session_id=name, **p.model_dump(include=set(shown))) for p in run.pending
-        ]
-        return cls(
-            None, "suspended", run.suspended.needs if run.suspended else None, *ids, None, pending
-        )
+
+def latest_result(session: Session) -> Result:
+    """The session's latest run. A fork from before the first run has none."""
+    assert session.started
+    name, run = session.started.name, session.run
+    if not run:
+        return Result(None, "success", None, name, "", session.started.agent, NO_USAGE)
+    ids = name, run.id, run.started.agent, run.usage
+    if end := run.finished:
+        return Result(end.answer, end.status, end.error, *ids, end.best_effort)
+    shown = Pending.model_fields.keys()
+    pending = [Pending(session_id=name, **p.model_dump(include=set(shown))) for p in run.pending]
+    return Result(
+        None, "suspended", run.suspended.needs if run.suspended else None, *ids, None, pending
+    )
 
 
 @dataclass(frozen=True)

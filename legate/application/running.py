@@ -19,7 +19,7 @@ from legate.application.jobs import Jobs
 from legate.application.linking import Linker
 from legate.application.owning import Owned, Owners
 from legate.application.recording import Listener, OnEvent, SessionPen
-from legate.application.results import Question, Result
+from legate.application.results import Question, Result, latest_result
 from legate.application.sharing import Scopes
 from legate.application.source_calls import SourceCalls
 from legate.application.sources import Source
@@ -137,7 +137,7 @@ class Runner:
             except Busy:
                 await asyncio.sleep(POLL_S / 5)
             stream.refresh()
-        return Result.of(replace(stream.aggregate, run=run))
+        return latest_result(replace(stream.aggregate, run=run))
 
     async def close(self, owned: Owned, reason: Stop) -> None:
         """End the open run from its record alone. Each open call gets an honest outcome."""

@@ -13,6 +13,7 @@ from legate.application import logs
 from legate.application.webhook_settings import WEBHOOK_SETTINGS, WebhookSettings, flattened
 from legate.domain.errors import ConfigurationError
 from legate.domain.names import unknown
+from legate.domain.text import odd_spaces
 from legate.models.registry import DEFAULT_MODEL
 from legate.store.locations import Location, location_of
 
@@ -245,7 +246,11 @@ def _read_dotenv(file: Path) -> dict[str, str]:
 
 def _read_toml(file: Path) -> dict[str, Any]:
     try:
-        values = tomllib.loads(file.read_text("utf-8-sig"))
+        values = tomllib.loads(text := file.read_text("utf-8-sig"))
+    except tomllib.TOMLDecodeError as error:
+        raise ConfigurationError(
+            f"{file} cannot be read as TOML: {error}{odd_spaces(text)}"
+        ) from None
     except (OSError, ValueError) as error:
         raise ConfigurationError(f"{file} cannot be read as TOML in UTF-8: {error}") from None
     values.update(flattened(values.pop("webhooks", {}), f"{file}: "))

@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import partial
 
 from legate.application.finding import parent_of, read_session
-from legate.application.results import Result
+from legate.application.results import Result, latest_result
 from legate.domain.run import Run
 from legate.domain.session import Session
 from legate.runtime.tool_call import has_expired
@@ -13,7 +13,7 @@ from legate.store.log import Log
 
 def result_of(log: Log, session: Session) -> Result:
     """With the requests of the linked sessions that it waits on."""
-    result, run = Result.of(session), session.open_run
+    result, run = latest_result(session), session.open_run
     below = (read_session(log, name) for name in (run.awaited if run else ()))
     theirs = [each for linked in below if linked.started for each in result_of(log, linked).pending]
     return replace(result, pending=result.pending + theirs) if theirs else result

@@ -187,7 +187,7 @@ def _read(given: dict[str, str]) -> dict[str, str]:
     if len(asked) > 1:
         fail(f"standard input can give only one of {' and '.join(asked)}", 2)
     for field in asked:
-        if not (text := read_text(None).rstrip("\r\n")):
+        if not (text := read_text(None).rstrip("\n")):
             fail(f"give {field} as an option, or on standard input", 2)
         return given | {field: text}
     return given

@@ -138,7 +138,7 @@ def names_in(*lists: str) -> list[str]:
 
 def parse_json(text: str, where: str) -> Any:
     try:
-        return json.loads(text)
+        return json.loads(text.removeprefix("\ufeff"))  # As in "$(cat FILE)".
     except (ValueError, RecursionError) as error:
         fail(f"{where} is not JSON ({error}); text needs double quotes", 2)
 

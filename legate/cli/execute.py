@@ -48,7 +48,7 @@ def execute(
 ) -> None:
     """Give an agent one task, and print its answer."""
     values = parse_state(state or (), "--state")
-    text = read_text(None).removesuffix("\n").removesuffix("\r") if task == "-" else task
+    text = read_text(None).removesuffix("\n") if task == "-" else task
 
     def run(app: "Legate", note: "OnEvent | None") -> "Result":
         agent = app.agents.get(name)

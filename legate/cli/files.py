@@ -1,5 +1,6 @@
 """Reading and writing the files that a command is given."""
 
+import io
 import os
 import sys
 import tempfile
@@ -22,7 +23,7 @@ Overwrite = Annotated[bool, typer.Option("--force", help="Replace files that are
 
 
 def read_text(file: Path | None) -> str:
-    """With None, standard input."""
+    """With None, standard input. Every line ends as on Unix."""
     from legate.domain.values import MAX_BYTES
 
     with file.open("rb") if file else nullcontext(sys.stdin.buffer) as stream:
@@ -30,9 +31,9 @@ def read_text(file: Path | None) -> str:
     if len(content) > MAX_BYTES:
         fail(f"{file or 'the input'} is larger than 16 MB")
     try:
-        return content.decode("utf-8-sig")
+        return io.TextIOWrapper(io.BytesIO(content), "utf-8-sig").read()
     except UnicodeDecodeError:
-        fail(f"{file or 'standard input'} is not UTF-8 text")
+        raise ConfigurationError(f"{file or 'standard input'} is not UTF-8 text") from None
 
 
 def print_written(files: Sequence[Path], as_json: bool) -> None:

@@ -5,6 +5,7 @@ from typing import Any
 import yaml
 
 from legate.domain.errors import ConfigurationError
+from legate.domain.text import odd_spaces
 
 
 class _Loader(yaml.SafeLoader):
@@ -34,7 +35,8 @@ def read_yaml(content: str, where: str) -> Any:
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         reason = ", ".join(filter(None, [error.context, error.problem]))
-        hint = '; a value that has ": " in it needs quotes' * ("mapping values" in reason)
+        quotes = '; a value that has ": " in it needs quotes' * ("mapping values" in reason)
+        hint = odd_spaces(content) + quotes
         raise ConfigurationError(f"{where}{line}: broken YAML: {reason}{hint}") from None
     except yaml.reader.ReaderError as error:
         raise ConfigurationError(

@@ -4,6 +4,7 @@ LegateError
 ├── ConfigurationError
 ├── NotFoundError
 ├── ConflictError
+│   └── ReconciliationBlockedError
 ├── SerializationError
 ├── InvalidPrefixError
 ├── ModelError
@@ -62,6 +63,10 @@ class NotFoundError(LegateError):
 
 class ConflictError(LegateError):
     """The command does not fit the present state of what it addresses."""
+
+
+class ReconciliationBlockedError(ConflictError):
+    """A plan cannot enter its next phase, because an invariant does not hold."""
 
 
 class Overloaded(ConflictError):

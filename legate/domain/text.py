@@ -17,3 +17,10 @@ def safe(text: str) -> str:
 def exact(text: str) -> str:
     """What is approved must hold nothing invisible, such as a zero-width space in an address."""
     return "".join(c if c.isprintable() else json.dumps(c)[1:-1] for c in text)
+
+
+def odd_spaces(text: str) -> str:
+    """A hint for a syntax error: text copied from a web page has them, and they look right."""
+    before, found, _ = text.partition("\N{NO-BREAK SPACE}")
+    line = before.count("\n") + 1
+    return f"; line {line} has a no-break space, which does not count as a space" if found else ""

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from legate.domain import plan_events as p
 from legate.domain.change_plans import ChangePlan
-from legate.domain.errors import ConfigurationError, ConflictError
+from legate.domain.errors import ConfigurationError, ConflictError, ReconciliationBlockedError
 from legate.domain.invariants import reconcile
 from legate.plans import checking
 from legate.plans.desk import Desk
@@ -40,7 +40,9 @@ def validate(desk: Desk, gate: p.Gate, seen: bool) -> None:
 
 def refuse_failures(findings: Sequence[p.Finding]) -> None:
     if failed := [each for each in findings if each.blocks]:
-        raise ConflictError("; ".join(map(_failure, failed)))
+        violated = any(each.kind == "invariant" for each in failed)
+        kind = ReconciliationBlockedError if violated else ConflictError
+        raise kind("; ".join(map(_failure, failed)))
 
 
 def refuse_unticked(plan: ChangePlan, ticked: Sequence[int]) -> None:

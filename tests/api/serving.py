@@ -73,6 +73,7 @@ def filled(path, session_id="first"):
         run_id="0" * 12,
         other_id="second",
         seq=5,
+        key="colour",
         index=0,
         pending_id="0" * 16,
     )

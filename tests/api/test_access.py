@@ -26,13 +26,13 @@ AUDITORS_MAY_POST = {
     *("/ui/session/replay", "/ui/session/verify", "/ui/session/export", "/ui/sign-out"),
     *("/ui/audit/verify", "/ui/audit/checkpoint"),
 }
-ONLY_ADMINS_GET = ("/tokens", "/new-agent", "/generate", "/agents/{name}/edit")
+ONLY_ADMINS_GET = ("/tokens", "/new-agent", "/generate", "/agents/{name}/edit", "/ui/tools/source")
 OPERATORS = {
     "POST /agents/{name}/runs",
     *(f"POST /pending/{{pending_id}}/{word}" for word in ("approve", "deny", "retry", "resolve")),
     *(f"POST /sessions/{{session_id}}/{word}" for word in ("resume", "cancel", "fork")),
     "POST /sessions/{session_id}/runs/{run_id}/cancel",
-    "PATCH /sessions/{session_id}/state",
+    *("PATCH /sessions/{session_id}/state", "DELETE /sessions/{session_id}/state/{key}"),
     *("POST /plans", "POST /ui/plans/create", "POST /ui/plans/step"),
     *(f"POST /plans/{{plan_id}}/{word}" for word in ("strategize", "execute", "correct", "check")),
     *(f"POST /plans/{{plan_id}}/{word}" for word in ("rebase", "apply", "reject", "rollback")),
@@ -40,7 +40,7 @@ OPERATORS = {
     "POST /v1/chat/completions",
     "POST /a2a/{name}",
     *(f"POST /ui/session/{word}" for word in ("resume", "cancel", "fork")),
-    *("POST /ui/inbox/decide", "POST /ui/chat/send"),
+    *("POST /ui/inbox/decide", "POST /ui/chat/send", "POST /ui/chat/example"),
     *(f"{method} /mcp" for method in ("GET", "POST", "DELETE")),
 }
 

@@ -53,6 +53,6 @@ def test_the_bearer_scheme_is_declared_where_it_applies(schema):
         assert ("401" in operation["responses"]) == guarded
 
 
-@pytest.mark.parametrize("path", ["/docs", "/redoc"])
-def test_no_page_loads_from_a_cdn(client, path):
-    assert problem(client.get(path), 404) == "Not Found"
+def test_no_page_loads_from_a_cdn(client):
+    assert problem(client.get("/redoc"), 404) == "Not Found"
+    assert client.get("/docs").headers["Location"] == "/docs/README.md"

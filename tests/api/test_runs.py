@@ -180,6 +180,7 @@ def test_state_is_set_key_by_key(legate, api):
     scripted(legate, ["ok"])[0].ask("go", session_id="s", state={"a": 1, "b": 2})
     state = ok(api.patch("/sessions/s/state", json={"b": None, "c": [TOKEN]}))
     assert state == ok(api.get("/sessions/s/state")) == {"a": 1, "b": None, "c": ["[secret]"]}
+    assert ok(api.delete("/sessions/s/state/c")) == {"a": 1, "b": None}
     assert legate.sessions.events("s")[-1].actor == "api"
     for wrong in ({}, [1], {"user:a": 1}, {"": 1}):
         problem(api.patch("/sessions/s/state", json=wrong), 422)

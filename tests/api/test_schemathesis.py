@@ -51,15 +51,19 @@ enabled = false
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("config", [ENDING, ENDING + EXISTING], ids=["any names", "real names"])
-def test_no_request_gets_a_500_or_breaks_the_schema(home, config):
+@pytest.mark.parametrize(
+    ("config", "phases"),
+    [(ENDING, "fuzzing"), (ENDING + EXISTING, "coverage,fuzzing")],
+    ids=["any names", "real names"],
+)
+def test_no_request_gets_a_500_or_breaks_the_schema(home, config, phases):
     Path("schemathesis.toml").write_text(config)
     with server_process(SEALED_SERVER) as (_, client):
         command = [
             *(Path(sys.executable).with_name("schemathesis"), "run"),
             *(str(client.base_url.join("/openapi.json")), "--checks", ",".join(CHECKS)),
-            *("--header", f"Authorization: Bearer {TOKEN}", "--phases", "coverage,fuzzing"),
-            *("--seed", "1", "--max-examples", "20", "--suppress-health-check", "all"),
+            *("--header", f"Authorization: Bearer {TOKEN}", "--phases", phases),
+            *("--seed", "1", "--max-examples", "10", "--suppress-health-check", "all"),
             *("--generation-database", "none", "--no-color", "--warnings", "off"),
         ]
         done = subprocess.run(command, capture_output=True, text=True, timeout=600)

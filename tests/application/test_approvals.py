@@ -17,6 +17,7 @@ from legate import (
     ToolContext,
     tool,
 )
+from legate.runtime import turn
 from legate.store.log import Log
 from legate.testing import ScriptedModel, call
 from tests.kit import add, assert_sound, data, run_python, said, scripted, send, sent, types
@@ -325,7 +326,7 @@ def test_a_run_that_does_not_replay_is_not_resumed_and_blocks_nothing(app, monke
     agent, _ = scripted(app, ["Hi.", call("send", to="ada"), "Fine."], tools=[gated()])
     agent.ask("Hello", session_id="s")
     (request,) = agent.ask("go", session_id="s").pending
-    monkeypatch.setattr("legate.runtime.compaction.Past.messages", [])
+    monkeypatch.setattr(turn.Past, "before", lambda _, others: turn.Shown(range(0), others))
     assert "does not replay" in app.pending.approve(request.id).error_message
     assert (agent.ask("again", session_id="s").answer, sent()) == ("Fine.", [])
 

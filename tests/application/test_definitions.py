@@ -133,7 +133,7 @@ def test_outside_a_project_no_file_is_loaded_and_the_error_says_so():
         Agent("a").ask("hi")
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_yaml_reads_the_same_as_windows_saves_it(app, encoding):
     text = "name: a\r\ninstruction: |\r\n  Café\r\nplanning_strategy: ReAct \r\ntools:\r\n"
     write("a.YML", text, encoding)

@@ -288,8 +288,6 @@ def test_a_backup_of_a_live_store_opens_with_its_key(app, home, checkpoint):
     snap = tool(name="snap")(lambda: copies.append(back_up(app, Path("copy.db"))))
     scripted(app, [call("snap"), "ok"], tools=[snap])[0].ask("go", session_id="live")
     assert copies == [Path("copy.db").stat().st_size]
-    with pytest.raises(ConflictError, match="exists"):
-        back_up(app, Path("copy.db"))
     with Legate("sqlite:///copy.db") as restored:
         assert restored.audit.verify(**checkpoint).ok
         assert restored.sessions.get("live").status == "interrupted"

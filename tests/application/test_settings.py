@@ -60,3 +60,9 @@ def test_a_bad_setting_is_named(toml, message):
     Path("legate.toml").write_text(toml)
     with pytest.raises(ConfigurationError, match=message):
         Legate()
+
+
+def test_the_settings_in_force_can_be_read_without_the_secrets():
+    settings = Legate(app_name="shop", api_token="a secret token").settings
+    assert (settings["app_name"], settings["max_runs"]) == ("shop", 100)
+    assert "a secret token" not in str(settings)

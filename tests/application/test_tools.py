@@ -48,7 +48,7 @@ def test_arguments_arrive_as_their_declared_types(app):
     assert finished["result"] == ["Oslo", 2030, 3, "b", "a"]
 
 
-@pytest.mark.parametrize("count", [0, 1.5, True, None, "many"])
+@pytest.mark.parametrize("count", [0, 1.5, True, "many"])
 def test_an_argument_that_does_not_fit_is_refused(app, count):
     finished = outcome(app, ship, to={"city": "Oslo"}, on="2030-01-02", count=count)
     assert (finished["status"], finished["error_class"]) == ("refused", "ToolArgumentError")
@@ -196,3 +196,13 @@ def test_the_time_is_given_in_the_zone_asked_for(app, zone, hours):
 )
 def test_built_in_tools_refuse_what_has_no_answer(app, name, arguments, error):
     assert error in app.tools.execute(name, arguments).error
+
+
+def test_arguments_are_read_as_a_model_means_them(app):
+    @tool
+    def tag(names: list[str], note: str, count: int = 1) -> list:
+        """Tag things."""
+        return [names, note, count]
+
+    finished = outcome(app, tag, names='["a"]', note=True, count=None)
+    assert finished["result"] == [["a"], "true", 1]

@@ -173,3 +173,23 @@ def test_chat_goes_on_after_a_failed_turn_and_exits_1(cli, server):
     outcome = cli("agent", "chat", "helper", stdin=b"One\nTwo\n", status=1)
     assert outcome.out == "Yes.\n"
     assert "failed: No." in outcome.err
+
+
+def test_a_desktop_clients_mcp_file_is_taken_as_windows_saves_it(cli):
+    text = '\ufeff{\r\n "mcpServers": {"files": {"command": "npx", "args": ["café"]}}\r\n}\r\n'
+    saved = cli("agent", "save", "a", "--mcp-servers-json", text, "--json").json
+    (server,) = saved["definition"]["mcp_servers"]
+    assert (server["name"], server["args"]) == ("files", ["café"])
+
+
+def test_a_key_of_legate_for_ruby_is_answered_with_ours(refused):
+    assert "use max_iterations" in refused("agent", "save", "a", "--set", "loop_max_iterations=3")
+
+
+def test_a_webhook_without_a_secret_gets_a_warning(cli):
+    assert "global secret" in cli("agent", "save", "a", "--webhook-enabled").err
+
+
+def test_a_saved_agent_is_not_replaced_by_a_generated_file_unasked(cli, refused):
+    cli("agent", "save", "a", "--instruction", "Mine.")
+    assert "legate agent export a" in refused("agent", "generate", "a")

@@ -68,7 +68,7 @@ def test_help_and_version(cli):
         ("pending resolve a --result word", "double quotes"),
         ("session fork a", "--at"),
         ("session fork a --at 1 --input b --result 1", "not both"),
-        ("session state a --at 1 --set k=1", "not both"),
+        ("session state a --at 1 --set k=1", "the past cannot be changed"),
         ("session export a --format html --json", "-o FILE"),
         ("session delete", "give one of"),
         ("session delete a --user b", "give one of"),
@@ -183,5 +183,5 @@ def test_warnings_follow_the_log_level(cli, app, home, caplog):
 def test_a_file_that_cannot_be_written(cli, refused):
     cli("agent", "save", "a")
     line = refused("agent", "export", "a", "-o", "nope/a.yaml")
-    assert line == "Error: nope/a.yaml: No such file or directory"
+    assert line == "Error: nope/a.yaml cannot be written: there is no folder nope"
     assert not Path("nope").exists()

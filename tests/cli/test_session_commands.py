@@ -113,3 +113,8 @@ def test_projections(cli):
     rebuilt = cli("projections", "rebuild", "--json").json
     assert (rebuilt["lag"], rebuilt["rows"]["sessions"]) == (0, 2)
     assert "up to date" in cli("projections", "status").out
+
+
+def test_a_key_is_unset_and_a_user_is_found_in_any_application(cli):
+    assert cli("session", "state", "sums", "--set", "m=3", "--unset", "n").json == {"m": 3}
+    assert ids(cli("session", "list", "--user", "mia", "--json")) == ["sums"]

@@ -1,7 +1,7 @@
 import pytest
 
 import legate
-from legate import ConfigurationError, ConflictError, NotFoundError
+from legate import ConfigurationError, ConflictError, NotFoundError, ReconciliationBlockedError
 from tests.plans.kit import executed, topics, worker, write
 
 NO_JUNK = {"text": "There is no junk", "check": "test ! -e junk"}
@@ -59,7 +59,9 @@ def test_a_violation_blocks_the_earlier_transitions_too(app, world, steps, statu
     plan = app.plans.create("g", agent=agent.name, resources=["it"])
     steps and app.plans.strategize(plan.id)
     rule = app.invariants.add("Never", check="echo no; false", plan=plan.id)
-    with pytest.raises(ConflictError, match=r"'Never' does not hold \(no, exit status 1\)"):
+    with pytest.raises(
+        ReconciliationBlockedError, match=r"'Never' does not hold \(no, exit status 1\)"
+    ):
         app.plans.execute(plan.id)
     assert (app.plans.get(plan.id).status, len(agent.requests)) == (status, steps)
     assert topics(app, plan)[-1] == "invariant_violated"

@@ -74,7 +74,11 @@ def test_a_clouds_script_passes_shellcheck_and_fills_in_its_service(project, cli
     run(
         script, env=environment | {w.partition("=")[0]: "given" for w in readme.split() if "=" in w}
     )
-    assert "docker push" in Path("calls.txt").read_text()
+    building = "--config deployment/cloudbuild.yaml" if cloud == "gcp" else "docker push"
+    assert building in Path("calls.txt").read_text()
+    if cloud == "gcp":
+        (step,) = yaml.safe_load(Path("deployment/cloudbuild.yaml").read_text())["steps"]
+        assert Path(step["args"][2]).is_file()
     if cloud == "aws":
         run(Path(sys.executable).with_name("cfn-lint"), "deployment/ecs.yaml")
     else:

@@ -208,3 +208,10 @@ def test_a_new_plan_repeats_no_write_that_may_have_happened(app, ending):
     assert "an earlier plan made this call, and it may have had its effect" in result.error_message
     assert made == [ending]
     assert_sound(app)
+
+
+def test_a_result_becomes_text_for_a_parameter_that_takes_only_text(app):
+    steps = plan(("order", {}), ("echo", {"message": "{{step1}}"}))
+    planning(app, [steps, "Done."], tools=[order, "echo"])[0].ask("go")
+    assert json.loads(data(app, "tool.finished")[1]["result"]) == order()
+    assert_sound(app)

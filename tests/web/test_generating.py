@@ -5,10 +5,11 @@ import os
 from pathlib import Path
 
 import pytest
+from playwright.sync_api import expect
 
 from legate import Legate
 from legate.api import create_app
-from tests.api.serving import TOKEN, served
+from tests.api.serving import TOKEN, client_of, ok, served
 from tests.servers.openai import OpenAIServer
 from tests.web.shop import DOUBLE, DOUBLER
 from tests.web.visitors import Visitor
@@ -51,3 +52,32 @@ def test_where_loading_is_off_a_tool_can_only_be_downloaded(serve, setting):
         fields = {"csrf": admin.csrf, "kind": "tool", "name": "double", "text": DOUBLE}
         assert admin.post("/ui/generate/download", data=fields).text == DOUBLE
     assert not Path("tools").exists()
+
+
+def test_a_draft_comes_over_rest_and_its_writer_is_not_listed(site, legate, serve):
+    wish = {"kind": "tool", "description": "Double", "model": serve(OpenAIServer([DOUBLE])).model}
+    with client_of(site) as client:
+        made = ok(client.post("/api/v1/drafts", json=wish))
+        refusal = client.post("/api/v1/drafts", json=wish | {"model": "local/other"})
+    assert (made["name"], made["text"], refusal.status_code) == ("double", DOUBLE, 422)
+    assert legate.sessions.get(made["session_id"]).agent == "legate/tool-writer"
+    assert "legate/tool-writer" not in [row.name for row in legate.agents.list()]
+    assert not Path("tools/double.py").exists()
+
+
+@pytest.mark.real_servers
+def test_a_suggested_example_joins_the_draft_of_a_message(window, legate, serve):
+    server = serve(OpenAIServer(["Where is <b>order</b> 7?"]))
+    legate.agents.save("finder", instruction="Find orders.", tools=["echo"], model=server.model)
+    window.page.goto("/chat?agent=finder")
+    window.page.get_by_label("Message").fill("Hello.")
+    window.press("Suggest an example")
+    expect(window.page.get_by_label("Message")).to_have_value("Hello.\nWhere is <b>order</b> 7?")
+    assert "Find orders.\n- echo:" in server.requests[0]["messages"][-1]["content"]
+
+
+def test_a_tools_source_is_its_whole_file(admin):
+    admin.press("generate/tool", text=DOUBLE, confirmed="on")
+    assert admin.get("/ui/tools/source", params={"name": "double"}).text == DOUBLE
+    assert "def calculator" in admin.get("/ui/tools/source", params={"name": "calculator"}).text
+    assert "unknown tool" in admin.read("/ui/tools/source", 404, name="none")

@@ -14,7 +14,8 @@ from legate.api.threads import on_own_thread
 from legate.application.plans.reading import DecisionRow, PlanDetail, PlanRow
 from legate.domain.actions import Check, Criterion, PlanBudget
 from legate.domain.change_plans import PlanStatus
-from legate.domain.values import canonical
+from legate.domain.limits import Dollars
+from legate.domain.values import Count, canonical
 
 router = APIRouter(prefix="/plans", tags=["plans"])
 _one = APIRouter(
@@ -69,6 +70,12 @@ class PlanDiff(BaseModel):
     id: str
     digest: str | None
     diff: str
+
+
+class Limits(Command):
+    steps: Count | None = None
+    tokens: Count | None = None
+    cost: Dollars | None = None
 
 
 @router.get("")
@@ -169,9 +176,9 @@ def rollback_plan(legate: App, plan_id: PlanId, _: NoBody = None) -> PlanDetail:
 
 @_one.patch("/budget")
 @on_own_thread
-def set_plan_budget(legate: App, plan_id: PlanId, limits: PlanBudget) -> PlanDetail:
+def set_plan_budget(legate: App, plan_id: PlanId, limits: Limits) -> PlanDetail:
     """Change the limits that are given. Null lifts one."""
-    return legate.plans.set_budget(plan_id, limits.model_dump(exclude_unset=True))
+    return legate.plans.set_budget(plan_id, limits.given())
 
 
 @_one.delete("", status_code=204)

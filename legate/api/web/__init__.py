@@ -12,6 +12,7 @@ from legate.api.web import (
     dashboard,
     generating,
     inbox,
+    manual,
     plans,
     session,
     session_commands,
@@ -27,6 +28,6 @@ _SUBJECTS = (sessions, session, session_commands, inbox, plans, chat, agents, to
 
 def install(app: FastAPI, service: Service) -> None:
     app.state.gate = Gate(service.legate, service.guard)
-    for subject in (signing_in, dashboard, generating, *_SUBJECTS):
+    for subject in (signing_in, dashboard, generating, manual, *_SUBJECTS):
         app.include_router(subject.router, include_in_schema=False)
     app.mount(STATIC, StaticFiles(packages=[(__name__, "static")]))

@@ -7,6 +7,7 @@ from fastapi import Response
 
 from legate.api.access import needs
 from legate.api.service import Serving
+from legate.api.threads import on_own_thread
 from legate.api.web import transcripts
 from legate.api.web.forms import Filled
 from legate.api.web.inbox import decide_and_go_on
@@ -14,6 +15,7 @@ from legate.api.web.pages import ThePage
 from legate.api.web.routing import page_router
 from legate.application.browsing import Browser
 from legate.application.finding import ExactId
+from legate.application.generating import example_for
 from legate.application.results import Question
 from legate.projections.records import Pending
 
@@ -37,6 +39,12 @@ def show_chat(page: ThePage, agent: str = "", session: str = "") -> Response:
         agent = next(iter([*latest, *agents]), "")
     recent = legate.sessions.list(agent=agent, limit=_RECENT)
     return page.render("chat.html", **values, agents=agents, agent=agent, recent=recent)
+
+
+@router.post("/ui/chat/example", openapi_extra=needs("operator"))
+@on_own_thread
+def suggest_example(page: ThePage, fields: Filled) -> Response:
+    return page.render("example.html", example=example_for(page.legate, fields["agent"]))
 
 
 @router.post("/ui/chat/send", openapi_extra=needs("operator"))

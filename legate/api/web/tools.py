@@ -1,14 +1,19 @@
 """The tools that agents can have by name, and trying one."""
 
+import inspect
 from typing import NamedTuple
 
 from fastapi import Response
 
+from legate.api.access import needs
+from legate.api.documents import download
 from legate.api.paths import Segment
 from legate.api.threads import on_own_thread
 from legate.api.web.forms import Filled
 from legate.api.web.pages import ThePage
 from legate.api.web.routing import page_router
+from legate.application.catalog import find_tool
+from legate.domain.errors import NotFoundError
 from legate.domain.messages import ToolSpec
 from legate.domain.schema_types import read_as, types_of
 from legate.domain.values import as_text
@@ -35,6 +40,16 @@ def show_tool(page: ThePage, name: Segment) -> Response:
     tool = page.legate.tools.get(name)
     users = [agent.name for agent in page.legate.agents.list() if name in agent.tools]
     return page.render("tool.html", tool=tool, parameters=_parameters(tool), users=users)
+
+
+@router.get("/ui/tools/source", openapi_extra=needs("admin"))
+def download_source(page: ThePage, name: str) -> Response:
+    """The whole file, without which the tool would not load."""
+    try:
+        lines, _ = inspect.findsource(inspect.unwrap(find_tool(page.core, name).run))
+    except (OSError, TypeError):
+        raise NotFoundError(f"the tool {name!r} has no source file") from None
+    return download("".join(lines), name, "py")
 
 
 @router.post("/ui/tools/try")

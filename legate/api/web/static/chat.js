@@ -16,6 +16,10 @@ function compose(input, draft) {
     event.preventDefault();
     composer.requestSubmit();
   });
+  document.getElementById("example")?.addEventListener("filled", ({ target }) => {
+    input.value = [input.value.trim(), target.textContent.trim()].filter(Boolean).join("\n");
+    input.focus();
+  });
   composer.addEventListener("submit", () => {
     if (!composer.ariaBusy) sending = input.value;
     const waiting = [...document.querySelectorAll(".request")].map((card) => card.dataset.kind).join();

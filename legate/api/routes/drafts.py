@@ -1,0 +1,26 @@
+"""Agents and tools that a model writes."""
+
+from fastapi import APIRouter
+
+from legate.api import problems
+from legate.api.access import App
+from legate.api.commands import NO_QUERY, Command
+from legate.api.names import check_model
+from legate.api.threads import on_own_thread
+from legate.application.generating import Generated, Kind, generate
+
+router = APIRouter(prefix="/drafts", tags=["agents"], dependencies=[NO_QUERY])
+
+
+class Wish(Command):
+    kind: Kind
+    description: str
+    model: str | None = None
+
+
+@router.post("", responses=problems.declared(409, 413, 502))
+@on_own_thread
+def write_draft(legate: App, wish: Wish) -> Generated:
+    """Have a model write an agent's YAML or a tool's Python. It is checked, not saved or run."""
+    check_model(legate, wish.model or "")
+    return generate(legate, wish.kind, wish.description, wish.model)
