@@ -1,0 +1,214 @@
+"""Makes a store that holds every type of event, through the product's own interfaces.
+
+`python -m tests.release.make_specimen format-N` fills that folder, which must have a `project`.
+"""
+
+import asyncio
+import gzip
+import json
+import os
+import runpy
+import shutil
+import subprocess
+import sys
+import tempfile
+import threading
+from contextlib import chdir, suppress
+from functools import partial
+from pathlib import Path
+
+from legate import Agent, ConflictError, Legate, ModelError, ToolContext, tool
+from legate.api import create_app
+from legate.application.drafts import install_tool
+from legate.testing import FunctionModel, ScriptedModel, call
+from tests.api.serving import TOKEN, eventually, ok, served
+from tests.kit import add, types
+from tests.plans.kit import executed, follow, write
+from tests.release.specimen import API_KEY, FOLDER, MASTER_KEY, enter_project, events_of, provider
+from tests.web.shop import DOUBLE
+
+
+def says(app, name, *replies, **options):
+    return Agent(name, model=ScriptedModel(replies), app=app, **options)
+
+
+def strategies(app):
+    step = {"tool": "add", "arguments": {"a": 1, "b": 2}}
+    plan = json.dumps({"steps": [step]})
+    options = {"tools": [add], "planning_strategy": "plan"}
+    busy = ModelError("busy", status=503, retryable=True, retry_after=0)
+    says(app, "planner", busy, '{"steps": [{"tool": "none"}]}', plan, "3", **options).ask(
+        "1 + 2", session_id="planned"
+    )
+    number = {"type": "object", "properties": {"n": {"type": "integer"}}}
+    says(app, "typed", '{"n": 3}', output_type=number).ask("Größe? 大きさ", session_id="typed")
+    plain = ScriptedModel([json.dumps(step), '{"answer": "3"}'], native_tools=False)
+    agent = Agent("plain", model=plain, tools=[add], planning_strategy="react", app=app)
+    agent.ask("1 + 2", session_id="plain")
+    options = {"tools": [add], "planning_strategy": "react", "budget": {"run_steps": 1}}
+    says(app, "frugal", call("add", a=1, b=2), **options).ask("1 + 2", session_id="stopped")
+    chatty = Agent("chatty", model=FunctionModel(lambda _: "Lamps."), context_window=1000, app=app)
+    for _ in range(5):
+        chatty.ask("Tell me about lamps. " * 30, session_id="compacted")
+
+
+def teams(app):
+    twins = [says(app, name, name, output_key="side") for name in ("left", "right")]
+    options = {"answer": "{{ side }}", "after_agent_callback": lambda context, answer: None}
+    Agent("pair", type="parallel", sub_agents=twins, app=app, **options).ask(
+        "Go", session_id="pair"
+    )
+    task = call("delegate_task", target_agent_name="helper", task="Help")
+    options = {"can_delegate_to": [says(app, "helper", "Helped.")], "planning_strategy": "react"}
+    boss = says(app, "boss", task, "Done.", tools=["delegate_task"], **options)
+    boss.ask("Go", session_id="delegated")
+    asyncio.run(clash(app))
+
+
+async def clash(app):
+    both_have_read = asyncio.Barrier(2)
+
+    @tool(effect="read")
+    async def visit(context: ToolContext) -> None:
+        """Count a visit."""
+        seen = context.state.get("app:visits", 0)
+        await both_have_read.wait()
+        context.state.update({"app:visits": seen + 1, "user:seen": True})
+
+    model = FunctionModel(lambda request: "Seen." if request.messages[1:] else call("visit"))
+    agent = Agent("counter", model=model, tools=[visit], planning_strategy="react", app=app)
+    await asyncio.gather(*(agent.ask_async("Go", session_id=u, user_id=u) for u in ("ann", "bob")))
+
+
+def people(app):
+    with app.agents.get("clerk") as clerk:
+        app.pending.approve(clerk.ask("refund 1", session_id="approved").pending[0].id)
+        clerk.ask("refund 2", session_id="cancelled")
+        clerk.ask("refund 3", session_id="suspended", state={"tier": "gold"})
+        clerk.ask("Forget me.", session_id="erased", user_id="cy", state={"user:name": "Cy"})
+    app.sessions.cancel("cancelled")
+    app.sessions.set_state("approved", {"checked": True})
+    app.sessions.fork("approved", app.sessions.events("approved")[-1].seq, new_id="forked")
+    Path("typed.json").write_text(app.sessions.export("typed"), "utf-8")
+    app.sessions.import_file(Path("typed.json"), new_id="imported")
+    app.sessions.delete(user_id="cy")
+    legate("agent", "execute", "clerk", "dispatch 4", "--session-id", "interrupted", status=9)
+
+
+def administration(app):
+    app.auth.create_credential("crm", "api_key", api_key="a value that is then replaced")
+    app.auth.rotate_credential("crm", api_key=API_KEY)
+    app.auth.create_credential("old", "api_key", api_key="a value that is then deleted")
+    app.auth.create_scheme("header", "api_key")
+    app.auth.create_mapping("https://crm.example.com/*", "old", "header")
+    app.auth.delete_credential("old", with_mappings=True)
+    app.auth.delete_scheme("header")
+    app.tokens.create("former", "auditor")
+    app.tokens.revoke("former")
+    app.agents.save("spare", model="openai/gpt-test")
+    for command in (app.agents.stop, app.agents.start, app.agents.delete):
+        command("spare")
+    install_tool(app, DOUBLE)
+    app.skills.refresh()
+
+
+def plans(app):
+    (notes := Path("notes")).mkdir()
+    (notes / "lamps.md").write_text("Lamps are on sale.\n")
+    app.resources.add_type("notebook", ["directory"])
+    app.resources.add("it", "notebook", "notes")
+    app.knowledge.index(embeddings=False)
+    says(app, "reader", "Yes.", knowledge=["it"]).ask("Are lamps on sale?", session_id="informed")
+    app.actions.save("note", "Add a note", agent="clerk", resources=["it"])
+    app.actions.remove("note")
+    script = {"Write": [write("new.md", "New.\n")], "~Rewrite": [write("new.md", "")]}
+    agent = Agent("worker", model=FunctionModel(partial(follow, script)), app=app)
+    plan = executed(app, None, agent=agent)
+    app.plans.set_budget(plan.id, {"tokens": 100_000})
+    app.plans.correct(plan.id, 1, "Rewrite")
+    rule = app.invariants.add("Never", check="false")
+    refused(app.plans.apply, plan)
+    app.invariants.remove(rule.id)
+    (notes / "new.md").write_text("In the way.")
+    refused(app.plans.apply, plan)
+    (notes / "new.md").unlink()
+    app.plans.apply(plan.id)
+    (notes / "new.md").write_text("A later edit.")
+    refused(app.plans.rollback, plan)
+    (notes / "new.md").write_text("")
+    app.plans.rollback(plan.id)
+    app.plans.reject(executed(app, None, agent=agent).id)
+    app.plans.delete(
+        app.plans.reject(app.plans.create("Nothing", agent=agent.name, resources=["it"]).id).id
+    )
+    app.resources.remove("it")
+    app.resources.remove_type("notebook")
+
+
+def refused(command, plan):
+    with suppress(ConflictError):
+        command(plan.id)
+
+
+def serving(app):
+    statuses, go_on = iter([500]), threading.Event()
+
+    async def wait(request):
+        await asyncio.to_thread(go_on.wait, 60)
+        return "At last."
+
+    async def receiver(scope, receive, send):
+        if scope["type"] == "http":
+            await send({"type": "http.response.start", "status": next(statuses, 200)})
+            await send({"type": "http.response.body"})
+
+    with served(receiver) as other, served(create_app(app)) as client:
+        app.subscriptions.add("ends", str(other.base_url), ["run.finished"], "crm")
+        chat = {"model": "clerk", "messages": [{"role": "user", "content": "Hello."}]}
+        ok(client.post("/v1/chat/completions", json=chat))
+        assert eventually(lambda: app.subscriptions.list()[0].delivered)
+        app.subscriptions.remove("ends")
+        with Agent("slow", model=FunctionModel(wait), app=app):
+            app.agents.save("brief", model="openai/gpt-test")
+            for name in ("slow", "brief"):
+                message, key = {"input": "Go", "session_id": "queued"}, {"Idempotency-Key": name}
+                ok(client.post(f"/api/v1/agents/{name}/runs", json=message, headers=key), 202)
+            app.agents.delete("brief")
+            go_on.set()
+            assert eventually(lambda: "run.refused" in types(app, "queued"))
+
+
+def legate(*arguments, status=0):
+    done = subprocess.run([sys.executable, "-m", "legate", *arguments], capture_output=True)
+    assert done.returncode == status, done.stderr
+
+
+def make(specimen):
+    enter_project(specimen)
+    first_key = {"LEGATE_MASTER_KEY": MASTER_KEY.upper(), "LEGATE_NEW_MASTER_KEY": MASTER_KEY}
+    os.environ.update(
+        first_key, LEGATE_HOME="home", LOGNAME="ada", LEGATE_ALLOW_PRIVATE_TOOL_URLS="1"
+    )
+    with Legate(api_token=TOKEN) as app:
+        for chapter in (strategies, teams, administration, plans, serving, people):
+            chapter(app)
+    legate("db", "rotate-key", "--force")
+    os.environ["LEGATE_MASTER_KEY"] = MASTER_KEY
+    with Legate() as app:
+        (specimen / "exports").mkdir()
+        for number, row in enumerate(app.sessions.list(), 1):
+            name = row.id if row.id.isalpha() else f"other-{number}"
+            (specimen / f"exports/{name}.json").write_text(app.sessions.export(row.id), "utf-8")
+        legate("audit", "checkpoint", "--output", specimen / "checkpoint.json")
+        (specimen / "events.json.gz").write_bytes(
+            gzip.compress(json.dumps(events_of(app)).encode())
+        )
+    legate("db", "backup", "backup.db")
+    (specimen / "legate.db.gz").write_bytes(gzip.compress(Path("backup.db").read_bytes()))
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder, chdir(folder), provider() as server:
+        os.environ.update(server.env)
+        # From inside the project, so that its agents' owner is no path of this machine.
+        runpy.run_path(shutil.copy(__file__, f"{folder}/maker.py"))["make"](FOLDER / sys.argv[1])
