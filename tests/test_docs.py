@@ -1,8 +1,13 @@
+import os
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
+from legate.domain.events import TOPICS
+from tests.domain import reference
 from tests.kit import run_python
 from tests.servers.openai import OpenAIServer
 
@@ -32,7 +37,7 @@ def anchors(page):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / file if file else page
         assert target.exists()
         assert not anchor or anchor in anchors(target)
@@ -43,3 +48,16 @@ def test_each_guarantee_names_a_test_that_exists():
     assert cited
     for file, words in cited:
         assert re.search(rf"def \w*{words}", (ROOT / "tests" / file).read_text()), words
+
+
+def test_the_reference_has_every_event():
+    text = reference.MANUAL.read_text("utf-8")
+    assert text == reference.manual(), "run `python -m tests.domain.reference`"
+    assert [topic for topic in TOPICS if f"| `{topic}` |" not in text] == []
+
+
+@pytest.mark.slow
+def test_the_quickstarts_commands_work():
+    commands = re.search(r"```sh\n(legate .*?)```", (ROOT / "docs/quickstart.md").read_text(), re.S)
+    os.environ["PATH"] = f"{Path(sys.executable).parent}:{os.defpath}"
+    assert "Hello, Ada!" in subprocess.check_output(["sh", "-ec", commands[1]], text=True)
