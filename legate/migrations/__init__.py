@@ -10,6 +10,9 @@ if TYPE_CHECKING:
 REVISIONS = ("0001",)
 """Oldest first. Listed here so that opening an up-to-date store need not import Alembic."""
 
+SQLITE_SCHEMA = Path(__file__).with_name("sqlite.sql")
+"""What the revisions make of an empty file. Importing Alembic would be a third of a first run."""
+
 _running = threading.Lock()  # Alembic keeps its context in module globals.
 
 

@@ -4,11 +4,12 @@ import logging
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from itertools import chain, zip_longest
+from functools import partial
+from itertools import dropwhile, zip_longest
 from typing import Any, cast
 
 from eventsourcing.persistence import Notification
-from sqlalchemy import Connection, Result, func, select
+from sqlalchemy import Connection, func, select
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 
@@ -195,18 +196,20 @@ def _differences(live: Connection, fresh: Connection) -> Iterator[Problem]:
         queries["message_search"] = search_of(connection.dialect.name).contents(connection)
         connection.execution_options(stream_results=True)
     for table, query in queries.items():
-        with live.exec_driver_sql(query) as found, fresh.exec_driver_sql(query) as expected:
-            for pair in zip_longest(_tuples(found), _tuples(expected)):
-                if pair[0] != pair[1]:
-                    position = min(row[0] for row in pair if row)
-                    reason = (
-                        f"its row {position} disagrees with the log; "
-                        "`legate projections rebuild` mends that"
-                    )
-                    yield Problem(kind="read model", name=table, reason=reason)
-                    break
+        pages = zip_longest(_pages(live, query), _pages(fresh, query), fillvalue=())
+        for found, expected in dropwhile(lambda pair: pair[0] == pair[1], pages):
+            pair = next(pair for pair in zip_longest(found, expected) if pair[0] != pair[1])
+            reason = (
+                f"its row {min(row[0] for row in pair if row)} disagrees with the log; "
+                "`legate projections rebuild` mends that"
+            )
+            yield Problem(kind="read model", name=table, reason=reason)
+            break
 
 
-def _tuples(result: Result[Any]) -> Iterator[tuple[Any, ...]]:
-    """The index has a row for every word, and one by one SQLAlchemy is slow to give them."""
-    return map(tuple, chain.from_iterable(result.partitions(PAGE)))
+def _pages(connection: Connection, query: str) -> Iterator[Sequence[Any]]:
+    with connection.exec_driver_sql(query) as result:
+        if connection.dialect.name == "sqlite":  # Its index has a row for every word.
+            yield from iter(partial(result.cursor.fetchmany, PAGE), [])
+        else:
+            yield from (list(map(tuple, page)) for page in result.partitions(PAGE))

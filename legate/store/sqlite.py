@@ -32,7 +32,7 @@ from eventsourcing.sqlite import (
 
 from legate.domain.errors import StoreError
 from legate.domain.values import to_json
-from legate.migrations import REVISIONS, upgrade
+from legate.migrations import REVISIONS, SQLITE_SCHEMA, upgrade
 from legate.store.locks import Locks, locks_at
 from legate.store.recorder import (
     PAGE,
@@ -228,12 +228,16 @@ class SqliteRecorder(Recorder):
         with self._errors:
             if self.revision() != REVISIONS[-1]:
                 with self.exclusively():
-                    upgrade(self.engine(), "BEGIN IMMEDIATE")
+                    upgrade(self.engine(), "BEGIN IMMEDIATE") if self.revision() else self._create()
             with closing(connect(self.path)) as connection:
                 # A backup is a file in another mode.
                 if connection.execute("PRAGMA journal_mode").fetchone() != ("wal",):
                     with self.exclusively():
                         connection.execute("PRAGMA journal_mode = WAL")
+
+    def _create(self) -> None:
+        with closing(connect(self.path)) as connection:
+            connection.executescript(f"BEGIN IMMEDIATE; {SQLITE_SCHEMA.read_text('utf-8')} COMMIT")
 
     @contextmanager
     def exclusively(self) -> Iterator[None]:

@@ -8,6 +8,7 @@ from legate import ConfigurationError, Legate, StoreError, migrations
 from legate.application.app import core_of
 from legate.projections import tables
 from tests.kit import run_python, scripted, sql
+from tests.store import schema
 
 
 @pytest.fixture
@@ -77,7 +78,14 @@ def test_migrations_make_the_tables_that_the_read_models_declare(app):
     assert tuple(file.name[:4] for file in files) == migrations.REVISIONS
 
 
-def test_a_run_on_an_up_to_date_store_imports_nothing_heavy(store):
+@pytest.mark.sqlite
+def test_a_new_store_is_what_the_migrations_would_make():
+    found = migrations.SQLITE_SCHEMA.read_text("utf-8")
+    assert found == schema.script(), "run `python -m tests.store.schema`"
+
+
+@pytest.mark.sqlite
+def test_a_first_run_imports_nothing_heavy():
     loaded = run_python("""
         from legate import Agent
         from legate.testing import ScriptedModel
