@@ -37,7 +37,7 @@ test-postgres: .venv/.dev  ## The contract suite on a cluster of its own, worker
 	$(BIN)/pytest -m postgres tests/postgres tests/plans --numprocesses auto --quiet $(ARGS)
 
 test-real: .venv/.dev  ## Those on a small real model, on servers from npm or in a browser
-	$(BIN)/pytest -m 'real_models or real_servers' --quiet $(ARGS)
+	$(BIN)/pytest -m 'real_models or real_servers' --numprocesses auto --dist loadfile --quiet $(ARGS)
 
 soak: .venv/.dev  ## 1,000 kills at random instants
 	$(BIN)/python -m tests.crashes.soak $(ARGS)

@@ -27,6 +27,7 @@ from legate.domain.errors import ConflictError, LegateError, Overloaded, StoreEr
 from legate.domain.events import RunQueued, RunRefused
 
 T = TypeVar("T")
+from legate.store.locks import Turns
 
 _logger = logging.getLogger("legate")
 
@@ -40,6 +41,7 @@ class Dispatcher:
         self._roster = Roster(runner)
         self._slots = asyncio.Semaphore(runner.core.settings.max_runs)
         self._drains: dict[str, asyncio.Task[None]] = {}
+        self._accepting = Turns()
         self._changed: set[str] = set()
         self._ends: dict[str, dict[str, asyncio.Future[Result | None]]] = {}
         self._recovered = False
@@ -86,7 +88,7 @@ class Dispatcher:
     async def _submit(self, agent: str, question: Question, key: Key | None) -> Ticket:
         settings, text = self._core.settings, self._core.masker()(question.text) if key else ""
         if key and (first := ticket_for(self._core.log, key, agent, text)):
-            return first
+            return await self._accepted(first)
         if self.closing:
             raise Overloaded("the server is shutting down")
         if self._is_full():
@@ -95,12 +97,18 @@ class Dispatcher:
         try:
             async with self._roster.using(agent) as started:
                 started.check(question)
-                ticket = await enqueue(self._runner, started.team, question, key)
+                async with self._accepting.hold(question.run_id):
+                    ticket = await enqueue(self._runner, started.team, question, key)
+                    if not ticket.repeated:
+                        self._expect(ticket)
         finally:
             self.unfinished -= 1
-        if not ticket.repeated:
-            self._expect(ticket)
-        return ticket
+        return await self._accepted(ticket)
+
+    async def _accepted(self, ticket: Ticket) -> Ticket:
+        """A repeat can find its first message in the log while that still waits for the disk."""
+        async with self._accepting.hold(ticket.run_id):
+            return ticket
 
     async def _resume(self, ticket: Ticket) -> None:
         if drain := self._drains.get(ticket.session_id):  # It tries a run only once.
@@ -134,6 +142,7 @@ class Dispatcher:
         self._kick(ticket.session_id)
 
     async def _result(self, ticket: Ticket) -> Result | None:
+        await self._accepted(ticket)
         session_id, log = ticket.session_id, self._core.log
         end = self._ends.get(session_id, {}).get(ticket.run_id)
         if end and (result := await asyncio.shield(end)):

@@ -8,7 +8,6 @@ from legate.domain.values import Count, Frozen, as_text
 
 Tier = Literal["always", "phase", "retrieved"]
 
-ACTIVATE_SKILL = "activate_skill"
 _A_MESSAGE = 8
 _DIGITS = b"0123456789"
 

@@ -1,6 +1,8 @@
 """The official client against a real server."""
 
 import asyncio
+import threading
+import time
 import uuid
 
 import httpx
@@ -12,6 +14,7 @@ from a2a.utils import errors
 
 from legate import Legate
 from legate.api import create_app
+from legate.application.app import core_of
 from legate.application.dispatching import Dispatcher
 from legate.domain.errors import Overloaded
 from tests.api.serving import TOKEN, ok, problem, served
@@ -120,6 +123,18 @@ async def test_a_repeated_message_runs_once(world, connect):
     assert world.app.sessions.get(tasks[0].id).runs == 1
     with pytest.raises(errors.UnsupportedOperationError, match="another request"):
         await send(client, "twice", message_id=id)
+
+
+async def test_a_repeat_that_overtakes_its_first_messages_sync_gets_the_answer(
+    world, connect, monkeypatch
+):
+    client, id, log = await connect(), uuid.uuid4().hex, core_of(world.app).log
+    await send(client, "warm")
+    sync, syncing = log.recorder.sync, threading.Event()
+    monkeypatch.setattr(log.recorder, "sync", lambda: (syncing.set(), time.sleep(0.3), sync()))
+    first = asyncio.create_task(send(client, "once", message_id=id))
+    await asyncio.to_thread(syncing.wait, 60)
+    assert answer(await send(client, "once", message_id=id)) == answer(await first) == "Heard once"
 
 
 async def test_a_task_can_be_left_followed_and_cancelled(connect, gate):
