@@ -25,9 +25,9 @@ from legate.application.running import Runner
 from legate.application.waiting import only_waits
 from legate.domain.errors import ConflictError, LegateError, Overloaded, StoreError
 from legate.domain.events import RunQueued, RunRefused
+from legate.store.locks import Turns
 
 T = TypeVar("T")
-from legate.store.locks import Turns
 
 _logger = logging.getLogger("legate")
 
