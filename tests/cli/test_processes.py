@@ -133,7 +133,7 @@ def test_cancel_reaches_a_run_in_another_process(cli, refused, start, server):
     process = start("agent", "execute", "helper", "Hi", "--session-id", "s")
     assert asked.wait(60)
     assert "live process" in refused("session", "resume", "s")
-    assert "The run is cancelled." in cli("session", "cancel", "s").out
+    assert "The run of session s is cancelled." in cli("session", "cancel", "s").out
     released.set()
     assert process.wait(60) == 1
     assert "the run was cancelled" in process.stderr.read()
