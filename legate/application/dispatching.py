@@ -87,7 +87,7 @@ class Dispatcher:
 
     async def _submit(self, agent: str, question: Question, key: Key | None) -> Ticket:
         settings, text = self._core.settings, self._core.masker()(question.text) if key else ""
-        if key and (first := ticket_for(self._core.log, key, agent, text)):
+        if key and (first := await ticket_for(self._core.log, key, agent, text)):
             return await self._accepted(first)
         if self.closing:
             raise Overloaded("the server is shutting down")
@@ -106,7 +106,7 @@ class Dispatcher:
         return await self._accepted(ticket)
 
     async def _accepted(self, ticket: Ticket) -> Ticket:
-        """A repeat can find its first message in the log while that still waits for the disk."""
+        """A repeat can find its first message in the log before that is expected here."""
         async with self._accepting.hold(ticket.run_id):
             return ticket
 

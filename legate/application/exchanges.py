@@ -51,7 +51,7 @@ async def exchange(
     """
     core = core_of(app)
     with _hearing(dispatcher, question) as heard:
-        ticket = ticket_for(core.log, key, agent, None) if key else None
+        ticket = await ticket_for(core.log, key, agent, None) if key else None
         if not ticket and answering and (request := open_question(answering)):
             ticket = Ticket(answering.session_id, answering.run_id)
             await asyncio.shield(_answer(app, dispatcher, ticket, request, question.text, key))

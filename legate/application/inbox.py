@@ -1,5 +1,6 @@
 """Putting a message in its session's queue, on disk, without waiting for the session."""
 
+import asyncio
 import hashlib
 from contextlib import suppress
 from typing import Literal, NamedTuple
@@ -42,7 +43,7 @@ class Ticket(NamedTuple):
 async def enqueue(runner: Runner, cast: Cast, question: Question, key: Key | None) -> Ticket:
     log, actor_id, mask = runner.core.log, await runner.core.actor_id(), runner.core.masker()
     while True:
-        if key and (first := ticket_for(log, key, cast.name, mask(question.text))):
+        if key and (first := await ticket_for(log, key, cast.name, mask(question.text))):
             return first
         stream = Stream(log, "session", question.session_id, Events(), whole=False)
         state = canonical_state(question.state, mask)
@@ -84,7 +85,7 @@ async def withdraw(core: Core, ticket: Ticket) -> bool:
             return True
 
 
-def ticket_for(log: Log, key: Key, agent: str, text: str | None) -> Ticket | None:
+async def ticket_for(log: Log, key: Key, agent: str, text: str | None) -> Ticket | None:
     """The first run of a key. With `text`, that must be what it was asked."""
     if not (name := log.find("request", _name_of(key))):
         return None
@@ -97,6 +98,7 @@ def ticket_for(log: Log, key: Key, agent: str, text: str | None) -> Ticket | Non
             if (first.agent, first.input) != (agent, text):
                 raise ConflictError("the idempotency key was used before, for another request")
             break
+    await asyncio.to_thread(log.recorder.sync)  # The process that wrote it may have died too soon.
     return Ticket(session.name, accepted.run_id, repeated=True)
 
 

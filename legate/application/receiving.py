@@ -71,9 +71,7 @@ class Receiver:
             raise
 
     async def _first(self, agent: str, key: Key | None) -> Ticket | None:
-        return (
-            await asyncio.to_thread(ticket_for, self._core.log, key, agent, None) if key else None
-        )
+        return await ticket_for(self._core.log, key, agent, None) if key else None
 
     def _steps(self, agent: str) -> Steps:
         """The sender is not known yet, so it learns nothing of agents, files or settings."""

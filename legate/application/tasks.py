@@ -71,7 +71,7 @@ class Tasks:
         if _LATER_TASK.fullmatch(context_id or ""):
             raise ConfigurationError("the contextId has the form of a task's id, not a context's")
         question = Question.checked(text, task.ticket.session_id if task else context_id, None)
-        first = ticket_for(
+        first = await ticket_for(
             self._core.log, key, self._agent, None if task else self._core.masker()(question.text)
         )
         if task and not first:

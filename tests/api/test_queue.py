@@ -11,6 +11,7 @@ import pytest
 
 from legate import Agent, Legate, tool
 from legate.api import create_app
+from legate.application.app import core_of
 from legate.testing import FunctionModel, call
 from tests.api.serving import TOKEN, client_of, eventually, ok, problem, served
 from tests.kit import assert_sound, send, sent, spawn
@@ -113,6 +114,14 @@ def test_a_repeated_key_gives_the_first_run(api, legate, agent):
     legate.sessions.delete(result["session_id"])
     assert "now erased" in problem(post(api, "once", "k"), 409)
     assert legate.sessions.list() == []
+
+
+@pytest.mark.sqlite
+def test_a_repeat_is_acknowledged_only_once_its_first_is_synced(api, legate, agent, monkeypatch):
+    first = ok(post(api, "once", "k", wait=True))
+    synced = []
+    monkeypatch.setattr(core_of(legate).log.recorder, "sync", lambda: synced.append(True))
+    assert (ok(post(api, "once", "k"), 202)["run_id"], synced) == (first["run_id"], [True])
 
 
 @pytest.mark.sqlite
