@@ -143,7 +143,8 @@ def _inherit(owned: Owned, events: Sequence[Recorded], session_id: str) -> None:
 def _check_free(owned: Owned) -> None:
     if owned.session.started:
         raise ConflictError(
-            f"there is already a session {owned.stream.name.name!r}; give another id"
+            f"there is already a session {owned.stream.name.name!r}; "
+            "give another id, with --as or new_id"
         )
 
 

@@ -64,7 +64,7 @@ class Knowledge:
         *,
         revision: int | None = None,
         limit: int = 1000,
-    ) -> graph.Answer:
+    ) -> graph.GraphAnswer:
         """Ask the graph as it is, or as it was just after a revision."""
         names, latest = indexed(self._core, listed(resources)), self.revisions()[-1].number
         if revision is not None and not 1 <= revision <= latest:

@@ -30,7 +30,7 @@ class TokenRow(Frozen):
     created_by: str
 
 
-class NewToken(Frozen):
+class IssuedToken(Frozen):
     name: str
     role: Role
     token: str
@@ -45,7 +45,7 @@ class Tokens:
         self._known: dict[str, Stream[Principal]] = {}
         self._reading = threading.Lock()
 
-    def create(self, name: str, role: Role) -> NewToken:
+    def create(self, name: str, role: Role) -> IssuedToken:
         """The name of a revoked token may be used again."""
         if role not in ROLES:
             raise ConfigurationError(unknown("role", role, ROLES))
@@ -60,7 +60,7 @@ class Tokens:
             )
         token = f"lgt_{stream.id}_{secrets.token_urlsafe(32)}"
         self._commit(stream, PrincipalCreated(name=name, role=role, token_hash=_hash(token)))
-        return NewToken(name=name, role=role, token=token)
+        return IssuedToken(name=name, role=role, token=token)
 
     def list(self) -> builtins.list[TokenRow]:
         log, rows = self._core.log, []

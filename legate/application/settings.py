@@ -67,17 +67,26 @@ def configure(
     api_token: str | None = None,
     env: str | None = None,
     log_level: str | None = None,
+    log_format: str | None = None,
     public_url: str | None = None,
     allow_private_tool_urls: bool | None = None,
     allow_private_auth_urls: bool | None = None,
     allow_runtime_tool_load: bool | None = None,
+    max_runs: int | None = None,
+    max_backlog: int | None = None,
+    drain_seconds: int | None = None,
+    rate_limit: int | None = None,
+    lease_seconds: int | None = None,
+    worker: bool | None = None,
+    allowed_hosts: list[str] | str | None = None,
+    cors_origins: list[str] | str | None = None,
     webhooks: dict[str, str | int | bool] | None = None,
 ) -> None:
     """Set, over the environment, the settings of agents that have not started yet.
 
     A setting that is left out keeps its value, and an empty string takes it back.
     """
-    given = {name: str(value) for name, value in locals().items() if value is not None}
+    given = {name: _text(value) for name, value in locals().items() if value is not None}
     if given.pop("webhooks", None):
         given |= flattened(webhooks)
     if not isinstance(model, str | None):
@@ -194,6 +203,10 @@ def _anchored(layer: dict[str, Any], folder: Path) -> dict[str, Any]:
     return values
 
 
+def _text(value: object) -> str:
+    return " ".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+
+
 def _database_in(home: Path | None) -> Path | None:
     return home and home / "legate.db"
 
@@ -260,7 +273,7 @@ def _read_toml(file: Path) -> dict[str, Any]:
         if name not in _NAMES:
             raise ConfigurationError(f"{file}: {unknown('setting', name, _NAMES)}")
         if name in _LISTS and isinstance(value, list):
-            values[name] = " ".join(map(str, value))
+            values[name] = _text(value)
         elif name in _SWITCHES or name in _NUMBERS:
             values[name] = str(value)
         elif not isinstance(value, str):

@@ -20,7 +20,7 @@ from legate.tools.invoking import Unfinished, run_tool
 from legate.tools.tool import spec_of
 
 
-class Trial(Frozen):
+class ToolTrial(Frozen):
     """What a tool did when it was called directly."""
 
     tool: str
@@ -48,7 +48,7 @@ class Tools:
     def get(self, name: str) -> ToolSpec:
         return spec_of(find_tool(self._core, name))
 
-    def execute(self, name: str, arguments: Mapping[str, Any]) -> Trial:
+    def execute(self, name: str, arguments: Mapping[str, Any]) -> ToolTrial:
         """Check the arguments and run the tool, outside any session: nothing is recorded."""
         core, tool = self._core, find_tool(self._core, name)
         call = ToolCall(name=name, arguments=canonical(arguments, "the input"))
@@ -74,4 +74,4 @@ class Tools:
 
         outcome = run_blocking(run())
         outcome.pop("changes", None)
-        return Trial(tool=name, **outcome)
+        return ToolTrial(tool=name, **outcome)

@@ -171,7 +171,7 @@ def reject(
     plan_id: PlanId,
     reason: Reason = "",
     force: Annotated[
-        bool, typer.Option("--force", help="As for apply; it changes nothing.")
+        bool, typer.Option("--force", help="Accepted as for apply, though nothing is asked.")
     ] = False,
     as_json: AsJson = False,
 ) -> None:

@@ -113,6 +113,8 @@ def print_answer(result: Result, screen: Screen) -> None:
 def print_faults(result: Result) -> None:
     if result.error_message and result.status == "suspended":
         err.line(("The run is suspended: ", "warn"), result.error_message)
+        if "resume" not in result.error_message:
+            err.line(f"Once that is mended, run: {session_command('resume', result.session_id)}")
     elif result.error_message and result.success:
         err.line((result.error_message, "warn"))
     elif result.error_message:

@@ -41,6 +41,8 @@ OfAgent = Annotated[str | None, typer.Option(metavar="NAME", help="Only this age
 
 _LEAD_IN = 20
 
+_NOT_AN_AGENT = " in that application; an agent's name follows --agent"
+
 
 @commands.command("list")
 def list_(
@@ -53,7 +55,8 @@ def list_(
     user: Annotated[str | None, user_option("The same, in every application.")] = None,
     agent: OfAgent = None,
     status: Annotated[
-        Literal["running", "interrupted", "success", "error", "suspended", "cancelled"] | None,
+        Literal["new", "running", "interrupted", "success", "error", "suspended", "cancelled"]
+        | None,
         typer.Option(metavar="WORD", help="Only those whose latest run has this status."),
     ] = None,
     limit: Limit = None,
@@ -80,7 +83,7 @@ def list_(
             },
             as_json=as_json,
             more=page.next_cursor,
-            empty="No sessions were found.",
+            empty=f"No sessions were found{_NOT_AN_AGENT if app_name else ''}.",
         )
 
 

@@ -10,6 +10,8 @@ from legate.cli.terminal import err, out
 
 commands = group()
 
+_NONE = "There are no skills. One is a file skills/NAME/SKILL.md, beside legate.toml."
+
 
 @commands.command("list")
 def list_(as_json: AsJson = False) -> None:
@@ -21,7 +23,7 @@ def list_(as_json: AsJson = False) -> None:
             {"NAME": lambda row: row.name, "DESCRIPTION": lambda row: row.description},
             as_json=as_json,
             more=None,
-            empty="There are no skills. One is a file skills/NAME/SKILL.md, beside legate.toml.",
+            empty="No skill loads." if rows else _NONE,
         )
     _print_errors({row.name: row.error for row in rows if row.error})
 

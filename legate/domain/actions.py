@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Mapping
-from typing import Literal, Self
+from typing import Any, Literal, Self
+
+from pydantic import model_validator
 
 from legate.domain.errors import ConfigurationError
 from legate.domain.events import DomainEvent
@@ -36,6 +38,14 @@ class PlanBudget(Frozen):
     steps: Count | None = None
     tokens: Count | None = None
     cost: Dollars | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _has_known_keys(cls, given: Any) -> Any:
+        for key in given if isinstance(given, dict) else ():
+            if key not in cls.model_fields:
+                raise ValueError(f"there is no key {key!r}; a plan has steps, tokens and cost")
+        return given
 
     def left(self, spent: Spend) -> Budget | None:
         """As the budget of the next run."""

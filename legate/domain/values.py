@@ -24,7 +24,7 @@ MAX_DEPTH = 64
 # JSON parsers, Python's among them, refuse integers of more than 4,300 digits.
 _MAX_INTEGER_BITS = 14_000
 _PYDANTIC_WORDS = {
-    r"^Value error, |, unable to parse string as an? \w+$": "",
+    r"(^|(?<=: ))Value error, |, unable to parse string as an? \w+$": "",
     r"a valid (tuple|list|set|frozenset)$": "a list",
     r"a valid dictionary( or instance of \w+| or object to extract fields from)$": (
         "an object of keys and values"

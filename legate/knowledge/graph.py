@@ -16,7 +16,7 @@ _FORMS = " (it must be a SPARQL SELECT, ASK, CONSTRUCT or DESCRIBE, and cannot u
 _SERVICE = re.compile(r"([?$]\w+)|(servi)(c)(?=e)", re.I)
 
 
-class Answer(Frozen):
+class GraphAnswer(Frozen):
     """`more` says that there were more rows. ASK has the one column `ask`."""
 
     revision: int
@@ -25,7 +25,9 @@ class Answer(Frozen):
     more: bool = False
 
 
-def ask(index: Index, resources: Sequence[str], query: str, revision: int, limit: int) -> Answer:
+def ask(
+    index: Index, resources: Sequence[str], query: str, revision: int, limit: int
+) -> GraphAnswer:
     if len(query) > MAX_QUERY_CHARS:
         raise ConfigurationError(f"a query has at most {MAX_QUERY_CHARS:,} characters")
     # An escape is read only in a string or an IRI, so SERVICE, which would call a URL, is no word.
@@ -43,4 +45,4 @@ def ask(index: Index, resources: Sequence[str], query: str, revision: int, limit
         rule = " (SERVICE is not allowed)" if local != query else _FORMS
         hint = rule * ("error at" in said)
         raise ConfigurationError(f"the query failed{hint}: {said}")
-    return Answer(revision=revision, **json.loads(done.stdout))
+    return GraphAnswer(revision=revision, **json.loads(done.stdout))

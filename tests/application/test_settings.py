@@ -1,8 +1,10 @@
+import inspect
 from pathlib import Path
 
 import pytest
 
 from legate import Agent, ConfigurationError, Legate, configure
+from legate.application import settings
 from legate.application.settings import load_settings
 from legate.testing import ScriptedModel
 
@@ -19,6 +21,15 @@ def test_each_source_gives_way_to_the_one_before(monkeypatch):
     assert load_settings(model="argument").model == "argument"
     configure(model="")
     assert load_settings().model == "environment"
+
+
+def test_every_setting_can_be_configured():
+    named = {name for name in settings._NAMES if not name.startswith("webhooks_")}
+    assert inspect.signature(configure).parameters.keys() == named | {"webhooks"}
+    configure(max_runs=3, worker=False, allowed_hosts=["a.example", "b.example"])
+    found = load_settings()
+    assert (found.max_runs, found.worker) == (3, False)
+    assert found.allowed_hosts == ("a.example", "b.example")
 
 
 def test_a_projects_store_is_in_it_and_out_of_git(tmp_path, monkeypatch):

@@ -3,9 +3,11 @@
 import re
 import subprocess
 from pathlib import Path
+from typing import get_args
 
 import pytest
 
+from legate.projections.records import SessionStatus
 from tests.cli.reference import MANUAL, leaves
 from tests.kit import run_python
 
@@ -110,6 +112,23 @@ def test_an_agent_outlives_its_file_until_it_is_deleted(cli, refused, project):
 def test_a_definition_is_faulted_without_python(refused, line, advice):
     Path("a.yaml").write_text(f"name: a\n{line}")
     assert refused("agent", "import", "a.yaml").endswith(f"should be {advice}")
+
+
+def test_a_list_takes_every_status_and_tells_an_agent_from_an_application(cli, recorded):
+    for status in get_args(SessionStatus):
+        assert len(cli("session", "list", "--status", status, "--json").json) == (
+            status == "success"
+        )
+    assert "'--status': 'x' is not one of" in cli("session", "list", "--status", "x", status=2).err
+    found = cli("session", "list", "helper")
+    assert "follows --agent" in found.out + found.err
+
+
+def test_a_skill_that_does_not_load_is_not_called_missing(cli, project):
+    project("skills/refunds.yaml", "name: [")
+    listed = cli("skill", "list")
+    assert "refunds is malformed" in listed.err
+    assert "There are no skills" not in listed.out + listed.err
 
 
 def test_help_names_no_python_type(cli):

@@ -186,6 +186,16 @@ def test_a_tool_that_only_a_script_has(cli, refused, server):
     assert told(server) == "paid ada"
 
 
+def test_a_decision_that_a_broken_file_holds_up_says_how_to_go_on(cli, mailer, project):
+    mailer.script = [SEND, "Done."]
+    waiting = cli(*EXECUTE, status=3).err
+    project("agents/draft.yaml", "name: draft\ninstrution: x")
+    held = cli(*command(waiting, "approve"), status=3).err
+    assert "draft.yaml" in held
+    Path("agents/draft.yaml").unlink()
+    assert (cli(*command(held, "resume")).out, sent()) == ("Done.\n", ["ada"])
+
+
 def test_cancel(cli, refused, mailer):
     mailer.script = [SEND, "Hello."]
     cli(*EXECUTE, status=3)

@@ -251,7 +251,7 @@ def test_plans_are_listed_newest_first_by_page_and_status(app, world):
         ({"resources": []}, "at least one resource"),
         ({"checks": ["sql: SELECT 1"]}, "say which database: the plan has none"),
         ({"checks": [{"command": "x", "severity": "fatal"}]}, "checks.0.severity"),
-        ({"budget": {"token": 5}}, "budget.token"),
+        ({"budget": {"token": 5}}, "no key 'token'; a plan has steps, tokens and cost"),
         ({"check": ["x"]}, "did you mean 'checks'"),
     ],
 )

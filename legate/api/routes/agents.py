@@ -126,7 +126,7 @@ def delete_agent(legate: App, name: AgentName, if_match: IfMatch = None, _: NoBo
 
 
 @_commands.post("/rollback", responses={200: _TAGGED})
-def roll_back_agent(
+def rollback_agent(
     legate: App, response: Response, name: AgentName, asked: Rollback, if_match: IfMatch = None
 ) -> AgentRow:
     """Save an earlier version's definition as the newest."""

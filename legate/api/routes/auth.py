@@ -74,7 +74,7 @@ class ForUser(Command):
     user_id: str | None = None
 
 
-class Trial(ForUser):
+class CredentialTrial(ForUser):
     url: str | None = Field(None, description="One to which the credential is mapped.")
     agent: str | None = None
 
@@ -120,7 +120,9 @@ def rotate_credential(legate: App, name: str, asked: Values) -> Credential:
 
 @_commands.post("/credentials/{name}/test", dependencies=[NO_QUERY])
 @on_own_thread
-def check_credential(legate: App, name: str, asked: Trial | None = None) -> CredentialCheck:
+def check_credential(
+    legate: App, name: str, asked: CredentialTrial | None = None
+) -> CredentialCheck:
     """Get its token, and with a `url` send it there in a GET."""
     return check_trial(legate, name, **dict(asked or ()))
 

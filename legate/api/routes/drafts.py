@@ -12,7 +12,7 @@ from legate.application.generating import Generated, Kind, generate
 router = APIRouter(prefix="/drafts", tags=["agents"], dependencies=[NO_QUERY])
 
 
-class Wish(Command):
+class NewDraft(Command):
     kind: Kind
     description: str
     model: str | None = None
@@ -20,7 +20,7 @@ class Wish(Command):
 
 @router.post("", responses=problems.declared(409, 413, 502))
 @on_own_thread
-def write_draft(legate: App, wish: Wish) -> Generated:
+def write_draft(legate: App, asked: NewDraft) -> Generated:
     """Have a model write an agent's YAML or a tool's Python. It is checked, not saved or run."""
-    check_model(legate, wish.model or "")
-    return generate(legate, wish.kind, wish.description, wish.model)
+    check_model(legate, asked.model or "")
+    return generate(legate, asked.kind, asked.description, asked.model)

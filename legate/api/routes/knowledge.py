@@ -11,7 +11,7 @@ from legate.api.paging import Listing, Paging
 from legate.api.paths import Segment
 from legate.api.threads import on_own_thread
 from legate.application.skills import Refresh, SkillDetail, SkillRow
-from legate.knowledge.graph import Answer
+from legate.knowledge.graph import GraphAnswer
 from legate.knowledge.index import Indexing, Revision
 from legate.knowledge.search import Hit, Mode
 
@@ -20,7 +20,7 @@ _COMMAND = problems.declared(409, 413)
 _OPERATOR = needs("operator")
 
 
-class ToIndex(Command):
+class NewIndexing(Command):
     resources: list[str] = []
     embeddings: bool = True
 
@@ -59,7 +59,7 @@ def refresh_skills(legate: App, _: NoBody = None) -> Refresh:
 
 @router.post("/knowledge/index", dependencies=[NO_QUERY], responses=_COMMAND)
 @on_own_thread
-def index_knowledge(legate: App, asked: ToIndex | None = None) -> Listing[Indexing]:
+def index_knowledge(legate: App, asked: NewIndexing | None = None) -> Listing[Indexing]:
     """Take in the files that have changed."""
     return Listing(items=legate.knowledge.index(**dict(asked or ())), next_cursor=None)
 
@@ -82,6 +82,6 @@ def search_knowledge(legate: App, asked: Annotated[Search, Query()]) -> Listing[
     "/knowledge/query", dependencies=[NO_QUERY], responses=_COMMAND, openapi_extra=_OPERATOR
 )
 @on_own_thread
-def query_knowledge(legate: App, asked: GraphQuery) -> Answer:
+def query_knowledge(legate: App, asked: GraphQuery) -> GraphAnswer:
     """Ask the graph in SPARQL."""
     return legate.knowledge.query(**dict(asked))

@@ -57,7 +57,7 @@ class Correction(Command):
     reason: str = ""
 
 
-class Approval(Command):
+class PlanApproval(Command):
     digest: str = Field(description="Of the diff that was reviewed.")
     ticked: list[int] = Field([], description="Items of the definition of done, by number.")
 
@@ -72,7 +72,7 @@ class PlanDiff(BaseModel):
     diff: str
 
 
-class Limits(Command):
+class BudgetChange(Command):
     steps: Count | None = None
     tokens: Count | None = None
     cost: Dollars | None = None
@@ -155,7 +155,7 @@ def rebase_plan(legate: App, plan_id: PlanId, _: NoBody = None) -> PlanDetail:
 
 @_one.post("/apply", openapi_extra=_OPERATOR)
 @on_own_thread
-def apply_plan(legate: App, plan_id: PlanId, asked: Approval) -> PlanDetail:
+def apply_plan(legate: App, plan_id: PlanId, asked: PlanApproval) -> PlanDetail:
     """Make the change real. A gate that stays shut gives 409."""
     return legate.plans.apply(plan_id, **dict(asked))
 
@@ -176,7 +176,7 @@ def rollback_plan(legate: App, plan_id: PlanId, _: NoBody = None) -> PlanDetail:
 
 @_one.patch("/budget")
 @on_own_thread
-def set_plan_budget(legate: App, plan_id: PlanId, limits: Limits) -> PlanDetail:
+def set_plan_budget(legate: App, plan_id: PlanId, limits: BudgetChange) -> PlanDetail:
     """Change the limits that are given. Null lifts one."""
     return legate.plans.set_budget(plan_id, limits.given())
 

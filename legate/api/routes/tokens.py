@@ -11,7 +11,7 @@ from legate.api.commands import NO_QUERY, Command, NoBody
 from legate.api.paging import Listing, PagingByName
 from legate.api.paths import Segment
 from legate.api.service import Serving
-from legate.application.principals import NewToken, TokenRow
+from legate.application.principals import IssuedToken, TokenRow
 from legate.domain.principals import Role
 
 router = APIRouter(tags=["tokens"])
@@ -22,7 +22,7 @@ class Me(BaseModel):
     role: Role
 
 
-class Holder(Command):
+class NewToken(Command):
     name: str
     role: Role
 
@@ -42,10 +42,10 @@ def list_tokens(legate: App, paging: Annotated[PagingByName, Query()]) -> Listin
 @router.post(
     "/tokens", status_code=201, dependencies=[NO_QUERY], responses=problems.declared(409, 413)
 )
-def create_token(legate: App, response: Response, holder: Holder) -> NewToken:
+def create_token(legate: App, response: Response, asked: NewToken) -> IssuedToken:
     """Make a token. It is not shown again."""
     response.headers["Cache-Control"] = "no-store"
-    return legate.tokens.create(holder.name, holder.role)
+    return legate.tokens.create(asked.name, asked.role)
 
 
 @router.delete(

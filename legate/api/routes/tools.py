@@ -10,7 +10,7 @@ from legate.api.commands import NO_QUERY, Command
 from legate.api.paging import Listing, PagingByName
 from legate.api.paths import Segment
 from legate.api.threads import on_own_thread
-from legate.application.tools import Trial
+from legate.application.tools import ToolTrial
 from legate.domain.messages import ToolSpec
 from legate.domain.values import Json
 
@@ -36,7 +36,7 @@ def get_tool(legate: App, name: Segment) -> ToolSpec:
 
 @_one.post("/execute", responses=problems.declared(413, 502))
 @on_own_thread
-def execute_tool(legate: App, name: Segment, call: Call | None = None) -> Trial:
+def execute_tool(legate: App, name: Segment, call: Call | None = None) -> ToolTrial:
     """Run a tool outside any session, with no approval and no record. A failure is a 200 too."""
     return legate.tools.execute(name, call.arguments if call else {})
 

@@ -37,8 +37,10 @@ class Connection:
             base = httpx.URL()
         if base.scheme not in ("http", "https") or not base.host or base.userinfo or base.query:
             raise ConfigurationError("--server takes a URL such as http://127.0.0.1:4567")
-        if not (token and token.isprintable()):
-            raise ConfigurationError("a server asks for a token: set LEGATE_API_TOKEN to one line")
+        if not token:
+            raise ConfigurationError("a server asks for a token: set LEGATE_API_TOKEN")
+        if not token.isprintable():
+            raise ConfigurationError("LEGATE_API_TOKEN must be one line of text")
         self.url = url.rstrip("/").removesuffix("/api/v1")
         self._http = httpx.Client(
             base_url=f"{self.url}/api/v1",
