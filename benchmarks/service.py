@@ -1,4 +1,4 @@
-"""Measure the server: through kills, and on a large store. README.md states the method."""
+"""Measure the server: through kills, and on a large store. docs/performance.md has the method."""
 
 import argparse
 import sys

@@ -1,4 +1,4 @@
-"""The agents that are measured, and one checked turn of each. README.md states the workload."""
+"""The agents that are measured, and one checked turn of each, as docs/performance.md has them."""
 
 import asyncio
 import re
