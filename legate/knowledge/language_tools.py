@@ -8,6 +8,7 @@ from typing import Any
 from legate.domain.errors import ToolArgumentError
 from legate.knowledge import walking
 from legate.knowledge.language_server import Connection, LanguageServer
+from legate.knowledge.links import stays_in
 from legate.tools.tool import Tool
 
 _MAX_LINES = 100
@@ -37,7 +38,7 @@ class _LanguageTool(Tool):
         for server in fitting:
             place, root = server.place, server.place.root.resolve()
             for inner in (path.removeprefix(f"{place.seen_at}/"), path.removeprefix(place.prefix)):
-                if (file := root / inner).is_file() and file.resolve().is_relative_to(root):
+                if (file := root / inner).is_file() and stays_in(root, file):
                     if why := walking.read(file.resolve())[1]:
                         raise ToolArgumentError(f"{path} cannot be read: {why}")
                     return server, file.resolve().relative_to(root)
@@ -148,9 +149,8 @@ class _Diagnostics(_LanguageTool):
 
 
 def _lines(server: LanguageServer, file: Path) -> list[str]:
-    root = server.place.root.resolve()
-    inside = (root / file).resolve().is_relative_to(root)
-    return walking.read(root / file)[0].split("\n") if inside else []
+    root = server.place.root
+    return walking.read(root / file)[0].split("\n") if stays_in(root, root / file) else []
 
 
 def _position(lines: list[str], symbol: str, line: int | None, path: str) -> tuple[int, int]:

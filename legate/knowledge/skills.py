@@ -1,5 +1,6 @@
 """Reading skills: folders in the Agent Skills format, and YAML files."""
 
+import os
 import re
 from dataclasses import dataclass
 from itertools import islice
@@ -9,6 +10,7 @@ from typing import Any
 from legate.domain.documents import read_yaml
 from legate.domain.errors import ConfigurationError, ToolError
 from legate.domain.values import canonical, digest
+from legate.knowledge.links import followed, stays_in
 
 MAX_BYTES = 200_000
 _MAX_FILES = 200
@@ -59,12 +61,11 @@ class Skill:
     def _holds(self, path: Path) -> bool:
         """A hidden file, such as `.env`, is not for the model."""
         assert self.folder
-        try:
-            real = (self.folder / path).resolve()
-            inside = real.is_file() and real.is_relative_to(self.folder)
-        except (OSError, RuntimeError):
+        real = followed(self.folder / path)
+        is_file = real and os.path.isfile(real)  # noqa: PTH113  `is_file` raises on a long name.
+        if not (real and is_file and real.is_relative_to(self.folder)):
             return False
-        return inside and not any(part[0] == "." for part in real.relative_to(self.folder).parts)
+        return not any(part[0] == "." for part in real.relative_to(self.folder).parts)
 
 
 def load_all(folder: Path) -> tuple[dict[str, Skill], dict[str, str]]:
@@ -88,7 +89,7 @@ def load(place: Path) -> Skill:
     if place.is_dir():
         if not (found := [each for each in place.glob("*") if each.name.lower() == "skill.md"]):
             raise ConfigurationError(f"{place} has no SKILL.md")
-        if not (file := found[0]).resolve().is_relative_to(place.resolve()):
+        if not stays_in(place, file := found[0]):
             raise ConfigurationError(f"{file} is a link to outside its folder")
     head, body = _text(file), None
     if file.suffix.lower() not in _YAML:

@@ -14,6 +14,7 @@ from legate.domain.names import unknown
 from legate.domain.plan_events import Difference, PlanCreated
 from legate.domain.values import Json
 from legate.knowledge.language_server import Place
+from legate.knowledge.links import followed
 from legate.plans import commands
 from legate.plans.commands import Mount, Outcome, Shell
 from legate.plans.kinds import Types
@@ -136,10 +137,8 @@ class Workspace:
             raise ToolArgumentError("a path cannot hold NUL")
         sandbox, inner = self._split(Path(path))
         work = sandbox.work.resolve()
-        try:
-            found = (work / inner).resolve()
-        except RuntimeError:
-            raise ToolArgumentError(f"{path} is a loop of links") from None
+        if not (found := followed(work / inner)):
+            raise ToolArgumentError(f"{path} is a loop of links")
         if not found.is_relative_to(work):
             raise ToolArgumentError(f"{path} is outside the sandbox")
         return sandbox, found.relative_to(work)
@@ -229,5 +228,5 @@ def _can_show(real: Path, copies: Sequence[Mount]) -> bool:
         m.source / real.relative_to(m.target) for m in copies if real.is_relative_to(m.target)
     )
     return real.exists() and not any(
-        path.resolve() != path or path.is_file() or any(path.glob("*")) for path in inside
+        followed(path) != path or path.is_file() or any(path.glob("*")) for path in inside
     )

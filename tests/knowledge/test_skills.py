@@ -92,11 +92,15 @@ def test_a_skill_cannot_read_outside_its_folder(app):
     Path("skills/letters/.env").write_text("secret")
     Path("skills/letters/link").symlink_to("../../secret.txt")
     Path("skills/letters/up").symlink_to("../..")
+    Path("skills/letters/loop").symlink_to("loop")
     paths = [
         "../../secret.txt",
         str(Path("secret.txt").resolve()),
         "link",
         "up/secret.txt",
+        "loop/../link",
+        "loop/../up/secret.txt",
+        "x" * 5000,
         ".env",
         "\0",
     ]

@@ -30,9 +30,15 @@ def test_no_path_leaves_the_sandbox(app, world, tmp_path):
         call("search_files", text="secret"),
         write("loop", ""),
     ]
-    agent = worker(app, {"Escape": [*calls, *others, write(".git", ""), write("a\0", "")]})
+    past_a_loop = [call("read_file", path="loop/../peek"), write("loop/../out/new", "x")]
+    agent = worker(
+        app, {"Escape": [*past_a_loop, *calls, *others, write(".git", ""), write("a\0", "")]}
+    )
     plan = executed(app, None, agent=agent)
-    assert results(app, plan) == [
+    peeked, written, *said = results(app, plan)
+    for refusal in (peeked, written):  # Which of the two depends on the Python.
+        assert refusal.endswith(("is a loop of links", "is outside the sandbox"))
+    assert said == [
         *(f"{path} is outside the sandbox" for path in paths for _ in "rw"),
         "out is outside the sandbox",
         "no matches",
