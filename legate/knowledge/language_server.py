@@ -175,13 +175,15 @@ class Connection:
         uri, (text, _) = self.uri(file), walking.read(self._place.root / file)
         version = self._versions[uri] = self._versions.get(uri, 0) + 1
         self._published.pop(uri, None)
-        if version == 1:
-            opened = lsp.TextDocumentItem(uri, self._languages[file.suffix], version, text)
-            self.client.text_document_did_open(lsp.DidOpenTextDocumentParams(opened))
-        else:
-            document = lsp.VersionedTextDocumentIdentifier(version, uri)
-            whole = [lsp.TextDocumentContentChangeWholeDocument(text)]
-            self.client.text_document_did_change(lsp.DidChangeTextDocumentParams(document, whole))
+        with suppress(RuntimeError):  # It has died, as the question that follows will find.
+            if version == 1:
+                opened = lsp.TextDocumentItem(uri, self._languages[file.suffix], version, text)
+                self.client.text_document_did_open(lsp.DidOpenTextDocumentParams(opened))
+            else:
+                document = lsp.VersionedTextDocumentIdentifier(version, uri)
+                whole = [lsp.TextDocumentContentChangeWholeDocument(text)]
+                change = lsp.DidChangeTextDocumentParams(document, whole)
+                self.client.text_document_did_change(change)
 
     async def diagnostics(self, file: Path) -> list[Any]:
         from lsprotocol import types as lsp

@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -73,13 +74,15 @@ def test_an_agent_finds_a_definition_and_a_type_error_and_replays_without_the_se
     assert_sound(app)
 
 
-def test_it_starts_on_demand_and_a_death_fails_one_call(app):
+@pytest.mark.parametrize("pause", [0, 0.5], ids=["just now", "a while ago"])
+def test_it_starts_on_demand_and_a_death_fails_one_call(app, pause):
     served_by(app, f"echo $$ >> ../pids; exec {PYRIGHT} --stdio")
 
     @tool
     def kill() -> int:
         pids = Path("pids").read_text().split() if Path("pids").exists() else []
         pids and os.killpg(int(pids[-1]), signal.SIGKILL)
+        time.sleep(pause)
         return len(pids)
 
     ask, other = (
