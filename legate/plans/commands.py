@@ -67,7 +67,7 @@ def _works(program: str | None) -> bool:
 def programs() -> Iterator[Path]:
     """The folders of PATH, each with the installation that it is part of, and this Python."""
     entries = (Path(entry) for entry in os.get_exec_path() if Path(entry).is_absolute())
-    for entry in filter(Path.is_dir, entries):
+    for entry in (each for each in entries if os.access(each, os.X_OK) and each.is_dir()):
         whole = any((entry.parent / sign).exists() for sign in _INSTALLATION)
         own = Path.home().is_relative_to(entry.parent) or entry.parent.name == ".local"
         yield entry.parent if whole and not own else entry

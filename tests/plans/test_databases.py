@@ -175,9 +175,22 @@ def test_a_database_that_a_program_has_open_in_wal_mode_is_applied_in_place(app,
 
 
 @on(worlds.DuckDb)
-@pytest.mark.parametrize("change", ["SELECT nextval('s')", "COMMENT ON COLUMN items.id IS 'key'"])
-def test_sequences_and_comments_count_as_changes(app, world, change):
-    world.sql("CREATE SEQUENCE s")
+@pytest.mark.parametrize(
+    "change",
+    [
+        "SELECT nextval('s')",
+        "COMMENT ON COLUMN items.id IS 'key'",
+        "DROP TYPE base.place; CREATE TYPE base.place AS STRUCT(town TEXT)",
+        "CREATE OR REPLACE MACRO less(b, a) AS a - b",
+        "CREATE TRIGGER t AFTER INSERT ON items FOR EACH STATEMENT DELETE FROM base.t",
+    ],
+    ids=["sequence", "comment", "type", "macro", "trigger"],
+)
+def test_all_of_the_schema_counts_as_a_change(app, world, change):
+    world.sql(
+        "CREATE SEQUENCE s; CREATE SCHEMA base; CREATE TABLE base.t (a INT); "
+        "CREATE TYPE base.place AS STRUCT(street TEXT); CREATE MACRO less(a, b) AS a - b"
+    )
     assert "(schema)" in app.plans.diff(tried(app, change).id)
     plan = tried(app, "DELETE FROM items")
     world.sql(change)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,7 +11,7 @@ from pathlib import Path
 from legate.domain.errors import ConfigurationError, ConflictError, ToolError
 from legate.domain.resources import Resource
 from legate.domain.values import Json
-from legate.plans.sandboxes.disk import writing
+from legate.plans.sandboxes.disk import remove, writing
 
 BASE = "base"
 """The label of the checkpoint that a sandbox opens with."""
@@ -110,7 +109,7 @@ class Sandbox(ABC):
 
     def close(self) -> None:
         """Give up the working state, and keep what `rollback` needs."""
-        shutil.rmtree(self.work, ignore_errors=True)
+        remove(self.work)
 
     def credential(self) -> Mapping[str, str]:
         """The values of the stored credential that the field `credential` names, if any."""

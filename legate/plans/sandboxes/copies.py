@@ -146,13 +146,13 @@ class Copy(Sandbox):
         """A file is read again only if it has changed, or so lately that its times cannot tell."""
         now = path.stat()
         key = (path, now.st_ino, now.st_size, now.st_ctime_ns)
-        digest = self._digests.get(key) or self._blobs.add(path)
+        digest = self._read_before.get(key) or self._blobs.add(path)
         if time.time_ns() - now.st_ctime_ns > 2e9:
-            self._digests[key] = digest
+            self._read_before[key] = digest
         return digest
 
     @cached_property
-    def _digests(self) -> dict[object, str]:
+    def _read_before(self) -> dict[object, str]:
         return {}
 
     def _changes(self) -> Changes:

@@ -4,7 +4,7 @@ import hashlib
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -14,17 +14,14 @@ SPARE = ".legate-writing"
 
 @contextmanager
 def writing(path: Path, mode: int | None = None, sync: bool = True) -> Iterator[BinaryIO]:
-    """The file is as it was, or as written. One that existed keeps its owner and mode."""
+    """The file is as it was, or as written. One that existed keeps its owner, mode and ACL."""
     path.parent.mkdir(parents=True, exist_ok=True)
     spare = path.with_name(SPARE)
     spare.unlink(missing_ok=True)
     try:
         with spare.open("xb") as file:
             if path.is_file() and not path.is_symlink():
-                old = path.stat()
-                mode = old.st_mode & 0o7777 if mode is None else mode
-                if os.geteuid() == 0:
-                    os.fchown(file.fileno(), old.st_uid, old.st_gid)
+                _take_after(path, spare)
             if mode is not None:
                 os.fchmod(file.fileno(), mode)
             yield file
@@ -39,6 +36,27 @@ def writing(path: Path, mode: int | None = None, sync: bool = True) -> Iterator[
 def copy(source: Path, target: Path, mode: int | None = None, sync: bool = True) -> None:
     with source.open("rb") as read, writing(target, mode, sync) as written:
         shutil.copyfileobj(read, written)
+
+
+def remove(path: Path) -> None:
+    """A file, a link or a whole folder, though a command has made that read-only."""
+    if path.is_symlink() or not path.is_dir():
+        path.unlink(missing_ok=True)
+        return
+    path.chmod(0o700)
+    for above, names, _ in os.walk(path):
+        for folder in (Path(above, name) for name in names):
+            if not folder.is_symlink():
+                folder.chmod(0o700)
+    shutil.rmtree(path)
+
+
+def _take_after(old: Path, new: Path) -> None:
+    was = old.stat()
+    with suppress(PermissionError):  # Only root gives a file away, and only a member to a group.
+        os.chown(new, was.st_uid if os.geteuid() == 0 else -1, was.st_gid)
+    shutil.copystat(old, new)
+    new.touch()
 
 
 def sha256(path: Path) -> str:

@@ -18,11 +18,15 @@ _CONFINED = {
     "lock_configuration": True,
 }
 _DEFINITIONS = {
-    **dict.fromkeys(("tables", "indexes", "views", "sequences"), "concat(sql, ' -- ' || comment)"),
+    **dict.fromkeys(
+        ("tables", "indexes", "views", "sequences", "triggers"), "concat(sql, ' -- ' || comment)"
+    ),
     "columns": "'COMMENT ON ' || table_name || '.' || column_name || ': ' || comment",
     "schemas": "'CREATE SCHEMA ' || nullif(schema_name, 'main')",
-    "functions": "'CREATE MACRO ' || function_name || ' AS ' || macro_definition",
-    "types": "if(internal, NULL, 'CREATE TYPE ' || type_name || ' ' || labels::VARCHAR)",
+    "functions": (
+        "concat('CREATE MACRO ', schema_name, '.', function_name, parameters::VARCHAR, "
+        "parameter_types::VARCHAR, ' AS ', macro_definition, ' -- ' || comment)"
+    ),
 }
 _OWN = "database_name = current_database()"
 
@@ -51,20 +55,21 @@ class DuckDb(EmbeddedDatabase):
     def _tables(cls, connection: duckdb.DuckDBPyConnection) -> dict[str, str]:
         """Values are read as text, since Python lacks some of their types."""
         found = connection.execute(
-            f"SELECT schema_name, table_name FROM duckdb_tables() WHERE {_OWN}"
+            f"SELECT database_name, schema_name, table_name FROM duckdb_tables() WHERE {_OWN}"
         )
         return {
             f"{schema}.{name}".removeprefix("main."): (
-                f"(SELECT COLUMNS(*)::VARCHAR FROM {identifier(schema, name)})"
+                f"(SELECT COLUMNS(*)::VARCHAR FROM {identifier(database, schema, name)})"
             )
-            for schema, name in found.fetchall()
+            for database, schema, name in found.fetchall()
         }
 
     def _schema(self, connection: duckdb.DuckDBPyConnection) -> list[str]:
         queries = (
             f"SELECT {sql} FROM duckdb_{of}() WHERE {_OWN}" for of, sql in _DEFINITIONS.items()
         )
-        return [sql for (sql,) in connection.execute(" UNION ALL ".join(queries)).fetchall() if sql]
+        found = connection.execute(" UNION ALL ".join(queries)).fetchall()
+        return [sql for (sql,) in found if sql] + list(_types(connection))
 
     def _copy(self, source: Path, target: Path) -> None:
         spare = self.folder / "copying.db"
@@ -85,6 +90,15 @@ class DuckDb(EmbeddedDatabase):
             yield connection
             connection.execute("CHECKPOINT")  # Its log must not be played into the new file.
             copy(source, real)
+
+
+def _types(connection: duckdb.DuckDBPyConnection) -> Iterator[str]:
+    """The catalogue gives only their kind, such as STRUCT."""
+    named = "database_name, schema_name, type_name, concat(' -- ' || comment)"
+    found = connection.execute(f"SELECT {named} FROM duckdb_types() WHERE {_OWN} AND NOT internal")
+    for *path, comment in found.fetchall():
+        [(spelt,)] = connection.execute(f"SELECT typeof(NULL::{identifier(*path)})").fetchall()
+        yield f"CREATE TYPE {path[1]}.{path[2]} AS {spelt}{comment}"
 
 
 def _open(path: Path, read_only: bool) -> duckdb.DuckDBPyConnection:

@@ -1,7 +1,6 @@
 """Databases that are one file. The plan works on a copy, which takes the file's place on apply."""
 
 import hashlib
-import shutil
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -11,7 +10,7 @@ from typing import Any, ClassVar
 from legate.domain.errors import ConfigurationError, ConflictError, ToolError
 from legate.plans.sandboxes import rows
 from legate.plans.sandboxes.base import BASE, Sandbox, existing
-from legate.plans.sandboxes.disk import copy
+from legate.plans.sandboxes.disk import copy, remove
 
 _SCHEMA = "(schema)"
 
@@ -44,7 +43,7 @@ class EmbeddedDatabase(Sandbox):
 
     def restore(self, label: str) -> None:
         for file in self.work.glob("*"):  # With the copy go its journals.
-            shutil.rmtree(file) if file.is_dir() > file.is_symlink() else file.unlink()
+            remove(file)
         copy(self._kept(label), self.working_copy, sync=False)
 
     def diff(self, prefix: str) -> tuple[str, str]:

@@ -7,9 +7,9 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-from legate.domain.errors import ConflictError
+from legate.domain.errors import ConfigurationError, ConflictError
 from legate.plans.sandboxes import trees
-from legate.plans.sandboxes.base import existing, some
+from legate.plans.sandboxes.base import BASE, existing, some
 from legate.plans.sandboxes.copies import Copy
 from legate.plans.sandboxes.disk import SPARE
 from legate.plans.sandboxes.trees import Changes, Entry, Tree
@@ -33,6 +33,16 @@ class Directory(Copy):
         enough = islice(names, self.fields["max_files"] + 1)
         return {name: (self.root / name).lstat().st_size for name in enough}
 
+    def open(self) -> None:
+        try:
+            super().open()
+        except PermissionError as error:
+            raise ConfigurationError(
+                f"{error.filename} may not be read; leave it out with the field `ignore`"
+            ) from None
+        for folder in _folders_of(self._trees()[BASE]):  # So that a private one is moved as such.
+            (self.work / folder).chmod((self.root / folder).stat().st_mode | stat.S_IRWXU)
+
     def _skips(self, relative: Path) -> bool:
         return super()._skips(relative) or self.root / relative in self._around.private
 
@@ -43,14 +53,20 @@ class Directory(Copy):
     def _check_storable(self, changes: Changes) -> None:
         """What was left out of the copy may lie where the plan has a file."""
         taken = (name for name, (old, new) in changes.items() if new and not old)
-        inside = (
-            f"{name}/{other}"
-            for name in taken
-            if (self.root / name).is_dir()
-            for other in trees.walk(self.root / name, lambda _: False)
-        )
-        if in_the_way := [name for name in inside if name not in changes]:
+        if in_the_way := [other for name in taken for other in self._strangers(name, changes)]:
             raise ConflictError(f"the plan puts a file where {self.name} has {some(in_the_way)}")
+
+    def _edited(self, changes: Changes) -> list[str]:
+        edited = set(super()._edited(changes))
+        return [name for name in changes if name in edited or self._strangers(name, changes)]
+
+    def _strangers(self, name: str, changes: Changes) -> list[str]:
+        """The files and links that are not the plan's, and lie above a path or inside it."""
+        if obstacle := trees.obstacle(self.root, name):
+            return [] if obstacle in changes else [obstacle]
+        folder = self.root / name
+        inside = trees.walk(folder, lambda _: False) if folder.is_dir() else ()
+        return [path for each in inside if (path := f"{name}/{each}") not in changes]
 
     def _put_all(self, wanted: dict[str, Entry | None], back: bool = False) -> None:
         """Folders go if the plan removed them, and come back as they were."""
@@ -73,7 +89,11 @@ class Directory(Copy):
             if not os.path.lexists(self.root / name):
                 (self.root / name).mkdir()
                 (self.root / name).chmod(stat.S_IMODE(mode))
-        super()._put_all({name: entry for name, entry in wanted.items() if entry}, back)
+        kept: dict[str, Entry | None] = {name: entry for name, entry in wanted.items() if entry}
+        for folder in () if back else _folders_of(kept):
+            if not os.path.lexists(self.root / folder):
+                (self.root / folder).mkdir((self.work / folder).stat().st_mode | stat.S_IRWXU)
+        super()._put_all(kept, back)
 
     def undo(self) -> None:
         super().undo()
@@ -100,3 +120,8 @@ class File(Directory):
 
     def _skips(self, relative: Path) -> bool:
         return relative != Path(Path(self.location).name)
+
+
+def _folders_of(names: Iterable[str]) -> list[Path]:
+    """Each before those inside it."""
+    return sorted({folder for name in names for folder in Path(name).parents[:-1]})

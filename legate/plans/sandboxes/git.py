@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import shutil
 from collections.abc import Sequence
 from functools import cached_property
@@ -9,6 +10,7 @@ from pathlib import Path
 
 from legate.domain.errors import ConfigurationError, ConflictError
 from legate.plans.sandboxes.base import BASE, Sandbox, existing
+from legate.plans.sandboxes.disk import remove
 from legate.plans.sandboxes.git_checkout import Checkout
 from legate.plans.sandboxes.git_running import WHOLE_TREE, Git, GitFailed
 
@@ -168,11 +170,12 @@ class Repository(Sandbox):
 
     @cached_property
     def _private(self) -> Git:
+        shared = re.sub(r'["\\]', r"\\\g<0>", str(self._history / "objects"))
         return self._worktree.at(
             self.work,
             GIT_INDEX_FILE=self.folder / "index",
             GIT_OBJECT_DIRECTORY=self.folder / "objects",
-            GIT_ALTERNATE_OBJECT_DIRECTORIES=self._history / "objects",
+            GIT_ALTERNATE_OBJECT_DIRECTORIES=f'"{shared}"',  # Or a colon would split it.
         )
 
     def _keep(self, commit: str, trees: dict[str, str]) -> None:
@@ -184,8 +187,7 @@ class Repository(Sandbox):
         """A repository that the agent has made inside could have git run its commands."""
         for folder, folders, files in os.walk(self.work):
             if Path(folder) != self.work and ".git" in (*folders, *files):
-                nested = Path(folder, ".git")
-                shutil.rmtree(nested) if nested.is_dir() > nested.is_symlink() else nested.unlink()
+                remove(Path(folder, ".git"))
         self._real.wait_for_others()
         (self.folder / "index.lock").unlink(missing_ok=True)
         self._private("add", "--all")
@@ -228,6 +230,6 @@ class Repository(Sandbox):
     def _remove_worktree(self) -> None:
         """Also one that a crash left half made, and so locked."""
         self._real.wait_for_others()
-        shutil.rmtree(self.work, ignore_errors=True)
+        remove(self.work)
         self._real.succeeds("worktree", "remove", "--force", "--force", self.work)
         self._real.succeeds("branch", "--delete", "--force", self._branch)

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from legate.domain.errors import ConflictError
+from legate.plans.sandboxes import trees
 from legate.plans.sandboxes.base import some
 from legate.plans.sandboxes.disk import writing
 from legate.plans.sandboxes.git_running import Git
@@ -34,9 +35,9 @@ class Checkout:
         return [line[3:] for line in lines]
 
     def check_clean(self, to_create: list[str]) -> None:
-        root = self._git.folder
-        untracked = [n for n in to_create if os.path.lexists(root / n) and not (root / n).is_dir()]
-        if dirty := self.dirty() + untracked:
+        in_the_way = {trees.obstacle(self._git.folder, name) for name in to_create} - {""}
+        untracked = in_the_way and in_the_way - set(self._git.names("ls-files"))
+        if dirty := self.dirty() + sorted(untracked):
             raise ConflictError(
                 f"the working tree of {self._name} is dirty: commit, stash or remove {some(dirty)}"
             )
@@ -92,6 +93,9 @@ class Checkout:
 
         def is_ours(name: str) -> bool:
             path = git.folder / name
-            return name not in unfinished or not (os.path.lexists(path) and path.lstat().st_size)
+            if name not in unfinished or not os.path.lexists(path):
+                return True
+            found = path.lstat()
+            return not found.st_size and found.st_mtime_ns >= self._moving.stat().st_mtime_ns
 
         return list(filter(is_ours, git.changed(old, now)))

@@ -78,7 +78,9 @@ class Git:
         return Path(self.text("rev-parse", "--path-format=absolute", option))
 
     def changed(self, old: str, new: str, *options: str) -> list[str]:
-        return self.names("diff-tree", "-r", "--name-only", "--no-renames", *options, old, new)
+        return self.names(
+            "diff-tree", "-r", "--name-only", "--no-renames", *options, old, new, "--"
+        )
 
     def commit(self, tree: str, parent: str, message: str) -> str:
         """As the user, or as Legate where git knows of none."""

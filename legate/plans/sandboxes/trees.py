@@ -47,6 +47,14 @@ def entry_at(root: Path, name: str, digest: Callable[[Path], str]) -> Entry | No
     return Entry(digest(path), stat.S_IMODE(path.stat().st_mode)) if path.is_file() else None
 
 
+def obstacle(root: Path, name: str) -> str:
+    """The file or link at this path or on the way to it. Empty if there are only folders."""
+    for step in (*reversed(Path(name).parents[:-1]), Path(name)):
+        if (root / step).is_symlink() or (root / step).is_file():
+            return step.as_posix()
+    return ""
+
+
 def changes(before: Tree, after: Tree) -> Changes:
     names = sorted(before.keys() | after.keys())
     return {n: (before.get(n), after.get(n)) for n in names if before.get(n) != after.get(n)}
