@@ -3,6 +3,7 @@ BIN := .venv/bin
 # The tests start hundreds of processes, each of which would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
+PARALLEL := --numprocesses auto --dist worksteal --quiet
 
 .PHONY: demo test lint check format test-slow test-postgres test-real soak bench bench-service bench-workers bench-retrieval constraints
 
@@ -10,7 +11,7 @@ demo: .venv/.local  ## A tour on a real model. ARGS=--recorded needs no download
 	@$(BIN)/legate demo $(ARGS)
 
 test: .venv/.dev  ## The tests that need no download or key
-	$(BIN)/pytest --numprocesses auto --quiet $(ARGS)
+	$(BIN)/pytest $(PARALLEL) $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check
@@ -25,7 +26,7 @@ format: .venv/.dev
 	$(BIN)/ruff format
 
 test-slow: .venv/.dev  ## Exhaustive and many-process tests, which need no download either
-	$(BIN)/pytest -m 'slow and not real_servers and not postgres' --numprocesses auto --quiet $(ARGS)
+	$(BIN)/pytest -m 'slow and not real_servers and not postgres' $(PARALLEL) $(ARGS)
 
 # What both databases must do alike. `make test` runs the same files on SQLite.
 CONTRACT := tests/store tests/projections/test_queries.py tests/teams/test_jobs.py \
@@ -33,11 +34,11 @@ CONTRACT := tests/store tests/projections/test_queries.py tests/teams/test_jobs.
 	$(addprefix tests/api/test_,queue.py reading.py streams.py)
 
 test-postgres: .venv/.dev  ## The contract suite on a cluster of its own, workers, deployment, plans on servers
-	$(BIN)/pytest --postgres $(CONTRACT) --numprocesses auto --quiet $(ARGS)
-	$(BIN)/pytest -m postgres tests/postgres tests/plans --numprocesses auto --quiet $(ARGS)
+	$(BIN)/pytest --postgres $(CONTRACT) $(PARALLEL) $(ARGS)
+	$(BIN)/pytest -m postgres tests/postgres tests/plans $(PARALLEL) $(ARGS)
 
 test-real: .venv/.dev  ## Those on a small real model, on servers from npm or in a browser
-	$(BIN)/pytest -m 'real_models or real_servers' --numprocesses auto --dist loadfile --quiet $(ARGS)
+	$(BIN)/pytest -m 'real_models or real_servers' $(PARALLEL) --dist loadfile $(ARGS)
 
 soak: .venv/.dev  ## 1,000 kills at random instants
 	$(BIN)/python -m tests.crashes.soak $(ARGS)
