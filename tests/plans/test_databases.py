@@ -1,4 +1,5 @@
 import sqlite3
+import uuid
 from contextlib import closing
 
 import pytest
@@ -214,3 +215,97 @@ def test_a_row_that_gets_another_rowid_is_in_the_diff(app, world):
 def test_a_check_fails_on_zero_of_any_type(app, world):
     checks = [f"sql: SELECT CAST({number} AS DECIMAL(5, 2))" for number in (0, 0.5, 10)]
     assert [each.passed for each in tried(app, checks=checks).checks] == [False, True, True]
+
+
+@on(worlds.PostgreSql)
+@pytest.mark.parametrize(
+    ("statement", "is_final"),
+    [
+        ("TRUNCATE items RESTART IDENTITY", True),
+        ("ALTER TABLE items ADD tenant INT,\nENABLE ROW LEVEL SECURITY", True),
+        ("TRUNCATE items", False),
+        ('ALTER TABLE "Order Items" ADD a NUMERIC(5, 2), ADD b INT', False),
+        ("CREATE INDEX ON parted (id)", False),
+        ("UPDATE ONLY items SET price = 2", False),
+    ],
+)
+def test_a_change_is_called_final_or_can_be_rolled_back(app, world, statement, is_final):
+    world.sql(
+        'CREATE TABLE "Order Items" (id INT); CREATE TABLE parted (id INT) PARTITION BY LIST (id); '
+        "CREATE TABLE part PARTITION OF parted DEFAULT; CREATE TABLE heir () INHERITS (items); "
+        "INSERT INTO heir VALUES (1, 'heir', 1)"
+    )
+    before, plan = sorted(world.state()), tried(app, statement)
+    assert ("cannot be rolled back" in app.plans.diff(plan.id)) == is_final
+    if not is_final:
+        assert app.plans.rollback(app.plans.apply(plan.id).id).status == "rolled_back"
+        assert sorted(world.state()) == before
+
+
+@servers
+def test_a_time_that_the_server_does_not_make_is_the_one_that_was_reviewed(app, world):
+    world.sql("CREATE TABLE days (id INT PRIMARY KEY, day DATE)")
+    world.sql("CREATE TABLE source (day DATE)")
+    world.sql("INSERT INTO days VALUES (1, NULL)")
+    world.sql("INSERT INTO source VALUES ('2020-01-01')")
+    plan = tried(app, "UPDATE days SET day = (SELECT day FROM source)")
+    world.sql("UPDATE source SET day = '2021-01-01'")
+    with pytest.raises(ConflictError, match="give other values"):
+        app.plans.apply(plan.id)
+
+
+@servers
+def test_a_time_that_the_server_makes_may_differ(app, world):
+    world.sql(f"CREATE TABLE seen (at {'DATETIME' if world.type == 'mysql' else 'TIMESTAMP'}(6))")
+    plan = tried(app, "INSERT INTO seen VALUES (CURRENT_TIMESTAMP(6))")
+    assert app.plans.apply(plan.id).status == "applied"
+
+
+@on(worlds.PostgreSql)
+@pytest.mark.parametrize(
+    "later",
+    [
+        "CREATE POLICY p ON made USING (true)",
+        "CREATE STATISTICS s ON a, b FROM made",
+        "CREATE RULE r AS ON DELETE TO made DO INSTEAD NOTHING",
+        "CREATE TRIGGER t BEFORE UPDATE ON made FOR EACH ROW "
+        "EXECUTE FUNCTION suppress_redundant_updates_trigger()",
+    ],
+)
+def test_rollback_keeps_what_was_later_put_on_a_new_table(app, world, later):
+    plan = app.plans.apply(tried(app, "CREATE TABLE made (a INT, b INT)").id)
+    world.sql(later)
+    with pytest.raises(ConflictError, match="later edits in it: its schema"):
+        app.plans.rollback(plan.id)
+
+
+@on(worlds.PostgreSql)
+def test_trials_use_up_no_number_of_a_sequence_in_a_default(app, world):
+    world.sql("CREATE SEQUENCE n; CREATE TABLE bills (a INT, no TEXT DEFAULT 'B' || nextval('n'))")
+    app.plans.apply(tried(app, "INSERT INTO bills (a) VALUES (1)").id)
+    assert world.sql("SELECT no, nextval('n') FROM bills") == [("B1", 2)]
+
+
+@on(worlds.PostgreSql)
+def test_the_diff_says_when_only_a_tables_owner_can_roll_back(app, world, cluster):
+    role = f"clerk_{uuid.uuid4().hex}"
+    cluster.administer(f"CREATE ROLE {role}; GRANT {role} TO legate")
+    world.sql(
+        f"GRANT ALL ON items TO {role}; CREATE TRIGGER t BEFORE UPDATE ON items "
+        "FOR EACH ROW EXECUTE FUNCTION suppress_redundant_updates_trigger()"
+    )
+    lowered = f"{world.location}?options=-crole%3D{role}"
+    app.resources.add("it", "postgresql", lowered, replace=True)
+    assert app.plans.diff(tried(app, "UPDATE items SET price = 0").id).startswith(
+        "# Only the owner of items"
+    )
+
+
+@on(worlds.Sqlite)
+def test_a_programs_own_collation_an_rtree_and_a_pragma_that_would_be_forgotten(app, world):
+    with closing(world.connect()) as program:
+        program.create_collation("own", lambda a, b: 0)
+        program.execute("CREATE TABLE names (name TEXT COLLATE own)")
+    plan = tried(app, "PRAGMA foreign_keys = OFF;", "CREATE VIRTUAL TABLE r USING rtree(id, a, b)")
+    assert "lasts one call" in results(app, plan)[0]
+    assert "USING rtree" in app.plans.diff(plan.id)

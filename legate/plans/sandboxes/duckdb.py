@@ -59,7 +59,7 @@ class DuckDb(EmbeddedDatabase):
         )
         return {
             f"{schema}.{name}".removeprefix("main."): (
-                f"(SELECT COLUMNS(*)::VARCHAR FROM {identifier(database, schema, name)})"
+                f"SELECT COLUMNS(*)::VARCHAR FROM {identifier(database, schema, name)}"
             )
             for database, schema, name in found.fetchall()
         }

@@ -18,6 +18,7 @@ class Column(Frozen):
     spelt: str
     read: str
     is_key: bool = False
+    is_time_or_uuid: bool = False
     volatile: bool = False
     binary: bool = False
 
@@ -33,9 +34,12 @@ class TableEffect(Frozen):
     volatile: list[str] = []
 
     @classmethod
-    def between(cls, before: Table, after: Table) -> Self:
+    def between(cls, before: Table, after: Table, generating: bool) -> Self:
+        """With `generating`, any time or UUID may be one that the server has just made."""
         removed, added = rows.difference(before.lines, after.lines)
-        volatile = [column.name for column in after.columns if column.volatile]
+        volatile = [
+            c.name for c in after.columns if c.volatile or (generating and c.is_time_or_uuid)
+        ]
         return cls(removed=sorted(removed), added=sorted(added), volatile=volatile)
 
     @property

@@ -98,7 +98,7 @@ class EmbeddedDatabase(Sandbox):
     @classmethod
     @abstractmethod
     def _tables(cls, connection: Any) -> dict[str, str]:
-        """By name, how a query spells each."""
+        """By name, the query for each one's rows."""
 
     @abstractmethod
     def _schema(self, connection: Any) -> list[str]: ...
@@ -165,8 +165,8 @@ class EmbeddedDatabase(Sandbox):
     def _lines(self, connection: Any, table: str) -> Iterator[str]:
         if table == _SCHEMA:
             yield from self._schema(connection)
-        elif spelt := self._tables(connection).get(table):
-            cursor = connection.execute(f"SELECT * FROM {spelt}")
+        elif query := self._tables(connection).get(table):
+            cursor = connection.execute(query)
             columns = [column[0] for column in cursor.description]
             while some := cursor.fetchmany(1000):
                 yield from (rows.as_line(dict(zip(columns, row, strict=True))) for row in some)

@@ -29,7 +29,8 @@ _CASCADES = f"""
     AND concat(delete_rule, update_rule) REGEXP 'CASCADE|SET'
 """
 _COLUMNS = f"""
-    SELECT column_name, data_type, column_key, extra {_HERE.format("columns", "table")}
+    SELECT column_name, data_type, column_key, extra, coalesce(column_default, 'NULL')
+    {_HERE.format("columns", "table")}
     AND table_name = %s AND extra NOT REGEXP '(VIRTUAL|STORED) GENERATED'
     ORDER BY ordinal_position"""
 _OTHERS = "SELECT schema_name FROM information_schema.schemata WHERE schema_name <> DATABASE()"
@@ -117,11 +118,16 @@ class MySql(ServerDatabase):
                 spelt=_spelt(name),
                 read=_spelt(name) + " + 0e0" * (kind == "float"),  # All its digits.
                 is_key=key == "PRI",
-                volatile=kind in _PASSING or "auto_increment" in extra,
+                is_time_or_uuid=kind in _PASSING,
+                volatile="auto_increment" in extra
+                or (kind in _PASSING and bool(extra or default != "NULL")),
                 binary=bool(_BINARY.search(kind)),
             )
-            for name, kind, key, extra in cursor.fetchall()
+            for name, kind, key, extra, default in cursor.fetchall()
         ]
+
+    def _has_triggers(self, cursor: Any, tables: list[str]) -> bool:
+        return any(_spelt(name) in tables for (name,) in _all(cursor, _TRIGGERED))
 
     def _select(self, table: str, columns: str, limit: int) -> str:
         return f"SELECT {columns} FROM {table} LIMIT {limit}" + " FOR UPDATE" * self._locking

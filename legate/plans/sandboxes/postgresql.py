@@ -10,15 +10,20 @@ import psycopg
 
 from legate.domain.errors import ConflictError, ToolError
 from legate.domain.values import Json
+from legate.plans.sandboxes.base import some
 from legate.plans.sandboxes.effects import Column, Effect, Table
 from legate.plans.sandboxes.servers import ServerDatabase, Statement, mentions
 
 _OWN = "relnamespace::regnamespace::text !~ '^(pg_|information_schema$)'"
 _SEQUENCES = """
     SELECT s.seqrelid::regclass::text, s.seqincrement, own.relname, t.relname, t.oid::regclass::text
-    FROM pg_sequence s JOIN pg_class own ON own.oid = s.seqrelid
-    JOIN pg_depend d ON d.objid = s.seqrelid AND d.deptype IN ('a', 'i')
-    JOIN pg_class t ON t.oid = d.refobjid WHERE pg_has_role(own.relowner, 'USAGE')"""
+    FROM pg_sequence s JOIN pg_class own ON own.oid = s.seqrelid LEFT JOIN (
+        SELECT objid, refobjid FROM pg_depend
+            WHERE classid = 'pg_class'::regclass AND deptype IN ('a', 'i')
+        UNION SELECT refobjid, adrelid FROM pg_depend
+            JOIN pg_attrdef a ON a.oid = objid AND classid = 'pg_attrdef'::regclass
+    ) uses(counter, counted) ON counter = s.seqrelid LEFT JOIN pg_class t ON t.oid = counted
+    WHERE pg_has_role(own.relowner, 'USAGE') AND own.relpersistence <> 't'"""
 _WRITTEN = """
     SELECT DISTINCT relation::int8 FROM pg_locks WHERE pid = pg_backend_pid()
     AND locktype = 'relation' AND mode IN ('RowExclusiveLock', 'AccessExclusiveLock')"""
@@ -30,7 +35,8 @@ _COLUMNS = """
         EXISTS (SELECT FROM pg_index WHERE indrelid = attrelid AND indisprimary
             AND attnum = ANY(indkey)),
         typcategory = 'D' OR typname = 'uuid',
-        attidentity <> '' OR coalesce(pg_get_expr(adbin, adrelid) ~ '^nextval', false)
+        adbin IS NOT NULL OR typdefault IS NOT NULL,
+        attidentity <> '' OR coalesce(pg_get_expr(adbin, adrelid) ~ 'nextval[(]', false)
     FROM pg_attribute JOIN pg_type t ON t.oid = atttypid
     LEFT JOIN pg_attrdef ON adrelid = attrelid AND adnum = attnum
     WHERE attrelid = to_regclass(%s) AND attnum > 0 AND NOT attisdropped AND attgenerated = ''
@@ -40,11 +46,21 @@ _SCHEMA = f"""
     SELECT format('VIEW %s AS %s', name, pg_get_viewdef(oid)), 'DROP VIEW ' || name
         FROM own WHERE relkind = 'v'
     UNION ALL SELECT 'TABLE ' || name, 'DROP TABLE ' || name FROM own WHERE relkind IN ('r', 'p')
-    UNION ALL SELECT pg_get_indexdef(oid), 'DROP INDEX ' || name FROM own WHERE relkind = 'i'
+    UNION ALL SELECT pg_get_indexdef(oid), 'DROP INDEX ' || name FROM own
+        WHERE relkind IN ('i', 'I')
         AND NOT EXISTS (SELECT FROM pg_constraint WHERE conindid = own.oid AND contype <> 'f')
     UNION ALL SELECT format('CONSTRAINT %I ON %s %s', conname, name, pg_get_constraintdef(c.oid)),
         format('ALTER TABLE %s DROP CONSTRAINT %I', name, conname)
         FROM own JOIN pg_constraint c ON conrelid = own.oid
+    UNION ALL SELECT pg_get_triggerdef(t.oid), format('DROP TRIGGER %I ON %s', tgname, name)
+        FROM own JOIN pg_trigger t ON tgrelid = own.oid AND NOT tgisinternal
+    UNION ALL SELECT format('POLICY %I ON %s', polname, name),
+        format('DROP POLICY %I ON %s', polname, name) FROM own JOIN pg_policy ON polrelid = own.oid
+    UNION ALL SELECT pg_get_ruledef(r.oid), format('DROP RULE %I ON %s', rulename, name)
+        FROM own JOIN pg_rewrite r ON ev_class = own.oid AND rulename <> '_RETURN'
+    UNION ALL SELECT pg_get_statisticsobjdef(s.oid),
+        format('DROP STATISTICS %s.%I', stxnamespace::regnamespace, stxname)
+        FROM own JOIN pg_statistic_ext s ON stxrelid = own.oid
     UNION ALL SELECT format('COLUMN %s.%I %s', name, attname, format_type(atttypid, atttypmod))
         || CASE WHEN attnotnull THEN ' NOT NULL' ELSE '' END
         || coalesce(' DEFAULT ' || pg_get_expr(adbin, adrelid), ''),
@@ -54,6 +70,9 @@ _SCHEMA = f"""
 _TRIGGERS = """
     SELECT tgrelid::regclass::text, quote_ident(tgname) FROM pg_trigger
     WHERE tgrelid::regclass::text = ANY(%s) AND NOT tgisinternal AND tgenabled = 'O'"""
+_OTHERS_TRIGGERS = f"""{_TRIGGERS}
+    AND NOT pg_has_role((SELECT relowner FROM pg_class WHERE oid = tgrelid), 'USAGE')"""
+_NOT_ADDING = "ALTER|DROP|ENABLE|DISABLE|FORCE|NO|SET|RESET|OWNER|CLUSTER|INHERIT|OF|NOT|REPLICA"
 
 
 class PostgreSql(ServerDatabase):
@@ -71,10 +90,13 @@ class PostgreSql(ServerDatabase):
         re.I,
     )
     _reversible = re.compile(
-        r"[\s(]*(INSERT|UPDATE|DELETE|MERGE|TRUNCATE|WITH|CREATE\s+(UNIQUE\s+)?(TABLE|INDEX|VIEW)"
-        r"|ALTER\s+TABLE\s+(IF\s+EXISTS\s+)?\S+\s+ADD)\b",
-        re.I,
+        r"[\s(]*(INSERT|UPDATE|DELETE|MERGE|WITH|TRUNCATE(?!.*\bRESTART\s+IDENTITY)"
+        r"|CREATE\s+(UNIQUE\s+)?(TABLE|INDEX|VIEW)"
+        r'|ALTER\s+TABLE\s+(IF\s+EXISTS\s+)?(ONLY\s+)?("[^"]*"|[^\s"])+\s+'
+        rf"ADD(?!.*,\s*({_NOT_ADDING}|VALIDATE)\b))\b",
+        re.I | re.S,
     )
+    _only = "ONLY "
     _overriding = " OVERRIDING SYSTEM VALUE"
     _steady: frozenset[str] = frozenset()
 
@@ -93,7 +115,7 @@ class PostgreSql(ServerDatabase):
     def _prepare(self, cursor: Any, text: str) -> None:
         """An altered sequence is a new one, and so goes with the transaction."""
         for name, step, own, table, spelt in cursor.execute(_SEQUENCES).fetchall():
-            if mentions(text, table) or mentions(text, own):
+            if mentions(text, own) or (table and mentions(text, table)):
                 cursor.execute(f"ALTER SEQUENCE {name} INCREMENT BY {step}")
                 self._steady |= {spelt}
         foreign = cursor.execute("SELECT relname FROM pg_class WHERE relkind = 'f'").fetchall()
@@ -125,9 +147,10 @@ class PostgreSql(ServerDatabase):
                 spelt=spelt,
                 read=f"{spelt}::text",
                 is_key=is_key,
-                volatile=passing or (counted and table not in self._steady),
+                is_time_or_uuid=passing,
+                volatile=(passing and has_default) or (counted and table not in self._steady),
             )
-            for name, spelt, is_key, passing, counted in cursor.execute(
+            for name, spelt, is_key, passing, has_default, counted in cursor.execute(
                 _COLUMNS, [table]
             ).fetchall()
         ]
@@ -142,6 +165,14 @@ class PostgreSql(ServerDatabase):
 
     def _schema(self, cursor: Any) -> dict[str, str]:
         return dict(cursor.execute(_SCHEMA).fetchall())
+
+    def _has_triggers(self, cursor: Any, tables: list[str]) -> bool:
+        return bool(cursor.execute(_TRIGGERS, [tables]).fetchall())
+
+    def _caveat(self, cursor: Any, effect: Effect) -> str:
+        found = cursor.execute(_OTHERS_TRIGGERS, [list(effect.tables)]).fetchall()
+        names = some(sorted({table for table, _ in found}))
+        return names and f"# Only the owner of {names} can roll this back, as triggers must rest.\n"
 
     @contextmanager
     def _without_triggers(self, cursor: Any, tables: list[str]) -> Iterator[None]:

@@ -23,6 +23,11 @@ Step = tuple[str, list[Any]]
 
 _READS = ("SELECT", "WITH", "SHOW", "EXPLAIN", "DESCRIBE", "VALUES", "TABLE")
 _WRITE_WITHIN = re.compile(r"\b(INSERT|UPDATE|DELETE|MERGE)\b", re.I)
+_GENERATES = re.compile(
+    r"\b(now|today|tomorrow|yesterday|sysdate|cur(rent_)?(date|time\w*)|localtime\w*|utc_\w+"
+    r"|\w+_timestamp|timeofday|\w*(uuid|rand)\w*(?=\s*\())\b",
+    re.I,
+)
 
 
 class ServerDatabase(Sandbox):
@@ -32,6 +37,7 @@ class ServerDatabase(Sandbox):
     _outside: ClassVar[re.Pattern[str]]
     """What reaches past a transaction."""
     _reversible: ClassVar[re.Pattern[str]]
+    _only = ""
     _overriding = ""
 
     @classmethod
@@ -82,9 +88,10 @@ class ServerDatabase(Sandbox):
             return "", ""
         with self._transaction() as cursor:
             effect, _ = self._try(cursor)
+            caveat = self._caveat(cursor, effect)
         warning = f"# The change of {self.name} cannot be rolled back once it is applied.\n"
         listed = rows.unified(f"{prefix}(statements)", [], statements, whole=True)
-        text = warning * self._is_final(effect) + listed + effect.diff(prefix)
+        text = (warning if self._is_final(effect) else caveat) + listed + effect.diff(prefix)
         return text, f"{digest(self._statements)}:{effect.token}"
 
     def apply(self, token: str, *, dry_run: bool) -> None:
@@ -158,6 +165,13 @@ class ServerDatabase(Sandbox):
     @abstractmethod
     def _say(self, error: Exception) -> str: ...
 
+    @abstractmethod
+    def _has_triggers(self, cursor: Any, tables: list[str]) -> bool: ...
+
+    def _caveat(self, cursor: Any, effect: Effect) -> str:
+        """A line for the top of the diff, about its rollback."""
+        return ""
+
     def _schema(self, cursor: Any) -> dict[str, str]:
         return {}
 
@@ -224,7 +238,18 @@ class ServerDatabase(Sandbox):
         before, old = {name: self._table(cursor, name) for name in names}, self._schema(cursor)
         act()
         after, new = {name: self._table(cursor, name) for name in names}, self._schema(cursor)
-        tables = {name: TableEffect.between(before[name], after[name]) for name in names}
+        by_default = any(
+            c.volatile and c.is_time_or_uuid for t in after.values() for c in t.columns
+        )
+        generating = (
+            bool(_GENERATES.search(text))
+            or (
+                by_default
+                and any(mentions(text, verb) for verb in ("INSERT", "REPLACE", "DEFAULT"))
+            )
+            or self._has_triggers(cursor, names)
+        )
+        tables = {n: TableEffect.between(before[n], after[n], generating) for n in names}
         return Effect(
             tables={name: each for name, each in tables.items() if each.removed or each.added},
             dropped=sorted(old.keys() - new.keys()),
@@ -298,14 +323,15 @@ class ServerDatabase(Sandbox):
 
         def update(now: Row, was: Row) -> Step:
             some = [column for column in columns if self._is_set_back(column, now, was)]
-            sql = f"UPDATE {table} SET {names(some, ' = %s', ', ')} WHERE {where}"
+            sql = f"UPDATE {self._only}{table} SET {names(some, ' = %s', ', ')} WHERE {where}"
             return sql, values(was, some) + values(now, key)
 
         where, marks = names(key, " = %s", " AND "), ", ".join(["%s"] * len(columns))
         insert = (
             f"INSERT INTO {table} ({names(columns, '', ', ')}){self._overriding} VALUES ({marks})"
         )
-        delete = f"DELETE FROM {table} WHERE {where}" if key else self._delete_one(table, columns)
+        by_key = f"DELETE FROM {self._only}{table} WHERE {where}"
+        delete = by_key if key else self._delete_one(table, columns)
         inserts, updates, deletes = steps_back(effect, columns)
         return [
             [(insert, values(row, columns)) for row in inserts],

@@ -1,5 +1,6 @@
 """A SQLite database."""
 
+import re
 import sqlite3
 import time
 from collections.abc import Iterator
@@ -16,8 +17,9 @@ _HEADER = ("user_version", "application_id")
 _HARMLESS_PRAGMAS = {
     *("table_info", "table_xinfo", "table_list", "index_list", "index_info", "index_xinfo"),
     *("foreign_key_list", "foreign_key_check", "foreign_keys", "defer_foreign_keys"),
-    *("integrity_check", "quick_check", "data_version", *_HEADER),
+    *("integrity_check", "quick_check", "data_version", "page_size", *_HEADER),
 }
+_KEYS_OFF_ALONE = re.compile(r"\s*PRAGMA\s+foreign_keys\s*=\s*(off|0|false|no)[\s;]*", re.I)
 
 
 class Sqlite(EmbeddedDatabase):
@@ -27,6 +29,8 @@ class Sqlite(EmbeddedDatabase):
     def query(self, statement: str, *, may_write: bool) -> dict[str, Json]:
         deadline, result = time.monotonic() + self.fields["timeout"], {}
         self._check_copy()
+        if _KEYS_OFF_ALONE.fullmatch(statement):
+            raise ToolError("that pragma lasts one call, so send it with the statements it is for")
         with closing(_open(self.working_copy)) as connection:
             connection.execute("PRAGMA foreign_keys = ON")
             connection.execute(f"PRAGMA query_only = {not may_write}")
@@ -100,12 +104,14 @@ def _open(path: Path) -> sqlite3.Connection:
 def _with_rowid(connection: sqlite3.Connection, table: str) -> str:
     """Where no column shows it, as other data may refer to it."""
     keys = connection.execute("SELECT upper(type) FROM pragma_table_info(?) WHERE pk", [table])
-    source = f"(SELECT _rowid_ AS rowid, * FROM {identifier(table)})"
+    plain, whole = (
+        f"SELECT {what} FROM {identifier(table)}" for what in ("*", "_rowid_ AS rowid, *")
+    )
     try:
-        connection.execute(f"SELECT _rowid_ FROM {identifier(table)} LIMIT 0")
+        connection.execute(f"{whole} LIMIT 0")
     except sqlite3.OperationalError:  # It is WITHOUT ROWID.
-        return identifier(table)
-    return identifier(table) if keys.fetchall() == [("INTEGER",)] else source
+        return plain
+    return plain if keys.fetchall() == [("INTEGER",)] else whole
 
 
 def _authorize(action: int, first: str | None, *_: str | None) -> int:
