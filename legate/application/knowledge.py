@@ -44,7 +44,8 @@ class Knowledge:
                 "there is no git, directory or file resource; `legate resource add`"
             )
         embeds = embeddings and embedding.is_installed()
-        return [self._index(each, embeds, on_progress) for each in found]
+        missing_last = sorted(found, key=lambda each: not Path(each.location).exists())
+        return [self._index(each, embeds, on_progress) for each in missing_last]
 
     def search(
         self, query: str, resources: Sequence[str] = (), *, limit: int = 5, mode: Mode = "both"
@@ -78,7 +79,10 @@ class Knowledge:
     def _index(self, resource: Resource, embeds: bool, on_progress: OnProgress | None) -> Indexing:
         core, index, place = self._core, index_of(self._core), Path(resource.location)
         if not place.exists():
-            raise NotFoundError(f"{resource.name} cannot be indexed, as {place} is missing")
+            raise NotFoundError(
+                f"{resource.name} cannot be indexed, as {place} is missing; "
+                "`legate resource remove` takes it out of the index"
+            )
         root, private = place if place.is_dir() else place.parent, private_paths(core)
         patterns = [*resource.fields["shared"], *resource.fields.get("ignore", ())]
 

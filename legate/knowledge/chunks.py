@@ -1,6 +1,7 @@
 """Cutting a file into the passages that a search gives."""
 
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
@@ -9,6 +10,7 @@ from legate.knowledge.outlines import Symbol
 
 _MAX_CHARS = 1500
 _HUMP = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])|_")
+_LETTERS = re.compile(r"[A-Za-z0-9]+")
 _UNSPACED = re.compile("[\u3040-\u30ff\u3400-\u9fff]")  # Chinese and Japanese.
 
 
@@ -41,6 +43,13 @@ def chunks_of(text: str, symbols: Sequence[Symbol]) -> Iterator[Chunk]:
 def words(text: str) -> str:
     """With identifiers taken apart, as in `GZip Decoder` and `follow redirects`."""
     return _UNSPACED.sub(r" \g<0> ", _HUMP.sub(" ", text))
+
+
+def terms(text: str) -> str:
+    """Its words, and then whole those that were taken apart, so that `github` finds `GitHub`."""
+    text = unicodedata.normalize("NFC", text)
+    whole = (word for word in _LETTERS.findall(text) if _HUMP.search(word))
+    return " ".join([words(text), *whole])
 
 
 def _chunks(lines: list[str], numbers: list[int], symbol: str) -> Iterator[Chunk]:

@@ -11,7 +11,7 @@ from pathlib import Path
 from legate.domain.errors import ConfigurationError
 from legate.domain.values import Frozen, canonical
 from legate.knowledge import embedding, walking
-from legate.knowledge.chunks import chunks_of, words
+from legate.knowledge.chunks import chunks_of, terms, words
 from legate.knowledge.outlines import module_of, outline_of
 
 OnProgress = Callable[[str, int, int], object]
@@ -181,8 +181,8 @@ class _Update:
             added = self._run(
                 "INSERT INTO chunks VALUES (NULL, ?, ?, ?, ?, ?, ?)", (*place, *chunk)
             )
-            terms = added.lastrowid, _title(path, chunk.symbol), words(chunk.text)
-            self._run("INSERT INTO terms (rowid, title, body) VALUES (?, ?, ?)", terms)
+            found = added.lastrowid, _title(path, chunk.symbol), terms(chunk.text)
+            self._run("INSERT INTO terms (rowid, title, body) VALUES (?, ?, ?)", found)
         facts = *place, self._revision, facts_of(*place, module, outline)
         self._run("INSERT INTO facts VALUES (?, ?, ?, NULL, ?)", facts)
 

@@ -20,7 +20,7 @@ _DEFINITION = re.compile(
 _IMPORT = re.compile(
     r"""(?:\bfrom |\brequire(?:_relative)?[ (]|^import (?:\w+ )?|^#include )"""
     r"""["'<]([^"'>\s]{1,200})"""
-    r"|^(?:import|use|using) (?:static )?(\w[\w.:]{0,200})(?:;|$|\{)"
+    r"|^(?:import|use|using|from) (?:static )?(\w[\w.:]{0,200})(?:;|$|\{| import )"
 )
 _HEADING = re.compile(r"#{1,6} +(.+)")
 
@@ -104,7 +104,7 @@ def _imports(tree: ast.AST, package: list[str]) -> tuple[list[str], list[str]]:
 def _headings(lines: list[str]) -> Iterator[tuple[str, str, int]]:
     in_code = False
     for number, line in enumerate(lines, 1):
-        in_code ^= line.startswith("```")
+        in_code ^= line.startswith(("```", "~~~"))
         if not in_code and (found := _HEADING.match(line)):
             yield found[1].strip()[:200], "section", number
 

@@ -9,13 +9,14 @@ from typing import Literal
 from legate.domain.errors import NotFoundError
 from legate.domain.values import Frozen
 from legate.knowledge import embedding
-from legate.knowledge.chunks import words
+from legate.knowledge.chunks import terms, words
 from legate.knowledge.index import Index
 
 Mode = Literal["both", "text", "embeddings"]
 Scores = dict[int, float]
 
 MAX_QUERY_CHARS = 2000
+_WORD = re.compile(r"(?:[^\W_]|[\u0900-\u0dff])+")  # Indian scripts write vowels as marks.
 _CANDIDATES = 100
 _TITLE_WEIGHT = 3
 _COMMON = {
@@ -69,13 +70,13 @@ def search(index: Index, resources: Sequence[str], query: str, limit: int, mode:
 def _by_words(
     connection: sqlite3.Connection, among: str, resources: Sequence[str], query: str
 ) -> Scores:
-    found = dict.fromkeys(re.findall(r"[^\W_]+", words(query).lower()))
-    if not (terms := [term for term in found if term not in _COMMON] or list(found)):
+    found = dict.fromkeys(_WORD.findall(terms(query).lower()))
+    if not (wanted := [term for term in found if term not in _COMMON] or list(found)):
         return {}
     rows = connection.execute(
         f"SELECT id, -bm25(terms, {_TITLE_WEIGHT}, 1) FROM terms JOIN chunks ON id = terms.rowid "
         f"WHERE terms MATCH ? AND {among} ORDER BY 2 DESC, id LIMIT {_CANDIDATES}",
-        (" OR ".join(f'"{term}"' for term in terms), *resources),
+        (" OR ".join(f'"{term}"' for term in wanted), *resources),
     )
     return dict(rows)
 

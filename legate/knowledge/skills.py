@@ -41,8 +41,9 @@ class Skill:
         if not (folder := self.folder):
             return []
         found = (path.relative_to(folder) for path in sorted(folder.rglob("*")))
-        names = (path.as_posix() for path in found if self._holds(path))
-        return [canonical(name) for name in islice(names, _MAX_FILES + 1) if name != self.file.name]
+        held = (path.as_posix() for path in found if self._holds(path))
+        names = (name for name in held if canonical(name) == name)  # The model could ask no other.
+        return [name for name in islice(names, _MAX_FILES + 1) if name != self.file.name]
 
     @property
     def version(self) -> str:

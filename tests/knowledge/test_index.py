@@ -289,3 +289,23 @@ def test_symbols_with_one_name_are_each_in_the_graph(app, code):
     assert app.knowledge.search("三十天", mode="text")[0].place == "NEWS.md:4-5"
     with pytest.raises(NotFoundError, match="nothing has embeddings"):
         app.knowledge.search("fixed", mode="embeddings")
+
+
+def test_a_word_is_found_however_it_is_cased_or_composed(app, code):
+    files = {"a.txt": "On GitHub", "b.txt": "on youtube", "c.txt": "résumé", "d.txt": "किताब"}
+    for path, text in (files | {"e.txt": "कुत्ता बहुत"}).items():
+        put(path, text)
+    index(app)
+    queries = "github", "YouTube", "re\u0301sume\u0301", "किताब"
+    found = [[hit.path for hit in app.knowledge.search(query)] for query in queries]
+    assert found == [[path] for path in files]
+
+
+def test_a_resource_that_is_gone_holds_up_no_other(app, code):
+    Path("gone.txt").write_text("x")
+    app.resources.add("before", "file", "gone.txt")
+    Path("gone.txt").unlink()
+    put("new.py", "from shop import tax\ndef broken(:\n")
+    with pytest.raises(NotFoundError, match="before cannot be indexed"):
+        index(app)
+    assert rows(app, IMPORTS % "new.py") == ["shop"]

@@ -1,3 +1,4 @@
+import sys
 from pathlib import Path
 
 import pytest
@@ -198,3 +199,10 @@ def test_the_commands_name_a_tool_that_a_skill_lacks(app, cli):
     for words in (["list"], ["show", "letters"], ["refresh"]):
         assert "unknown tool 'sned'; did you mean 'send'" in cli("skill", *words).err
     assert app.skills.get("letters").tools == ["sned", "calculator"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such a name")
+def test_a_file_whose_name_is_not_utf_8_is_left_out(app):
+    Path("skills/letters/caf\udce9.md").touch()
+    assert app.skills.refresh().errors == {}
+    assert app.skills.get("letters").files == ["forms/formal.txt"]
