@@ -48,6 +48,8 @@ class _Tools:
         """Read a text file. A long one comes in parts."""
         with self._at(path) as (sandbox, inner):
             lines = _text(sandbox.work / inner, path).splitlines(keepends=True)[start_line - 1 :]
+        if start_line > 1 and not lines:
+            raise ToolError(f"{path} ends before line {start_line}")
         size = 0
         for count, line in enumerate(lines):
             if (size := size + len(line)) > _MAX_READ_CHARS and count:

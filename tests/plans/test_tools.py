@@ -158,3 +158,9 @@ def test_ignored_files_do_not_count_for_the_limit(app, world):
     fields = world.fields | {"ignore": ["*.log"], "max_files": 8}
     app.resources.add("it", world.type, world.location, fields=fields, replace=True)
     assert "calc.py" in results(app, executed(app, {"Look": [call("list_files")]}))[0]
+
+
+@on(worlds.Directory)
+def test_reading_past_the_end_says_so(app, world):
+    plan = executed(app, {"Read": [call("read_file", path="calc.py", start_line=3)]})
+    assert results(app, plan) == ["calc.py ends before line 3"]

@@ -238,17 +238,7 @@ class ServerDatabase(Sandbox):
         before, old = {name: self._table(cursor, name) for name in names}, self._schema(cursor)
         act()
         after, new = {name: self._table(cursor, name) for name in names}, self._schema(cursor)
-        by_default = any(
-            c.volatile and c.is_time_or_uuid for t in after.values() for c in t.columns
-        )
-        generating = (
-            bool(_GENERATES.search(text))
-            or (
-                by_default
-                and any(mentions(text, verb) for verb in ("INSERT", "REPLACE", "DEFAULT"))
-            )
-            or self._has_triggers(cursor, names)
-        )
+        generating = _may_generate(text, after) or self._has_triggers(cursor, names)
         tables = {n: TableEffect.between(before[n], after[n], generating) for n in names}
         return Effect(
             tables={name: each for name, each in tables.items() if each.removed or each.added},
@@ -338,6 +328,14 @@ class ServerDatabase(Sandbox):
             [update(*pair) for pair in updates],
             [(delete, values(row, key or columns)) for row in deletes],
         ]
+
+
+def _may_generate(text: str, tables: dict[str, Table]) -> bool:
+    """Whether statements may make a time or a UUID: by a function, or by a new row's default."""
+    columns = (column for table in tables.values() for column in table.columns)
+    defaults = any(column.volatile and column.is_time_or_uuid for column in columns)
+    new_rows = any(mentions(text, word) for word in ("INSERT", "REPLACE", "DEFAULT"))
+    return bool(_GENERATES.search(text)) or (defaults and new_rows)
 
 
 def mentions(text: str, name: str) -> bool:
