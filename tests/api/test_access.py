@@ -55,6 +55,7 @@ def least_role(method, path):
     return "auditor" if path in AUDITORS_MAY_POST else "admin"
 
 
+@pytest.mark.slow
 def test_every_route_refuses_the_roles_below_its_own(legate):
     """`pytest -s` prints the table."""
     app, found, expected = create_app(legate), {}, {}

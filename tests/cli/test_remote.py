@@ -69,6 +69,7 @@ READS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arguments", READS, ids=" ".join)
 def test_a_read_prints_what_it_would_on_the_server(there, cli, service, monkeypatch, arguments):
     for more in ((), ("--json",)):

@@ -13,8 +13,8 @@ EVERY_TYPE = (worlds.Git, worlds.Directory, worlds.File, worlds.Sqlite, worlds.D
 
 def on(*kinds):
     """Run a test with a `world` of each of these kinds, registered as the resource `it`."""
-    marks = {kind: [pytest.mark.postgres] * (kind in ON_SERVERS) for kind in kinds}
-    each = [pytest.param(kind, id=kind.type, marks=marks[kind]) for kind in kinds]
+    marks = dict.fromkeys(ON_SERVERS, pytest.mark.postgres) | {worlds.DuckDb: pytest.mark.slow}
+    each = [pytest.param(kind, id=kind.type, marks=marks.get(kind, ())) for kind in kinds]
     return pytest.mark.parametrize("world", each, indirect=True)
 
 

@@ -8,7 +8,7 @@ from tests.plans import worlds
 from tests.plans.conftest import EVERY_TYPE, on
 from tests.plans.kit import executed, results, worker
 
-pytestmark = on(*EVERY_TYPE)
+pytestmark = [on(*EVERY_TYPE), pytest.mark.slow]
 
 
 def test_a_plan_mends_it_only_when_applied_and_can_be_rolled_back(app, world, home):
