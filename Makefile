@@ -5,7 +5,7 @@ unexport PYTHONDONTWRITEBYTECODE
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
 PARALLEL := --numprocesses auto --dist worksteal --quiet
 
-.PHONY: demo test lint check format test-slow test-postgres test-real soak bench bench-service bench-workers bench-retrieval constraints
+.PHONY: demo test lint check format test-slow test-postgres test-real soak bench bench-service bench-workers bench-retrieval bench-erasure constraints
 
 demo: .venv/.local  ## A tour on a real model. ARGS=--recorded needs no download
 	@$(BIN)/legate demo $(ARGS)
@@ -29,9 +29,9 @@ test-slow: .venv/.dev  ## Exhaustive and many-process tests, which need no downl
 	$(BIN)/pytest -m 'slow and not real_servers and not postgres' $(PARALLEL) $(ARGS)
 
 # What both databases must do alike. `make test` runs the same files on SQLite.
-CONTRACT := tests/store tests/projections/test_queries.py tests/teams/test_jobs.py \
-	$(addprefix tests/application/test_,approvals.py erasure.py proofs.py) \
-	$(addprefix tests/api/test_,queue.py reading.py streams.py)
+CONTRACT := tests/store tests/projections/test_queries.py tests/runtime/teams/test_jobs.py \
+	$(addprefix tests/application/,runs/test_approvals.py sessions/test_erasure.py admin/test_proofs.py) \
+	$(addprefix tests/api/test_,queue.py readiness.py reading.py streams.py)
 
 test-postgres: .venv/.dev  ## The contract suite on a cluster of its own, workers, deployment, plans on servers
 	$(BIN)/pytest --postgres $(CONTRACT) $(PARALLEL) $(ARGS)
@@ -40,7 +40,7 @@ test-postgres: .venv/.dev  ## The contract suite on a cluster of its own, worker
 test-real: .venv/.dev  ## Those on a small real model, on servers from npm or in a browser
 	$(BIN)/pytest -m 'real_models or real_servers' $(PARALLEL) --dist loadfile $(ARGS)
 
-soak: .venv/.dev  ## 1,000 kills at random instants
+soak: .venv/.dev  ## 5,000 kills at random instants, amid forks, commands and reads of the files
 	$(BIN)/python -m tests.crashes.soak $(ARGS)
 
 bench: .venv/.dev  ## A turn's cost, and its growth. ARGS='--peers FOLDER' adds other frameworks
@@ -54,6 +54,9 @@ bench-workers: .venv/.dev
 
 bench-retrieval: .venv/.dev
 	$(BIN)/python benchmarks/retrieval.py
+
+bench-erasure: .venv/.dev
+	$(BIN)/python benchmarks/erasure.py $(ARGS)
 
 constraints: .venv/.dev  ## Pin the dependencies. ARGS=--upgrade moves the pins
 	$(BIN)/uv pip compile pyproject.toml --extra dev --quiet --no-header --no-annotate \

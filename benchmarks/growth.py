@@ -16,7 +16,6 @@ from sampling import run_json
 from workload import Workload
 
 from legate import Legate
-from legate.application.app import core_of
 
 _MEASURE = Path(__file__).with_name("measure.py")
 _AT_ONCE, _TURNS = 50, 20
@@ -29,7 +28,7 @@ Row = tuple[str, float, float, bool]
 
 def fill(app: Legate, events: int) -> None:
     """With sessions of 20 turns."""
-    work, log = Workload(app), core_of(app).log
+    work, log = Workload(app), app._ctx.log
 
     async def talk() -> None:
         while log.position() < events:
@@ -48,7 +47,7 @@ def step(name: str, home: Path, events: int) -> None:
         ways, began = ways_over(app), time.perf_counter()
         fill(app, events) if name == "record" else ways[name]()
         seconds = time.perf_counter() - began
-        print(json.dumps({"us": 1e6 * seconds / core_of(app).log.position()}))
+        print(json.dumps({"us": 1e6 * seconds / app._ctx.log.position()}))
 
 
 def of_sessions(folder: Path) -> Iterator[Row]:

@@ -17,9 +17,8 @@ from typing import Any
 from workload import MESSAGES_A_TURN, Panel, Workload
 
 from legate import Legate
-from legate.application.app import core_of
-from legate.application.chores import repeat
-from legate.domain.session import Session
+from legate.application.periodic import repeat
+from legate.domain.session.aggregate import Session
 from legate.store.stream import Stream
 
 Figures = dict[str, Any]
@@ -94,7 +93,7 @@ def followed(measure: Measure) -> Measure:
     """With the read models following, as in a server. The last catching up counts for CPU."""
 
     async def with_follower(work: Workload, size: int) -> Figures:
-        catch_up = partial(asyncio.to_thread, core_of(work.app).projector.catch_up)
+        catch_up = partial(asyncio.to_thread, work.app._ctx.projector.catch_up)
         await work.play("before", 0)
         await catch_up()
         follower, watch = asyncio.create_task(repeat("following failed", catch_up)), Stopwatch()
@@ -127,7 +126,7 @@ def ways_over(app: Legate) -> dict[str, Callable[[], None]]:
     def verify() -> None:
         assert app.audit.verify().ok
 
-    return {"rebuild": core_of(app).projector.rebuild, "replay": replay, "verify": verify}
+    return {"rebuild": app._ctx.projector.rebuild, "replay": replay, "verify": verify}
 
 
 async def parallel(work: Workload, size: int) -> Figures:
@@ -152,7 +151,7 @@ async def reopen(work: Workload, size: int) -> Figures:
     """Load the session as its next turn would: from the log, opening every seal."""
     watch = Stopwatch()
     with watch.lap():
-        history = Stream(core_of(work.app).log, "session", "long", Session()).aggregate.history
+        history = Stream(work.app._ctx.log, "session", "long", Session()).aggregate.history
     turns, rest = divmod(len(history), MESSAGES_A_TURN)
     assert turns > 0, "give `reopen` the database that `long` left"
     assert rest == 0, "messages are missing"
@@ -178,7 +177,7 @@ def sizes(database: Path, turns: int) -> Figures:
     """The file's bytes a turn: with the log alone, and then with the read models caught up."""
     log = _file_size(database)
     with _open(database) as app:
-        core_of(app).projector.catch_up()
+        app._ctx.projector.catch_up()
     return {
         "bytes_per_turn": log // turns,
         "bytes_per_turn_caught_up": _file_size(database) // turns,

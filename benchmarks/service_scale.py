@@ -13,7 +13,6 @@ from service_server import CLIENT, Server
 from service_store import RARE, fill, session_id
 
 from legate import Legate
-from legate.application.app import core_of
 
 TARGET = 2
 _WORST = "two common filters that share no session"
@@ -45,7 +44,7 @@ def _actions(stack: ExitStack, home: Path, size: int) -> dict[str, Action]:
         fill(unfinished := home.with_suffix(".part"), size)
         unfinished.rename(home)
     app = stack.enter_context(Legate(f"sqlite:///{home / 'legate.db'}", home=home, autoload=False))
-    queries = core_of(app).queries
+    queries = app._ctx.queries
     paths = _paths(app, size)
     server = Server(home, app_name="shop", rate_limit="1000000")
     stack.callback(server.kill)

@@ -16,9 +16,8 @@ from pathlib import Path
 sys.path.append(str(Path(__file__).parents[1]))
 
 from legate import Legate
-from legate.application.app import core_of
-from legate.application.core import Core
-from legate.domain.events import ContentStored
+from legate.application.context import AppContext
+from legate.domain.session.events import ContentStored
 from legate.store.log import Log
 from legate.store.stream import Events, Stream
 from tests.postgres.cluster import Cluster
@@ -50,13 +49,13 @@ def throughput(cluster: Cluster, workers: int, turns: int, tool_s: float) -> tup
         with ThreadPoolExecutor(4) as clients:
             list(clients.map(lambda n: submit(api, f"s{n}"), range(turns)))
         fleet.processes[0].kill()  # Its cores are the workers' now.
-        before = core_of(app).log.position()
+        before = app._ctx.log.position()
         fleet.workers(workers, SEND_SECONDS=str(tool_s), LEGATE_MAX_RUNS="20")
         wait_for(lambda: len(fleet.sent()) == turns, 0.5)
         wait_for(lambda: len(app.sessions.list(status="success")) == turns, 0.5)
         runs = [app.sessions.runs(f"s{n}")[0] for n in range(turns)]
         seconds = (max(r.finished_at for r in runs) - min(r.time for r in runs)).total_seconds()
-        return turns / seconds, (core_of(app).log.position() - before) / seconds
+        return turns / seconds, (app._ctx.log.position() - before) / seconds
 
 
 def takeover(cluster: Cluster, fault: signal.Signals, repeats: int) -> list[float]:
@@ -87,14 +86,14 @@ def append_for(store: dict[str, str], seconds: float) -> float:
             await stream.commit(sync=True)
         return stream.version
 
-    async def sessions(core: Core) -> int:
-        names, actor = (f"{os.getpid()} {n}" for n in range(100)), await core.actor_id()
-        return sum(await asyncio.gather(*(session(name, core.log, actor) for name in names)))
+    async def sessions(ctx: AppContext) -> int:
+        names, actor = (f"{os.getpid()} {n}" for n in range(100)), await ctx.actor_id()
+        return sum(await asyncio.gather(*(session(name, ctx.log, actor) for name in names)))
 
     with Legate(store["LEGATE_DATABASE_URL"], master_key=store["LEGATE_MASTER_KEY"]) as app:
-        core_of(app).log.position()
+        app._ctx.log.position()
         end = time.monotonic() + seconds
-        return asyncio.run(sessions(core_of(app))) / seconds
+        return asyncio.run(sessions(app._ctx)) / seconds
 
 
 def main() -> None:

@@ -19,7 +19,6 @@ from legate.domain.errors import (
     McpError,
     McpProtocolError,
     McpRemoteToolError,
-    ModelError,
     NotFoundError,
     ReconciliationBlockedError,
     SerializationError,
@@ -35,16 +34,16 @@ from legate.domain.errors import (
 )
 
 if TYPE_CHECKING:
-    from legate.application.agent import Agent
+    from legate.application.agents.agent import Agent
     from legate.application.app import Legate
     from legate.application.results import Result
     from legate.application.settings import configure
-    from legate.domain.messages import Message, Reply, Request, ToolCall, Usage
-    from legate.domain.plans import Plan, Step
+    from legate.domain.messages import Message, ModelError, Reply, Request, ToolCall, Usage
+    from legate.domain.tool_plan import Plan, Step
     from legate.models.base import Model
     from legate.models.local import LocalModel
     from legate.projections.records import Event
-    from legate.runtime.planner import PlanContext, Planner
+    from legate.runtime.strategies.planner import PlanContext, Planner
     from legate.tools.context import ToolContext
     from legate.tools.tool import Tool, tool
 
@@ -99,16 +98,16 @@ __all__ = [
 
 # Imported on first use, so that `legate --help` pays for none of them.
 _HOMES = {
-    "application.agent": ("Agent",),
+    "application.agents.agent": ("Agent",),
     "application.app": ("Legate",),
     "application.results": ("Result",),
     "application.settings": ("configure",),
-    "domain.messages": ("Message", "Reply", "Request", "ToolCall", "Usage"),
-    "domain.plans": ("Plan", "Step"),
+    "domain.messages": ("Message", "ModelError", "Reply", "Request", "ToolCall", "Usage"),
+    "domain.tool_plan": ("Plan", "Step"),
     "models.base": ("Model",),
     "models.local": ("LocalModel",),
     "projections.records": ("Event",),
-    "runtime.planner": ("PlanContext", "Planner"),
+    "runtime.strategies.planner": ("PlanContext", "Planner"),
     "tools.context": ("ToolContext",),
     "tools.tool": ("Tool", "tool"),
 }

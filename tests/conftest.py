@@ -1,5 +1,6 @@
 import gc
 import os
+import signal
 from contextlib import ExitStack
 
 import pytest
@@ -7,7 +8,7 @@ from hypothesis import HealthCheck, settings
 
 import legate
 from legate.application import settings as legate_settings
-from legate.application import sources
+from legate.application.definitions import spec
 
 settings.register_profile(
     "seeded",
@@ -19,6 +20,7 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 _OURS = ("LEGATE_", "GOOGLE_", "GEMINI_", "OPENAI_", "OLLAMA_", "OTEL_")
+_TIMEOUTS_S = {"real_models": 1800, "real_servers": 1200, "slow": 900, "postgres": 600}
 
 
 def pytest_addoption(parser):
@@ -28,6 +30,20 @@ def pytest_addoption(parser):
 def pytest_collection_modifyitems(config, items):
     if config.getoption("postgres"):
         items[:] = [item for item in items if not item.get_closest_marker("sqlite")]
+    if config.getoption("timeout") is None:  # A marker would override `--timeout`.
+        for item in items:
+            limits = [s for name, s in _TIMEOUTS_S.items() if item.get_closest_marker(name)]
+            if limits and not item.get_closest_marker("timeout"):
+                item.add_marker(pytest.mark.timeout(max(limits)))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_timeout_set_timer(settings):
+    """Repeat the alarm, since an interrupted `ask` waits for its run, which may be what hangs."""
+    is_set = yield
+    if settings.method == "signal":
+        signal.setitimer(signal.ITIMER_REAL, settings.timeout, 10)
+    return is_set
 
 
 def pytest_collection_finish():
@@ -63,12 +79,12 @@ def home(request, tmp_path, monkeypatch):
         os.environ.update(cluster.new_store())
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(legate_settings, "_configured", {})
-    known = set(sources._alive)
+    known = set(spec._alive)
     yield tmp_path / "home"
     if cluster:
         cluster.drop_stores()
-    for source in set(sources._alive) - known:  # Until it is collected, the next test would see it.
-        del sources._alive[source]
+    for source in set(spec._alive) - known:  # Until it is collected, the next test would see it.
+        del spec._alive[source]
     os.environ.clear()  # A project's .env adds variables that monkeypatch knows nothing of.
     os.environ.update(environment)
 

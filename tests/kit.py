@@ -5,7 +5,7 @@ import sqlite3
 import subprocess
 import sys
 import textwrap
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 from legate import Agent, tool
@@ -91,6 +91,18 @@ def spawn(code, *arguments, **options):
 
 def run_python(code, *arguments, status=0):
     with spawn(code, *arguments) as process:
-        output, errors = process.communicate(timeout=120)
+        try:
+            output, errors = process.communicate(timeout=120)
+        finally:
+            process.kill()
     assert process.returncode == status, errors
     return output
+
+
+def read_every_file(folder):
+    """As a tool that searches a project does. Gives their bytes."""
+    contents = []
+    for file in Path(folder).rglob("*"):
+        with suppress(FileNotFoundError, IsADirectoryError):
+            contents.append(file.read_bytes())
+    return b"".join(contents)

@@ -5,23 +5,23 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from legate.api.app import create_app
-    from legate.api.mcp.caller import mcp_caller
     from legate.api.mcp.offer import McpOffer
     from legate.api.webhooks import create_webhook_app
+    from legate.application.protocols.mcp_caller import mcp_caller
 
 __all__ = ["McpOffer", "create_app", "create_webhook_app", "mcp_caller"]
 
 # Imported on first use, so that a tool or a server over stdio does not pay for FastAPI.
 _HOMES = {
-    "create_app": "app",
-    "create_webhook_app": "webhooks",
-    "mcp_caller": "mcp.caller",
-    "McpOffer": "mcp.offer",
+    "create_app": "api.app",
+    "create_webhook_app": "api.webhooks",
+    "mcp_caller": "application.protocols.mcp_caller",
+    "McpOffer": "api.mcp.offer",
 }
 
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
         if name in _HOMES:
-            return getattr(import_module(f"legate.api.{_HOMES[name]}"), name)
+            return getattr(import_module(f"legate.{_HOMES[name]}"), name)
         raise AttributeError(f"module 'legate.api' has no attribute {name!r}")

@@ -1,4 +1,4 @@
-"""Who may call the routes, and the application that they then reach."""
+"""Bearer tokens and roles, and the dependencies that give a route the application."""
 
 import hashlib
 import hmac
@@ -10,9 +10,9 @@ from fastapi import Depends, HTTPException, Request
 from fastapi.security import HTTPBearer
 
 from legate.application.actors import acting_as
-from legate.application.app import Legate, core_of
-from legate.application.principals import holder_of
-from legate.domain.principals import Role, may
+from legate.application.app import Legate
+from legate.application.server.service import Service
+from legate.domain.api_tokens import Role, may
 
 _Bearer = Annotated[object, Depends(HTTPBearer(scheme_name="bearer", auto_error=False))]
 
@@ -21,7 +21,7 @@ class Visitor(NamedTuple):
     actor: str
     role: Role
 
-    def having(self, needed: Role) -> Self:
+    def require(self, needed: Role) -> Self:
         if not may(self.role, needed):
             raise HTTPException(403, f"this needs the role {needed}; the token's is {self.role}")
         return self
@@ -42,7 +42,7 @@ class Guard:
 
     def __init__(self, legate: Legate) -> None:
         self._tokens = legate.tokens
-        token = core_of(legate).settings.api_token
+        token = legate.config.api_token
         # Digests are compared, so that the time taken does not tell the token's length either.
         self._setting = hashlib.sha256(os.fsencode(token)).digest() if token else b""
 
@@ -52,8 +52,8 @@ class Guard:
             yield
 
     def check(self, request: Request, needed: Role = "auditor") -> Visitor:
-        """The store is asked each time, so a long response can call this to notice a revocation."""
-        return self.identify(request).having(needed)
+        """Require a role. The store is asked each time, so a stream can notice a revocation."""
+        return self.identify(request).require(needed)
 
     def identify(self, request: Request) -> Visitor:
         # The header's own bytes, as FastAPI strips some that end UTF-8 letters as white space.
@@ -65,7 +65,7 @@ class Guard:
     def holder(self, token: bytes) -> Visitor:
         if hmac.compare_digest(hashlib.sha256(token).digest(), self._setting):
             return Visitor("api", "admin")
-        if holder := holder_of(self._tokens, token.decode("latin-1")):
+        if holder := self._tokens.holder(token.decode("latin-1")):
             return Visitor(f"token:{holder.name}", holder.role)
         raise _refusal("the token is not this server's", 'Bearer error="invalid_token"')
 
@@ -74,9 +74,18 @@ def _refusal(detail: str, challenge: str) -> HTTPException:
     return HTTPException(401, detail, {"WWW-Authenticate": challenge})
 
 
-async def _legate(request: Request) -> Legate:
-    legate: Legate = request.app.state.legate
-    return legate
+async def _legate(request: Request) -> Any:
+    return request.app.state.legate
+
+
+async def _service(request: Request) -> Any:
+    return request.app.state.service
+
+
+def guard_of(request: Request) -> Guard:
+    guard: Guard = request.app.state.guard
+    return guard
 
 
 App = Annotated[Legate, Depends(_legate)]
+Serving = Annotated[Service, Depends(_service)]

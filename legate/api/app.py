@@ -1,17 +1,17 @@
-"""Putting the ASGI app together."""
+"""`create_app`, which puts the ASGI app together."""
 
-from functools import partial
 from typing import Any
 
 from fastapi import APIRouter, Depends, FastAPI
 from starlette.routing import Route
 
 from legate import __version__
-from legate.api import a2a, chat, problems, streams, telemetry, web, webhooks
+from legate.api import a2a, problems, streams, telemetry, web, webhooks
 from legate.api.access import role_for
-from legate.api.frame import framed
+from legate.api.chat import routes as chat
 from legate.api.mcp.endpoint import McpEndpoint
-from legate.api.mcp.offer import McpOffer, open_offer
+from legate.api.mcp.offer import McpOffer
+from legate.api.middleware import base_app
 from legate.api.routes import (
     agents,
     audit,
@@ -34,8 +34,8 @@ from legate.api.routes import (
     tools,
     usage,
 )
-from legate.api.service import Service
-from legate.application.app import Legate, core_of
+from legate.api.web.browser_auth import BrowserAuth
+from legate.application.app import Legate
 from legate.domain.errors import ConfigurationError
 
 
@@ -44,16 +44,13 @@ def create_app(legate: Legate, *, mcp: McpOffer | None = None) -> FastAPI:
 
     `mcp` is what `/mcp` offers: by default the agents, and no tool.
     """
-    core_of(legate).projector  # noqa: B018  A store that will not open is no client's fault.
     if not has_token(legate):
         raise ConfigurationError(
             "the HTTP interface always asks for a token: run `legate token create`, "
             "set LEGATE_API_TOKEN, or pass Legate(api_token=...)"
         )
-    service = Service(legate)
-    guard = service.guard
-    app = framed(
-        service,
+    app = base_app(
+        legate,
         _Api,
         title="Legate",
         version=__version__,
@@ -61,6 +58,7 @@ def create_app(legate: Legate, *, mcp: McpOffer | None = None) -> FastAPI:
         redoc_url=None,
         generate_unique_id_function=lambda route: route.name,
     )
+    service, guard = app.state.service, app.state.guard
     v1 = APIRouter(
         prefix="/api/v1",
         dependencies=[Depends(guard)],
@@ -89,26 +87,31 @@ def create_app(legate: Legate, *, mcp: McpOffer | None = None) -> FastAPI:
         subscriptions,
     ):
         v1.include_router(subject.router)
-    for part in (webhooks, chat, a2a, telemetry, web):
-        part.install(app, service)
+    inbound = legate.config.webhooks
+    if inbound.listener_enabled and inbound.enable_dynamic_agent_handler:
+        webhooks.install(app, legate)
+    for protocol in (chat, a2a):
+        app.include_router(protocol.router, dependencies=[Depends(guard)])
+    telemetry.install(app, service.enable_telemetry(__version__), guard)
+    web.install(app, BrowserAuth(service, guard, legate.config.public_url))
     app.include_router(v1)
     app.include_router(health.router)
     app.include_router(auth.callback)
-    offered = open_offer(mcp or McpOffer(), legate)
-    endpoint = McpEndpoint(*offered, partial(guard.check, needed="operator"))
-    app.state.mcp = endpoint
+    catalog = legate.make_mcp_catalog((mcp or McpOffer()).selection)
+    catalog.pool = service.dispatcher.pool
+    app.state.mcp = endpoint = McpEndpoint(legate, catalog)
     app.routes.append(Route("/mcp", endpoint, methods=["GET", "POST", "DELETE"]))
     return app
 
 
 def has_token(legate: Legate) -> bool:
     stored = any(not row.revoked for row in legate.tokens.list())
-    return stored or core_of(legate).settings.api_token is not None
+    return stored or legate.config.api_token is not None
 
 
 class _Api(FastAPI):
     def openapi(self) -> dict[str, Any]:
-        """FastAPI would list a response's model under application/json, so ours is added here."""
+        """Add each operation's role, and the problem schema, which is not application/json."""
         document = super().openapi()
         schemas = document["components"]["schemas"]
         schemas["ProblemDetails"] = problems.ProblemDetails.model_json_schema()

@@ -1,4 +1,4 @@
-"""Exports and checkpoints, as they go out and come in."""
+"""Downloads and uploads of exports and checkpoints."""
 
 import re
 from collections.abc import Iterator
@@ -6,11 +6,10 @@ from contextlib import contextmanager
 from typing import Any
 
 from fastapi import HTTPException, Response
-from pydantic import Field
+from pydantic import BaseModel, Field
 
-from legate.api.commands import Parameters
+from legate.api.schemas import Parameters
 from legate.domain.errors import StoreError
-from legate.store.signing import Signed
 
 MEDIA_TYPES = {
     "json": "application/json",
@@ -43,15 +42,15 @@ def download(text: str, name: str, format: str) -> Response:
     return Response(text, headers=headers, media_type=MEDIA_TYPES[format])
 
 
-def body_is(kind: type[Signed]) -> dict[str, Any]:
+def body_is(kind: type[BaseModel]) -> dict[str, Any]:
     """The `openapi_extra` of a route that takes an `Upload`."""
     schema = {"$ref": f"#/components/schemas/{kind.__name__}"}
     return {"requestBody": {"required": True, "content": {"application/json": {"schema": schema}}}}
 
 
 @contextmanager
-def blaming_the_upload() -> Iterator[None]:
-    """Around code that reads no store: a bad document raises the same errors as a bad store."""
+def upload_errors() -> Iterator[None]:
+    """Answer 422 for a StoreError, which a bad upload raises too. The code must read no store."""
     try:
         yield
     except StoreError as error:

@@ -13,8 +13,6 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from legate.api.access import Guard
 from legate.api.problems import problem
-from legate.api.service import Service
-from legate.application.app import core_of
 from legate.application.settings import Settings
 from legate.domain.errors import StoreError
 
@@ -22,9 +20,8 @@ _PROBES = ("/healthz", "/readyz")
 _MAX_CALLERS = 10_000
 
 
-def harden(app: FastAPI, service: Service) -> None:
-    settings = core_of(service.legate).settings
-    app.add_middleware(_LimitRate, service.guard, Buckets(settings.rate_limit))
+def harden(app: FastAPI, settings: Settings, guard: Guard) -> None:
+    app.add_middleware(_LimitRate, guard, Buckets(settings.rate_limit))
     if settings.cors_origins:
         app.add_middleware(
             CORSMiddleware,
@@ -38,7 +35,7 @@ def harden(app: FastAPI, service: Service) -> None:
 
 
 def check_hosts(app: FastAPI, settings: Settings, *more: str) -> None:
-    """A page on another site can point its own name at this server, but not an address."""
+    """Refuse unknown host names, against DNS rebinding. An IP address is always allowed."""
     names = ("localhost", urlsplit(settings.public_url).hostname or "", *settings.allowed_hosts)
     if not hasattr(app.state, "hosts"):
         app.state.hosts = set()
@@ -77,7 +74,7 @@ class _LimitRate:
         return await problem(429, detail, {"Retry-After": "1"})(scope, receive, send)
 
     def _caller(self, request: Request) -> str:
-        """By token, so that strangers behind the same proxy cannot use up a client's share."""
+        """Name a caller by token, so that others behind its proxy cannot use up its share."""
         with suppress(HTTPException, StoreError):
             return self._guard.identify(request).actor
         return f"address {request.client.host if request.client else ''}"
@@ -107,7 +104,7 @@ def _is_checked(scope: Scope) -> bool:
 
 
 def _name_in(host: str) -> str:
-    """Without its port."""
+    """Return a host's name without its port."""
     with suppress(ValueError):
         return (urlsplit(f"//{host}").hostname or "").removesuffix(".")
     return ""

@@ -1,16 +1,18 @@
-"""What every list takes and gives."""
+"""The paging parameters and the reply of every list."""
 
 from collections.abc import Iterable, Sequence
-from typing import Generic, Self, TypeVar
+from typing import Annotated, Generic, Self, TypeVar
 
+from fastapi import Query
 from pydantic import BaseModel, Field
 
+from legate.api.schemas import Parameters
 from legate.projections.records import Page
 
 T = TypeVar("T")
 
 
-class Paging(BaseModel, extra="forbid"):
+class Paging(Parameters):
     """An unknown parameter is refused, as a misspelt filter would otherwise select everything."""
 
     limit: int = Field(100, ge=1, le=1000, description="The most items that the page holds.")
@@ -27,6 +29,10 @@ class PagingByName(Paging):
     )
 
 
+Paged = Annotated[Paging, Query()]
+ByName = Annotated[PagingByName, Query()]
+
+
 class Listing(BaseModel, Generic[T]):
     """A page of a list. `next_cursor` is null on the last."""
 
@@ -38,6 +44,10 @@ class Listing(BaseModel, Generic[T]):
         return cls(items=page, next_cursor=page.next_cursor)
 
     @classmethod
+    def whole(cls, items: list[T]) -> Self:
+        return cls(items=items, next_cursor=None)
+
+    @classmethod
     def by_name(cls, rows: Iterable[T], paging: PagingByName) -> Self:
         named = {vars(row)["name"].encode().hex(): row for row in rows}
         later = sorted(key for key in named if key > (paging.cursor or ""))
@@ -47,7 +57,7 @@ class Listing(BaseModel, Generic[T]):
 
     @classmethod
     def by_place(cls, rows: Sequence[T], paging: Paging) -> Self:
-        """For rows whose key is their place in the list."""
+        """Page rows by their index in the list."""
         start = int(paging.cursor or 0)
         end = start + paging.limit
         return cls(items=list(rows[start:end]), next_cursor=str(end) if rows[end:] else None)

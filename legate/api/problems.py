@@ -12,8 +12,9 @@ from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 from starlette.routing import Match
 
-from legate.application.finding import AmbiguousId
+from legate.application.results import AmbiguousId
 from legate.domain import errors
+from legate.domain.messages import ModelError
 from legate.domain.values import plainly
 
 _MEDIA_TYPE = "application/problem+json"
@@ -25,7 +26,7 @@ _STATUSES: dict[type, int] = {
     errors.ConfigurationError: 422,
     errors.SerializationError: 422,
     errors.InvalidPrefixError: 422,
-    errors.ModelError: 502,
+    ModelError: 502,
     errors.ToolError: 502,
     errors.McpError: 502,
     errors.IntegrityError: 500,  # Unlike other faults of the store, trying again cannot help.
@@ -97,7 +98,7 @@ async def _from_http(request: Request, error: HTTPException) -> JSONResponse:
 
 
 async def _from_method(request: Request, error: HTTPException) -> JSONResponse:
-    """Starlette's `Allow` has only the method of the first route with this path."""
+    """Answer 405 with every allowed method. Starlette's `Allow` has only the first route's."""
 
     def is_allowed(method: str) -> bool:
         scope = {**request.scope, "method": method}
@@ -119,7 +120,7 @@ def _fault(fault: dict[str, Any]) -> str:
 
 
 async def _from_bug(request: Request, error: Exception) -> JSONResponse:
-    """Starlette raises the error again afterwards, so the server logs its traceback."""
+    """Answer 500. Starlette then raises the error again, so the server logs its traceback."""
     return problem(500, "the server failed; its log has the cause")
 
 

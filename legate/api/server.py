@@ -9,11 +9,12 @@ from types import FrameType
 import uvicorn
 from fastapi import FastAPI
 
+from legate import forks, signals
 from legate.api.app import create_app, has_token
 from legate.api.hardening import check_hosts
 from legate.api.mcp.offer import McpOffer
 from legate.api.webhooks import create_webhook_app
-from legate.application.app import Legate, core_of
+from legate.application.app import Legate
 from legate.domain.errors import ConfigurationError
 
 _LINGER_S = 1
@@ -40,25 +41,20 @@ def serve(
             if first:
                 app.tokens.revoke("admin")
             raise
-        check_hosts(api, settings := core_of(app).settings, host)
-        link = None if settings.env == "production" else f"{url}/?token={api.state.gate.invite()}"
-        _Server(_config(app, api), lambda: announce(url, first, link), api).run([listener])
+        check_hosts(api, settings := app.config, host)
+        link = (
+            None
+            if settings.env == "production"
+            else f"{url}/?token={api.state.browser_auth.invite()}"
+        )
+        _Server(api, lambda: announce(url, first, link)).run([listener])
 
 
 def serve_webhooks(app: Legate, host: str, port: int, announce: Callable[[str], None]) -> None:
     """As `serve`, with nothing but the inbound webhooks and the probes."""
     with _listen(host, port) as listener:
         url, api = f"http://{_address(host, listener.getsockname()[1])}", create_webhook_app(app)
-        _Server(_config(app, api), lambda: announce(url), api).run([listener])
-
-
-def _config(app: Legate, api: FastAPI) -> uvicorn.Config:
-    return uvicorn.Config(
-        api,
-        log_config=None,  # Logging is the program's to set up, and standard output is its own.
-        access_log=False,
-        timeout_graceful_shutdown=core_of(app).settings.drain_seconds + 1,
-    )
+        _Server(api, lambda: announce(url)).run([listener])
 
 
 def _listen(host: str, port: int) -> socket.socket:
@@ -72,6 +68,7 @@ def _listen(host: str, port: int) -> socket.socket:
         raise ConfigurationError(f"cannot listen on {_address(host, port)!r}: {reason}") from None
     # asyncio leaves Nagle's delay on for sockets made this way, and connections inherit this.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    forks.in_child(listener, socket.socket.close)  # Or a child would keep the port.
     return listener
 
 
@@ -80,37 +77,49 @@ def _address(host: str, port: int) -> str:
 
 
 class _Server(uvicorn.Server):
-    def __init__(
-        self, config: uvicorn.Config, on_listening: Callable[[], None], api: FastAPI
-    ) -> None:
+    def __init__(self, api: FastAPI, on_listening: Callable[[], None]) -> None:
+        config = uvicorn.Config(
+            api,
+            log_config=None,  # Logging is the program's to set up, and standard output is its own.
+            access_log=False,
+            timeout_graceful_shutdown=api.state.legate.config.drain_seconds + 1,
+        )
         super().__init__(config)
         self._on_listening = on_listening
         self._state = api.state
-        self._stopping = False
+        self._state.service.runs_apart = True
+
+    def run(self, sockets: list[socket.socket] | None = None) -> None:
+        with signals.handling_stops():
+            super().run(sockets)
+        if failure := self._state.service.failure:
+            raise failure
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
         self._on_listening()
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
-        """uvicorn's own would raise the signal again at the end, before the store is closed."""
-        self._stopping = True
+        """Note the stop. uvicorn's handler would raise the signal again before the store closes."""
+        signals.note_stop()
 
     async def on_tick(self, counter: int) -> bool:
-        return await super().on_tick(counter) or self._stopping
+        must_stop = signals.is_stopping() or bool(self._state.service.failure)
+        return await super().on_tick(counter) or must_stop
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        """It listens until the queue's runs have ended, so that their clients can learn how.
+        """Keep listening until the queue's runs have ended, so their clients get the results.
 
         Every stream is cut at `should_exit`, so MCP's calls finish before that too.
         """
         service, began = self._state.service, time.monotonic()
-        linger = _LINGER_S if service.dispatcher.running else 0
+        linger = _LINGER_S if service.dispatcher.pool.running else 0
+        if mcp := getattr(self._state, "mcp", None):
+            mcp.end_subscriptions()
         await service.stop()
         await asyncio.sleep(linger)
         left = (self.config.timeout_graceful_shutdown or 0) - int(time.monotonic() - began)
         self.config.timeout_graceful_shutdown = max(left, 1)
-        mcp = getattr(self._state, "mcp", None)
         draining = asyncio.create_task(mcp.drain() if mcp else asyncio.sleep(0))
         draining.add_done_callback(lambda _: setattr(self, "should_exit", True))
         await super().shutdown(sockets)

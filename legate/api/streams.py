@@ -5,23 +5,23 @@ import re
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
 from contextlib import aclosing
 from functools import partial
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 from fastapi import APIRouter, HTTPException, Query, Request, Response
 from pydantic import Field
 from sse_starlette import EventSourceResponse
 
 from legate.api import problems
-from legate.api.commands import Parameters
+from legate.api.access import Serving, guard_of
 from legate.api.names import SessionId
-from legate.api.service import Service, Serving
-from legate.application.app import core_of
-from legate.application.feeds import LogEntry
-from legate.application.finding import find_session
-from legate.application.following import Text
+from legate.api.schemas import Parameters
+from legate.application.server.event_pages import LogEntry
+from legate.application.server.event_streams import Text
+from legate.application.server.service import Service
 from legate.domain.errors import StoreError
 from legate.projections.records import Event
 
+T = TypeVar("T")
 _Item = Event | LogEntry | Text
 
 _ID = r"^[0-9]{1,18}$"
@@ -77,16 +77,14 @@ def stream_session(
     span: Annotated[SessionSpan, Query()],
 ) -> Response:
     """A session's events as `event`, whose id is the `seq`, and its live text as `text`."""
-    return session_stream(request, service, session_id, span, service.guard.check)
+    return session_stream(request, service, session_id, span, guard_of(request).check)
 
 
 @router.get("/stream", openapi_extra=_RESUMABLE)
 def stream_log(request: Request, service: Serving, span: Annotated[_LogSpan, Query()]) -> Response:
     """All sessions' events and the audit trail, in commit order. An id is a position in the log."""
-    start = core_of(service.legate).log.position() if span.after == "now" else span.after
-    service.following.feeds.check_position(after := _last_id(request, start))
-    batches = service.following.log(after, span.follow)
-    return _respond(batches, partial(service.guard.check, request))
+    batches = service.streams.log(_last_id(request, span.after), span.follow)
+    return _respond(batches, partial(guard_of(request).check, request))
 
 
 def session_stream(
@@ -96,12 +94,11 @@ def session_stream(
     span: SessionSpan,
     check: Callable[[Request], object],
 ) -> Response:
-    name = find_session(core_of(service.legate).log, session_id)
-    service.following.feeds.check_seq(name, after := _last_id(request, span.after))
-    return _respond(service.following.session(name, after, span.follow), partial(check, request))
+    batches = service.streams.session(session_id, _last_id(request, span.after), span.follow)
+    return _respond(batches, partial(check, request))
 
 
-def _last_id(request: Request, default: int) -> int:
+def _last_id(request: Request, default: T) -> int | T:
     if not (sent := request.headers.get("Last-Event-ID")):
         return default
     if not re.fullmatch(_ID, sent):
@@ -110,7 +107,7 @@ def _last_id(request: Request, default: int) -> int:
 
 
 def _respond(batches: AsyncGenerator[Sequence[_Item]], check: Callable[[], object]) -> Response:
-    """The response sends the keep-alives, and ends when uvicorn is told to stop."""
+    """Send batches as server-sent events, and `check` the client's access before each."""
 
     async def chunks() -> AsyncIterator[bytes]:
         try:
@@ -128,7 +125,7 @@ def _respond(batches: AsyncGenerator[Sequence[_Item]], check: Callable[[], objec
 
 
 def _frame(item: _Item) -> str:
-    """JSON has no line breaks, so no text can end its frame."""
+    """Format one server-sent event. JSON has no line breaks, so no text can end it early."""
     if isinstance(item, Text):
         return f"event: text\ndata: {item.model_dump_json()}\n\n"
     position = item.seq if isinstance(item, Event) else item.position

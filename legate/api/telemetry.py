@@ -1,41 +1,30 @@
-"""Metrics and traces."""
+"""`/metrics`, and the middleware that counts requests."""
 
-import asyncio
 import time
-from functools import partial
 from http import HTTPMethod
 
 from fastapi import Depends, FastAPI, Response
-from prometheus_client import generate_latest
+from prometheus_client import Counter, Histogram, generate_latest
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from legate.api import problems
-from legate.api.service import Service
-from legate.application.app import core_of
+from legate.api.access import Guard
 from legate.application.telemetry.metrics import OTHER, Metrics
-from legate.application.telemetry.traces import open_traces
 
 
 class _Exposition(Response):
     media_type = "text/plain; version=0.0.4"
 
 
-def install(app: FastAPI, service: Service) -> None:
-    core = core_of(service.legate)
-    core.masker()  # So that the lines before the first run are masked too.
-    metrics = Metrics(core, service.dispatcher)
-    service.chores["the metrics cannot follow the log"] = partial(
-        asyncio.to_thread, metrics.catch_up
-    )
-    if traces := open_traces(core, metrics):
-        service.chores["the traces cannot follow the log"] = partial(asyncio.to_thread, traces.send)
-        service.on_stop.append(traces.send_last)
-    app.add_middleware(_CountRequests, _Requests(metrics))
+def install(app: FastAPI, metrics: Metrics, guard: Guard) -> None:
+    count = metrics.counter("http_requests", "Requests answered.", "method", "operation", "status")
+    duration = metrics.histogram("http_request", "The time until the headers.", "operation")
+    app.add_middleware(_CountRequests, count, duration)
 
     @app.get(
         "/metrics",
         tags=["health"],
-        dependencies=[Depends(service.guard)],
+        dependencies=[Depends(guard)],
         response_class=_Exposition,
         responses=problems.declared(401, 429, 503),
     )
@@ -45,25 +34,11 @@ def install(app: FastAPI, service: Service) -> None:
         return generate_latest(metrics.registry)
 
 
-class _Requests:
-    def __init__(self, metrics: Metrics) -> None:
-        self._count = metrics.counter(
-            "http_requests", "Requests answered.", "method", "operation", "status"
-        )
-        self._time = metrics.histogram("http_request", "The time until the headers.", "operation")
-
-    def add(self, scope: Scope, status: int, seconds: float) -> None:
-        """By the route's name, since a path and a method are whatever a client sends."""
-        operation = getattr(scope.get("route"), "name", None) or OTHER
-        method = scope["method"] if scope["method"] in HTTPMethod.__members__ else OTHER
-        self._count.labels(method, operation, status).inc()
-        self._time.labels(operation).observe(seconds)
-
-
 class _CountRequests:
-    def __init__(self, app: ASGIApp, requests: _Requests) -> None:
+    def __init__(self, app: ASGIApp, count: Counter, duration: Histogram) -> None:
         self._app = app
-        self._requests = requests
+        self._count = count
+        self._duration = duration
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -74,12 +49,19 @@ class _CountRequests:
             nonlocal answered
             if message["type"] == "http.response.start":
                 answered = True
-                self._requests.add(scope, message["status"], time.perf_counter() - began)
+                self._observe(scope, message["status"], began)
             await send(message)
 
         try:
             return await self._app(scope, receive, counting)
         except Exception:
             if not answered:  # The 500 is sent from outside every middleware.
-                self._requests.add(scope, 500, time.perf_counter() - began)
+                self._observe(scope, 500, began)
             raise
+
+    def _observe(self, scope: Scope, status: int, began: float) -> None:
+        """Count a request by its route's name, since a client can send any path and method."""
+        operation = getattr(scope.get("route"), "name", None) or OTHER
+        method = scope["method"] if scope["method"] in HTTPMethod.__members__ else OTHER
+        self._count.labels(method, operation, status).inc()
+        self._duration.labels(operation).observe(time.perf_counter() - began)

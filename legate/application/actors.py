@@ -1,4 +1,4 @@
-"""Whose command it is."""
+"""The actor: who the events of the current command are recorded for."""
 
 import getpass
 import os

@@ -1,42 +1,49 @@
 """The application: the one place where everything is wired together."""
 
 import os
-import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import datetime
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Literal, Self
 
-from legate.application.agents import Agents
+from legate.application.admin.audit import Audit
+from legate.application.admin.database import Database
+from legate.application.admin.doctor import Check, diagnose
+from legate.application.agents.service import Agents
+from legate.application.api_tokens import ApiTokens
 from legate.application.arguments import type_checked
-from legate.application.audit import Audit
-from legate.application.auth import Auth
-from legate.application.core import Core
-from legate.application.jobs import Jobs
-from legate.application.pending import PendingRequests
-from legate.application.principals import Tokens
-from legate.application.running import Runner
-from legate.application.sessions import Sessions
+from legate.application.bootstrap import Application
+from legate.application.credentials.service import Auth
+from legate.application.runs.approvals import PendingRequests
+from legate.application.runs.consents import ConsentRequests
+from legate.application.runs.jobs import Jobs
+from legate.application.sessions.service import Sessions
 from legate.application.settings import Settings, load_settings
-from legate.application.subscriptions import Subscriptions
+from legate.application.sync import threaded
 from legate.application.tools import Tools
-from legate.application.webhooks import Webhooks
+from legate.application.webhooks.service import Webhooks
+from legate.application.webhooks.subscriptions import Subscriptions
 from legate.domain.errors import ConfigurationError
-from legate.domain.names import unknown
+from legate.domain.validation import unknown
 from legate.domain.values import canonical
 from legate.projections.records import UsageTotal
 
 if TYPE_CHECKING:
-    from legate.application.knowledge import Knowledge
+    from legate.application.definitions.project import Project
+    from legate.application.generators.service import Generators
+    from legate.application.knowledge.index import Knowledge
+    from legate.application.knowledge.skills import Skills
     from legate.application.plans.actions import Actions
-    from legate.application.plans.commands import Plans
     from legate.application.plans.invariants import Invariants
     from legate.application.plans.resources import Resources
-    from legate.application.skills import Skills
+    from legate.application.plans.service import Plans
+    from legate.application.protocols.mcp import McpCatalog, McpSelection
+    from legate.application.queue.dispatcher import Role
+    from legate.application.server.service import Service
 
 
 @type_checked
-class Legate:
+class Legate(Application):
     """A store and what can be done with it. Arguments take precedence over other settings.
 
     Without `autoload`, no agent or tool is loaded from a project's files.
@@ -53,59 +60,103 @@ class Legate:
         api_token: str | None = None,
         autoload: bool = True,
     ) -> None:
-        given = {key: value for key, value in locals().items() if key not in ("self", "autoload")}
-        self._core = Core(load_settings(**given), autoload)
-        self._runner = Runner(self._core)
-        self.agents = Agents(self._core, self)
-        self.sessions = Sessions(self._core, self._runner)
-        self.pending = PendingRequests(self._core, self._runner)
-        self.tools = Tools(self._core)
-        self.audit = Audit(self._core)
-        self.auth = Auth(self._core, self._runner)
-        self.tokens = Tokens(self._core)
-        self.webhooks = Webhooks(self._core)
-        self.subscriptions = Subscriptions(self._core)
+        given = {
+            "database_url": database_url,
+            "app_name": app_name,
+            "home": home,
+            "master_key": master_key,
+            "model": model,
+            "api_token": api_token,
+        }
+        super().__init__(load_settings(**given), autoload)
+        self.agents = Agents(self._ctx, self)
+        self.sessions = Sessions(self._ctx, self._runner)
+        self.pending = PendingRequests(self._ctx, self._runner)
+        self.tools = Tools(self._ctx)
+        self.audit = Audit(self._ctx)
+        self.db = Database(self._ctx)
+        self.auth = Auth(self._ctx, ConsentRequests(self.pending, self._runner))
+        self.tokens = ApiTokens(self._ctx)
+        self.webhooks = Webhooks(self._ctx, self._runner)
+        self.subscriptions = Subscriptions(self._ctx)
 
     @property
     def settings(self) -> dict[str, Any]:
-        """Those in force, without the secrets."""
-        return self._core.settings.shown()
+        """The settings in force, without the secrets."""
+        return self._ctx.settings.shown()
+
+    @property
+    def config(self) -> Settings:
+        """The settings as a typed object, secrets included."""
+        return self._ctx.settings
+
+    @property
+    def project(self) -> "Project":
+        """The project's folder, and the agents and tools that its files define."""
+        return self._ctx.project
+
+    @property
+    def jobs(self) -> Jobs:
+        """The background jobs that this process is running."""
+        return self._runner.jobs
+
+    @cached_property
+    def generators(self) -> "Generators":
+        from legate.application.generators.service import Generators
+
+        return Generators(self._ctx, self, self.agents, self.tools)
 
     @cached_property
     def plans(self) -> "Plans":
-        from legate.application.plans.commands import Plans
+        from legate.application.plans.service import Plans
 
-        return Plans(self._runner)
+        return Plans(self._ctx, self._runner)
 
     @cached_property
     def resources(self) -> "Resources":
         from legate.application.plans.resources import Resources
 
-        return Resources(self._runner, self.auth)
+        return Resources(self._ctx, self.auth, self.plans.recover)
 
     @cached_property
     def invariants(self) -> "Invariants":
         from legate.application.plans.invariants import Invariants
 
-        return Invariants(self._core)
+        return Invariants(self._ctx)
 
     @cached_property
     def actions(self) -> "Actions":
         from legate.application.plans.actions import Actions
 
-        return Actions(self._core)
+        return Actions(self._ctx)
 
     @cached_property
     def skills(self) -> "Skills":
-        from legate.application.skills import Skills
+        from legate.application.knowledge.skills import Skills
 
-        return Skills(self._core)
+        return Skills(self._ctx)
 
     @cached_property
     def knowledge(self) -> "Knowledge":
-        from legate.application.knowledge import Knowledge
+        from legate.application.knowledge.index import Knowledge
 
-        return Knowledge(self._core)
+        return Knowledge(self._ctx)
+
+    @property
+    def make_service(self) -> "Callable[[Role], Service]":
+        """Makes the queue and the periodic tasks for a server or a worker of this store."""
+        from legate.application.server.service import Service
+
+        return partial(
+            Service, self._runner, self.agents, self.pending, lambda: self.plans.recover()
+        )
+
+    @property
+    def make_mcp_catalog(self) -> "Callable[[McpSelection], McpCatalog]":
+        """Makes what an MCP server offers, or raises if something selected cannot be offered."""
+        from legate.application.protocols.mcp import McpCatalog
+
+        return partial(McpCatalog, self._ctx, self, self.agents, self.sessions)
 
     def usage(
         self,
@@ -124,14 +175,24 @@ class Legate:
             raise ConfigurationError(unknown("grouping", name, columns))
         equal = canonical({"agent": agent, "model": model, "user_id": user_id})
         groups = [columns[name] for name in dict.fromkeys(names)]
-        return self._core.queries.usage_totals(groups, equal, since, until)
+        return self._ctx.queries.usage_totals(groups, equal, since, until)
+
+    usage_async = threaded(usage)
+
+    def diagnose(self) -> list[Check]:
+        """Check all that a run needs. No store is made, and no model is fetched or asked."""
+        return diagnose(self._ctx)
+
+    diagnose_async = threaded(diagnose)
 
     def close(self) -> None:
         """Wait for background jobs, and close the store. Leaving the process does so too."""
         try:
             self._runner.jobs.wait()
         finally:
-            self._core.close()
+            self._ctx.close()
+
+    close_async = threaded(close)
 
     def __enter__(self) -> Self:
         return self
@@ -139,29 +200,8 @@ class Legate:
     def __exit__(self, *error: object) -> None:
         self.close()
 
+    async def __aenter__(self) -> Self:
+        return self
 
-_default: dict[tuple[Settings, int], Legate] = {}
-_choosing = threading.Lock()
-
-
-def default_app() -> Legate:
-    """The application of agents that are given none, for the settings as they are now."""
-    key = (load_settings(), os.getpid())
-    with _choosing:
-        if key not in _default:
-            _default.clear()
-            _default[key] = Legate()
-        return _default[key]
-
-
-def core_of(app: Legate) -> Core:
-    """For Legate's own interfaces, which also tend the store."""
-    return app._core
-
-
-def jobs_of(app: Legate) -> Jobs:
-    return app._runner.jobs
-
-
-def runner_of(app: Legate) -> Runner:
-    return app._runner
+    async def __aexit__(self, *error: object) -> None:
+        await self.close_async()

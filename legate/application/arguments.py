@@ -1,12 +1,16 @@
-"""Checking the arguments of public methods against their annotations."""
+"""Check the arguments of public methods."""
 
 import inspect
+import os
+import re
 from collections.abc import Callable, Iterator
 from functools import cache, wraps
+from pathlib import Path
 from types import NoneType, UnionType
 from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
 from legate.domain.errors import ConfigurationError
+from legate.store.verify import Checkpoint as Checkpoint
 
 C = TypeVar("C", bound=type)
 
@@ -25,18 +29,26 @@ def type_checked(cls: C) -> C:
 def _checked(method: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(method)
     def checked(*args: Any, **kwargs: Any) -> Any:
-        signature, kinds = _expected(method)
-        for name, given in signature.bind(*args, **kwargs).arguments.items():
-            many = signature.parameters[name].kind is inspect.Parameter.VAR_POSITIONAL
-            for value in given if many else [given]:
-                if name in kinds and not isinstance(value, kinds[name]):
-                    wanted = " or ".join(k.__name__ for k in kinds[name] if k is not NoneType)
-                    raise ConfigurationError(
-                        f"{'each of ' * many}{name} must be {wanted}, not {type(value).__name__}"
-                    )
+        _check(method, args, kwargs)
         return method(*args, **kwargs)
 
-    return checked
+    @wraps(method)
+    async def checked_async(*args: Any, **kwargs: Any) -> Any:
+        _check(method, args, kwargs)
+        return await method(*args, **kwargs)
+
+    return checked_async if inspect.iscoroutinefunction(method) else checked
+
+
+def _check(method: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    signature, kinds = _expected(method)
+    for name, given in signature.bind(*args, **kwargs).arguments.items():
+        many = signature.parameters[name].kind is inspect.Parameter.VAR_POSITIONAL
+        for value in given if many else [given]:
+            if name in kinds and not isinstance(value, kinds[name]):
+                wanted = " or ".join(k.__name__ for k in kinds[name] if k is not NoneType)
+                subject = f"each of {name}" if many else name
+                raise ConfigurationError(f"{subject} must be {wanted}, not {type(value).__name__}")
 
 
 @cache
@@ -58,3 +70,27 @@ def _classes(hint: Any) -> Iterator[type]:
         yield from map(type, get_args(hint))
     else:
         yield object if origin is Any or getattr(origin, "_is_protocol", False) else origin
+
+
+_KEY = re.compile(r"[0-9a-f]{64}")
+
+
+def read_public_key(given: str | os.PathLike[str] | None) -> str | None:
+    """Take a public key as 64 hex digits, or as a file that holds them."""
+    if given is None:
+        return None
+    text, fault = str(given), "holds no key"
+    if not _KEY.fullmatch(text.strip().lower()):
+        try:
+            with Path(text).open(encoding="utf-8-sig") as file:
+                text = file.read(1000)
+        except UnicodeDecodeError:
+            fault = "is not UTF-8 text"
+        except (OSError, ValueError) as error:
+            fault = f"cannot be read: {getattr(error, 'strerror', error)}"
+    if not _KEY.fullmatch(key := text.strip().lower()):
+        raise ConfigurationError(
+            "a public key is the 64 hex digits that `legate audit public-key` prints, or a file "
+            f"that holds them; the file {str(given)!r} {fault}"
+        )
+    return key

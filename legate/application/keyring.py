@@ -1,14 +1,13 @@
-"""The store's credentials, schemes and mappings, as they are now."""
+"""The credentials that tools and the masker use, read from the log with no need for SQLAlchemy."""
 
-import threading
-from collections.abc import Callable, Sequence
-
-from legate.application import vault
+from legate import forks
 from legate.auth.credentials import secrets_in
-from legate.domain.auth import AuthRegistry, AuthStarted, CredentialStored
+from legate.domain.credentials import AuthRegistry, AuthStarted, CredentialStored
 from legate.domain.events import DomainEvent
+from legate.store import vault
+from legate.store.commands import Decide, execute
 from legate.store.log import Log
-from legate.store.stream import Stream, change
+from legate.store.stream import Stream
 
 _NAME = "auth"
 
@@ -18,10 +17,10 @@ class Keyring:
         self._log = log
         self._stream: Stream[AuthRegistry] | None = None
         self._values: dict[str, dict[str, str]] = {}
-        self._reading = threading.Lock()
+        self._reading = forks.lock()
 
     def registry(self) -> AuthRegistry:
-        """A copy, with all that any process has committed."""
+        """Return a copy of the aggregate, with all that any process has committed."""
         with self._reading:
             if self._stream:
                 self._stream.refresh()
@@ -35,22 +34,23 @@ class Keyring:
             )
 
     def values(self, credential: CredentialStored) -> dict[str, str]:
-        """As they were given, so `ENV:NAME` is not resolved. Empty once they are destroyed."""
+        """Return a credential's values, with `ENV:NAME` unresolved. Empty once destroyed."""
         if (found := self._values.get(credential.secret)) is None:
             found = vault.read(self._log, ("credential", credential.secret)) or {}
             self._values[credential.secret] = found
         return found
 
     def secrets(self) -> list[str]:
-        """All that is to be masked."""
+        """Return every secret that is to be masked."""
         credentials = self.registry().credentials.values()
         return [secret for each in credentials for secret in secrets_in(self.values(each))]
 
-    async def change(
-        self, decide: Callable[[AuthRegistry], Sequence[DomainEvent]], actor_id: str
-    ) -> None:
-        def events(stream: Stream[AuthRegistry]) -> list[DomainEvent]:
-            first = [] if stream.version else [AuthStarted(name=_NAME)]
-            return [*first, *decide(stream.aggregate)]
+    async def change(self, decide: Decide[AuthRegistry], actor_id: str) -> None:
+        """Run a command on the registry, whose stream begins with the first one."""
+        stream = Stream(self._log, "auth", _NAME, AuthRegistry())
 
-        await change(lambda: Stream(self._log, "auth", _NAME, AuthRegistry()), events, actor_id)
+        def events(registry: AuthRegistry) -> list[DomainEvent]:
+            first = [] if stream.version else [AuthStarted(name=_NAME)]
+            return [*first, *decide(registry)]
+
+        await execute(stream, events, actor_id)

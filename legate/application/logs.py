@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from datetime import UTC, datetime
 
 from legate.domain.errors import ConfigurationError
-from legate.domain.names import unknown
+from legate.domain.validation import unknown
 from legate.runtime.masking import mask_record, masked
 
 _FORMATS = ("text", "json")

@@ -2,10 +2,8 @@
 
 from pathlib import Path
 
-import legate
-
 
 def manual_files() -> dict[str, Path]:
-    package = Path(legate.__file__).parent
+    package = Path(__file__).parents[1]
     folder = inside if (inside := package / "manual").is_dir() else package.parent / "docs"
     return {file.name: file for file in sorted(folder.glob("*.*"))}

@@ -1,20 +1,19 @@
-"""What a run is asked, and how it ends."""
+"""A caller's request and its result."""
 
 import os
 import uuid
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, NamedTuple
 
-from legate.domain.errors import ConfigurationError
-from legate.domain.events import BestEffort, Status
-from legate.domain.limits import Above
-from legate.domain.messages import NO_USAGE, Message, Usage
-from legate.domain.session import Session
-from legate.domain.state import canonical_state
-from legate.domain.values import Json, canonical
-from legate.projections.records import Pending
-from legate.runtime.effects import Caller
+from legate.domain.errors import ConfigurationError, NotFoundError
+from legate.domain.messages import NO_USAGE, Usage
+from legate.domain.session.aggregate import Session
+from legate.domain.session.events import BestEffort, Status
+from legate.domain.session.requests import RunRequest
+from legate.domain.session.state import canonical_state
+from legate.domain.values import canonical
+from legate.projections.records import Event, Pending, held_request
 
 _MAX_ID_CHARS = 256
 
@@ -53,47 +52,39 @@ def latest_result(session: Session) -> Result:
         return Result(end.answer, end.status, end.error, *ids, end.best_effort)
     shown = Pending.model_fields.keys()
     pending = [Pending(session_id=name, **p.model_dump(include=set(shown))) for p in run.pending]
+    if run.held:
+        pending.insert(0, Pending(session_id=name, **held_request(run.held)))
     return Result(
         None, "suspended", run.suspended.needs if run.suspended else None, *ids, None, pending
     )
 
 
-@dataclass(frozen=True)
-class Question:
-    """`parent` is the session that a new one is linked to, and `history` what it starts with."""
+def new_request(
+    text: str,
+    session_id: str | None,
+    user_id: str | None = None,
+    state: Mapping[str, Any] | None = None,
+    transfer_to: str | None = None,
+) -> RunRequest:
+    """Check a caller's message, and give it a run id and, if it has none, a session id."""
+    if not isinstance(text, str):
+        raise ConfigurationError(f"the input must be text, not {type(text).__name__}")
+    if not text or text.isspace():
+        raise ConfigurationError("the input is empty")
+    if not isinstance(state, Mapping | None):
+        raise ConfigurationError(f"state must be a dict, not {type(state).__name__}")
+    return RunRequest(
+        canonical(text, "the input"),
+        new_session_id(session_id),
+        new_run_id(),
+        None if user_id is None else checked_id("user", user_id),
+        canonical_state(state or {}),
+        transfer_to,
+    )
 
-    text: str
-    session_id: str
-    user_id: str | None
-    state: dict[str, Json]
-    transfer_to: str | None = None
-    above: Above = field(default_factory=Above)
-    parent: Caller | None = None
-    run_id: str = field(default_factory=lambda: os.urandom(6).hex())
-    history: tuple[Message, ...] = ()
 
-    @classmethod
-    def checked(
-        cls,
-        text: str,
-        session_id: str | None,
-        user_id: str | None = None,
-        state: Mapping[str, Any] | None = None,
-        transfer_to: str | None = None,
-    ) -> Self:
-        if not isinstance(text, str):
-            raise ConfigurationError(f"the input must be text, not {type(text).__name__}")
-        if not text or text.isspace():
-            raise ConfigurationError("the input is empty")
-        if not isinstance(state, Mapping | None):
-            raise ConfigurationError(f"state must be a dict, not {type(state).__name__}")
-        return cls(
-            canonical(text, "the input"),
-            new_session_id(session_id),
-            None if user_id is None else checked_id("user", user_id),
-            canonical_state(state or {}),
-            transfer_to,
-        )
+def new_run_id() -> str:
+    return os.urandom(6).hex()
 
 
 def new_session_id(given: str | None) -> str:
@@ -110,3 +101,24 @@ def checked_id(kind: str, value: object) -> str:
     if (kind, value) == ("session", "last"):
         raise ConfigurationError("a session cannot be named 'last', which stands for the newest")
     return value
+
+
+class Ticket(NamedTuple):
+    """Names a queued message. It is `repeated` if its idempotency key was known already."""
+
+    session_id: str
+    run_id: str
+    repeated: bool = False
+
+
+class AmbiguousId(NotFoundError):
+    """More than one id starts with a prefix."""
+
+    problem_type = "urn:legate:problem:ambiguous-id"
+
+
+class ExactId(str):
+    """An id that is never taken for a prefix, or for `last`."""
+
+
+OnEvent = Callable[[Event], object]

@@ -1,53 +1,32 @@
-"""Settings, from arguments, the environment, `.env` and `legate.toml`, in that order."""
+"""Settings, from arguments, the environment, `.env` and `legate.toml`, in that order.
+
+Each setting is a field of `Settings` or `WebhookSettings`. The field's type says how its text is
+read: a `bool` is a word such as true or off, an `int` is from 1, and a tuple is a list of words.
+"""
 
 import logging
 import os
 import re
 import tomllib
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import Field, dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
 from legate.application import logs
-from legate.application.webhook_settings import WEBHOOK_SETTINGS, WebhookSettings, flattened
+from legate.domain.agent.webhook import SECRET_FORM, names_a_secret
 from legate.domain.errors import ConfigurationError
-from legate.domain.names import unknown
-from legate.domain.text import odd_spaces
+from legate.domain.validation import unknown
+from legate.formatting.text import odd_spaces
 from legate.models.registry import DEFAULT_MODEL
 from legate.store.locations import Location, location_of
 
 PROJECT_FILE = "legate.toml"
-_SECRETS = ("master_key", "api_token")
-_SWITCHES = {
-    "allow_private_tool_urls": False,
-    "allow_private_auth_urls": False,
-    "allow_runtime_tool_load": True,
-    "worker": True,
-}
-_NUMBERS = {
-    "max_runs": 100,
-    "max_backlog": 1000,
-    "drain_seconds": 30,
-    "rate_limit": 500,
-    "lease_seconds": 10,
-}
-_LISTS = ("allowed_hosts", "cors_origins")
-_NAMES = (
-    *_NUMBERS,
-    *_LISTS,
-    "home",
-    "database_url",
-    "app_name",
-    "model",
-    "env",
-    "log_level",
-    "log_format",
-    "public_url",
-    *_SWITCHES,
-    *_SECRETS,
-    *WEBHOOK_SETTINGS,
-)
+_WEBHOOKS = "webhooks_"
+_ROUTE = re.compile(r"(/[\w~-][\w.~-]*)*", re.ASCII)
+_AGENT = "/:agent_name"
+_TAKEN_ROUTES = ("/api/", "/v1/", "/a2a/", "/mcp")
 _LOG_LEVELS = {
     **{name: getattr(logging, name) for name in ("DEBUG", "INFO", "WARN", "WARNING", "ERROR")},
     "FATAL": logging.CRITICAL,
@@ -55,6 +34,100 @@ _LOG_LEVELS = {
 }
 
 _configured: dict[str, str] = {}
+
+
+@dataclass(frozen=True)
+class WebhookSettings:
+    """The settings of inbound webhooks. Outside their table, each name starts with `webhooks_`."""
+
+    listener_enabled: bool = True
+    enable_dynamic_agent_handler: bool = True
+    listen_address: str = "127.0.0.1"
+    listen_port: int = 9292
+    base_path: str = "/webhooks"
+    dynamic_agent_route_pattern: str = f"/agents{_AGENT}/trigger"
+    global_secret: str = ""
+    global_validator: str = "hmac_sha256"
+
+    def __post_init__(self) -> None:
+        pattern, path = self.dynamic_agent_route_pattern, self.path("name")
+        if not (pattern.startswith("/") and f"{pattern}/".count(f"{_AGENT}/") == 1):
+            raise ConfigurationError(
+                f"webhooks_dynamic_agent_route_pattern is a path with one {_AGENT}, not {pattern!r}"
+            )
+        if not _ROUTE.fullmatch(path) or path.startswith(_TAKEN_ROUTES):
+            raise ConfigurationError(
+                f"webhooks_base_path and the route's pattern give {path!r}; it must be a plain "
+                f"path that starts with /, and not with {', '.join(_TAKEN_ROUTES)}"
+            )
+        if self.global_secret and not names_a_secret(self.global_secret):
+            raise ConfigurationError(f"webhooks_global_secret: {SECRET_FORM}")
+
+    def path(self, agent: str) -> str:
+        route = self.dynamic_agent_route_pattern.replace(_AGENT, f"/{agent}")
+        return self.base_path.rstrip("/") + route
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The settings in force. A field with `repr=False` is a secret."""
+
+    project: Path | None
+    """The nearest folder that has a `legate.toml`. It is found, and cannot be set."""
+    webhooks: WebhookSettings
+    home: Path
+    database: Location = field(metadata={"setting": "database_url"})
+    max_runs: int = 100
+    max_backlog: int = 1000
+    drain_seconds: int = 30
+    rate_limit: int = 500
+    lease_seconds: int = 10
+    allowed_hosts: tuple[str, ...] = ()
+    cors_origins: tuple[str, ...] = ()
+    app_name: str = "legate"
+    model: str | None = None
+    """None if no model was chosen. See `default_model`."""
+    env: str = "development"
+    log_level: str = "warn"
+    log_format: str = "text"
+    public_url: str = "http://127.0.0.1:4567"
+    allow_private_tool_urls: bool = False
+    allow_private_auth_urls: bool = False
+    allow_runtime_tool_load: bool = True
+    """False by default where `env` is production."""
+    worker: bool = True
+    master_key: str | None = field(default=None, repr=False)
+    api_token: str | None = field(default=None, repr=False)
+
+    @property
+    def key_file(self) -> Path:
+        return self.home / "master.key"
+
+    @property
+    def store_folder(self) -> Path:
+        """The folder of the watermark, and of the files that a restore sets aside."""
+        return self.database.resolve().parent if isinstance(self.database, Path) else self.home
+
+    @property
+    def default_model(self) -> str:
+        return self.model or DEFAULT_MODEL
+
+    def shown(self) -> dict[str, Any]:
+        """Every setting but the secrets, by name."""
+        own = {f.name: getattr(self, f.name) for f in _OWN.values() if f.repr}
+        places = {"home": str(self.home), "database": str(self.database)}
+        webhooks = {_WEBHOOKS + name: value for name, value in vars(self.webhooks).items()}
+        return own | places | {"model": self.default_model} | webhooks
+
+
+_OWN = {
+    each.metadata.get("setting", each.name): each
+    for each in fields(Settings)
+    if each.name not in ("project", "webhooks")
+}
+_OF_WEBHOOKS = {_WEBHOOKS + each.name: each for each in fields(WebhookSettings)}
+SETTINGS = _OWN | _OF_WEBHOOKS
+"""The field of each setting, by the name that users give."""
 
 
 def configure(
@@ -88,103 +161,42 @@ def configure(
     """
     given = {name: _text(value) for name, value in locals().items() if value is not None}
     if given.pop("webhooks", None):
-        given |= flattened(webhooks)
+        given |= _webhook_table(webhooks)
     if not isinstance(model, str | None):
         raise ConfigurationError("model is a name here; give a model object to its Agent")
     _log_level(given.get("log_level") or "WARN")
     _configured.update(given)
 
 
-@dataclass(frozen=True)
-class Settings:
-    """`model` is None where none was chosen."""
-
-    project: Path | None
-    database: Location
-    key_file: Path
-    app_name: str
-    model: str | None
-    env: str
-    max_runs: int
-    max_backlog: int
-    drain_seconds: int
-    rate_limit: int
-    lease_seconds: int
-    worker: bool
-    allowed_hosts: tuple[str, ...]
-    cors_origins: tuple[str, ...]
-    public_url: str
-    allow_private_tool_urls: bool
-    allow_private_auth_urls: bool
-    allow_runtime_tool_load: bool
-    webhooks: WebhookSettings
-    master_key: str | None = field(repr=False)
-    api_token: str | None = field(repr=False)
-
-    @property
-    def default_model(self) -> str:
-        return self.model or DEFAULT_MODEL
-
-    def shown(self) -> dict[str, Any]:
-        hooks = {f"webhooks_{name}": value for name, value in vars(self.webhooks).items()}
-        every = vars(self) | hooks | {"model": self.default_model}
-        places = {"home": str(self.key_file.parent), "database": str(self.database)}
-
-        return places | {name: every[name] for name in _NAMES if name in every.keys() - _SECRETS}
-
-
 def load_settings(**arguments: Any) -> Settings:
-    """Read the settings. In a project, `.env` fills the gaps of the process's environment."""
+    """Read the settings. In a project, first export the variables of `.env` that are not set."""
     here = Path.cwd()
     project = next((p for p in (here, *here.parents) if (p / PROJECT_FILE).is_file()), None)
-    dotenv = _read_dotenv(project / ".env") if project else {}
-    for name, value in dotenv.items():
-        os.environ[name] = os.environ.get(name) or value
-    environment = {name: os.environ.get(f"LEGATE_{name.upper()}") for name in _NAMES}
-    from_file = {n: v for n, v in environment.items() if v == dotenv.get(f"LEGATE_{n.upper()}")}
-    layers = [
-        _anchored(arguments, here),
-        _anchored(_configured, here),
-        _anchored({n: v for n, v in environment.items() if n not in from_file}, here),
-        _anchored(from_file, project or here),
-        _anchored(_read_toml(project / PROJECT_FILE), project) if project else {},
-    ]
-    values = {name: value for layer in reversed(layers) for name, value in layer.items()}
-    if level := values.get("log_level"):
+    layers = _layers(arguments, here, project)
+    given = {name: value for layer in reversed(layers) for name, value in layer.items()}
+    if level := given.get("log_level"):
         logging.getLogger("legate").setLevel(_log_level(level))
-    logs.use_format(values.get("log_format", "text"))
+    logs.use_format(given.get("log_format", Settings.log_format))
+
+    own = _parsed(_OWN, given)
     places = (layer.get("database_url") or _database_in(layer.get("home")) for layer in layers)
-    database = next(filter(None, places), None) or _default_home(project) / "legate.db"
-    beside = database.parent if isinstance(database, Path) else _default_home(project)
-    env = values.get("env", "development").lower()
-    switches = _SWITCHES | {"allow_runtime_tool_load": env != "production"}
-    typed: dict[str, Any] = {
-        **{name: _switch(name, values.get(name, str(on))) for name, on in switches.items()},
-        **{name: _number(name, values.get(name, str(n))) for name, n in _NUMBERS.items()},
-        **{name: tuple(values.get(name, "").replace(",", " ").split()) for name in _LISTS},
-    }
-    return Settings(
-        project=project,
-        database=database,
-        key_file=values.get("home", beside) / "master.key",
-        app_name=values.get("app_name", "legate"),
-        model=values.get("model"),
-        env=env,
-        public_url=values.get("public_url", "http://127.0.0.1:4567").rstrip("/"),
-        **typed,
-        webhooks=_webhooks(values),
-        master_key=values.get("master_key"),
-        api_token=values.get("api_token"),
-    )
+    own["database"] = next(filter(None, places), None) or _default_home(project) / "legate.db"
+    if "home" not in own:
+        is_file = isinstance(own["database"], Path)
+        own["home"] = own["database"].parent if is_file else _default_home(project)
+    own["env"] = own.get("env", Settings.env).lower()
+    own["public_url"] = own.get("public_url", Settings.public_url).rstrip("/")
+    own.setdefault("allow_runtime_tool_load", own["env"] != "production")
+    return Settings(project, WebhookSettings(**_parsed(_OF_WEBHOOKS, given)), **own)
 
 
 def with_dotenv_hint(error: ConfigurationError, settings: Settings) -> ConfigurationError:
-    """Say so if the error names a variable that an unread `.env` nearby sets."""
-    here = Path.cwd()
+    """Add to the error that a nearby `.env`, which was not read, sets a variable that it needs."""
+    here, unset = Path.cwd(), [name for name in error.variables if not os.environ.get(name)]
     for file in (folder / ".env" for folder in (here, *here.parents[:2])):
         with suppress(ConfigurationError):
-            for name in _read_dotenv(file) if file.parent != settings.project else ():
-                if "_" in name and name in str(error) and not os.environ.get(name):
+            for name in _read_dotenv(file) if unset and file.parent != settings.project else ():
+                if name in unset:
                     return ConfigurationError(
                         f"{error}; {file} sets {name}, but is read only in a project: "
                         f"put an empty {PROJECT_FILE} beside it"
@@ -192,8 +204,24 @@ def with_dotenv_hint(error: ConfigurationError, settings: Settings) -> Configura
     return error
 
 
+def _layers(arguments: dict[str, Any], here: Path, project: Path | None) -> list[dict[str, Any]]:
+    """The values of each source of settings, strongest first."""
+    dotenv = _read_dotenv(project / ".env") if project else {}
+    # Users' tools and the providers' SDKs read their keys from the environment.
+    os.environ.update({name: value for name, value in dotenv.items() if not os.environ.get(name)})
+    environment = {name: os.environ.get(f"LEGATE_{name.upper()}") for name in SETTINGS}
+    from_file = {n: v for n, v in environment.items() if v == dotenv.get(f"LEGATE_{n.upper()}")}
+    return [
+        _anchored(arguments, here),
+        _anchored(_configured, here),
+        _anchored({n: v for n, v in environment.items() if n not in from_file}, here),
+        _anchored(from_file, project or here),
+        _anchored(_read_toml(project / PROJECT_FILE), project) if project else {},
+    ]
+
+
 def _anchored(layer: dict[str, Any], folder: Path) -> dict[str, Any]:
-    """A layer's values as text, but for its home and its URL, which are made absolute."""
+    """A layer's non-empty values as text, with its paths resolved from `folder`."""
     texts = ((name, "" if value is None else str(value).strip()) for name, value in layer.items())
     values: dict[str, Any] = {name: text for name, text in texts if text}
     if "home" in values:
@@ -219,24 +247,36 @@ def _default_home(project: Path | None) -> Path:
     return platformdirs.user_data_path("legate")
 
 
-def _webhooks(values: dict[str, str]) -> WebhookSettings:
-    typed: dict[str, Any] = {}
-    for name in WEBHOOK_SETTINGS.keys() & values.keys():
-        read = {bool: _switch, int: _number}.get(type(WEBHOOK_SETTINGS[name]))
-        typed[name.removeprefix("webhooks_")] = read(name, values[name]) if read else values[name]
-    return WebhookSettings(**typed)
+def _parsed(declared: Mapping[str, Field[Any]], given: dict[str, Any]) -> dict[str, Any]:
+    """The values that were given for these settings, by field name."""
+    return {
+        each.name: _parse(name, each.type, given[name])
+        for name, each in declared.items()
+        if name in given
+    }
 
 
-def _number(name: str, word: str) -> int:
-    if not re.fullmatch(r"[1-9][0-9]{0,8}", word):
-        raise ConfigurationError(f"{name} is a whole number from 1, not {word!r}")
-    return int(word)
+def _parse(name: str, kind: object, text: str) -> object:
+    if kind is int:
+        if not re.fullmatch(r"[1-9][0-9]{0,8}", text):
+            raise ConfigurationError(f"{name} is a whole number from 1, not {text!r}")
+        return int(text)
+    if kind is bool:
+        if text.lower() not in ("1", "true", "yes", "on", "0", "false", "no", "off"):
+            raise ConfigurationError(f"{name} is true or false, not {text!r}")
+        return text.lower() in ("1", "true", "yes", "on")
+    return tuple(text.replace(",", " ").split()) if kind == tuple[str, ...] else text
 
 
-def _switch(name: str, word: str) -> bool:
-    if word.lower() not in ("1", "true", "yes", "on", "0", "false", "no", "off"):
-        raise ConfigurationError(f"{name} is true or false, not {word!r}")
-    return word.lower() in ("1", "true", "yes", "on")
+def _webhook_table(table: object, where: str = "") -> dict[str, str]:
+    """Flatten `[webhooks]` of `legate.toml`, or the argument `webhooks` of `configure`."""
+    if not isinstance(table, Mapping):
+        raise ConfigurationError(f"{where}webhooks is a table of settings, such as base_path")
+    known = [each.name for each in _OF_WEBHOOKS.values()]
+    for name in table:
+        if name not in known:
+            raise ConfigurationError(where + unknown("setting of webhooks", name, known))
+    return {_WEBHOOKS + name: str(value) for name, value in table.items() if value is not None}
 
 
 def _log_level(name: str) -> int:
@@ -266,16 +306,16 @@ def _read_toml(file: Path) -> dict[str, Any]:
         ) from None
     except (OSError, ValueError) as error:
         raise ConfigurationError(f"{file} cannot be read as TOML in UTF-8: {error}") from None
-    values.update(flattened(values.pop("webhooks", {}), f"{file}: "))
+    values.update(_webhook_table(values.pop("webhooks", {}), f"{file}: "))
     for name, value in values.items():
-        if name in _SECRETS:
+        if not (declared := SETTINGS.get(name)):
+            raise ConfigurationError(f"{file}: {unknown('setting', name, SETTINGS)}")
+        if not declared.repr:
             raise ConfigurationError(f"{file}: {name} is a secret; set LEGATE_{name.upper()}")
-        if name not in _NAMES:
-            raise ConfigurationError(f"{file}: {unknown('setting', name, _NAMES)}")
-        if name in _LISTS and isinstance(value, list):
-            values[name] = _text(value)
-        elif name in _SWITCHES or name in _NUMBERS:
+        if declared.type in (int, bool):
             values[name] = str(value)
+        elif declared.type == tuple[str, ...] and isinstance(value, list):
+            values[name] = _text(value)
         elif not isinstance(value, str):
             raise ConfigurationError(f"{file}: {name} must be text in quotes")
         elif name == "database_url" and re.match(r"postgres.*(//[^/@]*:[^/]*@|password=)", value):

@@ -1,4 +1,4 @@
-"""What a tool call may use to reach the outside world. The application provides it."""
+"""The interface through which a tool call uses credentials. The application implements it."""
 
 from __future__ import annotations
 
@@ -18,9 +18,9 @@ class ConsentNeeded(BaseException):
 
 
 class Access(Protocol):
-    """One call's, on behalf of its agent and its user.
+    """One tool call's access to credentials, on behalf of its agent and its user.
 
-    Whatever it hands out is masked from then on, and its credential's name is added to `used`.
+    Every secret that it returns is masked from then on, and the credential is added to `used`.
     A credential that cannot be used raises ToolAuthError or ConsentNeeded.
     """
 
@@ -37,19 +37,19 @@ class Access(Protocol):
         ...
 
     async def rejected(self) -> bool:
-        """The last request that was authorized got a 401. Says if a new token may do better."""
+        """Report a 401 for the last authorized request. True if a new token may succeed."""
         ...
 
     async def require(self, credential: str) -> None:
-        """Make sure, before anything is done, that the credential can be used."""
+        """Check that a credential can be used, and get its token if it has one."""
         ...
 
     def secret(self, credential: str, field: str | None = None) -> str:
-        """A value of a credential: by default its key, token or password."""
+        """Return a value of a credential: by default its key, token or password."""
         ...
 
-    def may_sign(self, credential: str, url: httpx.URL) -> bool:
-        """A credential that is mapped to any URL is for those alone."""
+    def may_use(self, credential: str, url: httpx.URL) -> bool:
+        """True if a credential may be used for a URL: it is mapped to it, or has no mappings."""
         ...
 
     def hide(self, secret: str) -> None:
@@ -57,5 +57,5 @@ class Access(Protocol):
         ...
 
     def masked(self, text: str, *, cut: bool = False) -> str:
-        """`text` without secrets. If it was `cut`, also without an end that could begin one."""
+        """Mask a text's secrets. If it was `cut`, also drop an end that could begin one."""
         ...

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Mapping
 
 from legate.domain.errors import ConfigurationError, ToolAuthError
-from legate.domain.names import unknown
+from legate.domain.validation import unknown
 
 Values = Mapping[str, str]
 
@@ -37,7 +37,7 @@ def fields_of(type: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
 
 
 def checked(type: str, given: Mapping[str, object]) -> dict[str, str]:
-    """The values to store. No error quotes one."""
+    """Validate a credential's values, and return them for storing. No error quotes one."""
     required, optional = fields_of(type)
     values = {field: _checked(field, value) for field, value in given.items() if value is not None}
     if type == "custom" and not values:
@@ -57,6 +57,11 @@ def checked(type: str, given: Mapping[str, object]) -> dict[str, str]:
 def _checked(field: str, value: object) -> str:
     if not re.fullmatch(r"[a-z][a-z0-9_]{0,63}", field):
         raise ConfigurationError("a field's name is lower-case letters, digits and underscores")
+    return checked_value(field, value)
+
+
+def checked_value(field: str, value: object) -> str:
+    """Validate one value. `field` is how errors name it."""
     if not (isinstance(value, str) and value.strip() and len(value) <= _MAX_CHARS):
         raise ConfigurationError(f"{field} must be text of 1 to {_MAX_CHARS:,} characters")
     if re.search("[\0\ud800-\udfff]", value):
@@ -85,8 +90,8 @@ def account_in(key: str) -> dict[str, str]:
 
 def resolved(values: Values) -> dict[str, str]:
     found = {field: _lookup(value) for field, value in values.items()}
-    for field in (field for field in found if not found[field]):
-        raise ToolAuthError(f"the variable {values[field].removeprefix(ENV)} is not set")
+    if unset := [values[field] for field in found if not found[field]]:
+        raise ToolAuthError(f"the variable {unset[0].removeprefix(ENV)} is not set")
     return found
 
 
@@ -95,7 +100,7 @@ def _lookup(value: str) -> str:
 
 
 def secrets_in(given: Values) -> Iterator[str]:
-    """All that is to be masked, in the forms in which it is sent."""
+    """Yield a credential's secrets, in each of the forms in which they are sent."""
     values = {field: _lookup(value) for field, value in given.items()}
     for field, value in values.items():
         if field == "service_account_key":
@@ -114,7 +119,7 @@ def basic(values: Values) -> str:
 
 
 def shown(values: Values) -> dict[str, str]:
-    """Not even a secret's length or last characters."""
+    """Replace a credential's secrets with asterisks, which hide their length too."""
     return {
         field: value if field in PUBLIC_FIELDS or value.startswith(ENV) else "********"
         for field, value in values.items()

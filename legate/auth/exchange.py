@@ -39,7 +39,7 @@ _network: httpcore.AsyncNetworkBackend = httpcore.AnyIOBackend()
 
 
 def shown(url: httpx.URL) -> str:
-    """A URL without the parts that may hold a secret."""
+    """Return a URL without its user, query and fragment, which may hold secrets."""
     return str(url.copy_with(userinfo=b"", query=None, fragment=None))
 
 
@@ -99,7 +99,7 @@ class Exchange(httpx.AsyncByteStream):
         return httpx.Response(answer.status, headers=headers, stream=self, extensions=about)
 
     def _take_encoding(self, headers: httpx.Headers) -> bool:
-        """Leave httpx nothing to decompress, since it would do so without a limit."""
+        """Remove Content-Encoding, as httpx decompresses without a limit. True if compressed."""
         named = headers.get_list("Content-Encoding", split_commas=True)
         codings = [each for each in map(str.lower, named) if each in _CODINGS]
         if codings not in ([], ["gzip"], ["deflate"]):
@@ -193,5 +193,5 @@ def _port(url: httpx.URL) -> int:
 
 @lru_cache(4)
 def _tls(*_settings: str | None) -> ssl.SSLContext:
-    """Loading the authorities is slow, so it is done once for each value of their settings."""
+    """Build the TLS context. That is slow, so it is cached by the certificate settings."""
     return httpx.create_ssl_context()

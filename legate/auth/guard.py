@@ -1,4 +1,4 @@
-"""The one way out to URLs that a model or a user chose: checked addresses, and bounded answers."""
+"""The HTTP transport for URLs that a model or a user chose. It refuses private addresses."""
 
 import asyncio
 import socket

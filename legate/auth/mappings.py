@@ -1,4 +1,4 @@
-"""Which URLs a mapping is for. Scheme, host, port and path are each compared on their own."""
+"""Match URLs against mappings' patterns. Scheme, host, port and path are compared separately."""
 
 import re
 from collections.abc import Iterable
@@ -8,7 +8,7 @@ from urllib.parse import unquote
 
 import httpx
 
-from legate.domain.auth import UrlMapping
+from legate.domain.credentials import UrlMapping
 from legate.domain.errors import ConfigurationError
 
 _PORTS = {"http": 80, "https": 443}
@@ -25,7 +25,7 @@ _REGEX = re.compile(
 
 @dataclass(frozen=True)
 class Pattern:
-    """`below` is for what precedes `host` in a subdomain's name. Without `path`, any will do."""
+    """A parsed URL pattern. `below` matches the subdomain. Without `path`, any path matches."""
 
     schemes: tuple[str, ...]
     below: re.Pattern[str] | None
@@ -54,7 +54,7 @@ def _host(url: httpx.URL) -> str:
 
 
 def _path(raw: str) -> str | None:
-    """Decoded, but for slashes. None if some server might read it as leading elsewhere."""
+    """Decode a path, except for its slashes. None if a server might read a `..` in it."""
     decoded = unquote(unquote(unquote(raw)))
     if any(part.partition(";")[0].strip() == ".." for part in re.split(r"[/\\]", decoded)):
         return None
@@ -91,7 +91,7 @@ def _from_plain(text: str) -> Pattern:
 
 
 def _from_regex(text: str) -> Pattern:
-    """Taken apart, so that no `.*` or `|` can reach from one part of a URL into another."""
+    """Split a regex by URL part, so that no `.*` or `|` can reach from one part into another."""
     if not (found := _REGEX.fullmatch(text)):
         raise ValueError(
             r"a regex spells out its scheme, domain and port, as in https://(eu|us)\.example\.com/.*"
@@ -109,7 +109,7 @@ def first_match(mappings: Iterable[UrlMapping], url: httpx.URL) -> UrlMapping | 
     return next((each for each in mappings if parse(each.pattern, each.regex).matches(url)), None)
 
 
-def hides(mapping: UrlMapping, plain: str) -> bool:
-    """Whether it is for the start of a plain pattern's URLs, and so for all of them."""
+def shadows(mapping: UrlMapping, plain: str) -> bool:
+    """True if a mapping matches the start of a plain pattern's URLs, and so all of them."""
     url = plain.replace("*", "any-name")
     return bool(first_match([mapping], httpx.URL(url if "://" in url else f"https://{url}")))

@@ -23,7 +23,7 @@ _CLOCK_SKEW_S = 60
 
 
 class Challenge(Frozen):
-    """What is kept from sending a person to the provider until they come back."""
+    """The values that are kept while a person is at the provider, to check their return."""
 
     redirect_uri: str
     verifier: str | None
@@ -47,12 +47,13 @@ class Client:
         if challenge.verifier:
             extra["code_challenge"] = create_s256_code_challenge(challenge.verifier)
             extra["code_challenge_method"] = "S256"
+        scopes = ["openid", *options.scopes] if challenge.nonce else options.scopes
         url = prepare_grant_uri(
             await self._url(options.authorization_url, "authorization_endpoint"),
             self._values["client_id"],
             "code",
             challenge.redirect_uri,
-            list(dict.fromkeys(["openid"] * bool(challenge.nonce) + options.scopes)),
+            list(dict.fromkeys(scopes)),
             state,
             nonce=challenge.nonce,
             **extra,
@@ -60,7 +61,7 @@ class Client:
         return url, challenge
 
     async def exchange(self, code: str, challenge: Challenge, issuer: str | None) -> Token:
-        """`issuer` is the one that the redirect named, if any (RFC 9207)."""
+        """Exchange a code for a token. `issuer` is the one that the redirect named (RFC 9207)."""
         options = self._options
         self._provider.hide(code, challenge.verifier)
         if isinstance(options, Oidc) and issuer and not _same_issuer(issuer, options.issuer):
@@ -83,7 +84,7 @@ class Client:
         return new.model_copy(update=kept)
 
     async def fetch(self) -> Token:
-        """By a grant that needs no person."""
+        """Get a token by a grant that needs no person."""
         options = self._options
         needed = ("username", "password") if options.flow == "password" else ()
         if not all(field in self._values for field in needed):
@@ -138,7 +139,7 @@ class Client:
         return dict(claims)
 
     async def _user_info(self, options: Oidc, token: Token, subject: str) -> dict[str, Any]:
-        """Only where asked for: a token that is for another audience is refused there."""
+        """Fetch the user's claims, only if `userinfo_url` is set: it may refuse the token."""
         if not options.userinfo_url:
             return {}
         bearer = {"Authorization": f"Bearer {token.access_token}"}

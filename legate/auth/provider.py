@@ -25,7 +25,7 @@ class GrantRefused(ToolAuthError):
 
 
 class Token(Frozen):
-    """One with no `expires_at` is good until a server rejects it. `claims` have been verified."""
+    """An access token, with verified `claims`. Without `expires_at`, it is good until rejected."""
 
     access_token: str
     refresh_token: str | None = None
@@ -48,7 +48,7 @@ class Token(Frozen):
 
 @dataclass(frozen=True)
 class Provider:
-    """`hide` is told every secret that is sent or received."""
+    """Sends requests to identity providers. `hide` is called with each secret sent or received."""
 
     allow_private: bool
     hide: Callable[..., None]
@@ -59,7 +59,7 @@ class Provider:
     async def token(
         self, url: str, body: str, headers: Mapping[str, str] | None = None
     ) -> tuple[Token, object]:
-        """The token that the form `body` is good for, and the ID token if one came with it."""
+        """Post a token request. Returns the token, and the ID token if one came with it."""
         form = {"Content-Type": "application/x-www-form-urlencoded", **(headers or {})}
         answer = await self._send("POST", url, form, body)
         access, refresh = answer.get("access_token"), answer.get("refresh_token")
@@ -90,7 +90,7 @@ class Provider:
     async def _send(
         self, method: str, url: str, headers: Mapping[str, str], body: str | None
     ) -> dict[str, Any]:
-        """No redirect is followed, since it would take the client's secret along."""
+        """Send a request and return its JSON. Redirects are refused: they would leak the secret."""
         url, headers = self.checked(url, "address"), {"Accept": "application/json", **headers}
         transport = GuardedTransport(self.allow_private, _OPT_OUT)
         async with httpx.AsyncClient(transport=transport, timeout=TIMEOUT) as client:
@@ -110,6 +110,6 @@ class Provider:
 
 
 def refusal_in(fields: Mapping[str, object]) -> str:
-    """Long text is left out, not cut: half of an echoed secret would escape the mask."""
+    """Describe an OAuth error. Long text is dropped, as cutting it could unmask half a secret."""
     parts = (fields.get("error"), fields.get("error_description"))
     return ": ".join(p for p in parts if isinstance(p, str) and p.isprintable() and len(p) < 500)

@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, model_validator
 
-from legate.domain.auth import Scheme
+from legate.domain.credentials import Scheme
 from legate.domain.errors import ConfigurationError
 from legate.domain.values import Frozen, explain
 
@@ -76,7 +76,7 @@ class OAuth2(Options):
 
 
 class Oidc(OAuth2):
-    """The URLs that are left out are discovered from the `issuer`."""
+    """Options for OpenID Connect. URLs that are left out are discovered from the `issuer`."""
 
     issuer: Url
     userinfo_url: Url | None = None
@@ -114,7 +114,7 @@ TYPES: dict[str, type[Options]] = {
 
 
 def options_of(scheme: Scheme, credential_type: str | None = None) -> Options:
-    """Of a built-in type of scheme, which must fit the credential's."""
+    """Validate a built-in scheme's options, and that it can present this type of credential."""
     kind = TYPES[scheme.type]
     if credential_type and credential_type not in kind.accepts:
         raise ConfigurationError(
@@ -123,7 +123,7 @@ def options_of(scheme: Scheme, credential_type: str | None = None) -> Options:
     try:
         return kind.model_validate(scheme.options)
     except ValidationError as error:
-        advice = "; create a scheme that has one, and map the credential with it"
-        raise ConfigurationError(
-            f"scheme {scheme.name!r}: {explain(error)}{advice * (scheme.name in TYPES)}"
-        ) from None
+        message = f"scheme {scheme.name!r}: {explain(error)}"
+        if scheme.name in TYPES:
+            message += "; create a scheme that has one, and map the credential with it"
+        raise ConfigurationError(message) from None

@@ -1,4 +1,4 @@
-"""Reading and writing the files that a command is given."""
+"""Read and write the files that a command is given."""
 
 import io
 import os
@@ -11,19 +11,19 @@ from typing import Annotated
 
 import typer
 
-from legate.cli.common import confirm, fail
-from legate.cli.terminal import out
+from legate.cli.options import flag
+from legate.cli.render.terminal import confirm, fail, out
 from legate.domain.errors import ConfigurationError
 
 Output = Annotated[
     Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write it to this file.")
 ]
-Replace = Annotated[bool, typer.Option("--force", help="Replace the file without asking.")]
-Overwrite = Annotated[bool, typer.Option("--force", help="Replace files that are in the way.")]
+Replace = Annotated[bool, flag("--force", "Replace the file without asking.")]
+Overwrite = Annotated[bool, flag("--force", "Replace files that are in the way.")]
 
 
 def read_text(file: Path | None) -> str:
-    """With None, standard input. Every line ends as on Unix."""
+    """Read a UTF-8 file, or standard input if it is None, with Unix line ends."""
     from legate.domain.values import MAX_BYTES
 
     with file.open("rb") if file else nullcontext(sys.stdin.buffer) as stream:
@@ -36,11 +36,12 @@ def read_text(file: Path | None) -> str:
         raise ConfigurationError(f"{file or 'standard input'} is not UTF-8 text") from None
 
 
-def print_written(files: Sequence[Path], as_json: bool) -> None:
-    if as_json:
+def print_written(files: Sequence[Path]) -> None:
+    if out.as_json:
         out.json(list(map(str, files)))
-    for file in () if as_json else files:
-        out.line(str(file))
+    else:
+        for file in files:
+            out.line(str(file))
 
 
 def check_target(file: Path, force: bool) -> None:
@@ -50,8 +51,8 @@ def check_target(file: Path, force: bool) -> None:
 
 
 def check_writable(file: Path) -> None:
+    from legate.application.admin.database import protect_store
     from legate.application.settings import load_settings
-    from legate.application.upkeep import protect_store
 
     protect_store(load_settings(), file)
     if not file.parent.is_dir():
@@ -61,7 +62,7 @@ def check_writable(file: Path) -> None:
 
 
 def write_whole(file: Path, text: str) -> None:
-    """The file appears whole or not at all, and only its owner can read it."""
+    """Write a file atomically, readable only by its owner."""
     target = file.resolve()  # A link stays a link.
     try:
         with tempfile.TemporaryDirectory(dir=target.parent) as folder:

@@ -7,14 +7,15 @@ from typing import Annotated, Any
 import typer
 
 import legate
-from legate.cli.common import AsJson, fail, group, need_command
-from legate.cli.demo import demo
-from legate.cli.doctor import doctor
-from legate.cli.starting import console, scaffold
-from legate.cli.terminal import out
+from legate.cli.command_tree import leaves, options_of
+from legate.cli.commands.demo import demo
+from legate.cli.commands.doctor import doctor
+from legate.cli.commands.scaffold import console, make_project
+from legate.cli.commands.usage import usage
+from legate.cli.commands.worker import worker
+from legate.cli.options import argument, flag, group, need_command
+from legate.cli.render.terminal import fail, out, print_outcome
 from legate.cli.tui import tui
-from legate.cli.usage import usage
-from legate.cli.worker import worker
 
 _GROUPS = {
     "agent": "Define, run and manage agents.",
@@ -29,7 +30,7 @@ _GROUPS = {
     "knowledge": "Index resources, search them, and query their graph.",
     "audit": "See who did what, and prove the log unaltered.",
     "auth": "Manage the credentials that tools use.",
-    "projections": "Tend the read models behind lists and search.",
+    "projections": "Check and rebuild the read models behind lists and search.",
     "db": "Check, upgrade, back up and copy the store, and rotate its key.",
     "web": "Serve the web UI and the HTTP API.",
     "token": "Manage the tokens that the server accepts.",
@@ -38,26 +39,61 @@ _GROUPS = {
     "subscription": "Have the server post chosen events to a URL.",
     "deployment": "Make the files that run a project in containers.",
 }
+_MODULES = {
+    **{name: f"{name}.group" for name in ("agent", "session", "plan", "auth")},
+    **{name: f"plan.{name}" for name in ("resource", "invariant", "action")},
+}
 
 
-def commands(words: Collection[str] | None = None) -> typer.Typer:
-    """A group that is not among the `words` is left empty, as filling it takes long."""
+def commands(words: Collection[str] | None = None) -> Any:
+    """Build the tree of commands. Only the groups among `words` are loaded, to start quickly."""
     root = group("Run AI agents whose every step is an event in an append-only log.")
     root.callback()(_options)
-    for command in (demo, scaffold, console, doctor, usage, tui, worker, version):
+    root.command()(demo)
+    root.command("scaffold")(make_project)
+    for command in (console, doctor, usage, tui, worker, version):
         root.command()(command)
-    root.command("skaffold", hidden=True)(scaffold)
+    root.command("skaffold", hidden=True)(make_project)
     root.command("help")(help_)
     for name, purpose in _GROUPS.items():
         is_wanted = words is None or name in words
-        own = import_module(f"legate.cli.{name}").commands if is_wanted else group()
+        own = _load_group(name) if is_wanted else group()
         root.add_typer(own, name=name, help=purpose)
-    return root
+    tree, json_option = typer.main.get_command(root), options_of(_json_option)
+    out.as_json = False
+    for _, command in leaves(tree):
+        if not any("--json" in each.opts for each in command.params):
+            command.params += json_option
+        for each in command.params:
+            if each.param_type_name == "argument":
+                each.display_type_rich = lambda ctx: None  # Or help would show <list[str]>.
+    return tree
+
+
+def _note_json(given: bool) -> None:
+    out.as_json = given
+
+
+def _json_option(
+    as_json: Annotated[
+        bool,
+        typer.Option(
+            "--json", help="Print one JSON value.", callback=_note_json, expose_value=False
+        ),
+    ] = False,
+) -> None:
+    """Every command takes this option, and reads it as `out.as_json`."""
+
+
+def _load_group(name: str) -> typer.Typer:
+    module = import_module(f"legate.cli.commands.{_MODULES.get(name, name)}")
+    loaded: typer.Typer = module.commands
+    return loaded
 
 
 def _options(
     context: typer.Context,
-    wants_version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+    wants_version: Annotated[bool, flag("--version", "Print the version.")] = False,
 ) -> None:
     if wants_version:
         version()
@@ -65,20 +101,14 @@ def _options(
     need_command(context)
 
 
-def version(as_json: AsJson = False) -> None:
+def version() -> None:
     """Print the version."""
-    if as_json:
-        out.json({"version": legate.__version__})
-    else:
-        out.line(f"legate {legate.__version__}")
+    print_outcome({"version": legate.__version__}, f"legate {legate.__version__}")
 
 
 def help_(
     context: typer.Context,
-    words: Annotated[
-        list[str] | None, typer.Argument(metavar="COMMAND", help="Such as: session show")
-    ] = None,
-    as_json: AsJson = False,
+    words: Annotated[list[str] | None, argument("COMMAND", "Such as: session show")] = None,
 ) -> None:
     """Explain a command."""
     found: Any = context.find_root()
@@ -86,7 +116,7 @@ def help_(
         if not (command := _commands_of(found.command).get(word)):
             fail(f"`{found.command_path}` has no command {word!r}", 2)
         found = typer.Context(command, parent=found, info_name=word)
-    if as_json:
+    if out.as_json:
         names = list(_commands_of(found.command))
         out.json({"command": found.command_path, "commands": names, "help": found.get_help()})
     else:

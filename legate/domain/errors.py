@@ -7,7 +7,8 @@ LegateError
 │   └── ReconciliationBlockedError
 ├── SerializationError
 ├── InvalidPrefixError
-├── ModelError
+├── TemplateLimitError
+├── ModelError (in `messages`, with the usage that it carries)
 ├── ToolError
 │   ├── ToolArgumentError
 │   ├── ToolAuthError
@@ -27,12 +28,7 @@ LegateError
 └── WebhookConfigurationError
 """
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any, TypeVar
-
-if TYPE_CHECKING:
-    from legate.domain.messages import Usage
+from typing import Any, TypeVar
 
 E = TypeVar("E", bound="LegateError")
 
@@ -54,7 +50,14 @@ def is_unanswered(error: BaseException) -> bool:
 
 
 class ConfigurationError(LegateError):
-    """A setting, definition or argument is missing or wrong."""
+    """A setting, definition or argument is missing or wrong.
+
+    `variables` names the environment variables that could supply what is missing.
+    """
+
+    def __init__(self, *args: object, variables: tuple[str, ...] = ()) -> None:
+        super().__init__(*args)
+        self.variables = variables
 
 
 class NotFoundError(LegateError):
@@ -81,27 +84,8 @@ class InvalidPrefixError(LegateError):
     """A state key has a prefix that names no scope."""
 
 
-class ModelError(LegateError):
-    """One attempt to call a model failed.
-
-    `retry_after` is the delay in seconds that the server asked for, and `usage` is what the
-    attempt consumed all the same.
-    """
-
-    def __init__(
-        self,
-        message: str,
-        *,
-        status: int | None = None,
-        retryable: bool = False,
-        retry_after: float | None = None,
-        usage: Usage | None = None,
-    ) -> None:
-        super().__init__(message)
-        self.status = status
-        self.retryable = retryable
-        self.retry_after = retry_after
-        self.usage = usage
+class TemplateLimitError(LegateError):
+    """A template was stopped at its limit of time, memory or depth."""
 
 
 class ToolError(LegateError):

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from pydantic import Field, model_validator
 
 from legate.domain.messages import Effect, Usage
-from legate.domain.names import unknown
+from legate.domain.validation import unknown
 from legate.domain.values import Count, Frozen
 
 Seconds = Annotated[float, Field(gt=0, le=10**9)]
@@ -16,7 +16,7 @@ Scope = Literal["run", "session", "day"]
 
 
 class Safety(Frozen):
-    """A profile. In `allow` and `deny`, `*` stands for any text."""
+    """A safety profile: which tools an agent may call. In `allow` and `deny`, `*` is a wildcard."""
 
     read_only: bool = False
     approve_writes: bool = False
@@ -47,11 +47,13 @@ class Safety(Frozen):
         return None
 
 
-class Above(Frozen):
-    """What an agent inherits from those that it works for.
+class InheritedLimits(Frozen):
+    """The limits that an agent inherits from the agents that called it.
 
     `workflows` are those whose callbacks cover it, and `delegations` says how much deeper tasks
     may be handed on. A `job` is a call that has been screened and approved already.
+    `in_doubt` says that one above asks before each write, as the store was rewound, and
+    `doubted_tools` are those that it asks about in any case.
     """
 
     agents: tuple[str, ...] = ()
@@ -59,6 +61,8 @@ class Above(Frozen):
     workflows: tuple[str, ...] = ()
     delegations: int | None = None
     job: bool = False
+    in_doubt: bool = False
+    doubted_tools: tuple[str, ...] = ()
 
     def refusal(self, names: tuple[str, ...], effect: Effect) -> str | None:
         return next(filter(None, (each.refusal(names, effect) for each in self.safety)), None)
@@ -117,8 +121,15 @@ class Budget(Frozen):
     def is_daily(self) -> bool:
         return (self.day_steps, self.day_tokens, self.day_cost) != (None, None, None)
 
+    def exceeded(self, scope: Scope, total: Spend) -> str | None:
+        """The first measure, such as `steps`, of which `total` is more than the limit."""
+        limits = ((measure, used, getattr(self, f"{scope}_{measure}")) for measure, used in total)
+        return next(
+            (m for m, used, limit in limits if limit is not None and (used or 0) > limit), None
+        )
+
     def excess(self, scope: Scope, spent: Spend, expected: Spend) -> str | None:
-        """Why a call that is `expected` to use so much may not be made, or None if it may."""
+        """Say which limit a call with the `expected` usage would pass, if any."""
         for measure, total in spent.plus(expected):
             name = f"{scope}_{measure}"
             if (limit := getattr(self, name)) is None:

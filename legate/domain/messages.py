@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from legate.domain.errors import LegateError
 from legate.domain.values import Count, Frozen, Json
 
 Effect = Literal["read", "idempotent", "write"]
@@ -32,7 +33,7 @@ class ToolSpec(Frozen):
 
     @property
     def names(self) -> tuple[str, ...]:
-        """All that a safety profile may call it."""
+        """Every name by which a safety profile can refer to the tool."""
         own = self.original or self.name
         return (self.name, own, f"{self.server}__{own}") if self.server else (self.name,)
 
@@ -44,7 +45,7 @@ class ToolSpec(Frozen):
 
 
 class ToolCall(Frozen):
-    """A model's wish to run a tool.
+    """A model's request to call a tool.
 
     `arguments` is the model's raw text where that was no JSON object. `id` is the provider's,
     and may be empty or repeat.
@@ -91,6 +92,10 @@ class Usage(Frozen):
     def total_tokens(self) -> int:
         return self.input_tokens + self.output_tokens
 
+    def __eq__(self, other: object) -> bool:
+        """Quicker than pydantic's, and storing a reply compares its usage with the default."""
+        return type(other) is type(self) and vars(self) == vars(other)
+
     def __add__(self, other: Usage) -> Usage:
         return total_of((self, other))
 
@@ -99,11 +104,13 @@ NO_USAGE = Usage()
 
 
 def total_of(usages: Iterable[Usage]) -> Usage:
-    """It may pass the bounds of one call's."""
-    counted = [vars(usage) for usage in usages if vars(usage) != vars(NO_USAGE)]
-    columns = {name: [each[name] for each in counted] for name in vars(NO_USAGE)}
-    totals = {name: None if None in column else sum(column) for name, column in columns.items()}
-    return NO_USAGE.model_copy(update=totals) if counted else NO_USAGE
+    """The sum of usages. It is not validated, as it may pass the bounds of a single call."""
+    nothing = vars(NO_USAGE)
+    counted = [fields.values() for fields in map(vars, usages) if fields != nothing]
+    if not counted:
+        return NO_USAGE
+    totals = [None if None in column else sum(column) for column in zip(*counted, strict=True)]
+    return NO_USAGE.model_copy(update=dict(zip(nothing, totals, strict=True)))
 
 
 @dataclass(frozen=True, slots=True)
@@ -126,3 +133,26 @@ class Reply(Frozen):
     usage: Usage = NO_USAGE
     truncated: bool = False
     opaque: dict[str, Json] | None = None
+
+
+class ModelError(LegateError):
+    """One attempt to call a model failed. A model raises it in place of a `Reply`.
+
+    `retry_after` is the delay in seconds that the server asked for, and `usage` is what the
+    attempt consumed all the same.
+    """
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        status: int | None = None,
+        retryable: bool = False,
+        retry_after: float | None = None,
+        usage: Usage | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.status = status
+        self.retryable = retryable
+        self.retry_after = retry_after
+        self.usage = usage

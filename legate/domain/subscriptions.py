@@ -1,12 +1,15 @@
 """The Subscription aggregate, and how far its deliveries have come."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from legate.domain import events as e
-from legate.domain.events import DomainEvent
+from legate.domain.errors import ConfigurationError, ConflictError, NotFoundError
+from legate.domain.events import TOPICS, DomainEvent
+from legate.domain.session import events as e
+from legate.domain.validation import check_name, listed, unknown
 from legate.domain.values import Count
 
-_OF_A_SESSION = (e.RunEvent, e.SessionStarted, e.SessionCopied, e.StateChanged, e.ScopeClashed)
+_OF_A_SESSION = (e.SessionStarted, *e.WITHIN_A_SESSION)
 
 
 class SubscriptionAdded(DomainEvent):
@@ -26,9 +29,9 @@ class SubscriptionRemoved(DomainEvent):
 
 
 class Progress(DomainEvent):
-    """The event at `stream` and `seq` is the last that the subscription of the id `name` is past.
+    """How far deliveries have come: past the event at `stream` and `seq`.
 
-    Each has the whole state, so only the latest of a long stream need be read.
+    `name` is the subscription's id. Each event has the whole state, so only the latest is read.
     """
 
     name: str
@@ -50,6 +53,29 @@ class OutboxStalled(Progress):
 class Subscription:
     active: SubscriptionAdded | None = None
 
+    def add(
+        self, name: str, id: str, url: str, events: Sequence[str], secret: str, agent: str | None
+    ) -> list[DomainEvent]:
+        """Subscribe a URL to event types. The name of a removed subscription may be used again."""
+        check_name("subscription", name)
+        if not (types := tuple(dict.fromkeys(listed(events)))):
+            raise ConfigurationError("give at least one event type, such as run.finished")
+        if wrong := [each for each in types if each not in event_types()]:
+            raise ConfigurationError(unknown("event type", wrong[0], event_types()))
+        if agent == "":
+            raise ConfigurationError("a subscription's agent cannot be empty; leave it out for all")
+        if self.active:
+            raise ConflictError(f"there is already a subscription {name!r}")
+        return [
+            SubscriptionAdded(name=name, id=id, url=url, events=types, secret=secret, agent=agent)
+        ]
+
+    def remove(self, name: str, others: Iterable[str]) -> list[DomainEvent]:
+        """End the subscription. If there is none, the error suggests a name from `others`."""
+        if not self.active:
+            raise NotFoundError(unknown("subscription", name, others))
+        return [SubscriptionRemoved()]
+
     def evolve(self, event: DomainEvent) -> None:
         self.active = event if isinstance(event, SubscriptionAdded) else None
 
@@ -67,11 +93,11 @@ class Outbox:
         return OutboxAdvanced(name=self.progress.name, stream=stream, seq=seq, delivered=count)
 
     def stall(self, error: str) -> list[DomainEvent]:
-        """A receiver that goes on failing in one way adds nothing more to the log."""
+        """Record why a delivery fails, unless that error is already the latest."""
         stalled = OutboxStalled(**self.progress.model_dump() | {"error": error})
         return [] if error == self.progress.error else [stalled]
 
 
 def event_types() -> list[str]:
-    """Those that can be subscribed to. Other streams hold keys and secrets."""
-    return [topic for topic, kind in e.TOPICS.items() if issubclass(kind, _OF_A_SESSION)]
+    """Return the event types that can be subscribed to. Other streams hold keys and secrets."""
+    return [topic for topic, kind in TOPICS.items() if issubclass(kind, _OF_A_SESSION)]

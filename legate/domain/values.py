@@ -6,7 +6,7 @@ import hashlib
 import json
 import math
 import re
-from collections.abc import Callable, Mapping, Set
+from collections.abc import Callable, Mapping, Set, Sized
 from enum import Enum
 from typing import Annotated, Any
 
@@ -31,7 +31,15 @@ _PYDANTIC_WORDS = {
     ),
 }
 
-to_json: Callable[[Json], str] = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+# `JSONEncoder.encode` would build this anew for every value, which costs more than a small one.
+_encode = json.encoder.c_make_encoder(  # type: ignore[attr-defined]
+    None, json.JSONEncoder().default, json.encoder.encode_basestring, None, ":", ",", 0, 0, 1
+)
+
+
+def to_json(value: Json) -> str:
+    """Compact JSON, with characters outside ASCII as they are."""
+    return "".join(_encode(value, 0))
 
 
 class Frozen(BaseModel):
@@ -97,6 +105,8 @@ class _Canonicaliser:
         self._size = 0
 
     def convert(self, value: object, depth: int) -> Json:
+        if type(value) is dict:  # The commonest container, ahead of slower tests.
+            return self._mapping(value, depth + 1)
         if isinstance(value, Enum):
             return self.convert(value.value, depth)
         if isinstance(value, str):
@@ -112,18 +122,25 @@ class _Canonicaliser:
         if isinstance(value, float):
             self._count(8)
             return float(value) if math.isfinite(value) else json.dumps(value)
-        if isinstance(value, (dict, list, tuple, Mapping, Set)):
-            return self._container(value, depth + 1)
+        if isinstance(value, (list, tuple, Set)):
+            self._enter(value, depth + 1)
+            items = [self.convert(item, depth + 1) for item in value]
+            return sorted(items, key=to_json) if isinstance(value, Set) else items
+        if isinstance(value, Mapping):
+            return self._mapping(value, depth + 1)
         return self.convert(self._simpler(value), depth)
 
-    def _container(self, value: Any, depth: int) -> Json:
+    def _enter(self, container: Sized, depth: int) -> None:
         if depth > MAX_DEPTH:
             raise self._refusal(f"nests more than {MAX_DEPTH} deep")
-        self._count(2 + len(value))
-        if not isinstance(value, Mapping):
-            items = [self.convert(item, depth) for item in value]
-            return sorted(items, key=to_json) if isinstance(value, Set) else items
-        fields = {as_text(self.convert(k, depth)): self.convert(v, depth) for k, v in value.items()}
+        self._count(2 + len(container))
+
+    def _mapping(self, value: Mapping[Any, Any], depth: int) -> dict[str, Json]:
+        self._enter(value, depth)
+        fields = {}
+        for key, item in value.items():
+            name = self._text(key) if type(key) is str else as_text(self.convert(key, depth))
+            fields[name] = self.convert(item, depth)
         if len(fields) < len(value):
             raise self._refusal("has keys that are the same once written as text")
         return fields

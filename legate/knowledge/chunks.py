@@ -22,7 +22,7 @@ class Chunk(NamedTuple):
 
 
 def chunks_of(text: str, symbols: Sequence[Symbol]) -> Iterator[Chunk]:
-    """Each is within one symbol, or outside all. Outer symbols come before those inside them."""
+    """Split a text into passages that stay within one symbol. `symbols` are outermost first."""
     lines = text.split("\n")
     owners = [""] * len(lines)
     for symbol in symbols:
@@ -41,19 +41,19 @@ def chunks_of(text: str, symbols: Sequence[Symbol]) -> Iterator[Chunk]:
 
 
 def words(text: str) -> str:
-    """With identifiers taken apart, as in `GZip Decoder` and `follow redirects`."""
+    """Split identifiers into words, as in `GZip Decoder` and `follow redirects`."""
     return _UNSPACED.sub(r" \g<0> ", _HUMP.sub(" ", text))
 
 
 def terms(text: str) -> str:
-    """Its words, and then whole those that were taken apart, so that `github` finds `GitHub`."""
+    """Return the search terms: words, and whole identifiers, so that `github` finds `GitHub`."""
     text = unicodedata.normalize("NFC", text)
     whole = (word for word in _LETTERS.findall(text) if _HUMP.search(word))
     return " ".join([words(text), *whole])
 
 
 def _chunks(lines: list[str], numbers: list[int], symbol: str) -> Iterator[Chunk]:
-    """Several only for one line that is too long, such as a paragraph that was never wrapped."""
+    """Yield these lines as one chunk, or as several if a single line is too long."""
     if filled := [number for number in numbers if lines[number].strip()]:
         text = "\n".join(lines[filled[0] : filled[-1] + 1])
         for offset in range(0, len(text), _MAX_CHARS):

@@ -19,12 +19,12 @@ def is_installed() -> bool:
 
 
 def model_name() -> str:
-    """A repository of Hugging Face's, or a folder, that has the two files."""
+    """Return the Hugging Face repository, or the folder, that has the model and tokenizer."""
     return os.environ.get("LEGATE_EMBEDDING_MODEL") or _REPOSITORY
 
 
 def embed(texts: Sequence[str]) -> Any:
-    """A row of length 1 for each text."""
+    """Return an array with a unit vector for each text."""
     import numpy as np
 
     tokenizer, session = _load(model_name())

@@ -18,11 +18,12 @@ def kg(name: str) -> NamedNode:
 
 def node_of(resource: str, path: object, symbol: str = "") -> NamedNode:
     place = quote(PurePosixPath(resource, str(path)).as_posix())
-    return NamedNode(f"urn:legate:file:{place}" + f"#{quote(symbol)}" * bool(symbol))
+    fragment = f"#{quote(symbol)}" if symbol else ""
+    return NamedNode(f"urn:legate:file:{place}{fragment}")
 
 
 def facts_of(resource: str, path: str, module: str | None, outline: Outline) -> str:
-    """In N-Triples."""
+    """Return a file's triples, as N-Triples."""
     triples = (Triple(*each) for each in _facts(resource, path, module, outline))
     return (serialize(triples, format=RdfFormat.N_TRIPLES) or b"").decode()
 
@@ -47,7 +48,7 @@ def _facts(
         outer, _, own = symbol.name.rpartition(".")
         if symbol.kind == "section" or outer not in defined:
             outer, own = "", symbol.name
-        again = f" at {symbol.start}" * (symbol.name in defined)
+        again = f" at {symbol.start}" if symbol.name in defined else ""
         node = node_of(resource, path, symbol.name + again)
         yield defined[outer] if outer else file, kg("contains"), node
         defined[symbol.name] = node

@@ -1,4 +1,4 @@
-"""Asking the graph in SPARQL. A process of its own answers, as no query can be interrupted."""
+"""Run SPARQL queries on the graph, in a subprocess, since a query cannot be interrupted."""
 
 import json
 import re
@@ -17,7 +17,7 @@ _SERVICE = re.compile(r"([?$]\w+)|(servi)(c)(?=e)", re.I)
 
 
 class GraphAnswer(Frozen):
-    """`more` says that there were more rows. ASK has the one column `ask`."""
+    """A query's result. `more` is true if rows were left out. ASK has the one column `ask`."""
 
     revision: int
     columns: list[str]
@@ -43,6 +43,6 @@ def ask(
     if done.returncode:
         said = " ".join(done.stderr.split())[-400:] or "it ran out of memory"
         rule = " (SERVICE is not allowed)" if local != query else _FORMS
-        hint = rule * ("error at" in said)
+        hint = rule if "error at" in said else ""
         raise ConfigurationError(f"the query failed{hint}: {said}")
     return GraphAnswer(revision=revision, **json.loads(done.stdout))

@@ -9,15 +9,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from pyoxigraph import (
-    Literal,
-    NamedNode,
-    Quad,
-    QueryBoolean,
-    QuerySolutions,
-    RdfFormat,
-    Store,
-)
+from pyoxigraph import Literal, NamedNode, Quad, QueryBoolean, QuerySolutions, RdfFormat, Store
 
 from legate.knowledge.facts import KG, kg, node_of
 

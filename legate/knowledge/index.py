@@ -1,4 +1,4 @@
-"""The index: one SQLite file of passages, vectors and facts, which can be made again at will."""
+"""The index: one SQLite file of passages, vectors and facts, which can always be rebuilt."""
 
 import hashlib
 import sqlite3
@@ -10,7 +10,7 @@ from pathlib import Path
 
 from legate.domain.errors import ConfigurationError
 from legate.domain.values import Frozen, canonical
-from legate.knowledge import embedding, walking
+from legate.knowledge import embedding, scanner
 from legate.knowledge.chunks import chunks_of, terms, words
 from legate.knowledge.outlines import module_of, outline_of
 
@@ -85,17 +85,18 @@ class Index:
         files: Sequence[Path],
         on_progress: OnProgress | None = None,
     ) -> Indexing:
-        """In one transaction. A file whose size and times are as they were is not read."""
+        """Index a resource's files in one transaction. Unchanged size and times skip a file."""
         with self.connect() as connection:
             connection.execute("BEGIN IMMEDIATE")
             update = _Update(connection, resource)
             for done, file in enumerate(files, 1):
                 update.take(canonical(file.relative_to(root).as_posix()), file)
-                on_progress and on_progress("reading", done, len(files))
+                if on_progress:
+                    on_progress("reading", done, len(files))
             return update.finish()
 
     def embed(self, resource: str, on_progress: OnProgress | None = None) -> int:
-        """The passages that have no vector yet. What is done survives an interruption."""
+        """Embed the passages that have no vector yet. Progress survives an interruption."""
         model = embedding.model_name()
         with self.connect() as connection:
             missing = connection.execute(
@@ -109,11 +110,12 @@ class Index:
                 rows = ((row[0], model, v.tobytes()) for row, v in zip(some, vectors, strict=True))
                 connection.executemany("REPLACE INTO vectors VALUES (?, ?, ?)", rows)
                 connection.commit()
-                on_progress and on_progress("embedding", start + len(some), len(missing))
+                if on_progress:
+                    on_progress("embedding", start + len(some), len(missing))
         return len(missing)
 
     def forget(self, resource: str) -> None:
-        """With its earlier revisions."""
+        """Remove a resource from the index, with all its revisions."""
         with self.connect() as connection:
             _drop_chunks(connection, "resource = ?", resource)
             for table in ("files", "facts", "revisions"):
@@ -128,9 +130,7 @@ class _Update:
             "SELECT path, stamp, digest, skipped FROM files WHERE resource = ?", [resource]
         )
         self._known = {path: rest for path, *rest in rows}
-        self._revision = self._run("SELECT coalesce(max(number), 0) + 1 FROM revisions").fetchone()[
-            0
-        ]
+        [(self._revision,)] = self._run("SELECT coalesce(max(number), 0) + 1 FROM revisions")
         self._paths: dict[str, list[str]] = {"added": [], "changed": [], "removed": [], "same": []}
         self._skipped = Counter[str]()
 
@@ -138,13 +138,14 @@ class _Update:
         old_stamp, old, skipped = self._known.pop(path, (None, None, None))
         module, text, digest = module_of(file), "", old
         if (stamp := f"{_stamp(file)} {module!a}") != old_stamp or skipped == "unreadable":
-            text, skipped = walking.read(file)
+            text, skipped = scanner.read(file)
             digest = None if skipped else hashlib.sha256(f"{module!a}{text}".encode()).hexdigest()
             row = self._resource, path, stamp, digest, skipped
             self._run("REPLACE INTO files VALUES (?, ?, ?, ?, ?)", row)
         self._skipped.update(filter(None, [skipped]))
         if digest == old:
-            self._paths["same"] += [path] * (not skipped)
+            if not skipped:
+                self._paths["same"].append(path)
             return
         self._paths["removed" if skipped else "changed" if old else "added"].append(path)
         self._retire(path)
@@ -156,7 +157,8 @@ class _Update:
         for path, (_, digest, _) in self._known.items():
             self._run("DELETE FROM files WHERE resource = ? AND path = ?", (resource, path))
             self._retire(path)
-            paths["removed"] += [path] * bool(digest)
+            if digest:
+                paths["removed"].append(path)
         unchanged = len(paths.pop("same"))
         (latest,) = self._run(
             "SELECT max(number) FROM revisions WHERE resource = ?", [resource]

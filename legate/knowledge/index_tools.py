@@ -1,11 +1,11 @@
-"""An agent's ways into the index: fragments for its request, and two tools."""
+"""How an agent uses the index: passages retrieved into its context, and two tools."""
 
 from collections.abc import Sequence
 from typing import Annotated
 
 from pydantic import Field
 
-from legate.domain.context import Fragment
+from legate.domain.session.context import Fragment
 from legate.domain.values import Json
 from legate.knowledge import graph
 from legate.knowledge.index import Index
@@ -20,7 +20,7 @@ def retrieved(index: Index, resources: Sequence[str], query: str, mode: Mode) ->
     return [
         Fragment.of(
             "retrieved",
-            f"{hit.resource}/" * (len(resources) > 1) + hit.place,
+            f"{hit.resource}/{hit.place}" if len(resources) > 1 else hit.place,
             hit.text,
             f"score {hit.score:g} by {' and '.join(hit.found_by)}",
         )

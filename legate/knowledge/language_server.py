@@ -13,8 +13,8 @@ from typing import Any, TypeVar
 
 from legate.domain.errors import ToolError, ToolTimeoutError
 from legate.domain.values import Json
-from legate.knowledge import walking
-from legate.tools.hosting import hosted, spawn
+from legate.knowledge import scanner
+from legate.tools.background_loop import in_background, spawn
 
 T = TypeVar("T")
 
@@ -24,7 +24,7 @@ _INHERITED = ("PATH", "HOME", "LANG", "TMPDIR", "VIRTUAL_ENV")
 
 @dataclass(frozen=True)
 class Place:
-    """The files are in `root`, which the server sees as `seen_at` when it is `confined`.
+    """Where a server's files are: in `root`, which a `confined` server sees as `seen_at`.
 
     The agent's paths may begin with `prefix`.
     """
@@ -36,7 +36,7 @@ class Place:
 
 
 class LanguageServer:
-    """`fields` are those of its resource."""
+    """A language server, configured by the `fields` of its resource."""
 
     def __init__(self, name: str, fields: Mapping[str, Json], place: Place) -> None:
         self.name = name
@@ -47,12 +47,12 @@ class LanguageServer:
         self._running: Connection | None = None
 
     async def ask(self, file: Path | None, question: Callable[["Connection"], Awaitable[T]]) -> T:
-        """`file` is relative to the root, and open when the question is put."""
-        return await hosted(self._ask(file, question))
+        """Open `file`, which is relative to the root, in the server, and run `question`."""
+        return await in_background(self._ask(file, question))
 
     async def stop(self) -> None:
         if self._running:
-            await hosted(self._stop())
+            await in_background(self._stop())
 
     async def _ask(self, file: Path | None, question: Callable[["Connection"], Awaitable[T]]) -> T:
         from pygls.exceptions import JsonRpcException
@@ -80,7 +80,10 @@ class LanguageServer:
                 raise
 
     async def _in_step(self) -> "Connection":
-        """A document that is sent counts at once. A notice of a changed file counts some time."""
+        """Return a connection that has seen the files on disk.
+
+        Changed files are sent as documents, since servers act on change notices only after a delay.
+        """
         now = await asyncio.to_thread(self._stamps)
         if running := self._running:
             changed = [path for path, stamp in now.items() if running.stamps.get(path) != stamp]
@@ -101,7 +104,7 @@ class LanguageServer:
 
     def _stamps(self) -> dict[Path, tuple[int, int]]:
         root, shared = self.place.root, {".venv", "node_modules"}
-        files = walking.files_in(root, lambda path: path.name in shared)
+        files = scanner.files_in(root, lambda path: path.name in shared)
         own = ((file, file.lstat()) for file in files if file.suffix in self.languages)
         return {file.relative_to(root): (now.st_size, now.st_ctime_ns) for file, now in own}
 
@@ -121,7 +124,7 @@ class LanguageServer:
 
 
 class Died(Exception):
-    """Its last words, if any."""
+    """The server has exited. The message is the end of its error output, if any."""
 
 
 class Connection:
@@ -169,10 +172,10 @@ class Connection:
         self.client.workspace_did_change_configuration(lsp.DidChangeConfigurationParams(settings))
 
     def show(self, file: Path) -> None:
-        """Send it the file as it is on the disk."""
+        """Send the server a file as it is on the disk."""
         from lsprotocol import types as lsp
 
-        uri, (text, _) = self.uri(file), walking.read(self._place.root / file)
+        uri, (text, _) = self.uri(file), scanner.read(self._place.root / file)
         version = self._versions[uri] = self._versions.get(uri, 0) + 1
         self._published.pop(uri, None)
         with suppress(RuntimeError):  # It has died, as the question that follows will find.
@@ -236,7 +239,7 @@ class Connection:
             self.client.feature(method)(lambda params: None)
 
     async def _watch(self) -> None:
-        """It ends with the server, and ends the server when it is cancelled."""
+        """Wait for the server to exit, and stop it if this task is cancelled."""
         process = self.client._server
         assert process
         assert process.stderr

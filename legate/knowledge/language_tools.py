@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from legate.domain.errors import ToolArgumentError
-from legate.knowledge import walking
+from legate.knowledge import scanner
 from legate.knowledge.language_server import Connection, LanguageServer
 from legate.knowledge.links import stays_in
 from legate.tools.tool import Tool
@@ -16,21 +16,63 @@ _SEVERITIES = {1: "error", 2: "warning", 3: "information", 4: "hint"}
 
 
 def language_tools(servers: Sequence[LanguageServer]) -> list[Tool]:
-    return [kind(servers) for kind in (_Definition, _References, _Hover, _Symbols, _Diagnostics)]
+    names = "find_definition", "find_references", "hover", "list_symbols", "diagnostics"
+    return [_LanguageTool(servers, name) for name in names]
 
 
 class _LanguageTool(Tool):
+    """A tool that runs the method of its own name, and is described by that one's docstring."""
+
     effect = "read"
 
-    def __init__(self, servers: Sequence[LanguageServer]) -> None:
+    def __init__(self, servers: Sequence[LanguageServer], name: str) -> None:
+        self.name = name
+        self.run = getattr(self, name)
+        self.description = str(self.run.__doc__)
         self._servers = servers
+
+    async def find_definition(self, path: str, symbol: str, line: int | None = None) -> str:
+        """Find where a symbol that occurs in a file is defined. `line` says which occurrence."""
+        return self._places(path, await self._at("textDocument/definition", path, symbol, line))
+
+    async def find_references(self, path: str, symbol: str, line: int | None = None) -> str:
+        """Find every use of a symbol that occurs in a file. `line` says which occurrence."""
+        from lsprotocol.types import ReferenceContext
+
+        context = ReferenceContext(include_declaration=True)
+        found = await self._at("textDocument/references", path, symbol, line, context=context)
+        return self._places(path, found)
+
+    async def hover(self, path: str, symbol: str, line: int | None = None) -> str:
+        """Give the type and documentation of a symbol that occurs in a file."""
+        found = await self._at("textDocument/hover", path, symbol, line)
+        parts = found.contents if found else []
+        parts = parts if isinstance(parts, list | tuple) else [parts]
+        text = "\n".join(str(getattr(part, "value", part)) for part in parts)
+        return text or "nothing is known of it"
+
+    async def list_symbols(self, path: str) -> str:
+        """List the classes, functions and variables that a file defines, with their lines."""
+        found = await _request(*self._find(path), "textDocument/documentSymbol")
+        return _listed(list(_outline(found or ())), "no symbols")
+
+    async def diagnostics(self, path: str) -> str:
+        """List a file's errors and warnings, such as type errors."""
+        server, file = self._find(path)
+        found = await server.ask(file, lambda connection: connection.diagnostics(file))
+        lines = [
+            f"{path}:{each.range.start.line + 1}: {_SEVERITIES[each.severity or 1]}: "
+            + " ".join(each.message.split())
+            for each in sorted(found, key=lambda each: (each.severity or 1, each.range.start.line))
+        ]
+        return _listed(lines, "no problems")
 
     async def deactivate(self) -> None:
         for server in self._servers:
             await server.stop()
 
     def _find(self, path: str) -> tuple[LanguageServer, Path]:
-        """The server for a file, and its path within that server's root."""
+        """Return the server for a file, and the file's path within that server's root."""
         fitting = [each for each in self._servers if Path(path).suffix in each.languages]
         if not fitting or "\0" in path:
             known = ", ".join(suffix for each in self._servers for suffix in each.languages)
@@ -39,24 +81,18 @@ class _LanguageTool(Tool):
             place, root = server.place, server.place.root.resolve()
             for inner in (path.removeprefix(f"{place.seen_at}/"), path.removeprefix(place.prefix)):
                 if (file := root / inner).is_file() and stays_in(root, file):
-                    if why := walking.read(file.resolve())[1]:
+                    if why := scanner.read(file.resolve())[1]:
                         raise ToolArgumentError(f"{path} cannot be read: {why}")
                     return server, file.resolve().relative_to(root)
         raise ToolArgumentError(f"there is no file {path} in the language server's folder")
 
     async def _at(self, method: str, path: str, symbol: str, line: int | None, **more: Any) -> Any:
-        from lsprotocol import types as lsp
+        """Send an LSP request about the position of a symbol in a file."""
+        from lsprotocol.types import Position
 
         server, file = self._find(path)
-        position = lsp.Position(*_position(_lines(server, file), symbol, line, path))
-
-        async def question(connection: Connection) -> Any:
-            document = lsp.TextDocumentIdentifier(connection.uri(file))
-            kind: Any = lsp.METHOD_TO_TYPES[method][2]
-            params = kind(text_document=document, position=position, **more)
-            return await connection.client.protocol.send_request_async(method, params)
-
-        return await server.ask(file, question)
+        position = Position(*_position(_lines(server, file), symbol, line, path))
+        return await _request(server, file, method, position=position, **more)
 
     def _places(self, path: str, found: Any) -> str:
         from pygls.uris import to_fs_path
@@ -78,83 +114,25 @@ class _LanguageTool(Tool):
         return _listed(lines, "none found; for another occurrence of the symbol, give its `line`")
 
 
-class _Definition(_LanguageTool):
-    """Find where a symbol that occurs in a file is defined. `line` says which occurrence."""
+async def _request(server: LanguageServer, file: Path, method: str, **params: Any) -> Any:
+    """Send an LSP request about a file, and return the result."""
+    from lsprotocol import types as lsp
 
-    name = "find_definition"
+    async def send(connection: Connection) -> Any:
+        kind: Any = lsp.METHOD_TO_TYPES[method][2]
+        request = kind(text_document=lsp.TextDocumentIdentifier(connection.uri(file)), **params)
+        return await connection.client.protocol.send_request_async(method, request)
 
-    async def run(self, path: str, symbol: str, line: int | None = None) -> str:
-        return self._places(path, await self._at("textDocument/definition", path, symbol, line))
-
-
-class _References(_LanguageTool):
-    """Find every use of a symbol that occurs in a file. `line` says which occurrence."""
-
-    name = "find_references"
-
-    async def run(self, path: str, symbol: str, line: int | None = None) -> str:
-        from lsprotocol.types import ReferenceContext
-
-        context = ReferenceContext(include_declaration=True)
-        found = await self._at("textDocument/references", path, symbol, line, context=context)
-        return self._places(path, found)
-
-
-class _Hover(_LanguageTool):
-    """Give the type and documentation of a symbol that occurs in a file."""
-
-    name = "hover"
-
-    async def run(self, path: str, symbol: str, line: int | None = None) -> str:
-        found = await self._at("textDocument/hover", path, symbol, line)
-        parts = found.contents if found else []
-        parts = parts if isinstance(parts, list | tuple) else [parts]
-        return (
-            "\n".join(str(getattr(part, "value", part)) for part in parts)
-            or "nothing is known of it"
-        )
-
-
-class _Symbols(_LanguageTool):
-    """List the classes, functions and variables that a file defines, with their lines."""
-
-    name = "list_symbols"
-
-    async def run(self, path: str) -> str:
-        from lsprotocol import types as lsp
-
-        server, file = self._find(path)
-
-        async def question(connection: Connection) -> Any:
-            asked = lsp.DocumentSymbolParams(lsp.TextDocumentIdentifier(connection.uri(file)))
-            return await connection.client.text_document_document_symbol_async(asked)
-
-        return _listed(list(_outline(await server.ask(file, question) or ())), "no symbols")
-
-
-class _Diagnostics(_LanguageTool):
-    """List a file's errors and warnings, such as type errors."""
-
-    name = "diagnostics"
-
-    async def run(self, path: str) -> str:
-        server, file = self._find(path)
-        found = await server.ask(file, lambda connection: connection.diagnostics(file))
-        lines = [
-            f"{path}:{each.range.start.line + 1}: {_SEVERITIES[each.severity or 1]}: "
-            + " ".join(each.message.split())
-            for each in sorted(found, key=lambda each: (each.severity or 1, each.range.start.line))
-        ]
-        return _listed(lines, "no problems")
+    return await server.ask(file, send)
 
 
 def _lines(server: LanguageServer, file: Path) -> list[str]:
     root = server.place.root
-    return walking.read(root / file)[0].split("\n") if stays_in(root, root / file) else []
+    return scanner.read(root / file)[0].split("\n") if stays_in(root, root / file) else []
 
 
 def _position(lines: list[str], symbol: str, line: int | None, path: str) -> tuple[int, int]:
-    """Of the last part of a dotted name. The protocol counts from 0, in units of UTF-16."""
+    """Locate the last part of a dotted name, as LSP counts: from 0, in UTF-16 units."""
     numbers = sorted(range(len(lines)), key=lambda number: abs(number + 1 - (line or 0)))
     own = symbol.rpartition(".")[2]
     for text in dict.fromkeys((symbol, own)) if own else ():

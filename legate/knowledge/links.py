@@ -1,11 +1,11 @@
-"""Where a path really leads."""
+"""Resolve symbolic links safely."""
 
 import os
 from pathlib import Path
 
 
 def followed(path: Path) -> Path | None:
-    """With every link followed, or None if they loop.
+    """Return a path with every link followed, or None if the links loop.
 
     Before Python 3.13, `resolve` leaves the links after a loop as they are, as in `loop/../link`.
     """

@@ -26,7 +26,7 @@ _HEADING = re.compile(r"#{1,6} +(.+)")
 
 
 class Symbol(NamedTuple):
-    """`name` has those of the symbols around it, as in `Client.send`. Lines count from 1."""
+    """A definition in a file. `name` is qualified, as in `Client.send`. Lines count from 1."""
 
     name: str
     kind: str
@@ -35,7 +35,7 @@ class Symbol(NamedTuple):
 
 
 class Outline(NamedTuple):
-    """`names` are what `from a import b` brings in, as `a.b`, which may be a module."""
+    """A file's symbols and imports. `names` has `a.b` for each `from a import b`."""
 
     symbols: list[Symbol]
     imports: list[str]
@@ -43,7 +43,7 @@ class Outline(NamedTuple):
 
 
 def module_of(file: Path) -> str | None:
-    """The name that Python imports it by."""
+    """Return the name that Python imports a file by."""
     if file.suffix not in (".py", ".pyi"):
         return None
     parts = [] if file.stem == "__init__" else [file.stem]

@@ -27,7 +27,7 @@ _COMMON = {
 
 
 class Hit(Frozen):
-    """`score` is 1 for a passage that is the best by each way that it was `found_by`."""
+    """A passage that was found. `score` is 1 if it is the best by each method in `found_by`."""
 
     resource: str
     path: str
@@ -98,7 +98,7 @@ def _by_meaning(
 
 
 def _spread(scores: Scores) -> Scores:
-    """From 0 to 1, as the two ways have scales of their own."""
+    """Scale scores to between 0 and 1, so that those of words and of vectors can be added."""
     high = max(scores.values())
     low = min(*scores.values(), high if len(scores) == _CANDIDATES else 0)
     return {id: (score - low) / ((high - low) or 1) for id, score in scores.items()}

@@ -1,10 +1,10 @@
-"""The tools by which a model takes up a skill, reads its files, and puts it down."""
+"""The tools by which a model activates a skill, reads its files, and deactivates it."""
 
 from collections.abc import Mapping
 
-from legate.domain.context import room_in, skill_key, tokens_in
 from legate.domain.errors import ToolArgumentError, ToolError
-from legate.domain.names import unknown
+from legate.domain.session.context import room_in, skill_key, tokens_in
+from legate.domain.validation import unknown
 from legate.domain.values import as_text
 from legate.knowledge.skills import Skill, load
 from legate.tools.context import ToolContext
@@ -15,7 +15,7 @@ DEACTIVATE_SKILL = "deactivate_skill"
 
 
 def skill_tools(skills: Mapping[str, Skill], window: int | None) -> list[Tool]:
-    """Instructions go to the state. In a result, they would stay in the conversation for good."""
+    """Make the tools. Instructions go in the state, as a result would stay in the history."""
 
     def named(name: str, context: ToolContext | None = None) -> Skill:
         if not (skill := skills.get(name.strip().lower())):
@@ -28,8 +28,10 @@ def skill_tools(skills: Mapping[str, Skill], window: int | None) -> list[Tool]:
         """Load a skill's instructions, files and tools. Do that before a task that it fits."""
         known = named(name)
         skill = load(known.file.parent if known.folder else known.file)
-        files = f"Its files, for {READ_SKILL_FILE}: {', '.join(skill.files)}" * bool(skill.files)
-        text = f"{skill.instructions}\n\n{files}".strip()
+        text = skill.instructions
+        if skill.files:
+            text += f"\n\nIts files, for {READ_SKILL_FILE}: {', '.join(skill.files)}"
+        text = text.strip()
         active = (
             as_text(context.state.get(skill_key(each), "")) for each in skills.keys() - {known.name}
         )

@@ -7,9 +7,9 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from legate.domain.documents import read_yaml
 from legate.domain.errors import ConfigurationError, ToolError
 from legate.domain.values import canonical, digest
+from legate.formatting.yaml import read_yaml
 from legate.knowledge.links import followed, stays_in
 
 MAX_BYTES = 200_000
@@ -23,7 +23,7 @@ _YAML = (".yaml", ".yml")
 
 @dataclass(frozen=True)
 class Skill:
-    """`tools` must exist. Of `allowed`, which other programs write too, those that do count."""
+    """A skill. Its `tools` must exist; names in `allowed` that are not tools are ignored."""
 
     name: str
     description: str
@@ -55,12 +55,12 @@ class Skill:
         if "\0" in path or not (self.folder and self._holds(Path(path))):
             raise ToolError(f"the skill {self.name} has no file {path!r} in its folder")
         try:
-            return _text(self.folder / path)
+            return _text(self.folder / path, path)
         except ConfigurationError as error:
-            raise ToolError(str(error).replace(f"{self.folder}/", "")) from None
+            raise ToolError(str(error)) from None
 
     def _holds(self, path: Path) -> bool:
-        """A hidden file, such as `.env`, is not for the model."""
+        """True if a path is a file of the skill. Hidden files, such as `.env`, are not."""
         assert self.folder
         real = followed(self.folder / path)
         is_file = real and os.path.isfile(real)  # noqa: PTH113  `is_file` raises on a long name.
@@ -70,7 +70,7 @@ class Skill:
 
 
 def load_all(folder: Path) -> tuple[dict[str, Skill], dict[str, str]]:
-    """The skills by name, and why each other entry is none."""
+    """Return a folder's skills by name, and the error of each entry that does not load."""
     skills: dict[str, Skill] = {}
     faults = {}
     for entry in sorted(folder.glob("[!._]*")):
@@ -85,14 +85,14 @@ def load_all(folder: Path) -> tuple[dict[str, Skill], dict[str, str]]:
 
 
 def load(place: Path) -> Skill:
-    """From a folder, its SKILL.md, or a YAML file."""
+    """Load a skill from a folder, its SKILL.md, or a YAML file."""
     file = place
     if place.is_dir():
         if not (found := [each for each in place.glob("*") if each.name.lower() == "skill.md"]):
             raise ConfigurationError(f"{place} has no SKILL.md")
         if not stays_in(place, file := found[0]):
             raise ConfigurationError(f"{file} is a link to outside its folder")
-    head, body = _text(file), None
+    head, body = _text(file, file), None
     if file.suffix.lower() not in _YAML:
         if not (parts := _HEAD.fullmatch(head)):
             raise ConfigurationError(f"{file} must begin with its keys, between two lines of ---")
@@ -111,15 +111,15 @@ def load(place: Path) -> Skill:
     return Skill(name.lower(), description, instructions, file, tools, allowed)
 
 
-def _text(file: Path) -> str:
+def _text(file: Path, shown: object) -> str:
     try:
         if file.stat().st_size > MAX_BYTES:
-            raise ConfigurationError(f"{file} is larger than 200 kB")
+            raise ConfigurationError(f"{shown} is larger than 200 kB")
         return file.read_text(encoding="utf-8-sig")
     except OSError as error:
-        raise ConfigurationError(f"{file} cannot be read: {error.strerror}") from None
+        raise ConfigurationError(f"{shown} cannot be read: {error.strerror}") from None
     except UnicodeDecodeError:
-        raise ConfigurationError(f"{file} is not UTF-8 text") from None
+        raise ConfigurationError(f"{shown} is not UTF-8 text") from None
 
 
 def _required(keys: dict[str, Any], key: str, file: Path) -> str:

@@ -18,7 +18,7 @@ class Model(Protocol):
     """
 
     name: str
-    """What the log calls this model, by custom `provider/name`."""
+    """The model's name in the log, usually `provider/name`."""
 
     native_tools: bool
     """Whether it takes `request.tools`. If not, it is asked for JSON by `request.output_schema`."""

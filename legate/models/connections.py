@@ -3,12 +3,15 @@
 import asyncio
 import atexit
 import concurrent.futures
+import os
 from collections import defaultdict
 from collections.abc import AsyncGenerator
 from contextlib import AsyncExitStack
 from functools import cache
 
 import httpx
+
+from legate import forks
 
 _LIMITS = httpx.Limits(keepalive_expiry=30)
 _ssl_context = cache(httpx.create_ssl_context)
@@ -46,7 +49,7 @@ _pools: dict[asyncio.AbstractEventLoop, _Pool] = {}
 
 
 async def send(request: httpx.Request, cleanup: AsyncExitStack) -> httpx.Response:
-    """Give the unread response to `request`. Closing `cleanup` frees its connection for another."""
+    """Send a request and return its unread response. Closing `cleanup` frees the connection."""
     pool = await _running_pool()
     idle = pool.idle[request.url.netloc]
     client = idle.pop() if idle else pool.add()
@@ -76,3 +79,11 @@ def _close_in_daemon_threads() -> None:
         if loop.is_running()
     ]
     concurrent.futures.wait(closing, timeout=1)
+
+
+def _leave_to_parent() -> None:
+    forks.abandon(_pools.copy())
+    _pools.clear()
+
+
+os.register_at_fork(after_in_child=_leave_to_parent)

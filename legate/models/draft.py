@@ -1,4 +1,4 @@
-"""A reply as it arrives, and the judgement of what it amounts to."""
+"""Collect a model's reply as it arrives, and check it once it is complete."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 import pydantic_core
 
-from legate.domain.errors import ModelError
-from legate.domain.messages import NO_USAGE, Reply, Request, ToolCall
+from legate.domain.messages import NO_USAGE, ModelError, Reply, Request, ToolCall
 from legate.domain.values import MAX_BYTES, Json, as_text
 from legate.models.base import OnText
 from legate.models.failures import one_line
@@ -58,7 +57,7 @@ class Draft:
             raise
 
     def reply(self, *, truncated: bool, opaque: dict[str, Json] | None = None) -> Reply:
-        """The finished reply, or a ModelError if it is incomplete, empty or too large."""
+        """Return the finished reply. Raises ModelError if it is incomplete, empty or too large."""
         text = "".join(self._text)
         if not self.ended:
             raise ModelError("the reply was cut short", retryable=True)
@@ -81,17 +80,17 @@ class Draft:
 
 
 def unusable(what: str) -> ModelError:
-    """The error for a bad sample. The server is well, so the next attempt need not wait."""
+    """Build the error for unusable output. The server works, so a retry need not wait."""
     return ModelError(one_line(f"the model {what}"), retryable=True, retry_after=0)
 
 
 def blocked(reason: str) -> ModelError:
-    """The error for a request or reply that the provider would block again."""
+    """Build the error for a request or reply that the provider blocked. It is not retried."""
     return ModelError(one_line(f"the provider blocked the reply: {reason}"))
 
 
 def sent_arguments(call: ToolCall) -> dict[str, Json]:
-    """A call's arguments for history. Providers refuse any that are no object, even their own."""
+    """Return a call's arguments to send back, or `{}`: providers refuse any but an object."""
     return call.arguments if isinstance(call.arguments, dict) else {}
 
 

@@ -1,4 +1,4 @@
-"""What a provider's error says, and whether another attempt can help."""
+"""Turn a provider's error into a ModelError that says whether to retry."""
 
 import re
 import textwrap
@@ -6,7 +6,7 @@ import time
 from collections.abc import Mapping
 from email.utils import mktime_tz, parsedate_tz
 
-from legate.domain.errors import ModelError
+from legate.domain.messages import ModelError
 from legate.domain.values import Json, as_text
 
 _UNPAID = ("insufficient_quota", "billing_hard_limit_reached", "billing_not_active")
@@ -14,21 +14,21 @@ _NUMBER = re.compile(r"[0-9]{1,12}(\.[0-9]+)?")
 
 
 def one_line(text: str) -> str:
-    """A provider's text, cut between words so that a secret in it stays whole and is masked."""
+    """Shorten a text to one line. It is cut between words, so that a secret can still be masked."""
     return textwrap.shorten(
         " ".join(text.split())[:2000], 500, placeholder=" …", break_on_hyphens=False
     )
 
 
 def malformed(detail: str) -> ModelError:
-    """The error for a successful response that is no reply of a model."""
+    """Build the error for a successful response that is not a model's reply."""
     return ModelError(f"the server's reply is malformed: {one_line(detail)}", retryable=True)
 
 
 def provider_error(
     body: Json, status: int | None = None, headers: Mapping[str, str] | None = None, url: str = ""
 ) -> ModelError:
-    """The error that `body` reports. Without `status`, it came within a successful response."""
+    """Build the error that `body` reports. Without `status`, it came in a successful response."""
     error = _error_object(body)
     if status is None and isinstance(error.get("code"), int):
         status = error["code"]

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 
 from pydantic import ValidationError
 
-from legate.domain.errors import ConfigurationError, ModelError
-from legate.domain.messages import Reply, Request, ToolSpec, Usage
+from legate.domain.errors import ConfigurationError
+from legate.domain.messages import ModelError, Reply, Request, ToolSpec, Usage
 from legate.domain.values import Json, explain
 from legate.models import schemas, settings, transport
 from legate.models.base import OnText
@@ -72,7 +72,8 @@ class GeminiModel:
         key = settings.api_key("GOOGLE_API_KEY") or settings.api_key("GEMINI_API_KEY")
         if not key:
             raise ConfigurationError(
-                f"{self.name} needs a key: set GOOGLE_API_KEY or GEMINI_API_KEY"
+                f"{self.name} needs a key: set GOOGLE_API_KEY or GEMINI_API_KEY",
+                variables=("GOOGLE_API_KEY", "GEMINI_API_KEY"),
             )
         # Importing the SDK takes most of a second, for which other runs should not wait.
         return await asyncio.to_thread(_client, key, settings.base_url("GOOGLE_GEMINI_BASE_URL"))

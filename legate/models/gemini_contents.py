@@ -39,13 +39,13 @@ class Outline:
             self._parts.append(part)
 
     def opaque(self, model: str) -> dict[str, Json] | None:
-        """What to keep with the reply: nothing, if no part was signed."""
+        """Return the outline to store with the reply, or None if no part was signed."""
         signed = any("signature" in part for part in self._parts)
         return {"gemini": {"model": model, "parts": self._parts}} if signed else None
 
 
 def contents(messages: Sequence[Message], model: str) -> list[dict[str, Json]]:
-    """The conversation for `model`. Adjacent messages of one role make one content."""
+    """Convert messages to Gemini's contents. Adjacent messages of one role are joined."""
     turns: list[dict[str, Json]] = []
     previous = ""
     with_ids: Iterator[bool] = iter(())

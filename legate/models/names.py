@@ -11,7 +11,7 @@ _MAPPED = re.compile(r".*_x[0-9a-f]{12}")
 
 
 def wire_name(name: str) -> str:
-    """The name itself if providers accept it, else a readable stem and a hash of the whole."""
+    """Return a tool's name if providers accept it, or else a readable stem and a hash."""
     # A name that looks mapped is mapped again, or it could collide with one that was.
     if _ACCEPTED.fullmatch(name) and not _MAPPED.fullmatch(name):
         return name
@@ -20,7 +20,7 @@ def wire_name(name: str) -> str:
 
 
 def own_name(name: str, request: Request) -> str:
-    """The tool of `request` that the model means by `name`. An unknown name stays as it is."""
+    """Map a name that a model called back to the tool's own. An unknown name stays as it is."""
     if not _MAPPED.fullmatch(name):
         return name
     known = {tool.name for tool in request.tools}
@@ -29,7 +29,7 @@ def own_name(name: str, request: Request) -> str:
 
 
 def with_call_ids(messages: Sequence[Message]) -> Iterator[tuple[Message, list[str]]]:
-    """Each message with the ids of its calls, or for a result, of the call in its position."""
+    """Yield each message with its calls' ids. A result gets the id of the call in its position."""
     unanswered: Iterator[str] = iter(())
     for message in messages:
         if message.role == "tool":

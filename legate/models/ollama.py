@@ -5,8 +5,8 @@ import os
 import re
 from collections.abc import Iterator
 
-from legate.domain.errors import ConfigurationError, ModelError
-from legate.domain.messages import Reply, Request, Usage
+from legate.domain.errors import ConfigurationError
+from legate.domain.messages import ModelError, Reply, Request, Usage
 from legate.domain.values import Json
 from legate.models import settings
 from legate.models.base import OnText
@@ -96,7 +96,7 @@ class OllamaModel:
 
 
 def server_url(setting: str) -> str:
-    """The URL that Ollama's own client reads from this value of OLLAMA_HOST."""
+    """Turn a value of OLLAMA_HOST into a URL, as Ollama's own client does."""
     scheme, _, rest = setting.strip().strip("\"'").rpartition("://")
     address, slash, path = rest.partition("/")
     if re.fullmatch(r"[0-9a-fA-F]*(:[0-9a-fA-F]*){2,}", address):

@@ -59,7 +59,8 @@ class OpenAIModel:
         if not key and not base:
             raise ConfigurationError(
                 f"{self.name} needs a key: set OPENAI_API_KEY, or OPENAI_BASE_URL for a server"
-                " that needs none"
+                " that needs none",
+                variables=("OPENAI_API_KEY", "OPENAI_BASE_URL"),
             )
         url = f"{base or 'https://api.openai.com/v1'}/chat/completions"
         return url, {"authorization": f"Bearer {key}"} if key else {}

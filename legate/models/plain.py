@@ -7,7 +7,7 @@ from legate.domain.values import as_text
 
 
 def plain_messages(messages: Sequence[Message]) -> list[dict[str, str]]:
-    """The conversation as alternating user and assistant turns, each a `role` and a `content`."""
+    """Convert messages to alternating user and assistant turns, each a `role` and a `content`."""
     turns: list[dict[str, str]] = []
     for message in messages:
         role = "assistant" if message.role == "assistant" else "user"

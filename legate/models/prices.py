@@ -8,7 +8,7 @@ _PROVIDERS = {"gemini": "google", "openai": "openai"}
 
 
 async def list_price(model: str, usage: Usage) -> float | None:
-    """US dollars, or None if the price is unknown."""
+    """Return the list price of a call in US dollars, or None if it is unknown."""
     provider, _, name = model.partition("/")
     if provider == "local":
         return 0.0

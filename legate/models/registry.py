@@ -1,4 +1,4 @@
-"""From a model's name to its adapter: our own, or an entry point of the group `legate.models`."""
+"""Find a model's adapter by name: a built-in one, or an entry point of `legate.models`."""
 
 from collections.abc import Callable
 from importlib.metadata import entry_points
@@ -18,7 +18,7 @@ _ADAPTERS = {
 
 
 def resolve_model(name: str) -> Model:
-    """A new adapter for `provider/name`. It reads no setting until it is activated."""
+    """Make an adapter for `provider/name`. It reads no setting until it is activated."""
     provider, _, model = (f"gemini/{name}" if name.startswith("gemini-") else name).partition("/")
     if provider in _ADAPTERS and model.strip():
         adapter: Callable[[str], Model] = resolve_name(_ADAPTERS[provider])

@@ -6,8 +6,7 @@ A rewritten schema may allow more than its original, against which values are st
 from collections.abc import Callable
 from urllib.parse import unquote
 
-from legate.domain.errors import ModelError
-from legate.domain.messages import ToolSpec
+from legate.domain.messages import ModelError, ToolSpec
 from legate.domain.values import Json
 
 Schema = dict[str, Json]
@@ -21,9 +20,9 @@ _MAX_PARTS = 10_000
 
 
 def inlined(schema: Schema, owner: str) -> Schema:
-    """`schema` with no references. Recursion is unrolled twice, and then left open.
+    """Expand a schema's references. Recursion is unrolled twice, and then left open.
 
-    Raises a ModelError that names `owner` if it has no such form.
+    Raises a ModelError that names `owner` if that cannot be done.
     """
     try:
         return _Inliner(schema).inline(schema, ("#",))
@@ -32,14 +31,14 @@ def inlined(schema: Schema, owner: str) -> Schema:
 
 
 def object_root(schema: Schema, owner: str) -> Schema | None:
-    """`schema` with one plain object at its root, or None if it allows anything but objects."""
+    """Rewrite a schema with one plain object at its root. None if it allows other values."""
     if schema.get("type") == "object" and not any(key in schema for key in _NOT_AT_ROOT):
         return {**schema, "properties": schema.get("properties", {})}
     return _as_object(inlined(schema, owner))
 
 
 def parameters(tool: ToolSpec, *, inline: bool) -> Schema:
-    """A tool's parameters as one object, or a ModelError that names the tool."""
+    """Return a tool's parameters as one object, or raise a ModelError that names the tool."""
     owner = f"the tool {tool.name!r}"
     schema = object_root(inlined(tool.parameters, owner) if inline else tool.parameters, owner)
     if schema is None:
@@ -48,7 +47,7 @@ def parameters(tool: ToolSpec, *, inline: bool) -> Schema:
 
 
 def with_items(schema: Schema) -> Schema:
-    """`schema` with `items` on every array, where providers insist on it."""
+    """Add `items` to every array in a schema, as providers require."""
     schema = map_children(schema, with_items)
     return {"items": {}, **schema} if schema.get("type") == "array" else schema
 

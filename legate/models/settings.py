@@ -1,6 +1,7 @@
 """Providers' settings, read from the environment."""
 
 import os
+from contextlib import suppress
 
 import httpx
 
@@ -8,7 +9,7 @@ from legate.domain.errors import ConfigurationError
 
 
 def api_key(variable: str) -> str:
-    """The key in `variable`, or an empty string."""
+    """Return the key in an environment variable, or an empty string."""
     key = os.environ.get(variable, "").strip()
     if not (key.isascii() and key.isprintable()):
         raise ConfigurationError(f"{variable} holds a character that no API key has")
@@ -16,22 +17,16 @@ def api_key(variable: str) -> str:
 
 
 def base_url(variable: str, usual_path: str = "") -> str:
-    """The URL in `variable`, or an empty string."""
+    """Return the URL in an environment variable, or an empty string."""
     url = os.environ.get(variable, "").strip()
     return url and checked_url(url, variable, usual_path)
 
 
 def checked_url(url: str, variable: str, usual_path: str = "") -> str:
-    """`url` without a final slash. An error does not quote it, since it may hold a password."""
-    refusal = ConfigurationError(
-        f"{variable} is not an address such as http://localhost:8000{usual_path}"
-    )
-    try:
+    """Validate a URL and strip its final slash. No error quotes it, as it may hold a password."""
+    with suppress(httpx.InvalidURL):
         parsed = httpx.URL(url)
-    except httpx.InvalidURL:
-        raise refusal from None
-    if parsed.scheme not in ("http", "https") or not parsed.host:
-        raise refusal
-    if not 0 <= (parsed.port or 0) <= 65535:
-        raise refusal
-    return url.rstrip("/")
+        if parsed.scheme in ("http", "https") and parsed.host and 0 <= (parsed.port or 0) <= 65535:
+            return url.rstrip("/")
+    example = f"http://localhost:8000{usual_path}"
+    raise ConfigurationError(f"{variable} is not an address such as {example}")

@@ -7,7 +7,7 @@ from functools import cache
 
 import httpx
 
-from legate.domain.errors import ModelError
+from legate.domain.messages import ModelError
 from legate.domain.values import MAX_BYTES
 from legate.models import connections
 from legate.models.failures import provider_error
@@ -21,7 +21,7 @@ _STREAM_TYPES = ("text/event-stream", "application/x-ndjson")
 
 @cache
 def client() -> httpx.AsyncClient:
-    """A client that raises ModelError for a network fault, an error status or an endless body."""
+    """Return the client. It raises ModelError for a network fault, error status or huge body."""
     return httpx.AsyncClient(transport=_Transport())
 
 

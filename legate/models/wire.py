@@ -30,7 +30,7 @@ class Document(BaseModel):
 
     @classmethod
     def read(cls, data: bytes) -> Self:
-        """Parse `data`, or raise the ModelError that it reports or deserves."""
+        """Parse `data`. Raises ModelError if it is malformed, or reports an error."""
         try:
             value = json.loads(data)
         except (ValueError, RecursionError):
@@ -53,7 +53,7 @@ def post(
 
 
 async def lines(response: httpx.Response) -> AsyncIterator[bytes]:
-    """The body's lines. httpx's own would also break at U+2028, which JSON strings may hold."""
+    """Yield a body's lines. httpx's own also break at U+2028, which JSON strings may hold."""
     line = bytearray()
     async for chunk in response.aiter_bytes():
         *endings, rest = chunk.split(b"\n")
@@ -66,7 +66,7 @@ async def lines(response: httpx.Response) -> AsyncIterator[bytes]:
 
 
 async def events(response: httpx.Response) -> AsyncIterator[bytes]:
-    """The data of each server-sent event."""
+    """Yield the data of each server-sent event."""
     data: list[bytes] = []
     async for line in lines(response):
         if line.startswith(b"data:"):
@@ -85,7 +85,7 @@ class Function(Document):
 
 
 def function_tools(tools: Sequence[ToolSpec], *, inline: bool) -> list[Json]:
-    """As Chat Completions declares them, and Ollama after it."""
+    """Declare tools in the format of Chat Completions, which Ollama also uses."""
     return [
         {
             "type": "function",

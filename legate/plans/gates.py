@@ -1,62 +1,29 @@
-"""What stands between a plan's phases."""
+"""Run a plan's invariants and checks between its phases, and record the findings."""
 
-from collections.abc import Sequence
-
-from legate.domain import plan_events as p
-from legate.domain.change_plans import ChangePlan
-from legate.domain.errors import ConfigurationError, ConflictError, ReconciliationBlockedError
-from legate.domain.invariants import reconcile
-from legate.plans import checking
-from legate.plans.desk import Desk
+from legate.domain.change_plan import commands
+from legate.domain.change_plan.events import Finding, Gate
+from legate.domain.change_plan.invariants import reconcile
+from legate.plans import checks
+from legate.plans.ports import UnitOfWork
 from legate.plans.sandboxes.base import BASE
 
 
-def reached(plan: ChangePlan) -> str:
-    """The checkpoint of the last decision that has been carried out."""
-    return next((each.id for each in reversed(plan.current) if plan.outcome(each.id)), BASE)
+def checkpoint_of(uow: UnitOfWork) -> str:
+    """Return the checkpoint of the last decision that has been carried out."""
+    return uow.plan.carried_out[-1] if uow.plan.carried_out else BASE
 
 
-def reconciled(desk: Desk, gate: p.Gate, seen: bool = False) -> list[p.Finding]:
+def check_invariants(uow: UnitOfWork, gate: Gate, trusted: bool = False) -> list[Finding]:
     """Record which invariants are in force, and each whose check fails."""
-    enforced, label = reconcile(desk.invariants()), reached(desk.plan)
-    wanted = checking.of_invariants(enforced)
-    findings = checking.run(desk.workspace, wanted, label, seen or label == BASE)
-    checked = [each.invariant for each in enforced if each.invariant.check]
-    violations = [
-        p.InvariantViolated(gate=gate, invariant=invariant, output=finding.output)
-        for invariant, finding in zip(checked, findings, strict=True)
-        if finding.blocks
-    ]
-    desk.record(p.Reconciled(gate=gate, enforced=enforced), *violations)
+    enforced, label = reconcile(uow.invariants()), checkpoint_of(uow)
+    wanted = checks.of_invariants(enforced)
+    findings = checks.run(uow.workspace, wanted, label, trusted or label == BASE)
+    uow.execute(commands.enforce, gate, enforced, findings)
     return findings
 
 
-def validate(desk: Desk, gate: p.Gate, seen: bool) -> None:
-    """Run every check on the finished work."""
-    invariants = reconciled(desk, gate, seen)
-    own = checking.run(desk.workspace, checking.of_plan(desk.plan), reached(desk.plan), seen)
-    desk.record(p.Checked(findings=(*own, *invariants)))
-
-
-def refuse_failures(findings: Sequence[p.Finding]) -> None:
-    if failed := [each for each in findings if each.blocks]:
-        violated = any(each.kind == "invariant" for each in failed)
-        kind = ReconciliationBlockedError if violated else ConflictError
-        raise kind("; ".join(map(_failure, failed)))
-
-
-def refuse_unticked(plan: ChangePlan, ticked: Sequence[int]) -> None:
-    manual = {n: item.text for n, item in enumerate(plan.order.done, 1) if not item.check}
-    for number in set(ticked) - manual.keys():
-        raise ConfigurationError(f"the definition of done has no item {number} to tick")
-    if left := [f"{number} ({text})" for number, text in manual.items() if number not in ticked]:
-        raise ConflictError(f"the definition of done has unticked items: {', '.join(left)}")
-
-
-def _failure(finding: p.Finding) -> str:
-    what = {
-        "check": f"the check {finding.text!r} fails",
-        "done": f"{finding.text!r} is not done",
-        "invariant": f"the invariant {finding.text!r} does not hold",
-    }
-    return f"{what[finding.kind]} ({', '.join(finding.output.splitlines()[-2:])[-300:]})"
+def check_all(uow: UnitOfWork, gate: Gate, trusted: bool) -> None:
+    """Run the invariants and the plan's own checks on the finished work."""
+    invariants = check_invariants(uow, gate, trusted)
+    own = checks.run(uow.workspace, checks.of_plan(uow.plan.created), checkpoint_of(uow), trusted)
+    uow.execute(commands.record_checks, [*own, *invariants])

@@ -1,4 +1,4 @@
-"""The tools that a plan lends its agent. A call that changes the sandbox is safe to repeat."""
+"""The tools that a plan gives its agent. A call that changes the sandbox is safe to repeat."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -10,10 +10,10 @@ from pydantic import Field
 
 from legate.domain.errors import ToolArgumentError, ToolError
 from legate.domain.values import Json
-from legate.plans import commands
+from legate.plans import shell
 from legate.plans.sandboxes import trees
 from legate.plans.sandboxes.base import Sandbox
-from legate.plans.sandboxes.disk import writing
+from legate.plans.sandboxes.disk import write_text
 from legate.plans.workspace import Workspace
 from legate.tools.context import ToolContext
 from legate.tools.tool import Tool, tool
@@ -32,7 +32,7 @@ def tools_for(workspace: Workspace, may_write: bool) -> list[Tool]:
     made = [tool(effect="read")(each) for each in reads if workspace.with_files]
     if any(each.has_files for each in changed):
         made += map(tool(effect="idempotent"), writes)
-        made.append(tool(effect="idempotent", approval=not commands.is_confined())(own.run_command))
+        made.append(tool(effect="idempotent", approval=not shell.is_confined())(own.run_command))
     if any(each.dialect for each in changed):
         made.append(tool(effect="idempotent")(own.run_sql))
     elif workspace.databases:
@@ -58,7 +58,7 @@ class _Tools:
 
     def list_files(self, path: str = ".") -> str:
         """List the files in a folder, at any depth."""
-        with self._workspace.alone():
+        with self._workspace.lock:
             return _listing((name for name, _ in self._files(path)), _MAX_LISTED, "no files")
 
     def search_files(self, text: str, path: str = ".") -> str:
@@ -73,13 +73,13 @@ class _Tools:
                 found = (pair for pair in enumerate(lines, 1) if text.lower() in pair[1].lower())
                 yield from (f"{name}:{n}: {line[:_MATCH_CHARS]}" for n, line in found)
 
-        with self._workspace.alone():
+        with self._workspace.lock:
             return _listing(matches(), _MAX_MATCHES, "no matches")
 
     def write_file(self, path: str, content: str) -> str:
         """Create a file, or replace the whole of one."""
         with self._at(path, to_change=True) as (sandbox, inner):
-            _write(sandbox.work / inner, content)
+            write_text(sandbox.work / inner, content)
         return f"wrote {path}"
 
     def edit_file(self, path: str, old: str, new: str, context: ToolContext) -> Json:
@@ -93,7 +93,7 @@ class _Tools:
                 before, after = old.replace("\n", ends), new.replace("\n", ends)
                 if (count := text.count(before)) != 1 or not old:
                     raise ToolArgumentError(f"`old` occurs {count} times in {path}, and not once")
-                _write(file, text.replace(before, after))
+                write_text(file, text.replace(before, after))
                 return f"edited {path}"
 
             return self._workspace.once(context.idempotency_key, [sandbox], edit, atomic=True)
@@ -124,13 +124,13 @@ class _Tools:
     def read_sql(self, statement: str, resource: str | None = None) -> Json:
         """Run one SQL statement that reads a database."""
         database = self._workspace.pick(self._workspace.databases, resource, "database")
-        with self._workspace.alone():
+        with self._workspace.lock:
             return database.query(statement, may_write=False)
 
     @contextmanager
     def _at(self, path: str, to_change: bool = False) -> Iterator[tuple[Sandbox, Path]]:
-        """An error names the path as the agent did, and not the sandbox's own."""
-        with self._workspace.alone():
+        """Lock the workspace and resolve a path. Errors name the path as the agent wrote it."""
+        with self._workspace.lock:
             try:
                 sandbox, inner = self._workspace.find(path)
                 if to_change and sandbox.name not in self._workspace.writable:
@@ -162,11 +162,8 @@ def _text(file: Path, path: str) -> str:
         raise ToolError(f"{path} is not text in UTF-8") from None
 
 
-def _write(file: Path, text: str) -> None:
-    with writing(file) as written:
-        written.write(text.encode())
-
-
 def _listing(lines: Iterator[str], limit: int, empty: str) -> str:
     some = list(islice(lines, limit + 1))
-    return "\n".join(some[:limit] + ["[there are more]"] * (len(some) > limit)) or empty
+    if len(some) > limit:
+        some[limit] = "[there are more]"
+    return "\n".join(some) or empty

@@ -4,24 +4,23 @@ import json
 import re
 import shutil
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from pathlib import Path
 
+from legate.domain.change_plan.events import Difference, PlanCreated
 from legate.domain.errors import ConflictError, ToolArgumentError
-from legate.domain.names import unknown
-from legate.domain.plan_events import Difference, PlanCreated
+from legate.domain.validation import unknown
 from legate.domain.values import Json
 from legate.knowledge.language_server import Place
 from legate.knowledge.links import followed
-from legate.plans import commands
-from legate.plans.commands import Mount, Outcome, Shell
-from legate.plans.kinds import Types
+from legate.plans import shell
+from legate.plans.resource_types import Types
 from legate.plans.sandboxes.base import Sandbox, Surroundings
-from legate.plans.sandboxes.disk import writing
+from legate.plans.sandboxes.disk import write_text
 from legate.plans.sandboxes.embedded import EmbeddedDatabase
 from legate.plans.sandboxes.git import Repository
+from legate.plans.shell import Mount, Outcome, Shell
 
 _BEFORE_CALL = "call"
 
@@ -32,7 +31,8 @@ class Workspace:
         self._plan = plan
         self._private = around.private
         self._shell = Shell()
-        self._one_at_a_time = threading.RLock()
+        # Held by commands and by file tools, so no command puts a link in a checked path's way.
+        self.lock = threading.RLock()
         types, place = Types(), folder / "resources"
         self.sandboxes = {
             each.name: types.sandbox(each.type)(each, place / each.name, around)
@@ -71,12 +71,12 @@ class Workspace:
             sandbox.restore(label)
 
     def differences(self) -> list[Difference]:
-        prefix = {name: f"{name}/" * (len(self.sandboxes) > 1) for name in self.writable}
+        prefix = {name: f"{name}/" if len(self.sandboxes) > 1 else "" for name in self.writable}
         found = ((name, *sandbox.diff(prefix[name])) for name, sandbox in self.writable.items())
         return [Difference(resource=n, diff=diff, token=token) for n, diff, token in found if diff]
 
     def close(self, keeping: Iterable[str] = ()) -> None:
-        """What the resources in `keeping` need for a rollback stays."""
+        """Remove the sandboxes, except for what the resources in `keeping` need for a rollback."""
         for name, sandbox in self.sandboxes.items():
             sandbox.folder.mkdir(parents=True, exist_ok=True)
             sandbox.close()
@@ -89,26 +89,27 @@ class Workspace:
     def once(
         self, key: str, sandboxes: Iterable[Sandbox], act: Callable[[], Json], atomic: bool = False
     ) -> Json:
-        """A call that a crash makes run again gives its first result, or starts afresh.
+        """Run a tool call once. After a crash it returns its first result, or is undone and rerun.
 
-        One that fails is undone, unless it is `atomic` by itself.
+        A call that fails is undone, unless it is `atomic` by itself.
         """
         calls, names = self.folder / "calls", [s.name for s in sandboxes if s.name in self.writable]
-        with self._one_at_a_time:
+        with self.lock:
             self.undo_unfinished()
             if (done := calls / key).exists():
                 return json.loads(done.read_bytes())
             for name in names:
                 self.sandboxes[name].checkpoint(_BEFORE_CALL)
-            with writing(calls / "unfinished") as file:
-                file.write(json.dumps([key, names]).encode())
+            write_text(calls / "unfinished", json.dumps([key, names]))
             try:
                 result = act()
             except Exception:
-                (calls / "unfinished").unlink() if atomic else self.undo_unfinished()
+                if atomic:
+                    (calls / "unfinished").unlink()
+                else:
+                    self.undo_unfinished()
                 raise
-            with writing(done) as file:
-                file.write(json.dumps(result).encode())
+            write_text(done, json.dumps(result))
             (calls / "unfinished").unlink()
             return result
 
@@ -119,20 +120,14 @@ class Workspace:
                 self.sandboxes[name].restore(_BEFORE_CALL)
             unfinished.unlink()
 
-    @contextmanager
-    def alone(self) -> Iterator[None]:
-        """No command runs meanwhile, so none can put a link in the way of a checked path."""
-        with self._one_at_a_time:
-            yield
-
-    def quieten(self) -> None:
-        """Wait for calls whose run has ended without them."""
-        while not self._one_at_a_time.acquire(timeout=0.05):
+    def stop_calls(self) -> None:
+        """Kill the commands of tool calls that outlived their run, and wait for those calls."""
+        while not self.lock.acquire(timeout=0.05):
             self._shell.stop()
-        self._one_at_a_time.release()
+        self.lock.release()
 
     def find(self, path: str) -> tuple[Sandbox, Path]:
-        """The sandbox that a path is in, and the path within it, with links followed."""
+        """Return the sandbox that a path is in, and the path within it, with links followed."""
         if "\0" in path:
             raise ToolArgumentError("a path cannot hold NUL")
         sandbox, inner = self._split(Path(path))
@@ -144,7 +139,7 @@ class Workspace:
         return sandbox, found.relative_to(work)
 
     def shown(self, sandbox: Sandbox, inner: Path | str) -> str:
-        """How the agent spells a path."""
+        """Return a path as the agent writes it."""
         return Path(sandbox.name if len(self.with_files) > 1 else "", inner).as_posix()
 
     def pick(self, among: dict[str, Sandbox], name: str | None, kind: str) -> Sandbox:
@@ -155,7 +150,7 @@ class Workspace:
         return among[name or next(iter(among))]
 
     def run(self, command: str, resource: str | None) -> Outcome:
-        """In a resource's folder: by default the first that was named and has files."""
+        """Run a command in a resource's folder: by default the first named one that has files."""
         named = [self.sandboxes[name] for name in self._plan.order.resources]
         first = next((each for each in named if each.has_files), named[0])
         sandbox = self.pick(self.sandboxes, resource, "resource") if resource else first
@@ -167,14 +162,14 @@ class Workspace:
             variables[f"LEGATE_RESOURCE_{spelt}"] = str(_seen_at(each) / file)
         variables |= {name: str(value) for name, value in sandbox.fields.get("env", {}).items()}
         limit = sandbox.fields["timeout"]
-        with self._one_at_a_time:
+        with self.lock:
             mounts = self._mounts()
             return self._shell.run(
                 command, _seen_at(sandbox), variables, mounts, self._private, limit
             )
 
     def place(self, real: Path) -> Place:
-        """For a language server of a real folder: the copy, if the plan has one, and read-only."""
+        """Return where a language server finds a real folder: in the plan's copy, if any."""
         for each in self.with_files.values():
             if each.stands_for and real.is_relative_to(each.stands_for):
                 inner = real.relative_to(each.stands_for)
@@ -185,13 +180,11 @@ class Workspace:
 
     def _confined(self, folder: Path, words: list[str]) -> list[str]:
         mounts = [each._replace(writable=False) for each in self._mounts()]
-        confined = commands.is_confined()
-        return (
-            commands.under_bubblewrap(words, folder, mounts, self._private) if confined else words
-        )
+        confined = shell.is_confined()
+        return shell.under_bubblewrap(words, folder, mounts, self._private) if confined else words
 
     def _split(self, path: Path) -> tuple[Sandbox, Path]:
-        """Commands print real paths, and those stand for the sandbox's too."""
+        """Split a path into a sandbox and the rest. Real paths count, as commands print them."""
         for each in self.with_files.values():
             for root in filter(None, (each.work, each.stands_for)):
                 if path.is_relative_to(root):
@@ -206,10 +199,10 @@ class Workspace:
         return self.with_files[path.parts[0]], Path(*path.parts[1:])
 
     def _mounts(self) -> list[Mount]:
-        """Each copy lies where the real folder does, so that editable installs lead to it."""
+        """Mount each copy at its real folder's path, so that editable installs lead to it."""
         present = [each for each in self.sandboxes.values() if each.work.exists()]
         mounts = [Mount(each.work, _seen_at(each), each.name in self.writable) for each in present]
-        shared = list(commands.programs())
+        shared = list(shell.programs())
         for each in present:
             paths = (Path(path).expanduser() for path in each.fields.get("shared", ()))
             shared += [(each.stands_for or each.work) / path for path in paths]
@@ -219,11 +212,11 @@ class Workspace:
 
 
 def _seen_at(sandbox: Sandbox) -> Path:
-    return sandbox.stands_for if sandbox.stands_for and commands.is_confined() else sandbox.work
+    return sandbox.stands_for if sandbox.stands_for and shell.is_confined() else sandbox.work
 
 
 def _can_show(real: Path, copies: Sequence[Mount]) -> bool:
-    """Not over something that a copy has of its own."""
+    """True if a real path exists, and mounting it would cover nothing of a copy's own."""
     inside = (
         m.source / real.relative_to(m.target) for m in copies if real.is_relative_to(m.target)
     )

@@ -1,33 +1,42 @@
 """Which events the audit log lists, and what it says of each."""
 
-from legate.domain import auth, principals, subscriptions
-from legate.domain import events as e
-from legate.domain import plan_events as p
-from legate.domain.actions import ActionRemoved, ActionSaved
-from legate.domain.agents import AgentDefined, AgentEvent
-from legate.domain.bookkeeping import (
+from legate.domain import api_tokens, credentials, subscriptions
+from legate.domain.agent.aggregate import AgentDefined, AgentEvent
+from legate.domain.change_plan import events as p
+from legate.domain.change_plan.actions import ActionRemoved, ActionSaved
+from legate.domain.change_plan.invariants import InvariantAdded, InvariantRemoved
+from legate.domain.change_plan.resources import (
+    ResourceAdded,
+    ResourceRemoved,
+    TypeAdded,
+    TypeRemoved,
+)
+from legate.domain.events import DomainEvent, PlanErased, SessionErased, UserErased
+from legate.domain.session import events as e
+from legate.domain.session.shared_state import ScopeChanged
+from legate.domain.store_history import LossAccepted, LossNoticed, StoreRewound
+from legate.domain.system_events import (
     ExportMade,
     KeyCreated,
     KnowledgeIndexed,
     SkillsRefreshed,
     ToolInstalled,
 )
-from legate.domain.invariants import InvariantAdded, InvariantRemoved
-from legate.domain.resources import ResourceAdded, ResourceRemoved, TypeAdded, TypeRemoved
-from legate.domain.scopes import ScopeChanged
 from legate.domain.values import to_json
 
 _CHARS = 200
 
 
-def audit_detail(event: e.DomainEvent) -> str | None:
-    """None for an event that is left out."""
+def audit_detail(event: DomainEvent) -> str | None:
+    """Return what the audit log says of an event, or None if it leaves the event out."""
     match event:
         case e.ToolRequested(effect="write" | "idempotent"):
             return f"{event.tool} ({event.effect})"
         case e.PendingOpened():
             return f"{event.id}: {event.kind} of {event.tool}"
-        case e.PendingDecided():
+        case e.RunHeld():
+            return event.id
+        case e.PendingDecided() | e.RunReleased():
             return f"{event.id}: {event.decision}" + (f", {event.reason}" if event.reason else "")
         case e.StepEvent():  # Most events are, so they come first.
             return None
@@ -49,37 +58,36 @@ def audit_detail(event: e.DomainEvent) -> str | None:
             return f"{event.agent}, version {event.agent_version}"
         case e.RunFinished():
             return event.status + (" (best effort)" if event.best_effort else "")
-        case auth.CredentialStored():
+        case credentials.CredentialStored():
             return f"{event.name} ({event.type})"
-        case auth.SchemeCreated():
+        case credentials.SchemeCreated():
             return f"{event.scheme.name} ({event.scheme.type})"
-        case auth.CredentialDeleted() | auth.SchemeDeleted():
+        case credentials.CredentialDeleted() | credentials.SchemeDeleted():
             return event.name
-        case auth.MappingCreated() | auth.MappingDeleted():
+        case credentials.MappingCreated() | credentials.MappingDeleted():
             return f"{event.mapping.credential} for {event.mapping.pattern}"
-        case principals.PrincipalCreated():
+        case api_tokens.PrincipalCreated():
             return event.role
         case subscriptions.SubscriptionAdded():
             return f"{', '.join(event.events)} to {event.url.partition('?')[0]}"
-        case subscriptions.SubscriptionRemoved():
-            return ""
+        case StoreRewound():
+            return f"to event {event.position}" + (", restored" if event.restored else "")
+        case LossNoticed():
+            return event.text
+        case LossAccepted():
+            return event.reason[:_CHARS]
         case ToolInstalled():
             return f"{event.tool}, SHA-256 {event.sha256}"
         case ExportMade():
             return event.format
         case e.RunRefused():
             return event.error
-        case auth.MasterKeyRotated() | principals.PrincipalRevoked():
+        case credentials.MasterKeyRotated() | api_tokens.PrincipalRevoked():
             return ""
-        case AgentEvent() | KeyCreated() | e.SessionErased() | e.UserErased():
+        case AgentEvent() | KeyCreated() | SessionErased() | UserErased():
             return ""
-        case e.RunResumed() | e.CancelRequested():
+        case e.RunResumed() | e.CancelRequested() | subscriptions.SubscriptionRemoved():
             return ""
-    return _of_plans(event)
-
-
-def _of_plans(event: e.DomainEvent) -> str | None:
-    match event:
         case ResourceAdded(resource=resource):
             return f"{resource.type} at {resource.location}"
         case KnowledgeIndexed():
@@ -102,7 +110,7 @@ def _of_plans(event: e.DomainEvent) -> str | None:
             return event.reason[:_CHARS]
         case p.BudgetSet():
             return to_json(event.budget.model_dump(exclude_none=True))
-        case p.Applied() | p.RollbackBegun() | p.RolledBack() | e.PlanErased():
+        case p.Applied() | p.RollbackBegun() | p.RolledBack() | PlanErased():
             return ""
         case ResourceRemoved() | TypeRemoved() | ActionRemoved():
             return ""

@@ -1,32 +1,46 @@
 """What each event adds to the read models, gathered so that a table is written once a batch."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import groupby
 from typing import Any
 
 from sqlalchemy import Connection, Table, Update, bindparam, select
 
-from legate.domain import events as e
-from legate.domain.bookkeeping import ExportMade
+from legate.domain.events import PlanErased, SessionErased, UserErased
 from legate.domain.messages import ToolCall
+from legate.domain.session import events as e
+from legate.domain.system_events import ExportMade
 from legate.domain.values import as_text, to_json
-from legate.projections import tables
+from legate.projections import agents, credentials, plans, run_statuses, tables
 from legate.projections.audit_details import audit_detail
-from legate.projections.inserting import insert_all
+from legate.projections.bulk_insert import insert_all
+from legate.projections.records import held_request
 from legate.projections.search import search_of
-from legate.store.recorder import Name
+from legate.store.recorder import Kind, StreamRef
 from legate.store.rows import Recorded
 
 Values = dict[str, Any]
 
+PROJECTIONS: dict[Kind, Callable[[Connection, Sequence[tuple[int, Recorded]]], None]] = {
+    "agent": agents.project,
+    "auth": credentials.project,
+    "plan": plans.project,
+    "session": run_statuses.project,
+}
+"""For each kind of stream, the function that takes a batch's events, with their log positions.
+
+A new read model is a table in `tables`, a migration, and a module whose `project` is listed here.
+"""
+
 _TITLE_CHARS = 200
+_WHOLE_RUN = "[]"
 _UNFINISHED = {"status": "running", "error": None, "duration_ms": None, "finished_seq": None}
 _NO_RESULT = {"tool": "", "call_id": "", "is_error": False}
 
 
 def _update(table: Table, *keys: str, **state: str) -> Update:
-    """Of the rows with these keys that were there before the event at `of_position`."""
+    """Build an update of the rows that have these keys, and precede the event at `of_position`."""
     return table.update().where(
         table.c.position < bindparam("of_position"),
         *(table.c[key] == bindparam(f"of_{key}") for key in ("session", *keys)),
@@ -47,12 +61,14 @@ class Batch:
         self._inserts: dict[Table, list[Values]] = defaultdict(list)
         self._updates: dict[Update, list[Values]] = defaultdict(list)
         self._calls: dict[tuple[int, str, e.Path], Values] = {}
+        self._events: dict[Kind, list[tuple[int, Recorded]]] = defaultdict(list)
         self._erased: list[tuple[str, int]] = []
         touched = select(tables.sessions).where(tables.sessions.c.stream_id.in_(stream_ids))
         self._sessions = {row.stream_id: row._asdict() for row in connection.execute(touched)}
 
-    def add(self, position: int, recorded: Recorded, name: Name, actor: str) -> None:
+    def add(self, position: int, recorded: Recorded, name: StreamRef, actor: str) -> None:
         event = recorded.event
+        self._events[name.kind].append((position, recorded))
         if not recorded.inherited and (detail := audit_detail(event)) is not None:
             self.audit(position, name, recorded.seq, event.topic, detail, recorded.time, actor)
         if isinstance(event, ExportMade):  # Listed under the stream of its session.
@@ -61,7 +77,7 @@ class Batch:
             )
         if isinstance(event, e.SessionStarted):
             self._sessions[recorded.stream_id] = _new_session(position, recorded, event)
-        if isinstance(event, e.SessionErased | e.UserErased | e.PlanErased):
+        if isinstance(event, SessionErased | UserErased | PlanErased):
             self._erased.append((recorded.stream_id, position))
         if not (session := self._sessions.get(recorded.stream_id)):
             return
@@ -87,7 +103,7 @@ class Batch:
     def audit(
         self,
         position: int,
-        name: Name,
+        name: StreamRef,
         seq: int,
         action: str,
         detail: str,
@@ -111,19 +127,21 @@ class Batch:
             for _, alike in groupby(self._updates[update], key=dict.keys):
                 execute(update, list(alike))
         self._search.add(self._connection, after)
+        for kind, project in PROJECTIONS.items():
+            if events := self._events[kind]:
+                project(self._connection, events)
         for stream_id, position in self._erased:
             self._purge(stream_id, position)
-        if self._erased:
-            self._search.settle(self._connection)
 
     def _purge(self, stream_id: str, tombstone: int) -> None:
-        execute, audit = self._connection.execute, tables.audit
-        execute(audit.delete().where(audit.c.stream_id == stream_id, audit.c.position < tombstone))
+        execute = self._connection.execute
+        for table in tables.OF_A_STREAM:  # The audit log keeps the tombstone's own row.
+            erased = (table.c.stream_id == stream_id) & (table.c.position < tombstone)
+            execute(table.delete().where(erased))
         if session := self._sessions.get(stream_id):
             self._search.remove(self._connection, session["position"])
             for table in tables.OF_A_SESSION:
                 execute(table.delete().where(table.c.session == session["position"]))
-            execute(tables.sessions.delete().where(tables.sessions.c.stream_id == stream_id))
 
     def _add_to_run(self, event: e.RunEvent, session: Values, place: Values) -> None:
         match event:
@@ -184,7 +202,7 @@ class Batch:
                     self._message(place, "assistant", as_text(event.answer))
 
     def _add_own(self, event: e.RunEvent, session: Values, place: Values) -> None:
-        """An inherited event counts for no usage, and waits for no one."""
+        """Add usage and pending requests, which an event inherited by a copy does not have."""
         match event:
             case e.ModelResponded() | e.ModelFailed():
                 session["input_tokens"] += event.usage.input_tokens
@@ -198,6 +216,13 @@ class Batch:
                 self._inserts[tables.pending].append(place | request | state)
             case e.PendingDecided():
                 self._change(_CLOSE_PENDING, event, place, status=event.decision)
+            case e.RunHeld():
+                request = held_request(event) | {"address": _WHOLE_RUN, "status": "open"}
+                self._inserts[tables.pending].append(place | request)
+            case e.RunReleased():
+                self._change(_CLOSE_PENDING, event, place, status=event.decision)
+            case e.CancelRequested():
+                self._change(_CLOSE_PENDING, event, place, status="closed")
             case e.RunFinished():
                 self._change(_CLOSE_ALL_PENDING, event, place, status="closed")
 
@@ -205,12 +230,14 @@ class Batch:
         keys = {f"of_{key}": place[key] for key in ("position", "session", "run_id")}
         if isinstance(event, e.StepEvent):
             keys["of_address"] = to_json(event.address)
+        elif update is _CLOSE_PENDING:
+            keys["of_address"] = _WHOLE_RUN
         self._updates[update].append(keys | values)
 
     def _change_call(
         self, event: e.StepEvent, session: Values, place: Values, **values: Any
     ) -> None:
-        """Most calls end in the batch in which they begin, and are then written once."""
+        """Update a tool call's row: in memory if it began in this batch, as most do."""
         unwritten = self._calls.get((place["session"], event.run_id, event.address))
         if unwritten and not session["source"]:  # A copy may hold a call twice.
             unwritten.update(values)

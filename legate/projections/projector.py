@@ -1,11 +1,11 @@
-"""The only writer of the read models."""
+"""The projector, which feeds the log to the read models in batches, and is their only writer."""
 
 import logging
-import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
-from itertools import dropwhile, zip_longest
+from itertools import zip_longest
+from sys import getsizeof
 from typing import Any, cast
 
 from eventsourcing.persistence import Notification
@@ -13,16 +13,17 @@ from sqlalchemy import Connection, func, select
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 
+from legate import forks
 from legate.domain.errors import IntegrityError, StoreError
 from legate.domain.events import TOMBSTONES
-from legate.domain.values import Frozen
+from legate.domain.verification import Problem
 from legate.projections import tables
 from legate.projections.batch import Batch
+from legate.projections.records import ProjectionStatus
 from legate.projections.search import search_of
 from legate.store.log import Log
-from legate.store.recorder import PAGE, Kind, Name
+from legate.store.recorder import PAGE, Kind, StreamRef
 from legate.store.rows import Row, StreamKey, decode
-from legate.store.verify import Problem
 
 _SNAPSHOT = {
     "sqlite": "BEGIN",
@@ -30,24 +31,18 @@ _SNAPSHOT = {
     "SET LOCAL idle_in_transaction_session_timeout = 0",
 }
 
+_BYTES_A_BATCH = 1024 * 1024
+_BYTES_A_TOMBSTONE = _BYTES_A_BATCH // 16
+
 _logger = logging.getLogger("legate")
 
-_Keys = dict[str, tuple[Name, StreamKey] | None]
-
-
-class ProjectionStatus(Frozen):
-    """`lag` counts the events of the log that the read models have yet to take in."""
-
-    position: int
-    log_position: int
-    lag: int
-    rows: dict[str, int]
+_Keys = dict[str, tuple[StreamRef, StreamKey] | None]
 
 
 class Projector:
     def __init__(self, log: Log) -> None:
         self._log = log
-        self._working = threading.Lock()
+        self._working = forks.lock()
         self._engine = log.recorder.engine()
         self.dialect = self._engine.dialect.name
 
@@ -55,9 +50,10 @@ class Projector:
         self._engine.dispose()
 
     @contextmanager
-    def connect(self) -> Iterator[Connection]:
+    def connect(self, *, write: bool = False) -> Iterator[Connection]:
+        """Open a connection. On SQLite, one that may `write` keeps all other writers out."""
         try:
-            with self._engine.connect() as connection:
+            with self._log.recorder.access(write=write), self._engine.connect() as connection:
                 yield connection
         except (DBAPIError, PoolTimeout) as error:
             reason = str(getattr(error, "orig", "no connection is free")).partition("\n")[0]
@@ -69,13 +65,26 @@ class Projector:
     def catch_up(self) -> None:
         """Take in every event committed before this call."""
         target = self._log.position()
-        with self._working, self.connect() as connection:
-            self._advance_to(target, connection)
+        with self._working:
+            self._advance_to(target, self.connect)
 
     def rebuild(self) -> None:
-        with self.connect() as connection:
-            _start_afresh(connection)
+        with self.connect(write=True) as connection:
+            _recreate_tables(connection)
         self.catch_up()
+
+    def purge(self) -> None:
+        """Catch up, and leave no row or word of an erased stream."""
+        self.catch_up()
+        search_of(self.dialect).settle(self._writing)
+
+    def is_usable(self) -> bool:
+        """False if the read models cannot be read, or have taken in events that the log lacks."""
+        try:
+            status = self.status()
+        except StoreError:
+            return False
+        return status.position <= status.log_position
 
     def lag(self) -> int:
         with self.connect() as connection:
@@ -95,7 +104,7 @@ class Projector:
         )
 
     def disagreements(self) -> list[Problem]:
-        """Where the read models differ from those that the log gives in a temporary database."""
+        """Rebuild the read models in a temporary database, and say where the live ones differ."""
         scratch = self._log.recorder.engine(scratch=True)
         try:
             while True:
@@ -103,8 +112,8 @@ class Projector:
                 with self.connect() as live, scratch.connect() as fresh:
                     live.exec_driver_sql(_SNAPSHOT[self.dialect])
                     position = _position(live)
-                    _start_afresh(fresh)
-                    self._advance_to(position, fresh)
+                    _recreate_tables(fresh)
+                    self._advance_to(position, lambda write: nullcontext(fresh))
                     problems = list(_differences(live, fresh))
                 # An erasure meanwhile takes away a key that the older rows were made with.
                 erased = self._log.recorder.notifications(position, 1, topics=list(TOMBSTONES))
@@ -113,16 +122,30 @@ class Projector:
         finally:
             scratch.dispose()
 
-    def _advance_to(self, target: int, connection: Connection) -> None:
-        while (after := _position(connection)) < target:
+    @contextmanager
+    def _writing(self) -> Iterator[Connection]:
+        with self.connect(write=True) as connection:
+            _begin_writing(connection)
+            yield connection
+            connection.commit()
+
+    def _advance_to(
+        self, target: int, connect: Callable[..., AbstractContextManager[Connection]]
+    ) -> None:
+        while True:
+            with connect(write=False) as connection:
+                after = _position(connection)
+            if after >= target:
+                return
             if not (page := self._log.notifications(after, min(PAGE, target - after))):
                 return
-            self._advance(connection, after, page)
+            with connect(write=True) as connection:
+                self._advance(connection, after, _batch_of(page))
 
     def _advance(self, connection: Connection, after: int, page: Sequence[Notification]) -> None:
         _begin_writing(connection)
-        move = tables.checkpoint.update().where(tables.checkpoint.c.position == after)
-        if connection.execute(move.values(position=page[-1].id)).rowcount:
+        move = tables.checkpoint.update().where(tables.checkpoint.c.projected == after)
+        if connection.execute(move.values(projected=page[-1].id)).rowcount:
             batch = Batch(connection, {str(stored.originator_id) for stored in page})
             keys: _Keys = {}
             for stored in page:
@@ -132,7 +155,7 @@ class Projector:
 
     def _add(self, batch: Batch, stored: Notification, keys: _Keys) -> None:
         stream_id = str(stored.originator_id)
-        name = Name(stream_id, "session", stream_id, b"")
+        name = StreamRef(stream_id, "session", stream_id, b"")
         try:
             row = Row.split(stored)
             if row.is_tombstone:
@@ -151,8 +174,8 @@ class Projector:
         else:
             batch.add(stored.id, recorded, name, self._log.actor_name(recorded.actor_id))
 
-    def _unlock(self, stream_id: str, keys: _Keys) -> tuple[Name, StreamKey] | None:
-        """None for an erased stream."""
+    def _unlock(self, stream_id: str, keys: _Keys) -> tuple[StreamRef, StreamKey] | None:
+        """Return a stream's name and key, or None if it has been erased."""
         if stream_id not in keys:
             name = self._log.recorder.name_of(stream_id)
             last = None if name else self._log.recorder.last_row(stream_id)
@@ -162,32 +185,42 @@ class Projector:
         return keys[stream_id]
 
 
+def _batch_of(page: Sequence[Notification]) -> Sequence[Notification]:
+    """Cut a page to a batch that other writers can wait for. A tombstone counts as much work."""
+    size = 0
+    for length, stored in enumerate(page, 1):
+        size += _BYTES_A_TOMBSTONE if stored.topic in TOMBSTONES else getsizeof(stored.state)
+        if size >= _BYTES_A_BATCH:
+            return page[:length]
+    return page
+
+
 def _begin_writing(connection: Connection) -> None:
-    """On SQLite, a transaction that has only read cannot wait for its turn to write."""
+    """Take SQLite's write lock now, as a transaction that has read cannot wait for it later."""
     if connection.dialect.name == "sqlite":
         connection.exec_driver_sql("BEGIN IMMEDIATE")
 
 
-def _start_afresh(connection: Connection) -> None:
+def _recreate_tables(connection: Connection) -> None:
     _begin_writing(connection)
     for first in (tables.checkpoint.name, "message_search"):  # A batch locks the checkpoint first.
         connection.exec_driver_sql(f"DROP TABLE IF EXISTS {first}")
     tables.metadata.drop_all(connection)
     tables.metadata.create_all(connection)
     search_of(connection.dialect.name).create(connection)
-    connection.execute(tables.checkpoint.insert().values(position=0))
+    connection.execute(tables.checkpoint.insert().values(projected=0))
     connection.commit()
 
 
 def _position(connection: Connection) -> int:
-    position = connection.scalar(select(tables.checkpoint.c.position))
+    position = connection.scalar(select(tables.checkpoint.c.projected))
     if not isinstance(position, int):
         raise StoreError("the read models have no checkpoint; run `legate projections rebuild`")
     return position
 
 
 def _differences(live: Connection, fresh: Connection) -> Iterator[Problem]:
-    """The first of each table, compared as stored, since an altered row need not parse."""
+    """Yield each table's first differing row. Rows are compared raw, as a bad one may not parse."""
     queries = {
         table.name: f"SELECT {', '.join(table.c.keys())} FROM {table.name} ORDER BY position"
         for table in tables.READ_MODELS
@@ -197,14 +230,16 @@ def _differences(live: Connection, fresh: Connection) -> Iterator[Problem]:
         connection.execution_options(stream_results=True)
     for table, query in queries.items():
         pages = zip_longest(_pages(live, query), _pages(fresh, query), fillvalue=())
-        for found, expected in dropwhile(lambda pair: pair[0] == pair[1], pages):
-            pair = next(pair for pair in zip_longest(found, expected) if pair[0] != pair[1])
+        if differing := _first_unequal(pages):
+            number = min(row[0] for row in _first_unequal(zip_longest(*differing)) if row)
             reason = (
-                f"its row {min(row[0] for row in pair if row)} disagrees with the log; "
-                "`legate projections rebuild` mends that"
+                f"its row {number} disagrees with the log; `legate projections rebuild` mends that"
             )
             yield Problem(kind="read model", name=table, reason=reason)
-            break
+
+
+def _first_unequal(pairs: Iterable[tuple[Any, ...]]) -> tuple[Any, ...]:
+    return next((pair for pair in pairs if pair[0] != pair[1]), ())
 
 
 def _pages(connection: Connection, query: str) -> Iterator[Sequence[Any]]:

@@ -1,13 +1,14 @@
 """Queries over the read models. Each first catches up, so a caller reads its own writes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime, timedelta
-from typing import Any, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from sqlalchemy import (
     CTE,
     BigInteger,
     ColumnElement,
+    Connection,
     Select,
     Table,
     exists,
@@ -17,8 +18,10 @@ from sqlalchemy import (
     type_coerce,
 )
 
+from legate.domain.agent.aggregate import AgentDefinition
+from legate.domain.credentials import AuthRegistry
 from legate.domain.values import Frozen
-from legate.projections import filtering, tables
+from legate.projections import agents, credentials, run_statuses, session_filters, tables
 from legate.projections.projector import Projector
 from legate.projections.records import (
     Activity,
@@ -26,7 +29,9 @@ from legate.projections.records import (
     MessageRow,
     Page,
     Pending,
+    PlanRow,
     RunRow,
+    RunStatusRow,
     SearchRow,
     SessionRow,
     ToolCallRow,
@@ -37,6 +42,8 @@ from legate.projections.records import (
 from legate.projections.search import search_of
 from legate.store.rows import to_datetime
 
+P = ParamSpec("P")
+T = TypeVar("T")
 R = TypeVar("R", bound=Frozen)
 
 _TICK = timedelta(microseconds=1)
@@ -56,6 +63,38 @@ class Queries:
     def __init__(self, projector: Projector) -> None:
         self._projector = projector
 
+    def read(
+        self, query: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        """Catch up, and run a query of a read model's own module."""
+        self._projector.catch_up()
+        with self._projector.connect() as connection:
+            return query(connection, *args, **kwargs)
+
+    def agents(self, name: str | None = None) -> dict[str, AgentDefinition]:
+        return self.read(agents.read, name)
+
+    def auth(self) -> AuthRegistry:
+        return self.read(credentials.read)
+
+    def run_status(self, stream_id: str, run_id: str) -> RunStatusRow | None:
+        return self.read(run_statuses.read, stream_id, run_id)
+
+    def plans(
+        self, equal: Mapping[str, str | None], limit: int | None = None, cursor: str | None = None
+    ) -> Page[PlanRow]:
+        """Change plans, newest first."""
+        query = select(tables.plans).where(*_equal(tables.plans, equal))
+        return self._page(PlanRow, tables.plans, query, limit, cursor, newest=True)
+
+    def run_times(self, stream_id: str) -> dict[str, datetime]:
+        return self.read(run_statuses.updated_at, stream_id)
+
+    def unreadable(self, stream_id: str) -> list[int]:
+        """Return the `seq` of each event of a stream that the projector could not read."""
+        query = select(tables.audit.c.seq).filter_by(stream_id=stream_id, action="event.unreadable")
+        return [row.seq for row in self._all(query)]
+
     def sessions(
         self,
         equal: Mapping[str, str | None],
@@ -72,13 +111,13 @@ class Queries:
         search = search_of(self._projector.dialect)
         parent = select(_other.c.id).where(_other.c.stream_id == _sessions.parent_stream)
         query = select(tables.sessions, parent.scalar_subquery().label("parent"))
-        filters = [filtering.equal_to(name, v) for name, v in equal.items() if v is not None]
+        filters = [session_filters.equal_to(name, v) for name, v in equal.items() if v is not None]
         if ids is not None:
-            filters.append(filtering.among(ids))
+            filters.append(session_filters.among(ids))
         if tool is not None:
-            filters.append(filtering.calling(tool))
+            filters.append(session_filters.calling(tool))
         if since or until:
-            filters.append(filtering.active(since, until))
+            filters.append(session_filters.active(since, until))
         if q is not None:
             filters.append(search.saying(q))
             query = query.add_columns(
@@ -86,7 +125,7 @@ class Queries:
             )
         before = read_paging(limit, cursor)
         with self._projector.connect() as connection:
-            chosen = filtering.chosen(connection, filters, before, limit and limit + 1)
+            chosen = session_filters.chosen(connection, filters, before, limit and limit + 1)
         query = query.where(_sessions.position.in_(chosen))
         if q is None:
             return self._page(SessionRow, tables.sessions, query, limit, None, newest=True)
@@ -106,7 +145,10 @@ class Queries:
     def audit(
         self, equal: Mapping[str, str | None], limit: int | None, cursor: str | None
     ) -> Page[AuditRow]:
-        """An export is stored under its session's stream, and shown by its id while it has one."""
+        """Return the audit log, newest first.
+
+        An export's row names its session's stream, shown as the session's id until erasure.
+        """
         audit, name = tables.audit.c, equal.get("name")
         id_now = select(_sessions.id).where(_sessions.stream_id == audit.name).scalar_subquery()
         others = (column for column in audit if column is not audit.name)
@@ -166,10 +208,12 @@ class Queries:
         return [_total(row._asdict()) for row in self._all(query) if row.calls]
 
     def activity(self, since: datetime, period: timedelta, periods: int) -> list[Activity]:
-        """One row a period. A run that had ended before it was copied counts in its source."""
+        """Count runs and tokens by period. A run that ended before a fork counts in its source."""
         runs, usage = tables.runs.c, tables.usage.c
         with self._projector.connect() as connection:
-            active = filtering.chosen(connection, [filtering.active(since, None)], None, None)
+            active = session_filters.chosen(
+                connection, [session_filters.active(since, None)], None, None
+            )
         is_own = func.coalesce(runs.finished_at, _sessions.created_at) >= _sessions.created_at
         of_runs = select(
             func.count().label("runs"), func.count().filter(runs.status == "error").label("errors")
@@ -205,18 +249,33 @@ class Queries:
         return list(dict.fromkeys(row.id for query in queries for row in self._all(query)))
 
     def to_drain(self, app_name: str, recovering: bool) -> list[Any]:
-        """The sessions whose queues can move, oldest first. After a crash, all with work left."""
+        """Return sessions whose queue can move, oldest first; if `recovering`, all with work."""
         query = select(*_sessions["id", "stream_id", "events", "position", "app_name"])
         queued, asked = _sessions.queued > 0, tables.pending.c
         if recovering:
             asking = exists().where(asked.session == _sessions.position, asked.status == "open")
-            decided = (_sessions.status == "suspended") & ~asking
+            run = tables.run_statuses.c
+            has_decisions = exists().where(
+                run.stream_id == _sessions.stream_id, run.status == "suspended", run.has_decisions
+            )
+            delegates = exists().where(
+                _other.c.parent_stream == _sessions.stream_id, _other.c.status == "suspended"
+            )
+            decided = (_sessions.status == "suspended") & (~asking | has_decisions | delegates)
             query = query.where(queued | (_sessions.status == "running") | decided)
         else:
             query = query.where(queued, _sessions.status != "suspended")
+        held = select(asked.session).where(asked.status == "open", asked.kind == "restored")
+        query = query.where(_sessions.position.not_in(held))
         # Given the name or the order, SQLite would go through every session for them.
         rows = sorted(self._all(query), key=lambda row: row.position)
         return [row for row in rows if row.app_name == app_name]
+
+    def unfinished(self) -> list[str]:
+        """The sessions, of every application, that have an open run or a queued message."""
+        has_work = _sessions.status.in_(["running", "suspended"]) | (_sessions.queued > 0)
+        ids = select(_sessions.id).where(has_work)
+        return [row.id for row in self._all(ids.order_by(_sessions.position))]
 
     def orphans(self) -> list[str]:
         """The linked sessions whose parent is gone."""
@@ -229,11 +288,11 @@ class Queries:
         return self._number(select(func.sum(_sessions.queued)).where(_sessions.queued > 0))
 
     def open_requests(self) -> int:
-        """How many wait for a person, without catching up."""
+        """How many requests wait for a person, without catching up."""
         return self._number(select(func.count()).where(tables.pending.c.status == "open"))
 
     def heads(self) -> dict[str, int]:
-        """The last `seq` taken in of each session's stream, without catching up."""
+        """Return the last projected `seq` of each session's stream, without catching up."""
         with self._projector.connect() as connection:
             rows = connection.execute(select(_sessions.stream_id, _sessions.events))
             return {row.stream_id: row.events for row in rows}
@@ -243,9 +302,7 @@ class Queries:
             return int(connection.scalar(query) or 0)
 
     def _all(self, query: Select[Any]) -> list[Any]:
-        self._projector.catch_up()
-        with self._projector.connect() as connection:
-            return list(connection.execute(query))
+        return self.read(lambda connection: list(connection.execute(query)))
 
     def _page(
         self,
@@ -279,7 +336,7 @@ def _total(row: dict[str, Any]) -> UsageTotal:
 
 
 def _costs(calls: Any) -> list[ColumnElement[Any]]:
-    """A failed attempt that used no tokens has no price to know."""
+    """Sum the known costs, and count the unpriced calls. A failure that used no tokens is free."""
     unpriced = calls.cost.is_(None) & ~(calls.failed & (calls.input_tokens == 0))
     known = func.coalesce(func.sum(calls.cost), 0.0).label("known_cost")
     return [known, func.count().filter(unpriced).label("unpriced_calls")]

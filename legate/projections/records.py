@@ -3,12 +3,14 @@
 import re
 from collections.abc import Iterable
 from datetime import UTC, datetime
-from typing import Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
+from legate.domain.change_plan.aggregate import PlanStatus
 from legate.domain.errors import ConfigurationError
-from legate.domain.events import BestEffort, PendingKind, Status
-from legate.domain.messages import Effect, ToolCall
+from legate.domain.messages import Effect, ToolCall, Usage
+from legate.domain.session.events import BestEffort, PendingKind, RunHeld, Status
 from legate.domain.values import Frozen, Json
+from legate.formatting.wording import HELD
 
 T = TypeVar("T")
 
@@ -76,6 +78,24 @@ class RunRow(_InRun):
     error: str | None
     best_effort: BestEffort | None
     finished_at: datetime | None
+
+
+class RunStatusRow(Frozen):
+    """Where a run stands. A message that has not started is `queued`, `held` or `withdrawn`."""
+
+    run_id: str
+    status: Literal["queued", "held", "withdrawn", "running", Status]
+    agent: str
+    input: str
+    request_id: str | None
+    """The request that a held message waits on."""
+    answer: Json
+    error: str | None
+    best_effort: BestEffort | None
+    usage: Usage
+    started_seq: int | None
+    last_seq: int
+    updated_at: datetime
 
 
 class MessageRow(_InRun):
@@ -147,7 +167,10 @@ class Activity(Frozen):
 
 
 class Pending(Frozen):
-    """A request that waits for a person. A consent to use a `credential` is given at `url`."""
+    """A request that waits for a person. A consent to use a `credential` is given at `url`.
+
+    One of the kind `restored` is about a whole run: `tool` is its agent, and `arguments` its input.
+    """
 
     id: str
     kind: PendingKind
@@ -162,6 +185,26 @@ class Pending(Frozen):
     @property
     def has_expired(self) -> bool:
         return self.expires_at is not None and self.expires_at <= datetime.now(UTC)
+
+
+def held_request(hold: RunHeld) -> dict[str, Any]:
+    """The fields of a hold's `Pending`, apart from its session."""
+    request = {"id": hold.id, "kind": "restored", "tool": hold.agent, "why": HELD}
+    unused = dict.fromkeys(("expires_at", "credential", "url"))
+    return {**request, "arguments": {"input": hold.input}, **unused}
+
+
+class PlanRow(Frozen):
+    """A change plan and its status. `error` says what stopped its last step."""
+
+    id: str
+    goal: str
+    status: PlanStatus
+    agent: str
+    resources: list[str]
+    error: str | None
+    created_at: datetime
+    updated_at: datetime
 
 
 class AuditRow(Frozen):
@@ -191,3 +234,12 @@ class Event(Frozen):
     path: list[int | str]
     data: dict[str, Json]
     inherited: bool = False
+
+
+class ProjectionStatus(Frozen):
+    """How far the read models have come. `lag` counts the events that they have yet to take in."""
+
+    position: int
+    log_position: int
+    lag: int
+    rows: dict[str, int]

@@ -24,7 +24,8 @@ from sqlalchemy import (
 
 from legate.domain.errors import ConfigurationError
 from legate.domain.values import to_json
-from legate.projections.filtering import Filter, Position
+from legate.projections.fts_merge import Writing, merge_index
+from legate.projections.session_filters import Filter, Position
 from legate.projections.tables import KEYS_A_SESSION, messages, sessions
 
 _MAX_SEARCH_CHARS = 1000
@@ -35,9 +36,9 @@ _ACCENTS = re.compile("[\u0300-\u036f]")
 
 
 class Search(ABC):
-    """A message matches if it has all the words, whatever their case and accents.
+    """Full-text search. A message matches if it has all the words, whatever their case and accents.
 
-    Where one has several parts, as `A-1042` does, they must follow each other.
+    The parts of a word such as `A-1042` must follow each other.
     """
 
     index: Any
@@ -48,7 +49,7 @@ class Search(ABC):
 
     @abstractmethod
     def add(self, connection: Connection, after: int) -> None:
-        """Take in the messages after a position."""
+        """Index the messages after a log position."""
 
     @abstractmethod
     def remove(self, connection: Connection, session: int) -> None: ...
@@ -59,13 +60,13 @@ class Search(ABC):
 
     @abstractmethod
     def snippet(self, words: str) -> ColumnElement[Any]:
-        """Of the first match in a row of `sessions`, for `trimmed` to finish."""
+        """Select the text of the first match in a row of `sessions`. Pass it to `trimmed`."""
 
     @abstractmethod
     def _has(self, index: Any, words: str) -> ColumnElement[bool]: ...
 
-    def settle(self, connection: Connection) -> None:  # noqa: B027
-        """Finish removing."""
+    def settle(self, writing: Writing) -> None:  # noqa: B027
+        """Leave no word of a removed message in the index."""
 
     def trimmed(self, snippet: str, words: str) -> str:
         return snippet
@@ -84,7 +85,7 @@ class Search(ABC):
         )
 
     def seq(self, words: str) -> ColumnElement[Any]:
-        """Of the first match in a row of `sessions`."""
+        """Select the `seq` of the first match in a row of `sessions`."""
         return self._of_first(words, self.index.c[self.key] % KEYS_A_SESSION)
 
     def _order(self, key: Position, session: Position) -> Position:
@@ -123,11 +124,8 @@ class _Fts5(Search):
         command = f"INSERT INTO message_search (message_search, rowid, text, calls) {old}"
         connection.exec_driver_sql(command, (session,))
 
-    def settle(self, connection: Connection) -> None:
-        """Until its segments are merged, the index keeps deleted words."""
-        connection.exec_driver_sql(
-            "INSERT INTO message_search (message_search) VALUES ('optimize')"
-        )
+    def settle(self, writing: Writing) -> None:
+        merge_index(writing)
 
     def contents(self, connection: Connection) -> str:
         connection.exec_driver_sql(
@@ -141,18 +139,18 @@ class _Fts5(Search):
         return self._of_first(words, around)
 
     def _has(self, index: Any, words: str) -> ColumnElement[bool]:
-        """Each word is quoted, so as to stay text."""
+        """Match all the words. Each is quoted, so that none is read as FTS5 syntax."""
         phrases = " ".join(f'"{word}"' for word in re.sub(r'["\0]', " ", words).split()) or '""'
         matching: ColumnElement[bool] = index.message_search.match(phrases)
         return matching
 
     def _order(self, key: Position, session: Position) -> Position:
-        """The index gives its rows in this order, and so need not find them all."""
+        """Order by the key: the index yields rows that way, so a limit stops it early."""
         return key
 
 
 class _Arrays(Search):
-    """A `tsvector` would split words by other rules, and refuses a long text."""
+    """Search on PostgreSQL. A `tsvector` would split words differently, and refuses long text."""
 
     index = table("message_search", column("search_key", BigInteger), column("words", ARRAY(Text)))
     key = "search_key"
@@ -196,7 +194,7 @@ class _Arrays(Search):
             found[first].start() if first else 0,
             found[last - 1].end() if found[last:] else None,
         )
-        return "…" * bool(first) + snippet[start:end] + "…" * bool(end)
+        return ("…" if first else "") + snippet[start:end] + ("…" if end else "")
 
     def _has(self, index: Any, words: str) -> ColumnElement[bool]:
         if not (phrases := list(filter(None, map(_words, words.split())))):

@@ -1,4 +1,7 @@
-"""The read models. A row's `position` is that of the event behind it, so a rebuild repeats it."""
+"""The tables of the read models.
+
+A row's `position` is the log position of the event that made it, so a rebuild gives the same rows.
+"""
 
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -22,7 +25,7 @@ from legate.store.rows import to_datetime
 metadata = MetaData()
 
 ERA = 8192
-"""So many positions of the log make an era, within which sessions are indexed by their times."""
+"""The log positions in one era. Sessions are indexed by time within each era."""
 KEYS_A_SESSION = 2**24
 """A message's `search_key` is its session's position times this, plus its `seq`."""
 
@@ -58,6 +61,7 @@ class Time(TypeDecorator[datetime]):
 
 
 def _table(name: str, /, *indexes: str, **columns: Any) -> Table:
+    """Declare a read model. Each index is given as its columns, separated by spaces."""
     indexed = {column for index in indexes for column in index.split()}
     columns |= {
         column: Key for column, kind in columns.items() if column in indexed and kind is Text
@@ -74,7 +78,7 @@ def _table(name: str, /, *indexes: str, **columns: Any) -> Table:
 _IN_RUN = {"session": BigInteger, "seq": Integer, "run_id": Text, "time": Time}
 _TOKENS = {"input_tokens": BigInteger, "output_tokens": BigInteger}
 
-checkpoint = Table("projection_checkpoint", metadata, Column("position", BigInteger))
+checkpoint = Table("projection_checkpoint", metadata, Column("projected", BigInteger))
 
 sessions = _table(
     "sessions",
@@ -190,6 +194,49 @@ audit = _table(
     seq=Integer,
     detail=Text,
 )
+run_statuses = _table(
+    "run_statuses",
+    "stream_id run_id",
+    stream_id=Text,
+    run_id=Text,
+    status=Text,
+    agent=Text,
+    input=Text,
+    request_id=Text,
+    answer=Text,  # As JSON. In a column of that type, SQLite would round a bare number.
+    error=Text,
+    best_effort=Text,
+    usages=JSON,
+    has_decisions=Boolean,
+    started_seq=Integer,
+    last_seq=Integer,
+    updated_at=Time,
+)
+agents = _table("agents", "name", name=Text, latest=JSON, stopped=Boolean, deleted=Boolean)
+credentials = _table("credentials", name=Text, type=Text, vault_entry=Text)
+auth_schemes = _table("auth_schemes", name=Text, type=Text, options=JSON)
+url_mappings = _table(
+    "url_mappings", pattern=Text, credential=Text, scheme=Text, regex=Boolean, agent=Text
+)
+plans = _table(
+    "plans",
+    "stream_id",
+    "status",
+    stream_id=Text,
+    id=Text,
+    goal=Text,
+    status=Text,
+    agent=Text,
+    resources=JSON,
+    read_only=Boolean,
+    error=Text,
+    created_at=Time,
+    updated_at=Time,
+)
 
-OF_A_SESSION = (runs, messages, tool_calls, usage, pending)
-READ_MODELS = (sessions, *OF_A_SESSION, audit)
+READ_MODELS = tuple(table for table in metadata.tables.values() if table is not checkpoint)
+OF_A_SESSION = tuple(table for table in READ_MODELS if "session" in table.c)
+"""Erasing a session deletes its rows from these."""
+OF_A_STREAM = tuple(table for table in READ_MODELS if "stream_id" in table.c)
+"""Erasing a session, a user or a plan deletes its stream's rows from these."""
+NAMES = (*(table.name for table in READ_MODELS), "message_search")

@@ -1,14 +1,14 @@
 """Handing a task to another agent, as a tool call."""
 
-from legate.domain.definition import DELEGATE_TASK, Definition
-from legate.domain.events import ToolFinished, ToolRequested
+from legate.domain.agent.definition import DELEGATE_TASK, Definition
 from legate.domain.messages import ToolCall, ToolSpec
-from legate.domain.names import unknown
-from legate.runtime.children import Child, run_child
+from legate.domain.session.events import ToolFinished, ToolRequested
+from legate.domain.validation import unknown
+from legate.runtime.effects.tool import STOPS, given_in_fork, outcome_of
 from legate.runtime.journal import Branch, Stopped, at_of
 from legate.runtime.links import Task, result_of
-from legate.runtime.tool_call import STOPS, given_in_fork, outcome_of
-from legate.runtime.turn import Brief, Turn
+from legate.runtime.subagents import Child, run_child
+from legate.runtime.turn import AgentInput, Turn
 from legate.tools.builtin import delegate_task
 from legate.tools.tool import spec_of
 
@@ -26,7 +26,7 @@ def transfer_spec(tool: str, target: Definition) -> ToolSpec:
 
 
 def delegate_spec(targets: list[Definition]) -> ToolSpec:
-    """The built-in tool's, with the agents that it may use."""
+    """The spec of the built-in `delegate_task` tool, listing the agents it may call."""
     spec = spec_of(delegate_task)
     names = {"target_agent_name": {"type": "string", "enum": [each.name for each in targets]}}
     about = "; ".join(f"{each.name}: {each.description}".removesuffix(": ") for each in targets)
@@ -39,7 +39,7 @@ def delegate_spec(targets: list[Definition]) -> ToolSpec:
 
 
 def task_of(turn: Turn, call: ToolCall) -> Task | str:
-    """The task, or why it is refused."""
+    """The task that a delegation call asks for, or the reason why it is refused."""
     given = call.arguments if isinstance(call.arguments, dict) else {}
     text, here = given.get("task"), given.get("use_calling_session") or False
     if not (isinstance(text, str) and text.strip()):
@@ -77,7 +77,7 @@ async def hand_over(
     if fields := given_in_fork(journal, request.address):
         journal.skip(request.address)
         return journal.settle(outcome_of(turn, at, call, **fields))
-    child = Child(task.agent, Brief(task.text), above=task.above)
+    child = Child(task.agent, AgentInput(task.text), above=task.above)
     try:
         end = await run_child(turn, child, branch.below(at, 0))
         fields = result_of(end, task.agent, journal.run.may_have_written(request.address))

@@ -4,9 +4,9 @@ import difflib
 import json
 from collections.abc import Sequence
 
-from legate.domain.events import ModelRequested, RunEvent, RunFinished
 from legate.domain.messages import Message, Request
-from legate.domain.session import Session
+from legate.domain.session.aggregate import Session
+from legate.domain.session.events import ModelRequested, RunEvent, RunFinished
 from legate.domain.values import Json, as_text
 from legate.runtime.journal import Diverged
 

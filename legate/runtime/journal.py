@@ -12,9 +12,10 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Protocol, TypedDict, TypeVar, cast
 
-from legate.domain.contents import Content
-from legate.domain.events import (
-    DomainEvent,
+from legate.domain.events import DomainEvent
+from legate.domain.session.aggregate import Session
+from legate.domain.session.contents import Content
+from legate.domain.session.events import (
     ModelRequested,
     Path,
     PendingOpened,
@@ -26,8 +27,7 @@ from legate.domain.events import (
     Stop,
     ToolRequested,
 )
-from legate.domain.run import Step, has_outcome, is_within
-from legate.domain.session import Session
+from legate.domain.session.run import Step, has_outcome, is_within
 
 E = TypeVar("E", bound=StepEvent)
 E_co = TypeVar("E_co", bound=StepEvent, covariant=True)
@@ -48,7 +48,7 @@ def at_of(event: StepEvent) -> At:
     return {"run_id": event.run_id, "path": event.path, "ordinal": event.ordinal}
 
 
-class Pen(Protocol):
+class EventWriter(Protocol):
     """Where a live journal writes. Staged events reach the session at once."""
 
     def stage(self, events: Sequence[DomainEvent]) -> None: ...
@@ -71,7 +71,7 @@ class Effect(Protocol[E_co]):
     async def act(self) -> E_co | PendingOpened: ...
 
     def stopped(self, step: Step, stop: Stopped, unrun: bool) -> Sequence[StepEvent]:
-        """How it ends in a stopped run. `unrun` says that its last admission came to nothing."""
+        """The events that end it in a stopped run. `unrun` means admitted but not run."""
         ...
 
 
@@ -84,7 +84,7 @@ class Interruption(BaseException):
 
 
 class Stopped(Interruption):
-    """It ends the paths that share the first `depth` keys of its address: with 0, the whole run."""
+    """Ends the paths that share the first `depth` keys of an address. 0 ends the whole run."""
 
     def __init__(self, reason: Stop, detail: str = "", depth: int = 0) -> None:
         self.reason = reason
@@ -110,7 +110,10 @@ class RecordEnds(Interruption):
 
 
 class Diverged(Interruption):
-    """`changed` is a name, the old text and the new, where the events would not show that."""
+    """A replay asked for something other than what was recorded.
+
+    `changed` is a name, the old text and the new, where the events would not show the difference.
+    """
 
     def __init__(
         self,
@@ -124,14 +127,14 @@ class Diverged(Interruption):
 
 
 class Journal:
-    """The journal of a session's latest run. Without a pen it replays: nothing is performed."""
+    """The journal of a session's latest run. Without a writer it replays: nothing is performed."""
 
-    def __init__(self, session: Session, pen: Pen | None) -> None:
+    def __init__(self, session: Session, writer: EventWriter | None) -> None:
         assert session.run
         self.session = session
         self.run = session.run
         self.visited: set[Path] = set()
-        self._pen = pen
+        self._writer = writer
         self._stops: dict[Path, Stopped] = {}
         self._in_flight: dict[asyncio.Task[Any], Path] = {}
 
@@ -153,13 +156,13 @@ class Journal:
                 task.cancel()
 
     def stop_next(self, reason: Stop, scope: Path, detail: str) -> None:
-        """The same, but what is in flight may finish."""
+        """Like `stop`, but let the effects that are in flight finish."""
         self._stops.setdefault(scope, Stopped(reason, detail, len(scope)))
 
     @contextmanager
     def time_limit(self, scope: Path, seconds: float | None) -> Iterator[None]:
         """Stop a child when its time is up. Its clock stands still while it waits."""
-        if not (seconds and self._pen):
+        if not (seconds and self._writer):
             yield
             return
         used, began = self.run.children_ms.pop(scope, 0) / 1000, time.monotonic()
@@ -175,7 +178,7 @@ class Journal:
     def store(self, content: Content) -> None:
         for event in self.session.store(content):
             # A replay keeps it in memory, to show how its request differs from the recorded one.
-            self._pen.stage([event]) if self._pen else self.session.evolve(event)
+            self._writer.stage([event]) if self._writer else self.session.evolve(event)
 
     def note(self, event: E) -> E:
         """Record something that the strategy worked out, or check it against the record."""
@@ -185,7 +188,7 @@ class Journal:
         return event
 
     def settle(self, event: E) -> E:
-        """The same for the outcome of a request that was noted."""
+        """Record the outcome of a noted request, or check it against the record."""
         if has_outcome(step := self.run.steps[event.address]):
             self._compare(step[-1], event)
             return cast(E, step[-1])
@@ -193,44 +196,47 @@ class Journal:
         return event
 
     def skip(self, address: Path) -> None:
-        """What was done on paths beneath an address is behind its outcome."""
+        """Mark the steps beneath an address as visited, since its recorded outcome covers them."""
         self.visited.update(a for a in self.run.steps if is_within(a, address))
 
     async def perform(self, effect: Effect[E], delay: float = 0) -> E:
-        """What admits the effect commits before it acts; its outcome, with the next request."""
+        """Return the effect's recorded outcome, or else admit it, perform it and record that.
+
+        The admission commits before the effect acts. The outcome commits with the next request.
+        """
         address = effect.request.address
         step = self._recorded(address, effect.request)
         if not has_outcome(step):
-            pen = self._live(None if step else effect.request)
+            writer = self._live(None if step else effect.request)
             unrun = False
             try:
                 if delay:
-                    await pen.commit()
+                    await writer.commit()
                     await self.unless_stopped(address, lambda: asyncio.sleep(delay))
                 self._check_going(address)
-                pen.stage(await effect.admit(list(step)))
+                writer.stage(await effect.admit(list(step)))
                 step = self.run.steps[address]
                 if not (has_outcome(step) or isinstance(step[-1], PendingOpened)):
-                    await pen.commit(sync=effect.changes_world)
+                    await writer.commit(sync=effect.changes_world)
                     unrun = self.stopping(address) is not None
-                    pen.stage([await self.unless_stopped(address, effect.act)])
+                    writer.stage([await self.unless_stopped(address, effect.act)])
                 if isinstance(step[-1], PendingOpened):
                     raise Parked
             except Stopped as stop:
-                pen.stage(effect.stopped(step, stop, unrun))
+                writer.stage(effect.stopped(step, stop, unrun))
         return cast(E, self._outcome(address))
 
     async def decide(self, at: At, act: Callable[[], Awaitable[E]], *kinds: type[StepEvent]) -> E:
-        """An effect that only runs users' code, such as a validator. It has no request."""
+        """Like `perform`, for an effect with no request event, such as a call of a validator."""
         address = (*at["path"], at["ordinal"])
         if not self._recorded(address, None):
-            pen = self._live(None)
-            await pen.commit()
+            writer = self._live(None)
+            await writer.commit()
             try:
                 self._check_going(address)
-                pen.stage([await act()])
+                writer.stage([await act()])
             except Stopped as stopped:
-                pen.stage([stopped.event(at)])
+                writer.stage([stopped.event(at)])
         self.skip(address)
         outcome = self._outcome(address)
         if not isinstance(outcome, kinds):
@@ -254,8 +260,8 @@ class Journal:
             self._in_flight.pop(task, None)
 
     async def commit(self) -> None:
-        if self._pen:
-            await self._pen.commit()
+        if self._writer:
+            await self._writer.commit()
 
     async def finish(self, event: RunFinished) -> None:
         if self.run.finished:
@@ -284,17 +290,17 @@ class Journal:
             raise Diverged(recorded, wanted)
 
     def _meaning(self, event: RunEvent) -> object:
-        """An event apart from how its messages are spelled as ranges."""
+        """What a replay compares of an event, however its messages are encoded as ranges."""
         if isinstance(event, ModelRequested):
             return event.digest
         if isinstance(event, RunFinished):
             return event.model_dump(exclude={"conversation"}), self.run.expand(event.conversation)
         return event
 
-    def _live(self, wanted: RunEvent | None) -> Pen:
-        if not self._pen:
+    def _live(self, wanted: RunEvent | None) -> EventWriter:
+        if not self._writer:
             raise RecordEnds(wanted)
-        return self._pen
+        return self._writer
 
     def _check_going(self, address: Path) -> None:
         if stop := self.stopping(address):
@@ -349,7 +355,7 @@ class Branch:
 
 
 def _urgency(failure: BaseException) -> int:
-    """A fault comes first, then a wait, and then an end: the widest of those."""
+    """Rank a branch's failure: errors first, then waits, then stops from the widest down."""
     if isinstance(failure, Parked):
         return 1 if failure.needs else 2
     if isinstance(failure, Stopped):

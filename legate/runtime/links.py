@@ -1,20 +1,11 @@
-"""Linked sessions: where delegated tasks and background jobs run."""
+"""A task delegated to another agent, and how its end is reported to the caller."""
 
-from __future__ import annotations
-
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any
 
-from legate.domain.events import ChildFinished, RunFinished
-from legate.domain.limits import Above
-from legate.domain.run import Run
-from legate.domain.session import Session
-from legate.domain.state import State
-from legate.domain.values import Json, as_text
-
-if TYPE_CHECKING:
-    from legate.runtime.effects import Allowance, Caller, Cast
+from legate.domain.limits import InheritedLimits
+from legate.domain.session.events import ChildFinished, RunFinished
+from legate.domain.values import as_text
 
 _PARTLY_DONE = "; its work may be partly done, so check before repeating it"
 
@@ -26,39 +17,11 @@ class Task:
     agent: str
     text: str
     here: bool
-    above: Above
-
-
-@dataclass(frozen=True)
-class Link:
-    """Its session's id comes from the call's address, so that a resumed call finds it again."""
-
-    session_id: str
-    parent: Caller
-    cast: Cast
-    input: str
-    above: Above
-    state: State
-
-
-class Links(Protocol):
-    async def delegate(
-        self, link: Link, allowances: Sequence[Allowance], opened: Callable[[Session], None]
-    ) -> Run:
-        """Begin the session's run or go on with it, until it has finished or waits."""
-        ...
-
-    async def start_job(self, link: Link) -> None:
-        """Return once the job is on disk. It runs on by itself."""
-        ...
-
-    async def job_status(
-        self, job_id: str, wait_s: float, asker: Caller, cast: Cast
-    ) -> dict[str, Json]: ...
+    above: InheritedLimits
 
 
 def result_of(end: ChildFinished | RunFinished, agent: str, wrote: bool) -> dict[str, Any]:
-    """How a delegated task's end reads as the outcome of its call."""
+    """The fields of a delegation call's outcome, from the end of its task."""
     if end.status != "success":
         error = failure(f"{agent} failed: {end.error}", wrote)
         return {"status": "unknown" if wrote else "error", "error": error}
@@ -67,5 +30,5 @@ def result_of(end: ChildFinished | RunFinished, agent: str, wrote: bool) -> dict
 
 
 def failure(error: str, wrote: bool) -> str:
-    """No one should try again in the belief that nothing was done."""
+    """Warn in an error that a write may have happened, so that no one retries it blindly."""
     return f"{error}{_PARTLY_DONE}" if wrote and not error.endswith(_PARTLY_DONE) else error

@@ -40,6 +40,8 @@ class Masker:
         self._escaped = self._escaped | {s: _escaped(s) for s in new if not _PLAIN.fullmatch(s)}
 
     def __call__(self, text: str) -> str:
+        if len(text) < _MIN_CHARS:
+            return text
         for secret in self._secrets:
             text = text.replace(secret, MASK)
         for sign, pattern in self._escaped.values():
@@ -55,23 +57,23 @@ class Masker:
 
 @lru_cache(4096)
 def _spellings(secret: str) -> set[str]:
-    """As it is, and as a server would echo it in a URL or in JSON."""
+    """A secret as it is, and as a server would echo it in a URL or in JSON."""
     in_json, raw = json.dumps(secret)[1:-1], secret.encode(errors="replace")
     return {secret, quote(raw, safe=""), quote_plus(raw), in_json, in_json.replace("/", "\\/")}
 
 
 @lru_cache(4096)
 def _escaped(secret: str) -> tuple[str, re.Pattern[str]]:
-    """Each program escapes other characters, so this takes any mixture.
+    """A pattern for the secret under any mixture of escapes, as each program has its own.
 
-    It comes after a part that none escapes, which is quicker to look for.
+    It is returned after a part of the secret that nothing escapes, which is quicker to look for.
     """
     pattern = "".join(c if _PLAIN.match(c) else f"(?>{'|'.join(_escapes(c))})" for c in secret)
     return max(_PLAIN.findall(secret), key=len, default=""), re.compile(pattern)
 
 
 def _escapes(c: str) -> Iterator[str]:
-    """In a URL, in JSON or Python's repr up to twice over, and in HTML."""
+    """Patterns for a character in a URL, in JSON or a repr (up to twice over), and in HTML."""
     raw = c.encode(errors="replace")
     units = c.encode("utf-16-be", errors="replace").hex(" ", 2).split()
     yield "(?i:" + "".join(f"%(?:25)?{byte:02x}" for byte in raw) + ")"
@@ -83,7 +85,7 @@ def _escapes(c: str) -> Iterator[str]:
 
 
 def masked(text: str) -> str:
-    """Without the secrets that any part of this process knows."""
+    """Mask in a text every secret that any live masker of this process knows."""
     for mask in filter(None, (each() for each in _in_use.keyrefs())):
         text = mask(text)
     return text

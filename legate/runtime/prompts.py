@@ -1,6 +1,6 @@
 """The strategies' prompts. A run records those it uses, so a change here breaks no replay."""
 
-from legate.domain.contents import Blueprint
+from legate.domain.session.contents import Blueprint
 from legate.domain.values import Json
 
 _COMMON = {
@@ -96,7 +96,7 @@ _PLAN_EXAMPLES = {
 
 
 def prompts_for(agent: Blueprint) -> dict[str, Json]:
-    """The prompts that a run of it can need."""
+    """The prompts that a run of this agent can need."""
     definition, native_tools, has_tools = agent.definition, agent.native_tools, bool(agent.tools)
     if definition.type != "llm":
         return dict(_WORKFLOW)

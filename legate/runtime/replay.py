@@ -2,29 +2,18 @@
 
 from collections.abc import Callable, Iterable
 
-from legate.domain.contents import Blueprint
-from legate.domain.events import DomainEvent, RunEvent, RunStarted
-from legate.domain.run import Run
-from legate.domain.session import Session
-from legate.domain.values import Frozen
+from legate.domain.events import DomainEvent
+from legate.domain.session.aggregate import Session
+from legate.domain.session.contents import Blueprint
+from legate.domain.session.events import RunEvent, RunStarted
+from legate.domain.session.run import Run
+from legate.domain.verification import Divergence
+from legate.runtime.context.encoding import RollingDigest
 from legate.runtime.differences import explain_difference
 from legate.runtime.journal import Diverged, Journal, RecordEnds
-from legate.runtime.requests import RollingDigest
 from legate.runtime.run import drive
 
 Instead = Callable[[Blueprint], Blueprint]
-
-
-class Divergence(Frozen):
-    """The first event of a session that its replay does not repeat.
-
-    `cause` is one line, and the same for sessions that differ in the same way.
-    """
-
-    session_id: str
-    seq: int
-    cause: str
-    diff: str
 
 
 async def replay(
@@ -57,7 +46,7 @@ async def replay(
 async def _replay_run(
     session: Session, run: Run, digests: RollingDigest, instead: Instead | None
 ) -> Diverged | None:
-    journal = Journal(session, pen=None)
+    journal = Journal(session, writer=None)
     blueprint = None
     if instead and not run.started.above.job:  # A job is one call, which no definition changes.
         blueprint = instead(session.content(Blueprint, run.blueprint))

@@ -3,21 +3,22 @@
 from dataclasses import replace
 from typing import Any
 
-from legate.domain.contents import Blueprint
 from legate.domain.errors import StoreError
-from legate.domain.events import OutputStored, RunFinished, ToolRequested
 from legate.domain.messages import Message
-from legate.domain.state import Change
-from legate.runtime import callbacks, workflows
-from legate.runtime.children import Child, answer_of, run_child
+from legate.domain.session.contents import Blueprint
+from legate.domain.session.events import OutputStored, RunFinished, ToolRequested
+from legate.domain.session.state import Change
+from legate.runtime.context.encoding import RollingDigest, as_parts
 from legate.runtime.delegation import checked_task
-from legate.runtime.effects import Effects
+from legate.runtime.effects import callbacks
+from legate.runtime.effects.tool import STOPS
+from legate.runtime.environment import LiveEnvironment
 from legate.runtime.journal import Branch, Journal, RunFailed, Stopped
-from legate.runtime.planning import plan_and_execute
-from legate.runtime.react import react
-from legate.runtime.requests import RollingDigest, as_parts
-from legate.runtime.tool_call import STOPS
-from legate.runtime.turn import Answer, Brief, Stage, Turn
+from legate.runtime.strategies import workflows
+from legate.runtime.strategies.plan import plan_and_execute
+from legate.runtime.strategies.react import react
+from legate.runtime.subagents import Child, answer_of, run_child
+from legate.runtime.turn import AgentInput, Answer, RunContext, Turn
 
 BEHAVIOUR = 1
 """The version of the strategies' code. A change to what they ask of the journal needs a new one,
@@ -37,16 +38,19 @@ _WITHOUT_MODEL = {
 async def drive(
     journal: Journal,
     digests: RollingDigest,
-    effects: Effects | None = None,
+    effects: LiveEnvironment | None = None,
     instead: Blueprint | None = None,
 ) -> None:
     """Take the run to its end, or raise Parked."""
     run, started = journal.run, journal.run.started
     if started.behaviour > BEHAVIOUR:
         raise StoreError(f"run {run.id} was made by a newer release; upgrade Legate")
-    stage, brief = Stage(journal, digests, effects, instead, play), Brief(started.input)
-    message, allowances = run.own[0], effects.allowances if effects else ()
-    turn = Turn(stage, Branch(journal), None, brief, message, started.above, allowances)
+    run_context, agent_input = (
+        RunContext(journal, digests, effects, instead, play),
+        AgentInput(started.input),
+    )
+    message, budgets = run.own[0], effects.budgets if effects else ()
+    turn = Turn(run_context, Branch(journal), None, agent_input, message, started.above, budgets)
     replaced = False
     outcome: dict[str, Any]
     try:
@@ -71,7 +75,7 @@ async def drive(
 
 
 async def play(turn: Turn) -> Answer:
-    """An agent's whole turn, whether it is the run's own or a child."""
+    """Run an agent's whole turn: its callbacks, its strategy and its `output_key`."""
     if (given := await callbacks.before_agent(turn)) is not None:
         answer = Answer(await turn.conclude_with(given))
     else:
@@ -88,7 +92,7 @@ async def play(turn: Turn) -> Answer:
 
 
 async def _strategy(turn: Turn) -> Answer:
-    """With no tools there is nothing to plan, and ReAct is one plain request."""
+    """Run the agent's strategy. With no tools it is ReAct, which is then one plain request."""
     if not turn.member and (agent := turn.journal.run.started.transfer_to):
         return await _transfer(turn, agent)
     if turn.definition.type != "llm":
@@ -99,12 +103,12 @@ async def _strategy(turn: Turn) -> Answer:
 
 
 async def _transfer(turn: Turn, agent: str) -> Answer:
-    task = checked_task(turn, agent, turn.brief.request, here=True)
+    task = checked_task(turn, agent, turn.agent_input.request, here=True)
     if isinstance(task, str):
         raise RunFailed(task)
     for tool, target in turn.definition.transfers.items():
         if target == agent and (refusal := turn.chain.refusal((tool,), "read")):
             raise RunFailed(refusal)
-    child = Child(agent, turn.brief, above=task.above)
+    child = Child(agent, turn.agent_input, above=task.above)
     answer = answer_of(await run_child(turn, child, turn.branch))
     return replace(answer, value=await turn.conclude_with(answer.value))

@@ -8,20 +8,20 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from pydantic import Field
 
 from legate.domain.errors import IntegrityError
-from legate.domain.events import SessionStarted
+from legate.domain.session.events import SessionStarted
 from legate.domain.values import Frozen
+from legate.domain.verification import Problem, Verification
 from legate.store.log import Log
-from legate.store.recorder import Name
+from legate.store.recorder import StreamRef
 from legate.store.rows import FORMAT, GENESIS, Header, Recorded, Row, commit, decode
 from legate.store.signing import Signed
-from legate.store.verify import Problem, Verification
 
 _Id = Annotated[str, Field(pattern=r"^[0-9a-f]{32}$")]
 _Hash = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 
 
 class ExportedEvent(Frozen):
-    """`payload` is JSON as text, since the hash covers its exact bytes."""
+    """One event of an export. `payload` is JSON as text, as the hash covers its exact bytes."""
 
     seq: Annotated[int, Field(ge=1, lt=2**63)]
     type: Annotated[str, Field(pattern=r"^[a-z_.]{1,64}$")]
@@ -45,7 +45,7 @@ class Export(Signed):
     events: Annotated[list[ExportedEvent], Field(min_length=1)]
 
     @classmethod
-    def of(cls, log: Log, name: Name, key: Ed25519PrivateKey) -> "Export":
+    def of(cls, log: Log, name: StreamRef, key: Ed25519PrivateKey) -> "Export":
         stream_key, events = log.key(name), []
         for recorded, row, plaintext in log.open(name):
             header = Header.unpack(row.header)
@@ -94,7 +94,8 @@ class Export(Signed):
         )
 
     def check(self, where: str, public_key: str | None = None) -> None:
-        for problem in self.verify(public_key).problems:
+        if problems := self.verify(public_key).problems:
+            problem = problems[0]
             place = f" at event {problem.seq}" if problem.seq else ""
             raise IntegrityError(f"{where} fails verification{place}: {problem.reason}")
 

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from pathlib import Path
 from urllib.parse import parse_qs, unquote
 
@@ -17,7 +18,7 @@ _PARTS = re.compile(
 
 @dataclass(frozen=True)
 class PostgresUrl:
-    """As text it has neither its password nor its query."""
+    """A PostgreSQL URL. Its `str` leaves out the password and the query."""
 
     url: str = field(repr=False)
     shown: str
@@ -31,7 +32,7 @@ Location = Path | PostgresUrl
 
 
 def location_of(url: str, folder: Path) -> Location:
-    """A relative path is taken from `folder`. No error quotes more than the scheme."""
+    """Parse a database URL, with paths relative to `folder`. Errors quote only the scheme."""
     if scheme := _POSTGRES.match(url):
         rest = url[scheme.end() :]
         # Otherwise a part of the password would be taken for the host, and shown.
@@ -56,3 +57,14 @@ def location_of(url: str, folder: Path) -> Location:
             "path of a file, or postgresql://USER:PASSWORD@HOST/NAME"
         )
     return folder / Path(path).expanduser()
+
+
+def folder_for_replaced(parent: Path) -> Path:
+    """Create a folder to keep the store that a restore replaces."""
+    folder = parent / f"replaced-{datetime.now(UTC):%Y%m%dT%H%M%S.%f}"
+    folder.mkdir(0o700, parents=True)
+    return folder
+
+
+def replaced_folders(parent: Path) -> list[Path]:
+    return sorted(parent.glob("replaced-????????T*"))

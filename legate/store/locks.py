@@ -1,7 +1,6 @@
 """Locks by name, among tasks, threads and processes."""
 
 import asyncio
-import fcntl
 import hashlib
 import itertools
 import os
@@ -15,6 +14,9 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import TypeVar
 
+from legate import forks
+from legate.store.file_locks import EXCLUSIVE, Descriptors, Range
+
 N = TypeVar("N", bound=Hashable)
 
 _POLL_S = 0.02
@@ -25,10 +27,15 @@ class Busy(Exception):
     """The lock has a holder."""
 
 
-class Turns:
+class KeyedLock:
     """Locks within a process, whatever the event loop. Holders follow in the order they came."""
 
     def __init__(self) -> None:
+        self._start_afresh()
+        forks.in_child(self, type(self)._start_afresh)
+
+    def _start_afresh(self) -> None:
+        """The child of a fork holds nothing that its parent did."""
         self._mutex = threading.Lock()
         self._waiting: dict[Hashable, deque[Future[None]]] = {}
 
@@ -58,30 +65,28 @@ class Turns:
 
     def _pass_on(self, name: Hashable) -> None:
         with self._mutex:
-            while self._waiting[name]:
+            while self._waiting.get(name):
                 turn = self._waiting[name].popleft()
                 if turn.set_running_or_notify_cancel():
                     turn.set_result(None)
                     return
-            del self._waiting[name]
+            self._waiting.pop(name, None)
 
 
-class Locks(Turns, ABC):
-    """Locks among processes too. Each name stands for a number."""
-
-    _tries_unless_waiting = 1
+class Locks(KeyedLock, ABC):
+    """Named locks that also exclude other processes. Each name is hashed to a number."""
 
     @asynccontextmanager
     async def hold(self, name: Hashable, wait: bool = True) -> AsyncIterator[None]:
-        """Without `wait`, raises Busy rather than wait for another holder."""
+        """Hold a lock. Without `wait`, raise Busy if it has another holder."""
         async with super().hold(name, wait):
             number = _number(name)
-            for attempt in itertools.count() if wait else range(self._tries_unless_waiting):
+            for attempt in itertools.count():
                 if self._lock(number):
                     break
+                if not wait:
+                    raise Busy
                 await asyncio.sleep(min(_POLL_S * (1 + attempt / 10), _LONGEST_POLL_S))
-            else:
-                raise Busy
             try:
                 yield
             finally:
@@ -108,49 +113,43 @@ class Locks(Turns, ABC):
 class _FileLocks(Locks):
     """Each number is one byte of one file. The system frees a dead process's locks."""
 
-    _tries_unless_waiting = 5  # Another process's `is_held` has the byte for an instant.
-
     def __init__(self, path: Path) -> None:
         super().__init__()
-        self._file = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
-        weakref.finalize(self, os.close, self._file)
+        self._path = path
+        self._opening = forks.lock()
+        self._own = Descriptors()
+        self._file()
 
-    def _lock(self, number: int, operation: int = fcntl.LOCK_EX) -> bool:
-        try:
-            fcntl.lockf(self._file, operation | fcntl.LOCK_NB, 1, number)
-        except (BlockingIOError, PermissionError):
-            return False
-        return True
+    def _file(self) -> int:
+        with self._opening:
+            files = self._own.files
+            return files[0] if files else self._own.open(self._path, os.O_RDWR | os.O_CREAT)
+
+    def _lock(self, number: int) -> bool:
+        return Range(number).try_lock(self._file(), EXCLUSIVE)
 
     def _unlock(self, number: int) -> None:
-        fcntl.lockf(self._file, fcntl.LOCK_UN, 1, number)
+        Range(number).unlock(self._file())
 
     def _held(self, numbers: Mapping[int, Hashable]) -> list[int]:
-        held = []
-        for number, name in numbers.items():
-            with self._mutex:  # Looking at a byte of this process's own would let go of it.
-                if name in self._waiting or not self._lock(number, fcntl.LOCK_SH):
-                    held.append(number)
-                else:
-                    self._unlock(number)
-        return held
+        return [number for number in numbers if Range(number).is_locked(self._file())]
 
 
-_open: weakref.WeakValueDictionary[tuple[Hashable, int], Locks] = weakref.WeakValueDictionary()
-_opening = threading.Lock()
+_open: weakref.WeakValueDictionary[Hashable, Locks] = weakref.WeakValueDictionary()
+_opening = forks.lock()
 
 
 def only_locks(store: Hashable, make: Callable[[], Locks]) -> Locks:
-    """A process has one object a store, so that its tasks know of each other's locks."""
+    """The process's one `Locks` object for a store, so that its tasks see each other's locks."""
     with _opening:
-        key = (store, os.getpid())
-        locks = _open[key] = _open.get(key) or make()
+        locks = _open[store] = _open.get(store) or make()
         return locks
 
 
 def locks_at(path: Path) -> Locks:
-    """Closing any descriptor of a file would drop all of a process's locks on it."""
-    return only_locks(path.resolve(), lambda: _FileLocks(path))
+    path.touch(0o600)
+    found = path.stat()  # By inode, as a store may be deleted and made anew in the same place.
+    return only_locks((found.st_dev, found.st_ino), lambda: _FileLocks(path))
 
 
 def _number(name: Hashable) -> int:

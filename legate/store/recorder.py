@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, NoReturn, Protocol
 
-from eventsourcing.persistence import Notification, StoredEvent
+from eventsourcing.persistence import ApplicationRecorder, IntegrityError, Notification, StoredEvent
 
 from legate.domain.errors import ConflictError, StoreError
+from legate.domain.store_history import StoreRewound
+from legate.domain.values import digest
 from legate.store.locations import Location
 from legate.store.locks import Locks
+from legate.store.watermark import Mark, Watermark
 
 if TYPE_CHECKING:
     from sqlalchemy import Engine
@@ -39,13 +43,19 @@ Kind = Literal[
     "plan",
     "skill",
     "knowledge",
+    "store",
 ]
 PAGE = 500
 ENDLESS = 2**63 - 1
+KEY_TABLES = ("streams", "master_key")
+COPIED = "copy"
+"""The origin of a backup, and of any other copy whose source may go on without it."""
+
+_MARKS = "SELECT rowid, substr(state, 30, 32) FROM stored_events"
 
 
-class Conflict(ConflictError):
-    """A version or a name is taken."""
+class Conflict(ConflictError, IntegrityError):
+    """A version or a name is taken. `eventsourcing` knows that as its IntegrityError."""
 
     def __init__(self, why: str = "another command made a change at the same moment; try again"):
         super().__init__(why)
@@ -56,7 +66,16 @@ class StaleKey(StoreError):
         super().__init__("the store's master key has been rotated; start again with the new one")
 
 
-class Name(NamedTuple):
+class InUse(ConflictError):
+    def __init__(self, location: Location) -> None:
+        super().__init__(f"the store {location} is in use; stop every process that has it open")
+
+
+class Superseded(StoreError):
+    """The store was restored or replaced after this process opened it."""
+
+
+class StreamRef(NamedTuple):
     """A row of the erasable table `streams`."""
 
     stream_id: str
@@ -73,57 +92,51 @@ class Append(NamedTuple):
 
     events: Sequence[StoredEvent]
     sync: bool
-    names: Sequence[Name] = ()
+    names: Sequence[StreamRef] = ()
     forget: Sequence[str] = ()
     key_check: bytes = b""
 
 
 class Transaction(Protocol):
-    """Statements mark their parameters with `?`."""
+    """A database transaction. Statements mark their parameters with `?`."""
 
     def execute(self, statement: str, parameters: Sequence[Any] = ..., /) -> Iterable[Any]: ...
 
     def executemany(self, statement: str, rows: Iterable[Sequence[Any]], /) -> object: ...
 
 
-class Recorder(ABC):
-    """It opens and makes nothing until it is used. Whatever fails raises a StoreError.
+class Recorder(ApplicationRecorder):
+    """What a database must offer: `eventsourcing`'s recorder, with names, syncs and restores.
 
+    It opens and creates nothing until it is used. Every failure raises a StoreError or a Conflict.
     An event's position is its `rowid`. Positions have no gaps, and are in the order of commits.
     """
 
     location: Location
+    watermark: Watermark | None = None
+    _known = Mark(0, "")
+    commits_at_once = False
+    """Whether a commit can be made without waiting for anything."""
 
     @abstractmethod
-    def commit(self, appends: Sequence[Append]) -> None:
+    def commit(self, appends: Sequence[Append], wait: bool = True) -> None:
         """Write all or nothing, or raise Conflict, in one thread at a time.
 
-        A sync also makes earlier commits durable.
+        A sync also makes earlier commits durable. Without `wait` there is no sync, and the commit
+        fails if the database is busy.
         """
 
     @abstractmethod
-    def impatient(self) -> Recorder | None:
-        """One whose commit never syncs, and fails rather than wait, if any can."""
+    def sync(self, own: bool = False) -> None:
+        """Make every commit so far durable, before anything that cites one leaves the process.
+
+        The watermark then moves to the log's head, or with `own` to this recorder's last commit,
+        which saves a read.
+        """
 
     @abstractmethod
-    def sync(self) -> None:
-        """Make every commit so far durable, before anything that cites one leaves the process."""
-
-    @abstractmethod
-    def scrub(self) -> None:
-        """Remove what has been deleted from the database's files, as far as it allows."""
-
-    @abstractmethod
-    def rows(self, stream_id: str, after: int, limit: int) -> Sequence[StoredEvent]: ...
-
-    @abstractmethod
-    def last_row(self, stream_id: str) -> StoredEvent | None: ...
-
-    @abstractmethod
-    def notifications(
-        self, after: int, limit: int = PAGE, until: int | None = None, topics: Sequence[str] = ()
-    ) -> Sequence[Notification]:
-        """Rows of all streams after a position, or those of some `topics`."""
+    def scrub(self, tables: Sequence[str] = KEY_TABLES) -> None:
+        """Remove from the database's files what has been deleted from these tables."""
 
     @abstractmethod
     def growth(self) -> AsyncIterator[None]:
@@ -134,11 +147,15 @@ class Recorder(ABC):
 
     @abstractmethod
     def transaction(self, *, write: bool) -> AbstractContextManager[Transaction]:
-        """It sees one moment. One that may `write` keeps all appends out, and is synced."""
+        """A transaction on one snapshot. With `write`, it blocks all appends and is synced."""
+
+    @abstractmethod
+    def access(self, *, write: bool) -> AbstractContextManager[None]:
+        """Take the locks that any use of a connection from `engine` needs."""
 
     @abstractmethod
     def revision(self) -> str | None:
-        """The schema's, or None if there is no store yet."""
+        """The revision of the store's schema, or None if there is no store yet."""
 
     @abstractmethod
     def prepare(self) -> None:
@@ -153,18 +170,89 @@ class Recorder(ABC):
 
     @abstractmethod
     def engine(self, *, scratch: bool = False) -> Engine:
-        """For the read models. What is made in a `scratch` one goes with its connection."""
+        """A SQLAlchemy engine for the read models. A `scratch` one has only temporary tables."""
 
     @abstractmethod
     def close(self) -> None: ...
 
+    @abstractmethod
+    def origin(self) -> str | None:
+        """The value of `store_origin` for a store that is live here. None on a replica."""
+
+    @abstractmethod
+    def watermark_file(self, home: Path) -> Path: ...
+
+    @abstractmethod
+    def check_unchanged(self) -> None:
+        """Raise Superseded if the store was restored or replaced since `keep_watermark`."""
+
+    @abstractmethod
+    def is_open_elsewhere(self) -> bool:
+        """Whether any other recorder, in any process, has the store open."""
+
+    @abstractmethod
+    def replace_with(self, backup: Path, folder: Path) -> Path | None:
+        """Replace the store with a backup, or raise ConflictError if the store is in use.
+
+        Gives the file, within `folder`, that keeps what was there. The recorder is then spent.
+        """
+
+    def insert_events(self, stored_events: Sequence[StoredEvent], **kwargs: Any) -> None:
+        """Commit rows and sync, on the calling thread. An event loop uses `Writer.append`."""
+        self.commit([Append(stored_events, sync=True)])
+
+    def subscribe(self, gt: int | None = None, topics: Sequence[str] = ()) -> NoReturn:
+        raise NotImplementedError("a subscription blocks a thread; await `growth` instead")
+
+    def last_row(self, stream_id: str) -> StoredEvent | None:
+        return next(iter(self.select_events(stream_id, desc=True, limit=1)), None)
+
+    def notifications(
+        self, after: int, limit: int = PAGE, until: int | None = None, topics: Sequence[str] = ()
+    ) -> Sequence[Notification]:
+        """Rows of all streams after a position, or only those of some `topics`."""
+        return self.select_notifications(after + 1, limit, until, topics)
+
+    def has_moved(self) -> bool:
+        """Whether the store was restored, copied or failed over since it was last live."""
+        origin = self.origin()
+        return bool(origin) and self.query("SELECT origin FROM store_origin") != [(origin,)]
+
+    def settle_here(self) -> None:
+        """Record that the store is live where it is."""
+        if origin := self.origin():
+            with self.transaction(write=True) as transaction:
+                transaction.execute("DELETE FROM store_origin")
+                transaction.execute("INSERT INTO store_origin VALUES (?)", [origin])
+
+    def keep_watermark(self, file: Path, generation: int) -> None:
+        """From now on, note in the file how far the log is durable."""
+        self.watermark = Watermark(file, generation, self.identity)
+        self._known = self.head()
+
+    def identity(self) -> str:
+        """An id that this store shares only with its backups: a digest of its first stream's id.
+
+        One that is empty has none, and nor has one that was begun anew in a lost one's place.
+        """
+        first = self.query("SELECT originator_id, topic FROM stored_events ORDER BY rowid LIMIT 2")
+        if not first or first[-1][1] == StoreRewound.topic:
+            return ""
+        return digest(str(first[0][0]))[:16]
+
+    def head(self) -> Mark:
+        return _mark(self.query(f"{_MARKS} ORDER BY rowid DESC LIMIT 1"))
+
+    def has(self, mark: Mark) -> bool:
+        return _mark(self.query(f"{_MARKS} WHERE rowid = ?", mark.position)) == mark
+
     def position(self) -> int:
-        return int(self.query("SELECT coalesce(max(rowid), 0) FROM stored_events")[0][0])
+        return self.max_notification_id() or 0
 
     def latest(
         self, stream_id: str, topics: Sequence[str], before: int | None = None
     ) -> tuple[int, str] | None:
-        """Where a stream has last had one of these, and which."""
+        """The version and topic of a stream's latest event with one of these topics."""
         found = self.query(
             "SELECT originator_version, topic FROM stored_events WHERE originator_id = ? AND topic "
             f"IN ({', '.join('?' * len(topics))}) AND originator_version < ? "
@@ -198,9 +286,14 @@ class Recorder(ABC):
         found = "SELECT rowid FROM stored_events WHERE originator_id = ? AND originator_version = ?"
         return int(self.query(found, stream_id, seq)[0][0])
 
-    def name_of(self, stream_id: str) -> Name | None:
+    def name_of(self, stream_id: str) -> StreamRef | None:
         return next(iter(self.names("stream_id = ?", stream_id)), None)
 
-    def names(self, condition: str, *parameters: Any) -> list[Name]:
+    def names(self, condition: str, *parameters: Any) -> list[StreamRef]:
         chosen = f"SELECT stream_id, kind, name, wrapped_key FROM streams WHERE {condition}"
-        return [Name(*row) for row in self.query(chosen, *parameters)]
+        return [StreamRef(*row) for row in self.query(chosen, *parameters)]
+
+
+def _mark(rows: list[Any]) -> Mark:
+    position, link = rows[0] if rows else (0, b"")
+    return Mark(position, link.hex() if isinstance(link, bytes) else "")

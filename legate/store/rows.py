@@ -1,11 +1,12 @@
 """An event as a stored row, and back. `docs/format.md` specifies the bytes."""
 
-import hashlib
 import json
 import os
 import struct
 import zlib
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
+from hashlib import sha256
 from typing import NamedTuple, Self
 
 from cryptography.exceptions import InvalidTag
@@ -15,17 +16,10 @@ from cryptography.hazmat.primitives.hmac import HMAC
 from eventsourcing.persistence import StoredEvent
 from pydantic import ValidationError
 
-from legate.domain import (  # noqa: F401  They declare topics too.
-    agents,
-    auth,
-    bookkeeping,
-    plan_events,
-    principals,
-    scopes,
-    subscriptions,
-)
+from legate.domain import topics  # noqa: F401  Registers every event class.
 from legate.domain.errors import IntegrityError, StoreError
 from legate.domain.events import TOMBSTONES, TOPICS, UPCASTERS, DomainEvent
+from legate.domain.session.events import ContentStored
 from legate.store.keys import NONCE_SIZE
 
 FORMAT = 1
@@ -38,7 +32,7 @@ _PLACE = struct.Struct(">16sQB")  # stream, version, length of the topic
 
 
 class Recorded(NamedTuple):
-    """An event in its place. An `inherited` one is a copy of another stream's."""
+    """A stored event, with its stream and `seq`. An `inherited` one is a copy of another's."""
 
     stream_id: str
     seq: int
@@ -49,7 +43,7 @@ class Recorded(NamedTuple):
 
 
 class Header(NamedTuple):
-    """`time` is in microseconds since 1970, UTC."""
+    """A row's unencrypted header. `time` is in microseconds since 1970, UTC."""
 
     format: int
     codec: int
@@ -110,14 +104,24 @@ class StreamKey:
     def seal(
         self, recorded: Recorded, plaintext: bytes, previous: bytes
     ) -> tuple[StoredEvent, bytes]:
-        """The row for an event that follows the hash `previous`, and the row's own hash."""
-        codec, body = _SEALED, plaintext
-        if len(body) >= _COMPRESS_FROM and len(packed := _compress(body)) < len(body):
-            codec, body = _SEALED_ZLIB, packed
-        nonce = os.urandom(NONCE_SIZE)
-        place, link, start = _begin(recorded, codec, previous, self.salt(nonce), plaintext, nonce)
-        state = start + self._cipher.encrypt(nonce, body, place)
-        return StoredEvent(recorded.stream_id, recorded.seq, recorded.event.topic, state), link
+        """The row for an event that follows the hash `previous`, and the row's own hash.
+
+        `_place`, `commit` and `_link` are written out here, as this is a turn's hottest code.
+        Verifying recomputes each row with them.
+        """
+        stream_id, seq, event, time, actor_id, inherited = recorded
+        kind, codec, body = type(event), _SEALED, plaintext
+        if len(body) >= _COMPRESS_FROM:
+            packed = _compress_content(body) if kind is ContentStored else _compress(body)
+            if len(packed) < len(body):
+                codec, body = _SEALED_ZLIB, packed
+        actor, topic, nonce = bytes.fromhex(actor_id), kind.topic.encode(), os.urandom(NONCE_SIZE)
+        header = _HEADER.pack(FORMAT, codec, inherited, kind.schema_version, time, actor)
+        place = _PLACE.pack(bytes.fromhex(stream_id), seq, len(topic)) + topic + header
+        commitment = sha256(self.salt(nonce) + plaintext).digest()
+        link = sha256(previous + place + commitment).digest()
+        state = header + link + commitment + nonce + self._cipher.encrypt(nonce, body, place)
+        return StoredEvent(stream_id, seq, kind.topic, state), link
 
     def open(self, row: Row) -> bytes:
         """The row's plaintext. The seal covers the row's place, so a moved row stays shut."""
@@ -135,12 +139,16 @@ class StreamKey:
 
 def tombstone(kind: str, last: Row, time: int, actor_id: str) -> StoredEvent:
     """The row that ends an erased stream. It has no seal, salt or nonce."""
-    recorded = Recorded(
-        last.stream_id, last.seq + 1, TOMBSTONES[f"{kind}.erased"](), time, actor_id
-    )
-    body = encode(recorded.event)
-    _, _, start = _begin(recorded, _UNSEALED, last.hash, b"", body, bytes(NONCE_SIZE))
-    return StoredEvent(recorded.stream_id, recorded.seq, recorded.event.topic, start + body)
+    event, seq = TOMBSTONES[f"{kind}.erased"](), last.seq + 1
+    header = Header(FORMAT, _UNSEALED, False, event.schema_version, time, bytes.fromhex(actor_id))
+    commitment = commit(b"", body := encode(event))
+    link = _link(last.hash, _place(last.stream_id, seq, event.topic, header.pack()), commitment)
+    state = _FIXED.pack(header.pack(), link, commitment, bytes(NONCE_SIZE)) + body
+    return StoredEvent(last.stream_id, seq, event.topic, state)
+
+
+def hash_of(stored: StoredEvent) -> bytes:
+    return stored.state[_HEADER.size : _HEADER.size + len(GENESIS)]
 
 
 def to_datetime(time: int) -> datetime:
@@ -148,7 +156,7 @@ def to_datetime(time: int) -> datetime:
 
 
 def commit(salt: bytes, plaintext: bytes) -> bytes:
-    return hashlib.sha256(salt + plaintext).digest()
+    return sha256(salt + plaintext).digest()
 
 
 def encode(event: DomainEvent) -> bytes:
@@ -176,27 +184,18 @@ def decode(row: Row, plaintext: bytes) -> Recorded:
 
 
 def _compress(body: bytes) -> bytes:
-    """zlib clears its tables first, so a small body is given small ones."""
+    """Compress with zlib. Its tables are sized to the body, as clearing large ones is slow."""
     bits = min(len(body).bit_length() + 1, zlib.MAX_WBITS)
     compressor = zlib.compressobj(1, zlib.DEFLATED, bits, bits - 7)
     return compressor.compress(body) + compressor.flush()
 
 
+# Every new session of an agent stores the same definition and system prompt.
+_compress_content = lru_cache(8)(_compress)
+
+
 def _too_new(row: Row) -> StoreError:
     return StoreError(f"a {row.topic!r} event was written by a newer release; upgrade Legate")
-
-
-def _begin(
-    recorded: Recorded, codec: int, previous: bytes, salt: bytes, plaintext: bytes, nonce: bytes
-) -> tuple[bytes, bytes, bytes]:
-    """A row's place, its hash, and its bytes up to the body."""
-    stream_id, seq, event, time, actor_id, inherited = recorded
-    actor = bytes.fromhex(actor_id)
-    header = _HEADER.pack(FORMAT, codec, inherited, event.schema_version, time, actor)
-    place = _place(stream_id, seq, event.topic, header)
-    commitment = commit(salt, plaintext)
-    link = _link(previous, place, commitment)
-    return place, link, _FIXED.pack(header, link, commitment, nonce)
 
 
 def _place(stream_id: str, seq: int, topic: str, header: bytes) -> bytes:
@@ -205,4 +204,4 @@ def _place(stream_id: str, seq: int, topic: str, header: bytes) -> bytes:
 
 
 def _link(previous: bytes, place: bytes, commitment: bytes) -> bytes:
-    return hashlib.sha256(previous + place + commitment).digest()
+    return sha256(previous + place + commitment).digest()

@@ -8,11 +8,11 @@ from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 from pydantic import ValidationError
 
-from legate.domain.bookkeeping import KeyCreated
 from legate.domain.errors import ConfigurationError, IntegrityError, StoreError
+from legate.domain.system_events import KeyCreated
 from legate.domain.values import Frozen, explain
+from legate.store.commands import ensure
 from legate.store.log import Log
-from legate.store.stream import ensure
 
 MAX_DOCUMENT_BYTES = 1024**3
 # Files of Legate's own that are easily given in place of another, by their start or format.
@@ -93,7 +93,10 @@ class Signed(Frozen):
         return json.dumps(self.model_dump(mode="json"), indent=1, ensure_ascii=False) + "\n"
 
     def signature_fault(self, public_key: str | None) -> str | None:
-        """Without a key to expect, this shows only that the document fits the key that it names."""
+        """Say what is wrong with the signature, if anything.
+
+        Without a `public_key` to expect, this shows only that the document fits the key it names.
+        """
         if public_key and public_key != self.public_key:
             return f"it is signed by another key ({self.public_key[:16]}...)"
         try:

@@ -3,16 +3,14 @@
 import os
 import time
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
-from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 from eventsourcing.persistence import StoredEvent
 
-from legate.domain.bookkeeping import ActorRegistered
 from legate.domain.errors import IntegrityError, NotFoundError, StoreError
 from legate.domain.events import DomainEvent
 from legate.store.log import Log
-from legate.store.recorder import Append, Conflict, Kind, Name
+from legate.store.recorder import Append, Conflict, Kind, StreamRef
 from legate.store.rows import GENESIS, Recorded, encode
 
 
@@ -23,13 +21,9 @@ class Aggregate(Protocol):
 A = TypeVar("A", bound=Aggregate)
 
 _Draft = tuple[DomainEvent, int, str, bool]
-
-
-class _Sealed(NamedTuple):
-    events: list[Recorded]
-    rows: list[StoredEvent]
-    hash: bytes
-    size: int
+"""An event to append, its time, its actor's id, and whether it is inherited."""
+_Sealed = tuple[list[Recorded], bytes, int]
+"""The events that were sealed, and their stream's hash and size once they are committed."""
 
 
 def now() -> int:
@@ -39,12 +33,13 @@ def now() -> int:
 class Stream(Generic[A]):
     """An aggregate and the head of its stream.
 
-    Staged events change the aggregate at once and the log at the next commit, so after a failed
-    commit the object is spent: open the stream again.
+    Commands append through `commands.execute`. A run's journal stages events instead: they change
+    the aggregate at once and the log at the next commit, so after a failed commit the stream must
+    be opened again.
     """
 
     def __init__(self, log: Log, kind: Kind, name: str, aggregate: A, whole: bool = True) -> None:
-        """Unless `whole`, the aggregate is given only the last event and those to come."""
+        """Load a stream, or prepare a new one. Unless `whole`, only its last event is applied."""
         self.aggregate = aggregate
         self.version = 0
         self.size = 0
@@ -54,24 +49,20 @@ class Stream(Generic[A]):
         self._spent = False
         self._erased = False
         self._key_check = log.master_key.check
+        self._whole = whole
         if found := log.find(kind, name):
-            self.name = found
-            if last := None if whole else log.recorder.last_row(found.stream_id):
-                self.version = last.originator_version - 1
-            if not self.refresh():
-                raise IntegrityError(f"{kind} {name!r} has no events; run `legate audit verify`")
+            self._open(found)
         else:
             stream_id = os.urandom(16).hex()
-            self.name = Name(stream_id, kind, name, log.master_key.wrap(stream_id, os.urandom(32)))
-        self.id = self.name.stream_id
-        self._key = log.key(self.name)
+            key = log.master_key.wrap(stream_id, os.urandom(32))
+            self._identify(StreamRef(stream_id, kind, name, key))
 
     @property
     def staged(self) -> list[DomainEvent]:
         return [draft[0] for draft in self._staged]
 
     def refresh(self) -> list[Recorded]:
-        """Apply, and give, what others have appended."""
+        """Apply and return the events that others have appended."""
         new = []
         for recorded, row, plaintext in self._log.open(self.name, self.version):
             self.aggregate.evolve(recorded.event)
@@ -79,6 +70,14 @@ class Stream(Generic[A]):
             self.size += len(plaintext)
             new.append(recorded)
         return new
+
+    def catch_up(self) -> None:
+        """Read the events that won a conflict. A new stream becomes the one that took its name."""
+        self._spent = False
+        if self.version:
+            self.refresh()
+        elif found := self._log.find(self.name.kind, self.name.name):
+            self._open(found)
 
     def stage(self, events: Sequence[DomainEvent], actor_id: str) -> None:
         moment = now()
@@ -98,51 +97,53 @@ class Stream(Generic[A]):
         may_follow: Callable[[DomainEvent], bool] | None = None,
         along: Sequence["Stream[Any]"] = (),
     ) -> list[Recorded]:
-        """Append what is staged, one call at a time, and give all that the stream has gained.
+        """Append the staged events, and return all that the stream gained. Do not overlap calls.
 
         If others came first, it links again after their events if it `may_follow` each of them,
         and otherwise raises Conflict. What is staged in the streams `along` commits with it.
         """
         if self._spent:
             raise StoreError(f"an earlier write to {self.name.kind} {self.name.name!r} failed")
-        streams = [self, *along]
-        drafts = [stream._take_staged() for stream in streams]
+        drafts = {}
+        for stream in (self, *along):
+            drafts[stream], stream._staged = stream._staged, []
         gained: list[Recorded] = []
-        while drafts[0]:
-            sealed = [stream._seal(own) for stream, own in zip(streams, drafts, strict=True)]
-            rows = [row for each in sealed for row in each.rows]
-            names = [stream.name for stream in streams if not stream.version]
+        while drafts[self]:
             try:
-                await self._log.writer.append(Append(rows, sync, names, (), self._key_check))
+                return gained + await _write(drafts, sync)
             except Conflict:
                 others = self.refresh() if may_follow else []
                 if not (may_follow and others and all(may_follow(r.event) for r in others)):
                     raise
                 gained += others
-            else:
-                for stream, each in zip(streams, sealed, strict=True):
-                    stream.version, stream._hash = each.events[-1].seq, each.hash
-                    stream.size += each.size
-                    stream._spent = False
-                return gained + sealed[0].events
         return gained
 
-    def _take_staged(self) -> list[_Draft]:
-        drafts, self._staged = self._staged, []
-        return drafts
+    def _open(self, found: StreamRef) -> None:
+        self.name = found
+        if last := None if self._whole else self._log.recorder.last_row(found.stream_id):
+            self.version = last.originator_version - 1
+        if not self.refresh():
+            raise IntegrityError(
+                f"{found.kind} {found.name!r} has no events; run `legate audit verify`"
+            )
+        self._identify(found)
 
-    def _seal(self, drafts: list[_Draft]) -> _Sealed:
+    def _identify(self, name: StreamRef) -> None:
+        self.name, self.id, self._key = name, name.stream_id, self._log.key(name)
+
+    def _seal(self, drafts: list[_Draft], rows: list[StoredEvent]) -> _Sealed:
+        """Add a row to `rows` for each draft, linked to the stream's head."""
         if self._erased:
             raise NotFoundError(f"{self.name.kind} {self.name.name!r} has been erased")
         self._spent = True
-        events = [Recorded(self.id, n, *d) for n, d in enumerate(drafts, self.version + 1)]
-        rows, link, size = [], self._hash, 0
-        for recorded in events:
-            plaintext = encode(recorded.event)
+        events, link, size = [], self._hash, self.size
+        for seq, draft in enumerate(drafts, self.version + 1):
+            recorded, plaintext = Recorded(self.id, seq, *draft), encode(draft[0])
             row, link = self._key.seal(recorded, plaintext, link)
+            events.append(recorded)
             rows.append(row)
             size += len(plaintext)
-        return _Sealed(events, rows, link, size)
+        return events, link, size
 
 
 class Events(list[DomainEvent]):
@@ -152,36 +153,34 @@ class Events(list[DomainEvent]):
         self.append(event)
 
 
-async def ensure(
-    log: Log, kind: Kind, name: str, first: Callable[[], DomainEvent], actor_id: str | None
-) -> Stream[Events]:
-    """A stream, begun with the event `first()` if there is none. Its actor defaults to itself."""
-    while not (stream := Stream(log, kind, name, Events())).version:
-        stream.stage([first()], actor_id or stream.id)
-        try:
-            await stream.commit(sync=kind != "actor")
-        except Conflict:
-            continue
-    return stream
+async def append(
+    changes: Sequence[tuple[Stream[Any], Sequence[DomainEvent]]], actor_id: str, sync: bool
+) -> None:
+    """Commit events to several streams at once, and only then apply them. Raises Conflict."""
+    moment = now()
+    drafts = {
+        stream: [(event, moment, actor_id, False) for event in events]
+        for stream, events in changes
+        if events
+    }
+    if drafts:
+        await _write(drafts, sync)
+    for stream, events in changes:
+        for event in events:
+            stream.aggregate.evolve(event)
 
 
-async def actor_id(log: Log, name: str) -> str:
-    """The opaque id that stands for an actor in headers, registered on first use."""
-    if name not in log.actor_ids:
-        stream = await ensure(log, "actor", name, lambda: ActorRegistered(name=name), None)
-        log.actor_ids[name] = stream.id
-    return log.actor_ids[name]
-
-
-async def change(
-    open: Callable[[], Stream[A]],
-    decide: Callable[[Stream[A]], Sequence[DomainEvent]],
-    actor_id: str,
-) -> Stream[A]:
-    """Append and sync what `decide` gives, deciding again if another process came first."""
-    while True:
-        stream = open()
-        stream.stage(decide(stream), actor_id)
-        with suppress(Conflict):
-            await stream.commit(sync=True)
-            return stream
+async def _write(drafts: dict[Stream[Any], list[_Draft]], sync: bool) -> list[Recorded]:
+    """Seal and commit the drafts, move each stream's head, and return the first one's events."""
+    rows: list[StoredEvent] = []
+    sealed, new_names = [], []
+    for stream, own in drafts.items():
+        sealed.append((stream, stream._seal(own, rows)))
+        if not stream.version:
+            new_names.append(stream.name)
+    first, (recorded, _, _) = sealed[0]
+    await first._log.writer.append(Append(rows, sync, new_names, (), first._key_check))
+    for stream, (events, link, size) in sealed:
+        stream.version, stream._hash, stream.size = events[-1].seq, link, size
+        stream._spent = False
+    return recorded

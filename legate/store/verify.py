@@ -4,40 +4,18 @@ import hashlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import chain
 
 from eventsourcing.persistence import StoredEvent
 
 from legate.domain.errors import IntegrityError
 from legate.domain.values import Frozen
-from legate.store.recorder import PAGE, Name, Recorder
+from legate.domain.verification import Problem, Verification
+from legate.store.recorder import PAGE, Recorder, StreamRef
 from legate.store.rows import GENESIS, Row, StreamKey, commit, decode
 from legate.store.signing import Signed
 
 _MAX_PROBLEMS = 1000
-
-
-class Problem(Frozen):
-    """A place where the record is not as written. A `seq` of 0 stands for the whole.
-
-    `name` is a session's id, an agent's name or a read model's table.
-    """
-
-    kind: str
-    name: str
-    stream_id: str = ""
-    seq: int = 0
-    reason: str
-
-
-class Verification(Frozen):
-    """`signer` is the public key behind a checked file. With no master key no seal is opened."""
-
-    ok: bool
-    streams: int
-    events: int
-    problems: list[Problem]
-    signer: str | None = None
-    seals_opened: bool = True
 
 
 class Head(Frozen):
@@ -58,7 +36,7 @@ class Checkpoint(Signed):
 
 @dataclass(slots=True)
 class _Progress:
-    """`hash` is None after a faulty row, so that its sound successor is not blamed."""
+    """How far a stream is checked. `hash` is None after a faulty row, to spare the next one."""
 
     seq: int = 0
     hash: bytes | None = GENESIS
@@ -74,7 +52,7 @@ class Checker:
     def __init__(
         self,
         recorder: Recorder,
-        key: Callable[[Name], StreamKey] | None,
+        key: Callable[[StreamRef], StreamKey] | None,
         checkpoint: Checkpoint | None = None,
     ) -> None:
         self._recorder = recorder
@@ -86,7 +64,7 @@ class Checker:
         self._unlock = lru_cache(1024)(self._name_and_key)
 
     def run(self, seen: Mapping[str, int]) -> Verification:
-        """`seen` has, by stream, a `seq` that it is known to have reached."""
+        """Check the whole log. `seen` has, by stream, a `seq` that it is known to have reached."""
         named = [row[0] for row in self._recorder.query("SELECT stream_id FROM streams")]
         return self._run(self._all_rows(), named, seen)
 
@@ -124,14 +102,16 @@ class Checker:
         return {stream_id: _head(progress) for stream_id, progress in self._streams.items()}
 
     def _all_rows(self) -> Iterator[StoredEvent]:
-        after = -(2**63)  # A forged row can have any position.
-        while page := self._recorder.notifications(after):
-            yield from page
-            after = page[-1].id
+        from eventsourcing.application import LocalNotificationLog
+        from eventsourcing.system import NotificationLogReader  # Slow to import.
+
+        reader = NotificationLogReader(LocalNotificationLog(self._recorder, PAGE), PAGE)
+        # With no start, as a forged row can have any position.
+        return chain.from_iterable(reader.select(start=None, inclusive_of_start=False))
 
     def _rows_of(self, stream_id: str) -> Iterator[StoredEvent]:
         after = 0
-        while page := self._recorder.rows(stream_id, after, PAGE):
+        while page := self._recorder.select_events(stream_id, gt=after, limit=PAGE):
             yield from page
             after = page[-1].originator_version
 
@@ -182,7 +162,7 @@ class Checker:
             if given != name.name or not row.topic.startswith(f"{name.kind}."):
                 raise IntegrityError(f"its stream was renamed from {given!r}")
 
-    def _name_and_key(self, stream_id: str) -> tuple[Name | None, StreamKey | None]:
+    def _name_and_key(self, stream_id: str) -> tuple[StreamRef | None, StreamKey | None]:
         name = self._recorder.name_of(stream_id)
         return name, self._key(name) if name and self._key else None
 

@@ -6,8 +6,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Any
 
-from legate.domain.errors import ModelError
-from legate.domain.messages import Reply, Request, ToolCall
+from legate.domain.messages import ModelError, Reply, Request, ToolCall
 from legate.models.base import OnText
 
 Scripted = str | ToolCall | Sequence[ToolCall] | Reply | Exception

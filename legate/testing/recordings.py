@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from legate.domain.errors import NotFoundError
-from legate.domain.text import safe
+from legate.formatting.text import safe
 
 if TYPE_CHECKING:
-    from legate.application.agent import Agent
+    from legate.application.agents.agent import Agent
 
 
 def assert_replays(path: str | os.PathLike[str], agent: Agent) -> None:
@@ -19,17 +19,17 @@ def assert_replays(path: str | os.PathLike[str], agent: Agent) -> None:
     No model or tool is called, and no store is opened.
     """
     # Imported here, as pytest loads this module in every run, whether or not it tests an agent.
-    from legate.application.agent import source_of
-    from legate.application.core import Core
-    from legate.application.replaying import replay_all
+    from legate.application.context import AppContext
+    from legate.application.definitions.spec import agent_spec_of
+    from legate.application.sessions.replay import replay_all
     from legate.application.settings import load_settings
 
     __tracebackhide__ = True
-    core = Core(load_settings(), autoload=True)
+    ctx = AppContext(load_settings(), autoload=True)
     failures = [
         f"{file}, event {found.seq}: {found.cause}\n{found.diff}"
         for file in recordings_in(Path(path))
-        for found in replay_all(core, [file], current=True, source=source_of(agent)).divergences
+        for found in replay_all(ctx, [file], current=True, spec=agent_spec_of(agent)).divergences
     ]
     if failures:
         raise AssertionError(safe("\n\n".join(failures)))

@@ -1,1 +1,1 @@
-"""Tools: the effects that an agent can have. They never touch the log."""
+"""Defining and running an agent's tools. Nothing here touches the log."""

@@ -13,8 +13,8 @@ from zoneinfo import ZoneInfo
 from pydantic import Field
 
 from legate.domain.errors import ToolArgumentError, ToolError
-from legate.tools.tool import for_runtime, tool
-from legate.tools.web import WEB_TOOLS
+from legate.tools.http.builtin import WEB_TOOLS
+from legate.tools.tool import runtime_tool, tool
 
 _OPERATIONS = {
     **dict.fromkeys(("add", "+"), operator.add),
@@ -74,7 +74,7 @@ async def ask_user(question: str) -> str:
     raise ToolError("ask_user needs a run to suspend; give it to an agent")
 
 
-@partial(for_runtime, "delegation")
+@partial(runtime_tool, "delegation")
 async def delegate_task(
     target_agent_name: str, task: str, use_calling_session: bool = False
 ) -> str:
@@ -83,7 +83,7 @@ async def delegate_task(
     raise ToolError("delegate_task needs a run; give it to an agent")
 
 
-@partial(for_runtime, "job_status")
+@partial(runtime_tool, "job_status")
 async def check_job_status(
     job_id: str, wait_seconds: Annotated[float, Field(ge=0, le=3600)] = 0
 ) -> object:

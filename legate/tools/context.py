@@ -1,4 +1,4 @@
-"""What a running tool knows of its call, and its view of the session's state."""
+"""The context that a running tool is given, and its view of the session's state."""
 
 import asyncio
 import copy
@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from legate.auth.access import Access
-from legate.domain import state as states
 from legate.domain.errors import SerializationError
-from legate.domain.state import Change, Op, State
+from legate.domain.session import state as states
+from legate.domain.session.state import Change, Op, State
 from legate.domain.values import Json, canonical, to_json
 
 ReadScope = Callable[[str], tuple[int, State]]
-"""The version and the keys that a shared scope has now."""
+"""Returns the current version and contents of a shared scope."""
 
 
 class ToolState(MutableMapping[str, Json]):
@@ -30,24 +30,24 @@ class ToolState(MutableMapping[str, Json]):
         self._user_id = user_id
         self._seen: dict[str, int] = {}
         self._changes: list[Change] = []
-        self._lent: dict[str, Json] = {}
+        self._copies: dict[str, Json] = {}
 
     def __getitem__(self, key: str) -> Json:
-        if key not in self._lent:
-            self._lent[key] = copy.deepcopy(self._with(key)[key])
-        return self._lent[key]
+        if key not in self._copies:
+            self._copies[key] = copy.deepcopy(self._load(key)[key])
+        return self._copies[key]
 
     def __setitem__(self, key: str, value: Json) -> None:
         self._change("set", key, _stored(key, value))
-        self._lent[key] = value
+        self._copies[key] = value
 
     def __delitem__(self, key: str) -> None:
-        if key not in self._with(key):
+        if key not in self._load(key):
             raise KeyError(key)
         self._change("delete", key)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._with(*(f"{scope}:" for scope in states.SHARED)))
+        return iter(self._load(*(f"{scope}:" for scope in states.SHARED)))
 
     def __len__(self) -> int:
         return len(list(iter(self)))
@@ -76,18 +76,18 @@ class ToolState(MutableMapping[str, Json]):
         self._change("append", key, _stored(key, item))
 
     def _finish(self) -> list[Change]:
-        for key in list(self._lent):
+        for key in list(self._copies):
             self._keep_edit(key)
         return self._changes
 
     def _keep_edit(self, key: str) -> None:
         """Turn an edit in place, such as `state["cart"].pop()`, into a change."""
-        if key in self._lent:
-            value = _stored(key, self._lent[key])
+        if key in self._copies:
+            value = _stored(key, self._copies[key])
             if to_json(value) != to_json(self._state[key]):
                 self._change("set", key, value)
 
-    def _with(self, *keys: object) -> State:
+    def _load(self, *keys: object) -> State:
         for key in keys:
             scope = states.shared_scope(key) if isinstance(key, str) else None
             if scope and scope not in self._seen:
@@ -97,11 +97,11 @@ class ToolState(MutableMapping[str, Json]):
 
     def _change(self, op: Op, key: str, value: Json = None) -> None:
         states.check_owned(states.check_key(key), self._user_id)
-        self._with(key)
+        self._load(key)
         change = Change(
             op=op, key=key, value=value, seen=self._seen.get(states.shared_scope(key) or "")
         )
-        self._lent.pop(key, None)
+        self._copies.pop(key, None)
         self._changes.append(change)
         self._state = states.apply(self._state, [change])
 
@@ -111,7 +111,7 @@ def _stored(key: str, value: object) -> Json:
 
 
 def changes_of(state: ToolState, mask: Callable[[str], str]) -> tuple[Change, ...]:
-    """All that a tool has changed, once it has returned."""
+    """Return the changes that a finished tool made to the state, with secrets masked."""
     return tuple(
         Change.model_validate(
             {
@@ -146,7 +146,7 @@ class ToolContext:
     @property
     def http(self) -> Any:
         """A guarded `httpx` client that adds mapped credentials: async in async code."""
-        from legate.tools.http import client_for
+        from legate.tools.http.client import client_for
 
         return client_for(self._access, self._loop)
 

@@ -4,7 +4,7 @@ import copy
 import inspect
 from collections.abc import Callable, Iterator
 from itertools import islice
-from typing import Annotated, Any, Protocol, get_args
+from typing import Annotated, Any, get_args
 
 from pydantic import ConfigDict, Field, PydanticUserError, ValidationError, create_model
 from pydantic.json_schema import GenerateJsonSchema
@@ -17,18 +17,12 @@ from legate.tools.context import ToolContext
 _MAX_FAULT_CHARS = 300
 
 
-class Parameters(Protocol):
-    schema: dict[str, Json]
-
-    def bind(
-        self, arguments: dict[str, Json], context: ToolContext | None
-    ) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        """What to call the tool's function with, or ToolArgumentError."""
-        ...
+Bound = tuple[tuple[Any, ...], dict[str, Any]]
+"""The positional and keyword arguments to call a tool's function with."""
 
 
 class Untitled(GenerateJsonSchema):
-    """Titles only repeat the names of fields, and a model pays for them in every request."""
+    """Generates a schema without titles, which repeat fields' names and cost tokens."""
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
@@ -66,18 +60,17 @@ class SignatureParameters:
         self._types = {name: types_of(name, self.schema) for name in self._names.values()}
         self._required = self.schema.get("required", ())
 
-    def bind(
-        self, arguments: dict[str, Json], context: ToolContext | None
-    ) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    def bind(self, arguments: dict[str, Json], context: ToolContext | None) -> Bound:
+        """Validate and convert a call's arguments, or raise ToolArgumentError."""
         try:
-            checked = self._model.model_validate_json(to_json(dict(self._as_meant(arguments))))
+            checked = self._model.model_validate_json(to_json(dict(self._coerced(arguments))))
         except ValidationError as error:
             raise ToolArgumentError(explain(error)) from None
         named = {self._names.get(field, field): value for field, value in checked}
         return (), named | dict.fromkeys(self._contexts, context)
 
-    def _as_meant(self, arguments: dict[str, Json]) -> Iterator[tuple[str, Json]]:
-        """Models write a list as JSON text, and null for what they mean to leave out."""
+    def _coerced(self, arguments: dict[str, Json]) -> Iterator[tuple[str, Json]]:
+        """Correct what models often send: a list as JSON text, or null for an omitted argument."""
         for name, value in arguments.items():
             types = self._types.get(name, [])
             if isinstance(value, bool) and types in (["integer"], ["number"]):
@@ -102,9 +95,8 @@ class SchemaParameters:
         except NameError as error:
             raise ConfigurationError(f"tool {tool!r}: {error}") from None
 
-    def bind(
-        self, arguments: dict[str, Json], context: ToolContext | None
-    ) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    def bind(self, arguments: dict[str, Json], context: ToolContext | None) -> Bound:
+        """Validate a call's arguments, or raise ToolArgumentError."""
         if fault := self._check.fault(arguments):
             raise ToolArgumentError(fault)
         return (copy.deepcopy(arguments),), dict.fromkeys(self._contexts, context)
@@ -129,7 +121,7 @@ class JsonSchema:
         self._validator = draft(self.schema, registry=Registry())
 
     def fault(self, value: Json) -> str:
-        """Why `value` does not fit, or nothing."""
+        """Return why `value` does not match the schema, or an empty string."""
         return "; ".join(
             ": ".join(filter(None, [".".join(map(str, e.path)), e.message[-_MAX_FAULT_CHARS:]]))
             for e in islice(self._validator.iter_errors(value), 5)

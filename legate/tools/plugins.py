@@ -1,16 +1,16 @@
-"""The tools that installed packages offer, as entry points of the group `legate.tools`."""
+"""The tools that installed packages offer through entry points."""
 
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 from importlib.metadata import EntryPoints, entry_points
 
 from legate.domain.errors import ConfigurationError
-from legate.tools.calling import USER_FAULTS
 from legate.tools.tool import Tool, spec_of
+from legate.tools.user_code import load_entry_point
 
 
 class InstalledTools(Mapping[str, Tool]):
-    """A package is imported only when its tool is wanted."""
+    """The tools of the entry-point group `legate.tools`, each imported on first use."""
 
     @cached_property
     def _points(self) -> EntryPoints:
@@ -19,11 +19,7 @@ class InstalledTools(Mapping[str, Tool]):
     def __getitem__(self, name: str) -> Tool:
         point = self._points[name]
         where = f"the installed tool {name!r} ({point.value})"
-        try:
-            tool = point.load()
-        except USER_FAULTS as error:
-            reason = f"{type(error).__name__}: {error}"
-            raise ConfigurationError(f"{where} cannot be loaded: {reason}") from error
+        tool = load_entry_point(point, where)
         if not (isinstance(tool, Tool) and spec_of(tool).name == name):
             raise ConfigurationError(f"{where} must be a Tool of that name, not {tool!r}")
         return tool
@@ -36,3 +32,12 @@ class InstalledTools(Mapping[str, Tool]):
 
     def __len__(self) -> int:
         return len(self._points.names)
+
+
+def installed_tools_of(agent: str) -> dict[str, Tool]:
+    """The tools that a package offers, in the group `legate.agent_tools`, to one agent's runs.
+
+    They let any process resume or fork that agent's sessions, and no other agent can use them.
+    """
+    points = entry_points(group="legate.agent_tools", name=agent)
+    return {tool.name: tool for point in points for tool in point.load()}

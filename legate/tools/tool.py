@@ -9,10 +9,11 @@ from typing import Any, TypedDict, Unpack, get_args, overload
 
 from legate.domain.errors import ConfigurationError
 from legate.domain.messages import Effect, Kind, ToolSpec
-from legate.domain.names import unknown
+from legate.domain.validation import unknown
 from legate.domain.values import Json, canonical
-from legate.tools.parameters import Parameters, SchemaParameters, SignatureParameters
+from legate.tools.parameters import SchemaParameters, SignatureParameters
 
+Parameters = SignatureParameters | SchemaParameters
 Approval = bool | Callable[..., object]
 
 _MAX_NAME_CHARS = 256
@@ -46,7 +47,7 @@ class Tool:
     run: Callable[..., Any]
     _kind: Kind = "plain"
     _reads: dict[str, list[Json]] = {}
-    _asks_first = False
+    _restartable = False
 
     def activate(self) -> Any:
         """Called when the first agent that has this tool starts."""
@@ -70,9 +71,8 @@ class Tool:
         **options: Unpack[Options],
     ) -> Tool:
         """A tool whose `handler` gets the checked arguments as a dict, no defaults filled in."""
-        made = _make(handler, name, description, options)
-        made._parameters = SchemaParameters(name, parameters, handler)
-        return _checked(made)
+        schema = SchemaParameters(name, parameters, handler)
+        return _make(handler, name, description, options, _parameters=schema)
 
     @cached_property
     def _parameters(self) -> Parameters:
@@ -114,33 +114,32 @@ def spec_of(tool: Tool) -> ToolSpec:
     return tool._spec
 
 
-def for_runtime(kind: Kind, function: Callable[..., Any]) -> Tool:
-    """A tool whose calls the runtime carries out. The function only describes it."""
-    made = _make(function, function.__name__, inspect.getdoc(function) or "", {"effect": "read"})
-    made._kind = kind
-    return _checked(made)
+def runtime_tool(kind: Kind, function: Callable[..., Any]) -> Tool:
+    """Make a tool that the runtime itself carries out. The function only describes it."""
+    description = inspect.getdoc(function) or ""
+    return _make(function, function.__name__, description, {"effect": "read"}, _kind=kind)
 
 
-def one_request(made: Tool, **reads: list[Json]) -> Tool:
-    """Mark a tool that does nothing before it has its credentials, and so can start again.
+def restartable(made: Tool, **reads: list[Json]) -> Tool:
+    """Mark a tool as safe to run again after a consent: it does nothing without its credentials.
 
     With `reads`, a call is a read when each of these arguments has one of the values listed.
     """
-    made._asks_first, made._reads = True, reads
+    made._restartable, made._reads = True, reads
     vars(made).pop("_spec", None)
     return made
 
 
 def variant(tool: Tool, **changed: Any) -> Tool:
-    """The same tool to a model. It is run, or approved, in another way."""
+    """Copy a tool with some attributes changed. Models see the same name and schema."""
     made = Tool()
-    shared = (*Options.__annotations__, "name", "run", "_parameters", "_spec", "_asks_first")
+    shared = (*Options.__annotations__, "name", "run", "_parameters", "_spec", "_restartable")
     vars(made).update({name: getattr(tool, name) for name in shared} | changed)
     return made
 
 
-def asks_first(tool: Tool) -> bool:
-    return tool._asks_first
+def is_restartable(tool: Tool) -> bool:
+    return tool._restartable
 
 
 def parameters_of(tool: Tool) -> Parameters:
@@ -174,21 +173,18 @@ def tool(
                 f"@tool takes a function, not {function!r}; is `name=` missing?"
             )
         given = name or getattr(function, "__name__", "")
-        return _checked(_make(function, given, inspect.getdoc(function) or "", options))
+        return _make(function, given, inspect.getdoc(function) or "", options)
 
     return decorate if function is None else decorate(function)
 
 
-def _make(run: Callable[..., Any], name: str, description: str, options: Options) -> Tool:
-    for option in options.keys() - Options.__annotations__.keys():
-        raise ConfigurationError(
-            f"tool {name!r}: {unknown('option', option, Options.__annotations__)}"
-        )
+def _make(
+    run: Callable[..., Any], name: str, description: str, options: Options, **private: Any
+) -> Tool:
+    known = Options.__annotations__
+    if surplus := options.keys() - known.keys():
+        raise ConfigurationError(f"tool {name!r}: {unknown('option', min(surplus), known)}")
     made = Tool()
-    vars(made).update(options, run=run, name=name, description=description)
-    return made
-
-
-def _checked(made: Tool) -> Tool:
-    spec_of(made)
+    vars(made).update(options, run=run, name=name, description=description, **private)
+    spec_of(made)  # Reports a mistake where the tool is defined.
     return made

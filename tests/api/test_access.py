@@ -8,7 +8,6 @@ from fastapi.routing import iter_route_contexts
 from legate import Legate
 from legate.api import create_app
 from legate.api.hardening import Buckets, check_hosts
-from legate.application.app import core_of
 from tests.api.serving import TOKEN, client_of, filled, ok, problem, served
 from tests.api.test_queue import server_process
 
@@ -33,7 +32,7 @@ OPERATORS = {
     *(f"POST /sessions/{{session_id}}/{word}" for word in ("resume", "cancel", "fork")),
     "POST /sessions/{session_id}/runs/{run_id}/cancel",
     *("PATCH /sessions/{session_id}/state", "DELETE /sessions/{session_id}/state/{key}"),
-    *("POST /plans", "POST /ui/plans/create", "POST /ui/plans/step"),
+    *("POST /plans", "POST /plans/recover", "POST /ui/plans/create", "POST /ui/plans/step"),
     *(f"POST /plans/{{plan_id}}/{word}" for word in ("strategize", "execute", "correct", "check")),
     *(f"POST /plans/{{plan_id}}/{word}" for word in ("rebase", "apply", "reject", "rollback")),
     *("GET /knowledge/search", "POST /knowledge/query"),
@@ -140,7 +139,7 @@ def test_only_the_allowed_hosts_are_answered(home):
 def test_the_name_that_it_listens_on_is_answered_beside_the_allowed_ones(home):
     os.environ["LEGATE_ALLOWED_HOSTS"] = "agents.example.com"
     with Legate(api_token=TOKEN) as legate:
-        check_hosts(app := create_app(legate), core_of(legate).settings, "box.internal")
+        check_hosts(app := create_app(legate), legate._ctx.settings, "box.internal")
         with served(app) as client:
             hosts = ("box.internal", "agents.example.com", "rebound.test")
             assert answered(client, *hosts) == list(hosts[:2])

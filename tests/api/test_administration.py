@@ -1,4 +1,3 @@
-from legate.application.app import core_of
 from tests.api.serving import client_of, ok, pages, problem
 
 
@@ -36,6 +35,6 @@ def test_the_store_and_its_read_models_report_their_state(client, recorded):
     assert ok(client.get("/api/v1/db/status"))["state"] == "current"
     sessions = ok(client.get("/api/v1/sessions"))
     status = ok(client.get("/api/v1/projections/status"))
-    assert status["position"] == core_of(recorded).log.position()
+    assert status["position"] == recorded._ctx.log.position()
     assert ok(client.post("/api/v1/projections/rebuild")) == status
     assert ok(client.get("/api/v1/sessions")) == sessions

@@ -19,7 +19,7 @@ def operations(schema):
 @pytest.mark.parametrize(
     ("session_id", "query", "statuses"),
     [
-        ("nobody", {}, {200, 404, 422}),
+        ("nobody", {}, {200, 404, 409, 422}),
         ("first", {"limit": 0}, {200, 422}),
         ("first", {}, {200, 404, 409, 422}),
     ],

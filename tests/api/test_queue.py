@@ -11,12 +11,11 @@ import pytest
 
 from legate import Agent, Legate, tool
 from legate.api import create_app
-from legate.application.app import core_of
 from legate.testing import FunctionModel, call
 from tests.api.serving import TOKEN, client_of, eventually, ok, problem, served
 from tests.kit import assert_sound, send, sent, spawn
+from tests.runtime.teams.kit import results_in
 from tests.servers.openai import OpenAIServer
-from tests.teams.kit import results_in
 
 SERVER = """
     from legate import Legate
@@ -112,15 +111,15 @@ def test_a_repeated_key_gives_the_first_run(api, legate, agent):
     assert (result["run_id"], result["answer"], asked()) == (tickets[0]["run_id"], "once", ["once"])
     assert "for another request" in problem(post(api, "other", "k"), 409)
     legate.sessions.delete(result["session_id"])
-    assert "now erased" in problem(post(api, "once", "k"), 409)
-    assert legate.sessions.list() == []
+    assert legate._ctx.log.names("request") == []
+    assert ok(post(api, "once", "k", wait=True))["run_id"] != result["run_id"]
 
 
 @pytest.mark.sqlite
 def test_a_repeat_is_acknowledged_only_once_its_first_is_synced(api, legate, agent, monkeypatch):
     first = ok(post(api, "once", "k", wait=True))
     synced = []
-    monkeypatch.setattr(core_of(legate).log.recorder, "sync", lambda: synced.append(True))
+    monkeypatch.setattr(legate._ctx.log.recorder, "sync", lambda own=False: synced.append(True))
     assert (ok(post(api, "once", "k"), 202)["run_id"], synced) == (first["run_id"], [True])
 
 
@@ -247,3 +246,20 @@ def test_a_cancel_at_any_moment_leaves_each_message_one_end(api, legate, agent):
     ok(post(api, "last", session_id="s", wait=True))
     assert {run: ok(api.get(f"/sessions/s/runs/{run}"))["status"] for run in ends} == ends
     assert_sound(legate)
+
+
+def test_erasing_a_session_runs_none_of_its_queued_messages(legate):
+    async def reply(request):
+        if request.messages[-1].text == "wait":
+            await asyncio.sleep(60)
+        return call("send", to="ann") if request.messages[-1].role == "user" else "Sent."
+
+    options = {"tools": [send], "planning_strategy": "react", "app": legate}
+    _agent = Agent("payer", model=FunctionModel(reply), **options)
+    with served(create_app(legate)) as client:
+        for text in ("wait", "pay", "wait", "pay"):
+            message = {"input": text, "session_id": "s"}
+            ok(client.post("/api/v1/agents/payer/runs", json=message), 202)
+        assert eventually(lambda: legate.sessions.get("s").status == "running")
+        assert ok(client.delete("/api/v1/sessions/s"))["erased"] == ["s"]
+    assert (sent(), legate.sessions.list()) == ([], [])

@@ -6,7 +6,6 @@ import pytest
 
 from legate import Agent, ConfigurationError, Legate
 from legate.api import create_app
-from legate.application.app import core_of
 from legate.testing import ScriptedModel
 from tests.api.serving import TOKEN, filled, problem, served
 
@@ -25,7 +24,7 @@ def nested(depth):
 
 
 def damage(legate, script):
-    with closing(sqlite3.connect(core_of(legate).settings.database, timeout=60)) as connection:
+    with closing(sqlite3.connect(legate._ctx.settings.database, timeout=60)) as connection:
         connection.executescript(script)
 
 
@@ -189,7 +188,7 @@ def test_a_wrong_method_is_told_the_right_ones(client):
 def test_a_damaged_event_is_the_servers_fault(legate):
     agent = Agent("a", model=ScriptedModel(["ok"]), planning_strategy="react", app=legate)
     agent.ask("hi", session_id="s")
-    with closing(sqlite3.connect(core_of(legate).settings.database)) as connection:
+    with closing(sqlite3.connect(legate._ctx.settings.database)) as connection:
         triggers = connection.execute("SELECT name FROM sqlite_master WHERE type = 'trigger'")
         unguard = "".join(f"DROP TRIGGER {name};" for (name,) in triggers)
     damage(legate, f"{unguard} DELETE FROM stored_events WHERE originator_version = 3")
@@ -203,7 +202,7 @@ def test_broken_read_models_make_the_server_unready_until_rebuilt(legate, home):
         assert "projections rebuild" in problem(client.get("/api/v1/sessions"), 503)
         assert str(home) not in problem(client.get("/readyz"), 503)
         assert client.get("/healthz").json() == {"status": "ok"}
-        core_of(legate).projector.rebuild()
+        legate._ctx.projector.rebuild()
         assert client.get("/readyz").json() == {"status": "ok"}
 
 

@@ -10,9 +10,9 @@ from datetime import date
 import pytest
 from pydantic import BaseModel
 
-from legate import Legate, tool
+from legate import Agent, Legate, tool
 from legate.api import create_app
-from legate.testing import call
+from legate.testing import ScriptedModel, call
 from tests.api.serving import TOKEN, eventually, ok, problem, served
 from tests.kit import assert_sound, data, run_python, said, scripted, send, sent
 from tests.servers.openai import OpenAIServer
@@ -184,3 +184,11 @@ def test_state_is_set_key_by_key(legate, api):
     assert legate.sessions.events("s")[-1].actor == "api"
     for wrong in ({}, [1], {"user:a": 1}, {"": 1}):
         problem(api.patch("/sessions/s/state", json=wrong), 422)
+
+
+@pytest.mark.parametrize("number", [12345678901234567890123, 2.0, 10**400], ids=range(3))
+def test_a_runs_status_keeps_an_answer_that_is_a_number(api, legate, number):
+    options = {"model": ScriptedModel(["ok"]), "after_agent_callback": lambda *_: number}
+    result = Agent("a", **options, planning_strategy="react", app=legate).ask("go")
+    answer = ok(api.get(f"/sessions/{result.session_id}/runs/{result.run_id}"))["answer"]
+    assert (answer, type(answer)) == (number, type(number))

@@ -43,6 +43,11 @@ EXISTING = """
 include-method = "DELETE"
 enabled = false
 
+# A GET of this path is one of /plans/{plan_id}, which gives 422 for the id, not 405.
+[[operations]]
+include-path = "/api/v1/plans/recover"
+enabled = false
+
 [parameters]
 "path.session_id" = "first"
 "path.other_id" = "second"

@@ -11,7 +11,6 @@ from fastapi import FastAPI
 from legate import Agent, ConfigurationError, Legate, StoreError
 from legate.api import create_app
 from legate.api.server import serve
-from legate.application.app import core_of
 from legate.testing import ScriptedModel
 from tests.api.serving import TOKEN, client_of, eventually, problem, served
 from tests.kit import data, spawn
@@ -114,7 +113,7 @@ def test_a_store_that_will_not_open_stops_the_start(home):
 
 
 def test_the_read_models_follow_the_log_unasked_until_the_server_stops(legate):
-    projector, threads = core_of(legate).projector, set(threading.enumerate())
+    projector, threads = legate._ctx.projector, set(threading.enumerate())
     with served(create_app(legate)):
         with Legate() as another:
             ask(another)
@@ -123,7 +122,7 @@ def test_the_read_models_follow_the_log_unasked_until_the_server_stops(legate):
 
 
 def test_following_outlives_a_failure_and_reports_it_once(legate, monkeypatch, caplog):
-    projector, attempts = core_of(legate).projector, []
+    projector, attempts = legate._ctx.projector, []
     catch_up = projector.catch_up
 
     def flaky():
@@ -151,4 +150,4 @@ def test_it_mounts_in_another_app_and_leaves_that_alone(legate):
         problem(client.get("/legate/api/v1/audit", headers={"Authorization": ""}), 401)
         assert client.get("/legate/openapi.json").json()["servers"] == [{"url": "/legate"}]
         ask(legate)
-        assert eventually(lambda: core_of(legate).projector.status().lag == 0)
+        assert eventually(lambda: legate._ctx.projector.status().lag == 0)

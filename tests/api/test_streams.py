@@ -10,7 +10,7 @@ from itertools import islice
 import pytest
 
 from legate import Agent, Reply
-from legate.application.feeds import Feeds
+from legate.application.server.event_pages import EventPages
 from legate.testing import ScriptedModel
 from tests.api.serving import TOKEN, client_of, eventually, ok, problem
 from tests.api.test_queue import clerk, holding, server_process
@@ -171,9 +171,9 @@ def test_a_bad_place_is_refused(client, path, last, status):
 def test_a_reader_that_takes_nothing_holds_up_no_run_and_is_read_nothing_more(
     api, legate, monkeypatch
 ):
-    read, of_session = [], Feeds.of_session
+    read, of_session = [], EventPages.of_session
     monkeypatch.setattr(
-        Feeds, "of_session", lambda *given: read.append(given[2]) or of_session(*given)
+        EventPages, "of_session", lambda *given: read.append(given[2]) or of_session(*given)
     )
     replies = [f"{number} " + "x" * 2**20 for number in range(24)]
     agent = Agent("wordy", model=ScriptedModel(replies), max_history_messages=0, app=legate)

@@ -5,11 +5,10 @@ from pathlib import Path
 import pytest
 
 from legate import Legate, LegateError
-from legate.application.drafts import checked_agent, checked_tool
+from tests.api.web.shop import DOUBLE, DOUBLER
 from tests.kit import assert_sound
 from tests.servers.base import call
 from tests.servers.openai import OpenAIServer
-from tests.web.shop import DOUBLE, DOUBLER
 
 
 @pytest.fixture
@@ -76,7 +75,7 @@ def test_the_repair_loop_ends_and_no_file_is_replaced(cli, refused, provider):
 )
 def test_code_is_checked_without_running_it(app, old, new, cause):
     with pytest.raises(LegateError, match=cause):
-        checked_tool(app, DOUBLE.replace(old, new))
+        app.generators.check_tool(DOUBLE.replace(old, new))
     assert not Path("ran").exists()
 
 
@@ -92,4 +91,4 @@ def test_code_is_checked_without_running_it(app, old, new, cause):
 )
 def test_a_definition_is_checked(app, text, cause):
     with pytest.raises(LegateError, match=cause):
-        checked_agent(app, text)
+        app.generators.check_agent(text)

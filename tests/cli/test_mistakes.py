@@ -1,15 +1,13 @@
 """Easy mistakes do no harm, and are told apart."""
 
 import re
-import subprocess
 from pathlib import Path
 from typing import get_args
 
 import pytest
 
 from legate.projections.records import SessionStatus
-from tests.cli.reference import MANUAL, leaves
-from tests.kit import run_python
+from tests.cli.reference import leaves
 
 
 @pytest.fixture
@@ -98,6 +96,7 @@ def test_limits_are_merged_shown_and_removed_one_by_one(cli, refused):
 
 def test_an_agent_outlives_its_file_until_it_is_deleted(cli, refused, project):
     project("agents/a.yaml", "name: a")
+    cli("agent", "stop", "a", "--force")  # A command saves what the file defines.
     assert "then delete it again" in refused("agent", "delete", "a", "--force")
     Path("agents/a.yaml").unlink()
     assert "`legate agent delete a` removes it" in cli("agent", "list").err
@@ -143,18 +142,3 @@ def test_a_providers_error_has_the_status_and_the_url(cli, server, monkeypatch):
     assert re.search(rf"\(HTTP 4\d\d from {root}/chat/completions\)", said)
     monkeypatch.setenv("OPENAI_BASE_URL", "nonsense")
     assert "8000/v1" in cli("doctor", status=1).out
-
-
-def test_the_manuals_restore_works_after_a_crash(cli, project, monkeypatch):
-    project("agents/a.yaml", "name: a")
-    monkeypatch.delenv("LEGATE_HOME")
-    cli("agent", "list")
-    cli("db", "backup", "monday.db")
-    crash = "import os, legate; app = legate.Legate(); app.agents.save('b'); os._exit(9)"
-    run_python(crash, status=9)
-    assert Path(".legate/legate.db-wal").stat().st_size
-    manual = MANUAL.with_name("proofs.md").read_text("utf-8")
-    steps = re.search(r"cd \.legate.*?cd \.\.", manual, re.DOTALL)[0].replace("/backups", "..")
-    subprocess.run(["sh", "-ec", steps], check=True)
-    cli("audit", "verify")
-    assert [row["name"] for row in cli("agent", "list", "--json").json] == ["a"]

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import legate
-from legate.domain.text import safe
+from legate.formatting.text import safe
 from tests.cli import reference
 from tests.kit import run_python, scripted, sql
 
@@ -24,6 +24,11 @@ def test_the_manual_lists_the_real_commands():
 def test_every_command_takes_json():
     lacking = [w for w, c in reference.leaves() if not any("--json" in p.opts for p in c.params)]
     assert lacking == []
+
+
+def test_json_holds_for_one_command_only(cli):
+    assert cli("version", "--json").json == {"version": legate.__version__}
+    assert cli("--version").out == f"legate {legate.__version__}\n"
 
 
 def test_help_imports_nothing_heavy():
@@ -44,6 +49,7 @@ def test_help_and_version(cli):
         "status",
         "upgrade",
         "backup",
+        "restore",
         "copy",
         "rotate-key",
     ]

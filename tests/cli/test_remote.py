@@ -14,9 +14,9 @@ from fastapi import FastAPI
 from legate import Agent, Legate
 from legate.api import create_app
 from legate.testing import FunctionModel
+from tests.api.protocols.conftest import GATE, obey, pay, wait
 from tests.api.serving import TOKEN, eventually, served
 from tests.kit import add
-from tests.protocols.conftest import GATE, obey, pay, wait
 
 ODD = "team/ann@example.com ?#%2F"
 

@@ -2,7 +2,8 @@ import re
 
 import pytest
 
-from legate.runtime import frames, turn
+from legate.runtime import prompter
+from legate.runtime.context import frames
 from legate.testing import call
 from tests.kit import scripted, sql
 
@@ -28,7 +29,7 @@ def test_list_filters(cli):
 
 
 def test_a_long_list_is_cut_for_people_and_whole_for_programs(cli, monkeypatch):
-    monkeypatch.setattr("legate.cli.common._SCREENFUL", 1)
+    monkeypatch.setattr("legate.cli.render.lists._SCREENFUL", 1)
     cut, whole = cli("session", "list"), cli("session", "list", "--json")
     assert (len(cut.out.splitlines()), len(whole.json)) == (2, 2)
     assert "raise --limit" in cut.err
@@ -75,7 +76,9 @@ def test_replay(cli, monkeypatch):
     assert cli("session", "replay", "last").out == "Replayed 1 session: 1 identical.\n"
     everything = cli("session", "replay", "--all", "--json").json
     assert everything == {"sessions": 2, "identical": 2, "divergences": []}
-    monkeypatch.setattr(turn, "frame_for", lambda made_of, *_: frames.plain_frame(made_of, None))
+    monkeypatch.setattr(
+        prompter, "frame_for", lambda made_of, *_: frames.plain_frame(made_of, None)
+    )
     text = cli("session", "replay", "sums", status=1).out
     assert text.startswith("1 session · tool add: removed\n  Session sums diverges at event 5:\n")
     assert text.endswith("0 identical, 1 diverged.\n")

@@ -13,8 +13,8 @@ from rich.cells import cell_len
 from legate import Agent
 from tests.cli.test_timeline import rows
 from tests.kit import send, sent
+from tests.runtime.teams.kit import calling, says
 from tests.servers.openai import OpenAIServer
-from tests.teams.kit import calling, says
 
 REVIEW = """
     name: docs/review

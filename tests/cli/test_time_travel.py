@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from legate.cli.changes import marked
+from legate.cli.render.word_diff import marked
 from tests.kit import assert_sound, scripted, sent
 from tests.servers.base import call
 

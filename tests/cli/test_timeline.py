@@ -6,7 +6,7 @@ import pytest
 from rich.cells import cell_len
 
 from legate import ModelError, Reply, ToolContext, tool
-from legate.cli.timeline import Timeline, print_timeline
+from legate.cli.render.timeline import Timeline, print_timeline
 from legate.testing import call
 from tests.kit import add, run_python, scripted
 

@@ -10,14 +10,14 @@ from rich.console import Console
 from textual.events import Key, Paste
 
 from legate import Legate
-from legate.application import browsing
-from legate.cli.tui.app import Terminal
+from legate.application.views import browser
+from legate.cli.tui.app import TerminalApp
 from legate.cli.tui.chat import Composer
 from legate.cli.tui.personas import Persona, Personas
 from legate.domain.errors import LegateError
+from tests.api.web import shop
 from tests.kit import assert_sound
 from tests.servers.openai import OpenAIServer
-from tests.web import shop
 
 pytestmark = pytest.mark.slow
 
@@ -63,7 +63,7 @@ class Person:
 
 @asynccontextmanager
 async def opened(legate, name=None):
-    async with Terminal(legate, name).run_test(size=(120, 40), notifications=True) as pilot:
+    async with TerminalApp(legate, name).run_test(size=(120, 40), notifications=True) as pilot:
         await pilot.pause()
         yield Person(pilot)
 
@@ -196,7 +196,7 @@ def test_a_file_of_personas_is_read_as_editors_save_it(legate, home):
 
 
 async def test_a_session_is_found_stepped_through_and_continued(legate, monkeypatch):
-    monkeypatch.setattr(browsing, "STRETCH", 10)
+    monkeypatch.setattr(browser, "MAX_EVENTS", 10)
     async with legate.agents.get("clerk") as agent:
         for text, id in [("Find A-1", "s"), ("Second", "s"), ("Third", "s"), ("Hi", "other")]:
             await agent.ask_async(text, session_id=id)

@@ -1,7 +1,7 @@
 import pytest
 
 from legate import Reply, Usage
-from legate.domain.wording import cost
+from legate.formatting.wording import cost
 from tests.kit import scripted
 
 

@@ -1,13 +1,16 @@
 """A run of several steps with every kind of effect, a careful operator, and what must then hold."""
 
+import sqlite3
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from functools import partial
 
 from legate import Agent, Legate, NotFoundError, ToolContext, tool
 from legate.testing import FunctionModel, call
 from tests.crashes.victims import instant, note, notes
 
+STRATEGIES = ("plan", "react")
 WRITES = ("mail", "copy", "pay")
 CALLS = ("price", "mail", "draft", "stock", "copy", "pay")
 
@@ -67,9 +70,9 @@ def effects(session_id):
     return Counter(what for session, _, what, _ in notes("effects") if session == session_id)
 
 
-def decide(app, request):
+def decide(app, request, **options):
     """Look at the outside world before deciding, as a person would."""
-    what, options = request.arguments["what"], {"on_event": acknowledge}
+    what = request.arguments["what"]
     if request.kind == "approval":
         return app.pending.approve(request.id, **options)
     if effects(request.session_id)[what]:
@@ -77,13 +80,18 @@ def decide(app, request):
     return app.pending.retry(request.id, **options)
 
 
-def finish(app, agent, session_id):
+def begin(agent, session_id, **options):
+    """Resume the session, or start it if there is none."""
     try:
-        result = agent.resume(session_id, on_event=acknowledge)
+        return agent.resume(session_id, **options)
     except NotFoundError:
-        result = agent.ask(f"job {session_id}", session_id=session_id, on_event=acknowledge)
+        return agent.ask(f"job {session_id}", session_id=session_id, **options)
+
+
+def finish(app, agent, session_id):
+    result = begin(agent, session_id, on_event=acknowledge)
     while result.pending:
-        result = decide(app, result.pending[0])
+        result = decide(app, result.pending[0], on_event=acknowledge)
     assert (result.status, result.answer) == ("success", "All done."), result
 
 
@@ -97,18 +105,33 @@ def work(sessions, make=clerk):
 def assert_kept(events):
     """Each event that a caller was told of is in its session, unchanged. Gives their number."""
     told = [(seq, text) for of, seq, text in notes("acknowledged") if of == events[0].session_id]
-    assert [(seq, events[seq - 1].model_dump_json()) for seq, _ in told] == told
+    kept = {event.seq: event.model_dump_json() for event in events}
+    lost = [text for seq, text in told if kept.get(seq) != text]
+    assert not lost, f"an acknowledged event is missing or changed: {lost[0]}"
     return len(told)
 
 
-def check(app, session_id):
-    """Assert the guarantees of a finished session, and count what its crashes came to."""
+def check_store(app, home):
+    """Assert that the store is whole, and has never taken a crash for a lost tail."""
+    assert (problems := app.audit.verify().problems) == [], problems
+    assert (rewinds := app.audit.log(action="store.rewound")) == [], rewinds
+    with closing(sqlite3.connect(home / "legate.db")) as database:
+        assert (faults := database.execute("PRAGMA integrity_check").fetchall()) == [("ok",)], (
+            faults
+        )
+
+
+def check(app, session_id, keyed=CALLS):
+    """Assert the guarantees of a finished session, and count what its crashes came to.
+
+    Each call in `keyed` must have had one idempotency key, however often it was made.
+    """
     events = app.sessions.events(session_id)
     done = effects(session_id)
     assert sorted(done) == sorted(CALLS)
     assert [done[what] for what in WRITES] == [1, 1, 1]
-    keys = {(what, key) for session, _, what, key in notes("effects") if session == session_id}
-    assert len(keys) == len({key for _, key in keys}) == len(CALLS)
+    keys = {(c, key) for of, _, c, key in notes("effects") if of == session_id and c in keyed}
+    assert len(keys) == len({key for _, key in keys}) == len(keyed)
 
     finished = [event.data for event in events if event.type == "tool.finished"]
     assert sorted(data["result"] for data in finished) == sorted(f"{c} done" for c in CALLS)

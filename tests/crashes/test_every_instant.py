@@ -41,8 +41,8 @@ def test_a_run_gets_there_though_every_process_that_resumes_it_is_killed(app, fu
 
 
 def test_kills_at_random_instants():
-    counts = soak(kills=12, seed=1)
-    assert counts["kills"] == 12
+    counts = soak(kills=30, seed=1)
+    assert counts["kills"] == 30
     assert counts["sessions, each replayed identically"] >= 4
 
 

@@ -14,6 +14,8 @@ from tests.kit import assert_sound, data, types
 from tests.servers import base
 from tests.servers.openai import OpenAIServer
 
+pytestmark = pytest.mark.slow
+
 
 def wait_until(condition):
     deadline = time.monotonic() + 60

@@ -1,7 +1,7 @@
 import pytest
 
 from legate import ToolArgumentError
-from legate.domain.plans import references, resolve
+from legate.domain.tool_plan import references, resolve
 
 RESULTS = [7, {"items": [{"id": "x"}], "unit price": 2.5}, '{"as": "text"}', "{{step1}}"]
 

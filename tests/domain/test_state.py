@@ -1,6 +1,6 @@
 import pytest
 
-from legate.domain.state import Change, apply
+from legate.domain.session.state import Change, apply
 
 
 @pytest.mark.parametrize(("old", "amount"), [(10**400, 0.5), (1e308, 1e308), ("x", 1), (True, 1)])

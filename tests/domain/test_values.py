@@ -13,7 +13,9 @@ from hypothesis import strategies as st
 from pydantic import BaseModel
 
 from legate import SerializationError
+from legate.domain.messages import Message
 from legate.domain.values import MAX_BYTES, canonical, to_json
+from legate.runtime.context.encoding import _encoded
 
 
 class Colour(enum.Enum):
@@ -122,3 +124,17 @@ anything = st.recursive(
 def test_a_canonical_value_survives_json_and_is_its_own_form(value):
     form = canonical(value)
     assert to_json(json.loads(to_json(form).encode())) == to_json(form) == to_json(canonical(form))
+
+
+def test_compact_json_is_what_the_standard_encoder_writes():
+    value = {"é\n\x1f": [1e-7, 1e22, 10**30, None, True, (1.0, "\U0001f600")], 3: {}}
+    assert to_json(value) == json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    assert to_json("é") == '"é"'
+    with pytest.raises(TypeError, match="set is not JSON serializable"):
+        to_json({1})
+
+
+@pytest.mark.parametrize("text", ["", "".join(map(chr, range(0x250))), "\u2028\U0001f600\uffff"])
+def test_a_digest_covers_a_plain_message_as_the_standard_encoder_writes_it(text):
+    message = Message(role="tool", text=text, tool="t", is_error=True)
+    assert _encoded(message) == to_json(message.model_dump(exclude_defaults=True)).encode()

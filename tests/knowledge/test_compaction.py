@@ -4,7 +4,7 @@ import re
 import pytest
 
 from legate import Agent, ConflictError, ModelError, tool
-from legate.domain.context import tokens_in, tokens_of
+from legate.domain.session.context import tokens_in, tokens_of
 from legate.testing import FunctionModel, call
 from tests.kit import assert_sound, data, run_python, send, sent
 

@@ -9,13 +9,13 @@ import pytest
 
 from legate import Agent, ConfigurationError, Legate, NotFoundError
 from legate.api import create_app
-from legate.knowledge import embedding, graph, walking
+from legate.knowledge import embedding, graph, scanner
 from legate.testing import ScriptedModel, call
 from tests.api.serving import TOKEN, ok, served
+from tests.api.web.visitors import Visitor
 from tests.kit import assert_sound, data
 from tests.plans import worlds
 from tests.plans.kit import executed, worker
-from tests.web.visitors import Visitor
 
 FILES = {
     "shop/__init__.py": "",
@@ -68,10 +68,10 @@ def test_after_one_change_in_httpx_only_that_file_is_read_and_both_revisions_ans
 ):
     shutil.copytree(Path(httpx.__file__).parent, "httpx", ignore=shutil.ignore_patterns("*.pyc"))
     app.resources.add("httpx", "directory", "httpx")
-    first, read, real = index(app), [], walking.read
+    first, read, real = index(app), [], scanner.read
     with Path("httpx/_status_codes.py").open("a") as file:
         file.write("\nfrom ._urls import URL\n")
-    monkeypatch.setattr(walking, "read", lambda file: read.append(file.name) or real(file))
+    monkeypatch.setattr(scanner, "read", lambda file: read.append(file.name) or real(file))
     second = index(app)
     assert [name for name in read if name not in (".gitignore", "exclude")] == ["_status_codes.py"]
     assert (second.changed, second.added, second.unchanged) == (

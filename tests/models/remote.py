@@ -6,8 +6,7 @@ from typing import Literal
 import pytest
 from pydantic import BaseModel
 
-from legate.domain.errors import ModelError
-from legate.domain.messages import Message, Reply, Request, ToolSpec
+from legate.domain.messages import Message, ModelError, Reply, Request, ToolSpec
 from legate.domain.values import Json
 from legate.models.base import Model
 from legate.models.registry import resolve_model

@@ -19,8 +19,8 @@ import jsonschema
 import numpy as np
 import pytest
 
-from legate.domain.errors import ConfigurationError, ModelError
-from legate.domain.messages import Message, Request
+from legate.domain.errors import ConfigurationError
+from legate.domain.messages import Message, ModelError, Request
 from legate.models.local import LocalModel
 from legate.models.local.convert import Checkpoint
 from legate.models.local.hub import _Repository, choose_gguf

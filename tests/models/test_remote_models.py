@@ -292,7 +292,7 @@ async def test_empty_messages_are_sent_in_an_accepted_form(peer):
 
 MANY_LOOPS = """
 import asyncio, gc, sys, threading
-from legate.domain.errors import ModelError
+from legate.domain.messages import ModelError
 from legate.domain.messages import Message, Request
 from legate.models.registry import resolve_model
 

@@ -4,7 +4,7 @@ import json
 import pytest
 from jsonschema import Draft202012Validator
 
-from legate.domain.errors import ModelError
+from legate.domain.messages import ModelError
 from legate.models.schemas import inlined, object_root, parameters
 from tests.models.remote import AWKWARD_SCHEMAS, arguments, tool
 

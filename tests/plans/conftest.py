@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from legate.plans import commands
+from legate.plans import shell
 from tests.cli.conftest import cli, project, refused, start  # noqa: F401
 from tests.plans import servers, worlds
 
@@ -38,7 +38,7 @@ def minio(tmp_path_factory):
 
 @pytest.fixture
 def confined():
-    if not commands.is_confined():
+    if not shell.is_confined():
         assert shutil.which("bwrap") or not os.getenv("CI"), "bubblewrap is not installed"
         pytest.skip("bubblewrap cannot run here")
 

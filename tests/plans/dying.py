@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 _processes = multiprocessing.get_context("forkserver")
-_processes.set_forkserver_preload(["legate.application.plans.commands", "tests.plans.kit"])
+_processes.set_forkserver_preload(["legate.application.plans.service", "tests.plans.kit"])
 
 
 def dies(instant, script, verb, plan_id):
@@ -22,7 +22,7 @@ def dies(instant, script, verb, plan_id):
 
 def _live(environment, folder, instant, script, verb, plan_id):
     import legate
-    from legate.plans.sandboxes.git_running import Git
+    from legate.plans.sandboxes.git_process import Git
     from legate.store.writer import Writer
     from tests.plans.kit import worker
 

@@ -68,7 +68,6 @@ def results(app, plan):
 
 
 def topics(app, plan):
-    from legate.application.app import core_of
 
-    log = core_of(app).log
+    log = app._ctx.log
     return [r.event.topic.removeprefix("plan.") for r in log.read(log.find("plan", plan.id))]

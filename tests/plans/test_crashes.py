@@ -45,6 +45,7 @@ def test_a_kill_at_any_instant_of_apply_or_rollback_is_mended_by_the_next_comman
     for instant in itertools.count(step=1 if world.type in ("git", "directory", "mysql") else 2):
         plan = executed(app, None, agent=agent)
         died = dies(instant, {}, "apply", plan.id)
+        app.plans.recover()
         if (status := app.plans.get(plan.id).status) == "review":
             assert world.state() == before
             app.plans.apply(plan.id)
@@ -52,6 +53,7 @@ def test_a_kill_at_any_instant_of_apply_or_rollback_is_mended_by_the_next_comman
         mended.add((died, status))
 
         died |= dies(instant, {}, "rollback", plan.id)
+        app.plans.recover()
         if app.plans.get(plan.id).status == "applied":
             assert world.is_mended()
             app.plans.rollback(plan.id)
@@ -80,6 +82,7 @@ exec {shutil.which("git")} "$@"
     with monkeypatch.context() as patch:
         patch.setenv("PATH", str(tmp_path / "bin"), prepend=":")
         assert dies(None, {}, "apply", plan.id)
+    app.plans.recover()
     assert [row.status for row in app.plans.list()] == ["applied"]
     assert (world.git("status", "--porcelain"), world.is_mended()) == ("", True)
 
@@ -90,8 +93,10 @@ def test_an_edit_after_the_crash_is_kept_and_the_rest_undone(app, world):
         dies(instant, {}, "apply", plan.id)
         if world.is_mended():
             break
+        app.plans.recover()
         app.plans.rollback(plan.id) if app.plans.get(plan.id).status == "applied" else None
     world.put("docs/add.md", "mine")
+    app.plans.recover()
     plan = app.plans.get(plan.id)
     assert (plan.status, "docs/add.md" in plan.error) == ("review", True)
     assert (world.is_mended(), (world.root / "docs/add.md").read_text()) == (False, "mine")

@@ -10,13 +10,13 @@ import pytest
 from legate import Legate
 from legate.api import create_app
 from tests.api.serving import TOKEN, client_of, eventually, ok, problem, served
+from tests.api.web.conftest import chromium  # noqa: F401
+from tests.api.web.visitors import Visitor, Window
 from tests.plans import worlds
 from tests.plans.conftest import on
 from tests.plans.kit import command, follow, write
 from tests.servers.base import Call
 from tests.servers.openai import OpenAIServer
-from tests.web.conftest import chromium  # noqa: F401
-from tests.web.visitors import Visitor, Window
 
 MARKUP = "<script>alert(1)</script>\x1b[2J"
 SCRIPT = worlds.Git.script | {

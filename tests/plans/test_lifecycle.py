@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 from legate import Agent, ConfigurationError, ConflictError, ModelError, NotFoundError, tool
-from legate.domain.plan_events import Operation
-from legate.plans.briefs import operations_in
+from legate.domain.change_plan.events import Operation
+from legate.plans.prompts import operations_in
 from legate.testing import FunctionModel, call
 from tests.kit import assert_sound, send, sent
 from tests.plans import worlds

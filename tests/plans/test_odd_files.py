@@ -17,7 +17,7 @@ import os
 from pathlib import Path
 import pytest
 from legate import ConfigurationError, Legate
-from legate.plans.commands import programs
+from legate.plans.shell import programs
 from legate.plans.sandboxes.disk import remove
 from tests.plans import worlds
 from tests.plans.kit import executed

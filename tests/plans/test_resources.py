@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from legate import ConfigurationError, ConflictError, LegateError
-from legate.plans import kinds
+from legate.plans import resource_types
 from tests.plans import worlds
 from tests.plans.kit import call, executed, results, run_sql, write
 
@@ -124,7 +124,7 @@ def test_a_package_adds_a_type_by_its_entry_point(app, monkeypatch):
     """
     Path("site/notes.py").write_text(textwrap.dedent(source))
     monkeypatch.syspath_prepend(os.path.abspath("site"))  # noqa: PTH100
-    monkeypatch.setattr(kinds, "_installed", kinds._installed.__wrapped__)
+    monkeypatch.setattr(resource_types, "_installed", resource_types._installed.__wrapped__)
     app.resources.add("it", "notes", "anywhere")
     script = {"Note": [write("b.txt", "b")]}
     with pytest.raises(ConfigurationError, match="/escape', which cannot be a file's path"):

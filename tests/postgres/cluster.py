@@ -11,8 +11,8 @@ from pathlib import Path
 
 import psycopg
 
+from legate.store.bootstrap import recorder_at
 from legate.store.locations import location_of
-from legate.store.opening import recorder_at
 
 PASSWORD = "pg-s3cret-word"
 MASTER_KEY = "the master key of the tests"
@@ -35,15 +35,15 @@ class Cluster:
             self.port = free.getsockname()[1]
 
     def __enter__(self):
-        self._folder = Path(tempfile.mkdtemp(prefix="legate-postgres-"))
+        self.folder = Path(tempfile.mkdtemp(prefix="legate-postgres-"))
         if _OWNER:
-            shutil.chown(self._folder, _OWNER["user"])
-        self._data = self._folder / "data"
+            shutil.chown(self.folder, _OWNER["user"])
+        self._data = self.folder / "data"
         options = ["--username=admin", "--auth-local=trust", "--auth-host=scram-sha-256"]
         self._run("initdb", *options, "--encoding=UTF8", "--no-locale", "--no-sync", self._data)
         with (self._data / "postgresql.conf").open("a") as file:
             file.write(f"port = {self.port}\nlisten_addresses = '127.0.0.1'\n")
-            file.write(f"unix_socket_directories = '{self._folder}'\nfsync = {self._durable}\n")
+            file.write(f"unix_socket_directories = '{self.folder}'\nfsync = {self._durable}\n")
         self.start()
         self.administer(f"CREATE ROLE legate LOGIN PASSWORD '{PASSWORD}'")
         template = self.new_database(name="migrated")
@@ -53,16 +53,30 @@ class Cluster:
 
     def __exit__(self, *error):
         self.stop("immediate")
-        shutil.rmtree(self._folder)
+        shutil.rmtree(self.folder)
 
     def start(self):
-        self._run("pg_ctl", "start", "--pgdata", self._data, "--log", self._folder / "log")
+        self._run("pg_ctl", "start", "--pgdata", self._data, "--log", self.folder / "log")
 
     def stop(self, mode="fast"):
         self._run("pg_ctl", "stop", "--pgdata", self._data, "--mode", mode)
 
+    def start_from(self, copy, promote):
+        """Go on from a copy of the data folder, as a replica that is promoted or as the server."""
+        self.stop("immediate")
+        shutil.rmtree(self._data)
+        copy.rename(self._data)
+        if promote:
+            (self._data / "standby.signal").touch()
+        self.start()
+        if promote:
+            self._run("pg_ctl", "promote", "--pgdata", self._data)
+
+    def client(self, name, *arguments):
+        self._run(name, "-h", self.folder, "-p", str(self.port), "-U", "admin", *arguments)
+
     def administer(self, statement, database="postgres"):
-        place = {"host": str(self._folder), "port": self.port, "dbname": database}
+        place = {"host": str(self.folder), "port": self.port, "dbname": database}
         with psycopg.connect(**place, user="admin", autocommit=True) as connection:
             cursor = connection.execute(statement)
             return cursor.fetchall() if cursor.description else None

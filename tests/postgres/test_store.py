@@ -11,8 +11,7 @@ import pytest
 from eventsourcing.persistence import StoredEvent
 
 from legate import Legate, LegateError
-from legate.application.app import core_of
-from legate.application.webhook_log import note_delivery
+from legate.application.repositories.deliveries import note_delivery
 from legate.store.recorder import Append, Conflict
 from legate.testing import call
 from tests.kit import assert_sound, scripted, sent
@@ -22,7 +21,7 @@ pytestmark = pytest.mark.postgres
 
 
 def rows(app):
-    return list(core_of(app).log.notifications(0, 10**6))
+    return list(app._ctx.log.notifications(0, 10**6))
 
 
 def test_a_store_moves_there_and_back_with_every_hash_and_a_waiting_run(home, own_cluster, cli):
@@ -33,7 +32,7 @@ def test_a_store_moves_there_and_back_with_every_hash_and_a_waiting_run(home, ow
         agent.ask("Forget me", session_id="erased")
         app.sessions.delete("erased")
         request = agent.ask("Send", session_id="s").pending[0]
-        note_delivery(core_of(app), "a", "id", "refused", "no signature")
+        note_delivery(app._ctx, "a", "id", "refused", "no signature")
         checkpoint, before = app.audit.checkpoint().encode(), rows(app)
     url = own_cluster.new_database()
     outcome = cli("db", "copy", url)
@@ -51,7 +50,7 @@ def test_a_store_moves_there_and_back_with_every_hash_and_a_waiting_run(home, ow
         assert sent() == ["ann"]
         cli("db", "backup", "back.db")
         with Legate(f"sqlite:///{Path('back.db').absolute()}") as back:
-            assert rows(back) == rows(app)
+            assert rows(back)[:-2] == rows(app)  # Opening a backup records that it was one.
             assert [each.reason for each in back.webhooks.log()] == ["no signature"]
             assert_sound(back)
 
@@ -128,7 +127,7 @@ def test_the_table_refuses_changes(store, app):
 
 
 def test_a_commit_that_is_sent_twice_is_no_conflict_but_another_is(store, app):
-    recorder = core_of(app).log.recorder
+    recorder = app._ctx.log.recorder
     for _ in range(2):
         recorder.commit([Append([StoredEvent("a", 1, "topic", b"ours")], sync=True)])
     with pytest.raises(Conflict):

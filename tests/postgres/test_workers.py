@@ -13,11 +13,11 @@ import pytest
 
 from legate import Legate
 from tests.api.serving import eventually, ok, problem
+from tests.api.web import shop
+from tests.application.webhooks.kit import SECRET, Receiver
 from tests.kit import assert_sound
 from tests.postgres.fleet import submit
 from tests.servers.openai import OpenAIServer
-from tests.web import shop
-from tests.webhooks.kit import SECRET, Receiver
 
 pytestmark = pytest.mark.postgres
 
@@ -199,3 +199,67 @@ def test_500_sessions_finish_through_kills_pauses_and_a_restart(fleet, store, ap
         assert [run.run_id for run in app.sessions.runs(name)] == [ticket["run_id"]]
     assert "Traceback" not in fleet.log()
     assert_sound(app)
+
+
+POOLS = '''
+import multiprocessing
+import time
+
+from legate import Agent, tool
+
+
+@tool(effect="read")
+def give_up() -> str:
+    """Leave a pool whose child is busy, which ends that with SIGTERM."""
+    for _ in range(3):
+        with multiprocessing.get_context("fork").Pool(1) as pool:
+            pool.apply_async(time.sleep, [600]).wait(0.05)
+    return "gave up"
+
+
+pools = Agent("pools", type="tool", tools=[give_up])
+'''
+
+
+@pytest.mark.parametrize("who", ["server", "worker"])
+def test_a_tools_pool_of_processes_ends_its_children_and_not_their_parent(fleet, who):
+    (fleet.folder / "agents/pools.py").write_text(POOLS)
+    api = fleet.server(LEGATE_WORKER=str(who == "server"))
+    fleet.workers(int(who == "worker"))
+    for _ in range(2):
+        response = api.post("/agents/pools/runs", json={"input": "Go.", "wait": True})
+        assert response.json()["answer"] == "gave up"
+    assert {process.poll() for process in fleet.processes} == {None}
+
+
+SHELL = '''
+import subprocess
+
+from legate import Agent, tool
+from legate.testing import FunctionModel, call
+
+
+@tool
+def pay() -> None:
+    """Pay in a child process, which then takes its time."""
+    subprocess.run("echo paid $$ >> sent.txt; exec sleep 20", shell=True, check=True)
+
+
+model = FunctionModel(lambda request: call("pay"))
+shell = Agent("shell", model=model, tools=[pay], planning_strategy="react")
+'''
+
+
+@pytest.mark.parametrize("who", ["server", "worker"])
+def test_a_write_whose_child_dies_of_the_stop_signal_is_not_made_again(fleet, app, who):
+    (fleet.folder / "agents/shell.py").write_text(SHELL)
+    api = fleet.server(LEGATE_WORKER=str(who == "server"))
+    fleet.workers(int(who == "worker"))
+    api.post("/agents/shell/runs", json={"input": "Pay."})
+    assert eventually(fleet.sent)
+    fleet.processes[-1].terminate()
+    time.sleep(0.1)
+    os.kill(fleet.sent()[0][1], signal.SIGTERM)
+    assert fleet.processes[-1].wait(60) == 0
+    assert [request.kind for request in app.pending.list()] == ["unknown_outcome"]
+    assert len(fleet.sent()) == 1

@@ -4,7 +4,6 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from legate import ConfigurationError, NotFoundError, StoreError
-from legate.application.app import core_of
 from legate.testing import call
 from tests.kit import scripted, sql
 
@@ -107,6 +106,6 @@ def test_dropped_read_models_are_rebuilt(app, home):
     sql(home, "DROP TABLE messages")
     with pytest.raises(StoreError, match="legate projections rebuild"):
         app.sessions.messages("one")
-    core_of(app).projector.rebuild()
+    app._ctx.projector.rebuild()
     assert app.sessions.messages("one") == before
-    assert core_of(app).projector.status().lag == 0
+    assert app._ctx.projector.status().lag == 0

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from legate.domain.errors import ModelError
-from legate.domain.messages import Message, Request
+from legate.domain.messages import Message, ModelError, Request
 from legate.models.local import LocalModel
+from tests.kit import run_python
 
 pytestmark = pytest.mark.real_models
 
@@ -116,3 +116,19 @@ assert begun.wait(120)
 """
     run = subprocess.run([sys.executable, "-c", program, small_gguf], capture_output=True)
     assert (run.returncode, run.stdout, run.stderr) == (0, b"", b"")
+
+
+def test_the_child_of_a_fork_loads_the_model_again(small_gguf):
+    forks = f"""
+        import os, signal
+        from legate import Agent
+        agent = Agent("a", model="local/{small_gguf}", instruction="Answer in one word.")
+        assert agent.ask("Say yes.").success
+        if not os.fork():
+            signal.alarm(100)
+            print(agent.ask("Say yes.").status, flush=True)
+            agent.stop()
+            os._exit(0)
+        assert os.wait()[1] == 0
+    """
+    assert run_python(forks) == "success\n"

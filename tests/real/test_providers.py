@@ -6,8 +6,8 @@ from dataclasses import replace
 import jsonschema
 import pytest
 
-from legate.domain.errors import ConfigurationError, ModelError
-from legate.domain.messages import Message, Request, ToolCall, ToolSpec
+from legate.domain.errors import ConfigurationError
+from legate.domain.messages import Message, ModelError, Request, ToolCall, ToolSpec
 from legate.models.registry import resolve_model
 
 pytestmark = pytest.mark.real_models

@@ -9,23 +9,23 @@ import json
 import os
 import runpy
 import shutil
+import sqlite3
 import subprocess
 import sys
 import tempfile
 import threading
-from contextlib import chdir, suppress
+from contextlib import chdir, closing, suppress
 from functools import partial
 from pathlib import Path
 
 from legate import Agent, ConflictError, Legate, ModelError, ToolContext, tool
 from legate.api import create_app
-from legate.application.drafts import install_tool
 from legate.testing import FunctionModel, ScriptedModel, call
 from tests.api.serving import TOKEN, eventually, ok, served
+from tests.api.web.shop import DOUBLE
 from tests.kit import add, types
 from tests.plans.kit import executed, follow, write
 from tests.release.specimen import API_KEY, FOLDER, MASTER_KEY, enter_project, events_of, provider
-from tests.web.shop import DOUBLE
 
 
 def says(app, name, *replies, **options):
@@ -108,7 +108,7 @@ def administration(app):
     app.agents.save("spare", model="openai/gpt-test")
     for command in (app.agents.stop, app.agents.start, app.agents.delete):
         command("spare")
-    install_tool(app, DOUBLE)
+    app.generators.install_tool(DOUBLE)
     app.skills.refresh()
 
 
@@ -166,6 +166,7 @@ def serving(app):
         app.subscriptions.add("ends", str(other.base_url), ["run.finished"], "crm")
         chat = {"model": "clerk", "messages": [{"role": "user", "content": "Hello."}]}
         ok(client.post("/v1/chat/completions", json=chat))
+        ok(client.post("/v1/chat/completions", json=chat | {"user": "cy", "session_id": "erased"}))
         assert eventually(lambda: app.subscriptions.list()[0].delivered)
         app.subscriptions.remove("ends")
         with Agent("slow", model=FunctionModel(wait), app=app):
@@ -176,6 +177,23 @@ def serving(app):
             app.agents.delete("brief")
             go_on.set()
             assert eventually(lambda: "run.refused" in types(app, "queued"))
+
+
+def restoring():
+    """A backup with a waiting run, which is held once the backup has taken the store's place."""
+    backed_up = threading.Event()
+    report = tool(name="report", background=True)(lambda: backed_up.wait(60))
+    with Legate() as app, app.agents.get("clerk") as clerk:
+        options = {"tools": [report], "planning_strategy": "react"}
+        says(app, "starter", call("report"), "Started.", **options).ask("Go", session_id="started")
+        clerk.ask("refund 5", session_id="held")
+        clerk.ask("refund 6", session_id="released")
+        app.db.backup("earlier.db")
+        backed_up.set()
+        clerk.ask("This is lost.")
+    with Legate() as app:
+        app.db.restore("earlier.db")
+        app.pending.approve(app.pending.list(session_id="released")[-1].id)
 
 
 def legate(*arguments, status=0):
@@ -189,6 +207,7 @@ def make(specimen):
     os.environ.update(
         first_key, LEGATE_HOME="home", LOGNAME="ada", LEGATE_ALLOW_PRIVATE_TOOL_URLS="1"
     )
+    restoring()
     with Legate(api_token=TOKEN) as app:
         for chapter in (strategies, teams, administration, plans, serving, people):
             chapter(app)
@@ -203,8 +222,10 @@ def make(specimen):
         (specimen / "events.json.gz").write_bytes(
             gzip.compress(json.dumps(events_of(app)).encode())
         )
-    legate("db", "backup", "backup.db")
-    (specimen / "legate.db.gz").write_bytes(gzip.compress(Path("backup.db").read_bytes()))
+    # Not a backup, whose runs would all be held when it is opened.
+    with closing(sqlite3.connect("home/legate.db")) as store:
+        store.execute("VACUUM INTO 'compact.db'")
+    (specimen / "legate.db.gz").write_bytes(gzip.compress(Path("compact.db").read_bytes()))
 
 
 if __name__ == "__main__":

@@ -5,7 +5,6 @@ import os
 import shutil
 from pathlib import Path
 
-from legate.application.app import core_of
 from tests.servers.base import call
 from tests.servers.openai import OpenAIServer
 
@@ -33,7 +32,7 @@ def provider():
 
 def events_of(app):
     """Each stream that can be read, with every field of every event."""
-    log = core_of(app).log
+    log = app._ctx.log
     kinds = {row[0] for row in log.recorder.query("SELECT kind FROM streams")}
     return {
         f"{kind} {stream.name}": [

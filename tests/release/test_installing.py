@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.web.visitors import Visitor
+from tests.api.web.visitors import Visitor
 
 pytestmark = pytest.mark.real_servers
 

@@ -1,11 +1,14 @@
 """Stores and exports of released formats. Their files never change."""
 
+import asyncio
 import gzip
 import json
+from pathlib import Path
 
 import pytest
 
 from legate import Legate, NotFoundError
+from legate.application.queue.messages import ticket_for
 from legate.domain.events import TOPICS
 from tests.kit import assert_sound, sql
 from tests.release.specimen import FOLDER, enter_project, events_of, provider
@@ -75,6 +78,27 @@ def test_its_suspended_and_interrupted_runs_resume(serve, app):
     with app.agents.get("clerk") as clerk:
         assert clerk.ask("Thanks.", session_id="approved").answer == "Noted: Thanks."
     assert_sound(app)
+
+
+def test_its_idempotency_keys_still_hold_until_their_session_is_erased(app):
+    def first_run():
+        key = ("api", "api", "slow")
+        return asyncio.run(ticket_for(app._ctx.log, key, "slow", "Go"))
+
+    assert first_run().session_id == "queued"
+    app.sessions.delete("queued")
+    assert first_run() is None
+    assert_sound(app)
+
+
+def test_it_is_restored_with_its_unfinished_runs_held(specimen):
+    enter_project(specimen)
+    Path("backup.db").write_bytes(gzip.decompress((specimen / "legate.db.gz").read_bytes()))
+    with Legate() as app:
+        app.db.restore("backup.db")
+        held = {each.session_id for each in app.pending.list() if each.kind == "restored"}
+        assert {"suspended", "interrupted"} <= held
+        assert_sound(app)
 
 
 def test_its_exports_verify_and_replay_with_no_store(specimen, home):

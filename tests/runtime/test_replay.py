@@ -7,9 +7,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from legate import Agent, Legate, ModelError, Reply, StoreError, ToolCall, ToolContext, tool
-from legate.application.app import core_of
 from legate.projections import tables
-from legate.runtime import planning, react, run, turn
+from legate.runtime import run
+from legate.runtime.context.compaction import Past
+from legate.runtime.context.encoding import Shown
+from legate.runtime.prompter import Prompter
+from legate.runtime.strategies import plan, react
 from legate.testing import ScriptedModel, call
 from tests.domain.test_values import anything
 from tests.kit import add, assert_sound, fail, scripted, sent
@@ -18,16 +21,16 @@ from tests.kit import add, assert_sound, fail, scripted, sent
 def test_a_replay_calls_nothing_and_writes_nothing(app):
     agent, model = scripted(app, [call("send", to="ada"), "sent"])
     agent.ask("go")
-    position = core_of(app).log.position()
+    position = app._ctx.log.position()
     assert app.sessions.replay("last").identical == 1
-    assert (sent(), len(model.requests), core_of(app).log.position()) == (["ada"], 2, position)
+    assert (sent(), len(model.requests), app._ctx.log.position()) == (["ada"], 2, position)
 
 
 def test_a_request_that_differs_is_named_and_shown(app, monkeypatch):
     agent, _ = scripted(app, ["one", "two"])
     agent.ask("remember the walrus", session_id="s")
     agent.ask("second", session_id="s")
-    monkeypatch.setattr(turn.Past, "before", lambda _, others: turn.Shown(range(0), others))
+    monkeypatch.setattr(Past, "before", lambda _, others: Shown(range(0), others))
     (divergence,) = app.sessions.replay().divergences
     requests = [e.seq for e in app.sessions.events("s") if e.type == "model.requested"]
     assert (divergence.session_id, divergence.seq) == ("s", requests[1])
@@ -39,13 +42,13 @@ def test_a_replay_that_stops_early_or_goes_further_diverges(app, monkeypatch):
     scripted(app, [call("add", a=1, b=1), "2"])[0].ask("go")
 
     async def stops_early(turn):
-        return await turn.conclude("2")
+        return await Prompter(turn).conclude("2")
 
     async def goes_further(turn):
         await react.react(turn)
         return await react.react(turn)
 
-    for strategy in (stops_early, goes_further, planning.plan_and_execute):
+    for strategy in (stops_early, goes_further, plan.plan_and_execute):
         monkeypatch.setattr(run, "react", strategy)
         assert app.sessions.replay().identical == 0
 
@@ -132,7 +135,7 @@ def test_any_run_replays_identically_and_its_requests_are_rebuilt(generated):
 
 
 def dump(app):
-    with core_of(app).projector.connect() as connection:
+    with app._ctx.projector.connect() as connection:
         rows = [connection.execute(table.select()).all() for table in tables.READ_MODELS]
     return rows, app.sessions.list(q="noted"), app.sessions.list(q="go")
 
@@ -142,7 +145,7 @@ def dump(app):
 @given(st.lists(turns, min_size=1, max_size=4))
 def test_rebuilt_read_models_equal_the_live_ones(generated):
     with tempfile.TemporaryDirectory() as home, Legate(home=home) as app:
-        projector = core_of(app).projector
+        projector = app._ctx.projector
         for each in generated:
             play(app, each, on_event=lambda event: projector.catch_up())
         live = dump(app)

@@ -3,7 +3,7 @@ import json
 from hypothesis import given
 from hypothesis import strategies as st
 
-from legate.runtime.shortening import shorten
+from legate.runtime.context.truncation import shorten
 
 values = st.recursive(
     st.integers() | st.builds(lambda n: "é" * n, st.integers(0, 900)),

@@ -6,7 +6,7 @@ from contextlib import closing
 from pathlib import Path
 
 from legate import migrations
-from legate.store.sqlite import SqliteRecorder
+from legate.store.sqlite.recorder import SqliteRecorder
 
 _HEAD = "-- Generated from the revisions by `python -m tests.store.schema`.\n"
 _SEARCH_MAKES = "message_search_"

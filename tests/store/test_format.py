@@ -10,7 +10,7 @@ import pytest
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from legate import StoreError
-from legate.domain import events
+from legate.domain.session import events
 from legate.testing import call
 from tests.kit import scripted, sql
 

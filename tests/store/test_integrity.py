@@ -6,7 +6,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from legate import IntegrityError
-from legate.application.app import core_of
 from legate.store.rows import Row, _link, tombstone
 from legate.testing import call
 from tests.kit import scripted, sql
@@ -20,7 +19,7 @@ def stream(app):
     for session_id in ("s", "t"):
         agent, _ = scripted(app, [call("send", to="walrus"), "done"])
         agent.ask("tell the walrus", session_id=session_id, user_id="ada@example.com")
-    return core_of(app).log.find("session", "s").stream_id
+    return app._ctx.log.find("session", "s").stream_id
 
 
 def places(app):
@@ -118,8 +117,8 @@ def test_swapped_versions_are_found(app, home, stream):
 
 
 def test_rehashing_does_not_hide_a_changed_time_from_the_key(app, home, stream):
-    log = core_of(app).log
-    previous, last = (Row.split(row) for row in log.recorder.rows(stream, 9, 2))
+    log = app._ctx.log
+    previous, last = (Row.split(row) for row in log.recorder.select_events(stream, gt=9, limit=2))
     forged = Row(stream, 11, last.topic, last.header[:5] + bytes(8) + last.header[13:], *[b""] * 4)
     link = _link(previous.hash, forged.place(), last.commitment)
     put(home, stream, 11, "state", forged.header + link + last.commitment + last.nonce + last.body)
@@ -144,7 +143,7 @@ def test_a_damaged_session_refuses_to_be_read_and_hides_no_other(app, home, stre
 @pytest.mark.parametrize("kind", ["agent", "actor"])
 @pytest.mark.sqlite
 def test_a_tombstone_hides_no_stream_that_is_never_erased(app, home, stream, kind):
-    log = core_of(app).log
+    log = app._ctx.log
     (name,) = log.names(kind)
     row = tombstone("session", Row.split(log.recorder.last_row(name.stream_id)), 1, "00" * 16)
     sql(home, "INSERT INTO stored_events VALUES (?, ?, ?, ?)", *vars(row).values())

@@ -5,7 +5,6 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 from legate import ConfigurationError, Legate, StoreError, migrations
-from legate.application.app import core_of
 from legate.projections import tables
 from tests.kit import run_python, scripted, sql
 from tests.store import schema
@@ -68,7 +67,7 @@ def test_a_path_may_hold_any_character(tmp_path):
 
 
 def test_migrations_make_the_tables_that_the_read_models_declare(app):
-    with core_of(app).projector.connect() as connection:
+    with app._ctx.projector.connect() as connection:
         ours = {
             "include_name": lambda name, kind, _: kind != "table" or name in tables.metadata.tables
         }

@@ -9,17 +9,17 @@ import pytest
 from eventsourcing.persistence import StoredEvent
 
 from legate import StoreError, tool
-from legate.application.app import core_of
-from legate.store.locks import Turns
+from legate.store.locks import KeyedLock
 from legate.store.recorder import Append, Conflict
-from legate.store.sqlite import SqliteRecorder, connect
+from legate.store.sqlite.guard import connect
+from legate.store.sqlite.recorder import SqliteRecorder
 from legate.testing import call
 from tests.kit import scripted
 
 
 @pytest.fixture
 def log(app):
-    return core_of(app).log
+    return app._ctx.log
 
 
 @pytest.fixture
@@ -27,12 +27,12 @@ def commits(log, monkeypatch):
     """Each commit's topics, and whether the disk was synced before the next."""
     seen, commit, sync = [], SqliteRecorder.commit, SqliteRecorder.sync
 
-    def spy(recorder, appends):
+    def spy(recorder, appends, wait=True):
         seen.append(([event.topic for append in appends for event in append.events], False))
-        commit(recorder, appends)
+        commit(recorder, appends, wait)
 
-    def spy_on_sync(recorder):
-        sync(recorder)
+    def spy_on_sync(recorder, own=False):
+        sync(recorder, own)
         seen[-1] = seen[-1][0], True
 
     monkeypatch.setattr(SqliteRecorder, "sync", spy_on_sync)
@@ -74,6 +74,15 @@ def test_the_disk_is_synced_before_a_write_and_before_the_answer(app, commits):
         (["tool.finished", "model.requested"], False),
         (["model.responded", "run.finished"], True),
     ]
+
+
+@pytest.mark.sqlite
+def test_a_result_that_is_given_again_is_synced_as_its_process_may_have_died(app, commits):
+    agent, _ = scripted(app, ["done"])
+    agent.ask("go", session_id="s")
+    commits.append((["run.finished"], False))
+    assert agent.resume("s").answer == "done"
+    assert commits[-1] == (["run.finished"], True)
 
 
 @pytest.mark.sqlite
@@ -122,7 +131,7 @@ def test_a_closed_store_says_so(app):
 
 
 async def test_turns_are_taken_in_order_and_a_waiter_may_leave():
-    turns, order = Turns(), []
+    turns, order = KeyedLock(), []
 
     async def take(name):
         async with turns.hold("key"):
@@ -137,3 +146,15 @@ async def test_turns_are_taken_in_order_and_a_waiter_may_leave():
     await asyncio.wait(waiters)
     await asyncio.to_thread(other_loop.join)
     assert order == ["a", "c", "d"]
+
+
+@pytest.mark.sqlite
+async def test_the_watermark_follows_own_commits_and_a_sync_for_others_takes_the_head(log):
+    recorder = log.recorder
+    await log.writer.append(Append([StoredEvent("s", 1, "t", bytes(range(99)))], sync=True))
+    assert recorder.watermark.highest() == recorder.head()
+    with closing(SqliteRecorder(recorder.path)) as another_process:
+        another_process.commit([Append([StoredEvent("s", 2, "t", bytes(99))], sync=False)])
+    assert recorder.watermark.highest().position == recorder.position() - 1
+    recorder.sync()
+    assert recorder.watermark.highest() == recorder.head()

@@ -3,16 +3,13 @@
 import asyncio
 from importlib.util import find_spec
 
-from fastapi import APIRouter, Depends, FastAPI, HTTPException, Request, Response
+from fastapi import APIRouter, Depends, HTTPException, Request, Response
 from fastapi.datastructures import URL
 from fastapi.responses import JSONResponse
 from starlette.requests import ClientDisconnect
 
-from legate.api.access import App, needs
-from legate.api.paths import Segment
-from legate.api.service import Service, Serving
-from legate.application.app import core_of
-from legate.application.teams import source_named
+from legate.api.access import App, Serving, needs
+from legate.api.names import Segment
 from legate.extras import missing_extra
 
 _CARD = "/.well-known/agent-card.json"
@@ -23,26 +20,21 @@ async def _need_sdk() -> None:
         raise HTTPException(501, str(missing_extra("a2a")))
 
 
-_router = APIRouter(prefix="/a2a", include_in_schema=False, dependencies=[Depends(_need_sdk)])
+router = APIRouter(prefix="/a2a", include_in_schema=False, dependencies=[Depends(_need_sdk)])
 
 
-def install(app: FastAPI, service: Service) -> None:
-    app.include_router(_router, dependencies=[Depends(service.guard)])
-
-
-@_router.get("/{name:path}" + _CARD)
-def get_agent_card(legate: App, request: Request, name: Segment) -> Response:
+@router.get("/{name:path}" + _CARD)
+def get_agent_card(legate: App, service: Serving, request: Request, name: Segment) -> Response:
     from legate.api.a2a.card import card_of
 
-    source = source_named(core := core_of(legate), name)
     path = request.scope["raw_path"].decode("latin-1").removesuffix(_CARD)
-    url, public = request.url.replace(path=path, query=""), URL(core.settings.public_url)
+    url, public = request.url.replace(path=path, query=""), URL(legate.config.public_url)
     if url.netloc == public.netloc:  # A proxy may not say that it has taken off the TLS.
         url = url.replace(scheme=public.scheme)
-    return JSONResponse(card_of(source, str(url)))
+    return JSONResponse(card_of(service.messenger.definition(name), str(url)))
 
 
-@_router.post("/{name:path}", openapi_extra=needs("operator"))
+@router.post("/{name:path}", openapi_extra=needs("operator"))
 async def call_agent(service: Serving, request: Request, name: Segment) -> Response:
     from legate.api.a2a.handler import respond
 
@@ -50,9 +42,6 @@ async def call_agent(service: Serving, request: Request, name: Segment) -> Respo
         await request.json()
     except (ValueError, RecursionError, ClientDisconnect) as error:
         raise HTTPException(400, f"the body cannot be read as JSON: {error}") from None
-    return await respond(service, await asyncio.to_thread(_known, service, name), request)
-
-
-def _known(service: Service, name: str) -> str:
-    """A client may end the URL with a slash."""
-    return source_named(core_of(service.legate), name.removesuffix("/")).name
+    name = name.removesuffix("/")  # A client may end the URL with a slash.
+    agent = await asyncio.to_thread(service.messenger.definition, name)
+    return await respond(service, agent.name, request)

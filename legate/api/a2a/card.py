@@ -6,16 +6,16 @@ from a2a import types as a2a
 from a2a.server.request_handlers.response_helpers import agent_card_to_dict
 
 from legate import __version__
-from legate.application.sources import Source
+from legate.domain.agent.definition import Definition
 
 _VERSIONS = ("1.0", "0.3")
 _MODES = ("text/plain", "application/json")
 
 
-def card_of(source: Source, url: str) -> dict[str, Any]:
-    """Its instruction and tools are its own business."""
-    name = source.name
-    description = source.definition.description or f"The agent {name}."
+def card_of(agent: Definition, url: str) -> dict[str, Any]:
+    """Make an agent's card, which shows neither its instruction nor its tools."""
+    name = agent.name
+    description = agent.description or f"The agent {name}."
     bearer = a2a.HTTPAuthSecurityScheme(scheme="bearer")
     card = a2a.AgentCard(
         name=name,

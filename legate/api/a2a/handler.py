@@ -14,11 +14,11 @@ from a2a.utils import errors
 from a2a.utils.task import validate_history_length, validate_page_size
 from fastapi import Request, Response
 
-from legate.api.a2a.tasks import ANSWER, artifact_of, shown, status_of, text_of
-from legate.api.service import Service
-from legate.application.exchanges import Piece, Update, follow
-from legate.application.inbox import Ticket
-from legate.application.tasks import Task, Tasks
+from legate.application.protocols.a2a import Task
+from legate.application.protocols.a2a_types import ANSWER, artifact_of, status_of, task_of, text_of
+from legate.application.protocols.messages import Piece, Update, follow
+from legate.application.results import Ticket
+from legate.application.server.service import Service
 from legate.domain.errors import (
     ConfigurationError,
     ConflictError,
@@ -44,7 +44,7 @@ async def respond(service: Service, agent: str, request: Request) -> Response:
 class _Handler(RequestHandler):
     def __init__(self, service: Service, agent: str) -> None:
         self._dispatcher = service.dispatcher
-        self._tasks = Tasks(service.legate, service.dispatcher, agent)
+        self._tasks = service.a2a_tasks(agent)
         self.overloaded: Overloaded | None = None
 
     @validate_request_params
@@ -52,22 +52,22 @@ class _Handler(RequestHandler):
         self, params: a2a.SendMessageRequest, context: ServerCallContext
     ) -> a2a.Task:
         options = params.configuration
-        with _translated():
+        with _as_a2a_errors():
             kept = _history_length(options)
             async with aclosing(self._send(params)) as updates:
                 ticket = await anext(updates)
                 if not options.return_immediately:
                     _ = [each async for each in updates]
-            return shown(await self._now(ticket), kept)
+            return task_of(await self._task_at(ticket), kept)
 
     @validate_request_params
     async def on_message_send_stream(
         self, params: a2a.SendMessageRequest, context: ServerCallContext
     ) -> AsyncGenerator[_Event]:
-        with _translated():
+        with _as_a2a_errors():
             kept = _history_length(params.configuration)
             async with aclosing(self._send(params)) as updates:
-                task = await self._now(await anext(updates))
+                task = await self._task_at(await anext(updates))
                 async for event in self._events(task, updates, kept):
                     yield event
 
@@ -75,7 +75,7 @@ class _Handler(RequestHandler):
     async def on_subscribe_to_task(
         self, params: a2a.SubscribeToTaskRequest, context: ServerCallContext
     ) -> AsyncGenerator[_Event]:
-        with _translated():
+        with _as_a2a_errors():
             task = await asyncio.to_thread(self._tasks.get, params.id)
             if task.has_ended:
                 raise errors.UnsupportedOperationError("the task has ended; get it instead")
@@ -85,21 +85,21 @@ class _Handler(RequestHandler):
 
     @validate_request_params
     async def on_get_task(self, params: a2a.GetTaskRequest, context: ServerCallContext) -> a2a.Task:
-        with _translated():
+        with _as_a2a_errors():
             task = await asyncio.to_thread(self._tasks.get, params.id)
-            return shown(task, _history_length(params))
+            return task_of(task, _history_length(params))
 
     @validate_request_params
     async def on_cancel_task(
         self, params: a2a.CancelTaskRequest, context: ServerCallContext
     ) -> a2a.Task:
-        with _translated():
+        with _as_a2a_errors():
             task = await asyncio.to_thread(self._tasks.get, params.id)
             try:
                 await self._dispatcher.cancel(task.ticket)
             except ConflictError:
                 raise errors.TaskNotCancelableError("the task has ended") from None
-            return shown(await self._now(task.ticket))
+            return task_of(await self._task_at(task.ticket))
 
     @validate_request_params
     async def on_list_tasks(
@@ -109,12 +109,12 @@ class _Handler(RequestHandler):
         validate_page_size(size)
         if not ((token := params.page_token or "0").isdecimal() and len(token) < 10):
             raise errors.InvalidParamsError("pageToken is the nextPageToken of the page before")
-        with _translated():
+        with _as_a2a_errors():
             kept, start = _history_length(params), int(token)
             found = await asyncio.to_thread(self._tasks.recent, params.context_id or None)
-        found = [task for task in found if _passes(status_of(task), params)]
+        found = [task for task in found if _matches(status_of(task), params)]
         return a2a.ListTasksResponse(
-            tasks=[shown(task, kept) for task in found[start : start + size]],
+            tasks=[task_of(task, kept) for task in found[start : start + size]],
             next_page_token=str(start + size) if found[start + size :] else "",
             page_size=size,
             total_size=len(found),
@@ -135,22 +135,22 @@ class _Handler(RequestHandler):
         said = params.message
         ids = said.message_id, said.context_id or None, said.task_id or None
         try:
-            async with aclosing(self._tasks.send(text_of(said), *ids)) as updates:
+            async with aclosing(await self._tasks.send(text_of(said), *ids)) as updates:
                 async for update in updates:
                     yield update
         except Overloaded as error:
             self.overloaded = error
             raise errors.UnsupportedOperationError(str(error)) from None
 
-    async def _now(self, ticket: Update) -> Task:
+    async def _task_at(self, ticket: Update) -> Task:
         assert isinstance(ticket, Ticket)
         return await asyncio.to_thread(self._tasks.at, ticket)
 
     async def _events(
         self, task: Task, updates: AsyncGenerator[Update, None], history_length: int | None
     ) -> AsyncGenerator[_Event]:
-        """The last chunk replaces the live text with the answer as it was recorded."""
-        yield shown(task.as_begun(), history_length)
+        """Yield a task's events. The last chunk replaces the live text with the recorded answer."""
+        yield task_of(task.as_begun(), history_length)
         ids: dict[str, Any] = {"task_id": task.id, "context_id": task.ticket.session_id}
         async for update in updates:
             if isinstance(update, Piece) and update.text:
@@ -159,7 +159,7 @@ class _Handler(RequestHandler):
             elif isinstance(update, Piece):  # A sign of life, or the SDK's client would give up.
                 working = a2a.TaskStatus(state=a2a.TaskState.TASK_STATE_WORKING)
                 yield a2a.TaskStatusUpdateEvent(**ids, status=working)
-        task = await self._now(task.ticket)
+        task = await self._task_at(task.ticket)
         if answer := artifact_of(task):
             yield a2a.TaskArtifactUpdateEvent(**ids, artifact=answer, last_chunk=True)
         yield a2a.TaskStatusUpdateEvent(**ids, status=status_of(task))
@@ -172,13 +172,13 @@ def _history_length(
     return params.history_length if params.HasField("history_length") else None
 
 
-def _passes(status: a2a.TaskStatus, filters: a2a.ListTasksRequest) -> bool:
+def _matches(status: a2a.TaskStatus, filters: a2a.ListTasksRequest) -> bool:
     since = filters.status_timestamp_after.ToDatetime()
     return filters.status in (0, status.state) and status.timestamp.ToDatetime() >= since
 
 
 @contextmanager
-def _translated() -> Iterator[None]:
+def _as_a2a_errors() -> Iterator[None]:
     try:
         yield
     except NotFoundError as error:

@@ -28,13 +28,13 @@ class ChatError(Exception):
         )
 
     def response(self, headers: Mapping[str, str] | None = None) -> Response:
-        """Clients repeat a 409 or a 5xx unless told not to, and a second run could write again."""
+        """Make the response. It tells clients not to retry, as a second run could write again."""
         retry = {} if self.status in (429, 503) else {"X-Should-Retry": "false"}
         return JSONResponse({"error": self.fields}, self.status, {**retry, **(headers or {})})
 
 
 class ChatRoute(APIRoute):
-    """It rewrites the problem document that any other route would give."""
+    """A route that gives its errors in OpenAI's shape instead of as problem documents."""
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()

@@ -7,12 +7,10 @@ from contextlib import aclosing
 from dataclasses import dataclass, field
 
 from legate.api.chat.errors import ChatError
-from legate.api.commands import RunResult
-from legate.application.app import Legate
-from legate.application.chats import Chat, note_reply
-from legate.application.exchanges import Piece, Update, words_of
-from legate.application.inbox import Ticket
-from legate.application.results import Result
+from legate.api.schemas import RunResult
+from legate.application.protocols.messages import Piece, Update, words_of
+from legate.application.protocols.openai_chat import Chat, Chats
+from legate.application.results import Result, Ticket
 from legate.domain.errors import LegateError
 from legate.domain.messages import Usage
 from legate.domain.values import Json
@@ -22,7 +20,7 @@ _OF_A_RUN = {"session_id", "run_id", "status", "best_effort", "error_message", "
 
 @dataclass
 class Reply:
-    app: Legate
+    chats: Chats
     chat: Chat
     ticket: Ticket
     updates: AsyncGenerator[Update, None]
@@ -31,7 +29,7 @@ class Reply:
     async def whole(self) -> dict[str, Json]:
         result = self._checked([each async for each in self.updates][-1])
         text = words_of(result)
-        await note_reply(self.app, self.chat, result.session_id, text)
+        await self.chats.record_reply(self.chat, result.session_id, text)
         message = {"role": "assistant", "content": text, "refusal": None}
         choice = _choice(message=message, finish_reason=_finish_reason(result))
         return self._body("chat.completion", [choice], usage=_usage(result.usage), **_run(result))
@@ -47,7 +45,7 @@ class Reply:
             yield _event({"error": ChatError(500, str(error)).fields})
 
     async def _events(self, with_usage: bool) -> AsyncGenerator[str, None]:
-        """Text cannot be taken back, so each new attempt at an answer is a paragraph."""
+        """Yield the chunks. Sent text cannot be taken back, so a new attempt starts a paragraph."""
         yield self._chunk({"role": "assistant", "content": ""})
         sent: list[str] = []
         latest = 0
@@ -61,7 +59,7 @@ class Reply:
         if "".join(sent[latest:]).strip() != (text := words_of(result)).strip():
             sent.append(f"\n\n{text}" if sent else text)
             yield self._chunk({"content": sent[-1]})
-        await note_reply(self.app, self.chat, result.session_id, "".join(sent))
+        await self.chats.record_reply(self.chat, result.session_id, "".join(sent))
         yield self._chunk({}, _finish_reason(result), **_run(result))
         if with_usage:
             yield _event(self._body("chat.completion.chunk", [], usage=_usage(result.usage)))

@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 from legate.api.chat.errors import ChatError
-from legate.application.chats import Chat
+from legate.application.protocols.openai_chat import Chat
 from legate.domain.messages import Message
 from legate.domain.values import Json
 
@@ -38,20 +38,20 @@ class _Part(BaseModel, strict=True):
     text: str = ""
 
 
-class _Said(BaseModel, strict=True):
+class _ChatMessage(BaseModel, strict=True):
     role: Literal["system", "developer", "user", "assistant", "tool", "function"]
     content: str | list[_Part] | None = None
     tool_calls: Json = None
     function_call: Json = None
 
     def message(self, place: str) -> Message:
-        """A caller's system message is the caller's word, and no part of the instruction."""
+        """Convert it. A system message becomes the user's, so it cannot change the instruction."""
         if self.role in ("tool", "function") or self.tool_calls or self.function_call:
             raise _unsupported(place, "a tool call or its result", _OWN_TOOLS)
         text = self.content or ""
         if isinstance(text, list):
-            for part in (each for each in text if each.type != "text"):
-                raise _unsupported(place, f"a part of type {part.type[:40]!r}", "agents read text")
+            if other := [part.type for part in text if part.type != "text"]:
+                raise _unsupported(place, f"a part of type {other[0][:40]!r}", "agents read text")
             text = "\n".join(part.text for part in text)
         return Message(role="assistant" if self.role == "assistant" else "user", text=text)
 
@@ -60,9 +60,9 @@ class _StreamOptions(BaseModel, strict=True):
     include_usage: bool | None = None
 
 
-class Completing(BaseModel, strict=True, extra="allow"):
+class ChatRequest(BaseModel, strict=True, extra="allow"):
     model: str = Field(max_length=256)
-    messages: list[_Said] = Field(min_length=1, max_length=10_000)
+    messages: list[_ChatMessage] = Field(min_length=1, max_length=10_000)
     stream: bool | None = None
     stream_options: _StreamOptions | None = None
     user: str | None = None

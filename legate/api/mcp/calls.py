@@ -6,17 +6,16 @@ from collections.abc import Callable, Coroutine
 from typing import Any
 
 import mcp_types as types
+from mcp.server.connection import Connection
 from mcp.server.context import ServerRequestContext
 from mcp.shared.exceptions import MCPError
 from mcp.shared.message import ServerMessageMetadata
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import ValidationError
 
-from legate.api.mcp.caller import LEVELS, Outgoing, no_client, post
-from legate.api.mcp.connections import connection_of
+from legate.application.protocols.mcp_caller import LEVELS, Outgoing, no_client, post
 from legate.domain.errors import ToolError
 from legate.domain.values import Json, canonical, explain
-from legate.runtime.masking import Masker
 
 Context = ServerRequestContext[Any]
 Outcome = types.CallToolResult | types.InputRequiredResult
@@ -26,12 +25,13 @@ _KEY = "answer"
 
 
 class Calls:
-    """From protocol 2026-07-28, a question ends its request, and the answer comes in another.
+    """The calls in progress.
 
-    In between, the call waits here under a random name.
+    From protocol 2026-07-28, a question ends its request, and the answer comes in another. In
+    between, the call waits here under a random name.
     """
 
-    def __init__(self, masker: Callable[[], Masker]) -> None:
+    def __init__(self, masker: Callable[[], Callable[[str], str]]) -> None:
         self._masker = masker
         self._running: set[asyncio.Task[types.CallToolResult]] = set()
         self._waiting: dict[str, tuple[_Call, Outgoing, asyncio.TimerHandle]] = {}
@@ -40,16 +40,16 @@ class Calls:
         call = _Call(work)
         self._running.add(call.task)
         call.task.add_done_callback(self._running.discard)
-        return await self._attend(ctx, call)
+        return await self._relay(ctx, call)
 
-    async def go_on(self, ctx: Context, params: types.CallToolRequestParams) -> Outcome:
+    async def resume(self, ctx: Context, params: types.CallToolRequestParams) -> Outcome:
         if params.request_state not in self._waiting:
             raise MCPError(types.INVALID_PARAMS, "that call no longer waits for an answer")
         call, question, timer = self._waiting.pop(params.request_state)
         timer.cancel()
         answer = (params.input_responses or {}).get(_KEY)
         _settle(question, answer or "the MCP client sent no answer")
-        return await self._attend(ctx, call)
+        return await self._relay(ctx, call)
 
     async def close(self) -> None:
         """Cancel the runs, and let them record that."""
@@ -57,12 +57,12 @@ class Calls:
             task.cancel()
         await asyncio.gather(*self._running, return_exceptions=True)
 
-    async def _attend(self, ctx: Context, call: "_Call") -> Outcome:
+    async def _relay(self, ctx: Context, call: "_Call") -> Outcome:
         try:
             while message := await call.outbox.get():
                 params = canonical(message.params, "the message", self._masker())
                 if not message.reply:
-                    await _tell(ctx, message.method, params)
+                    await _notify(ctx, message.method, params)
                 elif isinstance(request := _request(ctx, message.method, params), str):
                     _settle(message, request)
                 elif ctx.protocol_version in MODERN_PROTOCOL_VERSIONS:
@@ -87,7 +87,7 @@ class Calls:
 
 
 class _Call:
-    """The run has a task of its own, as it outlasts a request that ends in a question."""
+    """A call's run, in a task of its own, as it outlasts a request that ends in a question."""
 
     def __init__(self, work: Coroutine[Any, Any, types.CallToolResult]) -> None:
         self.outbox: asyncio.Queue[Outgoing | None] = asyncio.Queue()
@@ -99,7 +99,7 @@ class _Call:
         self.task.add_done_callback(self._end)
 
     def _post(self, message: Outgoing) -> None:
-        """From any thread. A background job may still speak when its call has long ended."""
+        """Pass on a tool's message, from any thread. A job may send one after its call ends."""
         if self.task.done():
             return no_client(message)
         self._loop.call_soon_threadsafe(self._take, message)
@@ -118,7 +118,12 @@ class _Call:
             _settle(question, "no MCP client is waiting for this call")
 
 
-async def _tell(ctx: Context, method: str, params: dict[str, Json]) -> None:
+def connection_of(ctx: Context) -> Connection:
+    """Return the lasting connection of a client older than protocol 2026-07-28."""
+    return ctx.session._connection  # The SDK has no public way to its state or its exit stack.  # noqa: SLF001
+
+
+async def _notify(ctx: Context, method: str, params: dict[str, Json]) -> None:
     if method == "notifications/progress":
         await ctx.session.report_progress(**params)
         return
@@ -158,7 +163,7 @@ async def _ask(
 
 
 def _settle(question: Outgoing, answer: types.Result | str) -> None:
-    """Text says why there is no answer."""
+    """Give a tool the client's answer. Text instead of one becomes its error."""
     if not question.reply or question.reply.done():
         return
     if isinstance(answer, str):

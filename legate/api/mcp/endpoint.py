@@ -6,14 +6,14 @@ import asyncio
 import contextvars
 import importlib
 import sys
-from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from fastapi import Request
 from starlette.types import Receive, Scope, Send
 
-from legate.api.access import Visitor
-from legate.application.offering import Offering
+from legate.api.access import guard_of
+from legate.application.app import Legate
+from legate.application.protocols.mcp import McpCatalog
 
 if TYPE_CHECKING:
     from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
@@ -24,24 +24,19 @@ _LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
 
 
 class McpEndpoint:
-    """Serves from the first request until the event loop ends, as a mounted app has no lifespan."""
+    """Serves from the first request until the event loop ends."""
 
-    def __init__(
-        self,
-        offering: Offering,
-        resources: Mapping[str, Callable[..., Any]],
-        check_token: Callable[[Request], Visitor],
-    ) -> None:
-        self._offering = offering
-        self._resources = resources
-        self._check_token = check_token
+    def __init__(self, app: Legate, catalog: McpCatalog) -> None:
+        self._app = app
+        self._catalog = catalog
         self._server: LegateServer | None = None
         self._answering: set[asyncio.Task[Any]] = set()
         self._task: asyncio.Task[None] | None = None
         self._manager: asyncio.Future[StreamableHTTPSessionManager]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        Request(scope).state.actor = self._check_token(Request(scope)).actor
+        asked = Request(scope)
+        asked.state.actor = guard_of(asked).check(asked, "operator").actor
         if not self._task or self._task.done():
             self._manager = asyncio.get_running_loop().create_future()
             self._task = asyncio.create_task(self._serve(), context=contextvars.Context())
@@ -51,13 +46,13 @@ class McpEndpoint:
         manager = await asyncio.shield(self._manager)
         await manager.handle_request(scope, receive, send)
 
-    def hang_up(self) -> None:
+    def end_subscriptions(self) -> None:
         if self._server:
-            self._server.watching.hang_up()
+            self._server.subscriptions.close()
 
     async def drain(self) -> None:
         """End the subscriptions, and wait until every other request has its answer."""
-        self.hang_up()
+        self.end_subscriptions()
         if self._answering:
             await asyncio.wait(self._answering)
 
@@ -79,7 +74,7 @@ class McpEndpoint:
 
         from legate.api.mcp.server import LegateServer
 
-        self._server = LegateServer(self._offering, self._resources)
+        self._server = LegateServer(self._app, self._catalog)
         pages = [f"http://{host}{port}" for host in _LOOPBACK for port in ("", ":*")]
         return StreamableHTTPSessionManager(
             self._server,

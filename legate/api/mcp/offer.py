@@ -10,12 +10,12 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, TextIO
 
-from legate.application.agent import Agent
-from legate.application.app import Legate, default_app
-from legate.application.offering import Offering
+from legate import Tool, tool
+from legate.application.agents.agent import Agent
+from legate.application.app import Legate
+from legate.application.protocols.mcp import McpSelection
 from legate.application.results import checked_id
 from legate.domain.errors import ConfigurationError
-from legate.tools.tool import Tool, tool
 
 
 class McpOffer:
@@ -35,25 +35,24 @@ class McpOffer:
         user_id: str = "mcp",
         all_sessions: bool = False,
     ) -> None:
-        self._tools = [
-            each if isinstance(each, Tool | str) else tool(each) for each in _listed("tools", tools)
-        ]
-        self._agents = None if tools is None and agents is None else _listed("agents", agents)
-        for each in self._agents or ():
+        chosen = [t if isinstance(t, Tool | str) else tool(t) for t in _listed("tools", tools)]
+        named = None if tools is None and agents is None else _listed("agents", agents)
+        for each in named or ():
             if not isinstance(each, Agent | str):
                 raise ConfigurationError(f"agents holds agents or their names, not {each!r}")
-        self._resources = dict(resources or {})
-        for uri, read in self._resources.items():
+        resources = dict(resources or {})
+        for uri, read in resources.items():
             if not (isinstance(uri, str) and ":" in uri and callable(read)):
                 raise ConfigurationError(
                     f"resources maps a URI such as notes://today to a function, not {uri!r} to "
                     f"a {type(read).__name__}"
                 )
-        self._user_id = checked_id("user", user_id)
-        self._all_sessions = all_sessions
         frame = inspect.currentframe()
         file = frame and frame.f_back and frame.f_back.f_globals.get("__file__")
-        self._program = Path(file).absolute() if file else None
+        program = Path(file).absolute() if file else None
+        self.selection = McpSelection(
+            chosen, named, resources, checked_id("user", user_id), all_sessions, program
+        )
 
     def serve(self, app: Legate | None = None) -> None:
         """Serve one client over standard input and output, until it leaves.
@@ -61,20 +60,15 @@ class McpOffer:
         Both are the protocol's from then on: what the process prints goes to standard error.
         """
         reader, writer = _take_over_streams()
-        offering, resources = open_offer(self, app or default_app())
+        app = app or Legate()
+        catalog = app.make_mcp_catalog(self.selection)
         from legate.api.mcp import stdio
 
-        asyncio.run(stdio.serve(offering, resources, reader, writer))
-
-
-def open_offer(offer: McpOffer, app: Legate) -> tuple[Offering, dict[str, Callable[..., Any]]]:
-    """Raises if something that is named cannot be offered."""
-    choice = offer._tools, offer._agents, offer._user_id, offer._all_sessions
-    return Offering(app, *choice, offer._program), offer._resources
+        asyncio.run(stdio.serve(app, catalog, reader, writer))
 
 
 def _take_over_streams() -> tuple[TextIO, TextIO]:
-    """Private copies of standard input and output, which no tool or child process can reach.
+    """Make private copies of standard input and output, which no tool or child can reach.
 
     The SDK does this only while it serves, but a project prints as it loads, and a job later.
     """

@@ -4,20 +4,19 @@ import asyncio
 import base64
 import inspect
 import mimetypes
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
 import mcp_types as types
 from mcp.shared.uri_template import InvalidUriTemplate, UriTemplate
 
-from legate.application.finding import ExactId
-from legate.application.offering import Offering
-from legate.domain.errors import ConfigurationError, LegateError, NotFoundError, ToolError
+from legate.application.app import Legate
+from legate.application.protocols.mcp import McpCatalog
+from legate.application.results import ExactId
+from legate.domain.errors import ConfigurationError, LegateError, NotFoundError
 from legate.domain.values import as_text, canonical
 from legate.projections.records import Page
-from legate.tools.calling import USER_FAULTS, call_user
-from legate.tools.invoking import describe
 
 SESSION = "legate://sessions/{session_id}{?cursor}"
 EVENTS = "legate://sessions/{session_id}/events{?cursor}"
@@ -34,18 +33,19 @@ class _Source(NamedTuple):
 
 
 class Resources:
-    def __init__(self, offering: Offering, own: Mapping[str, Callable[..., Any]]) -> None:
-        self._offering = offering
+    def __init__(self, app: Legate, catalog: McpCatalog) -> None:
+        self._app = app
+        self._catalog = catalog
         self._sources = [
             _source(SESSION, "session", self._session),
             _source(EVENTS, "session_events", self._events),
-            *(_source(uri, uri, read) for uri, read in own.items()),
+            *(_source(uri, uri, read) for uri, read in catalog.selection.resources.items()),
         ]
         self._sources.sort(key=lambda each: bool(each.template.variables))  # The exact ones first.
 
     async def list(self, cursor: str | None) -> types.ListResourcesResult:
-        """The program's own come first, and then the sessions, newest first."""
-        page = await asyncio.to_thread(self._offering.sessions, _PAGE, cursor)
+        """List the program's own resources, and then the sessions, newest first."""
+        page = await asyncio.to_thread(self._catalog.sessions, _PAGE, cursor)
         own = [
             types.Resource(uri=each.uri, name=each.name, description=inspect.getdoc(each.read))
             for each in self._sources
@@ -63,7 +63,7 @@ class Resources:
         ]
         return types.ListResourcesResult(resources=own + sessions, next_cursor=page.next_cursor)
 
-    def templates(self) -> types.ListResourceTemplatesResult:
+    async def templates(self) -> types.ListResourceTemplatesResult:
         return types.ListResourceTemplatesResult(
             resource_templates=[
                 types.ResourceTemplate(
@@ -74,16 +74,13 @@ class Resources:
             ]
         )
 
-    async def read(self, uri: str) -> types.TextResourceContents | types.BlobResourceContents:
+    async def read(self, uri: str) -> types.ReadResourceResult:
+        return types.ReadResourceResult(contents=[await self._contents(uri)])
+
+    async def _contents(self, uri: str) -> types.TextResourceContents | types.BlobResourceContents:
         read, arguments = self._match(uri)
-        try:
-            value = await call_user(read, **arguments)
-        except LegateError:
-            raise
-        except USER_FAULTS as error:
-            reason = describe(error, self._offering.core.masker())
-            raise ToolError(f"{uri} cannot be read: {reason}") from None
-        guessed, mask = mimetypes.guess_type(uri)[0], self._offering.core.masker()
+        value = await self._catalog.read_resource(uri, read, arguments)
+        guessed, mask = mimetypes.guess_type(uri)[0], self._catalog.masker()
         if isinstance(value, bytes):
             masked = mask(value.decode(errors="surrogateescape")).encode(errors="surrogateescape")
             blob, kind = base64.b64encode(masked).decode(), guessed or "application/octet-stream"
@@ -93,21 +90,21 @@ class Resources:
         return types.TextResourceContents(uri=uri, mime_type=kind, text=text)
 
     async def version(self, uri: str) -> object:
-        """Something that changes when the resource does. A session is not read for it."""
+        """Return a value that changes when the resource does, without reading a whole session."""
         try:
             read, arguments = self._match(uri)
             if read in (self._session, self._events):
-                return await asyncio.to_thread(self._offering.session, arguments["session_id"])
+                return await asyncio.to_thread(self._catalog.session, arguments["session_id"])
             return await self.read(uri)
         except LegateError as error:
             return str(error)
 
     async def complete(self, params: types.CompleteRequestParams) -> types.CompleteResult:
-        """The ids of recent sessions."""
+        """Suggest the ids of recent sessions."""
         ids = []
         is_session = getattr(params.ref, "uri", None) in (SESSION, EVENTS)
         if is_session and params.argument.name == "session_id":
-            recent = await asyncio.to_thread(self._offering.sessions, 10 * _PAGE)
+            recent = await asyncio.to_thread(self._catalog.sessions, 10 * _PAGE)
             ids = [row.id for row in recent if row.id.startswith(params.argument.value)]
         completion = types.Completion(values=ids[:_PAGE], has_more=len(ids) > _PAGE)
         return types.CompleteResult(completion=completion)
@@ -120,7 +117,7 @@ class Resources:
 
     def _session(self, session_id: str, cursor: str | None = None) -> dict[str, object]:
         """A session's summary, open requests and messages. `next` is the URI of the next page."""
-        row, app = self._offering.session(session_id), self._offering.app
+        row, app = self._catalog.session(session_id), self._app
         page = app.sessions.messages(ExactId(row.id), limit=_PAGE, cursor=cursor)
         return {
             "session": row,
@@ -131,7 +128,7 @@ class Resources:
 
     def _events(self, session_id: str, cursor: str | None = None) -> dict[str, object]:
         """A session's events. `next` is the URI of the next page."""
-        row, app = self._offering.session(session_id), self._offering.app
+        row, app = self._catalog.session(session_id), self._app
         page = app.sessions.events(ExactId(row.id), limit=_PAGE, cursor=cursor)
         return {"events": page, "next": _next(f"{_uri_of(row.id)}/events", page)}
 

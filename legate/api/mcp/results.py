@@ -7,6 +7,7 @@ import mcp_types as types
 from pydantic import TypeAdapter, ValidationError
 from pydantic.alias_generators import to_snake
 
+from legate.application.protocols.messages import describe_wait
 from legate.application.results import Result
 from legate.domain.messages import ToolSpec
 from legate.domain.values import Json, as_text, canonical
@@ -34,7 +35,7 @@ def failure(text: str) -> types.CallToolResult:
 
 
 def result_of(result: Result, is_tool: bool, mask: Callable[[str], str]) -> types.CallToolResult:
-    """A tool's result is its own. An agent's also names the session, for a model to go on in."""
+    """Convert a run's result. An agent's also names its session, so a model can continue it."""
     fields = {
         key: getattr(result, key)
         for key in ("status", "answer", "error_message", "best_effort", "pending", "session_id")
@@ -42,7 +43,7 @@ def result_of(result: Result, is_tool: bool, mask: Callable[[str], str]) -> type
     report = canonical(fields, "the result", mask)
     answer, structured = report["answer"], report
     if result.status == "suspended":
-        content = [_text(_waiting(report))]
+        content = [_text(f"Suspended, not done: {mask(describe_wait(result))}\n{_ADVICE}")]
     elif not result.success:
         content = [_text(report["error_message"] or f"the run was {result.status}")]
     else:
@@ -62,17 +63,8 @@ def result_of(result: Result, is_tool: bool, mask: Callable[[str], str]) -> type
     )
 
 
-def _waiting(report: dict[str, Json]) -> str:
-    lines = [f"Suspended, not done: session {report['session_id']} waits for a person."]
-    for request in report["pending"]:
-        where = f", at {request['url']}" if request["url"] else ""
-        lines.append(f"Request {request['id']} ({request['kind']}): {request['why']}{where}")
-    lines += filter(None, [report["error_message"]])
-    return "\n".join([*lines, _ADVICE])
-
-
 def _blocks_in(answer: Json) -> list[types.ContentBlock]:
-    """The content blocks that a result is. Data that only looks like one would lose fields."""
+    """Return the answer as content blocks, if it is such, and no field would be lost."""
     items = answer if isinstance(answer, list) else [answer]
     if all(isinstance(item, dict) and "type" in item for item in items):
         with suppress(ValidationError):

@@ -1,7 +1,7 @@
 """The SDK's server, with a handler for each request."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
 
@@ -12,12 +12,12 @@ from mcp.shared.exceptions import MCPError
 
 from legate import __version__
 from legate.api.mcp import results
-from legate.api.mcp.calls import Calls, Context, Outcome
-from legate.api.mcp.connections import connection_of
+from legate.api.mcp.calls import Calls, Context, Outcome, connection_of
 from legate.api.mcp.resources import Resources
-from legate.api.mcp.watching import Watching
+from legate.api.mcp.subscriptions import Subscriptions
 from legate.application.actors import acting_as
-from legate.application.offering import Offered, Offering, runs_tool
+from legate.application.app import Legate
+from legate.application.protocols.mcp import McpCatalog, McpTool, runs_tool
 from legate.domain.errors import ConfigurationError, LegateError, NotFoundError
 from legate.domain.values import Json
 
@@ -25,42 +25,36 @@ Paging = types.PaginatedRequestParams | None
 
 
 class LegateServer(Server[Any]):
-    def __init__(self, offering: Offering, resources: Mapping[str, Callable[..., Any]]) -> None:
-        self._offering = offering
-        self._masker = offering.core.masker
+    def __init__(self, app: Legate, catalog: McpCatalog) -> None:
+        self._catalog = catalog
+        self._masker = catalog.masker
         self._calls = Calls(self._masker)
-        self._resources = Resources(offering, resources)
-        self.watching = Watching(self._resources)
+        self._resources = Resources(app, catalog)
+        self.subscriptions = Subscriptions(self._resources)
         super().__init__(
             "legate",
             version=__version__,
             lifespan=self._lifespan,
-            get_tool_input_schema=offering.schema_of,  # Or each call would list all the tools.
+            get_tool_input_schema=catalog.schema_of,  # Or each call would list all the tools.
             on_list_tools=self._list_tools,
             on_call_tool=self._call_tool,
             on_list_resources=lambda _, page: self._resources.list(page.cursor if page else None),
-            on_list_resource_templates=self._list_templates,
-            on_read_resource=self._read,
+            on_list_resource_templates=lambda _, page: self._resources.templates(),
+            on_read_resource=lambda _, params: self._resources.read(params.uri),
             on_completion=lambda _, params: self._resources.complete(params),
-            on_subscribe_resource=self.watching.subscribe,
-            on_unsubscribe_resource=self.watching.unsubscribe,
-            on_subscriptions_listen=self.watching.listen,
+            on_subscribe_resource=self.subscriptions.subscribe,
+            on_unsubscribe_resource=self.subscriptions.unsubscribe,
+            on_subscriptions_listen=self.subscriptions.listen,
         )
         self.add_request_handler("logging/setLevel", types.SetLevelRequestParams, _set_level)
         self.middleware.append(self._explain)
 
     def get_capabilities(self, *args: Any, **kwargs: Any) -> types.ServerCapabilities:
-        """The SDK assumes that a server with subscriptions also tells when a list changes."""
-        return (
-            super()
-            .get_capabilities(*args, **kwargs)
-            .model_copy(
-                update={
-                    "tools": types.ToolsCapability(list_changed=False),
-                    "resources": types.ResourcesCapability(subscribe=True, list_changed=False),
-                }
-            )
-        )
+        """Declare no list notifications, which the SDK assumes if there are subscriptions."""
+        capabilities = super().get_capabilities(*args, **kwargs)
+        capabilities.tools = types.ToolsCapability(list_changed=False)
+        capabilities.resources = types.ResourcesCapability(subscribe=True, list_changed=False)
+        return capabilities
 
     @asynccontextmanager
     async def _lifespan(self, _: object) -> AsyncIterator[None]:
@@ -68,10 +62,10 @@ class LegateServer(Server[Any]):
             yield
         finally:
             await self._calls.close()
-            await self._offering.close()
+            await self._catalog.close()
 
     async def _explain(self, ctx: Context, call_next: CallNext) -> HandlerResult:
-        """The SDK would hide the message of any error but its own."""
+        """Turn Legate's errors into the SDK's, as it hides the message of any other."""
         try:
             return await call_next(ctx)
         except LegateError as error:
@@ -80,34 +74,22 @@ class LegateServer(Server[Any]):
             raise MCPError(code, self._masker()(str(error))) from None
 
     async def _list_tools(self, ctx: Context, page: Paging) -> types.ListToolsResult:
-        offered, mask = await asyncio.to_thread(self._offering.offered), self._masker()
-        return types.ListToolsResult(
-            tools=[results.tool_of(o.spec, mask) for o in offered.values()]
-        )
+        tools, mask = await asyncio.to_thread(self._catalog.tools), self._masker()
+        return types.ListToolsResult(tools=[results.tool_of(t.spec, mask) for t in tools.values()])
 
     async def _call_tool(self, ctx: Context, params: types.CallToolRequestParams) -> Outcome:
         if params.request_state is not None:
-            return await self._calls.go_on(ctx, params)
-        offered = await asyncio.to_thread(self._offering.find, params.name)
+            return await self._calls.resume(ctx, params)
+        offered = await asyncio.to_thread(self._catalog.find, params.name)
         with acting_as(f"mcp:{ctx.request.state.actor}" if ctx.request else "mcp"):
             return await self._calls.start(ctx, self._run(offered, params.arguments or {}))
 
-    async def _run(self, offered: Offered, arguments: dict[str, Json]) -> types.CallToolResult:
+    async def _run(self, offered: McpTool, arguments: dict[str, Json]) -> types.CallToolResult:
         try:
-            result = await self._offering.call(offered, arguments)
+            result = await self._catalog.call(offered, arguments)
             return results.result_of(result, runs_tool(result.agent), self._masker())
         except LegateError as error:
             return results.failure(self._masker()(str(error)))
-
-    async def _list_templates(
-        self, ctx: Context, page: Paging
-    ) -> types.ListResourceTemplatesResult:
-        return self._resources.templates()
-
-    async def _read(
-        self, ctx: Context, params: types.ReadResourceRequestParams
-    ) -> types.ReadResourceResult:
-        return types.ReadResourceResult(contents=[await self._resources.read(params.uri)])
 
 
 async def _set_level(ctx: Context, params: types.SetLevelRequestParams) -> types.EmptyResult:

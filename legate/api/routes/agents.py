@@ -1,22 +1,20 @@
 """Agents' definitions. An agent's `ETag` is the version of its definition."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Body, Header, HTTPException, Path, Query, Response
 from pydantic import BeforeValidator, Field
 
 from legate.api import problems
-from legate.api.access import App
-from legate.api.commands import NO_QUERY, Command, NoBody, Parameters
-from legate.api.paging import Listing, Paging, PagingByName
-from legate.api.paths import Segment
-from legate.api.service import Serving
-from legate.api.threads import on_own_thread
-from legate.application.agents import AgentRow, Agents, VersionRow, define, provided
-from legate.application.app import Legate
-from legate.domain.agents import AgentDefinition
-from legate.domain.definition import Definition
+from legate.api.access import App, Serving
+from legate.api.names import Segment
+from legate.api.paging import ByName, Listing, Paged
+from legate.api.schemas import NO_QUERY, Command, NoBody, Parameters
+from legate.application.agents.service import AgentRow, Precondition, VersionRow
+from legate.domain.agent.aggregate import AgentDefinition
+from legate.domain.agent.definition import Definition
 from legate.domain.errors import NotFoundError
 from legate.domain.values import Json
 
@@ -51,7 +49,7 @@ class Rollback(Command):
 
 
 @router.get("")
-def list_agents(legate: App, paging: Annotated[PagingByName, Query()]) -> Listing[AgentRow]:
+def list_agents(legate: App, paging: ByName) -> Listing[AgentRow]:
     """The agents, by name."""
     return Listing.by_name(legate.agents.list(), paging)
 
@@ -62,7 +60,7 @@ def list_agents(legate: App, paging: Annotated[PagingByName, Query()]) -> Listin
     dependencies=[NO_QUERY],
     responses={201: _TAGGED, **problems.declared(409, 413)},
 )
-def create_agent(legate: App, response: Response, keys: Keys) -> AgentRow:
+async def create_agent(legate: App, response: Response, keys: Keys) -> AgentRow:
     """Save a definition under a name that no agent has."""
     definition = Definition.parse(keys, "the definition")
 
@@ -70,7 +68,7 @@ def create_agent(legate: App, response: Response, keys: Keys) -> AgentRow:
         if agent.exists:
             raise HTTPException(409, f"there is already an agent {agent.name!r}")
 
-    return _saved(legate, response, is_new, lambda agents: define(agents, definition))
+    return await _saved(response, is_new, partial(legate.agents.define_async, definition))
 
 
 @_one.get("", dependencies=[NO_QUERY], responses={200: _TAGGED})
@@ -80,9 +78,7 @@ def get_agent(legate: App, response: Response, name: AgentName) -> AgentRow:
 
 
 @_one.get("/history")
-def list_versions(
-    legate: App, name: AgentName, paging: Annotated[Paging, Query()]
-) -> Listing[VersionRow]:
+def list_versions(legate: App, name: AgentName, paging: Paged) -> Listing[VersionRow]:
     """Every version, oldest first. A deleted agent keeps its history."""
     return Listing.by_place(legate.agents.history(name), paging)
 
@@ -98,16 +94,17 @@ def export_agent(legate: App, name: AgentName, asked: Annotated[ExportFormat, Qu
 
 
 @_commands.put("", responses={200: _TAGGED, 201: _TAGGED})
-def replace_agent(
+async def replace_agent(
     legate: App, response: Response, name: AgentName, keys: Keys, if_match: IfMatch = None
 ) -> AgentRow:
     """Create an agent, or replace its whole definition."""
     definition = Definition.parse(_named(name, keys), f"agent {name!r}")
-    return _saved(legate, response, _matching(if_match), lambda agents: define(agents, definition))
+    save = partial(legate.agents.define_async, definition)
+    return await _saved(response, _matching(if_match), save)
 
 
 @_commands.patch("", responses={200: _TAGGED, 201: _TAGGED})
-def save_agent(
+async def save_agent(
     legate: App,
     response: Response,
     name: AgentName,
@@ -115,28 +112,29 @@ def save_agent(
     if_match: IfMatch = None,
 ) -> AgentRow:
     """Create an agent, or change these keys, such as `budget.run_steps`. Null is the default."""
-    keys = _named(name, keys)
-    return _saved(legate, response, _matching(if_match), lambda agents: agents.save(**keys))
+    save = partial(legate.agents.update_async, name, _named(name, keys))
+    return await _saved(response, _matching(if_match), save)
 
 
 @_commands.delete("", status_code=204)
-def delete_agent(legate: App, name: AgentName, if_match: IfMatch = None, _: NoBody = None) -> None:
-    """Its sessions and its history stay."""
-    provided(legate.agents, _matching(if_match)).delete(name)
+async def delete_agent(
+    legate: App, name: AgentName, if_match: IfMatch = None, _: NoBody = None
+) -> None:
+    """Delete an agent. Its sessions and its history stay."""
+    await legate.agents.delete_async(name, precondition=_matching(if_match))
 
 
 @_commands.post("/rollback", responses={200: _TAGGED})
-def rollback_agent(
+async def rollback_agent(
     legate: App, response: Response, name: AgentName, asked: Rollback, if_match: IfMatch = None
 ) -> AgentRow:
     """Save an earlier version's definition as the newest."""
-    agents = provided(legate.agents, _matching(if_match))
-    return _tagged(response, agents.rollback(name, asked.version))
+    row = await legate.agents.rollback_async(name, asked.version, precondition=_matching(if_match))
+    return _tagged(response, row)
 
 
 @_commands.post("/start", responses={200: _TAGGED, **problems.declared(502)})
-@on_own_thread
-def start_agent(
+async def start_agent(
     legate: App,
     service: Serving,
     response: Response,
@@ -145,17 +143,17 @@ def start_agent(
     _: NoBody = None,
 ) -> AgentRow:
     """Check that the agent loads and connects, and let it take runs."""
-    started = provided(legate.agents, _matching(if_match)).start(name)
+    started = await legate.agents.start_async(name, precondition=_matching(if_match))
     service.dispatcher.look_again()
     return _tagged(response, started)
 
 
 @_commands.post("/stop", responses={200: _TAGGED})
-def stop_agent(
+async def stop_agent(
     legate: App, response: Response, name: AgentName, if_match: IfMatch = None, _: NoBody = None
 ) -> AgentRow:
     """Refuse new runs of the agent, in every process."""
-    return _tagged(response, provided(legate.agents, _matching(if_match)).stop(name))
+    return _tagged(response, await legate.agents.stop_async(name, precondition=_matching(if_match)))
 
 
 router.include_router(_one)
@@ -168,7 +166,7 @@ def _named(name: str, keys: dict[str, Json]) -> dict[str, Json]:
     return keys | {"name": name}
 
 
-def _matching(if_match: str | None) -> Callable[[AgentDefinition], None]:
+def _matching(if_match: str | None) -> Precondition:
     def check(agent: AgentDefinition) -> None:
         if if_match is None:
             return
@@ -181,18 +179,17 @@ def _matching(if_match: str | None) -> Callable[[AgentDefinition], None]:
     return check
 
 
-def _saved(
-    legate: Legate,
-    response: Response,
-    precondition: Callable[[AgentDefinition], None],
-    save: Callable[[Agents], AgentRow],
+async def _saved(
+    response: Response, precondition: Precondition, save: Callable[..., Awaitable[AgentRow]]
 ) -> AgentRow:
+    """Run a command that saves an agent, and answer 201 if it made a new one."""
+
     def check(agent: AgentDefinition) -> None:
         precondition(agent)
         response.status_code = 200 if agent.exists else 201
 
     try:
-        return _tagged(response, save(provided(legate.agents, check)))
+        return _tagged(response, await save(precondition=check))
     except NotFoundError as error:  # The body names it. A 404 would blame the path.
         raise HTTPException(422, str(error)) from None
 

@@ -1,20 +1,21 @@
-"""Who did what, and whether the record is as it was written."""
+"""The audit trail, verification and checkpoints."""
 
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Body, Query, Response
 from pydantic import BaseModel, Field
 
 from legate.api import problems
 from legate.api.access import App, needs
 from legate.api.bodies import Upload
-from legate.api.commands import NO_QUERY, NoBody
-from legate.api.documents import Signer, blaming_the_upload, body_is, download
+from legate.api.documents import Signer, body_is, download, upload_errors
 from legate.api.paging import Listing, Paging
-from legate.api.threads import on_own_thread
+from legate.api.schemas import NO_QUERY, Command, NoBody
+from legate.application.admin.audit import Checkpoint
+from legate.application.sessions.replay import Export
+from legate.domain.verification import Verification
 from legate.projections.records import AuditRow
-from legate.store.exports import Export
-from legate.store.verify import Checkpoint, Verification
+from legate.threads import in_thread
 
 router = APIRouter(prefix="/audit", tags=["audit"])
 
@@ -29,6 +30,14 @@ class PublicKey(BaseModel):
     public_key: str
 
 
+class Acceptance(Command):
+    reason: str = ""
+
+
+class AcceptedLoss(BaseModel):
+    accepted: list[str]
+
+
 @router.get("")
 def list_audit(legate: App, filters: Annotated[AuditFilters, Query()]) -> Listing[AuditRow]:
     """The audit trail, newest first."""
@@ -41,10 +50,9 @@ def list_audit(legate: App, filters: Annotated[AuditFilters, Query()]) -> Listin
     responses=problems.declared(400, 413),
     openapi_extra=needs("auditor"),
 )
-@on_own_thread
-def verify_store(legate: App, _: NoBody = None) -> Verification:
+async def verify_store(legate: App, _: NoBody = None) -> Verification:
     """Check the log and its read models. Damage is a 200 too, with `ok` false."""
-    return legate.audit.verify()
+    return await legate.audit.verify_async()
 
 
 @router.post(
@@ -52,14 +60,13 @@ def verify_store(legate: App, _: NoBody = None) -> Verification:
     responses=problems.declared(413),
     openapi_extra=needs("auditor") | body_is(Checkpoint),
 )
-@on_own_thread
-def verify_against_checkpoint(
+async def verify_against_checkpoint(
     legate: App, checkpoint: Upload, signer: Annotated[Signer, Query()]
 ) -> Verification:
     """Check the store, and that it still holds all that the checkpoint states."""
-    with blaming_the_upload():
-        Checkpoint.parse(checkpoint, "the checkpoint")
-    return legate.audit.verify(checkpoint=checkpoint, public_key=signer.public_key)
+    with upload_errors():
+        await in_thread(Checkpoint.parse, checkpoint, "the checkpoint")
+    return await legate.audit.verify_async(checkpoint=checkpoint, public_key=signer.public_key)
 
 
 @router.post(
@@ -67,11 +74,20 @@ def verify_against_checkpoint(
     responses=problems.declared(413),
     openapi_extra=needs("auditor") | body_is(Export),
 )
-@on_own_thread
-def verify_export(legate: App, export: Upload, signer: Annotated[Signer, Query()]) -> Verification:
+async def verify_export(
+    legate: App, export: Upload, signer: Annotated[Signer, Query()]
+) -> Verification:
     """Check an export's chain and signature."""
-    with blaming_the_upload():
-        return legate.audit.verify(export, public_key=signer.public_key)
+    with upload_errors():
+        return await legate.audit.verify_async(export, public_key=signer.public_key)
+
+
+@router.post("/accept-loss", dependencies=[NO_QUERY], responses=problems.declared(409, 413))
+async def accept_loss(
+    legate: App, asked: Annotated[Acceptance | None, Body()] = None
+) -> AcceptedLoss:
+    """Record that the events which the store has lost are given up, so that it verifies again."""
+    return AcceptedLoss(accepted=await legate.audit.accept_loss_async(**dict(asked or ())))
 
 
 @router.post(
@@ -81,10 +97,9 @@ def verify_export(legate: App, export: Upload, signer: Annotated[Signer, Query()
     responses=problems.declared(400, 413),
     openapi_extra=needs("auditor"),
 )
-@on_own_thread
-def make_checkpoint(legate: App, _: NoBody = None) -> Response:
+async def make_checkpoint(legate: App, _: NoBody = None) -> Response:
     """A signed statement of the whole log as it is now. Keep it somewhere else."""
-    return download(legate.audit.checkpoint(), "checkpoint", "json")
+    return download(await legate.audit.checkpoint_async(), "checkpoint", "json")
 
 
 @router.get("/public-key")

@@ -10,17 +10,16 @@ from pydantic import BaseModel, Field
 
 from legate.api import problems
 from legate.api.access import App
-from legate.api.commands import NO_QUERY, Command, NoBody, Parameters
-from legate.api.paging import Listing, Paging, PagingByName
-from legate.api.threads import on_own_thread
+from legate.api.paging import ByName, Listing, Paged
+from legate.api.schemas import NO_QUERY, Command, NoBody, Parameters
 from legate.application.actors import acting_as
 from legate.application.app import Legate
-from legate.application.auth import AuthStatus, continue_runs
-from legate.application.auth_definitions import Credential, as_keywords
-from legate.application.consent import Consent
-from legate.application.credential_check import CredentialCheck
-from legate.auth.credentials import ENV
-from legate.domain.auth import Scheme, UrlMapping
+from legate.application.credentials.check import CredentialCheck
+from legate.application.credentials.definitions import Credential, as_keywords
+from legate.application.credentials.oauth_consent import Consent
+from legate.application.credentials.service import AuthStatus
+from legate.application.credentials.types import ENV
+from legate.domain.credentials import Scheme, UrlMapping
 from legate.domain.errors import ConfigurationError, NotFoundError, ToolAuthError
 from legate.domain.values import Json
 
@@ -38,14 +37,12 @@ _PAGE_HEADERS = {
 }
 _logger = logging.getLogger("legate")
 
-ByName = Annotated[PagingByName, Query()]
-
 
 class Values(Command):
     values: dict[str, str] = Field(description="Such as `api_key`. `ENV:NAME` is refused.")
 
     def literal(self) -> dict[str, str]:
-        """With `ENV:NAME`, a client could have any variable of the server's sent to itself."""
+        """Return the values. `ENV:NAME` is refused: it could leak any variable of the server."""
         if any(value.strip().startswith(ENV) for value in self.values.values()):
             raise HTTPException(422, f"{ENV}NAME can be set only on the server's own machine")
         return as_keywords(self.values)
@@ -107,58 +104,43 @@ def get_credential(legate: App, name: str) -> Credential:
 
 
 @_commands.post("/credentials", status_code=201, dependencies=[NO_QUERY])
-def create_credential(legate: App, asked: NewCredential) -> Credential:
-    return legate.auth.create_credential(asked.name, asked.type, **asked.literal())
+async def create_credential(legate: App, asked: NewCredential) -> Credential:
+    return await legate.auth.create_credential_async(asked.name, asked.type, **asked.literal())
 
 
 @_commands.post("/credentials/{name}/rotate", dependencies=[NO_QUERY])
-@on_own_thread
-def rotate_credential(legate: App, name: str, asked: Values) -> Credential:
+async def rotate_credential(legate: App, name: str, asked: Values) -> Credential:
     """Replace these values. The old ones, and its tokens, are destroyed."""
-    return legate.auth.rotate_credential(name, **asked.literal())
+    return await legate.auth.rotate_credential_async(name, **asked.literal())
 
 
 @_commands.post("/credentials/{name}/test", dependencies=[NO_QUERY])
-@on_own_thread
-def check_credential(
+async def check_credential(
     legate: App, name: str, asked: CredentialTrial | None = None
 ) -> CredentialCheck:
     """Get its token, and with a `url` send it there in a GET."""
-    return check_trial(legate, name, **dict(asked or ()))
-
-
-def check_trial(
-    legate: Legate, name: str, url: str | None = None, **whose: str | None
-) -> CredentialCheck:
-    """A client must not have a secret sent wherever it likes without leaving a record."""
-    legate.auth.credential(name)
-    mapped = any(mapping.credential == name for mapping in legate.auth.mappings())
-    if url is not None and not mapped:
-        raise HTTPException(409, f"map credential {name!r} to the URL before testing it there")
-    return legate.auth.test_credential(name, url, **whose)
+    # A client must not have a secret sent wherever it likes without leaving a record.
+    return await legate.auth.test_credential_async(name, **dict(asked or ()), mapped_only=True)
 
 
 @_commands.post("/credentials/{name}/consent", dependencies=[NO_QUERY])
-@on_own_thread
-def start_consent(legate: App, name: str, asked: NewConsent | None = None) -> ConsentLink:
+async def start_consent(legate: App, name: str, asked: NewConsent | None = None) -> ConsentLink:
     """The URL at which a user consents."""
-    return ConsentLink(url=legate.auth.start_consent(name, **dict(asked or ())))
+    return ConsentLink(url=await legate.auth.start_consent_async(name, **dict(asked or ())))
 
 
 @_commands.post("/credentials/{name}/revoke", status_code=204, dependencies=[NO_QUERY])
-@on_own_thread
-def revoke_consent(legate: App, name: str, asked: ForUser | None = None) -> None:
+async def revoke_consent(legate: App, name: str, asked: ForUser | None = None) -> None:
     """Destroy a user's tokens."""
-    legate.auth.revoke_consent(name, **dict(asked or ()))
+    await legate.auth.revoke_consent_async(name, **dict(asked or ()))
 
 
 @_commands.delete("/credentials/{name}", status_code=204)
-@on_own_thread
-def delete_credential(
+async def delete_credential(
     legate: App, name: str, asked: Annotated[Deletion, Query()], _: NoBody = None
 ) -> None:
     """Destroy its values and its tokens."""
-    legate.auth.delete_credential(name, with_mappings=asked.with_mappings)
+    await legate.auth.delete_credential_async(name, with_mappings=asked.with_mappings)
 
 
 @router.get("/schemes")
@@ -172,44 +154,44 @@ def get_scheme(legate: App, name: str) -> Scheme:
 
 
 @_commands.post("/schemes", status_code=201, dependencies=[NO_QUERY])
-def create_scheme(legate: App, asked: NewScheme) -> Scheme:
-    return legate.auth.create_scheme(asked.name, asked.type, **as_keywords(asked.options))
+async def create_scheme(legate: App, asked: NewScheme) -> Scheme:
+    return await legate.auth.create_scheme_async(
+        asked.name, asked.type, **as_keywords(asked.options)
+    )
 
 
 @_commands.delete("/schemes/{name}", status_code=204)
-@on_own_thread
-def delete_scheme(
+async def delete_scheme(
     legate: App, name: str, asked: Annotated[Deletion, Query()], _: NoBody = None
 ) -> None:
-    legate.auth.delete_scheme(name, with_mappings=asked.with_mappings)
+    await legate.auth.delete_scheme_async(name, with_mappings=asked.with_mappings)
 
 
 @router.get("/mappings")
-def list_mappings(legate: App, paging: Annotated[Paging, Query()]) -> Listing[UrlMapping]:
+def list_mappings(legate: App, paging: Paged) -> Listing[UrlMapping]:
     """Oldest first. A mapping's index is its place here, from 0."""
     return Listing.by_place(legate.auth.mappings(), paging)
 
 
 @_commands.post("/mappings", status_code=201, dependencies=[NO_QUERY])
-def create_mapping(legate: App, asked: NewMapping) -> UrlMapping:
-    return legate.auth.create_mapping(**dict(asked))
+async def create_mapping(legate: App, asked: NewMapping) -> UrlMapping:
+    return await legate.auth.create_mapping_async(**dict(asked))
 
 
 @_commands.delete("/mappings/{index}", dependencies=[NO_QUERY])
-def delete_mapping(legate: App, index: int, _: NoBody = None) -> UrlMapping:
-    return legate.auth.delete_mapping(index)
+async def delete_mapping(legate: App, index: int, _: NoBody = None) -> UrlMapping:
+    return await legate.auth.delete_mapping_async(index)
 
 
 router.include_router(_commands)
 
 
 @callback.get("/auth/callback", include_in_schema=False)
-@on_own_thread
-def finish_consent(legate: App, request: Request, later: BackgroundTasks) -> HTMLResponse:
-    """For a person's browser, which has no token: the `state`, good once, stands for it."""
+async def finish_consent(legate: App, request: Request, later: BackgroundTasks) -> HTMLResponse:
+    """Take a provider's redirect. The browser has no token, so the one-time `state` admits it."""
     try:
         with acting_as("consent"):
-            consent = legate.auth.finish_consent(f"?{request.url.query}", resume=False)
+            consent = await legate.auth.finish_consent_async(f"?{request.url.query}", resume=False)
     except (ConfigurationError, NotFoundError) as error:
         return _html(400, "This link does not work", str(error))
     except ToolAuthError as error:
@@ -220,12 +202,12 @@ def finish_consent(legate: App, request: Request, later: BackgroundTasks) -> HTM
     return _html(200, title, "You can close this page.")
 
 
-@on_own_thread
-def _continue_runs(legate: Legate, consent: Consent) -> None:
+async def _continue_runs(legate: Legate, consent: Consent) -> None:
     with acting_as("consent"):
-        for run in continue_runs(legate.auth, consent).runs:
-            if run.status == "suspended" and run.error_message:
-                _logger.warning("session %r: %s", run.session_id, run.error_message)
+        consent = await legate.auth.resume_runs_async(consent)
+    for run in consent.runs:
+        if run.status == "suspended" and run.error_message:
+            _logger.warning("session %r: %s", run.session_id, run.error_message)
 
 
 def _html(status: int, title: str, text: str) -> HTMLResponse:

@@ -7,10 +7,8 @@ from pydantic import Field
 
 from legate.api import problems
 from legate.api.access import App, needs
-from legate.api.commands import NO_QUERY, Command, NoBody, RunResult
-from legate.api.names import WholeId, check_model
-from legate.api.paths import Segment
-from legate.api.threads import on_own_thread
+from legate.api.names import Segment, WholeId, check_model
+from legate.api.schemas import NO_QUERY, Command, NoBody, RunResult
 from legate.domain.values import Json
 
 router = APIRouter(
@@ -32,41 +30,35 @@ class Fork(Command):
 
 
 @router.post("/resume", responses=problems.declared(502), openapi_extra=needs("operator"))
-@on_own_thread
-def resume_session(legate: App, session_id: WholeId, _: NoBody = None) -> RunResult:
+async def resume_session(legate: App, session_id: WholeId, _: NoBody = None) -> RunResult:
     """Go on with an interrupted or suspended run. A finished one gives its result."""
-    return RunResult.of(legate.sessions.resume(session_id))
+    return RunResult.of(await legate.sessions.resume_async(session_id))
 
 
 @router.post("/cancel", openapi_extra=needs("operator"))
-@on_own_thread
-def cancel_session(legate: App, session_id: WholeId, _: NoBody = None) -> RunResult:
+async def cancel_session(legate: App, session_id: WholeId, _: NoBody = None) -> RunResult:
     """End the unfinished run, in whichever process it is, and wait until it has ended."""
-    return RunResult.of(legate.sessions.cancel(session_id))
+    return RunResult.of(await legate.sessions.cancel_async(session_id))
 
 
 @router.post("/fork", responses=problems.declared(502), openapi_extra=needs("operator"))
-@on_own_thread
-def fork_session(legate: App, session_id: WholeId, fork: Fork) -> RunResult:
+async def fork_session(legate: App, session_id: WholeId, fork: Fork) -> RunResult:
     """Copy the events up to `at` into a new session, and run on from there."""
-    if fork.model:
-        check_model(legate, fork.model)
-    return RunResult.of(legate.sessions.fork(session_id, **fork.given()))
+    check_model(legate, fork.model)
+    return RunResult.of(await legate.sessions.fork_async(session_id, **fork.given()))
 
 
 @router.patch("/state", openapi_extra=needs("operator"))
-@on_own_thread
-def set_state(
+async def set_state(
     legate: App, session_id: WholeId, values: Annotated[dict[str, Json], Body(min_length=1)]
 ) -> dict[str, Json]:
-    """Set these keys, and give the whole state. It waits while a run is going on."""
-    return legate.sessions.set_state(session_id, values)
+    """Set these keys, and give the whole state. A run under way keeps its own."""
+    return await legate.sessions.set_state_async(session_id, values)
 
 
 @router.delete("/state/{key}", openapi_extra=needs("operator"))
-@on_own_thread
-def unset_state(
+async def unset_state(
     legate: App, session_id: WholeId, key: Segment, _: NoBody = None
 ) -> dict[str, Json]:
-    """Remove this key, and give the whole state. It waits while a run is going on."""
-    return legate.sessions.set_state(session_id, {}, unset=[key])
+    """Remove this key, and give the whole state. A run under way keeps its own."""
+    return await legate.sessions.set_state_async(session_id, {}, unset=[key])

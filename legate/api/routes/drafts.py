@@ -4,10 +4,9 @@ from fastapi import APIRouter
 
 from legate.api import problems
 from legate.api.access import App
-from legate.api.commands import NO_QUERY, Command
 from legate.api.names import check_model
-from legate.api.threads import on_own_thread
-from legate.application.generating import Generated, Kind, generate
+from legate.api.schemas import NO_QUERY, Command
+from legate.application.generators.service import Generated, Kind
 
 router = APIRouter(prefix="/drafts", tags=["agents"], dependencies=[NO_QUERY])
 
@@ -19,8 +18,7 @@ class NewDraft(Command):
 
 
 @router.post("", responses=problems.declared(409, 413, 502))
-@on_own_thread
-def write_draft(legate: App, asked: NewDraft) -> Generated:
+async def write_draft(legate: App, asked: NewDraft) -> Generated:
     """Have a model write an agent's YAML or a tool's Python. It is checked, not saved or run."""
-    check_model(legate, asked.model or "")
-    return generate(legate, asked.kind, asked.description, asked.model)
+    check_model(legate, asked.model)
+    return await legate.generators.draft_async(asked.kind, asked.description, asked.model)

@@ -8,10 +8,9 @@ from pydantic import Field
 
 from legate.api import problems
 from legate.api.access import App
-from legate.api.commands import NO_QUERY, Command, NoBody, Parameters
 from legate.api.names import WholeId
-from legate.api.threads import on_own_thread
-from legate.application.erasing import Erasure
+from legate.api.schemas import NO_QUERY, Command, NoBody, Parameters
+from legate.application.sessions.erasure import Erasure
 
 router = APIRouter(prefix="/sessions", tags=["erasure"], responses=problems.declared(400, 413))
 
@@ -33,20 +32,20 @@ class EraseMany(Command):
 
 
 @router.post("/erase", dependencies=[NO_QUERY])
-@on_own_thread
-def erase_sessions(legate: App, asked: EraseMany) -> Erasure:
+async def erase_sessions(legate: App, asked: EraseMany) -> Erasure:
     """Erase a user's sessions, or those that have been idle for so long."""
     seconds = asked.older_than_seconds
     if (asked.user_id is None) == (seconds is None):
         raise HTTPException(422, "give one of user_id and older_than_seconds")
     age = None if seconds is None else timedelta(seconds=seconds)
-    return legate.sessions.delete(user_id=asked.user_id, older_than=age, dry_run=asked.dry_run)
+    return await legate.sessions.delete_async(
+        user_id=asked.user_id, older_than=age, dry_run=asked.dry_run
+    )
 
 
 @router.delete("/{session_id}", responses=problems.declared(404))
-@on_own_thread
-def erase_session(
+async def erase_session(
     legate: App, session_id: WholeId, asked: Annotated[EraseOne, Query()], _: NoBody = None
 ) -> Erasure:
     """Erase a session. A run that is going on is cancelled first."""
-    return legate.sessions.delete(session_id, dry_run=asked.dry_run)
+    return await legate.sessions.delete_async(session_id, dry_run=asked.dry_run)

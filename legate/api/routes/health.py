@@ -6,10 +6,7 @@ from fastapi import APIRouter, HTTPException
 from pydantic import BaseModel
 
 from legate.api import problems
-from legate.api.access import App
-from legate.api.service import Serving
-from legate.application.app import core_of
-from legate.domain.errors import StoreError
+from legate.api.access import Serving
 
 router = APIRouter(tags=["health"])
 
@@ -25,12 +22,8 @@ async def check_health() -> Health:
 
 
 @router.get("/readyz", responses=problems.declared(503))
-def check_readiness(legate: App, service: Serving) -> Health:
-    """It takes messages, the store can be read, and the read models have caught up with the log."""
-    if service.dispatcher.closing:
-        raise HTTPException(503, "the server is shutting down")
-    try:
-        core_of(legate).projector.catch_up()
-    except StoreError:
-        raise HTTPException(503, "the store cannot be read; the server's log says why") from None
+async def check_readiness(service: Serving) -> Health:
+    """It takes messages, its runs can advance, and the read models have caught up with the log."""
+    if obstacle := await service.readiness.obstacle():
+        raise HTTPException(503, obstacle)
     return Health(status="ok")

@@ -6,14 +6,11 @@ from fastapi import APIRouter, Query
 
 from legate.api import problems
 from legate.api.access import App, needs
-from legate.api.commands import NO_QUERY, Command, NoBody, Parameters
-from legate.api.paging import Listing, Paging
-from legate.api.paths import Segment
-from legate.api.threads import on_own_thread
-from legate.application.skills import Refresh, SkillDetail, SkillRow
-from legate.knowledge.graph import GraphAnswer
-from legate.knowledge.index import Indexing, Revision
-from legate.knowledge.search import Hit, Mode
+from legate.api.names import Segment
+from legate.api.paging import Listing, Paged
+from legate.api.schemas import NO_QUERY, Command, NoBody, Parameters
+from legate.application.knowledge.index import GraphAnswer, Hit, Indexing, Mode, Revision
+from legate.application.knowledge.skills import Refresh, SkillDetail, SkillRow
 
 router = APIRouter(tags=["knowledge"], responses=problems.declared(404))
 _COMMAND = problems.declared(409, 413)
@@ -40,48 +37,47 @@ class GraphQuery(Command):
 
 
 @router.get("/skills")
-def list_skills(legate: App, paging: Annotated[Paging, Query()]) -> Listing[SkillRow]:
-    """The project's skills. A malformed one has an `error`."""
+def list_skills(legate: App, paging: Paged) -> Listing[SkillRow]:
+    """List the project's skills. A malformed one has an `error`."""
     return Listing.by_place(legate.skills.list(), paging)
 
 
 @router.get("/skills/{name}", dependencies=[NO_QUERY])
 def get_skill(legate: App, name: Segment) -> SkillDetail:
-    """With its instructions."""
+    """Get a skill, with its instructions."""
     return legate.skills.get(name)
 
 
 @router.post("/skills/refresh", dependencies=[NO_QUERY], responses=_COMMAND)
-def refresh_skills(legate: App, _: NoBody = None) -> Refresh:
-    """Say what has changed since the last refresh, and take it up."""
-    return legate.skills.refresh()
+async def refresh_skills(legate: App, _: NoBody = None) -> Refresh:
+    """Reload the skills, and report what has changed since the last refresh."""
+    return await legate.skills.refresh_async()
 
 
 @router.post("/knowledge/index", dependencies=[NO_QUERY], responses=_COMMAND)
-@on_own_thread
-def index_knowledge(legate: App, asked: NewIndexing | None = None) -> Listing[Indexing]:
-    """Take in the files that have changed."""
-    return Listing(items=legate.knowledge.index(**dict(asked or ())), next_cursor=None)
+async def index_knowledge(legate: App, asked: NewIndexing | None = None) -> Listing[Indexing]:
+    """Index the files that have changed."""
+    return Listing.whole(await legate.knowledge.index_async(**dict(asked or ())))
 
 
 @router.get("/knowledge/revisions")
-def list_revisions(legate: App, paging: Annotated[Paging, Query()]) -> Listing[Revision]:
-    """The indexings that changed something, the oldest first."""
+def list_revisions(legate: App, paging: Paged) -> Listing[Revision]:
+    """List the revisions of the index, the oldest first."""
     return Listing.by_place(legate.knowledge.revisions(), paging)
 
 
 @router.get("/knowledge/search", openapi_extra=_OPERATOR)
-@on_own_thread
-def search_knowledge(legate: App, asked: Annotated[Search, Query()]) -> Listing[Hit]:
-    """It takes an operator, as it reads files that the log does not hold."""
-    hits = legate.knowledge.search(asked.q, asked.resource, limit=asked.limit, mode=asked.mode)
-    return Listing(items=hits, next_cursor=None)
+async def search_knowledge(legate: App, asked: Annotated[Search, Query()]) -> Listing[Hit]:
+    """Search the index. This needs an operator, as it shows files that are not in the log."""
+    hits = await legate.knowledge.search_async(
+        asked.q, asked.resource, limit=asked.limit, mode=asked.mode
+    )
+    return Listing.whole(hits)
 
 
 @router.post(
     "/knowledge/query", dependencies=[NO_QUERY], responses=_COMMAND, openapi_extra=_OPERATOR
 )
-@on_own_thread
-def query_knowledge(legate: App, asked: GraphQuery) -> GraphAnswer:
-    """Ask the graph in SPARQL."""
-    return legate.knowledge.query(**dict(asked))
+async def query_knowledge(legate: App, asked: GraphQuery) -> GraphAnswer:
+    """Run a SPARQL query on the graph."""
+    return await legate.knowledge.query_async(**dict(asked))

@@ -7,9 +7,8 @@ from pydantic import Field
 
 from legate.api import problems
 from legate.api.access import App, needs
-from legate.api.commands import NO_QUERY, Command, RunResult
 from legate.api.paging import Listing, Paging
-from legate.api.threads import on_own_thread
+from legate.api.schemas import NO_QUERY, Command, RunResult
 from legate.domain.values import Json
 from legate.projections.records import Pending
 
@@ -44,31 +43,33 @@ def list_pending(legate: App, filters: Annotated[PendingFilters, Query()]) -> Li
 
 
 @_one.post("/approve", openapi_extra=needs("operator"))
-@on_own_thread
-def approve_pending(legate: App, pending_id: PendingId, asked: Decision | None = None) -> RunResult:
+async def approve_pending(
+    legate: App, pending_id: PendingId, asked: Decision | None = None
+) -> RunResult:
     """Let the call run, with exactly the arguments shown."""
-    return RunResult.of(legate.pending.approve(pending_id, **dict(asked or ())))
+    return RunResult.of(await legate.pending.approve_async(pending_id, **dict(asked or ())))
 
 
 @_one.post("/deny", openapi_extra=needs("operator"))
-@on_own_thread
-def deny_pending(legate: App, pending_id: PendingId, asked: Decision | None = None) -> RunResult:
+async def deny_pending(
+    legate: App, pending_id: PendingId, asked: Decision | None = None
+) -> RunResult:
     """Refuse a call or a question."""
-    return RunResult.of(legate.pending.deny(pending_id, **dict(asked or ())))
+    return RunResult.of(await legate.pending.deny_async(pending_id, **dict(asked or ())))
 
 
 @_one.post("/retry", openapi_extra=needs("operator"))
-@on_own_thread
-def retry_pending(legate: App, pending_id: PendingId, asked: Decision | None = None) -> RunResult:
+async def retry_pending(
+    legate: App, pending_id: PendingId, asked: Decision | None = None
+) -> RunResult:
     """Run again a call whose outcome is unknown."""
-    return RunResult.of(legate.pending.retry(pending_id, **dict(asked or ())))
+    return RunResult.of(await legate.pending.retry_async(pending_id, **dict(asked or ())))
 
 
 @_one.post("/resolve", openapi_extra=needs("operator"))
-@on_own_thread
-def resolve_pending(legate: App, pending_id: PendingId, asked: Resolution) -> RunResult:
+async def resolve_pending(legate: App, pending_id: PendingId, asked: Resolution) -> RunResult:
     """Say how a call with an unknown outcome went, or answer a question."""
-    return RunResult.of(legate.pending.resolve(pending_id, **asked.given()))
+    return RunResult.of(await legate.pending.resolve_async(pending_id, **asked.given()))
 
 
 router.include_router(_one)

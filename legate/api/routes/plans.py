@@ -6,16 +6,15 @@ from fastapi import APIRouter, Path, Query, Request
 from pydantic import BaseModel, Field
 
 from legate.api import problems
-from legate.api.access import App, needs
-from legate.api.commands import NO_QUERY, Command, NoBody
+from legate.api.access import App, guard_of, needs
 from legate.api.paging import Listing, Paging
-from legate.api.service import Serving
-from legate.api.threads import on_own_thread
-from legate.application.plans.reading import DecisionRow, PlanDetail, PlanRow
-from legate.domain.actions import Check, Criterion, PlanBudget
-from legate.domain.change_plans import PlanStatus
+from legate.api.schemas import NO_QUERY, Command, NoBody
+from legate.application.plans.queries import DecisionRow, PlanDetail
+from legate.domain.change_plan.actions import Check, Criterion, PlanBudget
+from legate.domain.change_plan.aggregate import PlanStatus
 from legate.domain.limits import Dollars
 from legate.domain.values import Count, canonical
+from legate.projections.records import PlanRow
 
 router = APIRouter(prefix="/plans", tags=["plans"])
 _one = APIRouter(
@@ -43,7 +42,7 @@ class PlanTerms(Command):
 
 
 class NewPlan(PlanTerms):
-    """Give a `goal`, or an `action`. Commands and invariants take an admin."""
+    """Give a `goal`, or an `action`. Checks and invariants need the admin role."""
 
     goal: str | None = None
     action: str | None = None
@@ -80,7 +79,7 @@ class BudgetChange(Command):
 
 @router.get("")
 def list_plans(legate: App, filters: Annotated[PlanFilters, Query()]) -> Listing[PlanRow]:
-    """The newest first."""
+    """List plans, the newest first."""
     return Listing.of(legate.plans.list(**dict(filters)))
 
 
@@ -91,101 +90,102 @@ def list_plans(legate: App, filters: Annotated[PlanFilters, Query()]) -> Listing
     responses=problems.declared(404, 409, 413),
     openapi_extra=_OPERATOR,
 )
-def create_plan(service: Serving, request: Request, asked: NewPlan) -> PlanDetail:
+async def create_plan(legate: App, request: Request, asked: NewPlan) -> PlanDetail:
     """Record a goal. Nothing runs yet."""
     commands = asked.checks or any(getattr(item, "check", None) for item in asked.done)
     if commands or asked.invariants:  # An invariant can override one that is enforced.
-        service.guard.check(request, "admin")
-    return service.legate.plans.create(**asked.given())
+        guard_of(request).check(request, "admin")
+    return await legate.plans.create_async(**asked.given())
+
+
+@router.post(
+    "/recover",
+    dependencies=[NO_QUERY],
+    responses=problems.declared(409, 413),
+    openapi_extra=_OPERATOR,
+)
+async def recover_plans(legate: App, _: NoBody = None) -> Listing[PlanRow]:
+    """Complete each apply or rollback that a crash on the server's machine interrupted."""
+    return Listing.whole(await legate.plans.recover_async())
 
 
 @_one.get("")
 def get_plan(legate: App, plan_id: PlanId) -> PlanDetail:
-    """Its status, decisions, checks and cost."""
+    """Get a plan's status, decisions, checks and cost."""
     return legate.plans.get(plan_id)
 
 
 @_one.get("/diff")
 def get_plan_diff(legate: App, plan_id: PlanId) -> PlanDiff:
-    """What applying it changes."""
+    """Get the diff of what applying the plan changes."""
     digest = legate.plans.get(plan_id).digest
     return PlanDiff(id=plan_id, digest=digest, diff=legate.plans.diff(plan_id))
 
 
 @_one.get("/tree")
 def get_plan_tree(legate: App, plan_id: PlanId) -> Listing[DecisionRow]:
-    """Every decision, each after its parent."""
-    return Listing(items=legate.plans.get(plan_id).decisions, next_cursor=None)
+    """List the decisions, each after its parent."""
+    return Listing.whole(legate.plans.get(plan_id).decisions)
 
 
 @_one.post("/strategize", openapi_extra=_OPERATOR)
-@on_own_thread
-def strategize_plan(legate: App, plan_id: PlanId, _: NoBody = None) -> PlanDetail:
+async def strategize_plan(legate: App, plan_id: PlanId, _: NoBody = None) -> PlanDetail:
     """Have the agent decide on the operations."""
-    return legate.plans.strategize(plan_id)
+    return await legate.plans.strategize_async(plan_id)
 
 
 @_one.post("/execute", openapi_extra=_OPERATOR)
-@on_own_thread
-def execute_plan(legate: App, plan_id: PlanId, _: NoBody = None) -> PlanDetail:
-    """Do in the sandbox what is left to do, and run the checks."""
-    return legate.plans.execute(plan_id)
+async def execute_plan(legate: App, plan_id: PlanId, _: NoBody = None) -> PlanDetail:
+    """Carry out the remaining operations in the sandbox, and run the checks."""
+    return await legate.plans.execute_async(plan_id)
 
 
 @_one.post("/correct", openapi_extra=_OPERATOR)
-@on_own_thread
-def correct_plan(legate: App, plan_id: PlanId, asked: Correction) -> PlanDetail:
+async def correct_plan(legate: App, plan_id: PlanId, asked: Correction) -> PlanDetail:
     """Replace a decision, and redo it and those that follow."""
-    return legate.plans.correct(plan_id, **dict(asked))
+    return await legate.plans.correct_async(plan_id, **dict(asked))
 
 
 @_one.post("/check", openapi_extra=_OPERATOR)
-@on_own_thread
-def check_plan(legate: App, plan_id: PlanId, _: NoBody = None) -> PlanDetail:
+async def check_plan(legate: App, plan_id: PlanId, _: NoBody = None) -> PlanDetail:
     """Run the checks again."""
-    return legate.plans.check(plan_id)
+    return await legate.plans.check_async(plan_id)
 
 
 @_one.post("/rebase", openapi_extra=_OPERATOR)
-@on_own_thread
-def rebase_plan(legate: App, plan_id: PlanId, _: NoBody = None) -> PlanDetail:
-    """Put it on top of a base that has moved."""
-    return legate.plans.rebase(plan_id)
+async def rebase_plan(legate: App, plan_id: PlanId, _: NoBody = None) -> PlanDetail:
+    """Put the plan on top of a base that has moved."""
+    return await legate.plans.rebase_async(plan_id)
 
 
 @_one.post("/apply", openapi_extra=_OPERATOR)
-@on_own_thread
-def apply_plan(legate: App, plan_id: PlanId, asked: PlanApproval) -> PlanDetail:
-    """Make the change real. A gate that stays shut gives 409."""
-    return legate.plans.apply(plan_id, **dict(asked))
+async def apply_plan(legate: App, plan_id: PlanId, asked: PlanApproval) -> PlanDetail:
+    """Make the change real. A gate that blocks it gives 409."""
+    return await legate.plans.apply_async(plan_id, **dict(asked))
 
 
 @_one.post("/reject", openapi_extra=_OPERATOR)
-@on_own_thread
-def reject_plan(legate: App, plan_id: PlanId, asked: Rejection | None = None) -> PlanDetail:
-    """End it, and remove its sandbox."""
-    return legate.plans.reject(plan_id, **dict(asked or ()))
+async def reject_plan(legate: App, plan_id: PlanId, asked: Rejection | None = None) -> PlanDetail:
+    """End the plan, and remove its sandbox."""
+    return await legate.plans.reject_async(plan_id, **dict(asked or ()))
 
 
 @_one.post("/rollback", openapi_extra=_OPERATOR)
-@on_own_thread
-def rollback_plan(legate: App, plan_id: PlanId, _: NoBody = None) -> PlanDetail:
-    """Take it back, unless that would overwrite a later edit."""
-    return legate.plans.rollback(plan_id)
+async def rollback_plan(legate: App, plan_id: PlanId, _: NoBody = None) -> PlanDetail:
+    """Undo an applied plan, unless that would overwrite a later edit."""
+    return await legate.plans.rollback_async(plan_id)
 
 
 @_one.patch("/budget")
-@on_own_thread
-def set_plan_budget(legate: App, plan_id: PlanId, limits: BudgetChange) -> PlanDetail:
-    """Change the limits that are given. Null lifts one."""
-    return legate.plans.set_budget(plan_id, limits.given())
+async def set_plan_budget(legate: App, plan_id: PlanId, limits: BudgetChange) -> PlanDetail:
+    """Change the limits that are given. Null removes one."""
+    return await legate.plans.set_budget_async(plan_id, limits.given())
 
 
 @_one.delete("", status_code=204)
-@on_own_thread
-def delete_plan(legate: App, plan_id: PlanId, _: NoBody = None) -> None:
+async def delete_plan(legate: App, plan_id: PlanId, _: NoBody = None) -> None:
     """Erase a plan that has ended, with its sessions."""
-    legate.plans.delete(plan_id)
+    await legate.plans.delete_async(plan_id)
 
 
 router.include_router(_one)

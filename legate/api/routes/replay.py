@@ -8,13 +8,11 @@ from pydantic import Field
 from legate.api import problems
 from legate.api.access import App, needs
 from legate.api.bodies import Upload
-from legate.api.commands import NO_QUERY, Command, Parameters
-from legate.api.documents import blaming_the_upload, body_is
+from legate.api.documents import body_is, upload_errors
 from legate.api.names import SessionId
-from legate.api.threads import on_own_thread
-from legate.application.comparing import Comparison
-from legate.application.replaying import Replay
-from legate.store.exports import Export
+from legate.api.schemas import NO_QUERY, Command, Parameters
+from legate.application.sessions.replay import Export, Replay
+from legate.application.views.diff import Comparison
 
 router = APIRouter(tags=["replay"], responses=problems.declared(404))
 
@@ -39,11 +37,10 @@ class ReplayExport(Parameters):
     responses=problems.declared(400, 413),
     openapi_extra=needs("auditor"),
 )
-@on_own_thread
-def replay_sessions(legate: App, asked: ReplayMany | None = None) -> Replay:
+async def replay_sessions(legate: App, asked: ReplayMany | None = None) -> Replay:
     """Run these sessions, or all, again from the log."""
     asked = asked or ReplayMany()
-    return legate.sessions.replay(*asked.session_ids or (), current=asked.current)
+    return await legate.sessions.replay_async(*asked.session_ids or (), current=asked.current)
 
 
 @router.post(
@@ -52,10 +49,11 @@ def replay_sessions(legate: App, asked: ReplayMany | None = None) -> Replay:
     responses=problems.declared(400, 413),
     openapi_extra=needs("auditor"),
 )
-@on_own_thread
-def replay_session(legate: App, session_id: SessionId, asked: ReplayOne | None = None) -> Replay:
+async def replay_session(
+    legate: App, session_id: SessionId, asked: ReplayOne | None = None
+) -> Replay:
     """Run a session again from the log. A divergence is a 200 too."""
-    return legate.sessions.replay(session_id, current=bool(asked and asked.current))
+    return await legate.sessions.replay_async(session_id, current=bool(asked and asked.current))
 
 
 @router.post(
@@ -63,16 +61,16 @@ def replay_session(legate: App, session_id: SessionId, asked: ReplayOne | None =
     responses=problems.declared(413),
     openapi_extra=needs("auditor") | body_is(Export),
 )
-@on_own_thread
-def replay_export(legate: App, export: Upload, asked: Annotated[ReplayExport, Query()]) -> Replay:
+async def replay_export(
+    legate: App, export: Upload, asked: Annotated[ReplayExport, Query()]
+) -> Replay:
     """Replay an export without importing it."""
-    with blaming_the_upload():
-        as_recorded = legate.sessions.replay(export)
-    return legate.sessions.replay(export, current=True) if asked.current else as_recorded
+    with upload_errors():
+        replay = await legate.sessions.replay_async(export)
+    return await legate.sessions.replay_async(export, current=True) if asked.current else replay
 
 
 @router.get("/sessions/{session_id}/diff/{other_id}")
-@on_own_thread
-def diff_sessions(legate: App, session_id: SessionId, other_id: SessionId) -> Comparison:
+async def diff_sessions(legate: App, session_id: SessionId, other_id: SessionId) -> Comparison:
     """Two sessions' inputs, calls, results and answers, aligned."""
-    return legate.sessions.diff(session_id, other_id)
+    return await legate.sessions.diff_async(session_id, other_id)

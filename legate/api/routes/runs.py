@@ -7,16 +7,12 @@ from fastapi import APIRouter, Header, Path, Response
 from pydantic import BaseModel, Field
 
 from legate.api import problems
-from legate.api.access import App, needs
-from legate.api.commands import NO_QUERY, Command, NoBody, RunResult
+from legate.api.access import Serving, needs
 from legate.api.names import SessionId, WholeId
 from legate.api.routes.agents import AgentName
-from legate.api.service import Serving
+from legate.api.schemas import NO_QUERY, Command, NoBody, RunResult
 from legate.application.actors import actor_name
-from legate.application.app import core_of
-from legate.application.finding import find_session
-from legate.application.inbox import Ticket, standing
-from legate.application.results import Question, Result
+from legate.application.results import Result, new_request
 from legate.domain.values import Json
 
 router = APIRouter(tags=["runs"], dependencies=[NO_QUERY], responses=problems.declared(404))
@@ -67,9 +63,9 @@ async def run_agent(
     idempotency_key: IdempotencyKey = None,
 ) -> RunResult | Accepted:
     """Queue a message. Its run belongs to the server, and goes on if the client leaves."""
-    question = Question.checked(run.input, run.session_id, run.user_id, run.state, run.transfer_to)
+    request = new_request(run.input, run.session_id, run.user_id, run.state, run.transfer_to)
     key = ("api", actor_name(), idempotency_key) if idempotency_key else None
-    ticket = await service.dispatcher.submit(name, question, key)
+    ticket = await service.dispatcher.submit(name, request, key)
     if run.wait and (result := await service.dispatcher.result(ticket)):
         response.status_code = 200
         return RunResult.of(result)
@@ -85,17 +81,14 @@ async def cancel_run(
     service: Serving, session_id: WholeId, run_id: RunId, _: NoBody = None
 ) -> RunResult:
     """End this run, or take its message out of the queue."""
-    log = core_of(service.legate).log
-    session = await asyncio.to_thread(find_session, log, session_id)
-    await asyncio.to_thread(standing, log, session, run_id)  # Raises for an unknown run.
-    return RunResult.of(await service.dispatcher.cancel(Ticket(session.name, run_id)))
+    ticket, _status = await asyncio.to_thread(service.find_run, session_id, run_id)
+    return RunResult.of(await service.dispatcher.cancel(ticket))
 
 
 @router.get("/sessions/{session_id}/runs/{run_id}")
-def get_run(legate: App, session_id: SessionId, run_id: RunId) -> RunResult | Unfinished:
+def get_run(service: Serving, session_id: SessionId, run_id: RunId) -> RunResult | Unfinished:
     """A run's result, once it has ended or waits for a person."""
-    session = find_session(core_of(legate).log, session_id)
-    found = standing(core_of(legate).log, session, run_id)
+    ticket, found = service.find_run(session_id, run_id)
     if isinstance(found, Result):
         return RunResult.of(found)
-    return Unfinished(session_id=session.name, run_id=run_id, status=found)
+    return Unfinished(session_id=ticket.session_id, run_id=run_id, status=found)

@@ -3,14 +3,14 @@
 from typing import Annotated
 
 from fastapi import APIRouter, Path, Query
-from pydantic import BaseModel, Field
+from pydantic import Field
 
 from legate.api import problems
 from legate.api.access import App
 from legate.api.names import SessionId
-from legate.api.paging import Listing, Paging
-from legate.api.times import Time
-from legate.application.request_context import RequestContext
+from legate.api.paging import Listing, Paged, Paging
+from legate.api.schemas import Parameters, Time
+from legate.application.views.request_context import RequestContext
 from legate.domain.messages import Request
 from legate.domain.values import Json
 from legate.projections.records import (
@@ -27,8 +27,6 @@ from legate.projections.records import (
 router = APIRouter(prefix="/sessions", tags=["sessions"])
 _one = APIRouter(prefix="/{session_id}", responses=problems.declared(404))
 
-Paged = Annotated[Paging, Query()]
-
 
 class SessionFilters(Paging):
     agent: str | None = None
@@ -43,7 +41,7 @@ class SessionFilters(Paging):
     )
 
 
-class Moment(BaseModel, extra="forbid"):
+class Moment(Parameters):
     at: int | None = Field(None, ge=1, description="The `seq` of an event. Default: the last.")
 
 

@@ -7,12 +7,12 @@ from pydantic import Field
 
 from legate.api import problems
 from legate.api.access import App
-from legate.api.commands import NO_QUERY, Command, NoBody
-from legate.api.paging import Listing, Paging
-from legate.api.paths import Segment
-from legate.application.subscriptions import SubscriptionRow
-from legate.auth.credentials import ENV
-from legate.domain.webhooks import Delivery
+from legate.api.names import Segment
+from legate.api.paging import Listing, Paged, Paging
+from legate.api.schemas import NO_QUERY, Command, NoBody
+from legate.application.credentials.types import ENV
+from legate.application.webhooks.subscriptions import SubscriptionRow
+from legate.domain.agent.webhook import Delivery
 
 router = APIRouter(tags=["webhooks"])
 
@@ -36,7 +36,7 @@ def list_deliveries(legate: App, asked: Annotated[DeliveryFilter, Query()]) -> L
 
 
 @router.get("/subscriptions")
-def list_subscriptions(legate: App, paging: Annotated[Paging, Query()]) -> Listing[SubscriptionRow]:
+def list_subscriptions(legate: App, paging: Paged) -> Listing[SubscriptionRow]:
     return Listing.by_place(legate.subscriptions.list(), paging)
 
 
@@ -46,11 +46,11 @@ def list_subscriptions(legate: App, paging: Annotated[Paging, Query()]) -> Listi
     dependencies=[NO_QUERY],
     responses=problems.declared(400, 409, 413),
 )
-def add_subscription(legate: App, asked: NewSubscription) -> SubscriptionRow:
+async def add_subscription(legate: App, asked: NewSubscription) -> SubscriptionRow:
     """Post the events of these types from now on."""
     if asked.secret.startswith(ENV):  # A signature lets a client test guesses at any variable.
         raise HTTPException(422, f"{ENV}NAME can be set only on the server's own machine")
-    return legate.subscriptions.add(**dict(asked))
+    return await legate.subscriptions.add_async(**dict(asked))
 
 
 @router.delete(
@@ -59,5 +59,5 @@ def add_subscription(legate: App, asked: NewSubscription) -> SubscriptionRow:
     dependencies=[NO_QUERY],
     responses=problems.declared(400, 404, 409, 413),
 )
-def remove_subscription(legate: App, name: Segment, _: NoBody = None) -> None:
-    legate.subscriptions.remove(name)
+async def remove_subscription(legate: App, name: Segment, _: NoBody = None) -> None:
+    await legate.subscriptions.remove_async(name)

@@ -6,10 +6,9 @@ from fastapi import APIRouter, Query
 from pydantic import Field
 
 from legate.api.access import App
-from legate.api.commands import Parameters
 from legate.api.paging import Listing
-from legate.api.times import Time
-from legate.projections.records import Page, UsageTotal
+from legate.api.schemas import Parameters, Time
+from legate.projections.records import UsageTotal
 
 router = APIRouter(prefix="/usage", tags=["usage"])
 
@@ -28,4 +27,4 @@ class UsageFilters(Parameters):
 @router.get("")
 def total_usage(legate: App, filters: Annotated[UsageFilters, Query()]) -> Listing[UsageTotal]:
     """Calls, tokens and cost by group, all on one page."""
-    return Listing.of(Page(legate.usage(**dict(filters))))
+    return Listing.whole(legate.usage(**dict(filters)))

@@ -3,7 +3,6 @@
 from fastapi import FastAPI
 from starlette.staticfiles import StaticFiles
 
-from legate.api.service import Service
 from legate.api.web import (
     agents,
     audit,
@@ -17,17 +16,17 @@ from legate.api.web import (
     session,
     session_commands,
     sessions,
-    signing_in,
+    sign_in,
     tools,
 )
-from legate.api.web.gate import Gate
+from legate.api.web.browser_auth import BrowserAuth
 from legate.api.web.pages import STATIC
 
 _SUBJECTS = (sessions, session, session_commands, inbox, plans, chat, agents, tools, auth, audit)
 
 
-def install(app: FastAPI, service: Service) -> None:
-    app.state.gate = Gate(service.legate, service.guard)
-    for subject in (signing_in, dashboard, generating, manual, *_SUBJECTS):
+def install(app: FastAPI, browser_auth: BrowserAuth) -> None:
+    app.state.browser_auth = browser_auth
+    for subject in (sign_in, dashboard, generating, manual, *_SUBJECTS):
         app.include_router(subject.router, include_in_schema=False)
     app.mount(STATIC, StaticFiles(packages=[(__name__, "static")]))

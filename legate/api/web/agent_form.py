@@ -3,18 +3,18 @@
 from typing import Any, Literal, NamedTuple, get_args
 
 from legate.api.web.forms import Fields
-from legate.application.definition_files import checked_definition
-from legate.domain.definition import HOOKS, ONLY_FOR, AgentType, Definition
-from legate.domain.documents import read_yaml, write_yaml
+from legate.application.definitions.files import checked_definition
+from legate.domain.agent.definition import HOOKS, ONLY_FOR, AgentType, Definition
 from legate.domain.limits import Budget
-from legate.domain.text import safe
 from legate.domain.values import Json, as_text
+from legate.formatting.text import safe
+from legate.formatting.yaml import read_yaml, write_yaml
 
 Kind = Literal["text", "long", "number", "choice", "flag", "ticks", "lines", "yaml"]
 
 
 class Field(NamedTuple):
-    """`example` shows in an empty field."""
+    """A form field for one key of a definition. `example` is its placeholder."""
 
     key: str
     label: str
@@ -25,12 +25,12 @@ class Field(NamedTuple):
 
     @property
     def types(self) -> tuple[str, ...]:
-        """Of the agents that it is for. A remote agent's one tool is not for choosing."""
+        """The agent types that have this key; empty for all. A remote agent's tool is fixed."""
         return ("llm", "tool") if self.key == "tools" else ONLY_FOR.get(self.key, ())
 
     @property
     def seen_by(self) -> tuple[str, ...]:
-        """The types whose form shows it."""
+        """The agent types whose form shows this field; empty for all."""
         return self.types or (("llm",) if self.key in _OF_A_MODEL else ())
 
 
@@ -117,12 +117,12 @@ FIELDS = [field for group in GROUPS.values() for field in group]
 
 
 def shown(definition: Definition | None) -> dict[str, Any]:
-    """What each field starts with: a list for ticks, and text for the rest."""
+    """Return each field's initial value: a list for checkboxes, and text for the rest."""
     return {field.key: _spelled(field, value) for field, value in _values(definition).items()}
 
 
 def changed_groups(definition: Definition | None) -> list[str]:
-    """Those with a field that is not at its default."""
+    """Return the groups that have a field which is not at its default."""
     now, empty = shown(definition), shown(None)
     return [
         name for name, group in GROUPS.items() if any(now[f.key] != empty[f.key] for f in group)
@@ -130,7 +130,10 @@ def changed_groups(definition: Definition | None) -> list[str]:
 
 
 def read(fields: Fields, original: Definition | None) -> Definition:
-    """A field that was left alone keeps its value, which a browser may not carry exactly."""
+    """Build a definition from the form.
+
+    An untouched field keeps its original value, since a browser may not send it back exactly.
+    """
     keys: dict[str, Any] = {}
     for field, value in _values(original).items():
         if field.types and fields["type"] not in field.types:

@@ -2,20 +2,18 @@
 
 from fastapi import Response
 
-from legate.api.routes.auth import Values, check_trial
-from legate.api.threads import on_own_thread
-from legate.api.web.forms import Fields, Filled
-from legate.api.web.pages import Page, ThePage
+from legate.api.routes.auth import Values
+from legate.api.web.forms import Fields, FormFields
+from legate.api.web.pages import CurrentPage, Page
 from legate.api.web.routing import page_router
-from legate.auth.credentials import FIELDS, PUBLIC_FIELDS, fields_of
-from legate.auth.schemes import TYPES
+from legate.application.credentials.types import FIELDS, PUBLIC_FIELDS, TYPES, fields_of
 from legate.domain.errors import ConfigurationError, ConflictError
 
 router = page_router()
 
 
 @router.get("/auth")
-def show_auth(page: ThePage) -> Response:
+def show_auth(page: CurrentPage) -> Response:
     auth = page.legate.auth
     return page.render(
         "auth.html",
@@ -30,71 +28,74 @@ def show_auth(page: ThePage) -> Response:
 
 
 @router.post("/ui/auth/credentials/create")
-def create_credential(page: ThePage, fields: Filled) -> Response:
-    page.legate.auth.create_credential(fields["name"], fields["type"], **_values(fields))
+async def create_credential(page: CurrentPage, fields: FormFields) -> Response:
+    await page.legate.auth.create_credential_async(
+        fields["name"], fields["type"], **_values(fields)
+    )
     return _back(page)
 
 
 @router.post("/ui/auth/credentials/rotate")
-@on_own_thread
-def rotate_credential(page: ThePage, fields: Filled) -> Response:
-    page.legate.auth.rotate_credential(fields["name"], **_values(fields))
+async def rotate_credential(page: CurrentPage, fields: FormFields) -> Response:
+    await page.legate.auth.rotate_credential_async(fields["name"], **_values(fields))
     return _back(page)
 
 
 @router.post("/ui/auth/credentials/test")
-@on_own_thread
-def check_credential(page: ThePage, fields: Filled) -> Response:
-    trial = {name: fields[name] or None for name in ("url", "user_id", "agent")}
-    check = check_trial(page.legate, fields["name"], **trial)
-    return page.render("credential_check.html", check=check, link=None)
+async def check_credential(page: CurrentPage, fields: FormFields) -> Response:
+    url, user_id, agent = (fields[name] or None for name in ("url", "user_id", "agent"))
+    check = await page.legate.auth.test_credential_async(
+        fields["name"], url, user_id=user_id, agent=agent, mapped_only=True
+    )
+    return await page.render_async("credential_check.html", check=check, link=None)
 
 
 @router.post("/ui/auth/credentials/consent")
-@on_own_thread
-def start_consent(page: ThePage, fields: Filled) -> Response:
-    link = page.legate.auth.start_consent(fields["name"], user_id=fields["user_id"] or None)
-    return page.render("credential_check.html", check=None, link=link)
+async def start_consent(page: CurrentPage, fields: FormFields) -> Response:
+    link = await page.legate.auth.start_consent_async(
+        fields["name"], user_id=fields["user_id"] or None
+    )
+    return await page.render_async("credential_check.html", check=None, link=link)
 
 
 @router.post("/ui/auth/credentials/delete")
-@on_own_thread
-def delete_credential(page: ThePage, fields: Filled) -> Response:
-    page.legate.auth.delete_credential(fields["name"])
+async def delete_credential(page: CurrentPage, fields: FormFields) -> Response:
+    await page.legate.auth.delete_credential_async(fields["name"])
     return _back(page)
 
 
 @router.post("/ui/auth/schemes/create")
-def create_scheme(page: ThePage, fields: Filled) -> Response:
+async def create_scheme(page: CurrentPage, fields: FormFields) -> Response:
     type, options = fields["type"], {}
     for name in TYPES[type].model_fields if type in TYPES else ():
         if fields[key := f"{type}.{name}"]:
             options[name] = fields.json(key, name) if name == "parameters" else fields.text(key)
-    page.legate.auth.create_scheme(fields["name"], type, **options)
+    await page.legate.auth.create_scheme_async(fields["name"], type, **options)
     return _back(page)
 
 
 @router.post("/ui/auth/schemes/delete")
-@on_own_thread
-def delete_scheme(page: ThePage, fields: Filled) -> Response:
-    page.legate.auth.delete_scheme(fields["name"])
+async def delete_scheme(page: CurrentPage, fields: FormFields) -> Response:
+    await page.legate.auth.delete_scheme_async(fields["name"])
     return _back(page)
 
 
 @router.post("/ui/auth/mappings/create")
-def create_mapping(page: ThePage, fields: Filled) -> Response:
+async def create_mapping(page: CurrentPage, fields: FormFields) -> Response:
     scheme, agent, regex = fields["scheme"] or None, fields["agent"] or None, bool(fields["regex"])
-    page.legate.auth.create_mapping(fields["pattern"], fields["credential"], scheme, regex, agent)
+    await page.legate.auth.create_mapping_async(
+        fields["pattern"], fields["credential"], scheme, regex, agent
+    )
     return _back(page)
 
 
 @router.post("/ui/auth/mappings/delete")
-def delete_mapping(page: ThePage, fields: Filled) -> Response:
-    """A page that is out of date must not delete whichever mapping has moved into the place."""
-    mappings = [each.model_dump() for each in page.legate.auth.mappings()]
+async def delete_mapping(page: CurrentPage, fields: FormFields) -> Response:
+    """Delete the mapping that the page showed, whose index may have changed since."""
+    mappings = [each.model_dump() for each in await page.legate.auth.mappings_async()]
     if (shown := fields.json("mapping", "the mapping")) not in mappings:
         raise ConflictError("this mapping has been deleted already; reload the page")
-    page.legate.auth.delete_mapping(mappings.index(shown))
+    await page.legate.auth.delete_mapping_async(mappings.index(shown))
     return _back(page)
 
 
@@ -110,4 +111,4 @@ def _values(fields: Fields) -> dict[str, str]:
 
 
 def _back(page: Page) -> Response:
-    return page.go(page.url("/auth"))
+    return page.redirect(page.url("/auth"))

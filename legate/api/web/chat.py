@@ -1,22 +1,16 @@
 """Talking with an agent."""
 
-import asyncio
 from typing import Any
 
 from fastapi import Response
 
-from legate.api.access import needs
-from legate.api.service import Serving
-from legate.api.threads import on_own_thread
+from legate.api.access import Serving, needs
 from legate.api.web import transcripts
-from legate.api.web.forms import Filled
-from legate.api.web.inbox import decide_and_go_on
-from legate.api.web.pages import ThePage
+from legate.api.web.forms import FormFields
+from legate.api.web.inbox import decide_and_resume
+from legate.api.web.pages import CurrentPage
 from legate.api.web.routing import page_router
-from legate.application.browsing import Browser
-from legate.application.finding import ExactId
-from legate.application.generating import example_for
-from legate.application.results import Question
+from legate.application.results import ExactId, new_request
 from legate.projections.records import Pending
 
 router = page_router()
@@ -25,11 +19,11 @@ _RECENT = 30
 
 
 @router.get("/chat")
-def show_chat(page: ThePage, agent: str = "", session: str = "") -> Response:
+def show_chat(page: CurrentPage, agent: str = "", session: str = "") -> Response:
     legate, values = page.legate, dict[str, Any](browser=None)
     agents = {row.name: row for row in legate.agents.list()}
     if session:
-        browser = Browser(page.core, legate.sessions.get(ExactId(session)))
+        browser = legate.sessions.browse(ExactId(session))
         values = transcripts.values(page, browser, browser.ending_at(browser.at))
         agent = browser.session.agent
     elif agent:
@@ -42,21 +36,23 @@ def show_chat(page: ThePage, agent: str = "", session: str = "") -> Response:
 
 
 @router.post("/ui/chat/example", openapi_extra=needs("operator"))
-@on_own_thread
-def suggest_example(page: ThePage, fields: Filled) -> Response:
-    return page.render("example.html", example=example_for(page.legate, fields["agent"]))
+async def suggest_example(page: CurrentPage, fields: FormFields) -> Response:
+    example = await page.legate.generators.example_async(fields["agent"])
+    return await page.render_async("example.html", example=example)
 
 
 @router.post("/ui/chat/send", openapi_extra=needs("operator"))
-async def send_message(page: ThePage, service: Serving, fields: Filled) -> Response:
-    """To a session that waits on one question, a message is the answer."""
-    if fields.text("id"):  # That it is still there, or this would start another under its id.
-        match await asyncio.to_thread(page.legate.pending.list, session_id=fields.id()):
+async def send_message(page: CurrentPage, service: Serving, fields: FormFields) -> Response:
+    """Queue a message. If the session waits on one question, the message is its answer."""
+    if fields.text("id"):  # Raises for an erased session, which a message would start anew.
+        match await page.legate.pending.list_async(session_id=fields.id()):
             case [Pending(kind="question", id=id)]:
-                await decide_and_go_on(service, id, "answer", fields.text("input"), "")
-                return page.go(page.url("/chat", session=fields.id()))
+                await decide_and_resume(
+                    page.legate, service, id, "answer", fields.text("input"), ""
+                )
+                return page.redirect(page.url("/chat", session=fields.id()))
     state = fields.json("state", "the state") if fields["state"] else None
     session_id, user_id = fields.text("id") or None, fields["user_id"] or None
-    question = Question.checked(fields.text("input"), session_id, user_id, state)
-    ticket = await service.dispatcher.submit(fields["agent"], question)
-    return page.go(page.url("/chat", session=ticket.session_id))
+    request = new_request(fields.text("input"), session_id, user_id, state)
+    ticket = await service.dispatcher.submit(fields["agent"], request)
+    return page.redirect(page.url("/chat", session=ticket.session_id))

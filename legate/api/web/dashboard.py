@@ -1,4 +1,4 @@
-"""The first page: how much has run, failed and been spent, and what happened last."""
+"""The dashboard: charts of runs, errors, tokens and cost, and the latest activity."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -7,9 +7,9 @@ from typing import Literal, NamedTuple
 
 from fastapi import Response
 
-from legate.api.web.pages import ThePage
+from legate.api.web.pages import CurrentPage
 from legate.api.web.routing import page_router
-from legate.domain import wording
+from legate.formatting import wording
 from legate.projections.records import Activity
 
 router = page_router()
@@ -22,7 +22,7 @@ _RANGES = {
 
 
 class Bar(NamedTuple):
-    """Its `share` is of the chart's height, in per cent."""
+    """A bar of a chart. `share` is a percentage of the chart's height."""
 
     period: str
     value: str
@@ -37,11 +37,11 @@ class Chart(NamedTuple):
 
 
 @router.get("/")
-def show_dashboard(page: ThePage, range: Literal["24h", "14d", "90d"] = "14d") -> Response:
+def show_dashboard(page: CurrentPage, range: Literal["24h", "14d", "90d"] = "14d") -> Response:
     period, periods, form = _RANGES[range]
     now = datetime.now(UTC)
     since = now - (now - datetime.fromtimestamp(0, UTC)) % period - (periods - 1) * period
-    rows = page.core.queries.activity(since, period, periods)
+    rows = page.queries.activity(since, period, periods)
     labels = [f"{row.start:{form}}" for row in rows]
 
     def chart(name: str, value: Callable[[Activity], float], show: Callable[..., str]) -> Chart:

@@ -1,4 +1,4 @@
-"""What a person has put in a form."""
+"""Read the fields of a submitted form."""
 
 import json
 from typing import Annotated
@@ -6,13 +6,13 @@ from typing import Annotated
 from fastapi import Depends, Request
 from starlette.datastructures import FormData
 
-from legate.application.finding import ExactId
+from legate.application.results import ExactId
 from legate.domain.errors import ConfigurationError
 from legate.domain.values import Json
 
 
 class Fields:
-    """A field that is missing reads as an empty one."""
+    """A form's fields. A missing one reads as empty."""
 
     def __init__(self, form: FormData) -> None:
         self.form = form
@@ -21,7 +21,7 @@ class Fields:
         return self.text(name).strip()
 
     def text(self, name: str) -> str:
-        """With its spaces, and with the line ends that the browser has changed put back."""
+        """A field unstripped, with the browser's CRLF line ends turned back into LF."""
         return next(iter(self.all(name)), "").replace("\r\n", "\n")
 
     def all(self, name: str) -> list[str]:
@@ -48,4 +48,4 @@ async def _fields(request: Request) -> Fields:
     return Fields(await request.form())
 
 
-Filled = Annotated[Fields, Depends(_fields)]
+FormFields = Annotated[Fields, Depends(_fields)]

@@ -5,15 +5,15 @@ from contextlib import suppress
 
 from fastapi import Response
 
-from legate.api.access import needs
-from legate.api.service import Service, Serving
-from legate.api.threads import on_own_thread
-from legate.api.web.forms import Filled
-from legate.api.web.pages import ThePage
+from legate.api.access import Serving, needs
+from legate.api.web.forms import FormFields
+from legate.api.web.pages import CurrentPage
 from legate.api.web.routing import page_router
-from legate.application.choices import record_choice
-from legate.application.finding import ExactId
-from legate.application.inbox import Ticket
+from legate.application.app import Legate
+from legate.application.results import ExactId, Ticket
+from legate.application.server.service import Service
+from legate.application.sync import threaded
+from legate.application.views.decisions import record_choice
 from legate.domain.errors import ConflictError, LegateError
 
 router = page_router()
@@ -23,34 +23,35 @@ _PATIENCE_S = 1
 
 
 @router.get("/inbox")
-def show_inbox(page: ThePage, cursor: str | None = None) -> Response:
+def show_inbox(page: CurrentPage, cursor: str | None = None) -> Response:
     pending = page.legate.pending.list(limit=_ROWS, cursor=cursor)
-    sessions = {each.session_id: None for each in pending}
-    found = page.core.queries.sessions({}, ids=list(sessions))
-    return page.render("inbox.html", pending=pending, sessions={row.id: row for row in found})
+    sessions = page.queries.sessions_by_id({each.session_id for each in pending})
+    return page.render("inbox.html", pending=pending, sessions=sessions)
 
 
 @router.post("/ui/inbox/decide", openapi_extra=needs("operator"))
-async def decide(page: ThePage, service: Serving, fields: Filled) -> Response:
+async def decide(page: CurrentPage, service: Serving, fields: FormFields) -> Response:
     given = fields["id"], fields["decision"], fields.text("told"), fields["reason"]
-    session_id = await decide_and_go_on(service, *given)
-    return page.go(page.url("/inbox") if fields["inbox"] else page.session_url(session_id))
+    session_id = await decide_and_resume(page.legate, service, *given)
+    return page.redirect(page.url("/inbox") if fields["inbox"] else page.session_url(session_id))
 
 
-async def decide_and_go_on(service: Service, id: str, choice: str, told: str, reason: str) -> str:
-    """In the server's queue, whose text reaches the pages as it is written. Gives the session."""
-    waiting = await on_own_thread(record_choice)(service.legate.pending, id, choice, told, reason)
+async def decide_and_resume(
+    legate: Legate, service: Service, id: str, choice: str, told: str, reason: str
+) -> str:
+    """Record a decision, and return its session's id. The run resumes in the queue, to stream."""
+    waiting = await threaded(record_choice)(legate.pending, id, choice, told, reason)
     ticket = Ticket(waiting.session_id, waiting.run_id)
     if await _is_stuck(service, ticket):
         try:  # The queue only logs why.
-            await on_own_thread(service.legate.sessions.resume)(ExactId(ticket.session_id))
+            await legate.sessions.resume_async(ExactId(ticket.session_id))
         except LegateError as error:
             raise ConflictError(f"the decision is recorded, but {error}") from None
     return ticket.session_id
 
 
 async def _is_stuck(service: Service, ticket: Ticket) -> bool:
-    """Whether the run came straight back, though it waits for no one."""
+    """Resume a run. True if it is suspended again at once, with no request to wait for."""
     with suppress(TimeoutError):
         async with asyncio.timeout(_PATIENCE_S):
             await service.dispatcher.resume(ticket)

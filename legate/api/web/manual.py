@@ -1,4 +1,4 @@
-"""The manual, as pages."""
+"""Serve the manual at /docs."""
 
 import re
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ from markdown_it import MarkdownIt
 from markdown_it.token import Token
 from markupsafe import Markup
 
-from legate.api.web.pages import ThePage
+from legate.api.web.pages import CurrentPage
 from legate.api.web.routing import page_router
 from legate.application.manual import manual_files
 from legate.domain.errors import NotFoundError
@@ -18,13 +18,13 @@ router = page_router()
 
 
 @router.get("/docs")
-def show_contents(page: ThePage) -> Response:
-    return page.go(page.url("/docs/README.md"))
+def show_contents(page: CurrentPage) -> Response:
+    return page.redirect(page.url("/docs/README.md"))
 
 
 @router.get("/docs/{name}")
-def show_page(page: ThePage, name: str) -> Response:
-    """Pages keep their files' names, so the links between them need no change."""
+def show_page(page: CurrentPage, name: str) -> Response:
+    """Render a page. Its URL ends in its file's name, so links between pages still work."""
     if not (file := manual_files().get(name)):
         raise NotFoundError(f"the manual has no page {name!r}")
     if file.suffix != ".md":

@@ -1,4 +1,4 @@
-"""The only ways in which recorded text becomes markup."""
+"""Render recorded text as safe HTML. No other module turns such text into markup."""
 
 import re
 from collections.abc import Sequence
@@ -9,15 +9,15 @@ from markdown_it.renderer import RendererHTML
 from markdown_it.token import Token
 from markupsafe import Markup, escape
 
-from legate.domain.text import safe
-from legate.domain.word_changes import stretches
+from legate.formatting.text import safe
+from legate.formatting.word_diff import aligned_parts
 
 _MAX_MARKDOWN_CHARS = 50_000  # Some inputs take the parser quadratic time.
 _LINK = re.compile(r"https?://|mailto:", re.I)
 
 
 def markdown(text: str) -> Markup:
-    """HTML in it stays text, an image becomes a link, and only links to elsewhere are kept."""
+    """Render Markdown. HTML stays text, an image becomes a link, and local links are dropped."""
     if len(text) > _MAX_MARKDOWN_CHARS:
         return Markup('<p class="plain">{}</p>').format(safe(text))
     return Markup(safe(_parser().render(safe(text))))  # An entity may spell a control.
@@ -29,7 +29,7 @@ def web_link(url: str | None) -> str | None:
 
 def marked(old: str, new: str) -> tuple[Markup, Markup]:
     """Both texts, with the words that differ marked."""
-    if not (parts := stretches(old, new)):
+    if not (parts := aligned_parts(old, new)):
         return escape(safe(old)), escape(safe(new))
 
     def side(number: int, tag: str) -> Markup:
@@ -65,13 +65,13 @@ def _image(_: RendererHTML, tokens: Sequence[Token], index: int, *rest: object) 
 
 
 def _opening(url: object) -> str:
-    """The title shows where it leads, whatever its text claims."""
+    """A link's opening tag. Its title shows the real target."""
     if not url:
         return "<a>"
     return f'<a href="{escape(url)}" title="{escape(url)}" rel="noreferrer" target="_blank">'
 
 
 def _cell(_: RendererHTML, tokens: Sequence[Token], index: int, *rest: object) -> str:
-    """The content security policy refuses the `style` that would align it."""
+    """Align a table cell by a class, as the content security policy refuses `style`."""
     side = str(tokens[index].attrs.get("style", "")).removeprefix("text-align:")
     return f'<{tokens[index].tag} class="{side}">'

@@ -1,4 +1,4 @@
-"""Rendering a page or a fragment of one, and the addresses in it."""
+"""Render pages and fragments, and build their URLs."""
 
 from contextlib import suppress
 from functools import cache
@@ -11,32 +11,34 @@ from fastapi.responses import HTMLResponse, RedirectResponse
 
 from legate import __version__
 from legate.api.web import markup
-from legate.api.web.gate import Pass
-from legate.application import choices
-from legate.application.app import Legate, core_of
-from legate.domain import wording
+from legate.api.web.browser_auth import SignedIn
+from legate.application.app import Legate
+from legate.application.server.web_queries import WebQueries
+from legate.application.sync import threaded
+from legate.application.views import decisions
+from legate.domain.api_tokens import Role, may
 from legate.domain.errors import StoreError
-from legate.domain.principals import Role, may
-from legate.domain.text import exact, safe
+from legate.formatting import wording
+from legate.formatting.text import exact, safe
 
 STATIC = f"/ui/static/{__version__}"
 
 
 class Page:
-    """What a route answers with. Its templates have it as `page`."""
+    """Builds a route's response. Templates have it as `page`."""
 
     def __init__(self, request: Request) -> None:
         self.request = request
         self.legate: Legate = request.app.state.legate
-        self.core = core_of(self.legate)
+        self.queries: WebQueries = request.app.state.service.web_queries
 
     @property
-    def admitted(self) -> Pass | None:
-        return getattr(self.request.state, "admitted", None)
+    def signed_in(self) -> SignedIn | None:
+        return getattr(self.request.state, "signed_in", None)
 
     @property
     def is_fragment(self) -> bool:
-        """Whether a script asks, which wants only the content."""
+        """True if a script made the request, and wants the content without the layout."""
         return "X-Fragment" in self.request.headers
 
     @property
@@ -44,17 +46,17 @@ class Page:
         return str(self.request.scope["path"]).removeprefix(self.url(""))
 
     def may(self, role: Role) -> bool:
-        return bool(self.admitted and may(self.admitted.visitor.role, role))
+        return bool(self.signed_in and may(self.signed_in.visitor.role, role))
 
     def waiting(self) -> int:
-        """How many requests wait for a person. Damaged lists must not take every page with them."""
+        """Count the pending requests. Damaged read models give 0, so that pages still load."""
         with suppress(StoreError):
-            return self.core.queries.open_requests()
+            return self.legate.pending.count()
         return 0
 
     def url(self, path: str, /, **query: object) -> str:
         given = urlencode({key: value for key, value in query.items() if value not in (None, "")})
-        return f"{self.request.scope.get('root_path', '')}{path}{'?' * bool(given)}{given}"
+        return f"{self.request.scope.get('root_path', '')}{path}{'?' if given else ''}{given}"
 
     def same_url(self, **changed: object) -> str:
         return self.url(self.path, **{**self.request.query_params, **changed})
@@ -75,7 +77,9 @@ class Page:
         html = _templates().get_template(template).render(values, page=self, layout=layout)
         return HTMLResponse(html, status)
 
-    def go(self, url: str) -> Response:
+    render_async = threaded(render)  # A layout queries the read models.
+
+    def redirect(self, url: str) -> Response:
         if self.is_fragment:  # A script would follow a redirect, only to load the page again.
             return Response(status_code=204, headers={"Location": url})
         return RedirectResponse(url, 303)
@@ -85,7 +89,7 @@ async def _page(request: Request) -> Page:
     return Page(request)
 
 
-ThePage = Annotated[Page, Depends(_page)]
+CurrentPage = Annotated[Page, Depends(_page)]
 
 
 @cache
@@ -98,7 +102,7 @@ def _templates() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.globals |= {"wording": wording, "choices": choices, "marked": markup.marked}
+    templates.globals |= {"wording": wording, "choices": decisions, "marked": markup.marked}
     templates.filters |= {
         "markdown": markup.markdown,
         "pretty": wording.pretty,
@@ -111,5 +115,5 @@ def _templates() -> jinja2.Environment:
 
 
 def _visible(value: object) -> object:
-    """Escaping leaves the controls that reorder or hide text."""
+    """Spell out control characters, which HTML escaping leaves as they are."""
     return "" if value is None else safe(value) if type(value) is str else value

@@ -1,4 +1,4 @@
-"""What every route of the pages has: a visitor with a role, strict headers, and errors as pages."""
+"""The web UI's route class: sign-in and role checks, security headers, and error pages."""
 
 import hmac
 from collections.abc import Awaitable, Callable, Coroutine
@@ -13,7 +13,7 @@ from starlette.requests import ClientDisconnect
 from legate.api import problems
 from legate.api.access import role_for
 from legate.api.bodies import COMMAND_BYTES, UPLOAD_BYTES
-from legate.api.web.gate import Gate
+from legate.api.web.browser_auth import BrowserAuth
 from legate.api.web.pages import Page
 from legate.application.actors import acting_as
 from legate.domain.errors import LegateError
@@ -36,7 +36,7 @@ _HEADERS = {
 
 
 def page_router() -> APIRouter:
-    """As in the API, reading needs an auditor and all else an admin, unless it `needs` another."""
+    """Make a router. By default GET needs the auditor role, and other methods the admin role."""
     return APIRouter(route_class=_PageRoute)
 
 
@@ -60,20 +60,22 @@ class _PageRoute(APIRoute):
         return handle
 
     async def _guarded(self, handler: Handler, request: Request) -> Response:
-        extra, gate = self.openapi_extra or {}, request.app.state.gate
-        assert isinstance(gate, Gate)
+        extra, browser_auth = self.openapi_extra or {}, request.app.state.browser_auth
+        assert isinstance(browser_auth, BrowserAuth)
         if request.method == "GET" and self.path == "/" and "token" in request.query_params:
-            response = Page(request).go(Page(request).url("/"))
-            gate.sign_in(request, response, request.query_params["token"])
+            response = Page(request).redirect(Page(request).url("/"))
+            browser_auth.sign_in(request, response, request.query_params["token"])
             return response
         if extra == ANYONE:
             return await handler(request)
-        visitor, csrf = request.state.admitted = gate.admit(request)
-        with acting_as(visitor.having(role_for(request.method, extra)).actor):
+        visitor, csrf = request.state.signed_in = browser_auth.admit(request)
+        with acting_as(visitor.require(role_for(request.method, extra)).actor):
             if request.method == "GET":
                 return await handler(request)
             request.state.max_body_bytes = UPLOAD_BYTES if extra == UPLOAD else COMMAND_BYTES
             async with request.form(max_part_size=COMMAND_BYTES) as form:
                 if csrf and not hmac.compare_digest(ascii(form.get("csrf")), ascii(csrf)):
-                    raise HTTPException(403, "this form is of another sign-in; reload the page")
+                    raise HTTPException(
+                        403, "this form belongs to another sign-in; reload the page"
+                    )
                 return await handler(request)

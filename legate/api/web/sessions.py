@@ -1,4 +1,4 @@
-"""Finding, comparing and importing sessions."""
+"""The pages that list, compare and import sessions."""
 
 from contextlib import suppress
 from datetime import UTC, date, datetime, time
@@ -9,11 +9,11 @@ from fastapi import Response
 from starlette.datastructures import UploadFile
 
 from legate.api.routes.exports import import_upload
-from legate.api.threads import on_own_thread
-from legate.api.web.forms import Filled
-from legate.api.web.pages import Page, ThePage
+from legate.api.web.forms import FormFields
+from legate.api.web.pages import CurrentPage, Page
 from legate.api.web.routing import UPLOAD, page_router
-from legate.application.browsing import Browser
+from legate.application.results import ExactId
+from legate.application.sync import threaded
 from legate.domain.errors import ConfigurationError, NotFoundError
 from legate.projections.records import SessionRow, SessionStatus
 
@@ -24,7 +24,7 @@ _FILTERS = ("q", "agent", "status", "user_id", "tool", "app_name", "since", "unt
 
 
 @router.get("/sessions")
-def list_sessions(page: ThePage, cursor: str | None = None) -> Response:
+def list_sessions(page: CurrentPage, cursor: str | None = None) -> Response:
     given = {name: page.request.query_params.get(name, "").strip() for name in _FILTERS}
     filters: dict[str, Any] = {name: value or None for name, value in given.items()}
     filters |= {"since": _day(given["since"], time.min), "until": _day(given["until"], time.max)}
@@ -33,20 +33,24 @@ def list_sessions(page: ThePage, cursor: str | None = None) -> Response:
         given=given,
         by_id=_session_like(page, given["q"]),
         sessions=page.legate.sessions.list(**filters, limit=_ROWS, cursor=cursor),
-        agents=[name.name for name in page.core.log.names("agent")],
+        agents=page.queries.agent_names(),
         statuses=get_args(SessionStatus),
     )
 
 
 @router.get("/compare")
-@on_own_thread
-def compare_sessions(page: ThePage, a: str = "", b: str = "") -> Response:
-    if not a:
-        return page.go(page.url("/sessions"))
+async def compare_sessions(page: CurrentPage, a: str = "", b: str = "") -> Response:
+    return await threaded(_comparison)(page, a, b) if a else page.redirect(page.url("/sessions"))
+
+
+def _comparison(page: Page, a: str, b: str) -> Response:
     sessions = page.legate.sessions
     one, other = sessions.get(a), _session_like(page, b)
     if not other:
-        others = [*Browser(page.core, one).relatives(10), *sessions.list(agent=one.agent, limit=20)]
+        others = [
+            *sessions.browse(ExactId(one.id)).relatives(10),
+            *sessions.list(agent=one.agent, limit=20),
+        ]
         candidates = {row.id: row for row in others if row.id != one.id}
         return page.render(
             "compare.html", a=one, b=None, typed=b, candidates=list(candidates.values())
@@ -57,13 +61,12 @@ def compare_sessions(page: ThePage, a: str = "", b: str = "") -> Response:
 
 
 @router.post("/ui/sessions/import", openapi_extra=UPLOAD)
-@on_own_thread
-def import_session(page: ThePage, fields: Filled) -> Response:
+async def import_session(page: CurrentPage, fields: FormFields) -> Response:
     if not isinstance(file := fields.form.get("file"), UploadFile) or not file.filename:
         raise ConfigurationError("choose a session's JSON export")
     new_id, public_key = fields["new_id"] or None, fields["public_key"] or None
-    row = import_upload(page.legate, file.file.read(), new_id, public_key)
-    return page.go(page.session_url(row.id))
+    row = await import_upload(page.legate, await file.read(), new_id, public_key)
+    return page.redirect(page.session_url(row.id))
 
 
 def _session_like(page: Page, text: str) -> SessionRow | None:

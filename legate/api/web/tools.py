@@ -1,23 +1,19 @@
 """The tools that agents can have by name, and trying one."""
 
-import inspect
 from typing import NamedTuple
 
 from fastapi import Response
 
 from legate.api.access import needs
 from legate.api.documents import download
-from legate.api.paths import Segment
-from legate.api.threads import on_own_thread
-from legate.api.web.forms import Filled
-from legate.api.web.pages import ThePage
+from legate.api.names import Segment
+from legate.api.web.forms import FormFields
+from legate.api.web.pages import CurrentPage
 from legate.api.web.routing import page_router
-from legate.application.catalog import find_tool
-from legate.domain.errors import NotFoundError
 from legate.domain.messages import ToolSpec
 from legate.domain.schema_types import read_as, types_of
 from legate.domain.values import as_text
-from legate.domain.wording import dotted
+from legate.formatting.wording import dotted
 
 router = page_router()
 
@@ -31,35 +27,30 @@ class Parameter(NamedTuple):
 
 
 @router.get("/tools")
-def list_tools(page: ThePage) -> Response:
+def list_tools(page: CurrentPage) -> Response:
     return page.render("tools.html", tools=page.legate.tools.list())
 
 
 @router.get("/tools/{name}")
-def show_tool(page: ThePage, name: Segment) -> Response:
+def show_tool(page: CurrentPage, name: Segment) -> Response:
     tool = page.legate.tools.get(name)
     users = [agent.name for agent in page.legate.agents.list() if name in agent.tools]
     return page.render("tool.html", tool=tool, parameters=_parameters(tool), users=users)
 
 
 @router.get("/ui/tools/source", openapi_extra=needs("admin"))
-def download_source(page: ThePage, name: str) -> Response:
-    """The whole file, without which the tool would not load."""
-    try:
-        lines, _ = inspect.findsource(inspect.unwrap(find_tool(page.core, name).run))
-    except (OSError, TypeError):
-        raise NotFoundError(f"the tool {name!r} has no source file") from None
-    return download("".join(lines), name, "py")
+def download_source(page: CurrentPage, name: str) -> Response:
+    return download(page.queries.tool_source(name), name, "py")
 
 
 @router.post("/ui/tools/try")
-@on_own_thread
-def try_tool(page: ThePage, fields: Filled) -> Response:
-    tool, arguments = page.legate.tools.get(fields["name"]), {}
+async def try_tool(page: CurrentPage, fields: FormFields) -> Response:
+    tool, arguments = await page.legate.tools.get_async(fields["name"]), {}
     for each in _parameters(tool):
         if text := fields.text(f"argument.{each.name}"):
             arguments[each.name] = read_as(text, types_of(each.name, tool.parameters))
-    return page.render("trial.html", trial=page.legate.tools.execute(tool.name, arguments))
+    trial = await page.legate.tools.execute_async(tool.name, arguments)
+    return await page.render_async("trial.html", trial=trial)
 
 
 def _parameters(tool: ToolSpec) -> list[Parameter]:

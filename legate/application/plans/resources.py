@@ -2,40 +2,38 @@
 
 import builtins
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
 from legate.application.arguments import type_checked
-from legate.application.auth import Auth
-from legate.application.keeping import define, find, holding, listed
-from legate.application.knowledge import index_of
-from legate.application.own_credentials import stored_for
-from legate.application.plans.desk import settle_all
-from legate.application.plans.registry import all_resources, named, private_paths, types_of
-from legate.application.running import Runner
-from legate.domain.errors import ConfigurationError, ConflictError
-from legate.domain.names import unknown
-from legate.domain.resources import (
+from legate.application.context import AppContext
+from legate.application.credentials.inline_secrets import stored_for
+from legate.application.credentials.service import Auth
+from legate.application.knowledge.index import index_of
+from legate.application.repositories.named import define, find
+from legate.application.repositories.resources import all_resources, named, private_paths, types_of
+from legate.application.sync import entered, threaded
+from legate.domain.change_plan.resources import (
     Resource,
-    ResourceAdded,
-    ResourceRemoved,
     TypeAdded,
-    TypeRemoved,
-    in_order,
+    add_resource,
+    add_type,
     merged,
+    remove_resource,
+    remove_type,
 )
+from legate.domain.errors import ConfigurationError
+from legate.domain.validation import listed, parsed, unknown
 from legate.domain.values import Frozen, Json, canonical
 from legate.plans import ResourceType
-from legate.plans.kinds import Types, check_fields
-
-_REGISTRY = [("resource", "")]
+from legate.plans.resource_types import Types, check_fields
 
 
 class TypeRow(Frozen):
-    """`fields` are merged from its whole lineage. Only a type that is `usable` has resources."""
+    """A resource type, with its inherited `fields`. Only a `usable` one can have resources."""
 
     name: str
     parents: list[str]
@@ -45,10 +43,10 @@ class TypeRow(Frozen):
 
 @type_checked
 class Resources:
-    def __init__(self, runner: Runner, auth: Auth) -> None:
-        self._runner = runner
-        self._core = runner.core
+    def __init__(self, ctx: AppContext, auth: Auth, recover_plans: Callable[[], object]) -> None:
+        self._ctx = ctx
         self._auth = auth
+        self._recover_plans = recover_plans
 
     def add(
         self,
@@ -61,79 +59,77 @@ class Resources:
         replace: bool = False,
     ) -> Resource:
         """Register something that plans may change. A URL's password becomes a credential."""
-        log, own = self._core.log, canonical(fields or {}, "the fields")
-        settle_all(self._runner)
-        with holding(log, _REGISTRY):
-            types, known = types_of(log), {each.name: each for each in all_resources(log)}
-            if name in known and not replace:
-                raise ConflictError(f"there is already a resource {name!r}; `replace` changes it")
+        log, own = self._ctx.log, canonical(fields or {}, "the fields")
+        self._recover_plans()
+        with self._lock():
+            types, known = types_of(log), all_resources(log)
             check_fields(own, defaults := types.fields(type), strict=True)
             given = os.fspath(location)
             place, login = _without_login(given) if "credential" in defaults else (given, None)
             if not place.strip() or "\0" in place or canonical(place) != place:
                 raise ConfigurationError("a location is text, in UTF-8 and without NUL")
             place = types.locate(type, place, merged([defaults, own]))
-            if any(Path(place).is_relative_to(path) for path in private_paths(self._core)):
+            if any(Path(place).is_relative_to(path) for path in private_paths(self._ctx)):
                 raise ConfigurationError(f"{place} is Legate's own, and no plan may change it")
             needs = tuple(dict.fromkeys(listed(depends_on)))
-            in_order(
-                [name], {n: r.depends_on for n, r in known.items()} | {name: needs}, "resource"
-            )
+            values = {"name": name, "type": type, "location": place, "depends_on": needs}
+            new = parsed(Resource, values, "the resource")
+            add_resource(known, new, replace)  # Refuse before a password is stored.
             with self._credential(name, login, own.get("credential")) as credential:
-                added = Resource(
-                    name=name, type=type, location=place, fields=own | credential, depends_on=needs
-                )
-                define(self._core, "resource", name, ResourceAdded(name=name, resource=added))
+                new = new.model_copy(update={"fields": own | credential})
+                define(self._ctx, "resource", name, add_resource(known, new, replace))
         return self.get(name)
 
     def get(self, name: str) -> Resource:
-        """With the fields that it inherits."""
-        return named(self._core.log, [name])[0]
+        """Return a resource, with the fields that it inherits."""
+        return named(self._ctx.log, [name])[0]
 
     def list(self) -> builtins.list[Resource]:
-        settle_all(self._runner)
-        return all_resources(self._core.log)
+        return [*all_resources(self._ctx.log).values()]
 
     def remove(self, name: str) -> None:
-        """The thing itself is not touched, and plans that have begun keep it."""
-        log = self._core.log
-        settle_all(self._runner)
-        with holding(log, _REGISTRY):
-            find(log, "resource", ResourceAdded, name)
-            if users := [each.name for each in all_resources(log) if name in each.depends_on]:
-                raise ConflictError(f"these resources depend on {name!r}: {', '.join(users)}")
-            define(self._core, "resource", name, ResourceRemoved())
-            if (index := index_of(self._core)).file.exists():
+        """Unregister a resource. Its contents are not touched, and existing plans keep it."""
+        self._recover_plans()
+        with self._lock():
+            define(self._ctx, "resource", name, remove_resource(all_resources(self._ctx.log), name))
+            if (index := index_of(self._ctx)).file.exists():
                 index.forget(name)
 
     def types(self) -> builtins.list[TypeRow]:
-        types = types_of(self._core.log)
+        types = types_of(self._ctx.log)
         return [_type_row(types, name) for name in sorted(types)]
 
     def add_type(
         self, name: str, parents: Sequence[str] = (), fields: Mapping[str, Any] | None = None
     ) -> TypeRow:
-        """Where parents differ on a value, the first wins. Lists are joined and objects merged."""
+        """Define a type. Where parents differ the first wins, but lists and objects are merged."""
         above, own = tuple(listed(parents)) or ("resource",), canonical(fields or {}, "the fields")
-        with holding(self._core.log, _REGISTRY):
-            if name in (types := types_of(self._core.log)):
-                raise ConflictError(f"there is already a resource type {name!r}")
+        with self._lock():
+            types = types_of(self._ctx.log)
+            added = add_type(types.parents, name, above, own)
             types[name] = ResourceType(name, above)
             check_fields(own, types.fields(name), strict=False)
-            define(
-                self._core, "resource_type", name, TypeAdded(name=name, parents=above, fields=own)
-            )
-        return _type_row(types_of(self._core.log), name)
+            define(self._ctx, "resource_type", name, added)
+        return _type_row(types_of(self._ctx.log), name)
 
     def remove_type(self, name: str) -> None:
-        log = self._core.log
-        with holding(log, _REGISTRY):
+        log = self._ctx.log
+        with self._lock():
             find(log, "resource_type", TypeAdded, name)
-            users = [each.name for each in types_of(log).values() if name in each.parents]
-            users += [each.name for each in all_resources(log) if each.type == name]
-            if users:
-                raise ConflictError(f"these are of the type {name!r}: {', '.join(users)}")
-            define(self._core, "resource_type", name, TypeRemoved())
+            removed = remove_type(types_of(log).parents, all_resources(log).values(), name)
+            define(self._ctx, "resource_type", name, removed)
+
+    add_async = threaded(add)
+    get_async = threaded(get)
+    list_async = threaded(list)
+    remove_async = threaded(remove)
+    types_async = threaded(types)
+    add_type_async = threaded(add_type)
+    remove_type_async = threaded(remove_type)
+
+    def _lock(self) -> AbstractContextManager[None]:
+        """Lock the whole registry, as its rules span the streams of several names."""
+        return entered(self._ctx.log.locks.hold(("resource", "")))
 
     @contextmanager
     def _credential(
@@ -151,10 +147,8 @@ class Resources:
 
 
 def _type_row(types: Types, name: str) -> TypeRow:
-    parents, usable = (
-        list(types[name].parents),
-        bool(types.handler(name) or "lsp" in types.lineage(name)),
-    )
+    parents = list(types[name].parents)
+    usable = bool(types.handler(name) or "lsp" in types.lineage(name))
     return TypeRow(name=name, parents=parents, fields=types.fields(name), usable=usable)
 
 

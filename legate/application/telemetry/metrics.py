@@ -1,16 +1,16 @@
-"""What Prometheus is told of runs."""
+"""Prometheus metrics of runs, model calls and tool calls."""
 
 import threading
 from contextlib import suppress
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
-from legate.application.core import Core
-from legate.application.dispatching import Dispatcher
+from legate.application.context import AppContext
+from legate.application.queue.dispatcher import Dispatcher
 from legate.application.telemetry.tail import Tail, earlier
-from legate.domain import events as e
 from legate.domain.errors import IntegrityError
-from legate.store.recorder import Name
+from legate.domain.session import events as e
+from legate.store.recorder import StreamRef
 from legate.store.rows import Recorded
 
 OTHER = "(other)"
@@ -20,7 +20,7 @@ _COUNTED = (e.RunFinished, e.RunRefused, e.ModelResponded, e.ModelFailed, e.Tool
 
 
 class _Label:
-    """Keeps the first names that it meets, so that the series stay few."""
+    """Limits a label to the first names that it sees, so that the series stay few."""
 
     def __init__(self) -> None:
         self._names: set[str] = set()
@@ -34,9 +34,9 @@ class _Label:
 class Metrics:
     """Counters cover what any process has added to the log since this was made."""
 
-    def __init__(self, core: Core, dispatcher: Dispatcher) -> None:
-        self._log = core.log
-        self._tail = Tail(core.log, *_COUNTED)
+    def __init__(self, ctx: AppContext, dispatcher: Dispatcher) -> None:
+        self._log = ctx.log
+        self._tail = Tail(ctx.log, *_COUNTED)
         self._counting = threading.Lock()
         self._agent, self._model, self._tool = _Label(), _Label(), _Label()
         self.registry = CollectorRegistry()
@@ -50,10 +50,10 @@ class Metrics:
         self._model_time = self.histogram("model_call", "How long an attempt took.", "model")
         self._tool_time = self.histogram("tool_call", "How long a tool ran.", "tool")
         for name, about, read in (
-            ("runs_active", "Runs under way from this server's queue.", lambda: dispatcher.running),
-            ("queue_depth", "Messages on disk that wait their turn.", core.queries.queue_depth),
-            ("pending_requests", "Requests that wait for a person.", core.queries.open_requests),
-            ("projection_lag_events", "Events not yet in the read models.", core.projector.lag),
+            ("runs_active", "Runs under way in this server.", lambda: dispatcher.pool.running),
+            ("queue_depth", "Messages on disk that wait their turn.", ctx.queries.queue_depth),
+            ("pending_requests", "Requests that wait for a person.", ctx.queries.open_requests),
+            ("projection_lag_events", "Events not yet in the read models.", ctx.projector.lag),
         ):
             Gauge(f"legate_{name}", about, registry=self.registry).set_function(read)
 
@@ -70,7 +70,7 @@ class Metrics:
                 with suppress(IntegrityError):
                     self._count(name, recorded)
 
-    def _count(self, name: Name, recorded: Recorded) -> None:
+    def _count(self, name: StreamRef, recorded: Recorded) -> None:
         match event := recorded.event:
             case e.RunFinished():
                 _, started = next(earlier(self._log, name, e.RunStarted, recorded.seq))

@@ -10,26 +10,24 @@ from opentelemetry.sdk.trace.export import SpanExportResult
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import SpanContext, SpanKind, Status, StatusCode, TraceFlags
 
-from legate import __version__
 from legate.application.telemetry.spans import Span
-
-_SCOPE = InstrumentationScope("legate", __version__)
 
 # It would write several lines for every batch that fails. Legate writes one an outage.
 logging.getLogger(OTLPSpanExporter.__module__).addHandler(logging.NullHandler())
 
 
 class Collector:
-    def __init__(self, app_name: str) -> None:
+    def __init__(self, app_name: str, version: str) -> None:
+        self._scope = InstrumentationScope("legate", version)
         self._exporter = OTLPSpanExporter()
         self._resource = Resource.create()
         if str(self._resource.attributes[SERVICE_NAME]).startswith("unknown_service"):
             self._resource = self._resource.merge(Resource({SERVICE_NAME: app_name}))
 
-    def takes(
+    def export(
         self, batch: Sequence[tuple[int, Span]], mask: Callable[[str], str], content: bool
     ) -> bool:
-        """Each span comes with its trace's id. An error's message counts as `content`."""
+        """Send spans, each with its trace's id; True if taken. Error messages need `content`."""
         spans = [self._readable(trace, span, mask, content) for trace, span in batch]
         return self._exporter.export(spans) is SpanExportResult.SUCCESS
 
@@ -53,7 +51,7 @@ class Collector:
             status=status,
             start_time=span.start * 1000,
             end_time=max(span.start, span.closed.time) * 1000,  # A clock can be set back.
-            instrumentation_scope=_SCOPE,
+            instrumentation_scope=self._scope,
         )
 
 

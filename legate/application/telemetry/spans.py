@@ -6,7 +6,7 @@ Ids are digests of places in the log, so a linked session can name its parent sp
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from legate.domain import events as e
+from legate.domain.session import events as e
 from legate.domain.values import digest
 from legate.store.rows import Recorded
 
@@ -17,7 +17,7 @@ _PROVIDERS = {"gemini": "gcp.gemini"}
 
 @dataclass
 class Span:
-    """Times are in microseconds. `opened` and `closed` are the events at its ends."""
+    """A span between the events `opened` and `closed`. Times are in microseconds."""
 
     operation: str
     subject: str
@@ -40,7 +40,7 @@ def span_id(stream_id: str, run_id: str, *place: int | str) -> int:
 
 
 def spans_of(events: Iterable[Recorded], parent: int | None) -> list[Span]:
-    """The run's own span comes first. `events` go from its start to its end."""
+    """Turn all the events of a run into spans, with the run's own first."""
     first, *rest = events
     tracer = _Tracer(first, parent)
     for recorded in rest:
@@ -109,7 +109,7 @@ class _Tracer:
     def _begin(
         self, recorded: Recorded, event: e.StepEvent, operation: str, subject: str, more: Attributes
     ) -> None:
-        """A child's steps are on a path below its address, as a task's are below its call's."""
+        """Open a span, whose parent is the open span with the longest prefix of its path."""
         above = (event.path[:length] for length in range(len(event.path), -1, -1))
         parent = next(self._open[address] for address in above if address in self._open)
         place = (*event.address, recorded.seq) if operation == "chat" else event.address

@@ -8,7 +8,7 @@ from typing import TypeVar, cast
 from legate.domain.errors import IntegrityError
 from legate.domain.events import DomainEvent
 from legate.store.log import Log
-from legate.store.recorder import PAGE, Name
+from legate.store.recorder import PAGE, StreamRef
 from legate.store.rows import Recorded, Row, decode
 
 E = TypeVar("E", bound=DomainEvent)
@@ -22,8 +22,8 @@ class Tail:
         self._topics = [kind.topic for kind in kinds]
         self._position = log.position()
 
-    def __iter__(self) -> Iterator[tuple[Name, Recorded]]:
-        """Up to the log's present end, without events that are inherited, erased or damaged."""
+    def __iter__(self) -> Iterator[tuple[StreamRef, Recorded]]:
+        """Yield the new events, except those that are inherited, erased or damaged."""
         log, end = self._log, self._log.position()
         while self._position < end:
             name_of, key_of = cache(log.recorder.name_of), cache(log.key)
@@ -37,7 +37,7 @@ class Tail:
             self._position = stop
 
 
-def earlier(log: Log, name: Name, kind: type[E], seq: int | None) -> Iterator[tuple[int, E]]:
-    """A stream's events of a kind before a `seq`, newest first, each with its own."""
+def earlier(log: Log, name: StreamRef, kind: type[E], seq: int | None) -> Iterator[tuple[int, E]]:
+    """Yield a stream's events of a kind before a `seq`, newest first, each with its `seq`."""
     while seq := log.recorder.latest_seq(name.stream_id, kind.topic, seq):
         yield seq, cast(E, next(log.read(name, seq - 1, page=1)).event)

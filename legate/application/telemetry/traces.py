@@ -9,16 +9,16 @@ from dataclasses import replace
 from itertools import islice
 from typing import TYPE_CHECKING
 
-from legate.application.core import Core
-from legate.application.finding import fold, parent_of
+from legate.application.context import AppContext
+from legate.application.repositories.sessions import fold, parent_of
 from legate.application.telemetry.content import content_of
 from legate.application.telemetry.metrics import Metrics
 from legate.application.telemetry.spans import Span, span_id, spans_of, trace_id
 from legate.application.telemetry.tail import Tail, earlier
 from legate.domain.errors import ConfigurationError, IntegrityError, StoreError
-from legate.domain.events import RunFinished, RunStarted, ToolStarted
+from legate.domain.session.events import RunFinished, RunStarted, ToolStarted
 from legate.extras import missing_extra
-from legate.store.recorder import PAGE, Name
+from legate.store.recorder import PAGE, StreamRef
 
 if TYPE_CHECKING:
     from legate.application.telemetry.otlp import Collector
@@ -29,8 +29,8 @@ _LAST_SEND_S = 2
 _logger = logging.getLogger("legate")
 
 
-def open_traces(core: Core, metrics: Metrics) -> "Traces | None":
-    """None unless OpenTelemetry's variables name a collector."""
+def open_traces(ctx: AppContext, metrics: Metrics, version: str) -> "Traces | None":
+    """Make the sender of traces, if OpenTelemetry's variables name a collector."""
     endpoint, protocol = _setting("ENDPOINT"), _setting("PROTOCOL")
     off = _word("OTEL_SDK_DISABLED") == "true" or _word("OTEL_TRACES_EXPORTER") == "none"
     if off or not endpoint:
@@ -47,17 +47,19 @@ def open_traces(core: Core, metrics: Metrics) -> "Traces | None":
     except ImportError:
         raise missing_extra("otel") from None
     content = _word(_CONTENT) in ("true", "span_only", "span_and_event")
-    return Traces(core, metrics, Collector(core.settings.app_name), content)
+    return Traces(ctx, metrics, Collector(ctx.settings.app_name, version), content)
 
 
 class Traces:
-    """While the collector is slow, what is yet to be sent waits in the log."""
+    """Sends finished runs as spans. While the collector is slow, the rest wait in the log."""
 
-    def __init__(self, core: Core, metrics: Metrics, collector: "Collector", content: bool) -> None:
-        self._core = core
+    def __init__(
+        self, ctx: AppContext, metrics: Metrics, collector: "Collector", content: bool
+    ) -> None:
+        self._ctx = ctx
         self._collector = collector
         self._content = content
-        self._tail = Tail(core.log, RunFinished)
+        self._tail = Tail(ctx.log, RunFinished)
         self._sending = threading.Lock()
         self._counted = metrics.counter("spans", "Spans offered to the collector.", "status")
         self._unsent: Iterator[tuple[int, Span]] | None = None
@@ -69,8 +71,8 @@ class Traces:
         with self._sending:
             self._unsent = self._unsent or self._new_spans()
             while batch := list(islice(self._unsent, size)):
-                self._core.log.recorder.sync()  # Spans cite positions.
-                taken = self._collector.takes(batch, self._core.masker(), self._content)
+                self._ctx.log.recorder.sync()  # Spans cite positions.
+                taken = self._collector.export(batch, self._ctx.masker(), self._content)
                 self._counted.labels("sent" if taken else "dropped").inc(len(batch))
                 if not (taken or self._failing):  # Once, rather than for every batch.
                     _logger.error("the collector takes no spans; they are dropped until it does")
@@ -80,7 +82,7 @@ class Traces:
             self._unsent = None
 
     def send_last(self) -> None:
-        """A collector that does not answer must not keep the server from stopping."""
+        """Send what is left, but give up soon, so that a silent collector cannot delay a stop."""
 
         def send() -> None:
             with suppress(StoreError):  # It has been closed meanwhile.
@@ -95,8 +97,8 @@ class Traces:
             with suppress(IntegrityError):
                 yield from self._of_run(name, finished.seq)
 
-    def _of_run(self, name: Name, end: int) -> Iterator[tuple[int, Span]]:
-        log = self._core.log
+    def _of_run(self, name: StreamRef, end: int) -> Iterator[tuple[int, Span]]:
+        log = self._ctx.log
         start, started = next(earlier(log, name, RunStarted, end))
         trace, parent = self._place_of(name, started.run_id)
         count = end - start + 1
@@ -113,9 +115,9 @@ class Traces:
                 span = replace(span, attributes=span.attributes | content_of(span, session))
             yield trace, span
 
-    def _place_of(self, name: Name, run_id: str) -> tuple[int, int | None]:
+    def _place_of(self, name: StreamRef, run_id: str) -> tuple[int, int | None]:
         """A run's trace and, for a task or a job, the span of the call that began it."""
-        log = self._core.log
+        log = self._ctx.log
         if (stream_id := parent_of(log, name)) and (above := log.recorder.name_of(stream_id)):
             for _, call in earlier(log, above, ToolStarted, None):
                 if call.session == name.name:

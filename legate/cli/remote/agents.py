@@ -1,26 +1,29 @@
-"""A server's agents, and talking to one."""
+"""A server's agents, and sending a message to one."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Generator
 from contextlib import closing, suppress
-from typing import Any, Self
+from typing import Self, Unpack
 
-from legate.application.agents import AgentRow, VersionRow
-from legate.application.finding import ExactId
-from legate.application.results import Result, new_session_id
-from legate.cli.remote.connection import Connection, Unreachable, given, route
+from pydantic import BaseModel
+
+from legate.application.agents.service import AgentRow, VersionRow
+from legate.application.results import ExactId, OnEvent, Result, new_session_id
+from legate.cli.backend import MessageOptions
+from legate.cli.remote.connection import Connection, LiveText, Unreachable, given, route
 from legate.cli.remote.sessions import RemoteSessions
 from legate.domain.errors import ConflictError, LegateError, NotFoundError
-from legate.domain.events import (
-    ModelRequested,
-    RunFinished,
-    RunRefused,
-    RunSuspended,
-    SessionErased,
-)
+from legate.domain.events import SessionErased
+from legate.domain.session.events import ModelRequested, RunFinished, RunRefused, RunSuspended
 from legate.domain.values import as_text
 from legate.projections.records import Event, Page
+
+Items = Generator[Event | str, None, None]
+
+
+class _Accepted(BaseModel):
+    run_id: str
 
 
 class RemoteAgents:
@@ -61,27 +64,36 @@ class RemoteAgent:
         self.stop()
 
     def stop(self) -> None:
-        """It is the server that holds its model and tools."""
+        """Do nothing, as the server holds the agent's model and tools."""
 
-    def transfer_to(self, agent: str, text: str, **options: Any) -> Result:
-        return self.ask(text, transfer_to=agent, **options)
+    def ask(
+        self, text: str, *, on_event: OnEvent | None, **options: Unpack[MessageOptions]
+    ) -> Result:
+        return self._result(self._run(text, None, options), on_event)
 
-    def ask(self, text: str, on_event: Callable[[Event], None] | None, **options: Any) -> Result:
-        with closing(self.stream(text, **options)) as items:
+    def transfer_to(
+        self, agent: str, text: str, *, on_event: OnEvent | None, **options: Unpack[MessageOptions]
+    ) -> Result:
+        return self._result(self._run(text, agent, options), on_event)
+
+    def stream(self, text: str, **options: Unpack[MessageOptions]) -> Items:
+        return self._run(text, None, options)
+
+    def _result(self, items: Items, on_event: OnEvent | None) -> Result:
+        with closing(items):
             for event in (item for item in items if isinstance(item, Event)):
                 if on_event:
                     on_event(event)
         return self._server.get(Result, route("sessions", event.session_id, "runs", event.run_id))
 
-    def stream(
-        self, text: str, session_id: str | None, **options: Any
-    ) -> Generator[Event | str, None, None]:
-        """As in this process, Ctrl-C cancels the run. A lost connection does not."""
-        session_id, after = new_session_id(session_id), 0
+    def _run(self, text: str, transfer_to: str | None, options: MessageOptions) -> Items:
+        """Queue a message and follow its run. Ctrl-C cancels the run; a lost connection won't."""
+        session_id, after = new_session_id(options.get("session_id")), 0
         with suppress(NotFoundError):
             after = RemoteSessions(self._server).get(ExactId(session_id)).events
-        asked = given(options) | {"input": text, "session_id": session_id}
-        run_id = self._server.post(dict, route("agents", self.name, "runs"), **asked)["run_id"]
+        body = {**options, "input": text, "session_id": session_id, "transfer_to": transfer_to}
+        path = route("agents", self.name, "runs")
+        run_id = self._server.post(_Accepted, path, **given(body)).run_id
         try:
             yield from self._follow(session_id, run_id, after)
         except (KeyboardInterrupt, GeneratorExit):
@@ -91,24 +103,23 @@ class RemoteAgent:
         except Unreachable as error:
             raise Unreachable(f"{error}; it has the message, in session {session_id}") from None
 
-    def _follow(self, session_id: str, run_id: str, after: int) -> Iterator[Event | str]:
-        """A quick answer is over before its live text can be heard."""
-        heard = False
-        for name, data in self._server.events(route("sessions", session_id, "stream"), after):
-            if data.get("type") == SessionErased.topic:
+    def _follow(self, session_id: str, run_id: str, after: int) -> Items:
+        """Yield a run's events and text. An answer whose live text was missed is yielded whole."""
+        has_text = False
+        for item in self._server.events(route("sessions", session_id, "stream"), after):
+            if isinstance(item, Event) and item.type == SessionErased.topic:
                 raise NotFoundError(f"session {session_id!r} has been erased")
-            if data["run_id"] != run_id:
+            if item.run_id != run_id:
                 continue
-            if name == "text":
-                heard = True
-                yield data["text"]
+            if isinstance(item, LiveText):
+                has_text = True
+                yield item.text
                 continue
-            event = Event.model_validate(data)
-            heard &= event.type != ModelRequested.topic
-            if event.type == RunRefused.topic:
-                raise LegateError(event.data["error"])
-            if event.type == RunFinished.topic and event.data["status"] == "success" and not heard:
-                yield as_text(event.data["answer"])
-            yield event
-            if event.type in (RunFinished.topic, RunSuspended.topic):
+            has_text &= item.type != ModelRequested.topic
+            if item.type == RunRefused.topic:
+                raise LegateError(item.data["error"])
+            if item.type == RunFinished.topic and item.data["status"] == "success" and not has_text:
+                yield as_text(item.data["answer"])
+            yield item
+            if item.type in (RunFinished.topic, RunSuspended.topic):
                 return

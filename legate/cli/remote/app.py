@@ -1,16 +1,18 @@
-"""What the commands use of `Legate`, on a server."""
+"""The `Backend` of `--server`: the parts of `Legate` that commands use, over HTTP."""
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Unpack
 
-from legate.application.audit import read_public_key
+from legate.application.arguments import read_public_key
 from legate.application.settings import load_settings
+from legate.cli.backend import AuditFilters, UsageFilters, UsageGroup
 from legate.cli.remote.agents import RemoteAgents
 from legate.cli.remote.connection import Connection, given, route
 from legate.cli.remote.sessions import RemotePending, RemoteSessions
 from legate.domain.messages import ToolSpec
+from legate.domain.verification import Verification
 from legate.projections.records import AuditRow, Page, UsageTotal
-from legate.store.verify import Verification
 
 
 class RemoteApp:
@@ -25,15 +27,15 @@ class RemoteApp:
     def close(self) -> None:
         self._server.close()
 
-    def usage(self, by: list[str], **filters: Any) -> Page[UsageTotal]:
-        return self._server.listing(UsageTotal, "/usage", by=by, **filters)
+    def usage(self, by: Sequence[UsageGroup], **filters: Unpack[UsageFilters]) -> Page[UsageTotal]:
+        return self._server.listing(UsageTotal, "/usage", by=list(by), **filters)
 
 
 class _Audit:
     def __init__(self, server: Connection) -> None:
         self._server = server
 
-    def log(self, **filters: Any) -> Page[AuditRow]:
+    def log(self, **filters: Unpack[AuditFilters]) -> Page[AuditRow]:
         return self._server.page(AuditRow, "/audit", **filters)
 
     def verify(

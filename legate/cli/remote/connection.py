@@ -1,32 +1,50 @@
-"""Requests to a Legate server, and its problem documents as our errors."""
+"""Send requests to a Legate server, and raise its problem documents as Legate's errors."""
 
 import json
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import datetime
-from typing import Any, TypeVar
+from typing import TypedDict, TypeVar, Unpack
 from urllib.parse import quote
 
 import httpx
-from pydantic import TypeAdapter
+from pydantic import BaseModel, TypeAdapter
 
-from legate.application.finding import AmbiguousId
+from legate.application.results import AmbiguousId
 from legate.domain.errors import ConfigurationError, ConflictError, LegateError, NotFoundError
-from legate.domain.values import canonical
-from legate.projections.records import Page
+from legate.domain.values import Json, canonical
+from legate.projections.records import Event, Page
 
 T = TypeVar("T")
 
 _ERRORS = {404: NotFoundError, 409: ConflictError}
 _TIMEOUT = httpx.Timeout(30, read=None)  # A decision answers when its run has ended.
-_SILENCE_S = 60  # A stream says something every 15 seconds.
-_PATIENCE_S = 30
+_STREAM_TIMEOUT_S = 60  # The server sends a keep-alive every 15 seconds.
+_RECONNECT_S = 30
 _PAGE = 1000
 
 
 class Unreachable(LegateError):
     """The server gave no answer, or a proxy says that it is away."""
+
+
+class LiveText(BaseModel):
+    """Text that a model is writing, as a session's stream sends it."""
+
+    run_id: str
+    text: str
+
+
+class _Listing(BaseModel):
+    items: list[object]
+    next_cursor: str | None
+
+
+class _Content(TypedDict, total=False):
+    params: Mapping[str, Json]
+    json: Json
+    content: bytes
 
 
 class Connection:
@@ -51,22 +69,24 @@ class Connection:
     def close(self) -> None:
         self._http.close()
 
-    def get(self, kind: type[T], path: str, **query: Any) -> T:
+    def get(self, kind: type[T], path: str, **query: object) -> T:
         return self.send(kind, "GET", path, params=given(query))
 
-    def post(self, kind: type[T], path: str, **body: Any) -> T:
+    def post(self, kind: type[T], path: str, **body: object) -> T:
         return self.send(kind, "POST", path, json=canonical(body, "the request"))
 
-    def send(self, kind: type[T], method: str, path: str, **options: Any) -> T:
-        with self._answering():
+    def send(self, kind: type[T], method: str, path: str, **options: Unpack[_Content]) -> T:
+        with self._translating_errors():
             return TypeAdapter(kind).validate_json(self.text(method, path, **options))
 
-    def text(self, method: str, path: str, **options: Any) -> str:
-        with self._answering():
+    def text(self, method: str, path: str, **options: Unpack[_Content]) -> str:
+        with self._translating_errors():
             return self._checked(self._http.request(method, path, **options)).text
 
-    def page(self, kind: type[T], path: str, limit: int | None = None, **filters: Any) -> Page[T]:
-        """As many of the server's pages as `limit` takes."""
+    def page(
+        self, kind: type[T], path: str, limit: int | None = None, **filters: object
+    ) -> Page[T]:
+        """Fetch up to `limit` rows, from as many of the server's pages as that takes."""
         rows: list[T] = []
         cursor = None
         while True:
@@ -76,31 +96,31 @@ class Connection:
             if not cursor or len(rows) == limit:
                 return Page(rows, cursor)
 
-    def listing(self, kind: type[T], path: str, **query: Any) -> Page[T]:
-        found = self.get(dict[str, Any], path, **query)
-        with self._answering():
-            return Page(
-                map(TypeAdapter(kind).validate_python, found["items"]), found["next_cursor"]
-            )
+    def listing(self, kind: type[T], path: str, **query: object) -> Page[T]:
+        found = self.get(_Listing, path, **query)
+        with self._translating_errors():
+            return Page(map(TypeAdapter(kind).validate_python, found.items), found.next_cursor)
 
-    def events(self, path: str, after: int) -> Iterator[tuple[str, Any]]:
-        """Each event's name and data, without end. It rides out a restart of the server."""
-        give_up = time.monotonic() + _PATIENCE_S
+    def events(self, path: str, after: int) -> Iterator[Event | LiveText]:
+        """Follow a session's stream for ever, and reconnect if the server restarts."""
+        give_up = time.monotonic() + _RECONNECT_S
         while True:
             try:
                 for event in self._stream(path, after):
-                    after, give_up = int(event.get("id", after)), time.monotonic() + _PATIENCE_S
-                    if "data" in event:
-                        yield event["event"], json.loads(event["data"])
+                    after, give_up = int(event.get("id", after)), time.monotonic() + _RECONNECT_S
+                    if event.get("event") == "event":
+                        yield Event.model_validate(json.loads(event["data"]))
+                    elif event.get("event") == "text":
+                        yield LiveText.model_validate(json.loads(event["data"]))
             except Unreachable:
                 if time.monotonic() > give_up:
                     raise
             time.sleep(0.25)
 
     def _stream(self, path: str, after: int) -> Iterator[dict[str, str]]:
-        """Only a line feed ends a line: `iter_lines` would also split a text at U+2028."""
-        options: dict[str, Any] = {"params": {"after": after}, "timeout": _SILENCE_S}
-        with self._answering(), self._http.stream("GET", path, **options) as response:
+        """Read server-sent events. `iter_lines` is not used, as it also splits at U+2028."""
+        stream = self._http.stream("GET", path, params={"after": after}, timeout=_STREAM_TIMEOUT_S)
+        with self._translating_errors(), stream as response:
             rest = ""
             for text in self._checked(response).iter_text():
                 *frames, rest = (rest + text).split("\n\n")
@@ -119,7 +139,7 @@ class Connection:
         raise (AmbiguousId if is_ambiguous else _ERRORS.get(status, LegateError))(problem["detail"])
 
     @contextmanager
-    def _answering(self) -> Iterator[None]:
+    def _translating_errors(self) -> Iterator[None]:
         try:
             yield
         except httpx.HTTPError as error:
@@ -129,14 +149,15 @@ class Connection:
 
 
 def route(*segments: object) -> str:
-    """Dots are encoded too, or a name of nothing else would be a step in the path."""
+    """Build a URL path. Dots are encoded too, so that the name `..` does not move up."""
     encoded = (quote(canonical(str(each)), safe="").replace(".", "%2E") for each in segments)
     if "" in (parts := list(encoded)):
         raise NotFoundError("a name or an id cannot be empty")
     return "/" + "/".join(parts)
 
 
-def given(values: dict[str, Any]) -> dict[str, Any]:
+def given(values: Mapping[str, object]) -> dict[str, Json]:
+    """The values that are not None, as JSON data."""
     return {
         name: value.isoformat() if isinstance(value, datetime) else canonical(value)
         for name, value in values.items()

@@ -1,20 +1,20 @@
-"""A server's sessions and pending requests, under the names that the application gives them."""
+"""A server's sessions and pending requests."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
-from typing import Any
+from typing import TypeVar, Unpack
 
-from legate.application.comparing import Comparison
-from legate.application.erasing import Erasure
-from legate.application.finding import AmbiguousId, ExactId
-from legate.application.replaying import Replay
-from legate.application.request_context import RequestContext
-from legate.application.results import Result
+from legate.application.results import AmbiguousId, ExactId, Result
+from legate.application.sessions.erasure import Erasure
+from legate.application.sessions.replay import Replay
+from legate.application.views.diff import Comparison
+from legate.application.views.request_context import RequestContext
+from legate.cli.backend import ForkOptions, Outcome, PendingFilters, SessionFilters
 from legate.cli.remote.connection import Connection, given, route
 from legate.domain.errors import NotFoundError
 from legate.domain.events import SessionErased
@@ -24,6 +24,8 @@ from legate.domain.values import Json, canonical
 from legate.projections import records
 from legate.projections.records import Event, Page, Pending, SessionRow
 
+T = TypeVar("T")
+
 _PENDING_ID_CHARS = 16
 
 
@@ -31,7 +33,7 @@ class RemoteSessions:
     def __init__(self, server: Connection) -> None:
         self._server = server
 
-    def list(self, **filters: Any) -> Page[SessionRow]:
+    def list(self, **filters: Unpack[SessionFilters]) -> Page[SessionRow]:
         kind = SessionRow if filters.get("q") is None else records.SearchRow
         return self._server.page(kind, "/sessions", **filters)
 
@@ -44,14 +46,8 @@ class RemoteSessions:
                 return row
         raise NotFoundError(f"unknown session {session_id!r}")
 
-    def to_change(self, reference: str) -> str:
-        """The whole id, which is all that the server's commands take."""
-        try:
-            check_names_whole(reference, name := self.get(reference).id)
-        except AmbiguousId as error:
-            # `ticket` is a new name beside `ticket-1` and `ticket-2`, as it would be locally.
-            raise error if re.match("[0-9a-f]{8}", reference) else NotFoundError(error) from None
-        return name
+    def full_id(self, reference: str, *, to_change: bool = False) -> str:
+        return self._to_change(reference) if to_change else self.get(reference).id
 
     def events(self, session_id: str, limit: int | None = None) -> Page[Event]:
         return self._rows(Event, session_id, "events", limit)
@@ -69,20 +65,20 @@ class RemoteSessions:
         return self._rows(records.UsageRow, session_id, "usage")
 
     def follow(self, session_id: str) -> Iterator[Event]:
-        path = route("sessions", self.get(session_id).id, "stream")
-        for name, data in self._server.events(path, 0):
-            if name == "event":
-                yield Event.model_validate(data)
-                if data["type"] == SessionErased.topic:
+        path = route("sessions", self.full_id(session_id), "stream")
+        for item in self._server.events(path, 0):
+            if isinstance(item, Event):
+                yield item
+                if item.type == SessionErased.topic:
                     return
 
     def state(self, session_id: str, at: int | None) -> dict[str, Json]:
         return self._server.get(dict, route("sessions", session_id, "state"), at=at)
 
     def set_state(
-        self, session_id: str, values: dict[str, Json], *, unset: Sequence[str]
+        self, session_id: str, values: Mapping[str, Json], *, unset: Sequence[str]
     ) -> dict[str, Json]:
-        place, state = ("sessions", self.to_change(session_id), "state"), {}
+        place, state = ("sessions", self._to_change(session_id), "state"), {}
         for key in unset:
             state = self._server.send(dict, "DELETE", route(*place, key))
         if values:
@@ -128,13 +124,15 @@ class RemoteSessions:
         )
 
     def resume(self, session_id: str, on_event: object) -> Result:
-        return self._server.post(Result, route("sessions", self.to_change(session_id), "resume"))
+        return self._server.post(Result, route("sessions", self._to_change(session_id), "resume"))
 
     def cancel(self, session_id: str) -> Result:
-        return self._server.post(Result, route("sessions", self.to_change(session_id), "cancel"))
+        return self._server.post(Result, route("sessions", self._to_change(session_id), "cancel"))
 
-    def fork(self, session_id: str, at: int, on_event: object, **options: Any) -> Result:
-        path = route("sessions", self.get(session_id).id, "fork")
+    def fork(
+        self, session_id: str, at: int, on_event: object, **options: Unpack[ForkOptions]
+    ) -> Result:
+        path = route("sessions", self.full_id(session_id), "fork")
         return self._server.post(Result, path, at=at, **options)
 
     def delete(
@@ -145,37 +143,48 @@ class RemoteSessions:
         dry_run: bool = False,
     ) -> Erasure:
         if session_id is not None:
-            path = route("sessions", self.to_change(session_id))
+            path = route("sessions", self._to_change(session_id))
             return self._server.send(Erasure, "DELETE", path, params={"dry_run": dry_run})
         seconds = None if older_than is None else int(older_than.total_seconds())
         chosen = given({"user_id": user_id, "older_than_seconds": seconds})
         return self._server.post(Erasure, "/sessions/erase", **chosen, dry_run=dry_run)
 
-    def _rows(self, kind: Any, session_id: str, part: str, limit: int | None = None) -> Page[Any]:
-        """By the whole id, since `last` could move between pages."""
-        return self._server.page(kind, route("sessions", self.get(session_id).id, part), limit)
+    def _to_change(self, reference: str) -> str:
+        """Expand a reference to a session, as the server's commands take only whole ids."""
+        try:
+            check_names_whole(reference, name := self.get(reference).id)
+        except AmbiguousId as error:
+            # `ticket` is a new name beside `ticket-1` and `ticket-2`, as it would be locally.
+            raise error if re.match("[0-9a-f]{8}", reference) else NotFoundError(error) from None
+        return name
+
+    def _rows(self, kind: type[T], session_id: str, part: str, limit: int | None = None) -> Page[T]:
+        """List a session's rows by its whole id, since `last` could move between pages."""
+        return self._server.page(kind, route("sessions", self.full_id(session_id), part), limit)
 
 
 class RemotePending:
     def __init__(self, server: Connection) -> None:
         self._server = server
 
-    def list(self, **filters: Any) -> Page[Pending]:
+    def list(self, **filters: Unpack[PendingFilters]) -> Page[Pending]:
         return self._server.page(Pending, "/pending", **filters)
 
-    def approve(self, id: str, **fields: Any) -> Result:
-        return self._decide(id, "approve", **fields)
+    def approve(self, id: str, *, reason: str = "", on_event: object) -> Result:
+        return self._decide(id, "approve", reason=reason)
 
-    def deny(self, id: str, **fields: Any) -> Result:
-        return self._decide(id, "deny", **fields)
+    def deny(self, id: str, *, reason: str = "", on_event: object) -> Result:
+        return self._decide(id, "deny", reason=reason)
 
-    def retry(self, id: str, **fields: Any) -> Result:
-        return self._decide(id, "retry", **fields)
+    def retry(self, id: str, *, reason: str = "", on_event: object) -> Result:
+        return self._decide(id, "retry", reason=reason)
 
-    def resolve(self, id: str, **fields: Any) -> Result:
-        return self._decide(id, "resolve", **fields)
+    def resolve(
+        self, id: str, *, reason: str = "", on_event: object, **outcome: Unpack[Outcome]
+    ) -> Result:
+        return self._decide(id, "resolve", reason=reason, **outcome)
 
-    def _decide(self, id: str, decision: str, on_event: object, **fields: Any) -> Result:
+    def _decide(self, id: str, decision: str, **fields: object) -> Result:
         if len(id) != _PENDING_ID_CHARS:
             found = [request.id for request in self.list() if id and request.id.startswith(id)]
             if len(found) != 1:

@@ -1,4 +1,4 @@
-"""The terminal UI's frame: three tabs, and whom the chat is with."""
+"""The TUI's application, with its three tabs: chat, sessions and inbox."""
 
 import logging
 from collections.abc import Iterator
@@ -10,18 +10,18 @@ from textual.binding import Binding
 from textual.widgets import Footer, TabbedContent, TabPane
 
 from legate.application.app import Legate
-from legate.cli.tui.base import tell, telling_faults
+from legate.cli.tui.agent_picker import AgentPicker
 from legate.cli.tui.chat import Chat
-from legate.cli.tui.choosing import Choosing
 from legate.cli.tui.lists import Inbox, SessionList
+from legate.cli.tui.notices import notify, notifying_errors
 from legate.cli.tui.personas import Persona, Personas
-from legate.cli.tui.stepping import Stepping
+from legate.cli.tui.session_screen import SessionScreen
 from legate.domain.errors import StoreError
 
 _POLL_S = 2
 
 
-class Terminal(App[None]):
+class TerminalApp(App[None]):
     TITLE = "Legate"
     CSS_PATH = "app.tcss"
     ENABLE_COMMAND_PALETTE = False
@@ -35,7 +35,7 @@ class Terminal(App[None]):
     ]
 
     def __init__(self, legate: Legate, name: str | None = None) -> None:
-        """Raises for an unknown name, or a broken store or project, while that can be printed."""
+        """Check the name, store and project now, while an error can still be printed."""
         super().__init__()
         legate.agents.list()
         self._legate = legate
@@ -55,10 +55,10 @@ class Terminal(App[None]):
         yield Footer(compact=True)
 
     async def on_mount(self) -> None:
-        await self._look()
-        self.set_interval(_POLL_S, self._look)
+        await self._poll()
+        self.set_interval(_POLL_S, self._poll)
         if self._first:
-            await self._talk_with(self._first)
+            await self._open_chat(self._first)
         else:
             self.action_choose()
 
@@ -71,26 +71,26 @@ class Terminal(App[None]):
         self._show_tab()
 
     def action_choose(self) -> None:
-        self.push_screen(Choosing(self._legate), self._talk_with)
+        self.push_screen(AgentPicker(self._legate), self._open_chat)
 
     def on_tabbed_content_tab_activated(self) -> None:
         self._show_tab()
 
-    async def on_stepping_continue(self, message: Stepping.Continue) -> None:
-        if isinstance(self.screen, Stepping):  # Unless an earlier key has left it.
+    async def on_session_screen_continue(self, message: SessionScreen.Continue) -> None:
+        if isinstance(self.screen, SessionScreen):  # Unless an earlier key has left it.
             await self.pop_screen()
-            with telling_faults(self):
-                persona = Personas(self._legate).behind(message.session)
-                await self._talk_with(persona, message.session.id)
+            with notifying_errors(self):
+                persona = Personas(self._legate).of_session(message.session)
+                await self._open_chat(persona, message.session.id)
 
-    async def _talk_with(self, persona: Persona | None, session_id: str | None = None) -> None:
+    async def _open_chat(self, persona: Persona | None, session_id: str | None = None) -> None:
         if persona:
             self.action_tab("chat")
-            with telling_faults(self):
+            with notifying_errors(self):
                 await self.chat.open(persona, session_id)
 
     def _show_tab(self) -> None:
-        with telling_faults(self):
+        with notifying_errors(self):
             match self._tabs.active:
                 case "sessions":
                     self._sessions.show()
@@ -99,21 +99,21 @@ class Terminal(App[None]):
                 case "chat":
                     self.chat.query_one("#message").focus()
 
-    async def _look(self) -> None:
+    async def _poll(self) -> None:
         if not self.is_running:  # The timer outlasts the widgets.
             return
         with suppress(StoreError):  # Opening the tab says why.
-            count, tab = self._inbox.look(), self._tabs.get_tab("inbox")
+            count, tab = self._inbox.poll(), self._tabs.get_tab("inbox")
             label = f"Inbox ({count})" if count else "Inbox"
             if tab.label_text != label:  # Setting it starts an animation.
                 tab.label = label
-            await self.chat.look()
+            await self.chat.poll()
 
     @contextmanager
     def _showing_logs(self) -> Iterator[None]:
-        """A line on standard error would tear the screen."""
+        """Show log lines as notifications, since standard error would corrupt the screen."""
         handler, logger = logging.Handler(logging.WARNING), logging.getLogger("legate")
-        handler.emit = lambda record: tell(self, record.getMessage(), failed=True)  # type: ignore[method-assign]
+        handler.emit = lambda record: notify(self, record.getMessage(), failed=True)  # type: ignore[method-assign]
         before = logger.handlers, logging.lastResort
         logger.handlers, logging.lastResort = [handler], handler
         try:

@@ -1,4 +1,4 @@
-"""Talking with an agent."""
+"""The TUI's chat tab."""
 
 import asyncio
 import uuid
@@ -13,23 +13,20 @@ from textual.content import Content
 from textual.message import Message
 from textual.widgets import Static, TextArea
 
-from legate.application.agent import Agent
-from legate.application.agents import on_model
-from legate.application.app import Legate, core_of, runner_of
-from legate.application.browsing import Browser
-from legate.application.finding import ExactId
-from legate.application.results import Result
-from legate.cli.tui.base import tell, telling_faults
-from legate.cli.tui.dialogs import decision
-from legate.cli.tui.drawing import exchange, plain, question
+from legate.application.agents.agent import Agent
+from legate.application.app import Legate
+from legate.application.results import ExactId, Result
+from legate.cli.tui.dialogs import decision_dialog
+from legate.cli.tui.notices import notify, notifying_errors
 from legate.cli.tui.personas import Persona
+from legate.cli.tui.renderables import plain, turn_text, user_text
 from legate.domain.errors import NotFoundError
-from legate.domain.wording import dotted, short_id
+from legate.formatting.wording import dotted, short_id
 from legate.projections.records import Event
 
 
 class Composer(TextArea):
-    """Enter sends. Pasted lines are kept, and Ctrl-J begins another."""
+    """The message box. Enter sends, Ctrl-J starts a new line, and pasted lines are kept."""
 
     BINDINGS = [
         Binding("enter", "send", show=False, priority=True),
@@ -64,12 +61,12 @@ class Chat(Vertical):
         self._running_turn: asyncio.Task[None] | None = None
         self._turns: dict[int, Static] = {}
         self._events = 0
-        self._written = ""
+        self._live_text = ""
 
     def compose(self) -> ComposeResult:
         with VerticalScroll(id="turns"):
-            yield Static(id="written")
-        yield Static(id="standing")
+            yield Static(id="live")
+        yield Static(id="status")
         yield Composer(
             placeholder="Choose an agent with F4", id="message", highlight_cursor_line=False
         )
@@ -78,7 +75,7 @@ class Chat(Vertical):
         self.query_one("#turns").anchor()
 
     async def on_unmount(self) -> None:
-        await self._leave()
+        await self._stop_agent()
 
     @property
     def is_busy(self) -> bool:
@@ -89,9 +86,9 @@ class Chat(Vertical):
 
     async def open(self, persona: Persona, session_id: str | None = None) -> None:
         if self.is_busy:
-            return tell(self, "A run is going on. Wait for it, or cancel it with Escape.")
+            return notify(self, "A run is going on. Wait for it, or cancel it with Escape.")
         if persona != self.persona:
-            await self._leave()
+            await self._stop_agent()
         self.persona, self._is_new = persona, session_id is None
         self.session_id = session_id or str(uuid.uuid4())
         await self.query_one("#turns").remove_children(list(self._turns.values()))
@@ -103,52 +100,56 @@ class Chat(Vertical):
         return None
 
     def show(self) -> None:
-        """The latest turns, and how the session stands."""
+        """Redraw the latest turns and the session's status."""
         if not self.persona:
             return
         status, shown = "a new session", {}
         with suppress(NotFoundError):
-            browser = Browser(core_of(self._legate), self._legate.sessions.get(self._exact_id))
+            browser = self._legate.sessions.browse(self._exact_id)
             shown = {turn.first_seq: turn for turn in browser.ending_at(browser.at).turns}
             status = f"session {short_id(self.session_id)} · {browser.session.status}"
-            status += ": Enter goes on" * (browser.session.status in ("suspended", "interrupted"))
+            if browser.session.status in ("suspended", "interrupted"):
+                status += ": Enter goes on"
             self._is_new, self._events = False, browser.at
         latest = max(self._turns, default=0)
         for first_seq, turn in shown.items():
             if first_seq > latest:
-                self._turns[first_seq] = Static(exchange(turn), classes="turn")
-                self.query_one("#turns").mount(self._turns[first_seq], before="#written")
+                self._turns[first_seq] = Static(turn_text(turn), classes="turn")
+                self.query_one("#turns").mount(self._turns[first_seq], before="#live")
             elif first_seq == latest:
-                self._turns[first_seq].update(exchange(turn))
+                self._turns[first_seq].update(turn_text(turn))
         if not self.is_busy:
-            self._write("")
-        standing = dotted(self.persona.name, self.persona.model, status)
-        self.query_one("#standing", Static).update(plain(standing, "dim"))
+            self._show_live_text("")
+        heading = dotted(self.persona.name, self.persona.model, status)
+        self.query_one("#status", Static).update(plain(heading, "dim"))
 
-    async def look(self) -> None:
-        """Take in what other processes have done to the session."""
+    async def poll(self) -> None:
+        """Redraw if another process has changed the session."""
         if self._is_new or self.is_busy:
             return
         try:
             if self._legate.sessions.get(self._exact_id).events != self._events:
                 self.show()
         except NotFoundError:
-            tell(self, "The session has been erased. This is a new one.")
+            notify(self, "The session has been erased. This is a new one.")
             await self.action_new()
 
     async def on_composer_sent(self) -> None:
-        with telling_faults(self):
-            await self.look()
+        with notifying_errors(self):
+            await self.poll()
         text = self.query_one(Composer).text
         self.query_one("#turns").anchor()
         if self.is_busy or not self.persona:
-            tell(self, "A run is going on." if self.persona else "Choose an agent first, with F4.")
+            notify(
+                self, "A run is going on." if self.persona else "Choose an agent first, with F4."
+            )
         else:
-            self._begin(self._ask(self.persona, text) if text.strip() else self._go_on())
+            self._begin(self._ask(self.persona, text) if text.strip() else self._continue())
 
     def action_scroll(self, pages: int) -> None:
         turns = self.query_one("#turns")
-        turns.scroll_page_down(animate=False) if pages > 0 else turns.scroll_page_up(animate=False)
+        scroll = turns.scroll_page_down if pages > 0 else turns.scroll_page_up
+        scroll(animate=False)
 
     async def action_new(self) -> None:
         if self.persona:
@@ -160,7 +161,7 @@ class Chat(Vertical):
 
     def decided(self, result: Result | None) -> None:
         if result:
-            self._begin(self._resume(result.run_id))
+            self._begin(self._resume(result))
 
     @property
     def _exact_id(self) -> ExactId:
@@ -168,7 +169,7 @@ class Chat(Vertical):
 
     def _begin(self, work: Coroutine[Any, Any, None]) -> None:
         async def run() -> None:
-            with telling_faults(self):
+            with notifying_errors(self):
                 await work
 
         self._running_turn = asyncio.create_task(run())
@@ -177,7 +178,7 @@ class Chat(Vertical):
 
     def _ended(self, task: asyncio.Task[None]) -> None:
         self.refresh_bindings()
-        with telling_faults(self):
+        with notifying_errors(self):
             self.show()
         if not task.cancelled():
             task.result()
@@ -185,48 +186,51 @@ class Chat(Vertical):
     async def _ask(self, persona: Persona, text: str) -> None:
         entry, began = self.query_one(Composer), False
         entry.clear()
-        self.query_one("#written", Static).update(question(text))
+        self.query_one("#live", Static).update(user_text(text))
         try:
-            self._agent = self._agent or on_model(self._legate.agents, persona.agent, persona.model)
+            self._agent = self._agent or await self._legate.agents.load_async(
+                persona.agent, persona.model
+            )
             preset = persona.model_dump(include={"user_id", "state"}) if self._is_new else {}
             items = self._agent.stream_async(text, session_id=self.session_id, **preset)
             async with aclosing(items):
                 async for item in items:
                     began = True
-                    self._hear(item)
+                    self._show_item(item)
         finally:
             if not began and not entry.text:
                 entry.insert(text)
-        self._ask_what_waits()
+        self._prompt_for_decision()
 
-    async def _go_on(self) -> None:
-        if not (self._is_new or self._ask_what_waits()):
-            await self._resume(None)
+    async def _continue(self) -> None:
+        if not (self._is_new or self._prompt_for_decision()):
+            await self._legate.sessions.resume_async(self._exact_id, on_event=self._show_item)
+            self._prompt_for_decision()
 
-    async def _resume(self, decided_in: str | None) -> None:
-        await runner_of(self._legate).resume(self.session_id, self._hear, decided_in=decided_in)
-        self._ask_what_waits()
+    async def _resume(self, decided: Result) -> None:
+        await self._legate.pending.resume_async(decided, on_event=self._show_item)
+        self._prompt_for_decision()
 
-    def _ask_what_waits(self) -> bool:
+    def _prompt_for_decision(self) -> bool:
         if waiting := self._legate.pending.list(session_id=self._exact_id, limit=1):
-            self.app.push_screen(decision(self._legate, waiting[0]), self.decided)
+            self.app.push_screen(decision_dialog(self._legate, waiting[0]), self.decided)
         return bool(waiting)
 
-    def _hear(self, item: Event | str) -> None:
+    def _show_item(self, item: Event | str) -> None:
         if not self.is_attached:
             return
         if isinstance(item, str):
-            self._write(self._written + item)
+            self._show_live_text(self._live_text + item)
         else:
-            self._write("")
+            self._show_live_text("")
             self.show()
 
-    def _write(self, text: str) -> None:
-        self._written = text
-        self.query_one("#written", Static).update(plain(text[-4000:]))
+    def _show_live_text(self, text: str) -> None:
+        self._live_text = text
+        self.query_one("#live", Static).update(plain(text[-4000:]))
 
-    async def _leave(self) -> None:
-        """A run that is going on is cancelled, and its record says so."""
+    async def _stop_agent(self) -> None:
+        """Cancel any run in progress, wait until that is recorded, and stop the agent."""
         if self._running_turn and self._running_turn.cancel():
             await asyncio.wait([self._running_turn])
         if self._agent:

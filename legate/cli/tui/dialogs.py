@@ -1,4 +1,4 @@
-"""Asking for a few values, and for a decision."""
+"""The TUI's dialogs: forms, and decisions on pending requests."""
 
 import asyncio
 import os
@@ -14,9 +14,9 @@ from textual.screen import ModalScreen
 from textual.widgets import Button, Input, Label, Static
 
 from legate.application.app import Legate
-from legate.application.choices import CHOICES, TOLD, record_choice
 from legate.application.results import Result
-from legate.cli.tui.drawing import plain, request_text
+from legate.application.views.decisions import CHOICES, TOLD, record_choice
+from legate.cli.tui.renderables import plain, request_text
 from legate.domain.errors import ConfigurationError, LegateError
 from legate.projections.records import Pending
 
@@ -30,7 +30,7 @@ class Entry(NamedTuple):
 
 
 class Dialog(ModalScreen[T | None], Generic[T]):
-    """`act` gets the button's key and the entries' values. If it refuses, the dialog stays.
+    """A form with buttons. `act` gets the button's key and the values, and may raise to stay.
 
     It may open while someone types, so Enter in an entry approves nothing.
     """
@@ -58,7 +58,7 @@ class Dialog(ModalScreen[T | None], Generic[T]):
                 for number, (key, text) in enumerate(self._buttons.items()):
                     yield Button(text, "default" if number else "primary", id=key, compact=True)
                 yield Button("Close", id="close", compact=True)
-            yield Static(id="fault")
+            yield Static(id="error")
 
     def on_input_submitted(self, event: Input.Submitted) -> None:
         if event.input.id != list(self._entries)[-1]:
@@ -79,7 +79,7 @@ class Dialog(ModalScreen[T | None], Generic[T]):
                 None if key == "close" else await asyncio.to_thread(self._act, key, values)
             )
         except LegateError as error:
-            self.query_one("#fault", Static).update(plain(str(error), "red"))
+            self.query_one("#error", Static).update(plain(str(error), "red"))
             self.query_one(VerticalScroll).scroll_end(animate=False)
 
 
@@ -95,8 +95,8 @@ def path_of(typed: str) -> Path:
     return Path(os.path.expanduser(typed))  # noqa: PTH111  Path's own raises for an unknown user.
 
 
-def decision(legate: Legate, request: Pending) -> Dialog[Result]:
-    """It gives the run that is to go on."""
+def decision_dialog(legate: Legate, request: Pending) -> Dialog[Result]:
+    """A dialog that records a decision, and returns the run for the caller to resume."""
     entries = {"told": Entry(TOLD[request.kind])} if request.kind in TOLD else {}
     if request.kind != "question":
         entries["reason"] = Entry("Reason", example="optional; Tab goes on to the buttons")

@@ -1,4 +1,4 @@
-"""The lists of sessions and of waiting requests."""
+"""The TUI's sessions tab and inbox tab."""
 
 from rich.text import Text
 from textual.app import ComposeResult
@@ -6,14 +6,14 @@ from textual.binding import Binding
 from textual.containers import Vertical
 from textual.widgets import DataTable, Input, OptionList, Static
 
-from legate.application.app import Legate, core_of, runner_of
+from legate.application.app import Legate
 from legate.application.results import Result
-from legate.cli.layout import STATUS_STYLES, clip, moment
-from legate.cli.tui.base import tell, telling_faults
-from legate.cli.tui.dialogs import Entry, decision, form, path_of
-from legate.cli.tui.drawing import line
-from legate.cli.tui.stepping import Stepping, export_form
-from legate.domain import wording
+from legate.cli.render.layout import STATUS_STYLES, clip, moment
+from legate.cli.tui.dialogs import Entry, decision_dialog, form, path_of
+from legate.cli.tui.notices import notify, notifying_errors
+from legate.cli.tui.renderables import line
+from legate.cli.tui.session_screen import SessionScreen, export_form
+from legate.formatting import wording
 from legate.projections.records import Pending, SessionRow
 
 _ROWS = 100
@@ -53,7 +53,7 @@ class SessionList(Vertical):
         empty.display = not self._rows
 
     def _add_page(self) -> None:
-        with telling_faults(self):
+        with notifying_errors(self):
             q = self.query_one(Input).value.strip() or None
             page = self._legate.sessions.list(q=q, limit=_ROWS, cursor=self._cursor)
             self._rows, self._cursor = self._rows + page, page.next_cursor
@@ -75,8 +75,8 @@ class SessionList(Vertical):
 
     def on_data_table_row_selected(self, event: DataTable.RowSelected) -> None:
         row = self._rows[event.cursor_row]
-        with telling_faults(self):
-            self.app.push_screen(Stepping(self._legate, row.id, getattr(row, "seq", None)))
+        with notifying_errors(self):
+            self.app.push_screen(SessionScreen(self._legate, row.id, getattr(row, "seq", None)))
 
     def action_search(self) -> None:
         self.query_one(Input).focus()
@@ -96,7 +96,7 @@ class SessionList(Vertical):
 
         def loaded(row: SessionRow | None) -> None:
             if row:
-                tell(self, f"Session {row.id} is imported.")
+                notify(self, f"Session {row.id} is imported.")
                 self.show()
 
         entries = {
@@ -118,11 +118,11 @@ class Inbox(Vertical):
         yield OptionList()
 
     def show(self) -> None:
-        self.look()
+        self.poll()
         self.query_one(OptionList).focus()
 
-    def look(self) -> int:
-        """It lists the oldest, and gives how many wait in all."""
+    def poll(self) -> int:
+        """List the oldest pending requests, and return how many there are in all."""
         options, requests = self.query_one(OptionList), self._legate.pending.list(limit=_ROWS)
         if requests != self._requests:
             chosen = self._requests[options.highlighted or 0 :][:1]
@@ -130,23 +130,22 @@ class Inbox(Vertical):
             options.clear_options().add_options(map(_request_line, requests))
             options.highlighted = next((n for n, r in enumerate(requests) if r in chosen), 0)
         self.query_one(".empty").display = not requests
-        return core_of(self._legate).queries.open_requests()
+        return self._legate.pending.count()
 
     def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
         request = self._requests[event.option_index]
-        self.app.push_screen(decision(self._legate, request), self._decided)
+        self.app.push_screen(decision_dialog(self._legate, request), self._decided)
 
     def _decided(self, result: Result | None) -> None:
         if result:
-            self.look()
-            self.run_worker(self._go_on(result))
+            self.poll()
+            self.run_worker(self._continue(result))
 
-    async def _go_on(self, waiting: Result) -> None:
-        with telling_faults(self):
-            runner = runner_of(self._legate)
-            result = await runner.resume(waiting.session_id, None, decided_in=waiting.run_id)
+    async def _continue(self, waiting: Result) -> None:
+        with notifying_errors(self):
+            result = await self._legate.pending.resume_async(waiting)
             said = result.error_message or wording.text_of(result.answer or result.status)
-            tell(self, f"{wording.short_id(result.session_id)}: {clip(said, 300)}")
+            notify(self, f"{wording.short_id(result.session_id)}: {clip(said, 300)}")
 
 
 def _request_line(request: Pending) -> Text:

@@ -1,18 +1,16 @@
-"""Personas, which are one person's presets and so are kept beside the log, not in it."""
+"""Personas: one person's presets for the chat, kept in a file and not in the log."""
 
 from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
-from legate.application.app import Legate, core_of
-from legate.application.finding import ExactId
-from legate.application.results import checked_id
+from legate.application.app import Legate
+from legate.application.results import ExactId, checked_id
 from legate.cli.files import write_whole
 from legate.domain.errors import ConfigurationError, NotFoundError
-from legate.domain.names import unknown
-from legate.domain.state import canonical_state, check_owned
+from legate.domain.session.state import canonical_state, check_owned
+from legate.domain.validation import unknown
 from legate.domain.values import Frozen, Json, explain
-from legate.models.registry import resolve_model
 from legate.projections.records import SessionRow
 
 
@@ -32,7 +30,7 @@ _FILE = TypeAdapter(list[Persona])
 class Personas:
     def __init__(self, legate: Legate) -> None:
         self._legate = legate
-        self._file: Path = core_of(legate).settings.key_file.with_name("personas.json")
+        self._file: Path = legate.config.key_file.with_name("personas.json")
 
     def all(self) -> list[Persona]:
         try:
@@ -45,22 +43,19 @@ class Personas:
             raise ConfigurationError(f"{self._file} cannot be read: {error}") from None
 
     def named(self, name: str) -> Persona:
-        """The saved one, or else the agent as it is."""
+        """The saved persona of this name, or else one that stands for the agent of this name."""
         agents = [Persona(name=row.name, agent=row.name) for row in self._legate.agents.list()]
         known = {each.name: each for each in (*agents, *self.all())}
         if name not in known:
             raise NotFoundError(unknown("persona or agent", name, known))
         return known[name]
 
-    def behind(self, session: SessionRow) -> Persona:
-        """The one whose model the session used last, so that its history goes to no other."""
+    def of_session(self, session: SessionRow) -> Persona:
+        """The persona with the session's latest model, so that no other model gets its history."""
         used = [call.model for call in self._legate.sessions.usage(ExactId(session.id))[-1:]]
         for each in self.all():
-            if (
-                each.agent == session.agent
-                and each.model
-                and resolve_model(each.model).name in used
-            ):
+            model = each.model if each.agent == session.agent else None
+            if model and self._legate.agents.model_name(model) in used:
                 return each
         return Persona(name=session.agent, agent=session.agent)
 
@@ -68,7 +63,7 @@ class Personas:
         checked_id("persona", persona.name)
         self._legate.agents.status(persona.agent)
         if persona.model:
-            resolve_model(persona.model)
+            self._legate.agents.model_name(persona.model)
         for key in canonical_state(persona.state):
             check_owned(key, persona.user_id)
         if any(each.name == persona.name for each in self.all()):

@@ -121,7 +121,7 @@ def _check_tokenizer(tokenizer: Json) -> None:
 
 
 def _rope(config: Json) -> Json:
-    """The rotary settings, which transformers 5 moved into a section of their own."""
+    """Return the rotary settings, which transformers 5 moved into a section of their own."""
     return {"rope_theta": config.get("rope_theta", 10_000), **(config.get("rope_parameters") or {})}
 
 
@@ -131,5 +131,5 @@ def _stored_as(tensor: Tensor) -> gguf.GGMLQuantizationType:
 
 
 def _interleave(rows: NDArray[Any], heads: int) -> NDArray[Any]:
-    """transformers rotates a head's first half against its second; llama.cpp rotates neighbours."""
+    """Reorder each head's rows: transformers pairs its two halves, and llama.cpp neighbours."""
     return rows.reshape(heads, 2, -1, rows.shape[1]).swapaxes(1, 2).reshape(rows.shape)

@@ -16,16 +16,19 @@ os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 
 import xllamacpp
 
-from legate.domain.errors import ConfigurationError, ModelError
+from legate import forks
+from legate.domain.errors import ConfigurationError
+from legate.domain.messages import ModelError
 from legate.domain.values import Json
 from legate.models.local.schema import for_decoding
 
 _engines: dict[tuple[Path, int], "Engine"] = {}
 _exiting = threading.Event()
+_forked_while_loaded = threading.Event()
 
 
 def shared_engine(path: Path, context_window: int) -> "Engine":
-    """The process's engine for a file."""
+    """Return this process's engine for a file and a context window."""
     return _engines.setdefault((path, context_window), Engine(path, context_window))
 
 
@@ -38,6 +41,14 @@ class Engine:
         self._context_window = context_window
         self._lock = threading.Lock()
         self._server: Any = None
+        forks.in_child(self, Engine._leave_to_parent)
+
+    def _leave_to_parent(self) -> None:
+        """Forget the server after a fork, which loses its threads. The child loads its own."""
+        if self._server is not None:
+            forks.abandon(self._server)
+            _forked_while_loaded.set()
+        self._lock, self._server = threading.Lock(), None
 
     def load(self) -> None:
         """Load the model, unless its users have left meanwhile."""
@@ -98,6 +109,9 @@ class Engine:
     def _stop_if_unused(self) -> None:
         if self.users or self._server is None:
             return
+        if _forked_while_loaded.is_set():  # The destructor would wait for a thread of the parent's.
+            forks.abandon(self._server)
+            return
         # There is no close(), only a destructor. It holds the GIL while a cancelled batch ends,
         # and hangs if the server's loop has yet to start. One round trip waits out both.
         self._server.handle_completions({"prompt": " ", "max_tokens": 1})
@@ -106,7 +120,7 @@ class Engine:
 
 @atexit.register
 def _stop_all() -> None:
-    """llama.cpp's threads must end before the interpreter does."""
+    """Unload every model, since llama.cpp's threads must end before the interpreter does."""
     _exiting.set()
     for engine in list(_engines.values()):
         engine.users.clear()

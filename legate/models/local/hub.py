@@ -47,7 +47,7 @@ def fetch(name: str, revision: str | None, choice: str | None, folder: Path) -> 
 
 
 def choose_gguf(files: list[str], choice: str | None) -> str | None:
-    """The GGUF file with the name or quantisation `choice`, or else a good one, if there is any."""
+    """Choose the GGUF file with the name or quantisation `choice`, or else a preferred one."""
     models = [f for f in files if f.lower().endswith(".gguf") and not _NO_WHOLE_MODEL.search(f)]
     for wanted in [choice] if choice else _PREFERRED:
         ending = re.compile(rf"(^|[-_./]){re.escape(wanted)}(\.gguf)?$", re.IGNORECASE)
@@ -70,7 +70,7 @@ class _Repository:
         return hub.get_hf_file_metadata(url).size or 0
 
     def cached(self, file: str) -> Path | None:
-        """The copy that another program has left in Hugging Face's own cache."""
+        """Return a file's path in Hugging Face's own cache, if another program has put it there."""
         path = hub.try_to_load_from_cache(self.name, file, revision=self.commit)
         return Path(path) if isinstance(path, str) else None
 

@@ -9,8 +9,7 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 from typing import TYPE_CHECKING
 
-from legate.domain.errors import ModelError
-from legate.domain.messages import NO_USAGE, Reply, Request, Usage
+from legate.domain.messages import NO_USAGE, ModelError, Reply, Request, Usage
 from legate.domain.values import Json
 from legate.extras import missing_extra
 from legate.models.base import OnText

@@ -25,7 +25,7 @@ class Tensor:
     offset: int
 
     def rows(self) -> Iterator[NDArray[np.float32]]:
-        """Its values, as matrices of whole rows."""
+        """Yield the tensor's values, as matrices of whole rows."""
         width = self.shape[-1]
         height = math.prod(self.shape[:-1])
         step = max(1, _VALUES_AT_ONCE // width)
@@ -39,7 +39,7 @@ class Tensor:
 
 
 def read_tensors(path: Path) -> Iterator[Tensor]:
-    """The tensors of a file. Raises ValueError if it is damaged or they are not plain floats."""
+    """Yield a file's tensors. Raises ValueError if it is damaged or they are not plain floats."""
     with path.open("rb") as file:
         length = int.from_bytes(file.read(8), "little")
         if length > _MAX_HEADER_BYTES:

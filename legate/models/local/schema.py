@@ -19,7 +19,7 @@ _UNENFORCEABLE = re.compile(r"\(\?<?[=!]|\\[bB1-9]")
 
 
 def for_decoding(schema: dict[str, Json]) -> dict[str, Json]:
-    """`schema` without patterns that cannot be enforced, and with no room for invented keys."""
+    """Remove a schema's unenforceable patterns, and forbid keys that it does not list."""
     return {**_closed(_enforceable(schema)), "x-guidance": _OPTIONS}
 
 

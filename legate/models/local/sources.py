@@ -21,7 +21,7 @@ HUB_SOURCE = re.compile(
 
 
 def gguf_file(source: str) -> Path:
-    """The file behind `local/<source>`. Only the first call for a repository needs the network."""
+    """Return the file for `local/<source>`. Only a repository's first use needs the network."""
     try:
         path = _find(DEFAULT if source == "default" else source)
         with path.open("rb") as file:
@@ -54,7 +54,7 @@ def _cache_folder() -> Path:
 
 
 def _prepare(target: Path, name: str, revision: str | None, choice: str | None) -> None:
-    """Build in a scratch folder, so that `target` appears whole or not at all."""
+    """Download a model by way of a scratch folder, so that `target` appears whole or not at all."""
     from legate.models.local.hub import fetch
 
     target.parent.mkdir(parents=True, exist_ok=True)

@@ -1,1 +1,1 @@
-"""For each kind of resource, how a plan works on it without changing it."""
+"""The sandboxes of the built-in resource types, in which a plan works on a copy."""

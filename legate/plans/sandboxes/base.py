@@ -1,4 +1,4 @@
-"""What every type of resource provides."""
+"""The interface that every type of resource implements."""
 
 from __future__ import annotations
 
@@ -8,10 +8,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from legate.domain.change_plan.resources import Resource
 from legate.domain.errors import ConfigurationError, ConflictError, ToolError
-from legate.domain.resources import Resource
 from legate.domain.values import Json
-from legate.plans.sandboxes.disk import remove, writing
+from legate.plans.sandboxes.disk import remove, write_text
 
 BASE = "base"
 """The label of the checkpoint that a sandbox opens with."""
@@ -19,7 +19,7 @@ BASE = "base"
 
 @dataclass(frozen=True)
 class ResourceType:
-    """`fields` are defaults. A type without a `sandbox` has its nearest ancestor's."""
+    """A type of resource. `fields` are defaults, and `sandbox` is inherited if not given."""
 
     name: str
     parents: Sequence[str] = ("resource",)
@@ -29,9 +29,10 @@ class ResourceType:
 
 @dataclass(frozen=True)
 class Surroundings:
-    """What a sandbox is told of its plan. `private` are Legate's own files, which it never copies.
+    """What a sandbox knows of its plan.
 
-    `secrets` gives the values of a stored credential.
+    `private` are Legate's own files, which it never copies. `secrets` returns the values of a
+    stored credential.
     """
 
     plan: str
@@ -61,7 +62,7 @@ class Sandbox(ABC):
 
     @classmethod
     def locate(cls, location: str) -> str:
-        """The location to register. Raises ConfigurationError if it cannot be one."""
+        """Return the location to register. Raises ConfigurationError if it is not valid."""
         return location
 
     @property
@@ -86,7 +87,7 @@ class Sandbox(ABC):
 
     @abstractmethod
     def diff(self, prefix: str) -> tuple[str, str]:
-        """The working state against the base as a unified diff, and a token for that change."""
+        """Return the working state's unified diff from the base, and a token for that change."""
 
     @abstractmethod
     def apply(self, token: str, *, dry_run: bool) -> None:
@@ -112,14 +113,13 @@ class Sandbox(ABC):
         remove(self.work)
 
     def credential(self) -> Mapping[str, str]:
-        """The values of the stored credential that the field `credential` names, if any."""
+        """Return the values of the stored credential that the field `credential` names, if any."""
         name = self.fields.get("credential")
         return self._around.secrets(name) if name else {}
 
     def remember(self, key: str, value: Json) -> None:
-        """Keep a value so that it survives a crash whole."""
-        with writing(self.folder / f"{key}.json") as file:
-            file.write(json.dumps(value).encode())
+        """Store a value in the sandbox's folder, atomically."""
+        write_text(self.folder / f"{key}.json", json.dumps(value))
 
     def recall(self, key: str) -> Json:
         file = self.folder / f"{key}.json"

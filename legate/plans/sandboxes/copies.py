@@ -18,13 +18,13 @@ _PLAIN = 0o644
 
 
 class Copy(Sandbox):
-    """Checkpoints, the diff, apply and rollback, wherever the real files are."""
+    """A sandbox that copies files. Subclasses say how to read and write the real ones."""
 
     has_files = True
 
     @abstractmethod
     def listing(self) -> Mapping[str, int]:
-        """The size of each real file, by its relative path."""
+        """Return the size of each real file, by its relative path."""
 
     def leaves_out(self, relative: Path) -> bool:
         return any(map(self._skips, (relative, *relative.parents[:-1])))
@@ -85,8 +85,7 @@ class Copy(Sandbox):
             own = trees.changes(kept[BASE], kept[label])
             if both := [n for n in own if n in moved and own[n][1] != moved[n][1]]:
                 raise self._conflict(both)
-            entries = real | {name: new for name, (_, new) in own.items()}
-            rebased[label] = {name: entry for name, entry in entries.items() if entry}
+            rebased[label] = trees.patched(real, own)
             folders = {above.as_posix() for name in rebased[label] for above in Path(name).parents}
             if both := sorted(folders & rebased[label].keys()):
                 raise self._conflict(both)
@@ -102,7 +101,7 @@ class Copy(Sandbox):
         return Blobs(self.folder / "blobs")
 
     def _skips(self, relative: Path) -> bool:
-        """What is neither copied nor applied."""
+        """True for a path that is neither copied nor applied."""
         name, patterns = relative.as_posix(), self.fields["ignore"]
         return name in self.fields["shared"] or any(
             fnmatchcase(relative.name, pattern) or fnmatchcase(name, pattern)
@@ -111,7 +110,7 @@ class Copy(Sandbox):
 
     @abstractmethod
     def _real(self, names: Iterable[str]) -> Tree:
-        """Those of these paths that exist."""
+        """Return the real entries of those paths that exist."""
 
     @abstractmethod
     def _put_real(self, name: str, entry: Entry | None) -> None: ...
@@ -143,7 +142,7 @@ class Copy(Sandbox):
         return {name: self._as_stored(entry) for name, entry in entries if entry}
 
     def _digest(self, path: Path) -> str:
-        """A file is read again only if it has changed, or so lately that its times cannot tell."""
+        """Return a file's digest, from a cache unless the file has changed or is very recent."""
         now = path.stat()
         key = (path, now.st_ino, now.st_size, now.st_ctime_ns)
         digest = self._read_before.get(key) or self._blobs.add(path)
@@ -162,7 +161,7 @@ class Copy(Sandbox):
         return trees.changes(self._trees()[BASE], real)
 
     def _edited(self, changes: Changes) -> list[str]:
-        """The paths that are as they were neither before the plan nor after it."""
+        """Return the paths whose real state is neither the one before the plan nor after it."""
         real = self._real(changes)
         return [name for name, states in changes.items() if real.get(name) not in states]
 
@@ -176,14 +175,10 @@ class Copy(Sandbox):
         return _read(self.recall("applied") or {})
 
     def _trees(self) -> dict[str, Tree]:
-        """Checkpoints are kept as changes to the base, in one file, which a rebase replaces."""
+        """Load the checkpoints: changes to the base, in one file that a rebase replaces."""
         kept = self.recall("checkpoints")
         base = {name: Entry(*entry) for name, entry in kept["base"].items()}
-        found = {}
-        for label, changes in kept["changes"].items():
-            entries = base | {name: new for name, (_, new) in _read(changes).items()}
-            found[label] = {name: entry for name, entry in entries.items() if entry}
-        return found
+        return {label: trees.patched(base, _read(own)) for label, own in kept["changes"].items()}
 
     def _keep(self, kept: dict[str, Tree]) -> None:
         base = kept.get(BASE, {})
@@ -216,10 +211,13 @@ class CopiedFiles(Copy):
         return tree
 
     def _put_real(self, name: str, entry: Entry | None) -> None:
-        self.upload(name, self._blobs[entry.content]) if entry else self.delete(name)
+        if entry:
+            self.upload(name, self._blobs[entry.content])
+        else:
+            self.delete(name)
 
     def _as_stored(self, entry: Entry) -> Entry:
-        """A store of files has no permissions."""
+        """Drop an entry's permissions, which a store of files does not keep."""
         return entry if entry.mode == LINK else Entry(entry.content, _PLAIN)
 
     def _check_storable(self, changes: Changes) -> None:

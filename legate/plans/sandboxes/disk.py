@@ -14,7 +14,7 @@ SPARE = ".legate-writing"
 
 @contextmanager
 def writing(path: Path, mode: int | None = None, sync: bool = True) -> Iterator[BinaryIO]:
-    """The file is as it was, or as written. One that existed keeps its owner, mode and ACL."""
+    """Write a file atomically. One that existed keeps its owner, mode and ACL."""
     path.parent.mkdir(parents=True, exist_ok=True)
     spare = path.with_name(SPARE)
     spare.unlink(missing_ok=True)
@@ -33,13 +33,18 @@ def writing(path: Path, mode: int | None = None, sync: bool = True) -> Iterator[
         spare.unlink(missing_ok=True)
 
 
+def write_text(path: Path, text: str) -> None:
+    with writing(path) as file:
+        file.write(text.encode())
+
+
 def copy(source: Path, target: Path, mode: int | None = None, sync: bool = True) -> None:
     with source.open("rb") as read, writing(target, mode, sync) as written:
         shutil.copyfileobj(read, written)
 
 
 def remove(path: Path) -> None:
-    """A file, a link or a whole folder, though a command has made that read-only."""
+    """Remove a file, a link or a whole folder, even if a command has made it read-only."""
     if path.is_symlink() or not path.is_dir():
         path.unlink(missing_ok=True)
         return

@@ -53,7 +53,7 @@ class DuckDb(EmbeddedDatabase):
 
     @classmethod
     def _tables(cls, connection: duckdb.DuckDBPyConnection) -> dict[str, str]:
-        """Values are read as text, since Python lacks some of their types."""
+        """Return each table's query. It reads text, since Python lacks some of DuckDB's types."""
         found = connection.execute(
             f"SELECT database_name, schema_name, table_name FROM duckdb_tables() WHERE {_OWN}"
         )
@@ -93,7 +93,7 @@ class DuckDb(EmbeddedDatabase):
 
 
 def _types(connection: duckdb.DuckDBPyConnection) -> Iterator[str]:
-    """The catalogue gives only their kind, such as STRUCT."""
+    """Describe the user-defined types in full. The catalogue gives only a kind, such as STRUCT."""
     named = "database_name, schema_name, type_name, concat(' -- ' || comment)"
     found = connection.execute(f"SELECT {named} FROM duckdb_types() WHERE {_OWN} AND NOT internal")
     for *path, comment in found.fetchall():

@@ -12,7 +12,7 @@ Row = dict[str, str]
 
 
 class Column(Frozen):
-    """`read` gives it as text. A `volatile` one may differ from one trial to the next."""
+    """A table's column. `read` selects it as text. A `volatile` one may differ between runs."""
 
     name: str
     spelt: str
@@ -35,7 +35,7 @@ class TableEffect(Frozen):
 
     @classmethod
     def between(cls, before: Table, after: Table, generating: bool) -> Self:
-        """With `generating`, any time or UUID may be one that the server has just made."""
+        """Compare a table's states. With `generating`, any time or UUID may be server-generated."""
         removed, added = rows.difference(before.lines, after.lines)
         volatile = [
             c.name for c in after.columns if c.volatile or (generating and c.is_time_or_uuid)
@@ -44,13 +44,13 @@ class TableEffect(Frozen):
 
     @property
     def settled(self) -> Json:
-        """What must be the same when it is applied as when it was reviewed."""
+        """Return the part of the effect that must be the same on apply as in review."""
         added = (json.loads(line).items() for line in self.added)
         return self.removed, sorted([p for p in row if p[0] not in self.volatile] for row in added)
 
 
 class Effect(Frozen):
-    """`made` has each new part of the schema, and the statement that drops it."""
+    """What statements changed. `made` maps each new schema object to the SQL that drops it."""
 
     tables: dict[str, TableEffect] = {}
     dropped: list[str] = []
@@ -69,7 +69,7 @@ class Effect(Frozen):
         return rows.unified(f"{prefix}(schema)", self.dropped, sorted(self.made)) + "".join(tables)
 
     def unmatched_by(self, inverse: "Effect") -> list[str]:
-        """Where `inverse` does anything but take this back."""
+        """Return the places where `inverse` does not exactly undo this effect."""
         own = {name: (table.added, table.removed) for name, table in self.tables.items()}
         other = {name: (table.removed, table.added) for name, table in inverse.tables.items()}
         tables = sorted(name for name in own | other if own.get(name) != other.get(name))
@@ -80,7 +80,7 @@ class Effect(Frozen):
 def steps_back(
     effect: TableEffect, columns: list[Column]
 ) -> tuple[list[Row], list[tuple[Row, Row]], list[Row]]:
-    """The rows to insert, to update (as they are, and were) and to delete."""
+    """Return the rows to insert, update (as they are, and were) and delete to undo an effect."""
     names, key = {c.name for c in columns}, [c.name for c in columns if c.is_key]
 
     def of(lines: list[str]) -> list[str]:
@@ -100,7 +100,7 @@ def steps_back(
 
 
 def witnesses(effect: Effect, after: dict[str, Table]) -> list[tuple[str, str, int]]:
-    """Some rows, and how often each is there once the effect has committed."""
+    """Pick rows that prove an effect has committed, each with the count that it then has."""
     any_added = any(table.added for table in effect.tables.values())
     found = []
     for name, table in effect.tables.items():

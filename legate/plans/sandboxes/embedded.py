@@ -69,13 +69,12 @@ class EmbeddedDatabase(Sandbox):
             self._exchange(applied, base, self._fingerprint(base), edited, dry_run)
 
     def undo(self) -> None:
-        if (applied := self.recall("applied")) and applied == self._fingerprint(
-            Path(self.location)
-        ):
+        applied = self.recall("applied")
+        if applied and applied == self._fingerprint(Path(self.location)):
             self.rollback(dry_run=False)
 
     def rebase(self, labels: Sequence[str]) -> None:
-        """Two copies that have both changed cannot be merged."""
+        """Move onto the real database. Fails if both it and the copy have changed."""
         real, kept = Path(self.location), [self._kept(label) for label in (*labels, BASE)]
         if (base := self._fingerprint(self._kept(BASE))) == self._fingerprint(real):
             return
@@ -93,23 +92,23 @@ class EmbeddedDatabase(Sandbox):
     @classmethod
     @abstractmethod
     def _connect(cls, path: Path) -> AbstractContextManager[Any]:
-        """To read."""
+        """Open a database for reading."""
 
     @classmethod
     @abstractmethod
     def _tables(cls, connection: Any) -> dict[str, str]:
-        """By name, the query for each one's rows."""
+        """Return the query for each table's rows, by its name."""
 
     @abstractmethod
     def _schema(self, connection: Any) -> list[str]: ...
 
     @abstractmethod
     def _copy(self, source: Path, target: Path) -> None:
-        """As one file, whatever is in the source's journal."""
+        """Copy a database into one file, including what is in the source's journal."""
 
     @abstractmethod
     def _replacing(self, source: Path) -> AbstractContextManager[Any]:
-        """Gives the real database to read, and unless that raises, makes it equal the source."""
+        """Yield the real database for reading, then overwrite it with `source`, unless on error."""
 
     @classmethod
     @contextmanager
@@ -128,7 +127,7 @@ class EmbeddedDatabase(Sandbox):
             raise ConflictError(f"{cls.dialect} cannot use {path}: {error}") from None
 
     def _check_copy(self) -> None:
-        """A command may have put a link to another database in its place."""
+        """Raise if a command has removed the copy, or put a link to another database beside it."""
         if any(file.is_symlink() for file in self.work.iterdir()) or not self.working_copy.exists():
             raise ToolError(f"the copy of {self.name} was removed, or a link put beside it")
 
@@ -155,7 +154,7 @@ class EmbeddedDatabase(Sandbox):
             return self._digest(connection)
 
     def _digest(self, connection: Any) -> str:
-        """Of the contents, in whatever order the rows lie."""
+        """Return a digest of the contents that does not depend on the order of the rows."""
         total = 0
         for table in (_SCHEMA, *self._tables(connection)):
             for line in self._lines(connection, table):

@@ -51,7 +51,7 @@ class Directory(Copy):
         return {name: entry for name, entry in entries if entry}
 
     def _check_storable(self, changes: Changes) -> None:
-        """What was left out of the copy may lie where the plan has a file."""
+        """Raise if something that was not copied lies where the plan puts a file."""
         taken = (name for name, (old, new) in changes.items() if new and not old)
         if in_the_way := [other for name in taken for other in self._strangers(name, changes)]:
             raise ConflictError(f"the plan puts a file where {self.name} has {some(in_the_way)}")
@@ -61,7 +61,7 @@ class Directory(Copy):
         return [name for name in changes if name in edited or self._strangers(name, changes)]
 
     def _strangers(self, name: str, changes: Changes) -> list[str]:
-        """The files and links that are not the plan's, and lie above a path or inside it."""
+        """Return the files and links above a path or inside it that are not the plan's."""
         if obstacle := trees.obstacle(self.root, name):
             return [] if obstacle in changes else [obstacle]
         folder = self.root / name
@@ -69,7 +69,7 @@ class Directory(Copy):
         return [path for each in inside if (path := f"{name}/{each}") not in changes]
 
     def _put_all(self, wanted: dict[str, Entry | None], back: bool = False) -> None:
-        """Folders go if the plan removed them, and come back as they were."""
+        """Write the real entries. Folders that the plan removed go, or return if `back`."""
         above = sorted(
             {folder for name in wanted for folder in (Path(name), *Path(name).parents[:-1])}
         )
@@ -104,7 +104,7 @@ class Directory(Copy):
 
 
 class File(Directory):
-    """Its sandbox is a folder that holds it alone. Other files there are scratch."""
+    """A single file. Its sandbox is a folder, in which any other files are scratch."""
 
     @classmethod
     def locate(cls, location: str) -> str:
@@ -123,5 +123,5 @@ class File(Directory):
 
 
 def _folders_of(names: Iterable[str]) -> list[Path]:
-    """Each before those inside it."""
+    """Return the folders that hold these paths, parents first."""
     return sorted({folder for name in names for folder in Path(name).parents[:-1]})

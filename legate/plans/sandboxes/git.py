@@ -12,13 +12,13 @@ from legate.domain.errors import ConfigurationError, ConflictError
 from legate.plans.sandboxes.base import BASE, Sandbox, existing
 from legate.plans.sandboxes.disk import remove
 from legate.plans.sandboxes.git_checkout import Checkout
-from legate.plans.sandboxes.git_running import WHOLE_TREE, Git, GitFailed
+from legate.plans.sandboxes.git_process import WHOLE_TREE, Git, GitFailed
 
 _SUBJECT_CHARS = 72
 
 
 class Repository(Sandbox):
-    """Checkpoints are trees in an object store of the sandbox's, which no `git gc` prunes."""
+    """A git checkout. Checkpoints are trees in a private object store, safe from `git gc`."""
 
     has_files = True
 
@@ -38,7 +38,7 @@ class Repository(Sandbox):
         return Path(self.location)
 
     def history_mounts(self) -> list[tuple[Path, Path]]:
-        """What lets a command read the history, though the copy lies over the real `.git`."""
+        """Return the mounts that let a command read the history, as the copy hides `.git`."""
         seen, pointer = Path("/git", self.name), self.folder / "pointer"
         pointer.write_text(f"gitdir: {seen}/worktrees/{Path(self.recall('admin')).name}\n")
         return [(self._history, seen), (pointer, self.stands_for / ".git")]
@@ -104,7 +104,7 @@ class Repository(Sandbox):
             checkout.advance(commit)
 
     def rollback(self, *, dry_run: bool) -> None:
-        """By a new commit, since the plan's may have been pushed."""
+        """Revert by a new commit, since the plan's commit may have been pushed."""
         applied, checkout = self.recall("applied"), self._checkout
         checkout.recover()
         if checkout.holds(self.recall("reverted")):
@@ -165,7 +165,7 @@ class Repository(Sandbox):
 
     @cached_property
     def _worktree(self) -> Git:
-        """Told where its repository is, as the agent may have rewritten the worktree's `.git`."""
+        """Git in the worktree, with GIT_DIR set, as the agent may have rewritten `.git`."""
         return self._real.at(self.work, GIT_DIR=self.recall("admin"))
 
     @cached_property
@@ -184,7 +184,7 @@ class Repository(Sandbox):
         self.remember("checkpoints", kept)
 
     def _working(self) -> str:
-        """A repository that the agent has made inside could have git run its commands."""
+        """Store the working state as a tree, without nested repositories: they could run code."""
         for folder, folders, files in os.walk(self.work):
             if Path(folder) != self.work and ".git" in (*folders, *files):
                 remove(Path(folder, ".git"))
@@ -194,20 +194,19 @@ class Repository(Sandbox):
         return self._private.text("write-tree")
 
     def _merged(self, head: str, tree: str) -> str:
-        """Both sides are put on the old base, which a rewritten history may no longer hold."""
+        """Merge a tree with HEAD. Both are put on the old base, which the history may have lost."""
         git, base = self._private, self.recall("checkpoints")["commit"]
         sides = [git.commit(side, base, "side") for side in (f"{head}^{{tree}}", tree)]
+        options = "--write-tree", "--name-only", "--no-messages"
         try:
-            return git.names("merge-tree", "--write-tree", "--name-only", "--no-messages", *sides)[
-                0
-            ]
+            return git.names("merge-tree", *options, *sides)[0]
         except GitFailed as failure:
             if not failure.names:
                 raise
             raise self._conflict(failure.names[1:]) from None
 
     def _commit(self, tree: str, base: str) -> str:
-        """The objects of the plan enter the repository only now."""
+        """Commit the plan's tree. Its objects enter the real repository only now."""
         new = self._private("rev-list", "--objects", "--no-object-names", tree, f"^{base}^{{tree}}")
         pack = self._private("pack-objects", "--quiet", "--stdout", input=new)
         self._real("unpack-objects", "-q", input=pack)
@@ -219,7 +218,7 @@ class Repository(Sandbox):
         return commit
 
     def _tree_with(self, old: str, new: str) -> str:
-        """The tree of HEAD, with the paths that differ from `old` to `new` as in `new`."""
+        """Return the tree of HEAD with the changes from `old` to `new` applied."""
         scratch = self._real.at(self._real.folder, GIT_INDEX_FILE=self.folder / "scratch")
         (self.folder / "scratch.lock").unlink(missing_ok=True)
         scratch("read-tree", "HEAD")
@@ -228,7 +227,7 @@ class Repository(Sandbox):
         return scratch.text("write-tree")
 
     def _remove_worktree(self) -> None:
-        """Also one that a crash left half made, and so locked."""
+        """Remove the worktree and its branch, even if a crash left them half made."""
         self._real.wait_for_others()
         remove(self.work)
         self._real.succeeds("worktree", "remove", "--force", "--force", self.work)

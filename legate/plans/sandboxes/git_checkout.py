@@ -1,4 +1,4 @@
-"""The user's own checkout: moving it to a commit, and mending a move that was cut short."""
+"""Move the user's checkout to a commit, and repair a move that was interrupted."""
 
 import os
 from pathlib import Path
@@ -6,8 +6,10 @@ from pathlib import Path
 from legate.domain.errors import ConflictError
 from legate.plans.sandboxes import trees
 from legate.plans.sandboxes.base import some
-from legate.plans.sandboxes.disk import writing
-from legate.plans.sandboxes.git_running import Git
+from legate.plans.sandboxes.disk import write_text
+from legate.plans.sandboxes.git_process import Git
+
+_STAGE = ("update-index", "--add", "--remove", "--replace", "-z", "--stdin")
 
 
 class Checkout:
@@ -29,7 +31,7 @@ class Checkout:
         return bool(commit and self._git.succeeds("merge-base", "--is-ancestor", commit, "HEAD"))
 
     def dirty(self) -> list[str]:
-        """Tracked files with changes, staged or not."""
+        """Return the tracked files that have changes, staged or not."""
         git = self._git.at(self._git.folder, GIT_OPTIONAL_LOCKS="0")
         lines = git.names("status", "--porcelain", "--no-renames", "--untracked-files=no")
         return [line[3:] for line in lines]
@@ -43,10 +45,9 @@ class Checkout:
             )
 
     def advance(self, commit: str) -> None:
-        """By a fast-forward merge, or backwards as an undo."""
+        """Move to a commit by a fast-forward merge, or backwards to undo one."""
         forwards = not self.holds(commit)
-        with writing(self._moving) as file:
-            file.write(f"{self.head} {commit}".encode())
+        write_text(self._moving, f"{self.head} {commit}")
         try:
             if forwards:
                 self._git("merge", "--quiet", "--ff-only", "--no-overwrite-ignore", commit)
@@ -68,9 +69,7 @@ class Checkout:
                 lock.unlink()
         if self.head == old and (paths := self._half_done(old, new)):
             listed = b"\0".join(map(os.fsencode, paths))
-            self._git(
-                "update-index", "--add", "--remove", "--replace", "-z", "--stdin", input=listed
-            )
+            self._git(*_STAGE, input=listed)
             both = "--staged", "--worktree", "--pathspec-from-file=-", "--pathspec-file-nul"
             self._git("restore", "--quiet", f"--source={old}", *both, input=listed)
         self._moving.unlink()
@@ -81,13 +80,13 @@ class Checkout:
         return [branch, *(own / f"{name}.lock" for name in ("index", "HEAD", "ORIG_HEAD"))]
 
     def _half_done(self, old: str, new: str) -> list[str]:
-        """Git removes a file, makes an empty one, and fills that."""
+        """Return the files that a move has begun to change. Git removes, creates, then fills."""
         git = self._git.at(self._git.folder, GIT_INDEX_FILE=self._scratch)
         paths = git.changed(old, new)
         self._scratch.with_suffix(".lock").unlink(missing_ok=True)
         git("read-tree", old)
         listed = b"\0".join(os.fsencode(p) for p in paths if not (git.folder / p).is_dir())
-        git("update-index", "--add", "--remove", "--replace", "-z", "--stdin", input=listed)
+        git(*_STAGE, input=listed)
         now = git.text("write-tree")
         unfinished = set(git.changed(new, now))
 

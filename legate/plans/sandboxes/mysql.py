@@ -51,7 +51,7 @@ class MySql(ServerDatabase):
     _locking = False
 
     def _connect(self, url: str, locking: bool) -> Any:
-        """With no decoders, values come as the server spells them."""
+        """Connect without decoders, so that values come as the server's own text."""
         parts, given, seconds = urlsplit(url), self.credential(), self.fields["timeout"]
         options: dict[str, Any] = dict(parse_qsl(parts.query))
         verified = {"ssl_verify_cert": True, "ssl_verify_identity": True}
@@ -79,13 +79,13 @@ class MySql(ServerDatabase):
             if re.search(rf"(?<![\w$]){re.escape(other)}`?\s*\.", text, re.I):
                 raise ToolError(f"a statement that writes cannot name the database {other}")
         covered = dict(_all(cursor, _TABLES))
-        for name in filter(lambda name: covered[name] != "YES", self._reach(cursor, text)):
+        if name := next((n for n in self._reach(cursor, text) if covered[n] != "YES"), None):
             raise ToolError(
                 f"the table {name} has no transactions, so MySQL could not roll it back"
             )
 
     def _run(self, cursor: Any, statement: Statement, writes: bool) -> None:
-        """A counter is never rolled back, so the ids of the first try stay the plan's."""
+        """Run a statement with the ids of its first run, as AUTO_INCREMENT is never rolled back."""
         if first_id := statement.get("first_id"):
             cursor.execute("SET insert_id = %s", [first_id])
         cursor.execute(statement["sql"])
@@ -98,12 +98,10 @@ class MySql(ServerDatabase):
         return [_spelt(name) for name in self._reach(cursor, text)]
 
     def _reach(self, cursor: Any, text: str) -> list[str]:
-        """Those named and their cascades. Through a trigger, view or function, it may be any."""
+        """Return the named tables and cascades, or all if it uses a trigger, view or function."""
         tables = sorted(name for name, _ in _all(cursor, _TABLES))
-        reached, cascades = (
-            [name for name in tables if mentions(text, name)],
-            _all(cursor, _CASCADES),
-        )
+        reached = [name for name in tables if mentions(text, name)]
+        cascades = _all(cursor, _CASCADES)
         for name in reached:
             reached += {child for parent, child in cascades if parent == name} - set(reached)
         triggered = any(name in reached for (name,) in _all(cursor, _TRIGGERED))
@@ -116,7 +114,8 @@ class MySql(ServerDatabase):
             Column(
                 name=name,
                 spelt=_spelt(name),
-                read=_spelt(name) + " + 0e0" * (kind == "float"),  # All its digits.
+                # As a double, a float shows all its digits.
+                read=f"{_spelt(name)} + 0e0" if kind == "float" else _spelt(name),
                 is_key=key == "PRI",
                 is_time_or_uuid=kind in _PASSING,
                 volatile="auto_increment" in extra
@@ -130,7 +129,8 @@ class MySql(ServerDatabase):
         return any(_spelt(name) in tables for (name,) in _all(cursor, _TRIGGERED))
 
     def _select(self, table: str, columns: str, limit: int) -> str:
-        return f"SELECT {columns} FROM {table} LIMIT {limit}" + " FOR UPDATE" * self._locking
+        query = f"SELECT {columns} FROM {table} LIMIT {limit}"
+        return f"{query} FOR UPDATE" if self._locking else query
 
     def _delete_one(self, table: str, columns: list[Column]) -> str:
         texts = (c.read if c.binary else f"CAST({c.read} AS CHAR)" for c in columns)
@@ -138,11 +138,11 @@ class MySql(ServerDatabase):
         return f"DELETE FROM {table} WHERE {same} LIMIT 1"
 
     def _is_set_back(self, column: Column, now: Row, was: Row) -> bool:
-        """A time that is not given is one that ON UPDATE would set."""
+        """Also restore volatile columns, which ON UPDATE would otherwise change."""
         return column.volatile or super()._is_set_back(column, now, was)
 
     def _receipt(self, cursor: Any, effect: Effect, after: dict[str, Table]) -> Json:
-        """The server forgets its transactions, so the rows must tell."""
+        """Return rows that prove the commit, since MySQL forgets its transactions."""
         return witnesses(effect, after)
 
     def _confirms(self, cursor: Any, receipt: Json) -> bool:

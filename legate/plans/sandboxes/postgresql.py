@@ -101,7 +101,7 @@ class PostgreSql(ServerDatabase):
     _steady: frozenset[str] = frozenset()
 
     def _connect(self, url: str, locking: bool) -> Any:
-        """A row that another transaction changes meanwhile fails this one, so none is locked."""
+        """Connect. No row is locked, as a concurrent change to one fails this transaction."""
         given = self.credential()
         keys: dict[str, Any] = {"user": given.get("username"), "password": given.get("password")}
         connection = psycopg.connect(
@@ -113,13 +113,13 @@ class PostgreSql(ServerDatabase):
         return connection
 
     def _prepare(self, cursor: Any, text: str) -> None:
-        """An altered sequence is a new one, and so goes with the transaction."""
+        """Alter the sequences in use, so that they are rolled back with the transaction."""
         for name, step, own, table, spelt in cursor.execute(_SEQUENCES).fetchall():
             if mentions(text, own) or (table and mentions(text, table)):
                 cursor.execute(f"ALTER SEQUENCE {name} INCREMENT BY {step}")
                 self._steady |= {spelt}
         foreign = cursor.execute("SELECT relname FROM pg_class WHERE relkind = 'f'").fetchall()
-        for (name,) in filter(lambda row: mentions(text, row[0]), foreign):
+        if name := next((name for (name,) in foreign if mentions(text, name)), None):
             raise ToolError(f"{name} is a foreign table, which a transaction here does not cover")
 
     def _run(self, cursor: Any, statement: Statement, writes: bool) -> None:
@@ -132,7 +132,7 @@ class PostgreSql(ServerDatabase):
         cursor.execute("SET CONSTRAINTS ALL IMMEDIATE")
 
     def _touched(self, cursor: Any, act: Callable[[], object], text: str) -> list[str]:
-        """By the locks of a first try, which also tell of triggers and cascades."""
+        """Find the tables from the locks of a trial run, which include triggers and cascades."""
         cursor.execute("SAVEPOINT first_try")
         act()
         locked = [oid for (oid,) in cursor.execute(_WRITTEN).fetchall()]
@@ -176,7 +176,7 @@ class PostgreSql(ServerDatabase):
 
     @contextmanager
     def _without_triggers(self, cursor: Any, tables: list[str]) -> Iterator[None]:
-        """What they did is among the rows that are put back."""
+        """Disable triggers during a rollback, which restores the rows that they changed."""
         triggers = cursor.execute(_TRIGGERS, [tables]).fetchall()
         for table, name in triggers:
             cursor.execute(f"ALTER TABLE {table} DISABLE TRIGGER {name}")

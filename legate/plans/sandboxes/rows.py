@@ -15,7 +15,7 @@ _LEADING_COMMENTS = re.compile(r"(\s|--[^\r\n]*)*")
 
 
 def result_of(cursor: Any) -> dict[str, Json]:
-    """Of a DB-API cursor that has run a statement."""
+    """Return the result of a DB-API cursor that has run a statement."""
     if not cursor.description:
         return {"changed_rows": max(cursor.rowcount, 0)}
     rows = cursor.fetchmany(MAX_RESULT_ROWS + 1)
@@ -29,13 +29,13 @@ def without_lead(statement: str) -> str:
 
 
 def as_line(row: dict[str, Any]) -> str:
-    """Nulls are left out, so that a new column does not change every row."""
+    """Format a row as JSON, without nulls, so that a new column does not change every row."""
     values = {column: _plain(value) for column, value in row.items() if value is not None}
     return json.dumps(values, ensure_ascii=False)
 
 
 def difference(before: Iterable[str], after: Iterable[str]) -> tuple[list[str], list[str]]:
-    """The lines that went, and those that came."""
+    """Return the lines that were removed, and those that were added."""
     lines = Counter(before)
     lines.subtract(after)
     return list((+lines).elements()), list((-lines).elements())
@@ -45,7 +45,7 @@ def unified(name: str, removed: Sequence[str], added: Sequence[str], whole: bool
     if not (removed or added):
         return ""
     cut = not whole and max(len(removed), len(added)) > _MAX_SHOWN_ROWS
-    total = f" the first of {len(removed):,} removed and {len(added):,} added" * cut
+    total = f" the first of {len(removed):,} removed and {len(added):,} added" if cut else ""
     old, new = (
         [
             sign + line

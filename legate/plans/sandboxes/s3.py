@@ -40,7 +40,7 @@ class Bucket(CopiedFiles):
             return dict(islice(copied, self.fields["max_files"] + 1))
 
     def download(self, path: str, target: Path) -> None:
-        """Its headers are kept for when it is replaced, or put back."""
+        """Download an object, and keep its headers for when it is replaced or restored."""
         with self._client() as client, target.open("wb") as file:
             found = client.get_object(**self._object(path))
             file.writelines(found["Body"].iter_chunks(2**20))
@@ -67,7 +67,7 @@ class Bucket(CopiedFiles):
 
     @cached_property
     def _connected(self) -> Any:
-        """Without a credential, boto3 looks where it always does."""
+        """The S3 client. Without a credential, boto3 uses its default chain."""
         import boto3
 
         keys = self.credential()

@@ -107,7 +107,7 @@ class ServerDatabase(Sandbox):
                 self._commit(cursor, "applied", effect, after)
 
     def rollback(self, *, dry_run: bool) -> None:
-        """The way back is taken in a transaction, and committed only if it is exact."""
+        """Undo the effect in a transaction, and commit only if that undoes it exactly."""
         if not self._has_committed("applied") or self._has_committed("reverted"):
             return
         applied = Effect.model_validate(self.recall("applied")["effect"])
@@ -130,34 +130,34 @@ class ServerDatabase(Sandbox):
 
     @abstractmethod
     def _connect(self, url: str, locking: bool) -> Any:
-        """A connection whose transaction sees one snapshot, and has time limits."""
+        """Open a connection whose transaction sees one snapshot, and has time limits."""
 
     @abstractmethod
     def _prepare(self, cursor: Any, text: str) -> None:
-        """Before statements that write are run. Raises if they could not be rolled back."""
+        """Prepare for statements that write. Raises if they could not be rolled back."""
 
     @abstractmethod
     def _run(self, cursor: Any, statement: Statement, writes: bool) -> None:
-        """One statement. It may add to `statement` what makes a later run the same."""
+        """Run one statement. May add to `statement` what makes a later run give the same."""
 
     @abstractmethod
     def _touched(self, cursor: Any, act: Callable[[], object], text: str) -> list[str]:
-        """The tables that `act`, which runs `text`, may change, as a query spells them."""
+        """Return the quoted names of the tables that `act`, which runs `text`, may change."""
 
     @abstractmethod
     def _columns(self, cursor: Any, table: str) -> list[Column]:
-        """Those that are stored as given. A table that does not exist has none."""
+        """Return a table's stored columns, or none if it does not exist."""
 
     @abstractmethod
     def _select(self, table: str, columns: str, limit: int) -> str: ...
 
     @abstractmethod
     def _delete_one(self, table: str, columns: list[Column]) -> str:
-        """For a table without a key, by every column's text."""
+        """Return SQL that deletes one row of a table without a key, matching every column."""
 
     @abstractmethod
     def _receipt(self, cursor: Any, effect: Effect, after: dict[str, Table]) -> Json:
-        """What will tell whether the transaction has committed."""
+        """Return data from which to tell later whether the transaction has committed."""
 
     @abstractmethod
     def _confirms(self, cursor: Any, receipt: Json) -> bool: ...
@@ -169,14 +169,14 @@ class ServerDatabase(Sandbox):
     def _has_triggers(self, cursor: Any, tables: list[str]) -> bool: ...
 
     def _caveat(self, cursor: Any, effect: Effect) -> str:
-        """A line for the top of the diff, about its rollback."""
+        """Return a warning about the rollback, for the top of the diff."""
         return ""
 
     def _schema(self, cursor: Any) -> dict[str, str]:
         return {}
 
     def _settle(self, cursor: Any) -> None:
-        """Raise now what the commit would."""
+        """Raise now any error that the commit would raise."""
 
     @contextmanager
     def _without_triggers(self, cursor: Any, tables: list[str]) -> Iterator[None]:
@@ -191,7 +191,7 @@ class ServerDatabase(Sandbox):
 
     @contextmanager
     def _transaction(self, locking: bool = False) -> Iterator[Any]:
-        """Closing the connection rolls it back."""
+        """Open a transaction, which is rolled back unless the block commits it."""
         url = resolved({f"the location of {self.name}": self.location}).popitem()[1]
         try:
             with closing(self._connect(url, locking)) as connection:
@@ -200,7 +200,7 @@ class ServerDatabase(Sandbox):
             raise ConflictError(f"{self.name}: {self._say(error)}") from None
 
     def _screen(self, sql: str, may_write: bool) -> bool:
-        """Says whether it writes."""
+        """Refuse a statement that a plan may not run, and return whether it writes."""
         verb = "".join(re.findall(r"^[\s(]*([A-Za-z]+)", sql)).upper()
         if verb not in (*_READS, *self._writes):
             raise ToolError(
@@ -287,7 +287,7 @@ class ServerDatabase(Sandbox):
             self._settle(cursor)
 
     def _each_that_can(self, cursor: Any, steps: list[Step]) -> None:
-        """Foreign and unique keys decide the order. What is left over shows as a later edit."""
+        """Run the steps in an order that the keys allow. Any left over show as a later edit."""
         while steps:
             failed = []
             for step in steps:
@@ -301,7 +301,7 @@ class ServerDatabase(Sandbox):
             steps = failed[::-1] if len(failed) < len(steps) else []
 
     def _steps(self, table: str, columns: list[Column], effect: TableEffect) -> list[list[Step]]:
-        """Inserts, updates and deletes. Names are made safe for the driver's placeholders."""
+        """Build the inserts, updates and deletes that undo an effect on a table."""
         table, key = table.replace("%", "%%"), [column for column in columns if column.is_key]
 
         def names(some: list[Column], each: str, between: str) -> str:

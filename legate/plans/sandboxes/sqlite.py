@@ -53,7 +53,7 @@ class Sqlite(EmbeddedDatabase):
 
     @classmethod
     def _tables(cls, connection: sqlite3.Connection) -> dict[str, str]:
-        """A virtual table's rows are in its shadow tables, and its module may be absent."""
+        """Return each table's query. Virtual tables are skipped: shadow tables hold their rows."""
         found = connection.execute(
             "SELECT name FROM sqlite_master WHERE type = 'table' AND rootpage"
         )
@@ -75,7 +75,7 @@ class Sqlite(EmbeddedDatabase):
 
     @contextmanager
     def _replacing(self, source: Path) -> Iterator[sqlite3.Connection]:
-        """A backup is one transaction, which programs that have the file open take in stride."""
+        """Overwrite the database by a backup: one transaction, safe while others have it open."""
         real = Path(self.location)
 
         def stamp() -> list[tuple[int, int]]:
@@ -102,7 +102,7 @@ def _open(path: Path) -> sqlite3.Connection:
 
 
 def _with_rowid(connection: sqlite3.Connection, table: str) -> str:
-    """Where no column shows it, as other data may refer to it."""
+    """Return a table's query, with the rowid if no column shows it: data may refer to it."""
     keys = connection.execute("SELECT upper(type) FROM pragma_table_info(?) WHERE pk", [table])
     plain, whole = (
         f"SELECT {what} FROM {identifier(table)}" for what in ("*", "_rowid_ AS rowid, *")
@@ -115,7 +115,7 @@ def _with_rowid(connection: sqlite3.Connection, table: str) -> str:
 
 
 def _authorize(action: int, first: str | None, *_: str | None) -> int:
-    """ATTACH, which VACUUM INTO uses too, and some pragmas reach other files."""
+    """Deny ATTACH, which VACUUM INTO uses too, and the pragmas that may reach other files."""
     pragma = action == sqlite3.SQLITE_PRAGMA and (first or "").lower() not in _HARMLESS_PRAGMAS
     return sqlite3.SQLITE_DENY if pragma or action == sqlite3.SQLITE_ATTACH else sqlite3.SQLITE_OK
 

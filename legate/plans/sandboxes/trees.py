@@ -25,7 +25,7 @@ Changes = dict[str, tuple[Entry | None, Entry | None]]
 
 
 def walk(root: Path, skips: Callable[[Path], bool]) -> Iterator[str]:
-    """Files and links, sorted. No link is followed."""
+    """Yield the files and links under a folder, sorted. No link is followed."""
     folders = [root]
     for folder in folders:
         for path in sorted(folder.iterdir()):
@@ -38,7 +38,7 @@ def walk(root: Path, skips: Callable[[Path], bool]) -> Iterator[str]:
 
 
 def entry_at(root: Path, name: str, digest: Callable[[Path], str]) -> Entry | None:
-    """What lies behind a link on the way is not in the folder."""
+    """Return the entry at a path, or None if it is missing or lies behind a link."""
     path = root / name
     if any((root / above).is_symlink() for above in Path(name).parents[:-1]):
         return None
@@ -48,7 +48,7 @@ def entry_at(root: Path, name: str, digest: Callable[[Path], str]) -> Entry | No
 
 
 def obstacle(root: Path, name: str) -> str:
-    """The file or link at this path or on the way to it. Empty if there are only folders."""
+    """Return the file or link at this path or on the way to it, or "" if there is none."""
     for step in (*reversed(Path(name).parents[:-1]), Path(name)):
         if (root / step).is_symlink() or (root / step).is_file():
             return step.as_posix()
@@ -60,8 +60,13 @@ def changes(before: Tree, after: Tree) -> Changes:
     return {n: (before.get(n), after.get(n)) for n in names if before.get(n) != after.get(n)}
 
 
+def patched(tree: Tree, changes: Changes) -> Tree:
+    entries = tree | {name: new for name, (_, new) in changes.items()}
+    return {name: entry for name, entry in entries.items() if entry}
+
+
 def removals_first(wanted: dict[str, Entry | None]) -> list[tuple[str, Entry | None]]:
-    """So that a file can take a folder's place, and a folder a file's."""
+    """Order removals first, so that a file can replace a folder, and a folder a file."""
     return sorted(wanted.items(), key=lambda item: item[1] is not None)
 
 
@@ -84,7 +89,7 @@ def put(root: Path, name: str, entry: Entry | None, blobs: Blobs, sync: bool) ->
 
 
 def unified(name: str, before: Entry | None, after: Entry | None, blobs: Blobs) -> str:
-    """In git's dialect, which `git apply` and `patch` read."""
+    """Return a file's diff in git's dialect, which `git apply` and `patch` read."""
     old, new = quoted(f"a/{name}"), quoted(f"b/{name}")
     lines = [f"diff --git {old} {new}\n"]
     if not (before and after):
@@ -104,7 +109,7 @@ def unified(name: str, before: Entry | None, after: Entry | None, blobs: Blobs) 
 
 
 def quoted(name: str) -> str:
-    """A name must not be able to pass for another line of a diff."""
+    """Quote a name as git does, so that it cannot pass for another line of a diff."""
     if name.isprintable() and not set(name) & set('"\\'):
         return name
     plain = (

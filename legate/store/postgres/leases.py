@@ -1,6 +1,7 @@
 """Locks among machines: advisory locks, on a connection that lasts only while it is renewed."""
 
 import logging
+import os
 import threading
 import time
 from collections.abc import Hashable, Mapping
@@ -9,6 +10,7 @@ from typing import Any
 
 import psycopg
 
+from legate import forks
 from legate.domain.errors import StoreError
 from legate.store.locks import Locks
 from legate.store.postgres.server import Connection, Server
@@ -26,21 +28,29 @@ _logger = logging.getLogger("legate")
 
 
 class Leases(Locks):
-    """A dead process's locks go at once, and a frozen or cut-off one's after the lease.
+    """Advisory locks. A dead process loses them at once, and a frozen one after its lease.
 
     So a holder may lose one unawares. The log's versions then keep it from appending.
     """
 
     def __init__(self, server: Server) -> None:
-        super().__init__()
         self._server = server
-        self._numbers: set[int] = set()
         self._connection: Connection | None = None
+        super().__init__()
+
+    def _start_afresh(self) -> None:
+        """In a forked child, close the socket silently, so that the parent keeps its locks."""
+        super()._start_afresh()
+        if self._connection and not self._connection.closed:
+            forks.abandon(self._connection)
+            os.close(self._connection.fileno())
+        self._connection = None
+        self._numbers: set[int] = set()
         self._using = threading.RLock()
         self._renewing = False
 
     def rest(self) -> None:
-        """Give up the connection, unless it holds something."""
+        """Close the connection, unless it holds a lock."""
         with self._using:
             if self._connection and not self._numbers:
                 self._connection.close()

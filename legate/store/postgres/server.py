@@ -30,7 +30,7 @@ SELECT set_config('default_transaction_isolation', 'read committed', false),
 
 
 class Server:
-    """A process that freezes for `lease_s` loses its locks and its open transactions."""
+    """Connects to PostgreSQL. A process frozen for `lease_s` loses its locks and transactions."""
 
     def __init__(self, location: PostgresUrl, lease_s: float) -> None:
         self.location = location
@@ -51,7 +51,7 @@ class Server:
         }
 
     def connect(self) -> Connection:
-        """In auto-commit mode. A server that has been reached before is given time to return."""
+        """Open a connection in auto-commit mode. A server that was reached before is retried."""
         while True:
             try:
                 connection = psycopg.connect(**self.options, autocommit=True)
@@ -78,7 +78,7 @@ class Server:
             raise StoreError(f"the store {self.location} failed: {self._reason(error)}") from None
 
     async def listen(self, channel: str) -> AsyncIterator[str | None]:
-        """Each notification's text, for ever. None says that some may have been missed."""
+        """Yield each notification's text, for ever. None means that some may have been missed."""
         while True:
             with suppress(psycopg.Error):
                 connecting = psycopg.AsyncConnection.connect(**self.options, autocommit=True)
@@ -91,7 +91,7 @@ class Server:
             await asyncio.sleep(5 * _RETRY_S)
 
     def _reason(self, error: psycopg.Error) -> str:
-        """Only its first line, as the rest may quote a row."""
+        """An error's first line, without the password. The other lines may quote a row."""
         reason = str(error).partition("\n")[0].removeprefix("connection failed: ")
         if self.location.password:
             whole_word = rf"(?<![\w\"]){re.escape(self.location.password)}(?![\w\"])"

@@ -1,4 +1,4 @@
-"""One MCP server, as an agent uses it."""
+"""The client through which an agent uses one MCP server."""
 
 from __future__ import annotations
 
@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from legate.auth.access import Access
-from legate.domain.mcp import McpServer, RemoteTool
+from legate.domain.agent.mcp import McpServer, RemoteTool
 from legate.domain.values import Json
-from legate.tools.hosting import hosted, soon
+from legate.tools.background_loop import call_soon, in_background
 from legate.tools.mcp.target import Target, target_of
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ T = TypeVar("T")
 
 
 class McpClient:
-    """It starts its server on first use. `folder` is where a relative `cwd` or command starts."""
+    """An MCP client that connects on first use. Relative paths start from `folder`."""
 
     def __init__(self, server: McpServer, folder: Path | None) -> None:
         self.server = server
@@ -31,13 +31,13 @@ class McpClient:
         weakref.finalize(self, _abandon, self._pools).atexit = False
 
     async def tools(self, access: Access) -> tuple[RemoteTool, ...]:
-        """All that the server offers. It is asked again only if that may have changed."""
+        """List the server's tools, from a cache unless they may have changed."""
         return await self._use(access, lambda pool, target: pool.tools(target))
 
     async def call(
         self, tool: str, schema: dict[str, Json], arguments: dict[str, Json], access: Access
     ) -> Json:
-        """What was approved and recorded is a call of the tool with this schema, and no other."""
+        """Call a tool, unless its schema is no longer the one that was approved and recorded."""
         return await self._use(
             access, lambda pool, target: pool.call(target, tool, schema, arguments)
         )
@@ -45,7 +45,7 @@ class McpClient:
     async def deactivate(self) -> None:
         """Close its connections and end its process. A later use starts it again."""
         if pool := self._pools.get(os.getpid()):
-            await hosted(pool.aclose())
+            await in_background(pool.aclose())
 
     async def _use(
         self,
@@ -53,12 +53,12 @@ class McpClient:
         work: Callable[[Pool, Target], Coroutine[Any, Any, T]],
         renewed: bool = False,
     ) -> T:
-        pool = self._pools.get(os.getpid()) or await hosted(self._new_pool())
+        pool = self._pools.get(os.getpid()) or await in_background(self._new_pool())
         from legate.tools.mcp.pool import Unauthorized
 
         target = await target_of(self.server, self._folder, access)
         try:
-            return await hosted(work(pool, target))
+            return await in_background(work(pool, target))
         except Unauthorized as refusal:
             # A refused call is not sent again, but the next one has the new token.
             if renewed or not await access.rejected() or refusal.of_call:
@@ -66,7 +66,7 @@ class McpClient:
         return await self._use(access, work, renewed=True)
 
     async def _new_pool(self) -> Pool:
-        """The SDK takes a second to import, which no caller's loop should wait for."""
+        """Create the pool. Run on the background loop, since the SDK takes a second to import."""
         from legate.tools.mcp.pool import Pool
 
         return self._pools.setdefault(os.getpid(), Pool(self.server, self.name))
@@ -74,4 +74,4 @@ class McpClient:
 
 def _abandon(pools: dict[int, Pool]) -> None:
     if pool := pools.get(os.getpid()):
-        soon(pool.close)
+        call_soon(pool.close)

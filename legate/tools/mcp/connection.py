@@ -12,15 +12,15 @@ from typing import Any, TypeVar
 import anyio
 from mcp import ClientSession, types
 
+from legate.domain.agent.mcp import McpServer
 from legate.domain.errors import McpConnectionError, McpProtocolError, McpRemoteToolError
-from legate.domain.mcp import McpServer
 from legate.domain.values import Json, as_text
-from legate.tools.hosting import spawn
-from legate.tools.mcp.faults import JUNK, Fault, fault_of
+from legate.tools.background_loop import spawn
+from legate.tools.mcp.errors import JUNK, Fault, fault_of
 from legate.tools.mcp.listing import Listing, listing_of
 from legate.tools.mcp.remote import http_streams, sse_streams
 from legate.tools.mcp.results import value_of
-from legate.tools.mcp.stdio import Program
+from legate.tools.mcp.stdio import ServerProcess
 from legate.tools.mcp.target import Target
 
 T = TypeVar("T")
@@ -35,20 +35,20 @@ for _name in ("mcp.client", "client"):
 
 
 class Connection:
-    """`kept` is the latest listing, and `rested` says that it closed for want of use."""
+    """A session with a server. `last_listing` is its latest list of tools."""
 
-    def __init__(self, server: McpServer, target: Target, kept: Listing | None) -> None:
-        self.kept = kept
-        self.rested = False
+    def __init__(self, server: McpServer, target: Target, last_listing: Listing | None) -> None:
+        self.last_listing = last_listing
+        self.closed_idle = False
         self._server = server
         self._target = target
-        self._program = Program(target, self._end) if server.type == "stdio" else None
+        self._process = ServerProcess(target, self._end) if server.type == "stdio" else None
         self._session: ClientSession | None = None
-        self._settled = asyncio.Event()  # There is a session, or there never will be.
+        self._ready = asyncio.Event()  # There is a session, or there never will be.
         self._fault: Fault | None = None
         self._retired = self._changed = False
         self._users = self._junk = 0
-        self._life = anyio.CancelScope()
+        self._scope = anyio.CancelScope()
         self.owner = spawn(self._own())
         self._listing = spawn(self._list(server.start_timeout))
 
@@ -62,12 +62,12 @@ class Connection:
 
     @property
     def is_closing(self) -> bool:
-        return self._life.cancel_called
+        return self._scope.cancel_called
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
         self._users += 1
-        self._life.deadline = math.inf
+        self._scope.deadline = math.inf
         try:
             yield
         finally:
@@ -78,7 +78,7 @@ class Connection:
         self._end(Fault("was stopped"), responsive=True)
 
     async def tools(self, *, recheck: bool) -> Listing:
-        """`recheck` asks again, unless the server would have told of a change."""
+        """List the tools. `recheck` asks again, unless the server announces its changes."""
         if self._listing.done() and (self._changed or (recheck and not self._notifies)):
             self._listing = spawn(self._list(self._server.timeout))
         await asyncio.wait([listing := self._listing])  # Callers share it, so none cancels it.
@@ -104,7 +104,7 @@ class Connection:
 
     @property
     def _notifies(self) -> bool:
-        """Over HTTP, and in the protocol that has no handshake, nothing need come unasked."""
+        """True if the server announces changed tools: never over HTTP or without a handshake."""
         greeting = self._session and self._session.initialize_result
         tools = greeting.capabilities.tools if greeting else None
         return bool(tools and tools.list_changed) and self._server.type != "http"
@@ -112,17 +112,17 @@ class Connection:
     async def _list(self, seconds: float) -> Listing:
         self._changed = False
         try:
-            self.kept = await self._request(listing_of, seconds)
+            self.last_listing = await self._request(listing_of, seconds)
         except Fault as fault:
             self._retired = True
             self._close_when_idle()
             kind = McpProtocolError if fault.kind is McpRemoteToolError else fault.kind
             raise replace(fault, kind=kind, settled=True) from None
-        return self.kept
+        return self.last_listing
 
     async def _request(self, send: Callable[[ClientSession], Awaitable[T]], seconds: float) -> T:
         async def attempt() -> T:
-            await self._settled.wait()
+            await self._ready.wait()
             if self._fault or not self._session:
                 raise replace(self._fault or Fault("was stopped"), settled=True)
             try:
@@ -147,41 +147,41 @@ class Connection:
             raise self._with_stderr(fault) from None
 
     def _with_stderr(self, fault: Fault) -> Fault:
-        if not self._program or fault.kind is not McpConnectionError:
+        if not self._process or fault.kind is not McpConnectionError:
             return fault
-        tail = self._target.quote(self._program.stderr, _STDERR_TAIL)
+        tail = self._target.quote(self._process.stderr, _STDERR_TAIL)
         return replace(fault, reason=f"{fault.reason}; it last wrote: {tail}") if tail else fault
 
     async def _own(self) -> None:
         client = types.Implementation(name="legate", version=version("legate-agents"))
         try:
-            with self._life:
+            with self._scope:
                 async with (
                     self._streams() as streams,
                     ClientSession(
                         *streams,
-                        message_handler=self._hear,
+                        message_handler=self._on_message,
                         client_info=client,
                         validate_tool_results=False,
                     ) as session,
                 ):
-                    await self._greet(session)
+                    await self._handshake(session)
                     await anyio.sleep_forever()
         except Exception as error:
             self._end(fault_of(error, self._target))
         finally:
-            self.rested = not (self._fault or self._retired)
+            self.closed_idle = not (self._fault or self._retired)
             self.close()
 
     def _streams(self) -> AbstractAsyncContextManager[tuple[Any, Any]]:
-        if self._program:
-            return self._program.streams()
+        if self._process:
+            return self._process.streams()
         if self._server.type == "sse":
             return sse_streams(self._target, self._end)
         return http_streams(self._target)
 
-    async def _greet(self, session: ClientSession) -> None:
-        """An older program may crash on, or ignore, what it does not know: it is asked last."""
+    async def _handshake(self, session: ClientSession) -> None:
+        """Negotiate the protocol. Except over HTTP, `discover` is last: it crashes old servers."""
         over_http = self._server.type == "http"
         if over_http:
             with suppress(Exception):
@@ -198,11 +198,11 @@ class Connection:
                 self._end(fault)
                 return
         self._session = session
-        self._settled.set()
-        if self._program:
-            self._program.responsive = True
+        self._ready.set()
+        if self._process:
+            self._process.responsive = True
 
-    async def _hear(self, message: object) -> None:
+    async def _on_message(self, message: object) -> None:
         if isinstance(message, types.ToolListChangedNotification):
             self._changed = True
         elif isinstance(message, Exception):
@@ -216,11 +216,11 @@ class Connection:
         if self._retired:
             self._end(Fault("was given up"))
         else:
-            self._life.deadline = anyio.current_time() + self._server.idle_timeout
+            self._scope.deadline = anyio.current_time() + self._server.idle_timeout
 
     def _end(self, fault: Fault, responsive: bool = False) -> None:
         self._fault = self._fault or fault
-        if self._program and not responsive:
-            self._program.responsive = False
-        self._settled.set()
-        self._life.cancel()
+        if self._process and not responsive:
+            self._process.responsive = False
+        self._ready.set()
+        self._scope.cancel()

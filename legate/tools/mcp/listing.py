@@ -1,13 +1,13 @@
-"""All of a server's tools, however many pages they take."""
+"""Fetch every page of a server's list of tools."""
 
 from mcp import ClientSession, types
 from mcp.shared.exceptions import MCPError
 
+from legate.domain.agent.mcp import RemoteTool
 from legate.domain.errors import McpProtocolError
-from legate.domain.mcp import RemoteTool
 from legate.domain.messages import Effect
 from legate.domain.values import MAX_BYTES, to_json
-from legate.tools.mcp.faults import Fault
+from legate.tools.mcp.errors import Fault
 
 Listing = tuple[RemoteTool, ...]
 

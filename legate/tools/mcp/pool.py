@@ -5,11 +5,11 @@ import logging
 from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager, suppress
 
+from legate.domain.agent.mcp import McpServer
 from legate.domain.errors import McpConnectionError, McpError, McpRemoteToolError, unanswered
-from legate.domain.mcp import McpServer
 from legate.domain.values import Json, canonical
 from legate.tools.mcp.connection import Connection
-from legate.tools.mcp.faults import Fault
+from legate.tools.mcp.errors import Fault
 from legate.tools.mcp.listing import Listing
 from legate.tools.mcp.target import Target
 
@@ -17,7 +17,7 @@ _logger = logging.getLogger("legate")
 
 
 class Unauthorized(Exception):
-    """A 401. `of_call` says that it was the call itself that was refused."""
+    """The server answered 401: to the tool call itself if `of_call`, or else while connecting."""
 
     def __init__(self, error: McpError, of_call: bool) -> None:
         self.error = error
@@ -25,7 +25,7 @@ class Unauthorized(Exception):
 
 
 class Pool:
-    """It lives on the hosting loop."""
+    """The connections to one server. Use it only on the background loop."""
 
     def __init__(self, server: McpServer, name: str) -> None:
         self._server = server
@@ -34,19 +34,19 @@ class Pool:
         self._all: list[Connection] = []
 
     async def tools(self, target: Target) -> Listing:
-        """A server that has gone keeps its tools, so that its sessions can go on."""
+        """List a server's tools. If it is down, return the last listing, so sessions can go on."""
         old = self._latest.get(target)
-        kept = old.kept if old else None
-        if old and old.rested and kept is not None and self._server.type == "stdio":
-            return kept
+        last_listing = old.last_listing if old else None
+        if old and old.closed_idle and last_listing is not None and self._server.type == "stdio":
+            return last_listing
         try:
             async with self._connected(target, recheck=True) as (_, tools):
                 return tools
         except Fault as fault:
-            if kept is None or fault.code == 401:
+            if last_listing is None or fault.code == 401:
                 raise self._error(fault, of_call=False) from None
             _logger.warning("%s %s; its tools are taken to be as before", self._name, fault.reason)
-            return kept
+            return last_listing
 
     async def call(self, target: Target, tool: str, schema: Json, arguments: Json) -> Json:
         begun = False
@@ -75,7 +75,7 @@ class Pool:
     async def _connected(
         self, target: Target, recheck: bool
     ) -> AsyncIterator[tuple[Connection, Listing]]:
-        """A connection that has worked may since have died unseen, so a new one is tried next."""
+        """Yield a connection and its tools, replacing one that has died since it was last used."""
         with ExitStack() as using:
             connection, tools = await self._connection(target), None
             if connection.has_worked:
@@ -93,7 +93,7 @@ class Pool:
             old = self._latest.get(target)
         if old and old.is_open:
             return old
-        new = Connection(self._server, target, old.kept if old else None)
+        new = Connection(self._server, target, old.last_listing if old else None)
         self._all = [*(each for each in self._all if not each.owner.done()), new]
         self._latest = {t: c for t, c in self._latest.items() if c in self._all} | {target: new}
         return new

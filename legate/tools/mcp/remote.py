@@ -1,9 +1,9 @@
-"""A server at a URL: the SDK's transports, on an HTTP client that has limits and names causes."""
+"""The HTTP and SSE transports: the SDK's own, on a client with size limits and clear errors."""
 
 import logging
 import re
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any, cast
 
 import httpx2
@@ -12,8 +12,8 @@ from mcp.client.streamable_http import streamable_http_client
 
 from legate.domain.errors import McpConnectionError, McpProtocolError
 from legate.domain.values import MAX_BYTES
-from legate.tools.hosting import THREAD
-from legate.tools.mcp.faults import TOO_LARGE, Fault, Report
+from legate.tools.background_loop import THREAD
+from legate.tools.mcp.errors import TOO_LARGE, Fault, Report
 from legate.tools.mcp.target import Target
 
 _EVENTS, _JSON = "text/event-stream", "application/json"
@@ -34,19 +34,15 @@ async def http_streams(target: Target) -> AsyncIterator[tuple[Any, Any]]:
         yield streams
 
 
-@asynccontextmanager
-async def sse_streams(target: Target, report: Report) -> AsyncIterator[tuple[Any, Any]]:
+def sse_streams(target: Target, report: Report) -> AbstractAsyncContextManager[tuple[Any, Any]]:
     def client(*_: object, **__: object) -> httpx2.AsyncClient:
         return _Client(target, report)
 
-    async with sse_client(
-        target.url, httpx_client_factory=client, max_sse_event_size=None
-    ) as streams:
-        yield streams
+    return sse_client(target.url, httpx_client_factory=client, max_sse_event_size=None)
 
 
 class _Client(httpx2.AsyncClient):
-    """`report` is for the SSE transport, which would only log a failure and wait for ever."""
+    """Checks each reply. SSE needs `report`, as the SDK only logs a failure and waits for ever."""
 
     def __init__(self, target: Target, report: Report | None = None) -> None:
         # The connection has the time limits. Unpacked, a compressed reply could be of any size.
@@ -114,7 +110,7 @@ class _Client(httpx2.AsyncClient):
 
 
 class _Body(httpx2.AsyncByteStream):
-    """It limits the size of a reply, or of each event in a stream."""
+    """A response body that limits the size of a reply, or of each event in a stream."""
 
     def __init__(self, response: httpx2.Response, ended: Callable[[Fault], None]) -> None:
         self._stream = cast(httpx2.AsyncByteStream, response.stream)
@@ -142,7 +138,7 @@ class _Body(httpx2.AsyncByteStream):
 
 
 def _without_query(record: logging.LogRecord) -> bool:
-    """A query may hold a key, and a connection outlives the call that would have masked it."""
+    """Remove queries from logged URLs: one may hold a key, and no call's masker sees these."""
     if record.threadName == THREAD and isinstance(record.args, tuple):
         record.args = tuple(
             each.copy_with(query=None) if isinstance(each, httpx2.URL) else each

@@ -1,4 +1,4 @@
-"""A tool's result as text or JSON."""
+"""Convert an MCP tool's result to text or JSON."""
 
 from mcp import types
 
@@ -6,22 +6,22 @@ from legate.domain.values import Json, read_json, to_json
 
 
 def value_of(result: types.CallToolResult) -> Json:
-    """Servers say most things twice, as content and as structured content. A model needs one."""
+    """Return a result's text or its structured content, or both if they differ."""
     texts = [_text(part) for part in result.content]
     text, data = "\n".join(texts), result.structured_content
     if data is None or any(
         blob in to_json(data) for blob in filter(None, map(_blob, result.content))
     ):
         return text
-    if not texts or _spell(texts, data):
+    if not texts or _same_value(texts, data):
         return data
     # Structured content has had to be an object, so SDKs wrap other values in one.
-    if isinstance(data, dict) and len(data) == 1 and _spell(texts, *data.values()):
+    if isinstance(data, dict) and len(data) == 1 and _same_value(texts, *data.values()):
         return next(iter(data.values()))
     return {"text": text, "data": data}
 
 
-def _spell(texts: list[str], value: Json) -> bool:
+def _same_value(texts: list[str], value: Json) -> bool:
     """Whether the texts are the value, or one each of its items."""
 
     def same(items: list[Json]) -> bool:

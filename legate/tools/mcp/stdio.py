@@ -1,4 +1,4 @@
-"""A server that is a child process.
+"""The stdio transport, for a server that is a child process.
 
 The SDK's own transport buffers a line without limit, hides the exit status, and leaves the
 children of a server that exits by itself.
@@ -19,17 +19,17 @@ from mcp.shared.message import SessionMessage
 
 from legate.domain.errors import McpProtocolError
 from legate.domain.values import MAX_BYTES
-from legate.tools.mcp.faults import JUNK, TOO_LARGE, Fault, Report
+from legate.tools.mcp.errors import JUNK, TOO_LARGE, Fault, Report
 from legate.tools.mcp.target import Target
 
 _MAX_JUNK_LINES = 1000  # In a row. Many servers print a banner, or log to the wrong stream.
 _STDERR_BYTES = 64 * 1024
 _GRACE_SECONDS = 2
-_LAST_WORDS_SECONDS = 0.5
+_DRAIN_SECONDS = 0.5
 
 
-class Program(asyncio.SubprocessProtocol):
-    """`stderr` is the end of what it has written there."""
+class ServerProcess(asyncio.SubprocessProtocol):
+    """A server's process and its pipes. `stderr` holds the end of its error output."""
 
     def __init__(self, target: Target, report: Report) -> None:
         self.stderr = bytearray()
@@ -43,12 +43,12 @@ class Program(asyncio.SubprocessProtocol):
     @asynccontextmanager
     async def streams(self) -> AsyncIterator[tuple[Any, Any]]:
         await self._start()
-        heard, incoming = anyio.create_memory_object_stream[SessionMessage]()
-        outgoing, to_say = anyio.create_memory_object_stream[SessionMessage]()
+        received, incoming = anyio.create_memory_object_stream[SessionMessage]()
+        outgoing, to_send = anyio.create_memory_object_stream[SessionMessage]()
         try:
-            async with heard, incoming, outgoing, to_say, anyio.create_task_group() as tasks:
-                tasks.start_soon(self._read, heard)
-                tasks.start_soon(self._write, to_say)
+            async with received, incoming, outgoing, to_send, anyio.create_task_group() as tasks:
+                tasks.start_soon(self._read, received)
+                tasks.start_soon(self._write, to_send)
                 yield incoming, outgoing
                 tasks.cancel_scope.cancel()
         finally:
@@ -71,7 +71,7 @@ class Program(asyncio.SubprocessProtocol):
 
     def process_exited(self) -> None:
         # A child of its own may keep the pipe open.
-        asyncio.get_running_loop().call_later(_LAST_WORDS_SECONDS, self._stop_reading)
+        asyncio.get_running_loop().call_later(_DRAIN_SECONDS, self._stop_reading)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._gone.set()
@@ -91,7 +91,7 @@ class Program(asyncio.SubprocessProtocol):
         except ValueError as error:
             raise Fault(f"could not be started: {error}") from None
 
-    async def _read(self, heard: MemoryObjectSendStream[SessionMessage]) -> None:
+    async def _read(self, received: MemoryObjectSendStream[SessionMessage]) -> None:
         junk = 0
         while True:
             try:
@@ -110,41 +110,41 @@ class Program(asyncio.SubprocessProtocol):
                 self.pipe_data_received(2, line)  # If a reply never comes, this may say why.
             else:
                 junk = 0
-                await heard.send(SessionMessage(message))
+                await received.send(SessionMessage(message))
 
-    async def _write(self, to_say: MemoryObjectReceiveStream[SessionMessage]) -> None:
-        """It never waits for the pipe, so a server that reads nothing holds up no caller."""
-        async for each in to_say:
+    async def _write(self, to_send: MemoryObjectReceiveStream[SessionMessage]) -> None:
+        """Send messages without waiting, so that a server that reads nothing blocks no caller."""
+        async for each in to_send:
             if not self._pipe(0).is_closing():
                 line = each.message.model_dump_json(by_alias=True, exclude_unset=True)
                 self._pipe(0).write(f"{line}\n".encode())
 
     async def _ending(self) -> str:
-        await self._goes_within(_LAST_WORDS_SECONDS)
+        await self._wait_for_exit(_DRAIN_SECONDS)
         if (status := self._process.get_returncode()) is None:
             return "closed its output"
         return f"was ended by signal {-status}" if status < 0 else f"exited with status {status}"
 
     async def _stop(self) -> None:
-        """End of input, then SIGTERM, then SIGKILL, as the protocol has it."""
+        """Stop the process as the protocol says: end of input, then SIGTERM, then SIGKILL."""
         try:
             self._stop_reading()
             self._pipe(1).resume_reading()
             self._pipe(0).close()
             if self.responsive:
-                await self._goes_within(_GRACE_SECONDS)
+                await self._wait_for_exit(_GRACE_SECONDS)
             self._signal(signal.SIGTERM)
-            await self._goes_within(_GRACE_SECONDS)
+            await self._wait_for_exit(_GRACE_SECONDS)
         finally:
             self._signal(signal.SIGKILL)
-            await self._goes_within(_LAST_WORDS_SECONDS)
+            await self._wait_for_exit(_DRAIN_SECONDS)
             self._process.close()
 
     def _stop_reading(self) -> None:
         self._reading = False
         self._stdout.feed_eof()
 
-    async def _goes_within(self, seconds: float) -> None:
+    async def _wait_for_exit(self, seconds: float) -> None:
         with anyio.move_on_after(seconds):
             await self._gone.wait()
 

@@ -1,4 +1,4 @@
-"""What an entry comes to for one call, once its references and credentials are filled in."""
+"""Resolve a server's entry for one call, filling in its variables and credentials."""
 
 import os
 import re
@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from legate.auth.access import Access
+from legate.domain.agent.mcp import REFERENCE, McpServer, is_secret_name
 from legate.domain.errors import ConfigurationError, ToolAuthError
-from legate.domain.mcp import REFERENCE, McpServer, is_secret_name
 
 Pairs = tuple[tuple[str, str], ...]
 
@@ -18,7 +18,7 @@ _MIN_SECRET_CHARS = 8
 
 @dataclass(frozen=True, repr=False)
 class Target:
-    """Calls share a connection only if their targets are equal. `query` is a credential's."""
+    """A resolved command or URL. Calls share a connection only if their targets are equal."""
 
     command: tuple[str, ...] = ()
     env: Pairs = ()
@@ -29,7 +29,7 @@ class Target:
     secrets: tuple[str, ...] = ()
 
     def quote(self, said: bytes | bytearray | str, keep: slice = slice(200)) -> str:
-        """Some of a server's words, as one line. A secret that was cut could not be masked."""
+        """Return part of a server's output as one line. It is masked first, then cut."""
         text = said if isinstance(said, str) else said.decode(errors="replace")
         for secret in sorted(self.secrets, key=len, reverse=True):
             if len(secret) >= _MIN_SECRET_CHARS:
@@ -42,9 +42,9 @@ async def target_of(server: McpServer, folder: Path, access: Access) -> Target:
     for credential in server.referenced_credentials:
         await access.require(credential)  # A token is fetched here.
     if server.type == "stdio":
-        program = _at_home(values.of("command", server.command or ""))
+        program = _expand_home(values.of("command", server.command or ""))
         command = (program, *(values.of("args", word) for word in server.args))
-        cwd = folder / _at_home(values.of("cwd", server.cwd or ""))
+        cwd = folder / _expand_home(values.of("cwd", server.cwd or ""))
         env = values.each("env", server.env)
         return Target(command, env, cwd, secrets=tuple(values.secrets))
     url, headers = values.of("url", server.url or ""), values.each("headers", server.headers)
@@ -56,7 +56,7 @@ async def target_of(server: McpServer, folder: Path, access: Access) -> Target:
 
 
 async def _authorized(target: Target, server: McpServer, access: Access) -> Target:
-    """What a credential adds to one request is added to all of a connection's."""
+    """Add the credential's headers and query parameters to a target."""
     import httpx
 
     try:
@@ -65,7 +65,7 @@ async def _authorized(target: Target, server: McpServer, access: Access) -> Targ
         reason = target.quote(str(error))
         raise ConfigurationError(f"mcp_servers.{server.name}.url: {reason}") from None
     for name in server.referenced_credentials:
-        if not access.may_sign(name, request.url):
+        if not access.may_use(name, request.url):
             raise ToolAuthError(
                 f"credential {name!r} is mapped to other URLs, and is for those alone"
             )
@@ -106,12 +106,14 @@ class _Values:
         if not value and found["default"] is not None:
             return found["default"]
         if value is None or (secret and not value.strip()):
-            raise ConfigurationError(f"{self.where}.{key}: the variable {variable} is not set")
+            raise ConfigurationError(
+                f"{self.where}.{key}: the variable {variable} is not set", variables=(variable,)
+            )
         if secret:
             self.secrets.append(value.strip())
             self._access.hide(value.strip())
         return value
 
 
-def _at_home(path: str) -> str:
+def _expand_home(path: str) -> str:
     return re.sub(r"^~(?=/|$)", lambda _: str(Path.home()), path)

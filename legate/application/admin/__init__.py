@@ -1,0 +1,1 @@
+"""Audit, back up, restore and check the store."""

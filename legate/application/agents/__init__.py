@@ -1,0 +1,1 @@
+"""The public `Agent` class, and commands and queries on saved agents."""

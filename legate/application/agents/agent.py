@@ -1,0 +1,326 @@
+"""The Agent that users' programs define and talk to."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+import weakref
+from collections.abc import (
+    AsyncGenerator,
+    Callable,
+    Generator,
+    Iterable,
+    Mapping,
+    Sequence,
+)
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from legate.application import logs
+from legate.application.agents.options import spec_from
+from legate.application.binding.active_agent import ActiveAgent
+from legate.application.binding.team import find_member, team_of
+from legate.application.bootstrap import Application, default_application
+from legate.application.definitions.spec import AgentSpec, DefinedAgent, register
+from legate.application.repositories.sessions import find_session
+from legate.application.results import OnEvent, Result, new_request
+from legate.application.runs.triggers import Ask
+from legate.application.sync import blocking, iterate_blocking
+from legate.domain.agent.definition import AgentType, Definition
+from legate.domain.session.requests import RunRequest
+from legate.models.base import Model, OnText
+from legate.projections.records import Event
+from legate.runtime.strategies.planner import Planner
+from legate.store.locks import KeyedLock
+from legate.tools.tool import Tool
+
+Callback = Callable[..., Any] | str | None
+
+_starting = KeyedLock()
+_agents: weakref.WeakValueDictionary[AgentSpec, Agent] = weakref.WeakValueDictionary()
+
+
+class Agent(DefinedAgent):
+    """A model with an instruction and tools, or a workflow of agents. Every step is recorded.
+
+    Nothing is opened or saved until it starts, which the first `ask` does. The options are
+    described in `docs/agents.md`.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        description: str = "",
+        instruction: str = "",
+        tools: Iterable[Tool | str | Callable[..., Any]] = (),
+        model: str | Model | None = None,
+        temperature: float | None = None,
+        planning_strategy: Literal["plan", "react"] = "plan",
+        fallback_mode: Literal["error", "echo"] = "error",
+        output_type: Any = None,
+        max_iterations: int = 8,
+        max_replans: int = 2,
+        max_history_messages: int | None = None,
+        context_window: int | None = None,
+        context_budget: int | None = None,
+        max_result_chars: int = 20_000,
+        max_retries: int = 2,
+        model_timeout: float = 300,
+        timeout: float | None = None,
+        approval_timeout: float | None = None,
+        safety: str | Mapping[str, Any] | None = None,
+        budget: Mapping[str, float] | None = None,
+        prices: Mapping[str, float] | None = None,
+        planner: Planner | None = None,
+        output_key: str | None = None,
+        type: AgentType | None = None,
+        sub_agents: Iterable[Agent | str] = (),
+        can_delegate_to: Iterable[Agent | str] = (),
+        max_delegation_depth: int = 5,
+        child_timeout: float | None = None,
+        loop_condition: str | None = None,
+        answer: str | None = None,
+        entry_node: str | None = None,
+        nodes: Mapping[str, Agent | str | Mapping[str, Any]] | None = None,
+        edges: Iterable[Mapping[str, str]] = (),
+        arguments: Mapping[str, Any] | None = None,
+        url: str | None = None,
+        mcp_servers: Sequence[Mapping[str, Any]] | Mapping[str, Any] = (),
+        skills: Iterable[str | Path] = (),
+        knowledge: Sequence[str] = (),
+        language_servers: Sequence[str] = (),
+        webhook: Mapping[str, Any] | None = None,
+        before_agent_callback: Callback = None,
+        after_agent_callback: Callback = None,
+        before_model_callback: Callback = None,
+        after_model_callback: Callback = None,
+        before_tool_callback: Callback = None,
+        after_tool_callback: Callback = None,
+        app: Application | None = None,
+    ) -> None:
+        options = {key: value for key, value in locals().items() if key not in ("self", "app")}
+        store = app._ctx.settings.database if app else None
+        spec = spec_from(options, _calling_file(), store)
+        register(spec)
+        self._bind(spec, app)
+        for child in spec.definition.children.values():
+            if child in spec.related and (given := _agents.get(spec.related[child])):
+                self._adopt(given)
+
+    def _bind(self, spec: AgentSpec, app: Application | None) -> None:
+        self._spec = spec
+        self._app = app
+        self._started: ActiveAgent | None = None
+        self._parent: weakref.ref[Agent] | None = None
+        self._children: dict[str, Agent] = {}
+        _agents.setdefault(spec, self)
+
+    def __repr__(self) -> str:
+        return f"<Agent {self.name!r}>"
+
+    @property
+    def name(self) -> str:
+        return self._spec.name
+
+    @property
+    def definition(self) -> Definition:
+        """Its options, with tools, models and other agents by name."""
+        return self._spec.definition
+
+    @property
+    def running(self) -> bool:
+        """Whether this object has started and not stopped since."""
+        return self._started is not None
+
+    @property
+    def sub_agents(self) -> list[Agent]:
+        """The agents directly beneath this one. A graph's are its nodes."""
+        children = self._spec.definition.children
+        for key, name in children.items():
+            if name not in self._children:
+                app = self._application()
+                team_of(app._ctx, self._spec, delegates=False)  # Refuses a cycle.
+                spec = find_member(app._ctx, self._spec, key, name)
+                self._adopt(_agents.get(spec) or agent_of(spec, app))
+        return [self._children[name] for name in children.values()]
+
+    @property
+    def parent_agent(self) -> Agent | None:
+        """The agent that last took this one as a sub-agent, while the program holds it."""
+        return self._parent() if self._parent else None
+
+    @property
+    def root_agent(self) -> Agent:
+        parent = self.parent_agent
+        return parent.root_agent if parent else self
+
+    def find_sub_agent(self, name: str) -> Agent | None:
+        """Among the agents directly beneath this one."""
+        return next((child for child in self.sub_agents if child.name == name), None)
+
+    def find_agent(self, name: str) -> Agent | None:
+        """This agent, or one at any depth beneath it."""
+        if name == self.name:
+            return self
+        return next(filter(None, (child.find_agent(name) for child in self.sub_agents)), None)
+
+    async def start_async(self) -> None:
+        """Activate the model and tools, save the definition if it has changed, and connect."""
+        started = await self._start()
+        try:
+            await started.bind()
+        except BaseException:
+            await self.stop_async()
+            raise
+
+    async def stop_async(self) -> None:
+        """Deactivate the model and tools. The next `ask` starts the agent again."""
+        async with _starting.hold(self):
+            started, self._started = self._started, None
+            if started:
+                await started.stop()
+
+    async def ask_async(
+        self,
+        text: str,
+        *,
+        session_id: str | None = None,
+        user_id: str | None = None,
+        state: Mapping[str, Any] | None = None,
+        on_event: OnEvent | None = None,
+    ) -> Result:
+        """Run one turn. An unknown `session_id` starts that session; a busy one is waited for.
+
+        A run that fails gives a Result that says so. Only what prevents a run is raised.
+        """
+        request = new_request(text, session_id, user_id, state)
+        return await self._ask(request, on_event)
+
+    async def transfer_to_async(
+        self,
+        agent: Agent | str,
+        text: str,
+        *,
+        session_id: str | None = None,
+        user_id: str | None = None,
+        state: Mapping[str, Any] | None = None,
+        on_event: OnEvent | None = None,
+    ) -> Result:
+        """Run one turn in which a sub-agent or delegate answers, under this agent's limits."""
+        target = agent.name if isinstance(agent, Agent) else str(agent)
+        request = new_request(text, session_id, user_id, state, target)
+        return await self._ask(request, on_event)
+
+    async def stream_async(
+        self,
+        text: str,
+        *,
+        session_id: str | None = None,
+        user_id: str | None = None,
+        state: Mapping[str, Any] | None = None,
+    ) -> AsyncGenerator[Event | str, None]:
+        """Run one turn, yielding events once committed and the model's text as it comes.
+
+        The last item is `run.finished` or `run.suspended`. Closing it early cancels the run.
+        """
+        request = new_request(text, session_id, user_id, state)
+        items: asyncio.Queue[Event | str | None] = asyncio.Queue()
+        run = asyncio.create_task(self._ask(request, items.put_nowait, items.put_nowait))
+        run.add_done_callback(lambda _: items.put_nowait(None))
+        try:
+            while (item := await items.get()) is not None:
+                yield item
+            await run
+        finally:
+            run.cancel()
+            await asyncio.wait([run])
+
+    async def resume_async(self, session_id: str, *, on_event: OnEvent | None = None) -> Result:
+        """Go on with a run that was interrupted or suspended, on its recorded definition.
+
+        A run that has finished gives its result again.
+        """
+        name = find_session((await self._start()).ctx.log, session_id, to_change=True).name
+        return await self._runner.resume(name, on_event, self._spec)
+
+    start = blocking(start_async)
+    stop = blocking(stop_async)
+    ask = blocking(ask_async)
+    transfer_to = blocking(transfer_to_async)
+    resume = blocking(resume_async)
+
+    def stream(
+        self,
+        text: str,
+        *,
+        session_id: str | None = None,
+        user_id: str | None = None,
+        state: Mapping[str, Any] | None = None,
+    ) -> Generator[Event | str, None, None]:
+        """The blocking form of `stream_async`."""
+        return iterate_blocking(
+            self.stream_async(text, session_id=session_id, user_id=user_id, state=state)
+        )
+
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.stop()
+
+    async def __aenter__(self) -> Self:
+        await self.start_async()
+        return self
+
+    async def __aexit__(self, *error: object) -> None:
+        await self.stop_async()
+
+    async def _ask(
+        self, request: RunRequest, on_event: OnEvent | None, on_text: OnText | None = None
+    ) -> Result:
+        started = await self._start()
+        started.check(request)
+        with logs.about(request.session_id, request.run_id):
+            team, app_name = await started.bind(request), started.ctx.settings.app_name
+            trigger = Ask(request, team, app_name, on_event=on_event, on_text=on_text)
+            return await self._runner.advance(request.session_id, trigger)
+
+    async def _start(self) -> ActiveAgent:
+        if self._started:
+            return self._started
+        async with _starting.hold(self):
+            if not self._started:
+                self._runner = self._application()._runner
+                self._started = await ActiveAgent.start(self._spec, self._runner.ctx)
+            return self._started
+
+    def _application(self) -> Application:
+        return self._app or default_application()
+
+    def _adopt(self, child: Agent) -> None:
+        self._children[child.name], child._parent = child, weakref.ref(self)
+
+
+def agent_of(spec: AgentSpec, app: Application | None = None) -> Agent:
+    """Make a new `Agent` for a spec. It starts and stops apart from any other."""
+    agent = Agent.__new__(Agent)
+    agent._bind(spec, app)
+    return agent
+
+
+def in_app(spec: AgentSpec, app: Application) -> Agent:
+    """The object that a project's file made, or a new one. It uses `app` unless it has its own."""
+    agent = _agents.get(spec) or agent_of(spec)
+    agent._app = agent._app or app
+    return agent
+
+
+def _calling_file() -> Path | None:
+    """The file whose code is making an agent. A notebook or a prompt has none."""
+    frame = inspect.currentframe()
+    while frame and frame.f_globals.get("__name__") == __name__:
+        frame = frame.f_back
+    file = frame and frame.f_globals.get("__file__")
+    return Path(file).absolute() if file and Path(file).is_file() else None

@@ -1,0 +1,233 @@
+"""Bind a recorded blueprint to this process's objects, to resume or fork its run."""
+
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from legate.application.binding import activation
+from legate.application.binding.blueprints import on_model
+from legate.application.binding.lookup import is_ambiguous, saved_spec, specs_named
+from legate.application.binding.mcp_tools import Clients
+from legate.application.binding.parts import find_callback
+from legate.application.binding.team import Team, team_of
+from legate.application.binding.toolsets import Toolset, toolset_of
+from legate.application.context import AppContext
+from legate.application.definitions.output_types import output_parser
+from legate.application.definitions.spec import AgentSpec
+from legate.application.repositories.agents import open_agent, refuse_if_stopped
+from legate.application.repositories.tools import all_tools
+from legate.application.settings import with_dotenv_hint
+from legate.domain.agent.definition import Definition, Hook
+from legate.domain.errors import ConfigurationError, LegateError
+from legate.domain.messages import ToolSpec
+from legate.domain.session.contents import Blueprint
+from legate.models.base import Model
+from legate.models.registry import resolve_model
+from legate.runtime.environment import BoundAgent
+from legate.tools.mcp.toolset import tool_of
+from legate.tools.plugins import installed_tools_of
+from legate.tools.tool import Tool, spec_of
+
+
+class Models(dict[str, Model]):
+    """Models by name. A team shares them, so that a local one loads once."""
+
+    def __missing__(self, name: str) -> Model:
+        return self.setdefault(name, resolve_model(name))
+
+
+async def activated(ctx: AppContext, parts: Iterable[object]) -> AsyncExitStack:
+    try:
+        return await activation.activate(list(parts))
+    except ConfigurationError as error:
+        raise with_dotenv_hint(error, ctx.settings) from None
+
+
+@asynccontextmanager
+async def bind_recorded(
+    ctx: AppContext,
+    recorded: Blueprint,
+    imported: bool,
+    agent_spec: AgentSpec | None = None,
+    model: str | Model | None = None,
+) -> AsyncIterator[BoundAgent]:
+    """Find and activate a recorded run's objects, all on another `model` if one is given.
+
+    What this process lacks is listed as missing: the run may never come to need it.
+    """
+    for member_name in recorded.members:
+        refuse_if_stopped(open_agent(ctx, member_name).aggregate)
+    name, team, adapters = recorded.definition.name, Team(), Models()
+    agent_spec, absent = (
+        (agent_spec, "this agent does not have it") if agent_spec else _only_spec(ctx, name)
+    )
+    if agent_spec and recorded.team:
+        with suppress(LegateError):  # The team of today need not be the recorded one.
+            team = team_of(ctx, agent_spec)
+    async with AsyncExitStack() as active:
+        members, clients = [], await active.enter_async_context(aclosing(Clients(ctx)))
+        for member in (recorded.but(team=()) if recorded.team else recorded, *recorded.team):
+            own = member.definition.name
+            found = agent_spec if own == name else team.get(own)
+            found, why = (found, absent) if found or own == name else _only_spec(ctx, own)
+            search = _Search(ctx, member, imported, found, why, clients)
+            members.append(await search.bind(active, adapters, model))
+        yield members[0].with_team(members[1:]) if recorded.team else members[0]
+
+
+@dataclass
+class _Search:
+    """Finds one agent's objects. `absent` is the reason to give for one that it cannot find."""
+
+    ctx: AppContext
+    recorded: Blueprint
+    imported: bool
+    agent_spec: AgentSpec | None
+    absent: str
+    clients: Clients
+    missing: dict[str, str] = field(default_factory=dict)
+
+    async def bind(
+        self, active: AsyncExitStack, adapters: Models, other: str | Model | None
+    ) -> BoundAgent:
+        toolset = self._toolset()
+        blueprint, tools, model = self.recorded, self._tools(toolset), None
+        planner = self.agent_spec.planner if self.agent_spec else None
+        if blueprint.planner and not planner:
+            self._note_missing("planner", self.absent)
+        parse_output, callbacks = self._parser(), self._callbacks()
+        active.push_async_exit(await activated(self.ctx, tools.values()))
+        if blueprint.definition.type == "llm":
+            try:
+                given = other or self._own_model() or blueprint.model
+                model = adapters[given] if isinstance(given, str) else given
+                if self.imported and not other and isinstance(given, str):
+                    self._check_local_model(given)
+                active.push_async_exit(await activated(self.ctx, [model]))
+            except LegateError as error:
+                if other:
+                    raise
+                self._note_missing("model", error if model else self.absent)
+            if other and model:
+                blueprint = on_model(self.ctx, blueprint, model)
+        return BoundAgent(
+            blueprint,
+            model,
+            tools,
+            planner,
+            parse_output,
+            callbacks,
+            self.missing,
+            gather=toolset.gather,
+        )
+
+    def _note_missing(self, part: str, reason: object) -> None:
+        self.missing[part] = f"the run needs its {part}, but {reason}"
+
+    def _toolset(self) -> Toolset:
+        """Build the toolsets. An imported session must not choose what is read or started."""
+        definition = self.recorded.definition
+        if self.imported:
+            agent_spec = self.agent_spec or saved_spec(self.ctx, definition.name)
+            definition = agent_spec.definition if agent_spec else Definition(name=definition.name)
+        try:
+            return toolset_of(self.ctx, definition)
+        except LegateError as error:
+            self.absent = str(error)
+            return Toolset()
+
+    def _tools(self, toolset: Toolset) -> dict[str, Tool]:
+        tools: dict[str, Tool] = {}
+        own = (
+            self.agent_spec.tools
+            if self.agent_spec
+            else installed_tools_of(self.recorded.definition.name)
+        )
+        added = {n: t for n, t in toolset.tools.items() if n not in self.recorded.definition.tools}
+        own = {**own, **added}
+        for spec in self.recorded.tools:
+            if spec.kind == "delegation":
+                continue
+            if self.recorded.host:
+                self._note_missing(f"tool {spec.name}", f"only {self.recorded.host} has it")
+            elif spec.server:
+                tools |= self._remote(spec)
+            elif not (tool := own.get(spec.name) or all_tools(self.ctx).get(spec.name)):
+                self._note_missing(f"tool {spec.name}", self.absent)
+            elif (spec_of(tool).parameters, tool.effect) != (spec.parameters, spec.effect):
+                reason = "the tool of that name now has another schema or effect"
+                self._note_missing(f"tool {spec.name}", reason)
+            else:
+                tools[spec.name] = tool
+        return tools
+
+    def _remote(self, spec: ToolSpec) -> dict[str, Tool]:
+        """Find an MCP tool. An imported session must not choose the server."""
+        definition = self.recorded.definition
+        server = next((each for each in definition.mcp_servers if each.name == spec.server), None)
+        if self.imported:
+            agent_spec = self.agent_spec or saved_spec(self.ctx, definition.name)
+            server = server if agent_spec and server in agent_spec.definition.mcp_servers else None
+        if server:
+            return {spec.name: tool_of(spec, self.clients.of(server))}
+        self._note_missing(
+            f"tool {spec.name}", f"no agent {definition.name!r} here has that MCP server"
+        )
+        return {}
+
+    def _parser(self) -> Callable[..., Any] | None:
+        agent_spec, definition = self.agent_spec, self.recorded.definition
+        if (
+            agent_spec
+            and not agent_spec.saved
+            and agent_spec.definition.output_type == definition.output_type
+        ):
+            return agent_spec.parse_output
+        if self.recorded.typed_output:
+            self._note_missing("output_type", self.absent)
+        elif definition.output_type:
+            return output_parser(definition.output_type, f"agent {definition.name!r}")[1]
+        return None
+
+    def _callbacks(self) -> dict[Hook, Callable[..., Any]]:
+        """Find the callbacks. An imported session must not choose what this process imports."""
+        callbacks, definition = {}, self.recorded.definition
+        for hook in self.recorded.callbacks:
+            if definition.callback_path(hook) and not self.imported:
+                agent_spec: AgentSpec | None = AgentSpec(definition)
+            else:
+                agent_spec = self.agent_spec or saved_spec(self.ctx, definition.name)
+            try:
+                if agent_spec and (function := find_callback(self.ctx, agent_spec, hook)):
+                    callbacks[hook] = function
+                else:
+                    self._note_missing(f"{hook}_callback", self.absent)
+            except ConfigurationError as error:
+                self._note_missing(f"{hook}_callback", error)
+        return callbacks
+
+    def _own_model(self) -> Model | None:
+        model = self.agent_spec and (self.agent_spec.model_owner or self.agent_spec).model
+        return model if model and model.name == self.recorded.model else None
+
+    def _check_local_model(self, model: str) -> None:
+        """Reject a local model that only an imported session names."""
+        named = (
+            self.agent_spec and (self.agent_spec.model_owner or self.agent_spec).definition.model
+        )
+        if model.startswith("local/") and model not in (self.ctx.settings.model, named):
+            raise ConfigurationError(
+                f"an imported session uses {model} only if LEGATE_MODEL names it"
+            )
+
+
+def _only_spec(ctx: AppContext, name: str) -> tuple[AgentSpec | None, str]:
+    """The agent's code if this process has it, and what to say of a part that is not in it."""
+    resume = "call `agent.resume(session_id)`"
+    if is_ambiguous(ctx, name):
+        return None, f"several agents named {name!r} have different tools; {resume} on one"
+    saved = open_agent(ctx, name).aggregate
+    program = (saved.exists and saved.current.owner) or "the program that defines the agent"
+    found = specs_named(ctx, name)
+    return found[-1] if found else None, f"it cannot be imported here; {resume} in {program}"

@@ -1,0 +1,1 @@
+"""Outbound authentication: stored credentials, OAuth tokens and each tool call's access."""

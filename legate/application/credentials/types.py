@@ -1,0 +1,6 @@
+"""The types of credentials and schemes, for interfaces that ask for their fields."""
+
+from legate.auth.credentials import ENV, FIELDS, PUBLIC_FIELDS, fields_of
+from legate.auth.schemes import TYPES
+
+__all__ = ["ENV", "FIELDS", "PUBLIC_FIELDS", "TYPES", "fields_of"]

@@ -1,0 +1,1 @@
+"""Agents as they are written: in Python, in files and in a project's folder."""

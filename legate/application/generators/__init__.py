@@ -1,0 +1,1 @@
+"""Generate files: starter projects, agents, tools and deployments."""

@@ -1,0 +1,1 @@
+"""The knowledge index and the project's skills."""

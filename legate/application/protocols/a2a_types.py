@@ -1,0 +1,80 @@
+"""Convert between runs and the A2A SDK's types. It needs the `a2a` extra."""
+
+from a2a import types as a2a
+from a2a.helpers import new_data_part, new_text_part
+from a2a.utils.errors import ContentTypeNotSupportedError
+
+from legate.application.protocols.a2a import Task
+from legate.application.protocols.messages import words_of
+from legate.application.results import Result
+from legate.domain.values import as_text, canonical
+from legate.tools.http.remote_agents import data_of
+
+ANSWER = "answer"
+
+_STATES = {
+    "queued": a2a.TaskState.TASK_STATE_SUBMITTED,
+    "running": a2a.TaskState.TASK_STATE_WORKING,
+    "success": a2a.TaskState.TASK_STATE_COMPLETED,
+    "error": a2a.TaskState.TASK_STATE_FAILED,
+    "cancelled": a2a.TaskState.TASK_STATE_CANCELED,
+    "suspended": a2a.TaskState.TASK_STATE_INPUT_REQUIRED,
+}
+
+
+def text_of(message: a2a.Message) -> str:
+    texts = []
+    for part in message.parts:
+        match part.WhichOneof("content"):
+            case "text":
+                texts.append(part.text)
+            case "data":
+                texts.append(as_text(data_of(part)))
+            case _:
+                raise ContentTypeNotSupportedError("agents read text and data parts, and no files")
+    return "\n".join(texts)
+
+
+def task_of(task: Task, history_length: int | None = None) -> a2a.Task:
+    history = (
+        [] if history_length == 0 else [_message(task, "input", a2a.Role.ROLE_USER, task.input)]
+    )
+    return a2a.Task(
+        id=task.id,
+        context_id=task.ticket.session_id,
+        status=status_of(task),
+        artifacts=filter(None, [artifact_of(task)]),
+        history=history,
+        metadata={"session_id": task.ticket.session_id, "run_id": task.ticket.run_id},
+    )
+
+
+def status_of(task: Task) -> a2a.TaskStatus:
+    status, result = a2a.TaskStatus(state=_STATES[task.status], timestamp=task.time), task.result
+    if result and not result.success:
+        status.message.CopyFrom(_message(task, "status", a2a.Role.ROLE_AGENT, words_of(result)))
+        if any(request.kind == "consent" for request in result.pending):
+            status.state = a2a.TaskState.TASK_STATE_AUTH_REQUIRED
+    return status
+
+
+def artifact_of(task: Task) -> a2a.Artifact | None:
+    if not (task.result and task.result.success):
+        return None
+    marks = {"best_effort": task.result.best_effort} if task.result.best_effort else None
+    return a2a.Artifact(artifact_id=ANSWER, name=ANSWER, parts=[_part(task.result)], metadata=marks)
+
+
+def _part(result: Result) -> a2a.Part:
+    answer = canonical(result.answer, "the answer")
+    return new_text_part(answer) if isinstance(answer, str) else new_data_part(answer)
+
+
+def _message(task: Task, label: str, role: a2a.Role, text: str) -> a2a.Message:
+    return a2a.Message(
+        message_id=f"{task.ticket.run_id}-{label}",
+        context_id=task.ticket.session_id,
+        task_id=task.id,
+        role=role,
+        parts=[new_text_part(text)],
+    )

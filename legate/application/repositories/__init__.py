@@ -1,0 +1,1 @@
+"""Load aggregates and registries from the log, by name."""

@@ -1,0 +1,1 @@
+"""Start, resume and end runs. `runner.py` has `advance`, which every run goes through."""

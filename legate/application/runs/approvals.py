@@ -1,0 +1,171 @@
+"""The requests that runs wait on, and people's decisions. A decision continues its run."""
+
+import asyncio
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import Any, TypedDict, Unpack
+
+from legate.application.arguments import type_checked
+from legate.application.context import AppContext
+from legate.application.repositories.sessions import find_session, open_session
+from legate.application.results import OnEvent, Result
+from legate.application.runs.runner import Runner
+from legate.application.runs.suspension import result_of, result_of_run
+from legate.application.sync import blocking, threaded
+from legate.domain.errors import ConfigurationError, ConflictError, NotFoundError, ToolError
+from legate.domain.messages import NO_USAGE
+from legate.domain.session import commands
+from legate.domain.session.events import (
+    Decision,
+    RunEvent,
+)
+from legate.domain.values import canonical
+from legate.projections.records import Page, Pending
+
+NOTHING: Any = object()
+"""The default of a `result`, for which None is a value."""
+
+_QUEUED_AGAIN = "the message is back in its queue, which a server resumes"
+
+
+class Options(TypedDict, total=False):
+    """`reason` is recorded with who decided. With `resume=False` the run is left as it is."""
+
+    reason: str
+    resume: bool
+    on_event: OnEvent | None
+
+
+@type_checked
+class PendingRequests:
+    """List and decide pending requests. An id may be a unique prefix."""
+
+    def __init__(self, ctx: AppContext, runner: Runner) -> None:
+        self._ctx = ctx
+        self._runner = runner
+
+    def list(
+        self,
+        *,
+        session_id: str | None = None,
+        agent: str | None = None,
+        limit: int | None = None,
+        cursor: str | None = None,
+    ) -> Page[Pending]:
+        """The open requests, oldest first. A session's include those of its linked sessions."""
+        stream_id = find_session(self._ctx.log, session_id).stream_id if session_id else None
+        return self._ctx.queries.pending(stream_id, canonical(agent), limit, cursor)
+
+    def count(self) -> int:
+        """How many requests are open."""
+        self._ctx.projector.catch_up()
+        return self._ctx.queries.open_requests()
+
+    async def resume_async(self, decided: Result, *, on_event: OnEvent | None = None) -> Result:
+        """Go on with the run that a decision with `resume=False` returned."""
+        return await self._runner.resume(decided.session_id, on_event, decided_in=decided.run_id)
+
+    async def approve_async(self, id: str, **options: Unpack[Options]) -> Result:
+        """Let the call run, with exactly the arguments shown.
+
+        A run that was held after a restore goes on, and asks before each write.
+        """
+        return await self._decide(id, "approved", {}, **options)
+
+    async def deny_async(self, id: str, **options: Unpack[Options]) -> Result:
+        """Refuse a call or a question, and tell the model the reason. Cancel a held run."""
+        return await self._decide(id, "denied", {}, **options)
+
+    async def retry_async(self, id: str, **options: Unpack[Options]) -> Result:
+        """Run again a call whose outcome is unknown. Let a held run go on, writes included."""
+        return await self._decide(id, "retried", {}, **options)
+
+    async def resolve_async(
+        self,
+        id: str,
+        *,
+        result: Any = NOTHING,
+        error: str | None = None,
+        **options: Unpack[Options],
+    ) -> Result:
+        """Say how a call with an unknown outcome went, or answer a question with `result`."""
+        if (result is NOTHING) == (error is None):
+            raise ConfigurationError("give either a result or an error")
+        outcome = {"error": error} if result is NOTHING else {"result": result}
+        return await self._decide(id, "resolved", outcome, **options)
+
+    list_async = threaded(list)
+    count_async = threaded(count)
+    resume = blocking(resume_async)
+    approve = blocking(approve_async)
+    deny = blocking(deny_async)
+    retry = blocking(retry_async)
+    resolve = blocking(resolve_async)
+
+    async def _decide(
+        self,
+        id: str,
+        decision: Decision,
+        outcome: dict[str, Any],
+        *,
+        reason: str = "",
+        resume: bool = True,
+        on_event: OnEvent | None = None,
+    ) -> Result:
+        mask, given = self._ctx.masker(), outcome | {"reason": reason}
+        given = {key: canonical(value, f"the {key}", mask) for key, value in given.items()}
+        request = await asyncio.to_thread(self._find, id)
+        session_id, leading_run = await self._runner.leader_of(request.session_id)
+        stream = open_session(self._ctx.log, request.session_id)
+        try:
+            # Without the lease, since other branches of the run may still be going.
+            event, *_ = await self._ctx.execute(
+                stream, lambda s: commands.decide(s, request.id, decision, given, datetime.now(UTC))
+            )
+        except commands.RequestClosed as error:
+            fate = await asyncio.to_thread(self._fate, request.id)
+            raise ConflictError(f"{error}: it was {fate}") from None
+        assert isinstance(event, RunEvent)
+        if message := stream.aggregate.queue.get(event.run_id):
+            ids = session_id, message.run_id, message.agent, NO_USAGE
+            if decision == "denied":
+                return Result(None, "cancelled", commands.WITHDRAWN, *ids)
+            return Result(None, "suspended", _QUEUED_AGAIN, *ids)
+        if not resume and not leading_run:
+            return result_of(self._ctx.log, stream.aggregate)
+        run_id = leading_run or event.run_id
+        if not resume:
+            return result_of_run(self._ctx.log, session_id, run_id)
+        return await resume_decided(self._runner, session_id, run_id, on_event)
+
+    def _find(self, id: str) -> Any:
+        found = self._ctx.queries.requests_like(canonical(id)) if id else []
+        if len(found) != 1:
+            fault = "more than one request starts with" if found else "unknown request"
+            raise NotFoundError(f"{fault} {id!r}; `legate pending list` shows them")
+        return found[0]
+
+    def _fate(self, id: str) -> str:
+        for request in self._ctx.queries.requests_like(id):
+            closed = request.status == "closed"
+            return "ended with its run" if closed else f"already {request.status}"
+        return "erased with its session"
+
+
+async def resume_decided(
+    runner: Runner, session_id: str, run_id: str, on_event: OnEvent | None
+) -> Result:
+    """Go on after a decision. If this process cannot, the suspended result says why."""
+    try:
+        return await runner.resume(session_id, on_event, decided_in=run_id)
+    except (ConfigurationError, ConflictError, ToolError) as error:
+        result = result_of_run(runner.ctx.log, session_id, run_id)
+        if result.status != "suspended":
+            return result
+        return replace(result, error_message=f"the decision is recorded, but {error}")
+
+
+async def record_consent(requests: PendingRequests, id: str, refusal: str | None) -> Result:
+    """Record that a consent was given, or else why not. Its run is not resumed."""
+    decision: Decision = "denied" if refusal else "granted"
+    return await requests._decide(id, decision, {}, reason=refusal or "", resume=False)

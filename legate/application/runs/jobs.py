@@ -1,0 +1,71 @@
+"""The background jobs that this process is running."""
+
+import os
+import threading
+import weakref
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Future, wait
+from typing import Any
+
+from legate.application.runs.pool import current_pool
+from legate.application.sync import in_background
+
+_all: weakref.WeakSet["Jobs"] = weakref.WeakSet()
+
+
+class Jobs:
+    """A job outlasts the loop that started it: it runs in the server's pool, or else on the
+    background loop. Where there are workers, `hand_over` gives its session to one of them.
+    """
+
+    def __init__(self) -> None:
+        self.hand_over: Callable[[str], None] | None = None
+        self._running: dict[Future[None], str] = {}
+        self._pooled: dict[Future[None], str] = {}  # The server waits for these, not `wait`.
+        _all.add(self)
+
+    @property
+    def count(self) -> int:
+        return len(self._running)
+
+    def __contains__(self, job_id: str) -> bool:
+        return job_id in {*self._running.copy().values(), *self._pooled.copy().values()}
+
+    def start(self, job_id: str, work: Coroutine[Any, Any, None], awaited: bool = False) -> None:
+        if not (pool := current_pool()):
+            job, known = in_background(work), self._running
+        elif awaited:
+            job, known = pool.lend(work), self._pooled
+        else:
+            with pool.current("inline"):  # It needs a slot of its own.
+                job, known = pool.start(work), self._pooled
+        known[job] = job_id
+        job.add_done_callback(lambda _: known.pop(job, None))
+
+    def wait(self) -> None:
+        """Wait for the jobs to end. After a Ctrl-C here, nothing waits for them again."""
+        try:
+            while running := {job for job in self._running.copy() if not job.done()}:
+                wait(running)
+        finally:
+            self.leave()
+
+    def leave(self) -> None:
+        """Let the process end without them. They can be resumed as after a crash."""
+        self._running.clear()
+        self._pooled.clear()
+
+
+def _wait_for_all() -> None:
+    for jobs in list(_all):
+        jobs.wait()
+
+
+def _leave_all() -> None:
+    for jobs in list(_all):
+        jobs.leave()
+
+
+# By `atexit`, Python would already refuse the threads and pools that jobs need.
+threading._register_atexit(_wait_for_all)  # type: ignore[attr-defined]
+os.register_at_fork(after_in_child=_leave_all)

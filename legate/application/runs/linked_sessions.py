@@ -1,0 +1,160 @@
+"""Run the linked sessions of delegated tasks and background jobs."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable, Sequence
+
+from legate.application import logs
+from legate.application.binding.recorded import activated
+from legate.application.context import AppContext
+from legate.application.repositories.sessions import open_session
+from legate.application.results import Result, new_run_id
+from legate.application.runs.jobs import Jobs
+from legate.application.runs.pool import current_pool
+from legate.application.runs.triggers import SingleRun, Trigger
+from legate.application.sync import uninterrupted
+from legate.domain.errors import Overloaded
+from legate.domain.session import commands
+from legate.domain.session.aggregate import Session
+from legate.domain.session.contents import Blueprint
+from legate.domain.session.requests import Parent, RunRequest
+from legate.domain.session.run import Run
+from legate.domain.values import Json
+from legate.formatting.wording import HELD
+from legate.runtime.environment import BoundAgent, Caller, Link, ScopedBudget
+from legate.runtime.run import BEHAVIOUR
+from legate.store.locks import Busy
+from legate.tools.tool import spec_of
+
+Advance = Callable[[str, Trigger], Awaitable[Result]]
+
+_POLL_S = 0.05
+_logger = logging.getLogger("legate")
+
+
+class LinkedSessions:
+    """Implements the runtime's `Links`."""
+
+    def __init__(self, ctx: AppContext, advance: Advance, jobs: Jobs) -> None:
+        self._ctx = ctx
+        self._advance = advance
+        self._jobs = jobs
+
+    async def delegate(
+        self, link: Link, budgets: Sequence[ScopedBudget], opened: Callable[[Session], None]
+    ) -> Run:
+        session = Session()
+
+        def on_open(found: Session) -> None:
+            nonlocal session
+            opened(session := found)
+
+        trigger = SingleRun(_request_for(link), link.bound, budgets, on_open)
+        await self._advance(link.session_id, trigger)
+        assert session.run
+        return session.run
+
+    async def start_job(self, link: Link) -> None:
+        await uninterrupted(self._start_job(link))  # A job can be cancelled only once it is there.
+
+    async def job_status(
+        self, job_id: str, wait_s: float, asker: Caller, bound: BoundAgent
+    ) -> dict[str, Json]:
+        """Wait up to `wait_s` for a job, and resume it if its process has died."""
+        deadline = time.monotonic() + wait_s
+        stream = open_session(self._ctx.log, job_id)
+        session = stream.aggregate
+        if not (run := _job_of(session, asker)):
+            return {"job_id": job_id, "job_status": "unknown"}
+        own = _agent_for(session.content(Blueprint, run.blueprint), bound)
+        # A fork may look at its source's job, but not set it going.
+        own = own if asker.isolated <= session.isolated else None
+        if own and not (self._jobs.hand_over or run.finished or self._is_live(job_id)):
+            self._jobs.start(job_id, self._run_job(job_id, own))
+        while not (run.finished or session.erased or (run.suspended and job_id not in self._jobs)):
+            if own and self._may_borrow_slot(job_id):
+                self._jobs.start(job_id, self._run_job(job_id, own), awaited=True)
+                own = None
+            if time.monotonic() >= deadline:
+                break
+            await asyncio.sleep(_POLL_S)
+            stream.refresh()
+        return {"job_id": job_id} | self._status(job_id, run)
+
+    def _status(self, job_id: str, run: Run) -> dict[str, Json]:
+        if not (end := run.finished):
+            reasons = [HELD] if run.held else [request.why for request in run.pending]
+            why = f"it waits for a person: {reasons[0]}" if reasons else None
+            if not (why or self._jobs.hand_over or self._is_live(job_id)):
+                why = f"it is not running; `legate session resume {job_id}` goes on with it"
+            return {"job_status": "pending"} | ({"message": why} if why else {})
+        if end.status == "success":
+            return {"job_status": "completed", "result": end.answer}
+        return {"job_status": "error", "error_message": end.error}
+
+    def _is_live(self, job_id: str) -> bool:
+        return job_id in self._jobs or self._ctx.log.locks.is_held(job_id)
+
+    def _may_borrow_slot(self, job_id: str) -> bool:
+        """True if the job has no slot, as when runs that wait for their jobs have them all."""
+        if not ((pool := current_pool()) and pool.is_full and pool.may_lend):
+            return False
+        return not self._ctx.log.locks.is_held(job_id)
+
+    async def _start_job(self, link: Link) -> None:
+        ctx, job_id = self._ctx, link.session_id
+        request = _request_for(link).masked(ctx.masker())
+        given = request, link.bound.blueprint, ctx.settings.app_name, BEHAVIOUR
+        await ctx.execute(
+            open_session(ctx.log, job_id),
+            lambda session: [] if session.started else commands.start(session, *given),
+        )
+        if self._jobs.hand_over:
+            self._jobs.hand_over(job_id)
+        else:
+            self._jobs.start(job_id, self._run_job(job_id, link.bound))
+
+    async def _run_job(self, job_id: str, agent: BoundAgent) -> None:
+        try:
+            # It activates its tool too, as the agent that started it may stop first.
+            async with await activated(self._ctx, agent.tools.values()):
+                await self._advance(job_id, SingleRun(None, agent, wait=False))
+        except (Busy, Overloaded):  # Another process has it, or the server's next start will.
+            pass
+        except Exception as error:
+            with logs.about(job_id):
+                _logger.error("the job broke off: %s", error)
+
+
+def _request_for(link: Link) -> RunRequest:
+    caller = link.parent
+    return RunRequest(
+        link.input,
+        link.session_id,
+        new_run_id(),
+        caller.user_id,
+        dict(link.state),
+        limits=link.above,
+        parent=Parent(caller.stream_id, caller.app_name, caller.isolated),
+    )
+
+
+def _job_of(session: Session, asker: Caller) -> Run | None:
+    """Its run, if the session is a job of the asker's application and user."""
+    started, run = session.started, session.run
+    if not (started and run and session.parent and run.started.above.job):
+        return None
+    return run if (started.app_name, started.user_id) == (asker.app_name, asker.user_id) else None
+
+
+def _agent_for(recorded: Blueprint, team: BoundAgent) -> BoundAgent | None:
+    """The asker's own objects for a job, if it has the job's tool as that was."""
+    agent, tool = team.members.get(recorded.definition.name), recorded.tools[0].name
+    if not (agent and tool in agent.tools):
+        return None
+    now, then = spec_of(agent.tools[tool]), recorded.tools[0]
+    same = (now.parameters, now.effect) == (then.parameters, then.effect)
+    return agent.as_job(tool) if same else None

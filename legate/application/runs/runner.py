@@ -1,0 +1,226 @@
+"""Advance a session: take its lease, start or resume its run, and drive that run."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from legate.application import logs
+from legate.application.context import AppContext
+from legate.application.credentials.tool_access import CallAccess
+from legate.application.definitions.spec import AgentSpec
+from legate.application.repositories.sessions import open_session, read_outline
+from legate.application.repositories.shared_state import SharedState
+from legate.application.results import OnEvent, Result, latest_result
+from legate.application.runs.budgets import DailyBudgetLedger
+from legate.application.runs.execution import POLL_S, finish_or_suspend, run_shielded
+from legate.application.runs.jobs import Jobs
+from legate.application.runs.leases import SessionLease, SessionLeases
+from legate.application.runs.linked_sessions import LinkedSessions
+from legate.application.runs.pool import in_slot
+from legate.application.runs.recorded_calls import SourceCalls
+from legate.application.runs.suspension import count_awaited, is_blocked, leader_of, result_of
+from legate.application.runs.triggers import Continue, Trigger
+from legate.application.runs.writer import Listener, SessionWriter
+from legate.domain.errors import (
+    ConfigurationError,
+    ConflictError,
+    NotFoundError,
+    SerializationError,
+)
+from legate.domain.session import commands
+from legate.domain.session.events import RunFinished, Stop
+from legate.domain.session.lifecycle import Close, Refuse, Resume, Start, stop_reason
+from legate.domain.session.run import Run
+from legate.domain.values import Json
+from legate.runtime.environment import BoundAgent, Caller, LiveEnvironment
+from legate.runtime.journal import Diverged, Journal
+from legate.runtime.masking import Masker
+from legate.runtime.run import BEHAVIOUR, drive
+from legate.store.locks import Busy
+
+ResumeHost = Callable[["Runner", str, str, OnEvent | None, bool], Awaitable[Result | None]]
+"""Given a host's name, its session's id, a listener and whether to wait for its lock, goes on
+with what runs that session, such as a plan. Returns None if it no longer waits for the session."""
+
+_logger = logging.getLogger("legate")
+
+
+class Runner:
+    def __init__(self, ctx: AppContext, hosts: Mapping[str, ResumeHost]) -> None:
+        """`hosts` are by the kind that a blueprint's `host` begins with."""
+        self.ctx = ctx
+        self.leases = SessionLeases(ctx)
+        self.shared_state = SharedState(ctx)
+        self.jobs = Jobs()
+        self._hosts = hosts
+        self._daily_budgets = DailyBudgetLedger(ctx)
+
+    async def advance(self, session_id: str, trigger: Trigger) -> Result:
+        """Do the session's next action, and return how its latest run stands.
+
+        1. In a server, wait for one of the `max_runs` slots.
+        2. Take the session's lease, and let the trigger pick the action from its state.
+        3. Bind the agent, and stage the run's start or resumption.
+        4. Drive the run until it finishes or is suspended.
+        """
+        work = partial(self._advance, session_id, trigger)
+        return await in_slot(work, session_id if trigger.wait else None)
+
+    async def resume(
+        self,
+        session_id: str,
+        on_event: OnEvent | None,
+        spec: AgentSpec | None = None,
+        *,
+        decided_in: str | None = None,
+    ) -> Result:
+        """Go on with a run. After a decision in the run `decided_in`, wait for a live owner."""
+        if not (wait := decided_in is not None):
+            session_id, _ = await self.leader_of(session_id)
+        if host := read_outline(self.ctx.log, session_id).host:
+            kind, name = host.split(" ")
+            if hosted := await self._hosts[kind](self, name, session_id, on_event, wait):
+                return hosted
+        trigger = Continue(self.ctx, spec, decided_in, on_event=on_event, wait=wait)
+        try:
+            result = await self.advance(session_id, trigger)
+        except Busy:
+            raise ConflictError(f"session {session_id!r} is running in a live process") from None
+        if not trigger.resumed:
+            # The process that recorded the result may have died before its sync.
+            await asyncio.to_thread(self.ctx.log.recorder.sync)
+            result = _typed(result, spec.parse_output if spec else None)
+        if result.status == "suspended" and result.error_message:
+            raise ConfigurationError(result.error_message)
+        return result
+
+    async def leader_of(self, session_id: str) -> tuple[str, str | None]:
+        """The session to resume so that this one goes on. Cancels a task that nothing awaits."""
+        if not (leader := leader_of(self.ctx.log, session_id)):
+            with suppress(ConflictError):
+                await self.cancel(session_id)
+        return leader or (session_id, None)
+
+    async def cancel(self, session_id: str, run_id: str | None = None) -> Result:
+        """Ask the run's owner to stop it, and wait. With no live owner, close it here."""
+        stream = open_session(self.ctx.log, session_id)
+        session = stream.aggregate
+        if not session.started:
+            raise ConflictError(f"session {session_id!r} has no unfinished run")
+        await self.ctx.execute(stream, partial(commands.cancel, run_id=run_id))
+        run = session.require_open_run()
+        while not (run.finished or session.erased):
+            try:
+                async with self.leases.acquire(session_id, wait=False) as lease:
+                    if (latest := lease.session.open_run) and latest.id == run.id:
+                        await self._close(lease, "cancelled")
+            except Busy:
+                await asyncio.sleep(POLL_S / 5)
+            stream.refresh()
+        return latest_result(replace(session, run=run))
+
+    async def _advance(self, session_id: str, trigger: Trigger) -> Result:
+        ctx = self.ctx
+        async with self.leases.acquire(session_id, trigger.wait) as lease:
+            session = lease.session
+            match action := trigger.next_action(session, is_blocked(ctx.log, session.open_run)):
+                case Start() | Resume():
+                    async with trigger.bind(lease, action) as agent:
+                        mask = ctx.masker()
+                        await self._claim(lease, action, agent, mask)
+                        return await self._drive(lease, agent, trigger, mask)
+                case Close(reason):
+                    await self._close(lease, reason)
+                case Refuse(run_id, reason):
+                    masked = ctx.masker()(reason)
+                    await ctx.execute(lease.stream, lambda s: commands.refuse(s, run_id, masked))
+            if not session.started:
+                raise NotFoundError(f"session {session_id!r} has been erased")
+            return result_of(ctx.log, session)
+
+    async def _claim(
+        self, lease: SessionLease, action: Start | Resume, agent: BoundAgent, mask: Masker
+    ) -> None:
+        """Stage `RunStarted` or `RunResumed`, which commit with the run's first step."""
+        ctx, session = self.ctx, lease.session
+        if isinstance(action, Start):
+            if reason := stop_reason(session, action.request):
+                await self._close(lease, reason)
+            request, app_name = action.request.masked(mask), ctx.settings.app_name
+            events = commands.start(session, request, agent.blueprint, app_name, BEHAVIOUR)
+        else:
+            count_awaited(ctx.log, session.require_open_run())
+            events = commands.resume(session)
+        lease.stream.stage(events, await ctx.actor_id())
+
+    async def _drive(
+        self, lease: SessionLease, agent: BoundAgent, trigger: Trigger, mask: Masker
+    ) -> Result:
+        ctx, stream, session = self.ctx, lease.stream, lease.session
+        started = session.started
+        assert started
+        listener = Listener(ctx, started.name, trigger.on_event, trigger.on_text)
+        writer = SessionWriter(
+            stream, self.shared_state, await ctx.actor_id(), listener if trigger.on_event else None
+        )
+        journal = Journal(session, writer)
+        environment = LiveEnvironment(
+            bound=agent,
+            team=agent,
+            mask=mask,
+            caller=Caller(
+                started.app_name, started.user_id, started.name, stream.id, session.isolated
+            ),
+            days=self._daily_budgets,
+            links=LinkedSessions(ctx, self.advance, self.jobs),
+            read_scope=partial(self.shared_state.read, session),
+            access=partial(CallAccess, ctx, mask, started.user_id),
+            from_source=SourceCalls(ctx.log, stream),
+            budgets=trigger.budgets(session),
+            on_text=listener.text if trigger.on_text else None,
+        )
+
+        async def work() -> None:
+            await finish_or_suspend(lease, journal, writer, environment)
+            await self._cancel_abandoned(journal.run)
+
+        with logs.about(started.name, journal.run.id):
+            how = "starts" if journal.run.epoch == 1 else "goes on"
+            _logger.info("a run of %r %s", agent.name, how)
+            await run_shielded(work(), journal)
+            result = result_of(ctx.log, session)
+            _logger.info("a run of %r has the status %s", agent.name, result.status)
+        for value, typed in reversed(environment.outputs if result.success else []):
+            if value == result.answer:
+                return replace(result, answer=typed)
+        return _typed(result, agent.parse_output)
+
+    async def _close(self, lease: SessionLease, reason: Stop) -> None:
+        """End the open run from its record alone, giving each open call an outcome."""
+        writer = SessionWriter(lease.stream, self.shared_state, await self.ctx.actor_id())
+        journal = Journal(lease.session, writer)
+        count_awaited(self.ctx.log, journal.run)
+        journal.stop("cancelled" if journal.run.cancel_requested else reason)
+        try:
+            await drive(journal, lease.digests)
+        except Diverged:  # Even a record that does not replay must not block its session.
+            error = "the run could not be closed from its record"
+            await journal.finish(RunFinished(run_id=journal.run.id, status="error", error=error))
+        await self._cancel_abandoned(journal.run)
+
+    async def _cancel_abandoned(self, run: Run) -> None:
+        for session_id in run.abandoned:
+            with suppress(ConflictError):  # It has ended already.
+                await self.cancel(session_id)
+
+
+def _typed(result: Result, parse_output: Callable[[Json], Any] | None) -> Result:
+    """Parse an answer that another process validated."""
+    if parse_output and result.success and result.run_id:
+        with suppress(SerializationError):  # The type has changed since.
+            return replace(result, answer=parse_output(result.answer))
+    return result

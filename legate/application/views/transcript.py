@@ -1,0 +1,45 @@
+"""List a turn's messages as a chat shows them."""
+
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from legate.application.views.timeline import TurnView
+from legate.domain.session import events as e
+from legate.formatting.wording import pretty
+
+
+class ChatMessage(NamedTuple):
+    """A message of a chat. An `aside` is text that came with a call; `data` is a JSON answer."""
+
+    seq: int
+    role: Literal["user", "aside", "answer", "data", "error"]
+    text: str
+
+
+def conversation_of(turn: TurnView) -> list[ChatMessage]:
+    return sorted(_messages(turn), key=lambda message: message.seq)
+
+
+def _messages(turn: TurnView) -> Iterator[ChatMessage]:
+    for step in (*turn.steps, *filter(None, [turn.run])):
+        for recorded in step.events:
+            seq = recorded.seq
+            match event := recorded.event:
+                case e.SessionStarted():
+                    earlier = (each for each in event.history if each.text and each.role != "tool")
+                    for each in earlier:
+                        yield ChatMessage(
+                            seq, "user" if each.role == "user" else "answer", each.text
+                        )
+                case e.RunStarted():
+                    yield ChatMessage(seq, "user", event.input)
+                case e.ModelResponded(child=None) if event.reply.calls and event.reply.text.strip():
+                    yield ChatMessage(seq, "aside", event.reply.text)
+                case e.RunFinished(status="success", answer=str(answer)):
+                    yield ChatMessage(seq, "answer", answer)
+                case e.RunFinished(status="success"):
+                    yield ChatMessage(seq, "data", pretty(event.answer))
+                case e.RunFinished():
+                    yield ChatMessage(seq, "error", event.error or f"The run was {event.status}.")
+                case e.RunRefused():
+                    yield ChatMessage(seq, "error", f"A message was refused: {event.error}")

@@ -1,0 +1,1 @@
+"""Inbound webhooks, and subscriptions that post events to other systems."""

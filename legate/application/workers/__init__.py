@@ -1,1 +1,0 @@
-"""Runs on PostgreSQL, where any worker on any machine may take a session."""

@@ -1,0 +1,1 @@
+"""The shop that `legate demo` runs."""

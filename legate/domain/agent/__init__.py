@@ -1,0 +1,1 @@
+"""The AgentDefinition aggregate, and what a definition holds."""

@@ -1,0 +1,1 @@
+"""The ChangePlan aggregate, and the resources, actions and invariants that it refers to."""

@@ -1,0 +1,1 @@
+"""The Session aggregate: its events, its state and its commands."""

@@ -1,0 +1,240 @@
+"""The Session aggregate: a conversation, its state, and its latest run."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeVar
+
+from pydantic import ValidationError
+
+from legate.domain.errors import ConflictError, IntegrityError
+from legate.domain.events import DomainEvent, SessionErased
+from legate.domain.limits import Spend
+from legate.domain.messages import Message, Request, Usage
+from legate.domain.session import state as states
+from legate.domain.session.contents import Content, Frame
+from legate.domain.session.context import tokens_of
+from legate.domain.session.events import (
+    CancelRequested,
+    ContentStored,
+    HistoryCompacted,
+    ModelRequested,
+    ModelResponded,
+    PendingDecided,
+    RunEvent,
+    RunFinished,
+    RunHeld,
+    RunQueued,
+    RunRefused,
+    RunReleased,
+    RunStarted,
+    SessionCopied,
+    SessionForked,
+    SessionStarted,
+    StateChanged,
+    StepEvent,
+    ToolDoubted,
+    ToolRequested,
+    changes_in,
+)
+from legate.domain.session.run import Run
+from legate.domain.session.state import Change, State, shared_scope
+from legate.domain.values import Json
+
+C = TypeVar("C", bound=Content)
+
+
+class LastReply(NamedTuple):
+    """The latest call of a model that had its tokens counted."""
+
+    run: Run
+    request: ModelRequested
+    usage: Usage
+
+
+@dataclass
+class Session:
+    """A session as its events leave it. Its commands are in `commands.py`."""
+
+    started: SessionStarted | None = None
+    copied: SessionCopied | None = None
+    imported: bool = False
+    erased: bool = False
+    history: list[Message] = field(default_factory=list)
+    contents: dict[str, Json] = field(default_factory=dict)
+    run: Run | None = None
+    last_reply: LastReply | None = None
+    kept: list[Change] = field(default_factory=list)
+    """An isolated session's changes to shared scopes, which only it sees."""
+    queue: dict[str, RunQueued] = field(default_factory=dict)
+    """The messages that wait their turn, oldest first."""
+    withdrawn: set[str] = field(default_factory=set)
+    doubted_tools: set[str] = field(default_factory=set)
+    _held_messages: dict[str, RunHeld] = field(default_factory=dict)
+    _messages_in_doubt: set[str] = field(default_factory=set)
+    _summaries: dict[str, HistoryCompacted] = field(default_factory=dict)
+    _history_tokens: list[int] = field(default_factory=lambda: [0])
+    _changed_since: list[Change] = field(default_factory=list)
+    _spent_before: Spend = field(default_factory=Spend)
+    _parsed: dict[str, Content] = field(default_factory=dict)
+
+    @property
+    def name(self) -> str:
+        """The id that users know it by. Empty until it has started."""
+        return self.started.name if self.started else ""
+
+    @property
+    def state(self) -> State:
+        initial = self.started.state if self.started else {}
+        return states.apply(self.run.state() if self.run else initial, self._changed_since)
+
+    @property
+    def spent(self) -> Spend:
+        return self._spent_before.plus(self.run.spent()) if self.run else self._spent_before
+
+    @property
+    def parent(self) -> str | None:
+        """The stream id of the session that it is linked to. A copy has no parent."""
+        return self.started.parent if self.started and not self.copied else None
+
+    @property
+    def isolated(self) -> bool:
+        return bool(self.copied or (self.started and self.started.isolated))
+
+    @property
+    def host(self) -> str | None:
+        """What alone can run the session, as "plan ID". A copy has no host."""
+        held = self.contents.get(self.run.blueprint) if self.run and not self.copied else None
+        return held.get("host") if isinstance(held, dict) else None
+
+    @property
+    def open_run(self) -> Run | None:
+        return self.run if self.run and not self.run.finished else None
+
+    @property
+    def guards_writes(self) -> bool:
+        """A copy may be about to repeat what its source did, so its writes need approval."""
+        allowed = isinstance(self.copied, SessionForked) and self.copied.allow_writes
+        return self.copied is not None and not allowed
+
+    @property
+    def holds(self) -> list[RunHeld]:
+        """What a restore has held: its run and queued messages. No run starts while any is."""
+        own = [self.run.held] if self.run and self.run.held else []
+        return [*own, *self._held_messages.values()]
+
+    def require_open_run(self, run_id: str | None = None) -> Run:
+        """The unfinished run. Raises if there is none, or if it is not the one with `run_id`."""
+        if not (run := self.open_run) or run_id not in (None, run.id):
+            raise ConflictError(f"session {self.name!r} has no unfinished run")
+        return run
+
+    def evolve(self, event: DomainEvent) -> None:
+        if (changes := changes_in(event)) and self.isolated:
+            self.kept += [change for change in changes if shared_scope(change.key)]
+        match event:
+            case StepEvent() if self.run and self.run.started.run_id == event.run_id:
+                self._take_step(self.run, event)
+            case RunQueued():
+                self.queue[event.run_id] = event
+            case RunRefused():
+                self.queue.pop(event.run_id, None)
+            case RunStarted():
+                self.queue.pop(event.run_id, None)
+                messages = self.history, [Message(role="user", text=event.input)]
+                state = states.apply(self.state, states.unshared(event.changes))
+                self._spent_before, self._changed_since = self.spent, []
+                in_doubt = self._is_in_doubt(event)
+                self.run = Run(
+                    event, len(self.history), *messages, state, event.blueprint, self._summaries
+                )
+                self.run.cancel_requested = event.run_id in self.withdrawn
+                self.run.in_doubt = in_doubt
+                self.doubted_tools.update(event.above.doubted_tools)
+            case CancelRequested() if event.run_id in self.queue:
+                self.withdrawn.add(event.run_id)
+                self._held_messages.pop(event.run_id, None)
+            case RunHeld() if event.run_id in self.queue:
+                self._held_messages[event.run_id] = event
+            case RunReleased() if event.run_id in self.queue:
+                self._held_messages.pop(event.run_id, None)
+                self._messages_in_doubt.discard(event.run_id)
+                if event.decision == "approved":
+                    self._messages_in_doubt.add(event.run_id)
+            case RunEvent() if self.run and self.run.id == event.run_id:
+                self.run.evolve(event)
+                if isinstance(event, RunFinished):
+                    self.history += self.run.expand(event.conversation)
+            case ContentStored():
+                self.contents[event.digest] = event.value
+            case SessionStarted():
+                self.started, self.history = event, list(event.history)
+            case ToolDoubted():
+                self.doubted_tools.add(event.tool)
+            case StateChanged():
+                self._changed_since += states.unshared(event.changes)
+            case SessionCopied():
+                self.copied, self._spent_before, self.queue = event, Spend(), {}
+                self._held_messages, self.doubted_tools = {}, set()
+                self.imported |= not isinstance(event, SessionForked) or event.imported
+                if self.run:
+                    self.run.copied(event.blueprint if isinstance(event, SessionForked) else None)
+            case SessionErased():
+                self.erased = True
+
+    def _is_in_doubt(self, started: RunStarted) -> bool:
+        """True if the run may repeat lost writes, as by taking up a doubted run that failed."""
+        last = self.run
+        if last and last.in_doubt and not (last.finished and last.finished.status == "success"):
+            return True
+        return started.above.in_doubt or started.run_id in self._messages_in_doubt
+
+    def _take_step(self, run: Run, event: StepEvent) -> None:
+        step = run.take_step(event)
+        if isinstance(event, ModelResponded):
+            if (usage := event.reply.usage).total_tokens and isinstance(step[0], ModelRequested):
+                self.last_reply = LastReply(run, step[0], usage)
+        elif isinstance(event, PendingDecided):
+            if event.decision == "retried" and step and isinstance(step[0], ToolRequested):
+                self.doubted_tools.discard(step[0].tool)
+        elif isinstance(event, HistoryCompacted):
+            self._summaries = self._summaries | {event.agent: event}
+
+    def history_tokens(self) -> list[int]:
+        """Running totals of tokens: item n is the size of the history's first n messages."""
+        totals = self._history_tokens
+        for message in self.history[len(totals) - 1 :]:
+            totals.append(totals[-1] + tokens_of([message]))
+        return totals
+
+    def store(self, content: Content) -> list[DomainEvent]:
+        self._parsed.setdefault(content.digest, content)
+        if content.digest in self.contents:
+            return []
+        return [ContentStored(digest=content.digest, value=content.value)]
+
+    def content(self, kind: type[C], digest: str) -> C:
+        if not isinstance(parsed := self._parsed.get(digest), kind):
+            try:
+                parsed = self._parsed[digest] = kind.model_validate(self.contents[digest])
+            except (KeyError, ValidationError):
+                raise IntegrityError(
+                    f"the session cites a {kind.__name__.lower()} that it does not hold, or that "
+                    "a newer release wrote"
+                ) from None
+        return parsed
+
+    def request(self, event: ModelRequested) -> Request:
+        """The request behind an event of the latest run."""
+        assert self.run
+        return make_request(self.content(Frame, event.frame), self.run, event.messages)
+
+
+def make_request(frame: Frame, run: Run, parts: Iterable[tuple[int, int] | Message]) -> Request:
+    return Request(
+        model=frame.model,
+        system=frame.system,
+        messages=run.expand([*frame.examples, *parts]),
+        tools=frame.tools,
+        output_schema=frame.output_schema,
+        temperature=frame.temperature,
+    )

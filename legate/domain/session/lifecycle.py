@@ -1,0 +1,99 @@
+"""What a session does next. `blocked` says that its open run would only wait again."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from legate.domain.errors import ConflictError
+from legate.domain.session.aggregate import Session
+from legate.domain.session.commands import WITHDRAWN, closed_to_messages
+from legate.domain.session.events import Stop
+from legate.domain.session.requests import RunRequest
+
+
+@dataclass(frozen=True)
+class Start:
+    """Close the open run, if there is one, and start another."""
+
+    request: RunRequest
+
+
+@dataclass(frozen=True)
+class Resume:
+    """Go on with the open run."""
+
+
+@dataclass(frozen=True)
+class Close:
+    """End the open run from its record, and run nothing."""
+
+    reason: Stop
+
+
+@dataclass(frozen=True)
+class Refuse:
+    """Drop a queued message."""
+
+    run_id: str
+    reason: str
+
+
+Action = Start | Resume | Close | Refuse
+
+
+def stop_reason(session: Session, request: RunRequest) -> Stop | None:
+    """Why the open run ends when this request starts the next."""
+    if not (run := session.open_run):
+        return None
+    if request.replaces:
+        return "replaced"
+    return "superseded" if run.suspended else "interrupted"
+
+
+def next_on_resume(
+    session: Session, blocked: bool, run_id: str | None = None, agent: str | None = None
+) -> Resume | None:
+    """Resume the latest run if it can move. It must be the `run_id` and the `agent`'s, if given."""
+    run = session.run
+    if run and run_id not in (None, run.id):
+        raise ConflictError("the session has gone on to another run")
+    if not run or run.finished or blocked:
+        return None
+    if agent not in (None, run.started.agent):
+        raise ConflictError(f"the run is one of the agent {run.started.agent!r}")
+    return Resume()
+
+
+def next_in_single_run(
+    session: Session, blocked: bool, request: RunRequest | None, blueprint: str | None = None
+) -> Action | None:
+    """For a task, a job or a plan's step, whose session has one run: start it, or go on with it.
+
+    A run that is not made of the given `blueprint` is closed, as its tools may be gone.
+    """
+    if not session.run:
+        return Start(request) if request else None
+    if session.run.finished or blocked:
+        return None
+    return Resume() if blueprint in (None, session.run.blueprint) else Close("interrupted")
+
+
+def next_in_queue(session: Session, blocked: bool, failed: Mapping[str, str]) -> Action | None:
+    """Resume the open run, or else take the next message. `failed` says why some cannot start."""
+    run, queue = session.open_run, list(session.queue.values())
+    if session.host:  # The first release queued such messages.
+        return Refuse(queue[0].run_id, closed_to_messages(session) or "") if queue else None
+    if session.parent and not (run and run.started.above.job):
+        return None  # A delegated task goes on with its parent.
+    if run and run.claimed and not blocked:
+        return Resume()
+    for message in queue:
+        if message.run_id in session.withdrawn:
+            return Refuse(message.run_id, WITHDRAWN)
+    waits = run is not None and run.suspended is not None
+    if session.holds or not any(message.ends_wait or not waits for message in queue):
+        return None
+    first = queue[0]
+    if first.run_id in failed:
+        return Refuse(first.run_id, failed[first.run_id])
+    ids = session.name, first.run_id
+    return Start(RunRequest(first.input, *ids, state=first.state, transfer_to=first.transfer_to))

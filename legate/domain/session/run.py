@@ -1,0 +1,271 @@
+"""One turn of a session, as its events leave it."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import reduce
+
+from legate.domain.limits import Spend
+from legate.domain.messages import Message, Usage, total_of
+from legate.domain.session import state as states
+from legate.domain.session.events import (
+    CancelRequested,
+    ChildStarted,
+    ContextAssembled,
+    HistoryCompacted,
+    MessageAdded,
+    ModelFailed,
+    ModelRequested,
+    ModelResponded,
+    Path,
+    PendingDecided,
+    PendingOpened,
+    RunEvent,
+    RunFinished,
+    RunHeld,
+    RunReleased,
+    RunResumed,
+    RunStarted,
+    RunSuspended,
+    StepEvent,
+    ToolFinished,
+    ToolRequested,
+    ToolStarted,
+    changes_in,
+)
+from legate.domain.session.state import Change, State
+
+Step = list[StepEvent]
+"""The events at one address."""
+
+_UNFINISHED = (ModelRequested, ToolRequested, ToolStarted, PendingOpened, PendingDecided)
+
+
+def is_within(address: Path, scope: Path) -> bool:
+    return address[: len(scope)] == scope
+
+
+def comes_before(one: Path, other: Path) -> bool:
+    """An address alternates ordinals and branches. No branch comes before its sibling."""
+    for index, (key, other_key) in enumerate(zip(one, other, strict=False)):
+        if key != other_key:
+            return index % 2 == 0 and int(key) < int(other_key)
+    return False
+
+
+def has_outcome(step: Step) -> bool:
+    return bool(step) and not isinstance(step[-1], _UNFINISHED)
+
+
+def may_have_run(step: Step) -> bool:
+    """Whether a call's tool was ever let run. One that waits from the start was not."""
+    ran = running = False
+    for event in step:
+        if isinstance(event, PendingOpened):
+            ran, running = ran or event.begun or event.kind == "unknown_outcome", False
+        running |= isinstance(event, ToolRequested | ToolStarted)
+    return ran or running
+
+
+def _may_have_written(step: Step) -> bool:
+    match step:
+        case [*_, ToolFinished(status="refused") | ToolFinished(given_by="callback" | "source")]:
+            return False
+        case [ToolRequested(effect="write" | "idempotent"), *_]:
+            return True
+    return any(isinstance(event, ToolStarted) and event.session for event in step)
+
+
+@dataclass
+class Run:
+    """Its messages are the first `history` of the session's `earlier`, then its `own` in log order.
+
+    `summaries` are each agent's as the run began. `inherited` has, for each copy that the run has
+    been through, the addresses that it held then and the blueprint behind them. `under_way`
+    has, in a live run only, what unfinished calls are using.
+
+    A run that is `in_doubt` may have made writes that a rewound log has lost. `retried` has the
+    calls that a person has since said to make.
+    """
+
+    started: RunStarted
+    history: int
+    earlier: list[Message]
+    own: list[Message]
+    initial_state: State
+    blueprint: str
+    summaries: Mapping[str, HistoryCompacted]
+    steps: dict[Path, Step] = field(default_factory=dict)
+    changes: dict[Path, tuple[Change, ...]] = field(default_factory=dict)
+    inherited: list[tuple[frozenset[Path], str]] = field(default_factory=list)
+    usages: list[Usage] = field(default_factory=list)
+    under_way: dict[Path, Callable[[], Spend]] = field(default_factory=dict)
+    epoch: int = 1
+    claimed: bool = True
+    active_ms: int = 0
+    children_ms: dict[Path, int] = field(default_factory=dict)
+    cancel_requested: bool = False
+    held: RunHeld | None = None
+    released: bool = False
+    in_doubt: bool = False
+    retried: set[Path] = field(default_factory=set)
+    suspended: RunSuspended | None = None
+    finished: RunFinished | None = None
+
+    @property
+    def id(self) -> str:
+        return self.started.run_id
+
+    @property
+    def messages(self) -> list[Message]:
+        return self.expand([(0, self.history + len(self.own))])
+
+    @property
+    def usage(self) -> Usage:
+        return total_of(self.usages)
+
+    @property
+    def pending(self) -> list[PendingOpened]:
+        last = (step[-1] for _, step in sorted(self.steps.items()))
+        return [event for event in last if isinstance(event, PendingOpened)]
+
+    @property
+    def awaited(self) -> dict[str, Path]:
+        """The linked sessions whose answers the run waits for, and their calls."""
+        last = (step[-1] for _, step in sorted(self.steps.items()))
+        return {e.session: e.address for e in last if isinstance(e, ToolStarted) and e.session}
+
+    @property
+    def abandoned(self) -> list[str]:
+        """The linked sessions whose calls were stopped."""
+        return [
+            event.session
+            for address, step in self.steps.items()
+            if isinstance(step[-1], ToolFinished) and step[-1].stopped
+            for event in step
+            if isinstance(event, ToolStarted) and event.session and not self.is_inherited(address)
+        ]
+
+    @property
+    def has_decisions(self) -> bool:
+        """Whether a person has decided something that the run has yet to act on."""
+        decided = (isinstance(step[-1], PendingDecided) for step in self.steps.values())
+        return self.released or any(decided)
+
+    def evolve(self, event: RunEvent) -> None:
+        match event:
+            case RunFinished():
+                self.finished, self.suspended, self.held = event, None, None
+            case RunSuspended():
+                self.suspended, self.active_ms = event, event.active_ms
+                self.children_ms = dict(event.children_ms)
+            case RunResumed():
+                self.suspended, self.epoch, self.claimed = None, event.epoch, True
+                self.released = False
+            case CancelRequested():
+                self.cancel_requested, self.held = True, None
+            case RunHeld():
+                self.held, self.in_doubt, self.retried = event, True, set()
+            case RunReleased():
+                self.held, self.released = None, True
+                self.in_doubt = event.decision != "retried"
+
+    def copied(self, blueprint: str | None) -> None:
+        """In a copy, claims and requests lapse. Only a call that may have run stays open."""
+        for address, step in list(self.steps.items()):
+            if not has_outcome(step):
+                del self.steps[address]
+                if isinstance(step[0], ToolRequested) and may_have_run(step):
+                    self.steps[address] = step[:1]
+        self.inherited.append((frozenset(self.steps), self.blueprint))
+        self.blueprint = blueprint or self.blueprint
+        self.usages, self.active_ms, self.children_ms = [], 0, {}
+        self.cancel_requested, self.suspended, self.claimed = False, None, False
+        self.held, self.released, self.in_doubt = None, False, False
+
+    def blueprint_at(self, address: Path) -> str:
+        return next((old for held, old in self.inherited if address in held), self.blueprint)
+
+    def is_inherited(self, address: Path) -> bool:
+        return any(address in held for held, _ in self.inherited)
+
+    def state(self, before: Path | None = None) -> State:
+        """The state at an address, or now. Branches merge in the order they were declared."""
+        if not (addresses := self.changed_at(before)):
+            return self.initial_state
+        return states.apply(self.initial_state, (c for a in addresses for c in self.changes[a]))
+
+    def changed_at(self, before: Path | None) -> list[Path]:
+        """Where the run has changed state, in any scope."""
+        return sorted(a for a in self.changes if before is None or comes_before(a, before))
+
+    def may_have_written(self, scope: Path = ()) -> bool:
+        """Whether a call within the scope may have changed the world, itself or by a linked one."""
+        return any(_may_have_written(step) for a, step in self.steps.items() if is_within(a, scope))
+
+    def clashes(self, split: Path) -> tuple[str, ...]:
+        """The keys that a branch of a split overwrites, and that an earlier branch changed."""
+        first_branch: dict[str, int | str] = {}
+        keys = []
+        for address in sorted(a for a in self.changes if is_within(a, split)):
+            branch = address[len(split)]
+            for change in self.changes[address]:
+                if first_branch.setdefault(change.key, branch) != branch and change.overwrites:
+                    keys.append(change.key)
+        return tuple(dict.fromkeys(keys))
+
+    def spent(self, scope: Path = ()) -> Spend:
+        """What the paths within a scope have used, their linked sessions included."""
+        calls, usages, others = 0, [], []
+        for address in self.steps | self.under_way:
+            if not is_within(address, scope) or self.is_inherited(address):
+                continue
+            if address in self.under_way:
+                others.append(self.under_way[address]())
+                continue
+            for event in self.steps[address]:
+                match event:
+                    case ModelRequested():
+                        calls += 1
+                    case ModelResponded() | ModelFailed():
+                        usages.append(event.usage)
+                    case ToolFinished(spent=Spend() as linked):
+                        others.append(linked)
+        return reduce(Spend.plus, others, Spend.of(calls, total_of(usages)))
+
+    def expand(self, parts: Iterable[tuple[int, int] | Message]) -> list[Message]:
+        """A long history, which comes first, is copied only once."""
+        messages: list[Message] = []
+        for part in parts:
+            if isinstance(part, Message):
+                messages.append(part)
+                continue
+            start, stop = part
+            if messages:
+                messages += self.earlier[start : min(stop, self.history)]
+            else:
+                messages = self.earlier[start : min(stop, self.history)]
+            messages += self.own[max(start - self.history, 0) : max(stop - self.history, 0)]
+        return messages
+
+    def take_step(self, event: StepEvent) -> Step:
+        """Gives all that is at the event's address."""
+        if isinstance(event, PendingDecided) and event.id not in (p.id for p in self.pending):
+            return []  # It crossed with the end of its call.
+        (step := self.steps.setdefault(event.address, [])).append(event)
+        if changes := changes_in(event):
+            self.changes[event.address] = states.unshared(changes)
+        match event:
+            case ModelResponded():
+                self.own.append(event.message)
+                self.usages.append(event.reply.usage)
+            case ModelRequested() | ToolRequested():
+                pass
+            case ToolFinished() | MessageAdded() | ChildStarted(input=str()):
+                self.own.append(event.message)
+            case PendingDecided(decision="retried"):
+                self.retried.add(event.address)
+            case ModelFailed():
+                self.usages.append(event.usage)
+            case ContextAssembled(fragments=[_, *_]):
+                self.own.append(event.message)
+        return step

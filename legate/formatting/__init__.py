@@ -1,0 +1,1 @@
+"""Format values as text for people. No I/O."""

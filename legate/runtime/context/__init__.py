@@ -1,0 +1,1 @@
+"""Build a model's request, keep it within the window, and encode it for the log."""

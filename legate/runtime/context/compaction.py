@@ -1,0 +1,112 @@
+"""Keeping requests within a model's window. The log keeps all that they no longer hold."""
+
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+
+from legate.domain.messages import Message
+from legate.domain.session.contents import Frame
+from legate.domain.session.context import cut_to, room_in, tokens_in, tokens_of
+from legate.domain.session.events import HistoryCompacted
+from legate.domain.values import as_text
+from legate.runtime.context.encoding import Shown
+from legate.runtime.context.frames import prompt
+from legate.runtime.effects.model import send_request
+from legate.runtime.journal import Branch, RunFailed
+from legate.runtime.turn import Turn
+
+_MAX_SUMMARY_TOKENS = 2000
+_LEAST_RESULT_TOKENS = 60
+
+
+class Past:
+    """The history that a turn's model sees: a summary, and the messages from `start` on."""
+
+    def __init__(self, turn: Turn) -> None:
+        self._turn = turn
+        run, limit = turn.journal.run, turn.definition.max_history_messages
+        self._known, self._end = run.earlier, run.history
+        self.start = 0 if limit is None else self._turn_from(max(self._end - limit, 0))
+        self.summary = ""
+        if (earlier := run.summaries.get(turn.definition.name)) and earlier.upto > self.start:
+            self.start, self.summary = earlier.upto, earlier.summary
+
+    def before(self, others: list[Message]) -> Shown:
+        return Shown(range(self.start, self._end), others)
+
+    @property
+    def tokens(self) -> int:
+        totals = self._turn.journal.session.history_tokens()
+        return totals[self._end] - totals[self.start]
+
+    async def compact(self, branch: Branch, window: int, others: int) -> None:
+        """Summarise older turns, so that the rest and `others` tokens fill half of the window."""
+        turn, room = self._turn, room_in(window)
+        longest = min(room // 8, _MAX_SUMMARY_TOKENS)
+        kept = max(room // 2 - others - longest + tokens_in(self.summary), 0)
+        totals = turn.journal.session.history_tokens()
+        upto = self._turn_from(bisect_left(totals, totals[self._end] - kept, self.start, self._end))
+        if upto == self.start:
+            return
+        blueprint, summary = turn.blueprint(branch), self.summary
+        system = prompt(blueprint, "summarise", words=str(longest // 3))
+        frame = Frame(model=blueprint.model, system=system)
+        older = self._known[self.start : upto]
+        for part in _transcripts(older, room - frame.tokens - longest - 50, window):
+            text = prompt(blueprint, "to_summarise", summary=summary or "(none)", transcript=part)
+            try:
+                asked = Shown(range(0), [Message(role="user", text=text)])
+                responded = await send_request(turn, branch, lambda: frame, asked)
+            except RunFailed as failure:
+                raise RunFailed(f"the earlier conversation was not summarised: {failure}") from None
+            if not (summary := cut_to(responded.reply.text.strip(), longest)):
+                raise RunFailed("the model gave no summary of the earlier conversation")
+        at = branch.next()
+        turn.journal.note(
+            HistoryCompacted(**at, agent=turn.definition.name, upto=upto, summary=summary)
+        )
+        self.start, self.summary = upto, summary
+
+    def _turn_from(self, index: int) -> int:
+        """The start of the first turn at or after `index`, so that no call loses its result."""
+        while index < self._end and self._known[index].role != "user":
+            index += 1
+        return index
+
+
+def squeezed(messages: Sequence[Message], room: int) -> list[Message]:
+    """Truncate tool results, oldest first, until the messages fit in `room` tokens."""
+    excess, kept = tokens_of(messages) - room, []
+    for message in messages:
+        if excess > 0 and message.role == "tool":
+            size = tokens_in(message.text)
+            text = cut_to(message.text, max(size - excess, _LEAST_RESULT_TOKENS))
+            excess -= size - tokens_in(text)
+            message = message if text == message.text else message.model_copy(update={"text": text})
+        kept.append(message)
+    return kept
+
+
+def _lines(message: Message, room: int, window: int) -> Iterator[str]:
+    """A message as transcript lines of at most `room` tokens, and `window` tokens in all."""
+    calls = (f"calls {call.name} {as_text(call.arguments)}" for call in message.calls)
+    said = " ".join(filter(None, [message.text, *calls]))
+    rest = cut_to(f"{message.tool or message.role}: {said}", window)
+    while rest:
+        chars = len(rest)
+        while chars > 1 and tokens_in(rest[:chars]) > room:
+            chars = chars * 3 // 4
+        yield rest[:chars]
+        rest = rest[chars:]
+
+
+def _transcripts(messages: Sequence[Message], room: int, window: int) -> Iterator[str]:
+    """The messages as transcripts that each fit in one request."""
+    lines: list[str] = []
+    size, longest = 0, max(room // 2, _LEAST_RESULT_TOKENS)
+    for line in (each for message in messages for each in _lines(message, longest, window)):
+        if lines and size + tokens_in(line) >= room:
+            yield "\n".join(lines)
+            lines, size = [], 0
+        lines.append(line)
+        size += tokens_in(line) + 1
+    yield "\n".join(lines)

@@ -1,0 +1,183 @@
+"""The six callbacks. Each call is an effect, so a replay takes its outcome from the record.
+
+A workflow's model and tool callbacks cover every agent beneath it. Those before a step run from
+the outside in, and those after it from the inside out.
+"""
+
+import copy
+from collections.abc import AsyncIterator, Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from legate.domain.agent.definition import Hook
+from legate.domain.errors import StoreError
+from legate.domain.messages import Message, Reply, Request, ToolCall
+from legate.domain.session.aggregate import make_request
+from legate.domain.session.contents import Frame
+from legate.domain.session.events import CallbackFinished, ModelResponded
+from legate.domain.values import Json, canonical
+from legate.runtime.context.encoding import as_parts
+from legate.runtime.journal import At, Branch, Diverged, RunFailed, at_of
+from legate.runtime.turn import Turn
+from legate.tools.context import ToolContext, changes_of
+from legate.tools.user_code import USER_FAULTS, call_user
+
+CALLBACK_FAILED = "CallbackError"
+"""The `error_class` of a call that ran, and whose result a callback then failed on."""
+
+PARAMETERS: dict[Hook, tuple[str, ...]] = {
+    "before_agent": ("context",),
+    "after_agent": ("context", "answer"),
+    "before_model": ("request", "context"),
+    "after_model": ("reply", "context"),
+    "before_tool": ("tool", "arguments", "context"),
+    "after_tool": ("tool", "arguments", "context", "result"),
+}
+
+_Arguments = Callable[[ToolContext], Sequence[object]]
+_Reader = Callable[[Any], dict[str, Any]]
+
+
+@dataclass
+class Edit:
+    """A request as `before_model` callbacks changed it, or the reply that one gave instead."""
+
+    messages: list[Message]
+    system: str | None = None
+    responded: ModelResponded | None = None
+
+    def applied(self, frame: Frame) -> Frame:
+        return (
+            frame
+            if self.system is None
+            else frame.but(system=self.system, examples=(), sections=())
+        )
+
+
+async def before_agent(turn: Turn) -> Json:
+    async for outcome in _each(turn, turn.branch, "before_agent", lambda context: [context]):
+        return outcome.value
+    return None
+
+
+async def after_agent(turn: Turn, answer: Json) -> Json:
+    async for outcome in _each(
+        turn, turn.branch, "after_agent", lambda c: [c, _sandbox_tools(answer)]
+    ):
+        return outcome.value
+    return None
+
+
+async def before_tool(turn: Turn, branch: Branch, call: ToolCall) -> Json:
+    def arguments(context: ToolContext) -> Sequence[object]:
+        return [_sandbox_tools(turn.tools[call.name]), _sandbox_tools(call.arguments), context]
+
+    async for outcome in _each(turn, branch, "before_tool", arguments):
+        if outcome.value is not None:
+            return outcome.value
+    return None
+
+
+async def after_tool(turn: Turn, branch: Branch, call: ToolCall, result: Json) -> Json:
+    def arguments(context: ToolContext) -> Sequence[object]:
+        return [
+            _sandbox_tools(turn.tools[call.name]),
+            _sandbox_tools(call.arguments),
+            context,
+            _sandbox_tools(result),
+        ]
+
+    async for outcome in _each(turn, branch, "after_tool", arguments):
+        result = result if outcome.value is None else outcome.value
+    return result
+
+
+async def before_model(turn: Turn, branch: Branch, frame: Frame, messages: list[Message]) -> Edit:
+    edit, prompt = Edit(messages), turn.conversation[0]
+
+    def arguments(context: ToolContext) -> Sequence[object]:
+        return [make_request(edit.applied(frame), turn.journal.run, edit.messages), context]
+
+    def read(returned: Any) -> dict[str, Any]:
+        if not isinstance(returned, Request):
+            return _text_or_reply(turn, returned, "text, a Request, a Reply")
+        known, mask = turn.journal.run.messages, turn.effects.mask
+        parts = [
+            part if isinstance(part, tuple) else canonical(part, "a message", mask)
+            for part in as_parts(list(returned.messages), known)
+        ]
+        return {"system": canonical(returned.system, "the system prompt", mask), "messages": parts}
+
+    async for outcome in _each(turn, branch, "before_model", arguments, read):
+        if outcome.reply:
+            edit.responded = _responded(outcome, outcome.reply)
+            break
+        if outcome.system is not None:
+            edit.system, edit.messages = outcome.system, turn.journal.run.expand(outcome.messages)
+        elif outcome.value is not None:
+            old, prompt = prompt, Message(role="user", text=outcome.value)
+            edit.messages = [prompt if m == old else m for m in edit.messages]
+    return edit
+
+
+async def after_model(turn: Turn, branch: Branch, responded: ModelResponded) -> ModelResponded:
+    def arguments(context: ToolContext) -> Sequence[object]:
+        return [_sandbox_tools(responded.reply), context]
+
+    read = partial(_text_or_reply, turn, expected="text, a Reply")
+    async for outcome in _each(turn, branch, "after_model", arguments, read):
+        if outcome.reply or outcome.value is not None:
+            responded = _responded(outcome, outcome.reply or Reply(text=outcome.value))
+    return responded
+
+
+def _responded(outcome: CallbackFinished, reply: Reply) -> ModelResponded:
+    return ModelResponded(**at_of(outcome), model="callback", reply=reply, duration_ms=0)
+
+
+def _text_or_reply(turn: Turn, returned: Any, expected: str) -> dict[str, Any]:
+    if isinstance(returned, Reply):
+        return {"reply": turn.effects.clean(returned)}
+    if not (isinstance(returned, str) and returned.strip()):
+        raise TypeError(f"it may return {expected} or None, not {returned!r:.60}")
+    return {"value": canonical(returned, "its text", turn.effects.mask)}
+
+
+_sandbox_tools = copy.deepcopy  # A callback must not be able to change what the record says.
+
+
+async def _each(
+    turn: Turn, branch: Branch, hook: Hook, arguments: _Arguments, read: _Reader | None = None
+) -> AsyncIterator[CallbackFinished]:
+    """Run a hook's callbacks in order and yield each outcome. Raises RunFailed if one fails."""
+    for owner in turn.hooks.get(hook, ()):
+        at = branch.next()
+        act = partial(_call, turn, at, hook, owner, arguments, read)
+        outcome = await turn.journal.decide(at, act, CallbackFinished)
+        if outcome.hook != hook:
+            raise Diverged(outcome, None)
+        if outcome.error is not None:
+            raise RunFailed(f"{hook}_callback failed: {outcome.error}")
+        yield outcome
+
+
+async def _call(
+    turn: Turn, at: At, hook: Hook, owner: str, arguments: _Arguments, read: _Reader | None
+) -> CallbackFinished:
+    effects, address = turn.effects, (*at["path"], at["ordinal"])
+    function = effects.of(owner).callback(hook)
+    context = effects.context(at, turn.agent_input.request, turn.journal.run.state(address))
+    try:
+        calling = partial(call_user, function, *arguments(context))
+        returned = await turn.journal.unless_stopped(address, calling)
+        if read and returned is not None:
+            fields = read(returned)
+        else:
+            fields = {"value": canonical(returned, "what it returned", effects.mask)}
+        changes = changes_of(context.state, effects.mask)
+        return CallbackFinished(**at, hook=hook, agent=owner, changes=changes, **fields)
+    except StoreError:
+        raise
+    except USER_FAULTS as error:
+        return CallbackFinished(**at, hook=hook, agent=owner, error=effects.say(error))

@@ -1,0 +1,74 @@
+"""A message's tool calls, each between its callbacks."""
+
+from functools import partial
+from typing import Any
+
+from legate.domain.messages import Message, ToolCall
+from legate.domain.session.events import ToolFinished, ToolRequested
+from legate.runtime.delegation import hand_over, task_of
+from legate.runtime.effects import callbacks
+from legate.runtime.effects.tool import STOPS, ToolEffect, outcome_of
+from legate.runtime.journal import Branch, RunFailed, Stopped, at_of
+from legate.runtime.links import Task
+from legate.runtime.turn import Turn
+
+
+async def make_calls(turn: Turn, message: Message) -> list[ToolFinished]:
+    """Run a message's calls at once, each on the state as it is now."""
+    outcomes = await turn.branch.split([partial(_call, turn, call) for call in message.calls])
+    turn.conversation += [message, *(outcome.message for outcome in outcomes)]
+    for outcome in sorted(outcomes, key=lambda outcome: outcome.depth):
+        if outcome.stopped:
+            detail = outcome.error if outcome.stopped == "budget" else None
+            raise Stopped(outcome.stopped, detail or "", outcome.depth)
+    return outcomes
+
+
+async def _call(turn: Turn, call: ToolCall, branch: Branch) -> ToolFinished:
+    spec = turn.tools.get(call.name)
+    can_run = spec is not None and isinstance(call.arguments, dict)
+    given = await _before(turn, call, branch) if can_run and turn.hooks else None
+    task = task_of(turn, call) if spec and spec.kind == "delegation" else None
+    if isinstance(task, str):
+        given = given or {"status": "refused", "error": task}
+    request = ToolRequested(
+        **branch.next(),
+        tool=call.name,
+        arguments=call.arguments,
+        effect=spec and spec.effect_of(call.arguments),
+        server=spec and spec.server,
+    )
+    if isinstance(task, Task) and task.here and not given:
+        outcome = await hand_over(turn, call, request, task, branch)
+    else:
+        linked = task if isinstance(task, Task) else None
+        outcome = await turn.journal.perform(ToolEffect(turn, request, call, given, linked))
+    if outcome.status != "success" or given or not turn.hooks:
+        return outcome
+    return await _after(turn, call, outcome, branch)
+
+
+async def _before(turn: Turn, call: ToolCall, branch: Branch) -> dict[str, Any] | None:
+    """Run `before_tool` callbacks. Returns the outcome's fields if the tool is not to run."""
+    try:
+        result = await callbacks.before_tool(turn, branch, call)
+    except RunFailed as failure:
+        return {"status": "refused", "error": str(failure)}
+    except Stopped as stop:
+        error = f"{STOPS[stop.reason]} before this call"
+        return {"status": "refused", "error": error, "stopped": stop.reason, "depth": stop.depth}
+    return None if result is None else {"result": result, "given_by": "callback"}
+
+
+async def _after(turn: Turn, call: ToolCall, own: ToolFinished, branch: Branch) -> ToolFinished:
+    """Run `after_tool` callbacks. The model sees their result, and the log keeps the tool's."""
+    at = at_of(own)
+    withheld = partial(outcome_of, turn, at, call, status="error")
+    try:
+        result = await callbacks.after_tool(turn, branch, call, own.result)
+    except RunFailed as failure:
+        return withheld(error=f"the call ran, but {failure}", error_class=callbacks.CALLBACK_FAILED)
+    except Stopped as stop:
+        error = f"the call ran, but {STOPS[stop.reason]} before its result was checked"
+        return withheld(error=error, stopped=stop.reason, depth=stop.depth)
+    return own if result is own.result else outcome_of(turn, at, call, result=result)

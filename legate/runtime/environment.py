@@ -1,0 +1,310 @@
+"""The live half of a run: its model, tools and users' code. Outcomes are canonical and masked."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol
+
+from legate.auth.access import Access
+from legate.domain.agent.definition import Definition, Hook
+from legate.domain.errors import SerializationError
+from legate.domain.limits import Budget, InheritedLimits, Spend
+from legate.domain.messages import NO_USAGE, ModelError, Reply, Request, ToolCall, Usage
+from legate.domain.session.aggregate import Session
+from legate.domain.session.contents import Blueprint
+from legate.domain.session.context import Fragment
+from legate.domain.session.events import (
+    ModelFailed,
+    ModelResponded,
+    OutputValidated,
+    Path,
+    ReplyRejected,
+    ToolFinished,
+    ToolRequested,
+)
+from legate.domain.session.run import Run
+from legate.domain.session.state import State
+from legate.domain.values import Json, canonical, digest
+from legate.models.base import Model, OnText
+from legate.models.prices import list_price
+from legate.runtime.journal import At, Parked
+from legate.runtime.masking import MaskedStream, Masker
+from legate.runtime.parsing import read_object, unfenced
+from legate.runtime.strategies.planner import Planner
+from legate.tools.context import ReadScope, ToolContext, ToolState
+from legate.tools.invoke import describe
+from legate.tools.tool import Tool
+from legate.tools.user_code import USER_FAULTS
+
+Gather = Callable[[str], Awaitable[list[Fragment]]]
+"""What may help with a request. One that has no text says why there is none."""
+
+_MAX_RETRY_WAIT_S = 120
+
+
+@dataclass(frozen=True)
+class BoundAgent:
+    """What is recorded of an agent, and the objects that do its work.
+
+    `parse_output` gives the typed answer or raises. `missing` says, for "model", "planner",
+    "output_type", "tool NAME" or a callback, why this process lacks it.
+    """
+
+    blueprint: Blueprint
+    model: Model | None = None
+    tools: Mapping[str, Tool] = field(default_factory=dict)
+    planner: Planner | None = None
+    parse_output: Callable[[Json], Any] | None = None
+    callbacks: Mapping[Hook, Callable[..., Any]] = field(default_factory=dict)
+    missing: Mapping[str, str] = field(default_factory=dict)
+    team: Mapping[str, "BoundAgent"] = field(default_factory=dict)
+    gather: Gather | None = None
+
+    @property
+    def name(self) -> str:
+        return self.blueprint.definition.name
+
+    @property
+    def members(self) -> dict[str, "BoundAgent"]:
+        return {self.name: self, **self.team}
+
+    def with_team(self, others: Iterable["BoundAgent"]) -> "BoundAgent":
+        team = {each.name: each for each in others}
+        blueprint = self.blueprint.but(team=tuple(each.blueprint for each in team.values()))
+        return replace(self, blueprint=blueprint, team=team)
+
+    def led_by(self, name: str) -> "BoundAgent":
+        """The same team, with the agent `name` as its root."""
+        members = self.members | {self.name: self.with_team([])}
+        return members.pop(name).with_team(members.values())
+
+    def as_job(self, tool: str) -> "BoundAgent":
+        """An agent that makes one call of a background tool."""
+        spec = next(spec for spec in self.blueprint.tools if spec.name == tool)
+        blueprint = Blueprint(
+            definition=Definition(name=self.name, type="tool", tools=(tool,)),
+            model="",
+            native_tools=False,
+            tools=(spec.model_copy(update={"kind": "plain"}),),
+            version=self.blueprint.version,
+        )
+        return BoundAgent(blueprint, tools={tool: self.tools[tool]})
+
+
+@dataclass(frozen=True)
+class Caller:
+    """The application, user and session that a run belongs to."""
+
+    app_name: str
+    user_id: str | None
+    session_id: str
+    stream_id: str
+    isolated: bool
+
+
+@dataclass(frozen=True)
+class ScopedBudget:
+    """An agent's budget, which covers all that is done within its `scope` of a session's run."""
+
+    agent: str
+    budget: Budget
+    session: Session
+    scope: Path
+    explain: Callable[[str], str] | None = None
+    """Words the excess of a measure, such as `steps`, in place of the budget's own message."""
+
+
+class Days(Protocol):
+    """The ledger of what each agent has spent today, shared by all processes."""
+
+    async def reserve(self, agent: str, budget: Budget, expected: Spend) -> tuple[str, str | None]:
+        """Count a call, unless it would pass the budget. Gives the day, and any excess."""
+        ...
+
+    async def correct(self, day: str, difference: Spend) -> None: ...
+
+
+@dataclass(frozen=True)
+class Link:
+    """A request to run work in a linked session.
+
+    The session's id is derived from the call's address, so that a resumed call finds it again.
+    """
+
+    session_id: str
+    parent: Caller
+    bound: BoundAgent
+    input: str
+    above: InheritedLimits
+    state: State
+
+
+class Links(Protocol):
+    async def delegate(
+        self, link: Link, budgets: Sequence[ScopedBudget], opened: Callable[[Session], None]
+    ) -> Run:
+        """Begin the session's run or go on with it, until it has finished or waits."""
+        ...
+
+    async def start_job(self, link: Link) -> None:
+        """Return once the job is on disk. It runs on by itself."""
+        ...
+
+    async def job_status(
+        self, job_id: str, wait_s: float, asker: Caller, bound: BoundAgent
+    ) -> dict[str, Json]: ...
+
+
+@dataclass
+class LiveEnvironment:
+    """Calls the model and users' code for a live run. A replay has no environment.
+
+    `bound` is one agent of the run's `team`. `budgets` are the budgets of the calling sessions.
+
+    `from_source` gives the outcome of a call that a fork's source made too. `outputs` has each
+    validated answer and its typed form.
+    """
+
+    bound: BoundAgent
+    team: BoundAgent
+    mask: Masker
+    caller: Caller
+    days: Days
+    links: Links
+    read_scope: ReadScope
+    access: Callable[[str], Access]
+    from_source: Callable[[ToolRequested], ToolFinished | None]
+    budgets: Sequence[ScopedBudget] = ()
+    on_text: OnText | None = None
+    outputs: list[tuple[Json, Any]] = field(default_factory=list)
+
+    def of(self, agent: str) -> "LiveEnvironment":
+        return replace(self, bound=self.team.members[agent], on_text=None, outputs=[])
+
+    def state(self, own: State) -> ToolState:
+        return ToolState(own, self.read_scope, self.caller.user_id)
+
+    def context(self, at: At, input: str, state: State) -> ToolContext:
+        return ToolContext(
+            app_name=self.caller.app_name,
+            agent=self.bound.name,
+            user_id=self.caller.user_id,
+            session_id=self.caller.session_id,
+            run_id=at["run_id"],
+            input=input,
+            idempotency_key=digest([self.caller.stream_id, *at.values()]),
+            state=self.state(state),
+            _access=self.access(self.bound.name),
+        )
+
+    def callback(self, hook: Hook) -> Callable[..., Any]:
+        self.require(f"{hook}_callback")
+        return self.bound.callbacks[hook]
+
+    def require(self, part: str) -> None:
+        if part in self.bound.missing:
+            raise Parked(self.bound.missing[part])
+
+    def has_tool(self, name: str) -> bool:
+        return name in self.bound.tools
+
+    def tool(self, name: str) -> Tool:
+        self.require(f"tool {name}")
+        return self.bound.tools[name]
+
+    async def call_model(
+        self, at: At, request: Request, attempt: int, streamed: bool
+    ) -> ModelResponded | ModelFailed:
+        began = time.perf_counter()
+        try:
+            reply = self.clean(await self._respond(request, streamed))
+        except USER_FAULTS as failure:
+            error = failure if isinstance(failure, ModelError) else ModelError(self.say(failure))
+            text, retry_in = self.say(error), None
+            if error.retryable and attempt < self.bound.blueprint.definition.max_retries:
+                retry_in = min(2.0**attempt, 30) if error.retry_after is None else error.retry_after
+                if not retry_in <= _MAX_RETRY_WAIT_S:
+                    text, retry_in = f"{text} (the server asks to wait {retry_in:.0f} s)", None
+            return ModelFailed(
+                **at,
+                model=request.model,
+                error=text,
+                status=error.status,
+                retry_in=retry_in,
+                duration_ms=_since(began),
+                usage=await self.priced(error.usage or NO_USAGE, request.model),
+            )
+        duration_ms = _since(began)
+        if (usage := await self.priced(reply.usage, request.model)) is not reply.usage:
+            reply = reply.model_copy(update={"usage": usage})
+        return ModelResponded(**at, model=request.model, reply=reply, duration_ms=duration_ms)
+
+    async def priced(self, usage: Usage, model: str) -> Usage:
+        """Add a cost to a usage that has none, from the team's `prices` or else the price list."""
+        if usage.cost is not None or not usage.total_tokens:
+            return usage
+        prices = self.bound.blueprint.definition.prices
+        for other in self.team.blueprint.members.values():
+            if not prices and other.definition.model == model:
+                prices = other.definition.prices
+        cost = prices.of(usage) if prices else await list_price(model, usage)
+        return usage if cost is None else usage.model_copy(update={"cost": cost})
+
+    async def validate_output(self, at: At, text: str) -> OutputValidated | ReplyRejected:
+        self.require("output_type")
+        assert self.bound.parse_output
+        value = read_object(text)
+        if value is None and unfenced(text) != "null":
+            value = text  # A bare word can fit, such as a member of an enum.
+        try:
+            self.outputs.append((value, self.bound.parse_output(value)))
+        except USER_FAULTS as error:
+            return ReplyRejected(**at, reason=self.say(error))
+        return OutputValidated(**at, value=value)
+
+    def say(self, error: BaseException) -> str:
+        return describe(error, self.mask)
+
+    async def _respond(self, request: Request, streamed: bool) -> Reply:
+        assert self.bound.model
+        out = MaskedStream(self.mask, self.on_text) if streamed and self.on_text else None
+        seconds = self.bound.blueprint.definition.model_timeout
+        limit = asyncio.timeout(seconds)
+        try:
+            async with limit:
+                reply = await self.bound.model.respond(request, out.write if out else None)
+        except TimeoutError:
+            if not limit.expired():
+                raise
+            raise ModelError(f"no reply within {seconds:g} s", retryable=True) from None
+        if out:
+            out.flush()
+        return reply
+
+    def clean(self, reply: Reply) -> Reply:
+        if not isinstance(reply, Reply):
+            raise ModelError(f"respond() must return a Reply, not {type(reply).__name__}")
+        try:
+            if not (reply.calls or reply.text.strip()):
+                raise SerializationError("the reply is empty")
+            text = canonical(reply.text, "the reply", self.mask)
+            calls = tuple([self._clean_call(call) for call in reply.calls])
+            opaque = reply.opaque and canonical(reply.opaque, "the reply", self.mask)
+        except SerializationError as error:
+            raise ModelError(str(error), retryable=True, retry_after=0, usage=reply.usage) from None
+        return Reply(
+            text=text, calls=calls, usage=reply.usage, truncated=reply.truncated, opaque=opaque
+        )
+
+    def _clean_call(self, call: ToolCall) -> ToolCall:
+        what, mask = "a call's input", self.mask
+        return ToolCall(
+            name=canonical(call.name, what, mask),
+            arguments=canonical(call.arguments, what, mask),
+            id=canonical(call.id, what, mask),
+        )
+
+
+def _since(began: float) -> int:
+    return round((time.perf_counter() - began) * 1000)

@@ -1,0 +1,153 @@
+"""Building an agent's requests to its model, from its conversation, context and skills."""
+
+from collections.abc import Callable, Sequence
+
+from legate.domain.agent.definition import is_template
+from legate.domain.messages import Message
+from legate.domain.session.contents import Frame
+from legate.domain.session.context import room_in, tokens_of
+from legate.domain.session.events import BestEffort, ModelResponded, OutputValidated, Path
+from legate.domain.values import Json, as_text
+from legate.runtime.context import assembly
+from legate.runtime.context.compaction import Past, squeezed
+from legate.runtime.context.encoding import Shown
+from legate.runtime.context.frames import Purpose, frame_for, prompt
+from legate.runtime.effects.model import send_request
+from legate.runtime.effects.templates import evaluate
+from legate.runtime.journal import Branch, RunFailed
+from legate.runtime.turn import Answer, Turn, accepted
+
+MAX_CORRECTIONS = 2
+
+
+class Prompter:
+    """Asks the model during one turn, on behalf of a strategy."""
+
+    def __init__(self, turn: Turn) -> None:
+        self.turn = turn
+        self._past = Past(turn)
+        self._skills: dict[str, str] = {}
+        self._fragments: list[Message] | None = None
+        self._instruction: tuple[list[Path], str] | None = None
+
+    @property
+    def messages(self) -> list[Message]:
+        """The earlier turns that the model sees, followed by this turn's conversation."""
+        return self._past.before(self.turn.conversation).whole(self.turn.journal.run)
+
+    def notes(self, name: str, **values: str) -> list[Message]:
+        """The named prompt as a message for one request, if this model needs that prompt."""
+        text = prompt(self.turn.blueprint(), name, **values)
+        return [Message(role="user", text=text)] if text else []
+
+    def correction(self, reply: str, reason: str) -> list[Message]:
+        """Notes that show the model its reply, and what is wrong with it."""
+        shown = reply[: self.turn.definition.max_result_chars] or "(no text)"
+        return [Message(role="assistant", text=shown), *self.notes("correction", reason=reason)]
+
+    async def prepare(self) -> str | None:
+        """Load the context and active skills. Returns the rendered instruction, if a template."""
+        if self._fragments is None:
+            gathers = self.turn.definition.knowledge or self.turn.blueprint().host
+            self._fragments = await assembly.assemble(self.turn) if gathers else []
+        self._disclose()
+        if not is_template(self.turn.definition.instruction):
+            return None
+        changes = self.turn.journal.run.changed_at(self.turn.branch.address)
+        if not self._instruction or self._instruction[0] != changes:
+            text = await evaluate(self.turn, self.turn.branch, "instruction", self.turn.agent_input)
+            self._instruction = changes, text
+        return self._instruction[1]
+
+    def has_new_skills(self) -> bool:
+        """True if a skill has been activated since the model was last asked."""
+        before = self._skills
+        self._disclose()
+        return bool(self._skills.keys() - before.keys())
+
+    async def ask(
+        self, purpose: Purpose | Frame, *notes: Message, branch: Branch | None = None
+    ) -> ModelResponded:
+        """The model's reply to the conversation, as the callbacks leave it."""
+        streamed = not (branch or self.turn.member or self.turn.definition.output_type)
+        branch = branch or self.turn.branch
+        instruction = None if isinstance(purpose, Frame) else await self.prepare()
+
+        def frame() -> Frame:
+            blueprint, skills, summary = (
+                self.turn.blueprint(branch),
+                self._skills,
+                self._past.summary,
+            )
+            offered = assembly.disclosed(blueprint, [*skills]) if blueprint.skills else blueprint
+            made = (
+                purpose if isinstance(purpose, Frame) else frame_for(offered, purpose, instruction)
+            )
+            adds = blueprint.skills or summary
+            return assembly.extended(made, blueprint, skills, summary) if adds else made
+
+        return await send_request(
+            self.turn, branch, frame, await self._fitted(branch, frame, notes), streamed
+        )
+
+    async def best_effort(self, reason: BestEffort, cause: str) -> Answer:
+        """An answer from what has been gathered, when the strategy cannot go on."""
+        try:
+            responded = await self.ask("answer", *self.notes("best_effort"))
+        except RunFailed as failure:
+            raise RunFailed(f"{cause}, and then {failure}") from None
+        if not responded.reply.text.strip():
+            raise RunFailed(f"{cause}, and then gave no answer")
+        return await self.conclude(responded.reply.text, reason)
+
+    async def conclude(self, final: Message | str, best_effort: BestEffort | None = None) -> Answer:
+        """End the conversation on this answer, once it fits the agent's `output_type`."""
+        message = Message(role="assistant", text=final) if isinstance(final, str) else final
+        value: Json = message.text
+        if self.turn.definition.output_type:
+            value = await self._corrected(message.text)
+            message = Message(role="assistant", text=as_text(value))
+        self.turn.conversation.append(message)
+        return Answer(value, best_effort)
+
+    def _disclose(self) -> None:
+        if (blueprint := self.turn.blueprint()).skills:
+            state = self.turn.journal.run.state(self.turn.branch.address)
+            self._skills = assembly.active_skills(blueprint, state)
+            offered = assembly.disclosed(blueprint, [*self._skills]).tools
+            self.turn.tools = {tool.name: tool for tool in offered}
+
+    async def _fitted(
+        self, branch: Branch, frame: Callable[[], Frame], notes: Sequence[Message]
+    ) -> Shown:
+        """Fit a request to the window: summarise history, then cut results, then drop context."""
+        past, fragments, own = self._past, self._fragments or [], [*self.turn.conversation, *notes]
+        if not (window := self.turn.blueprint(branch).window):
+            return past.before([*fragments, *own])
+        others = frame().tokens + tokens_of([*fragments, *own])
+        if others + past.tokens <= room_in(window):
+            return past.before([*fragments, *own])
+        await past.compact(branch, window, others)
+        room = room_in(window) - frame().tokens - past.tokens
+        for some in ([*fragments, *own], own):
+            if tokens_of(shorter := squeezed(some, room)) <= room:
+                break
+        else:
+            if (
+                self.turn.definition.context_window
+            ):  # The model's own is left to the model to judge.
+                raise RunFailed(
+                    f"the request would have about {frame().tokens + tokens_of(shorter):,} tokens, "
+                    f"and a context_window of {window:,} has room for {room_in(window):,}"
+                )
+        return past.before(shorter)
+
+    async def _corrected(self, text: str) -> Json:
+        """Validate an answer, asking the model to correct it while it does not fit."""
+        verdict = await self.turn.validate(text)
+        for _ in range(MAX_CORRECTIONS):
+            if isinstance(verdict, OutputValidated):
+                break
+            text = (await self.ask("answer", *self.correction(text, verdict.reason))).reply.text
+            verdict = await self.turn.validate(text)
+        return accepted(verdict)

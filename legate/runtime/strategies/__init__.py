@@ -1,0 +1,1 @@
+"""How an agent takes a turn: ReAct, plans and workflows."""

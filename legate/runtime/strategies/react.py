@@ -1,0 +1,71 @@
+"""The ReAct strategy: the model acts, sees what came of it, and chooses again."""
+
+from legate.domain.messages import Message
+from legate.domain.session.events import ModelResponded, ReplyRejected
+from legate.domain.values import as_text
+from legate.runtime.effects.tool_batch import make_calls
+from legate.runtime.parsing import looks_like_json, read_object, written_calls
+from legate.runtime.prompter import Prompter
+from legate.runtime.turn import Answer, Turn
+
+
+class _Unfit(Exception):
+    """Why a reply is neither calls nor an answer."""
+
+
+async def react(turn: Turn) -> Answer:
+    prompter = Prompter(turn)
+    notes: list[Message] = []
+    previous = None
+    for _ in range(turn.definition.max_iterations):
+        responded = await prompter.ask("act", *notes)
+        wanted_json = turn.tools and turn.asked and not turn.asked.tools
+        read = _read_json if wanted_json else _read_native
+        try:
+            message = responded.message if responded.reply.calls else read(turn, responded)
+        except _Unfit as unfit:
+            turn.journal.note(ReplyRejected(**turn.branch.next(), reason=str(unfit)))
+            notes = prompter.correction(responded.reply.text, str(unfit))
+            continue
+        if not message.calls:
+            return await prompter.conclude(
+                message, "truncated" if responded.reply.truncated else None
+            )
+        outcomes = await make_calls(turn, message)
+        seen = [(c.name, c.arguments, o.text) for c, o in zip(message.calls, outcomes, strict=True)]
+        if seen == previous:
+            return await prompter.best_effort(
+                "loop", "the model repeated a call with the same result"
+            )
+        notes, previous = [], seen
+    cause = f"the model did not finish in {turn.definition.max_iterations} iterations"
+    return await prompter.best_effort("iteration_cap", cause)
+
+
+def _read_native(turn: Turn, responded: ModelResponded) -> Message:
+    text = responded.reply.text
+    calls = written_calls(text)
+    if not (calls and all(call.name in turn.tools for call in calls)):
+        if turn.tools and "<tool_call>" in text:
+            raise _Unfit("a call was written as text; make it as a function call")
+        return responded.message
+    # Text that looks like a call may be meant as an example, so only a harmless one is run.
+    if any(
+        (turn.tools[c.name].effect, turn.tools[c.name].kind) != ("read", "plain") for c in calls
+    ):
+        raise _Unfit("a call was written as text; make it as a function call")
+    return turn.adopt(calls, recovered=True)
+
+
+def _read_json(turn: Turn, responded: ModelResponded) -> Message:
+    text = responded.reply.text
+    if calls := written_calls(text):
+        return turn.adopt(calls)
+    match read_object(text):
+        case {"answer": answer, **rest} if not rest and as_text(answer).strip():
+            return Message(role="assistant", text=as_text(answer))
+        case dict() if turn.definition.output_type:
+            return responded.message
+    if looks_like_json(text):
+        raise _Unfit('it is not a whole JSON object with "tool" and "arguments", or "answer"')
+    return responded.message

@@ -1,0 +1,71 @@
+"""One agent's turn inside another's."""
+
+from dataclasses import dataclass
+
+from legate.domain.limits import InheritedLimits
+from legate.domain.session.events import ChildFinished, ChildStarted
+from legate.domain.values import as_text
+from legate.runtime.context.frames import prompt
+from legate.runtime.journal import Branch, RunFailed, Stopped
+from legate.runtime.links import failure
+from legate.runtime.turn import AgentInput, Answer, Turn
+
+
+@dataclass(frozen=True)
+class Child:
+    """A child agent to run. `label` names its place in the parent, such as a round or a node."""
+
+    agent: str
+    agent_input: AgentInput
+    label: str = ""
+    above: InheritedLimits | None = None
+
+
+async def run_child(parent: Turn, child: Child, branch: Branch) -> ChildFinished:
+    """Run a child's turn. Its failure, or a stop of it alone, is returned; wider stops raise."""
+    journal, name = parent.journal, child.agent
+    run, definition = journal.run, parent.run_context.blueprint(branch, name).definition
+    reads = definition.type in ("llm", "a2a")
+    text = _written(parent, child.agent_input) if reads else run.started.input
+    at, own_text = branch.next(), None if text == run.started.input else text
+    started = journal.note(ChildStarted(**at, agent=name, input=own_text, label=child.label))
+    message = run.own[0] if own_text is None else started.message
+    path = branch.below(at, name)
+    above = child.above or parent.chain
+    turn = Turn(parent.run_context, path, name, child.agent_input, message, above, parent.budgets)
+    seconds = min(filter(None, [definition.timeout, parent.definition.child_timeout]), default=None)
+
+    def finished(**fields: object) -> ChildFinished:
+        return journal.note(ChildFinished.model_validate({**branch.next(), "agent": name} | fields))
+
+    try:
+        with journal.time_limit(path.path, seconds):
+            answer = await parent.run_context.play(turn)
+    except RunFailed as failed:
+        error = str(failed)
+    except Stopped as stop:
+        if stop.depth < len(path.path):
+            finished(status="cancelled")
+            raise
+        error = stop.detail or "it ran out of time"
+    else:
+        return finished(answer=answer.value, best_effort=answer.best_effort, error=answer.error)
+    return finished(status="error", error=failure(error, run.may_have_written(path.path)))
+
+
+def answer_of(outcome: ChildFinished) -> Answer:
+    if outcome.status != "success":
+        raise RunFailed(failure_of(outcome))
+    return Answer(outcome.answer, outcome.best_effort, outcome.error)
+
+
+def failure_of(outcome: ChildFinished) -> str:
+    return f"{outcome.agent} failed: {outcome.error}"
+
+
+def _written(parent: Turn, agent_input: AgentInput) -> str:
+    answers = (
+        prompt(parent.blueprint(), "earlier", agent=agent, answer=as_text(answer))
+        for agent, answer in agent_input.earlier.items()
+    )
+    return "\n\n".join([agent_input.request, *answers])

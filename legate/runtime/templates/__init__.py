@@ -1,0 +1,1 @@
+"""Evaluating templates within limits of time and memory."""

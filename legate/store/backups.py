@@ -1,0 +1,148 @@
+"""Checking a backup before it is restored. `transfer` writes backups."""
+
+import shutil
+import sqlite3
+import struct
+import tempfile
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from legate.domain.errors import ConfigurationError, ConflictError, IntegrityError, StoreError
+from legate.domain.events import SessionErased
+from legate.store.bootstrap import known_revision, read_secret
+from legate.store.log import Log
+from legate.store.recorder import Recorder
+from legate.store.sqlite.recorder import SqliteRecorder
+from legate.store.transfer import finish_backup
+from legate.store.verify import Checker
+from legate.store.watermark import read_lines
+
+_MAGIC = b"SQLite format 3\0"
+_HEADER = struct.Struct(">16sH10xI")  # the magic, the size of a page, how many there are
+_DRAFTS = ".legate-restoring-"
+_HAS_WORK = "SELECT 1 FROM streams WHERE kind NOT IN ('actor', 'store') LIMIT 1"
+_ERASED = f"SELECT originator_id FROM stored_events WHERE topic = '{SessionErased.topic}'"
+
+
+class Checked(NamedTuple):
+    """What the check of a backup found.
+
+    `erased_since` are its sessions that the present store has erased, or None if that is unknown.
+    """
+
+    events: int
+    present_events: int
+    erased_since: list[str] | None
+
+
+class _Present(NamedTuple):
+    """What can still be read of the store that is to be replaced."""
+
+    identity: str = ""
+    events: int = 0
+    erased: list[tuple[str]] | None = None
+
+
+@contextmanager
+def draft_in(folder: Path) -> Iterator[Path]:
+    """A temporary path for the copy of a backup that is being restored."""
+    folder.mkdir(0o700, parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=_DRAFTS, dir=folder) as scratch:
+        yield Path(scratch, "backup.db")
+
+
+def remove_drafts(folder: Path) -> None:
+    """Delete the copies that killed restores left. None can run while the store is open."""
+    for draft in folder.glob(f"{_DRAFTS}*"):
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def check_backup(
+    file: Path, draft: Path, present: Recorder, secret: str | None, key_file: Path
+) -> Checked:
+    """Copy a backup to `draft`, and raise unless that can take the present store's place."""
+    with _blaming(file, draft):
+        _copy_whole(file, draft)
+        with closing(SqliteRecorder(draft)) as backup:
+            if not known_revision(backup, f"the backup {file}"):
+                raise ConfigurationError(f"{file} is a SQLite database, but no backup of a store")
+            if (faults := backup.query("PRAGMA quick_check(1)")) != [("ok",)]:
+                raise IntegrityError(f"{file} is damaged: {faults[0][0].splitlines()[-1]}")
+            identity = backup.identity()
+    there, watermark = _look_at(present), present.watermark_file(key_file.parent)
+    known = {there.identity} if there.events else {each.identity for each in read_lines(watermark)}
+    if identity and known and not known & {identity, ""}:
+        raise ConflictError(
+            f"{file} is a backup of another store than {present.location}; to use it, point "
+            "LEGATE_DATABASE_URL at a new place"
+        )
+    with _blaming(file, draft), closing(_open(file, draft, secret, key_file)) as log:
+        found = Checker(log.recorder, log.key).run({})
+        if found.problems:
+            first = found.problems[0]
+            raise IntegrityError(
+                f"{file} does not verify: "
+                f"{first.kind} {first.name}, event {first.seq}: {first.reason}"
+            )
+        back = (log.recorder.name_of(stream_id) for (stream_id,) in there.erased or ())
+        erased_since = None if there.erased is None else sorted(n.name for n in back if n)
+    finish_backup(draft)
+    return Checked(found.events, there.events, erased_since)
+
+
+def _copy_whole(file: Path, draft: Path) -> None:
+    """Copy a backup and any write-ahead log beside it, after checking its header and size."""
+    try:
+        with file.open("rb") as opened:
+            start = opened.read(_HEADER.size)
+        if not _MAGIC.startswith(start[: len(_MAGIC)]):
+            raise ConfigurationError(f"{file} is no backup: it is not a SQLite file")
+        _, page, pages = _HEADER.unpack(start.ljust(_HEADER.size, b"\xff"))
+        size, whole = file.stat().st_size, pages * (65536 if page == 1 else page)
+        if size < whole:
+            of = f" of {whole:,}" if len(start) == _HEADER.size else ""
+            raise IntegrityError(f"{file} is cut off: it has {size:,}{of} bytes")
+        draft.touch(0o600)
+        shutil.copyfile(file, draft)
+        if Path(f"{file}-wal").exists():
+            shutil.copyfile(f"{file}-wal", f"{draft}-wal")
+    except OSError as error:
+        raise ConfigurationError(f"{file} cannot be restored: {error.strerror}") from None
+
+
+def _look_at(present: Recorder) -> _Present:
+    """Read what can be read of the present store. A damaged SQLite file is not an error."""
+    found = _Present()
+    try:
+        if present.revision() and present.query(_HAS_WORK):
+            found = _Present(present.identity(), present.position())
+            if found.identity:
+                found = found._replace(erased=present.query(_ERASED))
+    except StoreError:
+        if not isinstance(present, SqliteRecorder):
+            raise
+    return found
+
+
+def _open(file: Path, draft: Path, secret: str | None, key_file: Path) -> Log:
+    given = secret or read_secret(key_file)
+    try:
+        return Log(SqliteRecorder(draft), given, key_file)
+    except ConfigurationError:
+        raise ConfigurationError(
+            f"the master key in {'LEGATE_MASTER_KEY' if secret else key_file} does not open "
+            f"{file}; give the key that the store had when the backup was made"
+        ) from None
+
+
+@contextmanager
+def _blaming(file: Path, draft: Path) -> Iterator[None]:
+    """Make errors name the file that the user gave, rather than our copy of it."""
+    try:
+        yield
+    except StoreError as error:
+        if not isinstance(error.__cause__, sqlite3.Error | OSError):
+            raise
+        raise StoreError(f"the backup {file} failed: {error.__cause__}") from None

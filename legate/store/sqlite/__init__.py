@@ -1,0 +1,1 @@
+"""The log in one SQLite file, which the processes of one machine share."""

@@ -1,0 +1,1 @@
+"""The guarded HTTP client, and the built-in tools that use it."""

@@ -1,0 +1,150 @@
+"""Sending a message to an agent that speaks A2A, through the guarded HTTP client."""
+
+import asyncio
+import json
+import time
+from contextlib import suppress
+
+from a2a import types as a2a
+from a2a.client import A2ACardResolver, Client, ClientConfig, ClientFactory
+from a2a.helpers import new_text_part
+from a2a.utils.constants import AGENT_CARD_WELL_KNOWN_PATH
+from a2a.utils.errors import A2AError, TaskNotFoundError
+from google.protobuf.json_format import MessageToJson, ParseError
+
+from legate.domain.errors import (
+    LegateError,
+    ToolError,
+    ToolHttpError,
+    ToolNetworkError,
+    ToolTimeoutError,
+    unanswered,
+)
+from legate.domain.values import Json, as_text
+from legate.tools.context import ToolContext
+
+_State = a2a.TaskState
+_UNDER_WAY = (_State.TASK_STATE_SUBMITTED, _State.TASK_STATE_WORKING)
+_ASKING = (_State.TASK_STATE_INPUT_REQUIRED, _State.TASK_STATE_AUTH_REQUIRED)
+_CONVERSATIONS = "temp:a2a"
+_LONGEST_PAUSE_S = 2
+_RETRY_S = 60
+_CANCEL_S = 2
+
+
+async def ask(context: ToolContext, url: str, text: str) -> Json:
+    """Send a message and wait for the answer. The remote conversation's ids go in the state."""
+    client, key = await _connect(context, url), f"{_CONVERSATIONS} {url}"
+    known = context.state.get(key)
+    message = a2a.Message(
+        message_id=context.idempotency_key, role=a2a.Role.ROLE_USER, parts=[new_text_part(text)]
+    )
+    try:
+        if isinstance(known, dict):
+            message.context_id = str(known.get("context_id", ""))
+            message.task_id = await _if_asking(client, str(known.get("task_id", "")))
+        reply = await _send(client, message)
+    except A2AError as error:
+        raise ToolError(f"the agent at {url} refused the message: {error}") from None
+    if reply.HasField("message"):
+        context.state[key] = {"context_id": reply.message.context_id}
+        return _answer(list(reply.message.parts))
+    task = await _wait_for(client, reply.task, url)
+    context.state[key] = {"context_id": task.context_id, "task_id": task.id}
+    said = list(task.status.message.parts)
+    if task.status.state in _ASKING:
+        return f"It is not done, and says: {as_text(_answer(said))}"
+    if task.status.state != _State.TASK_STATE_COMPLETED:
+        state = _State.Name(task.status.state).removeprefix("TASK_STATE_").lower()
+        raise ToolError(f"the task at {url} ended as {state}: {as_text(_answer(said))}")
+    return _answer([part for artifact in task.artifacts for part in artifact.parts] or said)
+
+
+def data_of(part: a2a.Part) -> Json:
+    """Return a data part as JSON, restoring the integers that protobuf turns into floats."""
+    return json.loads(
+        MessageToJson(part.data), parse_float=lambda n: int(n[:-2]) if n[-2:] == ".0" else float(n)
+    )
+
+
+async def _connect(context: ToolContext, url: str) -> Client:
+    http = context.http
+    config = ClientConfig(
+        httpx_client=http,
+        streaming=False,
+        polling=True,  # So that no request lasts as long as the task.
+        supported_protocol_bindings=["JSONRPC", "HTTP+JSON"],
+    )
+    try:
+        card = await A2ACardResolver(
+            http, url.removesuffix(AGENT_CARD_WELL_KNOWN_PATH)
+        ).get_agent_card()
+        return ClientFactory(config).create(card)
+    except (A2AError, ValueError) as error:
+        raise ToolError(f"{url} has no agent card that can be used: {error}") from None
+
+
+async def _if_asking(client: Client, task_id: str) -> str:
+    with suppress(TaskNotFoundError):
+        task = task_id and await client.get_task(a2a.GetTaskRequest(id=task_id))
+        if task and task.status.state in _ASKING:
+            return task_id
+    return ""
+
+
+async def _send(client: Client, message: a2a.Message) -> a2a.StreamResponse:
+    try:
+        (reply,) = [
+            each async for each in client.send_message(a2a.SendMessageRequest(message=message))
+        ]
+    except (ParseError, ValueError, KeyError) as error:
+        raise unanswered(ToolError(f"the reply is not A2A: {error}")) from None
+    return reply
+
+
+async def _wait_for(client: Client, task: a2a.Task, url: str) -> a2a.Task:
+    pause = 0.05
+    try:
+        while task.status.state in _UNDER_WAY:
+            await asyncio.sleep(pause)
+            pause = min(pause * 1.5, _LONGEST_PAUSE_S)
+            task = await _poll(client, task.id)
+    except asyncio.CancelledError:
+        with suppress(A2AError, LegateError, TimeoutError):
+            async with asyncio.timeout(_CANCEL_S):
+                await client.cancel_task(a2a.CancelTaskRequest(id=task.id))
+        raise
+    except (A2AError, LegateError) as error:
+        lost = ToolError(f"task {task.id} at {url} began, and cannot be followed: {error}")
+        raise unanswered(lost) from None
+    return task
+
+
+async def _poll(client: Client, task_id: str) -> a2a.Task:
+    """Fetch a task, retrying for long enough to outlast a restart of the remote server."""
+    give_up = time.monotonic() + _RETRY_S
+    while True:
+        try:
+            return await client.get_task(a2a.GetTaskRequest(id=task_id))
+        except (ToolNetworkError, ToolTimeoutError, ToolHttpError) as error:
+            refused = isinstance(error, ToolHttpError) and error.response.status_code < 429
+            if refused or time.monotonic() > give_up:
+                raise
+        await asyncio.sleep(_LONGEST_PAUSE_S / 4)
+
+
+def _answer(parts: list[a2a.Part]) -> Json:
+    values = list(map(_value, parts))
+    if len(values) == 1:
+        return values[0]
+    is_text = all(part.HasField("text") for part in parts)
+    return ("" if is_text else "\n").join(map(as_text, values))  # A stream's pieces are parts.
+
+
+def _value(part: a2a.Part) -> Json:
+    match part.WhichOneof("content"):
+        case "text":
+            return part.text
+        case "data":
+            return data_of(part)
+    return f"[file: {part.url or part.filename or part.media_type}]"

@@ -1,0 +1,283 @@
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import openai
+import pytest
+
+from tests.api.serving import TOKEN, eventually
+from tests.kit import data
+
+
+@pytest.fixture(scope="module")
+def client(world):
+    with openai.OpenAI(base_url=f"{world.url}/v1", api_key=TOKEN) as client:
+        yield client
+
+
+def user(text):
+    return {"role": "user", "content": text}
+
+
+class Talk:
+    """A conversation as a plain client keeps it."""
+
+    def __init__(self, client, *messages, **options):
+        self.create = client.chat.completions.create
+        self.messages, self.options = list(messages), {"model": "clerk", **options}
+
+    def say(self, text, stream=False):
+        messages = [*self.messages, user(text)]
+        reply = self.create(messages=messages, stream=stream, **self.options)
+        if stream:
+            self.chunks = list(reply)
+            content = "".join(c.choices[0].delta.content or "" for c in self.chunks if c.choices)
+            reply = next(c for c in self.chunks if c.choices and c.choices[0].finish_reason)
+        else:
+            content = reply.choices[0].message.content
+        self.messages = [*messages, {"role": "assistant", "content": content}]
+        self.reply, self.session = reply, reply.legate["session_id"]
+        return content
+
+
+@pytest.fixture
+def talk(client, request):
+    return Talk(client, user=request.node.name)
+
+
+def test_models_are_the_agents_that_take_runs(client):
+    assert [model.id for model in client.models.list()] == ["clerk", "counter", "shop/till"]
+    assert client.models.retrieve("shop/till").id == "shop/till"
+    with pytest.raises(openai.NotFoundError, match="unknown agent 'resting'"):
+        client.models.retrieve("resting")
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_plain_client_stays_in_one_session(world, talk, stream):
+    assert talk.say("add", stream) == ("Let me see.\n\nGot 5" if stream else "Got 5")
+    first = talk.session
+    assert talk.say("one\u2028two", stream) == "Heard add | one\u2028two"
+    assert talk.say("three", not stream) == "Heard add | one\u2028two | three"
+    row = world.app.sessions.get(talk.session)
+    assert (row.id, row.runs, row.user_id) == (first, 3, talk.options["user"])
+    assert {event.actor for event in world.app.sessions.events(first)} == {"api"}
+
+
+def test_usage_covers_the_whole_run(talk):
+    talk.say("add")
+    usage = talk.reply.usage
+    assert (usage.prompt_tokens, usage.completion_tokens, usage.total_tokens) == (14, 6, 20)
+    assert usage.prompt_tokens_details.cached_tokens == 4
+    talk.options["stream_options"] = {"include_usage": True}
+    talk.say("more", stream=True)
+    pieces = [chunk.choices[0].delta.content for chunk in talk.chunks[:-1]]
+    assert pieces == ["", "Heard ", "add ", "| ", "more", None]
+    assert (talk.chunks[-1].choices, talk.chunks[-1].usage.total_tokens) == ([], 10)
+
+
+def test_a_cut_answer_and_a_typed_one(client, talk):
+    talk.say("cut")
+    assert talk.reply.choices[0].finish_reason == "length"
+    assert [Talk(client, model="counter").say("go", s) for s in (False, True)] == ["[1]", "[1]"]
+
+
+def test_the_same_words_of_other_tokens_and_users_are_other_conversations(world, client):
+    other = client.with_options(api_key=world.operator)
+    talks = [Talk(client), Talk(other), Talk(client, user="ann"), Talk(client, model="shop/till")]
+    sessions = []
+    for text in ("same", "words"):
+        for each in talks:
+            each.say(text)
+        sessions.append([each.session for each in talks])
+    assert sessions[0] == sessions[1]
+    assert len(set(sessions[0])) == 4
+
+
+def test_callers_who_cannot_be_told_apart_never_share_a_session(client):
+    ann, bob = Talk(client), Talk(client)
+    ann.say("hello")
+    opening, anns = list(ann.messages), ann.session
+    ann.say("I am Ann")
+    bob.say("hello")
+    bobs = bob.session
+    edited = Talk(client, *opening)
+    assert edited.say("I am Anne") == "Heard hello | I am Anne"
+    assert bob.say("I am Bob") == "Heard hello | I am Bob"
+    assert len({anns, bobs, edited.session, bob.session}) == 4
+    own = bob.session
+    bob.say("again")
+    ann.say("again")
+    assert (ann.session, bob.session) == (anns, own)
+
+
+def test_of_two_that_go_on_from_one_reply_one_gets_a_new_session(client, talk):
+    talk.say("start")
+    twins = [Talk(client, *talk.messages, **talk.options) for _ in "ab"]
+    with ThreadPoolExecutor() as pool:
+        answers = list(pool.map(Talk.say, twins, "ab"))
+    assert answers == ["Heard start | a", "Heard start | b"]
+    assert [twin.session for twin in twins].count(talk.session) == 1
+
+
+def test_a_history_from_elsewhere_is_recorded_and_masked(world, client):
+    system = {"role": "system", "content": [{"type": "text", "text": "Be brief"}]}
+    talk = Talk(client, system, user(f"key {TOKEN}"), {"role": "assistant", "content": "Noted"})
+    answer = talk.say("go")
+    assert answer.startswith("Heard Be brief | key ")
+    (started,) = data(world.app, "session.started", talk.session)
+    assert [message["role"] for message in started["history"]] == ["user", "user", "assistant"]
+    assert TOKEN not in str(started) + answer
+    first = talk.session
+    talk.say("on")
+    assert talk.session == first
+    fork = world.app.sessions.fork(first, at=1, input="anew")
+    assert fork.answer == answer.replace("| go", "| anew")
+
+
+def test_an_erased_session_is_not_found_again(world, talk):
+    talk.say("secret")
+    erased = talk.session
+    log = world.app._ctx.log
+    digests = len(log.names("request"))
+    world.app.sessions.delete(erased)
+    assert len(log.names("request")) == digests - 1
+    assert talk.say("more") == "Heard secret | more"
+    assert talk.session != erased
+
+
+def test_a_named_session_is_its_first_callers_alone(world, client):
+    named = {"extra_body": {"session_id": "ticket/7"}, "user": "ann"}
+    Talk(client, **named).say("one")
+    assert Talk(client, user("not read"), **named).say("two") == "Heard one | two"
+    for other in (
+        Talk(client.with_options(api_key=world.operator), **named),
+        Talk(client, **named | {"user": "bob"}),
+        Talk(client, extra_body=named["extra_body"]),
+        Talk(client, **named, model="shop/till"),
+    ):
+        with pytest.raises(openai.ConflictError, match="another token, user or agent"):
+            other.say("three")
+    assert world.app.sessions.get("ticket/7").runs == 2
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_failed_run_is_not_repeated_and_the_session_goes_on(world, talk, stream):
+    talk.say("one")
+    session = talk.session
+    with pytest.raises(openai.APIError, match="the model broke") as raised:
+        talk.say("break", stream)
+    assert (raised.value.code, raised.value.body["session_id"]) == ("run_failed", session)
+    talk.say("two")
+    assert (talk.session, world.app.sessions.get(session).runs) == (session, 3)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_the_next_message_answers_a_question(world, talk, stream):
+    assert talk.say("ask", stream) == "Which colour?"
+    assert talk.reply.legate["status"] == "suspended"
+    session, asked = talk.session, list(talk.messages)
+    assert talk.say("green", stream) == "Got green"
+    assert (talk.session, world.app.sessions.get(session).runs) == (session, 1)
+    talk.messages = asked
+    assert talk.say("blue") == "Heard ask | blue"
+    assert talk.session != session
+
+
+def test_an_approval_waits_for_a_person(world, talk):
+    said = talk.say("pay")
+    (request,) = talk.reply.legate["pending"]
+    assert f"Request {request['id']} (approval): pay needs approval" in said
+    session = talk.session
+    assert world.app.pending.approve(request["id"]).answer == "Got paid"
+    talk.say("pay")
+    talk.say("yes, I approve")
+    assert talk.session == session
+    assert [call["status"] for call in data(world.app, "tool.finished", session)] == [
+        "success",
+        "refused",
+    ]
+
+
+def test_a_repeated_key_gives_the_first_run(world, client):
+    keyed = {"extra_headers": {"Idempotency-Key": "k"}, "user": "keyed"}
+    first, again = Talk(client, **keyed), Talk(client, **keyed)
+    for text, answer in [("ask", "Which colour?"), ("red", "Got red"), ("on", "Heard ask | on")]:
+        assert first.say(text) == again.say(text, stream=True) == answer
+    assert [row.runs for row in world.app.sessions.list(user_id="keyed")] == [2]
+
+
+def test_a_run_outlives_its_client(world, client, gate):
+    with client.chat.completions.create(model="clerk", messages=[user("wait")], stream=True) as s:
+        session = next(s).legate["session_id"]
+    gate.set()
+    assert eventually(lambda: world.app.sessions.get(session).status == "success")
+
+
+def test_a_cancelled_run_is_an_error(world, client, gate):
+    stream = client.chat.completions.create(model="clerk", messages=[user("wait")], stream=True)
+    session = next(stream).legate["session_id"]
+    assert eventually(lambda: data(world.app, "tool.requested", session))
+    world.app.sessions.cancel(session)
+    with pytest.raises(openai.APIError, match="cancelled"):
+        list(stream)
+
+
+def test_parameters_that_ask_for_nothing_are_taken(client):
+    idle = {"temperature": 0.2, "n": 1, "tools": [], "max_tokens": None, "logprobs": False}
+    assert Talk(client, **idle).say("fine") == "Heard fine"
+
+
+@pytest.mark.usefixtures("no_run")
+def test_roles(world, client):
+    auditor = client.with_options(api_key=world.auditor)
+    assert auditor.models.list().data
+    with pytest.raises(openai.PermissionDeniedError, match="needs the role operator"):
+        Talk(auditor).say("hi")
+    stranger = client.with_options(api_key="wrong")
+    for attempt in (stranger.models.list, lambda: Talk(stranger).say("hi")):
+        with pytest.raises(openai.AuthenticationError) as raised:
+            attempt()
+        assert raised.value.type == "authentication_error"
+        assert "WWW-Authenticate" in raised.value.response.headers
+
+
+IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,"}}
+
+
+@pytest.mark.usefixtures("no_run")
+@pytest.mark.parametrize(
+    ("fields", "status", "words"),
+    [
+        ({"model": "nobody"}, 404, "unknown agent 'nobody'"),
+        ({"model": "\ud800"}, 400, "model"),
+        ({"model": "a\0"}, 404, "unknown agent"),
+        ({"model": "resting"}, 409, "is stopped"),
+        ({"messages": []}, 400, "messages"),
+        ({"messages": [user(" ")]}, 400, "the input is empty"),
+        ({"messages": [user(7)]}, 400, "messages.0.content"),
+        ({"messages": [user([IMAGE])]}, 400, "'image_url' is not supported"),
+        ({"messages": [{"role": "assistant", "content": "a"}]}, 400, "the role user"),
+        ({"messages": [{"role": "tool", "content": "a"}, user("b")]}, 400, "its own tools"),
+        ({"tools": [{"type": "function"}]}, 400, "'tools' is not supported"),
+        ({"tool_choice": "none"}, 400, "'tool_choice' is not supported"),
+        ({"n": 2}, 400, "'n' is not supported"),
+        ({"max_tokens": 5}, 400, "budget"),
+        ({"response_format": {"type": "json_object"}}, 400, "output_type"),
+        ({"sesion_id": "s"}, 400, "'sesion_id' is not supported"),
+        ({"\ud800": 1}, 400, ""),
+        ({"session_id": "last"}, 400, "cannot be named 'last'"),
+        ({"user": "a\nb"}, 400, "a user id"),
+        ({"stream": "yes"}, 400, "stream"),
+        ("{", 400, "not JSON"),
+        ("[]", 400, "body"),
+        pytest.param("[" * 100_000, 400, "", id="deep"),
+        pytest.param(" " * (2**24 + 1), 413, "larger than 16 MB", id="large"),
+    ],
+)
+def test_bad_input(world, fields, status, words):
+    if isinstance(fields, dict):
+        fields = json.dumps({"model": "clerk", "messages": [user("hi")]} | fields)
+    headers = {"Content-Type": "application/json"}
+    response = world.http.post("/v1/chat/completions", content=fields, headers=headers)
+    assert response.status_code == status, response.text
+    assert response.json()["error"].keys() == {"message", "type", "param", "code"}
+    assert words in response.json()["error"]["message"]

@@ -1,0 +1,3 @@
+name: tone
+description: How to write.
+instructions: Be brief.

@@ -1,0 +1,1 @@
+from tests.cli.conftest import cli, refused  # noqa: F401
