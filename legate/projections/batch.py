@@ -198,7 +198,7 @@ class Batch:
                 session["status"] = event.status
                 outcome = event.model_dump(include={"status", "error", "best_effort"})
                 self._change(_UPDATE_RUN, event, place, **outcome, finished_at=place["time"])
-                if event.status == "success":
+                if event.status in e.ANSWERED:
                     self._message(place, "assistant", as_text(event.answer))
 
     def _add_own(self, event: e.RunEvent, session: Values, place: Values) -> None:

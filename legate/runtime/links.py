@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from legate.domain.limits import InheritedLimits
-from legate.domain.session.events import ChildFinished, RunFinished
+from legate.domain.session.events import ANSWERED, ChildFinished, RunFinished
 from legate.domain.values import as_text
 
 _PARTLY_DONE = "; its work may be partly done, so check before repeating it"
@@ -22,7 +22,7 @@ class Task:
 
 def result_of(end: ChildFinished | RunFinished, agent: str, wrote: bool) -> dict[str, Any]:
     """The fields of a delegation call's outcome, from the end of its task."""
-    if end.status != "success":
+    if end.status not in ANSWERED:
         error = failure(f"{agent} failed: {end.error}", wrote)
         return {"status": "unknown" if wrote else "error", "error": error}
     marked = f"{as_text(end.answer)}\n(This is only a best effort: {end.best_effort}.)"

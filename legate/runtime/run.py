@@ -8,6 +8,7 @@ from legate.domain.messages import Message
 from legate.domain.session.contents import Blueprint
 from legate.domain.session.events import OutputStored, RunFinished, ToolRequested
 from legate.domain.session.state import Change
+from legate.runtime.behaviour import BEHAVIOUR, behaviour_of
 from legate.runtime.context.encoding import RollingDigest, as_parts
 from legate.runtime.delegation import checked_task
 from legate.runtime.effects import callbacks
@@ -20,10 +21,11 @@ from legate.runtime.strategies.react import react
 from legate.runtime.subagents import Child, answer_of, run_child
 from legate.runtime.turn import AgentInput, Answer, RunContext, Turn
 
-BEHAVIOUR = 1
-"""The version of the strategies' code. A change to what they ask of the journal needs a new one,
-and the old must go on working for the runs that recorded it."""
-
+_CUT_SHORT = {
+    "iteration_cap": "the run reached max_iterations before it had finished",
+    "loop": "the model kept repeating a call, and was stopped",
+    "truncated": "the answer was cut off at the model's output limit",
+}
 _FAULTS = ("timeout", "budget", "interrupted")
 _WITHOUT_MODEL = {
     "sequential": workflows.sequential,
@@ -57,6 +59,9 @@ async def drive(
         answer = await play(turn)
         outcome = {"answer": answer.value, "best_effort": answer.best_effort, "error": answer.error}
         outcome["status"] = "success"
+        if answer.best_effort in _CUT_SHORT and behaviour_of(run).reports_incomplete:
+            error = "; ".join(filter(None, [_CUT_SHORT[answer.best_effort], answer.error]))
+            outcome |= {"status": "incomplete", "error": error}
     except RunFailed as failure:
         outcome = {"status": "error", "error": str(failure)}
     except Stopped as stopped:

@@ -24,8 +24,8 @@ from legate.domain.session.requests import Parent, RunRequest
 from legate.domain.session.run import Run
 from legate.domain.values import Json
 from legate.formatting.wording import HELD
+from legate.runtime.behaviour import BEHAVIOUR
 from legate.runtime.environment import BoundAgent, Caller, Link, ScopedBudget
-from legate.runtime.run import BEHAVIOUR
 from legate.store.locks import Busy
 from legate.tools.tool import spec_of
 

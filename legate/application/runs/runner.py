@@ -32,14 +32,15 @@ from legate.domain.errors import (
     SerializationError,
 )
 from legate.domain.session import commands
-from legate.domain.session.events import RunFinished, Stop
+from legate.domain.session.events import ANSWERED, RunFinished, Stop
 from legate.domain.session.lifecycle import Close, Refuse, Resume, Start, stop_reason
 from legate.domain.session.run import Run
 from legate.domain.values import Json
+from legate.runtime.behaviour import BEHAVIOUR
 from legate.runtime.environment import BoundAgent, Caller, LiveEnvironment
 from legate.runtime.journal import Diverged, Journal
 from legate.runtime.masking import Masker
-from legate.runtime.run import BEHAVIOUR, drive
+from legate.runtime.run import drive
 from legate.store.locks import Busy
 
 ResumeHost = Callable[["Runner", str, str, OnEvent | None, bool], Awaitable[Result | None]]
@@ -194,7 +195,7 @@ class Runner:
             await run_shielded(work(), journal)
             result = result_of(ctx.log, session)
             _logger.info("a run of %r has the status %s", agent.name, result.status)
-        for value, typed in reversed(environment.outputs if result.success else []):
+        for value, typed in reversed(environment.outputs if result.status in ANSWERED else []):
             if value == result.answer:
                 return replace(result, answer=typed)
         return _typed(result, agent.parse_output)
@@ -220,7 +221,7 @@ class Runner:
 
 def _typed(result: Result, parse_output: Callable[[Json], Any] | None) -> Result:
     """Parse an answer that another process validated."""
-    if parse_output and result.success and result.run_id:
+    if parse_output and result.status in ANSWERED and result.run_id:
         with suppress(SerializationError):  # The type has changed since.
             return replace(result, answer=parse_output(result.answer))
     return result

@@ -54,7 +54,7 @@ class Listener:
         match recorded.event:
             case ModelRequested():
                 self._streamed = False
-            case RunFinished(status="success", answer=answer) if not self._streamed:
+            case RunFinished(status="success" | "incomplete", answer=answer) if not self._streamed:
                 # It came inside JSON, or from a model that streams none.
                 self.text(as_text(answer))
         try:

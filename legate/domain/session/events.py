@@ -17,7 +17,10 @@ Path = tuple[int | str, ...]
 Parts = tuple[tuple[int, int] | Message, ...]
 """Messages, as half-open ranges of those that the run already knows, and new ones."""
 
-Status = Literal["success", "error", "suspended", "cancelled"]
+Status = Literal["success", "incomplete", "error", "suspended", "cancelled"]
+ANSWERED: tuple[Status, ...] = ("success", "incomplete")
+"""The statuses of a run that has an answer."""
+
 BestEffort = Literal["iteration_cap", "loop", "truncated", "step_failed", "fallback", "partial"]
 Stop = Literal["cancelled", "timeout", "budget", "interrupted", "superseded", "replaced"]
 PendingKind = Literal["approval", "unknown_outcome", "question", "consent", "restored"]

@@ -1,0 +1,29 @@
+"""Versions of the strategies' code. A run records its version, and replays and resumes on it."""
+
+from dataclasses import dataclass
+
+from legate.domain.session.run import Run
+
+BEHAVIOUR = 2
+"""The version of a new run. A change to what strategies ask of the journal needs a new one."""
+
+
+@dataclass(frozen=True)
+class Behaviour:
+    """What differs between the versions."""
+
+    reports_incomplete: bool
+    """A run that was cut short is `incomplete`, and no success."""
+    polls_reads: bool
+    """Repeating a `read` is no loop."""
+    plans_after_results: bool
+    """The plan strategy may plan again once it has seen its steps' results."""
+    screens_history: bool
+    """The history has an input as the callbacks left it."""
+
+
+_VERSIONS = {1: Behaviour(False, False, False, False), 2: Behaviour(True, True, True, True)}
+
+
+def behaviour_of(run: Run) -> Behaviour:
+    return _VERSIONS[run.started.behaviour]
