@@ -1,59 +1,105 @@
 """What each agent with a daily budget has spent of its day, kept as a stream."""
 
-from collections.abc import Callable
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 
 from legate.application.context import AppContext
 from legate.domain.events import DomainEvent
 from legate.domain.limits import Budget, Spend
 from legate.domain.system_events import SpendAdded
+from legate.runtime.budgets import larger, must_wait
 from legate.store.rows import to_datetime
 from legate.store.stream import Stream, now
 
 _CACHED_DAYS = 256
+_POLL_S = 0.02
+_NO_MARGIN = Spend()
 
 
 @dataclass
 class _Day:
     spent: Spend = field(default_factory=Spend)
+    overrun: Spend = field(default_factory=Spend)
+    """The most by which a call has passed its estimate."""
+    calls: int = 0
+    in_flight: set[int] = field(default_factory=set)
+    """The numbers of the calls that are not known to have ended."""
 
     def evolve(self, event: DomainEvent) -> None:
-        if isinstance(event, SpendAdded):
-            self.spent = self.spent.plus(event.spend)
+        if not isinstance(event, SpendAdded):
+            return
+        self.spent = self.spent.plus(event.spend)
+        if event.spend.steps > 0:
+            self.calls += 1
+            self.in_flight.add(self.calls)
+        else:
+            self.overrun = larger(self.overrun, event.spend)
+
+    def is_crowded(self, budget: Budget, expected: Spend, margin: Spend) -> bool:
+        margin = larger(margin, self.overrun)
+        return must_wait(budget, "day", self.spent, len(self.in_flight), expected, margin)
 
 
 class DailyBudgetLedger:
-    """Counts a call before it is made, so that runs in many processes share one limit."""
+    """Counts a call before it is made, so that runs in many processes share one limit.
+
+    A call holds a lock while it is in flight, so no one waits for a call whose process has died.
+    """
 
     def __init__(self, ctx: AppContext) -> None:
         self._ctx = ctx
         self._cache: dict[str, Stream[_Day]] = {}
+        self._reserved: dict[str, tuple[str, AsyncExitStack]] = {}
 
-    async def reserve(self, agent: str, budget: Budget, expected: Spend) -> tuple[str, str | None]:
-        day = f"{agent}/{to_datetime(now()).date()}"
-        return day, await self._add(
-            day, expected, lambda so_far: budget.excess("day", so_far, expected)
-        )
+    async def reserve(
+        self, agent: str, budget: Budget, expected: Spend, margin: Spend = _NO_MARGIN
+    ) -> tuple[str, str | None]:
+        """Wait for room, and count a call. Returns its name, or else the limit it would pass."""
+        # Only the first in line polls, and no later call overtakes it.
+        async with self._ctx.log.locks.hold(("line for a day", agent)):
+            while True:
+                day = f"{agent}/{to_datetime(now()).date()}"
+                async with self._open(day) as stream:
+                    so_far = stream.aggregate
+                    if so_far.is_crowded(budget, expected, margin):
+                        self._forget_ended(day, so_far)
+                    if not so_far.is_crowded(budget, expected, margin):
+                        if excess := budget.excess("day", so_far.spent, expected):
+                            return "", excess
+                        return await self._begin(day, stream, expected), None
+                await asyncio.sleep(_POLL_S)
 
-    async def correct(self, day: str, difference: Spend) -> None:
-        await self._add(day, difference, lambda _: None)
+    async def correct(self, call: str, difference: Spend) -> None:
+        """End a reserved call, which used this much more than was expected."""
+        day, lock = self._reserved.pop(call)
+        async with lock, self._open(day) as stream:
+            await self._add(day, stream, difference)
 
-    async def _add(
-        self, day: str, spend: Spend, excess: Callable[[Spend], str | None]
-    ) -> str | None:
-        refusal = None
+    async def _begin(self, day: str, stream: Stream[_Day], expected: Spend) -> str:
+        call = f"{day}/{stream.aggregate.calls + 1}"
+        async with AsyncExitStack() as lock:
+            await lock.enter_async_context(self._ctx.log.locks.hold(("call", call)))
+            await self._add(day, stream, expected)
+            self._reserved[call] = day, lock.pop_all()
+        return call
 
-        def decide(so_far: _Day) -> list[DomainEvent]:
-            nonlocal refusal
-            refusal = excess(so_far.spent)
-            return [] if refusal else [SpendAdded(name=day, spend=spend)]
+    def _forget_ended(self, day: str, so_far: _Day) -> None:
+        numbers = {("call", f"{day}/{number}"): number for number in so_far.in_flight}
+        so_far.in_flight = {numbers[name] for name in self._ctx.log.locks.held(numbers)}
 
+    async def _add(self, day: str, stream: Stream[_Day], spend: Spend) -> None:
+        await self._ctx.execute(stream, lambda _: [SpendAdded(name=day, spend=spend)], sync=False)
+
+    @asynccontextmanager
+    async def _open(self, day: str) -> AsyncIterator[Stream[_Day]]:
+        """Lock a day's stream, and bring it up to date."""
         async with self._ctx.log.locks.hold(("day", day)):
             stream = self._cache.pop(day, None) or Stream(self._ctx.log, "spend", day, _Day())
             stream.refresh()
-            await self._ctx.execute(stream, decide, sync=False)
+            yield stream
             if len(self._cache) >= _CACHED_DAYS:
                 self._cache.clear()
             if stream.version:
                 self._cache[day] = stream
-        return refusal

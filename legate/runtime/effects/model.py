@@ -1,7 +1,7 @@
 """Calling a model. Each attempt is an effect, which a budget may stop."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from legate.domain.limits import Spend
 from legate.domain.messages import Message, Usage, chars_in
@@ -10,14 +10,14 @@ from legate.domain.session.contents import Frame
 from legate.domain.session.events import ModelFailed, ModelRequested, ModelResponded, StepEvent
 from legate.domain.session.run import Step
 from legate.domain.values import to_json
+from legate.runtime.budgets import Estimate, Reservation
 from legate.runtime.context.encoding import Shown
 from legate.runtime.effects import callbacks
-from legate.runtime.environment import ScopedBudget
 from legate.runtime.journal import Branch, RunFailed, Stopped, at_of
 from legate.runtime.turn import Turn
 
 _CHARS_A_TOKEN = 4
-_NOTHING = Spend()
+_LONG_REPLY_TOKENS = 16_000
 
 
 async def send_request(
@@ -58,7 +58,11 @@ async def _with_retries(
             digest=turn.run_context.digests.of(frame, shown, turn.journal.run),
         )
         effect = ModelEffect(turn, request, frame, attempt, streamed and not frame.output_schema)
-        outcome = await turn.journal.perform(effect, delay)
+        try:
+            outcome = await turn.journal.perform(effect, delay)
+        finally:
+            if effect.reservation:
+                await effect.reservation.release()
         if isinstance(outcome, ModelResponded):
             return outcome
         if outcome.retry_in is None:
@@ -75,73 +79,40 @@ class ModelEffect:
     attempt: int
     streamed: bool
     changes_world = False
-    _days: list[str] = field(default_factory=list)
-    _reserved: Spend = _NOTHING
+    reservation: Reservation | None = None
 
     async def admit(self, step: Step) -> Sequence[StepEvent]:
         """Reserve budget and record the request. After a crash it is sent, and paid for, again."""
         self.turn.effects.require("model")
         if self.turn.budgets:
-            await self._reserve()
+            await self.turn.journal.commit()
+            self.reservation = Reservation(self.turn, self.request.address)
+            await self.reservation.acquire(self._estimate_call)
         return [self.request]
 
     async def act(self) -> ModelResponded | ModelFailed:
         request = make_request(self.frame, self.turn.journal.run, self.request.messages)
-        at = at_of(self.request)
+        at, reservation = at_of(self.request), self.reservation
+        if reservation:
+            reservation.used = reservation.expected  # This stands if the call is cut short.
         outcome = await self.turn.effects.call_model(at, request, self.attempt, self.streamed)
-        if self.turn.budgets:
+        if reservation:
             if isinstance(outcome, ModelResponded):
                 outcome = await self._counted(outcome)
-            await self._settle_days(Spend.of(1, outcome.usage))
-            del self.turn.journal.run.under_way[self.request.address]
+            reservation.used = Spend.of(1, outcome.usage)
         return outcome
 
     def stopped(self, step: Step, stop: Stopped, unrun: bool) -> Sequence[StepEvent]:
-        self.turn.journal.run.under_way.pop(self.request.address, None)
         return [stop.event(at_of(self.request))]
 
-    async def _reserve(self) -> None:
-        """Count the call against every budget that covers it, or raise Stopped."""
-        journal, budgets = self.turn.journal, self.turn.budgets
-        await journal.commit()
-        last = journal.session.last_reply
-        first = await self._expected(0)
-        self._reserved = expected = await self._expected(last.usage.output_tokens if last else 0)
-        for each in budgets:
-            assert each.session.run
-            in_run = each.session.run.spent(each.scope)
-            # One long answer must not keep every later run from starting.
-            wanted = expected if in_run.steps else first
-            if each.explain and (measure := each.budget.exceeded("run", in_run.plus(wanted))):
-                raise Stopped("budget", each.explain(measure))
-            excess = each.budget.excess("run", in_run, wanted)
-            self._refuse(
-                each, excess or each.budget.excess("session", each.session.spent, expected)
-            )
-        journal.run.under_way[self.request.address] = lambda: expected
-        for each in budgets:
-            if each.budget.is_daily:
-                day, excess = await self.turn.effects.days.reserve(
-                    each.agent, each.budget, expected
-                )
-                if excess:
-                    await self._settle_days(_NOTHING)
-                self._refuse(each, excess)
-                self._days.append(day)
-
-    def _refuse(self, scoped: ScopedBudget, excess: str | None) -> None:
-        if excess:
-            own = scoped.agent == self.turn.definition.name
-            here = scoped.session is self.turn.journal.session
-            detail = excess if own else f"for {scoped.agent}, {excess}"
-            raise Stopped("budget", detail, len(scoped.scope) if here else 0)
-
-    async def _settle_days(self, used: Spend) -> None:
-        for day in self._days:
-            await self.turn.effects.days.correct(day, used.plus(self._reserved, -1))
-
-    async def _expected(self, output_tokens: int) -> Spend:
-        return Spend.of(1, await self._estimate(output_tokens))
+    async def _estimate_call(self) -> Estimate:
+        last = self.turn.journal.session.last_reply
+        return Estimate(
+            expected=Spend.of(1, await self._estimate(last.usage.output_tokens if last else 0)),
+            first=Spend.of(1, await self._estimate(0)),
+            # It counts the input again, as some text has far more tokens than its length suggests.
+            margin=Spend.of(0, await self._estimate(_LONG_REPLY_TOKENS)),
+        )
 
     async def _counted(self, outcome: ModelResponded) -> ModelResponded:
         """Estimate the usage of a reply that reports none, so that budgets still count it."""
