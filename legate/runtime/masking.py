@@ -9,10 +9,13 @@ from functools import lru_cache
 from html.entities import codepoint2name
 from urllib.parse import quote, quote_plus
 
-MASK = "[secret]"
+from legate.auth.url_passwords import MASK, mask_passwords, passwords_in
+from legate.domain.values import Json
+
 _MIN_CHARS = 8  # A shorter value would be found in ordinary text.
 # Only the hash of such a token is kept, so it is known by its form.
 _SERVER_TOKEN = re.compile(r"lgt_[0-9a-f]{32}_[\w-]+")
+_ANY_MASK = re.compile(r"(?:\[|%(?:25)?5[Bb])secret(?:\]|%(?:25)?5[Dd])")
 _PLAIN = re.compile("[A-Za-z0-9]+")
 _LOGGERS = ("legate", "httpx", "httpcore", "mcp", "client", "authlib", "google")
 
@@ -34,7 +37,8 @@ class Masker:
                 logging.getLogger(name).addFilter(mask_record)
 
     def _add(self, secrets: Iterable[str | None]) -> None:
-        new = [secret for secret in secrets if secret and len(secret) >= _MIN_CHARS]
+        given = (each for secret in secrets if secret for each in _with_passwords(secret))
+        new = [secret for secret in given if len(secret) >= _MIN_CHARS]
         forms = (form for secret in new for form in _spellings(secret))
         self._secrets = sorted({*self._secrets, *forms}, key=len, reverse=True)
         self._escaped = self._escaped | {s: _escaped(s) for s in new if not _PLAIN.fullmatch(s)}
@@ -53,6 +57,21 @@ class Masker:
         return max(
             (n for s in self._secrets for n in range(1, len(s)) if text.endswith(s[:n])), default=0
         )
+
+
+def holds_mask(value: Json) -> bool:
+    """True if any text or key within a value holds the mask, as it is or escaped for a URL."""
+    if isinstance(value, str):
+        return bool(_ANY_MASK.search(value))
+    if isinstance(value, dict):
+        return any(map(holds_mask, [*value, *value.values()]))
+    return isinstance(value, list) and any(map(holds_mask, value))
+
+
+@lru_cache(4096)
+def _with_passwords(secret: str) -> tuple[str, ...]:
+    """A secret and, if it is a connection string, its password."""
+    return secret, *passwords_in(secret)
 
 
 @lru_cache(4096)
@@ -85,10 +104,10 @@ def _escapes(c: str) -> Iterator[str]:
 
 
 def masked(text: str) -> str:
-    """Mask in a text every secret that any live masker of this process knows."""
+    """Mask the passwords in URLs, and every secret that any live masker of this process knows."""
     for mask in filter(None, (each() for each in _in_use.keyrefs())):
         text = mask(text)
-    return text
+    return mask_passwords(text)
 
 
 def mask_record(record: logging.LogRecord) -> bool:

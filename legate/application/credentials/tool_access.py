@@ -15,6 +15,7 @@ from legate.application.credentials.resolver import (
     values_of,
 )
 from legate.auth.credentials import FIELDS
+from legate.auth.url_passwords import mask_passwords, without_cut_password
 from legate.domain.errors import ToolAuthError
 from legate.domain.validation import unknown
 from legate.runtime.masking import Masker
@@ -112,8 +113,10 @@ class CallAccess:
         return first_match(registry.mappings_for(self._agent, credential), url) is not None
 
     def masked(self, text: str, *, cut: bool = False) -> str:
-        text = self._mask(text)
-        return text[: len(text) - self._mask.unfinished(text)] if cut else text
+        text = mask_passwords(self._mask(text))
+        if not cut:
+            return text
+        return without_cut_password(text[: len(text) - self._mask.unfinished(text)])
 
     def hide(self, secret: str) -> None:
         self._mask.learn(secret)
