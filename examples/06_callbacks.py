@@ -45,7 +45,6 @@ agent = Agent(
     "accounts",
     instruction="Look payments up with your tool.",
     tools=[find_payment],
-    planning_strategy="react",
     model=model(call("find_payment", order="A-7"), "With the card that ends in 1111."),
     before_agent_callback=before_agent,
     before_model_callback=before_model,

@@ -19,6 +19,7 @@ agent = Agent(
     "stocktaker",
     instruction="Start the count, and then wait for its job to complete.",
     tools=[count_stock],
+    planning_strategy="plan",
     model=model(
         # A plan, whose second step takes the job's id from the result of the first.
         [

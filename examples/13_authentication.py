@@ -27,7 +27,6 @@ app.auth.create_mapping(f"{url}/stock", credential="warehouse", scheme="warehous
 clerk = Agent(
     "stock_clerk",
     tools=["http_request"],
-    planning_strategy="react",
     model=model(
         call("http_request", url=f"{url}/stock/lamps"),
         call("http_request", url=f"{url}/payroll"),

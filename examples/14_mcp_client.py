@@ -42,7 +42,6 @@ app = Legate()
 with Agent(
     "buyer",
     mcp_servers={"warehouse": warehouse},
-    planning_strategy="react",
     model=model(*script),
     app=app,
 ) as buyer:

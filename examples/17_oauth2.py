@@ -46,7 +46,6 @@ def next_appointment(context: ToolContext) -> str:
 secretary = Agent(
     "secretary",
     tools=[next_appointment],
-    planning_strategy="react",
     model=model(*[call("next_appointment"), "The dentist, on Tuesday."] * 2),
     app=app,
 )

@@ -45,7 +45,6 @@ def count_files(bucket: str, context: ToolContext) -> int:
 archivist = Agent(
     "archivist",
     tools=[count_files],
-    planning_strategy="react",
     model=model(
         call("count_files", bucket="invoices"),
         call("count_files", bucket="photos"),

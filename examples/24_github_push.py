@@ -34,7 +34,6 @@ app = Legate()
 reviewer = Agent(
     "reviewer",
     instruction="Say in one sentence which of the commits needs a second look.",
-    planning_strategy="react",
     model=model("Dropping the table of orders needs a second look."),
     webhook={
         "secret": "ENV:GITHUB_WEBHOOK_SECRET",

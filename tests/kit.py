@@ -36,6 +36,12 @@ def sent():
     return Path("sent.txt").read_text().split() if Path("sent.txt").exists() else []
 
 
+class WatchedAgent(Agent):
+    """An agent on which a test keeps the `requests` that its model got."""
+
+    requests: list
+
+
 def scripted(app, replies, *, strategy="react", native_tools=True, tools=None, **options):
     """An agent and its model."""
     model = ScriptedModel(replies, native_tools=native_tools)

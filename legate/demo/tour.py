@@ -26,6 +26,7 @@ def run_live(app: Legate, on_event: OnEvent) -> Result:
         description="Refunds the orders of an imaginary shop",
         instruction="You handle the refunds of a lamp shop.",
         tools=TOOLS,
+        planning_strategy="plan",
         model=demo_model(app),
         app=app,
     ) as agent:

@@ -26,6 +26,9 @@ class Verification(Frozen):
     signer: str | None = None
     seals_opened: bool = True
 
+    def __bool__(self) -> bool:
+        return self.ok
+
 
 class Divergence(Frozen):
     """The first event of a session that its replay does not repeat.

@@ -138,10 +138,29 @@ def test_a_failed_run_exits_1(cli, refused, server):
 
 
 def test_a_best_effort_answer_is_marked_even_when_quiet(cli, server):
-    server.script = [SUM, SUM, "Probably 8."]
-    outcome = cli("agent", "execute", "helper", "5 + 3?", "-q")
-    assert outcome.out == "Probably 8.\n"
-    assert outcome.err == "This is a best-effort answer: the agent kept repeating a call.\n"
+    cli("agent", "save", "parrot", "-t", "calculator", "--fallback-mode", "echo")
+    server.script = ['{"steps": []}']
+    outcome = cli("agent", "execute", "parrot", "Hi", "-q")
+    assert outcome.out == "Hi\n"
+    assert outcome.err.startswith("This is a best-effort answer: there was no valid plan")
+
+
+def test_an_incomplete_run_prints_its_answer_and_why_and_fails(cli, server):
+    cli("agent", "save", "helper", "--max-iterations", 1)
+    server.script = [SUM, "Probably 8."] * 3
+    why = "the run reached max_iterations before it had finished"
+    outcome = cli("agent", "execute", "helper", "5 + 3?", "-q", status=1)
+    assert (outcome.out, outcome.err) == (
+        "Probably 8.\n",
+        f"Error: the answer is incomplete: {why}\n",
+    )
+    content = cli("agent", "execute", "helper", "5 + 3?", "--json", status=1).json["result"][
+        "content"
+    ]
+    assert content == {"status": "incomplete", "result": "Probably 8.", "error_message": why}
+    chat = cli("agent", "chat", "helper", stdin=b"5 + 3?\n", status=1)
+    assert (chat.out.count("Probably 8."), why in chat.err) == (1, True)
+    assert cli("session", "list", "--status", "incomplete").out.count("incomplete") == 3
 
 
 def test_only_last_or_a_long_prefix_of_a_generated_id_continues_a_session(cli, server):

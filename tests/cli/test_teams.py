@@ -55,15 +55,19 @@ def review(project, serve):
 
 
 def test_a_graph_takes_each_of_its_edges(cli, review):
-    def run(scores):
-        result = cli("agent", "execute", "docs/review", scores, "--json").json
+    def run(scores, status=0):
+        result = cli("agent", "execute", "docs/review", scores, "--json", status=status).json
         events = cli("session", "events", "last", "--json").json
         nodes = [event["data"]["label"] for event in events if event["type"] == "child.started"]
         return " ".join(nodes), result["result"]["content"]["result"], result["best_effort"]
 
     assert run("3 9") == ("draft check draft check publish", "sent to v1", None)
     assert run("0 -1") == ("draft check draft check", {"score": -1}, None)
-    assert run("1 2 3 9") == ("draft check draft check draft check", {"score": 3}, "iteration_cap")
+    assert run("1 2 3 9", status=1) == (
+        "draft check draft check draft check",
+        {"score": 3},
+        "iteration_cap",
+    )
     assert (sent(), review["check"] != review["draft"], review["check"]) == (["v1"], True, "strict")
     assert cli("session", "replay", "--all", "--current", "--json").json["identical"] == 3
 

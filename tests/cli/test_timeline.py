@@ -33,10 +33,10 @@ def test_a_react_turn(cli, app):
     busy = ModelError("busy", retryable=True, retry_after=0)
     written = '<tool_call>{"name": "add", "arguments": {"a": 1, "b": 2}}</tool_call>'
     replies = [busy, call("remember", word="hi"), written, call("add", a=1, b=2), "It is 3."]
-    agent, model = scripted(app, replies, tools=[add, remember])
+    agent, model = scripted(app, replies, tools=[add, remember], max_iterations=3)
     agent.ask("Go", session_id="s", user_id="mia", state={"n": 1})
     text = cli("session", "show", "s").out
-    assert text.startswith("Session s · success\nagent a · user mia · 1 turn\n")
+    assert text.startswith("Session s · incomplete\nagent a · user mia · 1 turn\n")
     assert rows(text) == [
         "  1  state    n = 1",
         "  3  user     Go",
@@ -55,7 +55,7 @@ def test_a_react_turn(cli, app):
         " 19  result   3",
         f" 21  model    {model.name}",
         " 23  answer   It is 3.",
-        "              best effort: the agent kept repeating a call",
+        "              incomplete: the run reached max_iterations before it had finished",
     ]
     assert text.endswith("legate session request s 5\n")
     for seq in re.findall(r"(\d+)  model", text):

@@ -6,7 +6,7 @@ import pytest
 from legate import Agent, ConflictError, ModelError, tool
 from legate.domain.session.context import tokens_in, tokens_of
 from legate.testing import FunctionModel, call
-from tests.kit import assert_sound, data, run_python, send, sent
+from tests.kit import WatchedAgent, assert_sound, data, run_python, send, sent
 
 WORDS = "the lamp was ordered on Monday and should reach 14 Elm Street by Friday".split()  # noqa: SIM905
 
@@ -40,7 +40,7 @@ def talker(app, window=8000, tools=(lookup,), **options):
         return "Very well. " * 5
 
     options = {"planning_strategy": "react", "context_window": window, "tools": tools} | options
-    agent = Agent("talker", model=FunctionModel(reply), app=app, **options)
+    agent = WatchedAgent("talker", model=FunctionModel(reply), app=app, **options)
     agent.requests = []
     return agent
 

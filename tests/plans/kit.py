@@ -2,8 +2,9 @@
 
 import re
 
-from legate import Agent, Reply, Usage
+from legate import Reply, Usage
 from legate.testing import FunctionModel, call
+from tests.kit import WatchedAgent
 
 USAGE = Usage(input_tokens=100, output_tokens=20)
 
@@ -47,7 +48,7 @@ def worker(app, script, name="worker", **options):
             else Reply(calls=(said,), usage=USAGE)
         )
 
-    agent = Agent(
+    agent = WatchedAgent(
         name, model=FunctionModel(reply), prices={"input": 1, "output": 2}, app=app, **options
     )
     agent.requests = []

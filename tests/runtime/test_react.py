@@ -71,9 +71,10 @@ def test_a_failed_call_becomes_an_observation(app, bad_call, status, observation
 
 
 def test_the_iteration_cap_ends_in_a_marked_answer(app):
-    agent, model = scripted(app, [*(call("add", a=n, b=1) for n in range(8)), "about 8"])
+    agent, model = scripted(app, [*(call("add", a=n, b=1) for n in range(25)), "about 25"])
     result = agent.ask("count")
-    assert (result.answer, result.best_effort) == ("about 8", "iteration_cap")
+    assert (result.answer, result.best_effort) == ("about 25", "iteration_cap")
+    assert (result.status, result.success) == ("incomplete", False)
     assert model.requests[-1].tools == ()
     assert data(app, "run.finished")[0]["best_effort"] == "iteration_cap"
     assert_sound(app)
@@ -88,10 +89,32 @@ def test_a_model_that_never_answers_is_a_failure(app):
     assert "did not finish in 2 iterations" in result.error_message
 
 
-def test_the_same_call_with_the_same_result_breaks_the_loop(app):
-    agent, _ = scripted(app, [call("add", a=1, b=1), call("add", a=1, b=1), "2, I think"])
+@pytest.mark.parametrize("repeated", [call("send", to="ada"), call("no_such_tool")])
+def test_the_same_write_or_unknown_call_with_the_same_result_is_a_loop(app, repeated):
+    result = scripted(app, [repeated, repeated, "Sent, I think"])[0].ask("go")
+    assert (result.answer, result.best_effort) == ("Sent, I think", "loop")
+    assert result.status == "incomplete"
+
+
+@pytest.mark.parametrize(("cap", "end"), [(None, ("success", "done")), (3, ("incomplete", "busy"))])
+def test_only_the_cap_ends_the_polling_of_a_read(app, cap, end):
+    progress = iter(["busy"] * 10 + ["done"])
+    poll = tool(name="poll", effect="read")(lambda: next(progress))
+
+    def reply(request):
+        latest = [message.text for message in request.messages if message.role == "tool"][-1:]
+        return call("poll") if request.tools and latest != ["done"] else latest[0]
+
+    result = Agent("a", model=FunctionModel(reply), tools=[poll], max_iterations=cap).ask("wait")
+    assert (result.status, result.answer) == end
+    assert_sound(app)
+
+
+def test_polling_a_job_is_no_loop(app):
+    check = call("check_job_status", job_id="none")
+    agent, _ = scripted(app, [check] * 4 + ["No news."], tools=["start_sleepy_job"])
     result = agent.ask("go")
-    assert (result.answer, result.best_effort) == ("2, I think", "loop")
+    assert (result.status, result.answer) == ("success", "No news.")
 
 
 def test_the_same_call_with_a_new_result_goes_on(app):

@@ -106,7 +106,9 @@ def test_a_plan_and_its_answer_are_requests_that_the_provider_accepts(app, serve
         '{"tool": "count_nodes", "arguments": {"tree": {"label": "{{step1}}"}, "size": 1}}]}'
     )
     server = serve(provider([steps, "One node.", '{"answer": "Still one."}']))
-    agent = Agent("a", model=server.model, tools=AWKWARD_TOOLS, temperature=0.5)
+    agent = Agent(
+        "a", model=server.model, tools=AWKWARD_TOOLS, temperature=0.5, planning_strategy="plan"
+    )
     answers = [agent.ask(text, session_id="s").answer for text in ("Count.", "Sure?")]
     assert (answers, server.refusals) == (["One node.", "Still one."], [])
     assert_sound(app)

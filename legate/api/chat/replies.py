@@ -94,7 +94,7 @@ def _choice(**fields: Json) -> Json:
 
 
 def _finish_reason(result: Result) -> str:
-    return "length" if result.best_effort == "truncated" else "stop"
+    return "length" if result.status == "incomplete" else "stop"
 
 
 def _run(result: Result) -> dict[str, Json]:

@@ -44,6 +44,8 @@ def result_of(result: Result, is_tool: bool, mask: Callable[[str], str]) -> type
     answer, structured = report["answer"], report
     if result.status == "suspended":
         content = [_text(f"Suspended, not done: {mask(describe_wait(result))}\n{_ADVICE}")]
+    elif result.status == "incomplete":
+        content = [_text(f"Incomplete: {report['error_message']}"), _text(as_text(answer))]
     elif not result.success:
         content = [_text(report["error_message"] or f"the run was {result.status}")]
     else:
@@ -58,7 +60,7 @@ def result_of(result: Result, is_tool: bool, mask: Callable[[str], str]) -> type
     return types.CallToolResult(
         content=content,
         structured_content=structured,
-        is_error=result.status in ("error", "cancelled"),
+        is_error=result.status in ("incomplete", "error", "cancelled"),
         _meta={"legate/session_id": result.session_id, "legate/status": result.status},
     )
 

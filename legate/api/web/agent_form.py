@@ -4,7 +4,7 @@ from typing import Any, Literal, NamedTuple, get_args
 
 from legate.api.web.forms import Fields
 from legate.application.definitions.files import checked_definition
-from legate.domain.agent.definition import HOOKS, ONLY_FOR, AgentType, Definition
+from legate.domain.agent.definition import HOOKS, ONLY_FOR, ONLY_FOR_PLAN, AgentType, Definition
 from legate.domain.limits import Budget
 from legate.domain.values import Json, as_text
 from legate.formatting.text import safe
@@ -35,6 +35,8 @@ class Field(NamedTuple):
 
 
 _OF_A_MODEL = ("planning_strategy", "instruction", "temperature", "fallback_mode", "max_replans")
+# Their defaults depend on each other, so the form fills in none of them.
+_OF_A_STRATEGY = ("planning_strategy", "max_iterations", *ONLY_FOR_PLAN)
 _MCP = "files:\n  command: npx\n  args: [-y, '@modelcontextprotocol/server-filesystem', ./data]"
 _NODES = "draft:\n  instruction: Write it.\nreview: another-agent"
 _EDGES = "- {from: draft, to: review}\n- {from: review, to: end, condition: state.ok}"
@@ -45,7 +47,7 @@ GROUPS: dict[str, list[Field]] = {
         Field("type", "Type", "choice", choices=get_args(AgentType)),
         Field("description", "Description", hint="Other agents choose it by this."),
         Field("model", "Model", hint="Empty: the default.", example="openai/gpt-5-mini"),
-        Field("planning_strategy", "Strategy", "choice", choices=("plan", "react")),
+        Field("planning_strategy", "Strategy", "choice", choices=("react", "plan")),
         Field("instruction", "Instruction", "long", "It may be a template: {{ state.key }}."),
         Field("tools", "Tools", "ticks"),
         Field("url", "Remote agent's address", example="https://agents.example.com/a2a/billing"),
@@ -84,8 +86,8 @@ GROUPS: dict[str, list[Field]] = {
         Field("output_type", "JSON Schema of the answer", "yaml", example="type: object"),
     ],
     "Limits": [
-        Field("max_iterations", "Iterations", "number"),
-        Field("max_replans", "New plans after a failure", "number"),
+        Field("max_iterations", "Iterations", "number", "Empty: 25 for react, otherwise 8."),
+        Field("max_replans", "New plans after a failure", "number", "For plan. Empty: 2."),
         Field("max_retries", "Retries of a model", "number"),
         Field("max_history_messages", "Earlier messages kept", "number"),
         Field("max_result_chars", "Characters of a result", "number"),
@@ -154,12 +156,12 @@ def read(fields: Fields, original: Definition | None) -> Definition:
 
 
 def _values(definition: Definition | None) -> dict[Field, Json]:
-    definition = definition or Definition.model_construct(name="")
-    brief, whole = (definition.model_dump(mode="json", exclude_defaults=b) for b in (True, False))
+    definition = definition or Definition.parse({"name": "new"}, "").model_copy(update={"name": ""})
+    brief, whole = definition.written(), definition.model_dump(mode="json")
     values = {}
     for field in FIELDS:
         outer, _, inner = field.key.partition(".")
-        value = (brief if field.kind == "yaml" else whole).get(outer)
+        value = (brief if field.kind == "yaml" or outer in _OF_A_STRATEGY else whole).get(outer)
         values[field] = (value or {}).get(inner) if inner else value
         if field.key == "safety.deny":
             values[field] = values[field] or None
@@ -170,6 +172,8 @@ def _spelled(field: Field, value: Json) -> Any:
     match field.kind, value:
         case "ticks", _:
             return value
+        case "choice", None:
+            return field.choices[0]
         case _, None | False:
             return ""
         case "flag", _:

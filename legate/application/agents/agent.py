@@ -36,6 +36,7 @@ from legate.tools.tool import Tool
 
 Callback = Callable[..., Any] | str | None
 
+_OPTIONS = frozenset({*Definition.model_fields, "planner", "app"})
 _starting = KeyedLock()
 _agents: weakref.WeakValueDictionary[AgentSpec, Agent] = weakref.WeakValueDictionary()
 
@@ -56,11 +57,11 @@ class Agent(DefinedAgent):
         tools: Iterable[Tool | str | Callable[..., Any]] = (),
         model: str | Model | None = None,
         temperature: float | None = None,
-        planning_strategy: Literal["plan", "react"] = "plan",
-        fallback_mode: Literal["error", "echo"] = "error",
+        planning_strategy: Literal["plan", "react"] | None = None,
+        fallback_mode: Literal["error", "echo"] | None = None,
         output_type: Any = None,
-        max_iterations: int = 8,
-        max_replans: int = 2,
+        max_iterations: int | None = None,
+        max_replans: int | None = None,
         max_history_messages: int | None = None,
         context_window: int | None = None,
         context_budget: int | None = None,
@@ -115,6 +116,20 @@ class Agent(DefinedAgent):
         self._parent: weakref.ref[Agent] | None = None
         self._children: dict[str, Agent] = {}
         _agents.setdefault(spec, self)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        """Refuse an assignment that no run would see. A subclass may have attributes of its own."""
+        if name in _OPTIONS and hasattr(self, "_spec"):
+            raise AttributeError(
+                f"cannot set {name!r}: an agent's options are fixed when it is made; "
+                f"make another with Agent({self.name!r}, ..., {name}=...)"
+            )
+        if type(self) is Agent and not (name.startswith("_") or hasattr(Agent, name)):
+            raise AttributeError(
+                f"cannot set {name!r}: give options to Agent(...), "
+                "and keep attributes of your own in a subclass"
+            )
+        super().__setattr__(name, value)
 
     def __repr__(self) -> str:
         return f"<Agent {self.name!r}>"

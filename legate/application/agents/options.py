@@ -22,6 +22,8 @@ def spec_from(fields: dict[str, Any], file: Path | None, store: Location | None)
         raise ConfigurationError(f"{where}: a model has `name`, `native_tools` and `respond`")
     if not isinstance(planner, Planner | None):
         raise ConfigurationError(f"{where}: a planner has a method `plan`")
+    if planner and fields["planning_strategy"] is None:
+        fields["planning_strategy"] = "plan"
     tools = [_as_tool(each) for each in _listed(fields, "tools", where)]
     fields["tools"] = [each if isinstance(each, str) else spec_of(each).name for each in tools]
     skills = _listed(fields, "skills", where)

@@ -138,8 +138,7 @@ class Agents:
         def add(event: DomainEvent, **origin: Any) -> None:
             agent.evolve(event)
             if isinstance(event, AgentDefined):
-                before = rows[-1].definition if rows else Definition(name=name)
-                changed = [key for key, value in event.definition if value != getattr(before, key)]
+                changed = _changed(rows[-1].definition if rows else None, event.definition)
                 fields = event.model_dump(exclude={"name", "tools", "code"})
                 rows.append(VersionRow(changed=changed, **fields, **origin))
 
@@ -179,7 +178,7 @@ class Agents:
         """Like `save`, with the keys in a mapping."""
 
         def decide(agent: AgentDefinition) -> Sequence[DomainEvent]:
-            known = agent.current.definition.model_dump() if agent.exists else {}
+            known = agent.current.definition.written() if agent.exists else {}
             for key, value in fields.items():
                 outer, _, inner = key.partition(".")
                 if inner and isinstance(parts := known.get(outer) or {}, dict):
@@ -325,6 +324,12 @@ class Agents:
             owner=agent.current.owner,
             definition=definition,
         )
+
+
+def _changed(before: Definition | None, after: Definition) -> list[str]:
+    if before is None:
+        return [key for key in after.written() if key != "name"]
+    return [key for key, value in after if value != getattr(before, key)]
 
 
 def _modified_at(file: Path | None) -> datetime:

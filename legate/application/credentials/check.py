@@ -23,6 +23,9 @@ class CredentialCheck(Frozen):
     detail: str
     status: int | None = None
 
+    def __bool__(self) -> bool:
+        return self.ok
+
 
 async def check(
     ctx: AppContext, name: str, url: str | None, user_id: str | None, agent: str | None

@@ -38,7 +38,7 @@ def checked_definition(fields: dict[str, Any], where: str) -> Definition:
 
 
 def write_definition(definition: Definition, as_json: bool) -> str:
-    fields = definition.model_dump(mode="json", exclude_defaults=True)
+    fields = definition.written()
     if as_json:
         return json.dumps(fields, indent=2, ensure_ascii=False) + "\n"
     return write_yaml(fields)

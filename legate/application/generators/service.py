@@ -41,7 +41,6 @@ name: time_keeper
 description: Tells the time in any city.
 instruction: |
   You tell people the time. Use your tool, and answer in one sentence.
-planning_strategy: react
 tools: [current_time]
 ```
 
@@ -105,7 +104,9 @@ class Generators:
         session_id, faults = None, list[str]()
         with self._writer(kind, _INSTRUCTIONS[kind], model) as writer:
             while len(faults) < ATTEMPTS:
-                result = _answered(writer.ask(message, session_id=session_id))
+                result = writer.ask(message, session_id=session_id)
+                if result.best_effort != "truncated":  # A shorter draft may yet fit.
+                    _answered(result)
                 session_id = result.session_id
                 try:
                     text = _code_in(result, kind)

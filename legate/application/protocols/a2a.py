@@ -47,7 +47,7 @@ class Task:
 
     @property
     def has_ended(self) -> bool:
-        return self.status in ("success", "error", "cancelled")
+        return self.status in ("success", "incomplete", "error", "cancelled")
 
     def as_begun(self) -> Self:
         """Return the task as still running, since a stream's first event must not end it."""

@@ -7,6 +7,7 @@ from a2a.utils.errors import ContentTypeNotSupportedError
 from legate.application.protocols.a2a import Task
 from legate.application.protocols.messages import words_of
 from legate.application.results import Result
+from legate.domain.session.events import ANSWERED
 from legate.domain.values import as_text, canonical
 from legate.tools.http.remote_agents import data_of
 
@@ -16,6 +17,7 @@ _STATES = {
     "queued": a2a.TaskState.TASK_STATE_SUBMITTED,
     "running": a2a.TaskState.TASK_STATE_WORKING,
     "success": a2a.TaskState.TASK_STATE_COMPLETED,
+    "incomplete": a2a.TaskState.TASK_STATE_FAILED,
     "error": a2a.TaskState.TASK_STATE_FAILED,
     "cancelled": a2a.TaskState.TASK_STATE_CANCELED,
     "suspended": a2a.TaskState.TASK_STATE_INPUT_REQUIRED,
@@ -52,14 +54,16 @@ def task_of(task: Task, history_length: int | None = None) -> a2a.Task:
 def status_of(task: Task) -> a2a.TaskStatus:
     status, result = a2a.TaskStatus(state=_STATES[task.status], timestamp=task.time), task.result
     if result and not result.success:
-        status.message.CopyFrom(_message(task, "status", a2a.Role.ROLE_AGENT, words_of(result)))
+        why = result.error_message if result.status == "incomplete" else None
+        said = _message(task, "status", a2a.Role.ROLE_AGENT, why or words_of(result))
+        status.message.CopyFrom(said)
         if any(request.kind == "consent" for request in result.pending):
             status.state = a2a.TaskState.TASK_STATE_AUTH_REQUIRED
     return status
 
 
 def artifact_of(task: Task) -> a2a.Artifact | None:
-    if not (task.result and task.result.success):
+    if not (task.result and task.result.status in ANSWERED):
         return None
     marks = {"best_effort": task.result.best_effort} if task.result.best_effort else None
     return a2a.Artifact(artifact_id=ANSWER, name=ANSWER, parts=[_part(task.result)], metadata=marks)

@@ -21,7 +21,7 @@ from legate.application.runs.approvals import PendingRequests
 from legate.application.runs.suspension import result_of
 from legate.domain.agent.definition import Definition
 from legate.domain.errors import ConflictError, LegateError
-from legate.domain.session.events import RunFinished, RunSuspended, SessionStarted
+from legate.domain.session.events import ANSWERED, RunFinished, RunSuspended, SessionStarted
 from legate.domain.session.requests import RunRequest
 from legate.domain.values import as_text
 from legate.projections.records import Pending
@@ -165,7 +165,7 @@ def open_question(result: Result) -> Pending | None:
 
 def words_of(result: Result) -> str:
     """Put a result into words, for a client that shows only text."""
-    if result.success:
+    if result.status in ANSWERED:
         return as_text(result.answer)
     if result.status != "suspended":
         return result.error_message or f"the run was {result.status}"

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
+from typing import Self
 
 from legate.application.binding.blueprints import todays_blueprint
 from legate.application.context import AppContext
@@ -27,9 +28,21 @@ _OF_A_SESSION = (e.ContentStored, *e.WITHIN_A_SESSION)
 class Replay(Frozen):
     """How many `sessions` were replayed, and how many of them were `identical`."""
 
+    ok: bool
+    """True only if nothing diverged. `bool(replay)` is the same."""
     sessions: int
     identical: int
     divergences: list[Divergence]
+
+    @classmethod
+    def of(cls, sessions: int, divergences: list[Divergence]) -> Self:
+        identical = sessions - len(divergences)
+        return cls(
+            ok=not divergences, sessions=sessions, identical=identical, divergences=divergences
+        )
+
+    def __bool__(self) -> bool:
+        return self.ok
 
 
 def replay_all(
@@ -62,9 +75,7 @@ def replay_all(
                 on_progress(done, len(wanted))
         return found
 
-    divergences = run_apart(replay_each())
-    identical = len(wanted) - len(divergences)
-    return Replay(sessions=len(wanted), identical=identical, divergences=divergences)
+    return Replay.of(len(wanted), run_apart(replay_each()))
 
 
 def parse_export(exported: Exported) -> tuple[Export, str]:

@@ -25,6 +25,9 @@ def content_of(span: Span, session: Session) -> Attributes:
         case e.RunFinished(status="success") | e.ChildFinished(status="success") if not span.error:
             answer = Message(role="assistant", text=as_text(closed.answer))
             found["gen_ai.output.messages"] = _output(answer, "stop")
+        case e.RunFinished(status="incomplete"):
+            answer = Message(role="assistant", text=as_text(closed.answer))
+            found["gen_ai.output.messages"] = _output(answer, "length")
         case e.ModelResponded(reply=reply):
             reason = "length" if reply.truncated else "tool_call" if reply.calls else "stop"
             found["gen_ai.output.messages"] = _output(closed.message, reason)

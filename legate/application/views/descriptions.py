@@ -365,6 +365,11 @@ def _outcome(event: e.RunFinished | e.ChildFinished) -> Description:
         remarks = [Description("", f"best effort: {effort}", tone="warn")] if effort else []
         answer = Description("answer", text, "agent", "good", brief="", remarks=remarks)
         return replace(answer, sections=sections, compared=text)
+    if event.status == "incomplete":
+        text = as_text(event.answer)
+        why = Description("", f"incomplete: {event.error}", tone="warn")
+        answer = Description("answer", text, "agent", "warn", brief="", remarks=[why])
+        return replace(answer, sections=sections, compared=f"Incomplete: {text}")
     text = event.error or event.status
     end = Description("stopped", text, "agent", "warn", sections=sections)
     end = replace(end, label="failed", tone="bad") if event.status == "error" else end

@@ -35,10 +35,13 @@ def _messages(turn: TurnView) -> Iterator[ChatMessage]:
                     yield ChatMessage(seq, "user", event.input)
                 case e.ModelResponded(child=None) if event.reply.calls and event.reply.text.strip():
                     yield ChatMessage(seq, "aside", event.reply.text)
-                case e.RunFinished(status="success", answer=str(answer)):
-                    yield ChatMessage(seq, "answer", answer)
-                case e.RunFinished(status="success"):
-                    yield ChatMessage(seq, "data", pretty(event.answer))
+                case e.RunFinished(status="success" | "incomplete", answer=answer):
+                    if isinstance(answer, str):
+                        yield ChatMessage(seq, "answer", answer)
+                    else:
+                        yield ChatMessage(seq, "data", pretty(answer))
+                    if event.status == "incomplete":
+                        yield ChatMessage(seq, "error", f"Incomplete: {event.error}")
                 case e.RunFinished():
                     yield ChatMessage(seq, "error", event.error or f"The run was {event.status}.")
                 case e.RunRefused():

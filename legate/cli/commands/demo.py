@@ -33,7 +33,7 @@ def demo(
 
         _heading(screen, "3. Replay: the same run again, with no model loaded and no tool called")
         replay = app.sessions.replay(session_id)
-        if replay.identical:
+        if replay.ok:
             screen.line(("Identical", "good"), ": each request, call and answer is as recorded.")
         for divergence in replay.divergences:
             screen.line(("Diverged", "bad"), f" at event {divergence.seq}: {divergence.cause}")
@@ -53,7 +53,7 @@ def demo(
             answer = app.sessions.messages(session_id)[-1].text if correct else None
             proof = {"replay": replay, "verification": verification}
             out.json(facts | {"correct": correct, "answer": answer} | proof)
-    raise typer.Exit(0 if correct and replay.identical and verification.ok else 1)
+    raise typer.Exit(0 if correct and replay.ok and verification.ok else 1)
 
 
 def _live(app: "Legate", screen: Screen) -> tuple[str, str]:

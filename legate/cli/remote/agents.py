@@ -15,7 +15,13 @@ from legate.cli.remote.connection import Connection, LiveText, Unreachable, give
 from legate.cli.remote.sessions import RemoteSessions
 from legate.domain.errors import ConflictError, LegateError, NotFoundError
 from legate.domain.events import SessionErased
-from legate.domain.session.events import ModelRequested, RunFinished, RunRefused, RunSuspended
+from legate.domain.session.events import (
+    ANSWERED,
+    ModelRequested,
+    RunFinished,
+    RunRefused,
+    RunSuspended,
+)
 from legate.domain.values import as_text
 from legate.projections.records import Event, Page
 
@@ -118,7 +124,7 @@ class RemoteAgent:
             has_text &= item.type != ModelRequested.topic
             if item.type == RunRefused.topic:
                 raise LegateError(item.data["error"])
-            if item.type == RunFinished.topic and item.data["status"] == "success" and not has_text:
+            if item.type == RunFinished.topic and item.data["status"] in ANSWERED and not has_text:
                 yield as_text(item.data["answer"])
             yield item
             if item.type in (RunFinished.topic, RunSuspended.topic):

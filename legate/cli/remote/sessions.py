@@ -117,9 +117,8 @@ class RemoteSessions:
         if ids or not sessions:
             asked = {"session_ids": ids or None, "current": current}
             found.append(self._server.post(Replay, "/sessions/replay", **asked))
-        return Replay(
+        return Replay.of(
             sessions=sum(each.sessions for each in found),
-            identical=sum(each.identical for each in found),
             divergences=[divergence for each in found for divergence in each.divergences],
         )
 

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 STATUS_STYLES: dict[str, Style] = {
     "success": "good",
     "error": "bad",
-    **dict.fromkeys(("cancelled", "interrupted", "suspended", "stopped"), "warn"),
+    **dict.fromkeys(("incomplete", "cancelled", "interrupted", "suspended", "stopped"), "warn"),
 }
 _MAX_COLUMN = 40
 

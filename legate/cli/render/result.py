@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from legate.cli.backend import Backend
     from legate.projections.records import Event
 
-EXIT_STATUSES = {"success": 0, "error": 1, "cancelled": 1, "suspended": 3}
+EXIT_STATUSES = {"success": 0, "incomplete": 1, "error": 1, "cancelled": 1, "suspended": 3}
 _NOTED = ("tool.requested", "tool.finished", "child.started", "child.finished", "model.failed")
 
 
@@ -96,7 +96,9 @@ def print_progress(event: Event) -> None:
 def json_of(app: Backend, result: Result) -> dict[str, Any]:
     events = app.sessions.events(result.session_id)
     last = next((e for e in reversed(events) if e.run_id == result.run_id), events[-1])
-    said = {"result": result.answer} if result.success else {"error_message": result.error_message}
+    said = {"result": result.answer} if _has_answer(result) else {}
+    if not result.success:
+        said["error_message"] = result.error_message
     return {
         "session_id": result.session_id,
         "agent": result.agent,
@@ -115,7 +117,7 @@ def json_of(app: Backend, result: Result) -> dict[str, Any]:
 def print_answer(result: Result, screen: Screen) -> None:
     from pydantic_core import to_jsonable_python
 
-    if result.success and result.run_id:  # A fork from before the first run has none.
+    if _has_answer(result) and result.run_id:  # A fork from before the first run has none.
         screen.text(wording.text_of(to_jsonable_python(result.answer)))
 
 
@@ -123,12 +125,20 @@ def print_errors(result: Result) -> None:
     if result.error_message and result.status == "suspended":
         err.line(("The run is suspended: ", "warn"), result.error_message)
         err.line(f"Once that is fixed, run: {session_command('resume', result.session_id)}")
+    elif result.status == "incomplete":
+        print_error(f"the answer is incomplete: {result.error_message}")
     elif result.error_message and result.success:
         err.warn(result.error_message)
     elif result.error_message:
         print_error(result.error_message)
-    if reason := result.best_effort:
+    if result.success and (reason := result.best_effort):
         err.warn(f"This is a best-effort answer: {wording.BEST_EFFORT[reason]}.")
+
+
+def _has_answer(result: Result) -> bool:
+    from legate.domain.session.events import ANSWERED
+
+    return result.status in ANSWERED
 
 
 def _progress_line(event: Event) -> tuple[str, Style] | None:

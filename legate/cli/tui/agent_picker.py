@@ -93,7 +93,7 @@ class AgentPicker(ModalScreen[Persona | None]):
             if any(row.name == name for row in self._legate.agents.list()):
                 raise ConflictError(f"there is already an agent {name!r}")
             keys = {"model": values["model"] or None, "instruction": values["instruction"]}
-            self._legate.agents.save(name, planning_strategy="react", tools=tools, **keys)
+            self._legate.agents.save(name, tools=tools, **keys)
             return Persona(name=name, agent=name)
 
         entries = {

@@ -120,7 +120,7 @@ class SessionScreen(Screen[None]):
             replay = await self._legate.sessions.replay_async(session_id)
             for each in replay.divergences:
                 notify(self, f"Diverged at event {each.seq}: {each.cause}", failed=True)
-            if replay.identical:
+            if replay.ok:
                 notify(self, "Identical: each request, call and answer is as recorded.")
 
     def action_export(self) -> None:

@@ -25,6 +25,8 @@ WORKFLOWS = ("sequential", "parallel", "loop", "graph")
 DELEGATE_TASK = "delegate_task"
 CHECK_JOB_STATUS = "check_job_status"
 ASK_REMOTE_AGENT = "ask_remote_agent"
+ONLY_FOR_PLAN = ("max_replans", "fallback_mode")
+REACT_ITERATIONS = 25
 AgentType = Literal["llm", "sequential", "parallel", "loop", "graph", "tool", "a2a"]
 
 _NAME = re.compile(r"(\w[\w.-]{0,62}/)?\w[\w .-]{0,126}(?<! )")
@@ -73,7 +75,12 @@ def unknown_key(key: str) -> str:
 
 
 class Definition(Frozen):
-    """An agent's settings. The defaults are part of the stored format."""
+    """An agent's settings.
+
+    The fields' defaults are part of the stored format. A new definition that leaves out
+    `planning_strategy` gets `react`, unless it has `max_replans` or `fallback_mode`, and with
+    `react` its `max_iterations` is 25.
+    """
 
     name: str
     type: Annotated[AgentType, _Word] = "llm"
@@ -189,7 +196,36 @@ class Definition(Frozen):
             raise ConfigurationError(f"{where}: {explain(error)}") from None
         if fault := next(definition._faults(), None):
             raise ConfigurationError(f"{where}: {fault}")
+        if "planning_strategy" not in given:
+            strategy = definition._default_strategy(given)
+            definition = definition.model_copy(update={"planning_strategy": strategy})
+        if "max_iterations" not in given:
+            iterations = definition._default_iterations()
+            definition = definition.model_copy(update={"max_iterations": iterations})
         return definition
+
+    def written(self) -> dict[str, Json]:
+        """The keys that a file needs for `parse` to give this definition."""
+        keys = self.model_dump(mode="json", exclude_defaults=True)
+        keys |= {"planning_strategy": self.planning_strategy, "max_iterations": self.max_iterations}
+        # `plan` is written even where another key implies it, as that key may be removed later.
+        if self.planning_strategy == self._default_strategy(keys) == self._default_strategy(()):
+            del keys["planning_strategy"]
+        if self.max_iterations == self._default_iterations():
+            del keys["max_iterations"]
+        for node, agent in self.nodes.items():
+            if isinstance(agent, Definition):
+                keys["nodes"][node] = agent.written()
+        return {key: keys[key] for key in Definition.model_fields if key in keys}
+
+    def _default_strategy(self, given: Collection[str]) -> str:
+        plans = self.type != "llm" or any(key in given for key in ONLY_FOR_PLAN)
+        return "plan" if plans else "react"
+
+    def _default_iterations(self) -> int:
+        if self.type == "llm" and self.planning_strategy == "react":
+            return REACT_ITERATIONS
+        return int(Definition.model_fields["max_iterations"].default)
 
     @field_validator("name")
     @classmethod

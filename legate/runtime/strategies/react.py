@@ -1,8 +1,11 @@
 """The ReAct strategy: the model acts, sees what came of it, and chooses again."""
 
+from collections.abc import Sequence
+
 from legate.domain.messages import Message
-from legate.domain.session.events import ModelResponded, ReplyRejected
+from legate.domain.session.events import ModelResponded, ReplyRejected, ToolFinished
 from legate.domain.values import as_text
+from legate.runtime.behaviour import behaviour_of
 from legate.runtime.effects.tool_batch import make_calls
 from legate.runtime.parsing import looks_like_json, read_object, written_calls
 from legate.runtime.prompter import Prompter
@@ -33,13 +36,24 @@ async def react(turn: Turn) -> Answer:
             )
         outcomes = await make_calls(turn, message)
         seen = [(c.name, c.arguments, o.text) for c, o in zip(message.calls, outcomes, strict=True)]
-        if seen == previous:
+        if seen == previous and not _polls(turn, message, outcomes):
             return await prompter.best_effort(
                 "loop", "the model repeated a call with the same result"
             )
         notes, previous = [], seen
     cause = f"the model did not finish in {turn.definition.max_iterations} iterations"
     return await prompter.best_effort("iteration_cap", cause)
+
+
+def _polls(turn: Turn, message: Message, outcomes: Sequence[ToolFinished]) -> bool:
+    """True if the calls only read, so that repeating them may be waiting for a change."""
+    return behaviour_of(turn.journal.run).polls_reads and all(
+        (spec := turn.tools.get(call.name))
+        and spec.effect_of(call.arguments) == "read"
+        and spec.kind != "delegation"
+        and outcome.status != "refused"
+        for call, outcome in zip(message.calls, outcomes, strict=True)
+    )
 
 
 def _read_native(turn: Turn, responded: ModelResponded) -> Message:

@@ -69,10 +69,13 @@ def test_a_projects_file_is_what_counts_today(serve, monkeypatch):
 
 
 def test_a_new_prompt_breaks_no_replay_but_shows_against_today(app, monkeypatch):
-    agent = Agent("a", tools=[add], model=ScriptedModel([call("add", a=1, b=2), "3"]))
+    model = ScriptedModel([call("add", a=1, b=2), "3"])
+    agent = Agent("a", tools=[add], model=model, planning_strategy="plan")
     agent.ask("go")
-    monkeypatch.setitem(prompts._PLAN, "answer", "Answer in verse.")
-    assert app.sessions.replay().identical == 1
+    monkeypatch.setitem(prompts._PLAN, "plan", "Answer in verse.")
+    same, changed = app.sessions.replay(), app.sessions.replay(current=True)
+    assert (same.identical, same.ok, bool(same)) == (1, True, True)
+    assert (changed.identical, changed.ok, bool(changed)) == (0, False, False)
     assert "+Answer in verse." in app.sessions.replay(current=True).divergences[0].diff
 
 

@@ -2,8 +2,8 @@
 
 import asyncio
 
-from legate import Agent
 from legate.testing import FunctionModel, call
+from tests.kit import WatchedAgent
 
 
 def says(name, answer=None, delay=0, **options):
@@ -17,7 +17,7 @@ def says(name, answer=None, delay=0, **options):
         return given(request) if callable(given) else given
 
     options.setdefault("planning_strategy", "react")
-    agent = Agent(name, model=FunctionModel(reply), **options)
+    agent = WatchedAgent(name, model=FunctionModel(reply), **options)
     agent.requests = requests
     return agent
 

@@ -50,7 +50,12 @@ def test_a_plan_can_hand_on_a_step_s_result(app):
     helper = says("helper")
     plan = [call("echo", message="the facts"), call("agent_transfer_to_helper", task="{{step1}}")]
     agent = Agent(
-        "boss", model=ScriptedModel([plan, "ok"]), tools=["echo"], can_delegate_to=[helper], app=app
+        "boss",
+        model=ScriptedModel([plan, "ok"]),
+        planning_strategy="plan",
+        tools=["echo"],
+        can_delegate_to=[helper],
+        app=app,
     )
     assert agent.ask("go").answer == "ok"
     assert said(helper.requests[0]) == [("user", "the facts")]

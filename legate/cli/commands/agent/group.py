@@ -56,7 +56,7 @@ def status(name: AgentName) -> None:
         # Keys without a value are left out, and so are the unset parts of a nested one.
         every = row.definition.model_dump(mode="json", exclude_none=True)
         shown |= {key: value for key, value in every.items() if value not in ([], {})}
-        shown |= row.definition.model_dump(mode="json", exclude_defaults=True)
+        shown |= row.definition.written()
         print_fields(agent_json(row), shown | {"model": row.model})
         if not out.as_json:
             _warn_of_missing_files(app, [row])

@@ -43,7 +43,16 @@ def list_(
     user: Annotated[str | None, user_option("Only this user's, in every application.")] = None,
     agent: OfAgent = None,
     status: Annotated[
-        Literal["new", "running", "interrupted", "success", "error", "suspended", "cancelled"]
+        Literal[
+            "new",
+            "running",
+            "interrupted",
+            "success",
+            "incomplete",
+            "error",
+            "suspended",
+            "cancelled",
+        ]
         | None,
         option("WORD", "Only those whose latest run has this status."),
     ] = None,

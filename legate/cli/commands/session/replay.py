@@ -57,7 +57,7 @@ def replay(
             replayed = f"Replayed {wording.count(result.sessions, 'session')}"
             diverged = f", {len(result.divergences):,} diverged" if result.divergences else ""
             out.line(f"{replayed}: {result.identical:,} identical{diverged}.")
-    raise typer.Exit(1 if result.divergences else 0)
+    raise typer.Exit(0 if result.ok else 1)
 
 
 def _means_file(app: Backend, given: str) -> bool:
