@@ -7,7 +7,7 @@ from itertools import islice
 
 from jinja2 import nodes, pass_context
 
-from legate.domain.templates.sandbox import SYNTAX_ERRORS, parse, sandbox, walk
+from legate.domain.templates.sandbox import LITERAL_BRACES, SYNTAX_ERRORS, parse, sandbox, walk
 
 _CHARS_PER_TOKEN = 200
 """So much text takes about as long to compile as one token."""
@@ -82,7 +82,7 @@ def _syntax_fault(text: str, is_condition: bool) -> str | None:
     except (*SYNTAX_ERRORS, MemoryError) as error:  # Python's parser says that of deep nesting.
         if is_condition:
             return f"{text[:100]!r} is no expression: {error}"
-        return f"broken template: {error}. Put plain text in {{% raw %}}…{{% endraw %}}"
+        return f"broken template: {str(error).rstrip('.')}; {LITERAL_BRACES}"
     return None
 
 

@@ -4,12 +4,13 @@ Nothing here bounds time or memory. Evaluate through `runtime.templates`, which 
 """
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from jinja2 import ChainableUndefined, TemplateSyntaxError, Undefined, nodes
-from jinja2.exceptions import SecurityError
+from jinja2.exceptions import SecurityError, TemplateRuntimeError, UndefinedError
 from jinja2.parser import Parser
 from jinja2.runtime import Context
 from jinja2.sandbox import ImmutableSandboxedEnvironment
@@ -19,6 +20,7 @@ from legate.domain.values import MAX_BYTES, Json, as_text, canonical
 Variables = Mapping[str, Any]
 
 SYNTAX_ERRORS = (TemplateSyntaxError, SyntaxError, ValueError, RecursionError)
+LITERAL_BRACES = "to write braces literally, put them in {% raw %}…{% endraw %}"
 _ONE_EXPRESSION = re.compile(r"\{\{[-+]?(.*?)-?}}", re.S)
 
 
@@ -116,11 +118,23 @@ def holds(condition: str, variables: Variables) -> bool:
 
 def render(text: str, variables: Variables) -> str:
     pieces, size = [], 0
-    for piece in _compile(text, False).run(variables):
-        pieces.append(piece)
-        if (size := size + len(piece)) > MAX_BYTES:
-            raise SecurityError("its text is larger than 16 MB")
+    with _explaining_braces():
+        for piece in _compile(text, False).run(variables):
+            pieces.append(piece)
+            if (size := size + len(piece)) > MAX_BYTES:
+                raise SecurityError("its text is larger than 16 MB")
     return "".join(pieces)
+
+
+@contextmanager
+def _explaining_braces() -> Iterator[None]:
+    """Name the escape in the errors that text gives when it was not meant as a template."""
+    try:
+        yield
+    except UndefinedError as error:
+        raise UndefinedError(f"{error}; {LITERAL_BRACES}") from None
+    except TemplateSyntaxError as error:
+        raise TemplateRuntimeError(f"broken template: {error.message}; {LITERAL_BRACES}") from None
 
 
 def fill(value: Json, variables: Variables) -> Json:
@@ -136,8 +150,9 @@ def _filled(value: Json, variables: Variables) -> Any:
     if not isinstance(value, str):
         return value
     if expression := _sole_expression(value):
-        whole = expression.run(variables)
-        return str(whole) if isinstance(whole, Undefined) else whole
+        with _explaining_braces():
+            whole = expression.run(variables)
+            return str(whole) if isinstance(whole, Undefined) else whole
     return render(value, variables)
 
 
