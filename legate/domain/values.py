@@ -7,12 +7,15 @@ import json
 import math
 import re
 from collections.abc import Callable, Mapping, Set, Sized
+from contextlib import suppress
 from enum import Enum
+from functools import partial
 from typing import Annotated, Any
 
 import pydantic_core
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from legate.domain.data_values import Items, is_missing, plain_form
 from legate.domain.errors import SerializationError
 
 Json = Any
@@ -98,6 +101,11 @@ def canonical(value: object, what: str = "the value", mask: Callable[[str], str]
     return _Canonicaliser(what, mask).convert(value, 0)
 
 
+def limiter(what: str) -> Callable[[object], Json]:
+    """Return a check for the items of one list, which raises once they pass a limit together."""
+    return partial(_Canonicaliser(what, str).convert, depth=1)
+
+
 class _Canonicaliser:
     def __init__(self, what: str, mask: Callable[[str], str]) -> None:
         self._what = what
@@ -122,7 +130,7 @@ class _Canonicaliser:
         if isinstance(value, float):
             self._count(8)
             return float(value) if math.isfinite(value) else json.dumps(value)
-        if isinstance(value, (list, tuple, Set)):
+        if isinstance(value, (list, tuple, Items, Set)):
             self._enter(value, depth + 1)
             items = [self.convert(item, depth + 1) for item in value]
             return sorted(items, key=to_json) if isinstance(value, Set) else items
@@ -158,15 +166,18 @@ class _Canonicaliser:
             return {"base64": base64.b64encode(value).decode()}
         if dataclasses.is_dataclass(value) and not isinstance(value, type):
             return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-        try:
+        if is_missing(value):  # Ahead of pydantic, which takes pandas' NaT for a date.
+            return None
+        is_iterator = hasattr(value, "__next__")
+        with suppress(TypeError, ValueError):
             if isinstance(value, BaseModel):
                 return value.model_dump()
-            # pydantic would drain an iterator, which need not end.
-            if not hasattr(value, "__next__"):
+            if not is_iterator:  # pydantic would drain it, and it need not end.
                 return pydantic_core.to_jsonable_python(value)
-        except ValueError:
-            pass
-        raise self._refusal(f"holds a value of type {type(value).__name__}, which has no JSON form")
+        if (plain := plain_form(value)) is not value:
+            return plain
+        reason = f"holds a value of type {type(value).__name__}, which has no JSON form"
+        raise self._refusal(f"{reason}; make a list of it" if is_iterator else reason)
 
     def _count(self, size: int) -> None:
         self._size += size
