@@ -19,7 +19,22 @@ _BOOLEANS = {
 
 def types_of(name: str, parameters: dict[str, Json]) -> list[str]:
     """None are named for a parameter that takes anything, or that is not declared."""
-    return _types(parameters.get("properties", {}).get(name), parameters)
+    return types_in(parameters.get("properties", {}).get(name), parameters)
+
+
+def type_of(value: Json) -> str:
+    return _TYPE_NAMES[type(value)]
+
+
+def options_of(schema: Json, root: dict[str, Json], seen: tuple[str, ...] = ()) -> list[Json]:
+    """List a schema and those that it combines, with references followed."""
+    if not isinstance(schema, dict):
+        return []
+    if (reference := schema.get("$ref")) and reference not in seen:
+        definitions = root.get("$defs") or root.get("definitions") or {}
+        return options_of(definitions.get(reference.rpartition("/")[2]), root, (*seen, reference))
+    parts = [part for key in ("anyOf", "oneOf", "allOf") for part in schema.get(key, ())]
+    return [schema, *(option for part in parts for option in options_of(part, root, seen))]
 
 
 def takes_only_text(types: list[str]) -> bool:
@@ -39,14 +54,14 @@ def read_as(text: str, types: list[str]) -> Json:
     return text if "string" in types else value
 
 
-def _types(schema: Json, root: dict[str, Json], seen: tuple[str, ...] = ()) -> list[str]:
+def types_in(schema: Json, root: dict[str, Json], seen: tuple[str, ...] = ()) -> list[str]:
     if not isinstance(schema, dict):
         return []
     if (reference := schema.get("$ref")) and reference not in seen:
         definitions = root.get("$defs") or root.get("definitions") or {}
-        return _types(definitions.get(reference.rpartition("/")[2]), root, (*seen, reference))
+        return types_in(definitions.get(reference.rpartition("/")[2]), root, (*seen, reference))
     declared = schema.get("type", [])
     found = [declared] if isinstance(declared, str) else list(declared)
     for key in ("anyOf", "oneOf", "allOf"):
-        found += [name for option in schema.get(key, ()) for name in _types(option, root, seen)]
+        found += [name for option in schema.get(key, ()) for name in types_in(option, root, seen)]
     return list(dict.fromkeys(found or [_TYPE_NAMES[type(v)] for v in schema.get("enum", ())]))

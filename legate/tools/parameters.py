@@ -2,17 +2,21 @@
 
 import copy
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
 from itertools import islice
-from typing import Annotated, Any, get_args
+from typing import Any, get_origin
 
-from pydantic import ConfigDict, Field, PydanticUserError, ValidationError, create_model
-from pydantic.json_schema import GenerateJsonSchema
+from pydantic import ValidationError
 
 from legate.domain.errors import ConfigurationError, ToolArgumentError
-from legate.domain.schema_types import read_as, takes_only_text, types_of
 from legate.domain.values import Json, canonical, explain, to_json
+from legate.tools.annotations import alternatives, hint_of, is_context
+from legate.tools.arguments_model import ArgumentsModel
+from legate.tools.arguments_model import Untitled as Untitled
+from legate.tools.callables import Interface, Unusable, interface_of
 from legate.tools.context import ToolContext
+from legate.tools.leniency import converted, corrected
 
 _MAX_FAULT_CHARS = 300
 
@@ -21,67 +25,42 @@ Bound = tuple[tuple[Any, ...], dict[str, Any]]
 """The positional and keyword arguments to call a tool's function with."""
 
 
-class Untitled(GenerateJsonSchema):
-    """Generates a schema without titles, which repeat fields' names and cost tokens."""
-
-    def field_title_should_be_set(self, schema: Any) -> bool:
-        return False
-
-
 class SignatureParameters:
     """The parameters of a Python function."""
 
     def __init__(self, tool: str, function: Callable[..., Any]) -> None:
-        fields: dict[str, Any] = {}
-        self._names: dict[str, str] = {}
-        self._contexts: list[str] = []
-        config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
-        try:
-            for name, parameter, hint in _signature(function):
-                if parameter.kind in (parameter.VAR_POSITIONAL, parameter.POSITIONAL_ONLY):
-                    raise TypeError(f"the parameter {name!r} cannot be passed by name")
-                if parameter.kind is parameter.VAR_KEYWORD:
-                    config["extra"] = "allow"
-                elif _is_context(hint):
-                    self._contexts.append(name)
-                else:
-                    # By alias, as names such as `schema` or `_id` cannot be a model's fields.
-                    field = f"parameter_{len(fields)}"
-                    default = ... if parameter.default is parameter.empty else parameter.default
-                    fields[field] = (Annotated[hint, Field(validation_alias=name)], default)
-                    self._names[field] = name
-            self._model = create_model("Arguments", __config__=config, **fields)
-            schema = self._model.model_json_schema(schema_generator=Untitled)
-        except (TypeError, ValueError, NameError, PydanticUserError) as error:
-            reason = str(error).partition("\n")[0].partition(". Set `")[0]
-            raise ConfigurationError(f"tool {tool!r}: {reason}") from None
-        del schema["title"]
-        self.schema: dict[str, Json] = canonical(schema, f"the schema of tool {tool!r}")
-        self._types = {name: types_of(name, self.schema) for name in self._names.values()}
-        self._required = self.schema.get("required", ())
+        with _defining(tool):
+            interface = interface_of(function)
+            _check_parameters(interface)
+            hinted = [(p, hint_of(p, interface)) for p in interface.parameters]
+            self._contexts = [p.name for p, hint in hinted if is_context(hint)]
+            if interface.is_cached:
+                _check_hashable(hinted)
+            self._model = ArgumentsModel(
+                [(p, hint) for p, hint in hinted if p.name not in self._contexts], interface.fixed
+            )
+        self._fixed = interface.fixed
+        self._positional = [p.name for p in interface.parameters if p.kind is p.POSITIONAL_ONLY]
+        self.schema: dict[str, Json] = canonical(self._model.schema, f"the schema of tool {tool!r}")
 
     def bind(self, arguments: dict[str, Json], context: ToolContext | None) -> Bound:
         """Validate and convert a call's arguments, or raise ToolArgumentError."""
+        named = self._checked(arguments, context)
+        return tuple(named.pop(name) for name in self._positional), named
+
+    def bind_rule(self, rule: Callable[..., Any], arguments: dict[str, Json]) -> Bound:
+        """Like `bind`, for an approval rule, which also sees what a partial has fixed."""
+        names = {*self._model.names, *self._fixed}
+        return _for_rule(rule, self._checked(arguments, None) | self._fixed, names)
+
+    def _checked(self, arguments: dict[str, Json], context: ToolContext | None) -> dict[str, Any]:
+        if fixed := arguments.keys() & self._fixed.keys():
+            raise ToolArgumentError(f"{min(fixed)}: Extra inputs are not permitted")
         try:
-            checked = self._model.model_validate_json(to_json(dict(self._coerced(arguments))))
+            named = self._model.validate(to_json(corrected(arguments, self.schema)))
         except ValidationError as error:
             raise ToolArgumentError(explain(error)) from None
-        named = {self._names.get(field, field): value for field, value in checked}
-        return (), named | dict.fromkeys(self._contexts, context)
-
-    def _coerced(self, arguments: dict[str, Json]) -> Iterator[tuple[str, Json]]:
-        """Correct what models often send: a list as JSON text, or null for an omitted argument."""
-        for name, value in arguments.items():
-            types = self._types.get(name, [])
-            if isinstance(value, bool) and types in (["integer"], ["number"]):
-                raise ToolArgumentError(f"{name}: Input should be a number, not true or false")
-            if isinstance(value, bool) and takes_only_text(types):
-                value = to_json(value)
-            elif isinstance(value, str) and {"array", "object"}.intersection(types):
-                value = value if "string" in types else read_as(value, types)
-            elif value is None and types and "null" not in types and name not in self._required:
-                continue
-            yield name, value
+        return named | dict.fromkeys(self._contexts, context)
 
 
 class SchemaParameters:
@@ -90,16 +69,27 @@ class SchemaParameters:
     def __init__(self, tool: str, schema: dict[str, Json], handler: Callable[..., Any]) -> None:
         self._check = JsonSchema(schema, f"tool {tool!r}")
         self.schema = self._check.schema
-        try:
-            self._contexts = [name for name, _, hint in _signature(handler) if _is_context(hint)]
-        except NameError as error:
-            raise ConfigurationError(f"tool {tool!r}: {error}") from None
+        with _defining(tool):
+            self._contexts = _contexts_of(handler)
 
     def bind(self, arguments: dict[str, Json], context: ToolContext | None) -> Bound:
         """Validate a call's arguments, or raise ToolArgumentError."""
+        return (self._checked(arguments),), dict.fromkeys(self._contexts, context)
+
+    def bind_rule(self, rule: Callable[..., Any], arguments: dict[str, Json]) -> Bound:
+        """Like `bind`, for an approval rule."""
+        return _for_rule(rule, self._checked(arguments), self.schema.get("properties", {}))
+
+    def _checked(self, arguments: dict[str, Json]) -> dict[str, Json]:
+        """Return a copy that fits the schema. An argument that already fits is never changed."""
+        if faulty := self._check.keys_at_fault(arguments):
+            meant = corrected({name: arguments[name] for name in faulty}, self.schema)
+            meant = converted(meant, self.schema, self.schema)
+            kept = [name for name in arguments if name in meant or name not in faulty]
+            arguments = {name: meant.get(name, arguments[name]) for name in kept}
         if fault := self._check.fault(arguments):
             raise ToolArgumentError(fault)
-        return (copy.deepcopy(arguments),), dict.fromkeys(self._contexts, context)
+        return copy.deepcopy(arguments)
 
 
 class JsonSchema:
@@ -127,14 +117,68 @@ class JsonSchema:
             for e in islice(self._validator.iter_errors(value), 5)
         )
 
+    def keys_at_fault(self, value: dict[str, Json]) -> set[str]:
+        return {str(error.path[0]) for error in self._validator.iter_errors(value) if error.path}
 
-def _is_context(hint: object) -> bool:
-    return ToolContext in (hint, *get_args(hint))
+
+@contextmanager
+def _defining(tool: str) -> Iterator[None]:
+    try:
+        yield
+    except Unusable as error:
+        raise ConfigurationError(f"tool {tool!r}: {error}") from None
 
 
-def _signature(function: Callable[..., Any]) -> list[tuple[str, inspect.Parameter, Any]]:
-    parameters = inspect.signature(function, eval_str=True).parameters
-    return [
-        (name, p, Any if p.annotation is p.empty else p.annotation)
-        for name, p in parameters.items()
-    ]
+def _for_rule(rule: Callable[..., Any], named: dict[str, Any], known: Collection[str]) -> Bound:
+    """Give a rule the arguments that it names, if it names only known ones, or else one dict."""
+    names = inspect.signature(rule).parameters
+    if all(name in known for name in names):
+        return (), {name: named[name] for name in names if name in named}
+    return (named,), {}
+
+
+def _check_parameters(interface: Interface) -> None:
+    for at, parameter in enumerate(interface.parameters):
+        name = parameter.name
+        if parameter.kind is parameter.VAR_POSITIONAL:
+            raise Unusable(
+                f"the parameter {name!r} cannot be passed by name; take a list instead of "
+                f"*{name}, or if a decorator made the function, use functools.wraps in it"
+            )
+        if at == 0 and name in ("self", "cls") and parameter.annotation is parameter.empty:
+            raise Unusable(
+                f"a model cannot give {name!r}; make the tool of an instance's method, "
+                "as in tool(shop.refund), or call the method from a function"
+            )
+
+
+def _check_hashable(hinted: list[tuple[inspect.Parameter, Any]]) -> None:
+    for parameter, hint in hinted:
+        kinds = [get_origin(option) or option for option in alternatives(hint)]
+        if is_context(hint) or any(kind.__hash__ is None for kind in kinds):
+            raise Unusable(
+                f"functools' cache cannot hash {parameter.name!r}; "
+                "take a tuple, or cache a function that the tool calls"
+            )
+
+
+def _contexts_of(handler: Callable[..., Any]) -> list[str]:
+    """Name the parameters that take the context. Raises if the rest cannot take one dict."""
+    if not callable(handler):
+        raise Unusable(f"the handler is a function, not a {type(handler).__name__}")
+    try:
+        interface = interface_of(handler)
+    except Unusable:
+        return []  # Only its contexts are sought, and a built-in function has none.
+    contexts = []
+    for parameter in interface.parameters:
+        with suppress(Unusable):
+            if is_context(hint_of(parameter, interface)):
+                contexts.append(parameter.name)
+    try:
+        inspect.Signature(interface.parameters).bind({}, **dict.fromkeys(contexts))
+    except TypeError:
+        raise Unusable(
+            "the handler takes the arguments as one dict, and then a ToolContext if it needs one"
+        ) from None
+    return contexts

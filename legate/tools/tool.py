@@ -4,19 +4,30 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial, partialmethod
 from typing import Any, TypedDict, Unpack, get_args, overload
 
 from legate.domain.errors import ConfigurationError
 from legate.domain.messages import Effect, Kind, ToolSpec
 from legate.domain.validation import unknown
 from legate.domain.values import Json, canonical
+from legate.tools.callables import (
+    WRAP_IT,
+    Unusable,
+    class_docstring,
+    description_of,
+    interface_of,
+    name_of,
+)
 from legate.tools.parameters import SchemaParameters, SignatureParameters
 
 Parameters = SignatureParameters | SchemaParameters
 Approval = bool | Callable[..., object]
 
 _MAX_NAME_CHARS = 256
+# Where other frameworks' tools keep their function, and what else tells one from a user's object.
+_FUNCTION_ATTRIBUTES = ("func", "coroutine", "fn", "function", "forward")
+_FOREIGN_ATTRIBUTES = ("args_schema", "params_json_schema", "function_schema", "inputs", "metadata")
 
 
 class Options(TypedDict, total=False):
@@ -99,10 +110,10 @@ class Tool:
             raise ConfigurationError(f"tool {name!r}: approval is True, False or a function")
         if isinstance(self.credentials, str):
             raise ConfigurationError(f"tool {name!r}: credentials is a list of names")
-        documented = type(self).__doc__ if type(self) is not Tool else None
+        documented = class_docstring(type(self)) if type(self) is not Tool else ""
         return ToolSpec(
             name=name,
-            description=canonical(self.description or inspect.cleandoc(documented or "")),
+            description=canonical(self.description or documented),
             parameters=self._parameters.schema,
             effect=self.effect,
             kind="job" if self.background else self._kind,
@@ -147,7 +158,9 @@ def parameters_of(tool: Tool) -> Parameters:
 
 
 @overload
-def tool(function: Callable[..., Any], /) -> Tool: ...
+def tool(
+    function: Callable[..., Any], /, *, name: str | None = None, **options: Unpack[Options]
+) -> Tool: ...
 @overload
 def tool(
     *, name: str | None = None, **options: Unpack[Options]
@@ -165,17 +178,43 @@ def tool(
     With `approval`, True or a rule on the arguments, a call waits for a person. With
     `background`, a call starts a job and gives its id at once. `credentials` are made ready, with
     any consent that they need, before it runs.
+
+    A method, a callable object or a `functools.partial` will do too. What a partial binds is
+    fixed, and hidden from the model and the log.
     """
 
     def decorate(function: Callable[..., Any]) -> Tool:
-        if not callable(function):
-            raise ConfigurationError(
-                f"@tool takes a function, not {function!r}; is `name=` missing?"
-            )
-        given = name or getattr(function, "__name__", "")
-        return _make(function, given, inspect.getdoc(function) or "", options)
+        if fault := _not_a_function(function):
+            raise ConfigurationError(f"@tool takes a function, not {fault}")
+        return _make(function, name or name_of(function), description_of(function), options)
 
     return decorate if function is None else decorate(function)
+
+
+def _not_a_function(given: object) -> str | None:
+    """Say what was given instead of a function, and the cure. Its repr might show a secret."""
+    if isinstance(given, partial):
+        return _not_a_function(given.func)
+    if isinstance(given, str):
+        return f"{given!r}; is `name=` missing?"
+    if isinstance(given, Tool):
+        return f"the tool {given.name!r}; give its `.run`, and its options again"
+    if isinstance(given, classmethod | partialmethod | property):
+        return f"a {type(given).__name__}; take the method from its class or an instance"
+    what = f"an object of type {type(given).__name__}"
+    if any(hasattr(given, name) for name in _FOREIGN_ATTRIBUTES) and _takes_anything(given):
+        held = [name for name in _FUNCTION_ATTRIBUTES if callable(getattr(given, name, None))]
+        cure = f"give its `.{held[0]}`" if held else WRAP_IT
+        return f"{what}; if it is another framework's tool, {cure}, or use Tool.from_schema"
+    return None if callable(given) else f"{what}; give one of its methods, or {WRAP_IT}"
+
+
+def _takes_anything(given: object) -> bool:
+    """True unless the object is a callable with parameters of its own."""
+    try:
+        return not callable(given) or interface_of(given).has(inspect.Parameter.VAR_POSITIONAL)
+    except Unusable:
+        return False
 
 
 def _make(
