@@ -102,6 +102,14 @@ class Connection:
             raise Fault(reason, McpRemoteToolError, settled=True)
         return value_of(result)
 
+    async def has_lost_session(self) -> bool:
+        """True if the listing that follows a failed call is refused for an unknown session."""
+        try:
+            await self.tools(recheck=False)
+        except Fault as fault:
+            return fault.lost_session
+        return False
+
     @property
     def _notifies(self) -> bool:
         """True if the server announces changed tools: never over HTTP or without a handshake."""

@@ -17,17 +17,25 @@ JUNK = "keeps writing what is not JSON-RPC"
 
 @dataclass(eq=False)
 class Fault(Exception):
-    """A server's failure. If `settled`, the request was answered, refused or never sent."""
+    """A server's failure. If `settled`, the request was answered, refused or never sent.
+
+    With `lost_session`, the server refused it because it does not know the session.
+    """
 
     reason: str
     kind: type[McpError] = McpConnectionError
     settled: bool = False
     code: int | None = None
     data: Json = None
+    lost_session: bool = False
 
 
 Report = Callable[[Fault], None]
 """The callback by which a transport reports that its connection has failed."""
+
+
+def session_lost() -> Fault:
+    return Fault("no longer has the connection's session", settled=True, lost_session=True)
 
 
 def fault_of(error: BaseException, target: Target) -> Fault:
@@ -37,7 +45,7 @@ def fault_of(error: BaseException, target: Target) -> Fault:
         case BaseExceptionGroup():
             return fault_of(error.exceptions[0], target)
         case SessionNotFoundError():
-            return Fault("no longer has the connection's session", settled=True)
+            return session_lost()
         case ConnectionClosedError():
             return Fault("closed the connection before it answered")
         case ValidationError():

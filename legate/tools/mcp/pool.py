@@ -48,7 +48,10 @@ class Pool:
             _logger.warning("%s %s; its tools are taken to be as before", self._name, fault.reason)
             return last_listing
 
-    async def call(self, target: Target, tool: str, schema: Json, arguments: Json) -> Json:
+    async def call(
+        self, target: Target, tool: str, schema: Json, arguments: Json, renewed: bool = False
+    ) -> Json:
+        """Call a tool. If the server has lost the session, and so ran nothing, try one new one."""
         begun = False
         try:
             async with self._connected(target, recheck=False) as (connection, tools):
@@ -57,9 +60,15 @@ class Pool:
                     change = "has changed the schema of" if now else "no longer offers"
                     raise McpRemoteToolError(f"{self._name} {change} {tool}")
                 begun = True
-                return await connection.call(tool, arguments)
+                try:
+                    return await connection.call(tool, arguments)
+                except Fault as fault:
+                    # One 404 is no proof: a gateway may pass it on from a tool that has run.
+                    if renewed or not (fault.lost_session and await connection.has_lost_session()):
+                        raise
         except Fault as fault:
             raise self._error(fault, of_call=begun) from None
+        return await self.call(target, tool, schema, arguments, renewed=True)
 
     def close(self) -> None:
         self._latest.clear()

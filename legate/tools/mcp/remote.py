@@ -13,7 +13,7 @@ from mcp.client.streamable_http import streamable_http_client
 from legate.domain.errors import McpConnectionError, McpProtocolError
 from legate.domain.values import MAX_BYTES
 from legate.tools.background_loop import THREAD
-from legate.tools.mcp.errors import TOO_LARGE, Fault, Report
+from legate.tools.mcp.errors import TOO_LARGE, Fault, Report, session_lost
 from legate.tools.mcp.target import Target
 
 _EVENTS, _JSON = "text/event-stream", "application/json"
@@ -94,6 +94,10 @@ class _Client(httpx2.AsyncClient):
             raise Fault("sent a compressed reply, which was not asked for", McpProtocolError)
         if response.is_error:
             body = b"" if kind == _EVENTS else await response.aread()
+            in_session = request.method == "POST" and "mcp-session-id" in request.headers
+            # Many servers on the TypeScript SDK say this, where the protocol asks for a 404.
+            if in_session and status == 400 and b"-32000" in body and b"session" in body.lower():
+                raise session_lost()
             # The SDK reads the protocol's own errors, and knows what a lost session looks like.
             lost = status == 404 and "mcp-session-id" in request.headers
             if self._report or not (lost or (status in (400, 404) and b'"jsonrpc"' in body)):
