@@ -6,6 +6,8 @@ from legate.domain.messages import ToolCall
 from legate.domain.values import Json, as_text, read_json
 
 _TAGGED = re.compile(r"<tool_call>([^<]*+(?:<(?!/?tool_call>)[^<]*+)*+)")
+_STEPS = re.compile(r'"steps"\s*:\s*\[')
+_STEP_TOOL = re.compile(r'"tool"\s*:\s*"([^"]*)')
 
 
 def unfenced(text: str) -> str:
@@ -34,6 +36,12 @@ def written_calls(text: str) -> list[ToolCall]:
         items += value if isinstance(value, list) else [value]
     calls = [call for item in items if (call := _call(item))]
     return calls if len(calls) == len(items) else []
+
+
+def planned_tools(text: str) -> list[str]:
+    """The tools named by a plan in `text`, even one that is cut off or set in prose."""
+    steps = _STEPS.search(text)
+    return _STEP_TOOL.findall(text, steps.end()) if steps else []
 
 
 def _call(item: Json) -> ToolCall | None:

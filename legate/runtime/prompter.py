@@ -8,6 +8,7 @@ from legate.domain.session.contents import Frame
 from legate.domain.session.context import room_in, tokens_of
 from legate.domain.session.events import BestEffort, ModelResponded, OutputValidated, Path
 from legate.domain.values import Json, as_text
+from legate.runtime.behaviour import behaviour_of
 from legate.runtime.context import assembly
 from legate.runtime.context.compaction import Past, squeezed
 from legate.runtime.context.encoding import Shown
@@ -15,6 +16,7 @@ from legate.runtime.context.frames import Purpose, frame_for, prompt
 from legate.runtime.effects.model import send_request
 from legate.runtime.effects.templates import evaluate
 from legate.runtime.journal import Branch, RunFailed
+from legate.runtime.parsing import planned_tools
 from legate.runtime.turn import Answer, Turn, accepted
 
 MAX_CORRECTIONS = 2
@@ -96,9 +98,16 @@ class Prompter:
             responded = await self.ask("answer", *self.notes("best_effort"))
         except RunFailed as failure:
             raise RunFailed(f"{cause}, and then {failure}") from None
-        if not responded.reply.text.strip():
+        text = responded.reply.text
+        if not text.strip() or self.is_plan(text):
             raise RunFailed(f"{cause}, and then gave no answer")
-        return await self.conclude(responded.reply.text, reason)
+        return await self.conclude(text, reason)
+
+    def is_plan(self, text: str) -> bool:
+        """True if `text` is a plan for this agent's tools, which is never taken for an answer."""
+        if not behaviour_of(self.turn.journal.run).plans_after_results:
+            return False
+        return any(name in self.turn.tools for name in planned_tools(text))
 
     async def conclude(self, final: Message | str, best_effort: BestEffort | None = None) -> Answer:
         """End the conversation on this answer, once it fits the agent's `output_type`."""

@@ -39,18 +39,34 @@ _ACT = {
 _PLAN = {
     "plan": (
         "You have these tools:\n$tools\n\n"
-        "Reply to the latest request with one JSON object. If it needs tools, list every call in "
+        "Reply to the latest request with one JSON object. If it needs tools, list the calls in "
         'order: {"steps": [{"tool": NAME, "arguments": {...}, "reason": WHY}]}. '
         'An argument can use an earlier step\'s result: "{{step1}}" is the result of the '
         'first step, and "{{step1.price}}" is its field price. '
-        "You will be given the results, and answer then. Never guess what a tool can tell you. "
+        "Every step is run, whatever the earlier ones return. So end the plan before any step "
+        'that depends on what a result says, and add "more": true after the steps. '
+        "You will be given the results, and plan again or answer then. "
+        "Never guess what a tool can tell you. "
         'If no tool is needed: {"answer": TEXT}.'
     ),
     "replan": (
         "The plan stopped: $error\nMake a new plan for what is left, numbered from step 1 and "
         "without the steps that succeeded, or answer with what went wrong."
     ),
+    "go_on": (
+        "Those steps are done. If their results call for more, make a new plan for what is left, "
+        "numbered from step 1. Otherwise answer."
+    ),
     "answer": "Answer the latest request in plain words, from the tools' results.",
+}
+_REVIEW = {
+    "review": (
+        "You have these tools:\n$tools\n\n"
+        "Answer the latest request in plain words, from the tools' results. If it still needs "
+        "calls, reply instead with only a JSON object of those that are left: "
+        '{"steps": [{"tool": NAME, "arguments": {...}}]}. Every step is run, so end the plan '
+        "before any step that depends on what a result says."
+    ),
 }
 
 # Models without native calls are mostly small ones, which follow examples better than rules.
@@ -103,7 +119,10 @@ def prompts_for(agent: Blueprint) -> dict[str, Json]:
     prompts: dict[str, Json] = _COMMON | (_OUTPUT if definition.output_type else {})
     prompts |= (_COMPACTION if agent.window else {}) | (_SKILLS if agent.skills else {})
     if agent.planner or (has_tools and definition.planning_strategy == "plan"):
-        return prompts | _TOOL | _PLAN | ({} if native_tools else _PLAN_EXAMPLES)
+        # A small model, or one that is held to a schema, asks to go on only by "more".
+        reviews = native_tools and not (agent.planner or definition.output_type)
+        prompts |= _TOOL | _PLAN | (_REVIEW if reviews else {})
+        return prompts | ({} if native_tools else _PLAN_EXAMPLES)
     if has_tools and not native_tools:
         return prompts | _TOOL | _ACT | _ACT_EXAMPLES
     return prompts

@@ -8,6 +8,7 @@ from legate.domain.session.contents import Blueprint
 from legate.domain.session.events import RunEvent, RunStarted
 from legate.domain.session.run import Run
 from legate.domain.verification import Divergence
+from legate.runtime.behaviour import behaviour_of
 from legate.runtime.context.encoding import RollingDigest
 from legate.runtime.differences import explain_difference
 from legate.runtime.journal import Diverged, Journal, RecordEnds
@@ -49,7 +50,9 @@ async def _replay_run(
     journal = Journal(session, writer=None)
     blueprint = None
     if instead and not run.started.above.job:  # A job is one call, which no definition changes.
-        blueprint = instead(session.content(Blueprint, run.blueprint))
+        blueprint = instead(recorded := session.content(Blueprint, run.blueprint))
+        if not behaviour_of(run).plans_after_results:
+            blueprint = _with_plan_prompts_of(recorded, blueprint)
     try:
         await drive(journal, digests, instead=blueprint)
     except Diverged as diverged:
@@ -60,6 +63,14 @@ async def _replay_run(
         return Diverged(_first_unvisited(journal) or run.finished, end.wanted)
     unvisited = _first_unvisited(journal)
     return Diverged(unvisited, None) if unvisited else None
+
+
+def _with_plan_prompts_of(recorded: Blueprint, today: Blueprint) -> Blueprint:
+    """Keep the recorded prompts of the plan strategy, as today's describe a later version of it."""
+    old = recorded.members.get(today.definition.name, recorded)
+    prompts = old.prompts if "plan" in old.prompts and "plan" in today.prompts else today.prompts
+    team = tuple(_with_plan_prompts_of(recorded, member) for member in today.team)
+    return today.but(prompts=prompts, team=team)
 
 
 def _first_unvisited(journal: Journal) -> RunEvent | None:

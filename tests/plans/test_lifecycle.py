@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from legate import Agent, ConfigurationError, ConflictError, ModelError, NotFoundError, tool
+from legate import Agent, ConfigurationError, ConflictError, ModelError, NotFoundError, Reply, tool
 from legate.domain.change_plan.events import Operation
 from legate.plans.prompts import operations_in
 from legate.testing import FunctionModel, call
@@ -80,6 +80,17 @@ def test_a_budget_covers_all_of_its_sessions_and_can_be_raised(app, world):
     plan = app.plans.execute(plan.id)
     assert (plan.status, plan.error, plan.spent.steps) == ("review", None, 6)
     assert_sound(app)
+
+
+def test_an_operation_that_was_cut_short_is_not_done(app, world):
+    def reply(request):
+        if "no later one" not in request.messages[-1].text:
+            return "1. Mend it, because it is due"
+        return Reply(text="Half of", truncated=True)
+
+    plan = executed(app, None, agent=Agent("hasty", model=FunctionModel(reply), app=app))
+    assert plan.status == "executing"
+    assert plan.error == "the answer was cut off at the model's output limit"
 
 
 def test_a_failed_operation_starts_again_from_its_checkpoint(app, world):

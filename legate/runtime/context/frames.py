@@ -8,7 +8,7 @@ from legate.domain.session.contents import Blueprint, Frame
 from legate.domain.values import Json, as_text, to_json
 from legate.runtime.strategies.schemas import action_schema, plan_schema
 
-Purpose = Literal["act", "plan", "answer"]
+Purpose = Literal["act", "plan", "review", "answer"]
 
 
 def prompt(blueprint: Blueprint, name: str, /, **values: str) -> str:
@@ -54,7 +54,10 @@ def plain_frame(
 def _frame(blueprint: Blueprint, purpose: Purpose, instruction: str | None) -> Frame:
     tools, output = blueprint.tools, blueprint.definition.output_type
     if purpose == "plan":
-        return plain_frame(blueprint, instruction, "plan", output_schema=plan_schema(tools, output))
+        schema = plan_schema(tools, output, more="go_on" in blueprint.prompts)
+        return plain_frame(blueprint, instruction, "plan", output_schema=schema)
+    if purpose == "review":
+        return plain_frame(blueprint, instruction, "review")
     if purpose == "answer" or not tools:
         return plain_frame(blueprint, instruction, "answer", output_schema=output)
     if blueprint.native_tools:

@@ -1,13 +1,14 @@
-"""The plan strategy: make a plan, run its steps in order, and plan again if one fails."""
+"""The plan strategy: make a plan, run its steps in order, then answer or plan again."""
 
 from dataclasses import dataclass, field
 
 from legate.domain.errors import SerializationError, ToolArgumentError
-from legate.domain.messages import ToolCall
+from legate.domain.messages import Reply, ToolCall
 from legate.domain.schema_types import takes_only_text, types_of
 from legate.domain.session.events import StepStarted
 from legate.domain.tool_plan import Plan, Step, resolve
 from legate.domain.values import Json, as_text, canonical
+from legate.runtime.behaviour import behaviour_of
 from legate.runtime.effects.callbacks import CALLBACK_FAILED
 from legate.runtime.effects.tool_batch import make_calls
 from legate.runtime.journal import RunFailed
@@ -32,19 +33,23 @@ class _Progress:
 
 async def plan_and_execute(turn: Turn) -> Answer:
     prompter, progress = Prompter(turn), _Progress()
-    failures = 0
-    responded = None
+    plans_after_results = behaviour_of(turn.journal.run).plans_after_results
+    reviews = plans_after_results and "review" in turn.blueprint().prompts
+    failures, idle, more, responded = 0, 0, False, None
     for _ in range(turn.definition.max_iterations):
         try:
-            plan = await make_plan(prompter, progress.results, progress.error, responded)
+            plan = await make_plan(prompter, progress.results, progress.error, responded, more)
         except NoPlan as failure:
             return await _fall_back(prompter, progress.error, str(failure))
         if not plan.steps:
             return await prompter.conclude(
                 plan.answer or "", "step_failed" if progress.error else None
             )
-        responded = None
+        responded, more, said = None, plan.more, len(turn.conversation)
         await _execute(turn, plan, progress)
+        idle = 0 if progress.error or len(turn.conversation) > said else idle + 1
+        if plans_after_results and idle > 1:
+            return await prompter.best_effort("loop", "the model kept planning what it had done")
         if progress.error:
             failures += 1
             if failures > turn.definition.max_replans:
@@ -54,15 +59,23 @@ async def plan_and_execute(turn: Turn) -> Answer:
         elif prompter.has_new_skills():
             continue  # Their instructions and tools call for another plan.
         elif plan.more:
-            progress.written.clear()  # A planner that asks to go on means every step that it gives.
+            if turn.blueprint().planner:  # Unlike a model, it means every step that it gives.
+                progress.written.clear()
         else:
-            responded = await prompter.ask("answer", *prompter.notes("answer_now"))
-            written = written_calls(responded.reply.text)
-            if not (responded.reply.calls or any(call.name in turn.tools for call in written)):
+            responded = await prompter.ask(
+                "review" if reviews else "answer", *prompter.notes("answer_now")
+            )
+            if not _asks_for_calls(prompter, responded.reply):
                 cut = responded.reply.truncated
                 return await prompter.conclude(responded.message, "truncated" if cut else None)
     cause = f"the work was not finished in {turn.definition.max_iterations} plans"
     return await prompter.best_effort("iteration_cap", cause)
+
+
+def _asks_for_calls(prompter: Prompter, reply: Reply) -> bool:
+    """True if the reply to a plan's results is another plan, and no answer."""
+    written = any(call.name in prompter.turn.tools for call in written_calls(reply.text))
+    return bool(reply.calls) or written or prompter.is_plan(reply.text)
 
 
 async def _execute(turn: Turn, plan: Plan, progress: _Progress) -> None:

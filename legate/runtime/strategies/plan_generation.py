@@ -32,14 +32,21 @@ class NoPlan(Exception):
 
 
 async def make_plan(
-    prompter: Prompter, results: Sequence[Json], error: str | None, offered: ModelResponded | None
+    prompter: Prompter,
+    results: Sequence[Json],
+    error: str | None,
+    offered: ModelResponded | None,
+    more: bool,
 ) -> Plan:
     """Get a valid plan, with corrections, or raise NoPlan.
 
-    `error` is why the last plan failed. `offered` is a reply that already asks for calls.
+    `error` is why the last plan failed, and `more` says that it asked for another.
+    `offered` is a reply that already asks for calls.
     """
     turn = prompter.turn
-    notes = prompter.notes("replan", error=error) if error else []
+    notes = prompter.notes("go_on") if more else []
+    if error:
+        notes = prompter.notes("replan", error=error)
     corrections: list[Message] = []
     for _ in range(1 + MAX_CORRECTIONS):
         if turn.blueprint().planner and not offered:
@@ -80,9 +87,12 @@ def _read_plan(turn: Turn, reply: Reply) -> Plan:
         steps = [{"tool": call.name, "arguments": call.arguments} for call in calls]
         return Plan.model_validate({"steps": steps})
     match read_object(reply.text):
-        case {"steps": [_, *_] as steps} if not turn.definition.output_type or _are_steps(steps):
+        case {"steps": [_, *_] as steps, **rest} if not turn.definition.output_type or _are_steps(
+            steps
+        ):
             # An answer beside steps is a guess: the model has seen no result yet.
-            return Plan.model_validate({"steps": [_step_fields(step) for step in steps]})
+            more = rest.get("more") is True and _may_ask_for_more(turn)
+            return Plan.model_validate({"steps": list(map(_step_fields, steps)), "more": more})
         case {"answer": answer, **rest} if not any(rest.values()):
             return Plan(answer=None if answer is None else as_text(answer))
         case {"steps": [] | None} | []:
@@ -92,6 +102,11 @@ def _read_plan(turn: Turn, reply: Reply) -> Plan:
     if looks_like_json(reply.text) or '"steps"' in reply.text:
         raise ValueError('it is not just one whole JSON object with "steps" or "answer"')
     return Plan(answer=reply.text)
+
+
+def _may_ask_for_more(turn: Turn) -> bool:
+    """True if the model makes the plans, and this run's prompts offer it `more`."""
+    return "go_on" in turn.blueprint().prompts and not turn.blueprint().planner
 
 
 def _are_steps(steps: list[Json]) -> bool:

@@ -26,6 +26,8 @@ async def react(turn: Turn) -> Answer:
         read = _read_json if wanted_json else _read_native
         try:
             message = responded.message if responded.reply.calls else read(turn, responded)
+            if not message.calls and prompter.is_plan(message.text):
+                raise _Unfit("it is a plan; make the next call, and wait for its result")
         except _Unfit as unfit:
             turn.journal.note(ReplyRejected(**turn.branch.next(), reason=str(unfit)))
             notes = prompter.correction(responded.reply.text, str(unfit))

@@ -19,11 +19,13 @@ def action_schema(tools: Sequence[ToolSpec], output: Schema | None) -> Schema:
     return {"anyOf": [*(_call(tool, references=False) for tool in tools), _answer(output)]}
 
 
-def plan_schema(tools: Sequence[ToolSpec], output: Schema | None) -> Schema:
-    """The JSON Schema of a reply that is either a plan's steps or the answer."""
+def plan_schema(tools: Sequence[ToolSpec], output: Schema | None, more: bool = False) -> Schema:
+    """The JSON Schema of a plan or an answer. With `more`, a plan may ask to plan again."""
     step = {"anyOf": [_call(tool, references=True) for tool in tools]}
-    steps = {"type": "array", "items": step, "minItems": 1}
-    return {"anyOf": [_object({"steps": steps}), _answer(output)]}
+    plan = _object({"steps": {"type": "array", "items": step, "minItems": 1}})
+    if more:
+        plan["properties"]["more"] = {"type": "boolean"}
+    return {"anyOf": [plan, _answer(output)]}
 
 
 def _answer(output: Schema | None) -> Schema:

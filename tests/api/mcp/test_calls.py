@@ -247,3 +247,14 @@ async def test_a_tool_that_holds_a_resource_is_active_until_the_server_stops(app
 def test_a_wrong_offer_stops_the_start(app, offer, cause):
     with pytest.raises((ConfigurationError, NotFoundError), match=cause):
         create_app(app, mcp=McpOffer(**offer))
+
+
+async def test_an_incomplete_run_is_an_error_with_its_answer_so_far(app):
+    agent, _ = scripted(app, [call("add", a=1, b=2), "About 3."], max_iterations=1)
+    async with direct(app, agents=[agent]) as client:
+        result = await client.call_tool("run_agent_a", {"prompt": "1 + 2?"})
+    assert (result.is_error, result.structured_content["status"]) == (True, "incomplete")
+    assert [block.text for block in result.content[:2]] == [
+        "Incomplete: the run reached max_iterations before it had finished",
+        "About 3.",
+    ]

@@ -164,6 +164,13 @@ async def test_a_failed_run_is_a_failed_task(connect):
     assert "the model broke" in get_message_text(task.status.message)
 
 
+async def test_an_incomplete_run_is_a_failed_task_with_its_answer_so_far(connect):
+    task = await send(await connect(), "cut")
+    assert task.status.state == State.TASK_STATE_FAILED
+    assert "output limit" in get_message_text(task.status.message)
+    assert task.artifacts[0].parts[0].text == "Half an"
+
+
 async def test_a_token_sees_only_its_own_tasks(world, connect, monkeypatch):
     mine = await connect(token=world.app.tokens.create("lister", "operator").token)
     theirs = await send(await connect(), "private")
