@@ -14,12 +14,28 @@ T = TypeVar("T")
 
 async def in_thread(function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
     """Unlike in a pool, a call that hangs starves no other, and does not keep the process."""
-    return _unwrap(await _start(partial(function, *args, **kwargs)))
+    thread = _start(partial(function, *args, **kwargs))
+    try:
+        ended = await asyncio.wrap_future(thread)
+    except asyncio.CancelledError as cancelled:
+        vars(cancelled)["thread"] = thread
+        raise
+    return _unwrap(ended)
+
+
+def abandoned_thread(cancelled: BaseException | None) -> Future[Any] | None:
+    """The thread that goes on, if this cancellation ended a wait in `in_thread`."""
+    return getattr(cancelled, "thread", None)
+
+
+def result_of_thread(thread: Future[Any]) -> Any:
+    """Return what the function of an abandoned thread returned, or raise what it raised."""
+    return _unwrap(thread.result())
 
 
 async def finish_in_thread(function: Callable[[], T]) -> T:
     """Like `in_thread`, but a cancellation takes effect only once the function has ended."""
-    ended = _start(function)
+    ended = asyncio.wrap_future(_start(function))
     try:
         return _unwrap(await asyncio.shield(ended))
     finally:
@@ -34,7 +50,7 @@ def call_on(loop: asyncio.AbstractEventLoop, call: Callable[..., None], *given: 
         loop.call_soon_threadsafe(call, *given)
 
 
-def _start(function: Callable[[], T]) -> asyncio.Future[tuple[T] | BaseException]:
+def _start(function: Callable[[], T]) -> Future[tuple[T] | BaseException]:
     # An exception travels as a value, since a future cannot carry StopIteration.
     outcome: Future[tuple[T] | BaseException] = Future()
     outcome.set_running_or_notify_cancel()
@@ -46,7 +62,7 @@ def _start(function: Callable[[], T]) -> asyncio.Future[tuple[T] | BaseException
             outcome.set_result(error)
 
     threading.Thread(target=contextvars.copy_context().run, args=(work,), daemon=True).start()
-    return asyncio.wrap_future(outcome)
+    return outcome
 
 
 def _unwrap(ended: tuple[T] | BaseException) -> T:

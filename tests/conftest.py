@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, settings
 
 import legate
 from legate.application import settings as legate_settings
-from legate.application.definitions import spec
+from legate.application.definitions import registry
 
 settings.register_profile(
     "seeded",
@@ -79,12 +79,14 @@ def home(request, tmp_path, monkeypatch):
         os.environ.update(cluster.new_store())
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(legate_settings, "_configured", {})
-    known = set(spec._alive)
+    known = set(registry._alive)
     yield tmp_path / "home"
     if cluster:
         cluster.drop_stores()
-    for source in set(spec._alive) - known:  # Until it is collected, the next test would see it.
-        del spec._alive[source]
+    for source in (
+        set(registry._alive) - known
+    ):  # Until it is collected, the next test would see it.
+        del registry._alive[source]
     os.environ.clear()  # A project's .env adds variables that monkeypatch knows nothing of.
     os.environ.update(environment)
 

@@ -9,7 +9,7 @@ from functools import cache
 
 from legate.domain.values import canonical
 
-_actor: ContextVar[str | None] = ContextVar("actor", default=None)
+_actor: ContextVar[str | None] = ContextVar("legate.actor", default=None)
 
 
 @contextmanager

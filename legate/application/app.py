@@ -14,6 +14,8 @@ from legate.application.api_tokens import ApiTokens
 from legate.application.arguments import type_checked
 from legate.application.bootstrap import Application
 from legate.application.credentials.service import Auth
+from legate.application.definitions.registry import trust
+from legate.application.definitions.spec import DefinedAgent, agent_spec_of
 from legate.application.runs.approvals import PendingRequests
 from legate.application.runs.consents import ConsentRequests
 from legate.application.runs.jobs import Jobs
@@ -157,6 +159,12 @@ class Legate(Application):
         from legate.application.protocols.mcp import McpCatalog
 
         return partial(McpCatalog, self._ctx, self, self.agents, self.sessions)
+
+    def register(self, agent: DefinedAgent) -> None:
+        """Let this object go on with any run of its name, whichever user's that is."""
+        trust(self._ctx.settings.database, agent_spec_of(agent))
+
+    register_async = threaded(register)
 
     def usage(
         self,

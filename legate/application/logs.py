@@ -13,7 +13,7 @@ from legate.runtime.masking import mask_record, masked
 
 _FORMATS = ("text", "json")
 
-_place: ContextVar[tuple[str | None, str | None]] = ContextVar("place", default=(None, None))
+_place: ContextVar[tuple[str | None, str | None]] = ContextVar("legate.place", default=(None, None))
 _format = "text"
 
 

@@ -4,6 +4,7 @@ import os
 import uuid
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from types import EllipsisType
 from typing import Any, NamedTuple
 
 from legate.domain.errors import ConfigurationError, NotFoundError
@@ -15,6 +16,9 @@ from legate.domain.session.state import canonical_state
 from legate.domain.values import canonical
 from legate.projections.records import Event, Pending, held_request
 
+UserId = str | EllipsisType | None
+"""Who sends a message: a user, None for a guest, or `...` for the session's own user."""
+
 _MAX_ID_CHARS = 256
 
 
@@ -22,8 +26,9 @@ _MAX_ID_CHARS = 256
 class Result:
     """How a run ended, or where it waits.
 
-    `best_effort` says why the answer is less than a finished one, if it is. A suspended run has
-    the `pending` requests that it waits on, or an `error_message` that says what it lacks.
+    `best_effort` says why the answer is less than a finished one, if it is. `pending` has the
+    session's open requests, the run's own first. A suspended run waits on those, or has an
+    `error_message` that says what it lacks.
     """
 
     answer: Any
@@ -48,10 +53,12 @@ def latest_result(session: Session) -> Result:
     if not run:
         return Result(None, "success", None, name, "", session.started.agent, NO_USAGE)
     ids = name, run.id, run.started.agent, run.usage
+    pending = [
+        Pending(session_id=name, **each.model_dump(include=set(Pending.model_fields)))
+        for each in session.pending
+    ]
     if end := run.finished:
-        return Result(end.answer, end.status, end.error, *ids, end.best_effort)
-    shown = Pending.model_fields.keys()
-    pending = [Pending(session_id=name, **p.model_dump(include=set(shown))) for p in run.pending]
+        return Result(end.answer, end.status, end.error, *ids, end.best_effort, pending)
     if run.held:
         pending.insert(0, Pending(session_id=name, **held_request(run.held)))
     return Result(
@@ -62,7 +69,7 @@ def latest_result(session: Session) -> Result:
 def new_request(
     text: str,
     session_id: str | None,
-    user_id: str | None = None,
+    user_id: UserId = ...,
     state: Mapping[str, Any] | None = None,
     transfer_to: str | None = None,
 ) -> RunRequest:
@@ -77,9 +84,10 @@ def new_request(
         canonical(text, "the input"),
         new_session_id(session_id),
         new_run_id(),
-        None if user_id is None else checked_id("user", user_id),
+        None if user_id is None or user_id is ... else checked_id("user", user_id),
         canonical_state(state or {}),
         transfer_to,
+        guest=user_id is None,
     )
 
 

@@ -105,6 +105,15 @@ async def uninterrupted(work: Coroutine[Any, Any, T]) -> T:
                 await asyncio.wait([task])
 
 
+async def in_clean_context(work: Coroutine[Any, Any, T]) -> T:
+    """Await work that sees none of the caller's context variables, apart from Legate's own."""
+    context = contextvars.Context()
+    for variable, value in contextvars.copy_context().items():
+        if variable.name.startswith("legate."):
+            context.run(variable.set, value)
+    return await asyncio.create_task(work, context=context)
+
+
 def in_background(work: Coroutine[Any, Any, T]) -> Future[T]:
     return asyncio.run_coroutine_threadsafe(work, background_loop())
 

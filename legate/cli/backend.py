@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Literal, Protocol, Self, TypedDict, Unpack
 
 from legate.application.agents.service import AgentRow, VersionRow
-from legate.application.results import OnEvent, Result
+from legate.application.results import OnEvent, Result, UserId
 from legate.application.sessions.erasure import Erasure
 from legate.application.sessions.replay import Replay
 from legate.application.views.diff import Comparison
@@ -55,7 +55,7 @@ class UsageFilters(TypedDict, total=False):
 
 class MessageOptions(TypedDict, total=False):
     session_id: str | None
-    user_id: str | None
+    user_id: UserId
     state: Mapping[str, Json] | None
 
 

@@ -63,6 +63,8 @@ class InheritedLimits(Frozen):
     job: bool = False
     in_doubt: bool = False
     doubted_tools: tuple[str, ...] = ()
+    unknown_tools: tuple[str, ...] = ()
+    """The tools whose calls need approval, as they could repeat a write of one above."""
 
     def refusal(self, names: tuple[str, ...], effect: Effect) -> str | None:
         return next(filter(None, (each.refusal(names, effect) for each in self.safety)), None)

@@ -34,7 +34,9 @@ def audit_detail(event: DomainEvent) -> str | None:
             return f"{event.tool} ({event.effect})"
         case e.PendingOpened():
             return f"{event.id}: {event.kind} of {event.tool}"
-        case e.RunHeld():
+        case e.RunStalled():
+            return f"{event.id}: {event.why[:_CHARS]}"
+        case e.RunHeld() | e.ToolCancelled():
             return event.id
         case e.PendingDecided() | e.RunReleased():
             return f"{event.id}: {event.decision}" + (f", {event.reason}" if event.reason else "")
@@ -44,7 +46,7 @@ def audit_detail(event: DomainEvent) -> str | None:
             return f"version {event.version}, restored from {source}"
         case AgentDefined():
             return f"version {event.version}" + (f", from {event.owner}" if event.owner else "")
-        case e.SessionStarted():
+        case e.SessionStarted() | e.SessionAssigned():
             return f"for user {event.user_id}" if event.user_id else ""
         case e.SessionForked():
             return f"from {event.source} at event {event.at}"

@@ -12,10 +12,9 @@ from legate.domain.messages import ToolCall
 from legate.domain.session import events as e
 from legate.domain.system_events import ExportMade
 from legate.domain.values import as_text, to_json
-from legate.projections import agents, credentials, plans, run_statuses, tables
+from legate.projections import agents, credentials, pending, plans, run_statuses, tables
 from legate.projections.audit_details import audit_detail
 from legate.projections.bulk_insert import insert_all
-from legate.projections.records import held_request
 from legate.projections.search import search_of
 from legate.store.recorder import Kind, StreamRef
 from legate.store.rows import Recorded
@@ -34,24 +33,20 @@ A new read model is a table in `tables`, a migration, and a module whose `projec
 """
 
 _TITLE_CHARS = 200
-_WHOLE_RUN = "[]"
 _UNFINISHED = {"status": "running", "error": None, "duration_ms": None, "finished_seq": None}
 _NO_RESULT = {"tool": "", "call_id": "", "is_error": False}
 
 
-def _update(table: Table, *keys: str, **state: str) -> Update:
+def _update(table: Table, *keys: str) -> Update:
     """Build an update of the rows that have these keys, and precede the event at `of_position`."""
     return table.update().where(
         table.c.position < bindparam("of_position"),
         *(table.c[key] == bindparam(f"of_{key}") for key in ("session", *keys)),
-        *(table.c[column] == value for column, value in state.items()),
     )
 
 
 _UPDATE_RUN = _update(tables.runs, "run_id")
 _UPDATE_CALL = _update(tables.tool_calls, "run_id", "address")
-_CLOSE_PENDING = _update(tables.pending, "run_id", "address", status="open")
-_CLOSE_ALL_PENDING = _update(tables.pending, "run_id", status="open")
 
 
 class Batch:
@@ -62,6 +57,7 @@ class Batch:
         self._updates: dict[Update, list[Values]] = defaultdict(list)
         self._calls: dict[tuple[int, str, e.Path], Values] = {}
         self._events: dict[Kind, list[tuple[int, Recorded]]] = defaultdict(list)
+        self._requests: list[tuple[e.RunEvent, Values]] = []
         self._erased: list[tuple[str, int]] = []
         touched = select(tables.sessions).where(tables.sessions.c.stream_id.in_(stream_ids))
         self._sessions = {row.stream_id: row._asdict() for row in connection.execute(touched)}
@@ -87,6 +83,8 @@ class Batch:
             session.update(created_at=recorded.time, queued=0)
             if session["status"] == "suspended":  # Its requests have lapsed.
                 session["status"] = "running"
+        elif isinstance(event, e.SessionAssigned):
+            session["user_id"] = event.user_id
         elif isinstance(event, e.RunEvent):
             place = {
                 "position": position,
@@ -122,8 +120,9 @@ class Batch:
             insert_all(self._connection, tables.sessions, list(self._sessions.values()))
         for table, rows in self._inserts.items():
             insert_all(self._connection, table, rows)
-        # A request that was decided must not be closed first by the end of its run.
-        for update in (_UPDATE_RUN, _UPDATE_CALL, _CLOSE_PENDING, _CLOSE_ALL_PENDING):
+        if self._requests:
+            pending.project(self._connection, self._requests)
+        for update in (_UPDATE_RUN, _UPDATE_CALL):
             for _, alike in groupby(self._updates[update], key=dict.keys):
                 execute(update, list(alike))
         self._search.add(self._connection, after)
@@ -162,7 +161,8 @@ class Batch:
                 self._inserts[tables.runs].append(
                     place | run | {"status": "running", "error": None, "finished_at": None}
                 )
-                self._message(place, "user", event.input)
+                if not event.follows:
+                    self._message(place, "user", event.input)
             case e.ModelResponded() if event.reply.calls:
                 self._message(place, "assistant", event.reply.text, event.reply.calls)
             case e.MessageAdded():
@@ -178,7 +178,7 @@ class Batch:
                 call |= place | _UNFINISHED | {"address": to_json(event.address)}
                 self._inserts[tables.tool_calls].append(call)
                 self._calls[place["session"], event.run_id, event.address] = call
-            case e.PendingOpened() | e.ToolStarted():
+            case e.PendingOpened() | e.ToolJoined() | e.ToolStarted():
                 status = "running" if isinstance(event, e.ToolStarted) else "waiting"
                 self._change_call(event, session, place, status=status)
             case e.ToolFinished():
@@ -188,9 +188,7 @@ class Batch:
                 )
                 # Search should find what the tool said, also past where the model's copy ends.
                 result: Values = {"tool": event.tool, "call_id": event.call_id}
-                self._message(
-                    place, "tool", event.text, is_error=event.status != "success", **result
-                )
+                self._message(place, "tool", event.text, is_error=event.message.is_error, **result)
             case e.RunSuspended() | e.RunResumed():
                 session["status"] = "running" if isinstance(event, e.RunResumed) else "suspended"
                 self._change(_UPDATE_RUN, event, place, status=session["status"])
@@ -210,28 +208,13 @@ class Batch:
                 call = {"model": event.model, "duration_ms": event.duration_ms}
                 failed = {"failed": isinstance(event, e.ModelFailed)}
                 self._inserts[tables.usage].append(place | call | failed | vars(event.usage))
-            case e.PendingOpened():
-                request = event.model_dump(exclude={"path", "ordinal", "begun"})
-                state = {"address": to_json(event.address), "status": "open"}
-                self._inserts[tables.pending].append(place | request | state)
-            case e.PendingDecided():
-                self._change(_CLOSE_PENDING, event, place, status=event.decision)
-            case e.RunHeld():
-                request = held_request(event) | {"address": _WHOLE_RUN, "status": "open"}
-                self._inserts[tables.pending].append(place | request)
-            case e.RunReleased():
-                self._change(_CLOSE_PENDING, event, place, status=event.decision)
-            case e.CancelRequested():
-                self._change(_CLOSE_PENDING, event, place, status="closed")
-            case e.RunFinished():
-                self._change(_CLOSE_ALL_PENDING, event, place, status="closed")
+            case _ if isinstance(event, pending.KINDS):
+                self._requests.append((event, place))
 
     def _change(self, update: Update, event: e.RunEvent, place: Values, **values: Any) -> None:
         keys = {f"of_{key}": place[key] for key in ("position", "session", "run_id")}
         if isinstance(event, e.StepEvent):
             keys["of_address"] = to_json(event.address)
-        elif update is _CLOSE_PENDING:
-            keys["of_address"] = _WHOLE_RUN
         self._updates[update].append(keys | values)
 
     def _change_call(

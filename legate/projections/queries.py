@@ -262,7 +262,9 @@ class Queries:
                 _other.c.parent_stream == _sessions.stream_id, _other.c.status == "suspended"
             )
             decided = (_sessions.status == "suspended") & (~asking | has_decisions | delegates)
-            query = query.where(queued | (_sessions.status == "running") | decided)
+            stalled = select(asked.session).where(asked.status == "open", asked.kind == "stalled")
+            unfinished = (_sessions.status == "running") | _sessions.position.in_(stalled)
+            query = query.where(queued | unfinished | decided)
         else:
             query = query.where(queued, _sessions.status != "suspended")
         held = select(asked.session).where(asked.status == "open", asked.kind == "restored")
@@ -272,8 +274,10 @@ class Queries:
         return [row for row in rows if row.app_name == app_name]
 
     def unfinished(self) -> list[str]:
-        """The sessions, of every application, that have an open run or a queued message."""
+        """The sessions, of every application, with an open run, a queued message or a request."""
+        asking = select(tables.pending.c.session).where(tables.pending.c.status == "open")
         has_work = _sessions.status.in_(["running", "suspended"]) | (_sessions.queued > 0)
+        has_work |= _sessions.position.in_(asking)
         ids = select(_sessions.id).where(has_work)
         return [row.id for row in self._all(ids.order_by(_sessions.position))]
 

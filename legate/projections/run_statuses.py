@@ -7,6 +7,7 @@ from typing import Any
 
 from sqlalchemy import Connection, select
 
+from legate.domain.limits import Spend
 from legate.domain.messages import NO_USAGE, total_of
 from legate.domain.session import events as e
 from legate.projections.bulk_insert import insert_all
@@ -55,7 +56,7 @@ def _new_row(position: int, stream_id: str, event: e.RunQueued | e.RunStarted) -
 
 def _changes(row: _Values, event: e.RunEvent, seq: int) -> _Values:
     match event:
-        case e.ModelResponded() | e.ModelFailed():
+        case e.ModelResponded() | e.ModelFailed() | e.ToolFinished(spent=Spend()):
             # Kept apart, since a running sum of costs would round differently from the run's own.
             return {"usages": [*row["usages"], list(vars(event.usage).values())]}
         case e.PendingDecided():

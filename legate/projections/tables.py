@@ -180,6 +180,9 @@ pending = _table(
     url=Text,
     expires_at=Time,
     status=Text,
+    decision=Text,
+    deferred=Boolean,
+    is_live=Boolean,
 )
 audit = _table(
     "audit",

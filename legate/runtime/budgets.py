@@ -156,7 +156,7 @@ class Reservation:
 
     async def _reserve_day(self, scoped: ScopedBudget, estimate: Estimate) -> str | None:
         days = self._turn.effects.days
-        call, excess = await days.reserve(  # type: ignore[call-arg]
+        call, excess = await days.reserve(
             scoped.agent, scoped.budget, estimate.expected, estimate.margin
         )
         if not excess:

@@ -4,7 +4,8 @@ from legate.domain.agent.definition import DELEGATE_TASK, Definition
 from legate.domain.messages import ToolCall, ToolSpec
 from legate.domain.session.events import ToolFinished, ToolRequested
 from legate.domain.validation import unknown
-from legate.runtime.effects.tool import STOPS, given_in_fork, outcome_of
+from legate.runtime.effects.tool import given_in_fork, outcome_of
+from legate.runtime.effects.tool_stops import STOPS, still_waiting
 from legate.runtime.journal import Branch, Stopped, at_of
 from legate.runtime.links import Task, result_of
 from legate.runtime.subagents import Child, run_child
@@ -86,4 +87,5 @@ async def hand_over(
         fields = {"status": "unknown", "error": error, "stopped": stop.reason, "depth": stop.depth}
         if stop.detail:
             fields["error"] = stop.detail
+        fields["error"] += still_waiting(journal.run, request.address)
     return journal.settle(outcome_of(turn, at, call, **fields))

@@ -33,7 +33,7 @@ from legate.runtime.masking import MaskedStream, Masker
 from legate.runtime.parsing import read_object, unfenced
 from legate.runtime.strategies.planner import Planner
 from legate.tools.context import ReadScope, ToolContext, ToolState
-from legate.tools.invoke import describe
+from legate.tools.invoke import LateOutcome, describe
 from legate.tools.tool import Tool
 from legate.tools.user_code import USER_FAULTS
 
@@ -60,6 +60,13 @@ class BoundAgent:
     missing: Mapping[str, str] = field(default_factory=dict)
     team: Mapping[str, "BoundAgent"] = field(default_factory=dict)
     gather: Gather | None = None
+    goes_on: bool = False
+    """True if it was bound to a recorded run, and so `today` and `is_deleted` are set."""
+    today: tuple[Definition, ...] = ()
+    """The definitions that bind the agent now."""
+    is_deleted: bool = False
+    instances: tuple[str, ...] = ()
+    """What a run records of the `Agent` objects that began it."""
 
     @property
     def name(self) -> str:
@@ -77,7 +84,7 @@ class BoundAgent:
     def led_by(self, name: str) -> "BoundAgent":
         """The same team, with the agent `name` as its root."""
         members = self.members | {self.name: self.with_team([])}
-        return members.pop(name).with_team(members.values())
+        return replace(members.pop(name).with_team(members.values()), instances=self.instances)
 
     def as_job(self, tool: str) -> "BoundAgent":
         """An agent that makes one call of a background tool."""
@@ -89,7 +96,7 @@ class BoundAgent:
             tools=(spec.model_copy(update={"kind": "plain"}),),
             version=self.blueprint.version,
         )
-        return BoundAgent(blueprint, tools={tool: self.tools[tool]})
+        return BoundAgent(blueprint, tools={tool: self.tools[tool]}, instances=self.instances)
 
 
 @dataclass(frozen=True)
@@ -118,11 +125,13 @@ class ScopedBudget:
 class Days(Protocol):
     """The ledger of what each agent has spent today, shared by all processes."""
 
-    async def reserve(self, agent: str, budget: Budget, expected: Spend) -> tuple[str, str | None]:
-        """Count a call, unless it would pass the budget. Gives the day, and any excess."""
+    async def reserve(
+        self, agent: str, budget: Budget, expected: Spend, margin: Spend
+    ) -> tuple[str, str | None]:
+        """Wait for room, and count a call. Returns its name, or else the limit it would pass."""
         ...
 
-    async def correct(self, day: str, difference: Spend) -> None: ...
+    async def correct(self, call: str, difference: Spend) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -147,6 +156,10 @@ class Links(Protocol):
         """Begin the session's run or go on with it, until it has finished or waits."""
         ...
 
+    async def unknown_tools(self, stream_id: str) -> set[str]:
+        """The tools that have an open `unknown_outcome` request in a session's linked ones."""
+        ...
+
     async def start_job(self, link: Link) -> None:
         """Return once the job is on disk. It runs on by itself."""
         ...
@@ -162,8 +175,9 @@ class LiveEnvironment:
 
     `bound` is one agent of the run's `team`. `budgets` are the budgets of the calling sessions.
 
-    `from_source` gives the outcome of a call that a fork's source made too. `outputs` has each
-    validated answer and its typed form.
+    `from_source` gives the outcome of a call that a fork's source made too. `settle` is given a
+    request's id, and the outcome that its call may yet have. `outputs` has each validated answer
+    and its typed form.
     """
 
     bound: BoundAgent
@@ -175,6 +189,7 @@ class LiveEnvironment:
     read_scope: ReadScope
     access: Callable[[str], Access]
     from_source: Callable[[ToolRequested], ToolFinished | None]
+    settle: Callable[[str, LateOutcome], None]
     budgets: Sequence[ScopedBudget] = ()
     on_text: OnText | None = None
     outputs: list[tuple[Json, Any]] = field(default_factory=list)
@@ -185,7 +200,8 @@ class LiveEnvironment:
     def state(self, own: State) -> ToolState:
         return ToolState(own, self.read_scope, self.caller.user_id)
 
-    def context(self, at: At, input: str, state: State) -> ToolContext:
+    def context(self, at: At, input: str, state: State, origin: At | None = None) -> ToolContext:
+        """`origin` is where the call was first asked for, if it has been deferred since."""
         return ToolContext(
             app_name=self.caller.app_name,
             agent=self.bound.name,
@@ -193,7 +209,7 @@ class LiveEnvironment:
             session_id=self.caller.session_id,
             run_id=at["run_id"],
             input=input,
-            idempotency_key=digest([self.caller.stream_id, *at.values()]),
+            idempotency_key=digest([self.caller.stream_id, *(origin or at).values()]),
             state=self.state(state),
             _access=self.access(self.bound.name),
         )

@@ -25,6 +25,7 @@ from legate.domain.session.events import (
     StateClashed,
     StepEvent,
     Stop,
+    ToolJoined,
     ToolRequested,
 )
 from legate.domain.session.run import Step, has_outcome, is_within
@@ -65,7 +66,10 @@ class Effect(Protocol[E_co]):
     def changes_world(self) -> bool: ...
 
     async def admit(self, step: Step) -> Sequence[StepEvent]:
-        """What to record first. An outcome ends the effect, and a pending request parks it."""
+        """What to record first. An outcome ends the effect, and a pending request parks it.
+
+        After a call has joined a deferred one, it is asked again.
+        """
         ...
 
     async def act(self) -> E_co | PendingOpened: ...
@@ -96,10 +100,11 @@ class Stopped(Interruption):
 
 
 class Parked(Interruption):
-    """A path waits: for a person, or for a process that has what it `needs`."""
+    """A path waits: for a person, or for what it `needs`. No process has that if it is `barred`."""
 
-    def __init__(self, needs: str | None = None) -> None:
+    def __init__(self, needs: str | None = None, barred: bool = False) -> None:
         self.needs = needs
+        self.barred = barred
 
 
 class RecordEnds(Interruption):
@@ -134,6 +139,8 @@ class Journal:
         self.session = session
         self.run = session.run
         self.visited: set[Path] = set()
+        self.finishing: set[Path] = set()
+        """The writes in flight, which no stop cuts short."""
         self._writer = writer
         self._stops: dict[Path, Stopped] = {}
         self._in_flight: dict[asyncio.Task[Any], Path] = {}
@@ -148,10 +155,13 @@ class Journal:
         return min(covering, key=lambda stop: stop.depth, default=None)
 
     def stop(self, reason: Stop, scope: Path = (), detail: str = "") -> None:
-        """Make this the outcome of the open or next effect of each path within `scope`."""
+        """Make this the outcome of the open or next effect of each path within `scope`.
+
+        A write that has begun gets its own outcome.
+        """
         self.stop_next(reason, scope, detail)
         for task, address in list(self._in_flight.items()):
-            if is_within(address, scope):
+            if is_within(address, scope) and address not in self.finishing:
                 del self._in_flight[task]
                 task.cancel()
 
@@ -199,7 +209,7 @@ class Journal:
         """Mark the steps beneath an address as visited, since its recorded outcome covers them."""
         self.visited.update(a for a in self.run.steps if is_within(a, address))
 
-    async def perform(self, effect: Effect[E], delay: float = 0) -> E:
+    async def perform(self, effect: Effect[E], delay: float = 0, must_finish: bool = False) -> E:
         """Return the effect's recorded outcome, or else admit it, perform it and record that.
 
         The admission commits before the effect acts. The outcome commits with the next request.
@@ -214,12 +224,16 @@ class Journal:
                     await writer.commit()
                     await self.unless_stopped(address, lambda: asyncio.sleep(delay))
                 self._check_going(address)
-                writer.stage(await effect.admit(list(step)))
-                step = self.run.steps[address]
+                while admission := await effect.admit(list(step)):
+                    writer.stage(admission)
+                    step = self.run.steps[address]
+                    if not isinstance(admission[-1], ToolJoined):
+                        break
                 if not (has_outcome(step) or isinstance(step[-1], PendingOpened)):
                     await writer.commit(sync=effect.changes_world)
                     unrun = self.stopping(address) is not None
-                    writer.stage([await self.unless_stopped(address, effect.act)])
+                    outcome = await self.unless_stopped(address, effect.act, must_finish)
+                    writer.stage([outcome])
                 if isinstance(step[-1], PendingOpened):
                     raise Parked
             except Stopped as stop:
@@ -243,12 +257,19 @@ class Journal:
             raise Diverged(outcome, None)
         return cast(E, outcome)
 
-    async def unless_stopped(self, address: Path, act: Callable[[], Awaitable[T]]) -> T:
-        """Wait for something that a stop may cut short. It must not use the journal."""
+    async def unless_stopped(
+        self, address: Path, act: Callable[[], Awaitable[T]], must_finish: bool = False
+    ) -> T:
+        """Wait for something that a stop cuts short, unless it `must_finish` once it has begun.
+
+        It must not use the journal.
+        """
         self._check_going(address)
         task = asyncio.current_task()
         assert task
         self._in_flight[task] = address
+        if must_finish:
+            self.finishing.add(address)
         try:
             return await act()
         except asyncio.CancelledError:
@@ -258,6 +279,7 @@ class Journal:
             raise self.stopping(address) or Stopped("cancelled") from None
         finally:
             self._in_flight.pop(task, None)
+            self.finishing.discard(address)
 
     async def commit(self) -> None:
         if self._writer:

@@ -6,14 +6,15 @@ from typing import Any
 from legate.domain.errors import StoreError
 from legate.domain.messages import Message
 from legate.domain.session.contents import Blueprint
-from legate.domain.session.events import OutputStored, RunFinished, ToolRequested
+from legate.domain.session.events import ANSWERED, OutputStored, RunFinished, ToolRequested
 from legate.domain.session.state import Change
 from legate.runtime.behaviour import BEHAVIOUR, behaviour_of
 from legate.runtime.context.encoding import RollingDigest, as_parts
 from legate.runtime.delegation import checked_task
 from legate.runtime.effects import callbacks
-from legate.runtime.effects.tool import STOPS
+from legate.runtime.effects.tool_stops import STOPS, still_waiting
 from legate.runtime.environment import LiveEnvironment
+from legate.runtime.follow_up import follow_up
 from legate.runtime.journal import Branch, Journal, RunFailed, Stopped
 from legate.runtime.strategies import workflows
 from legate.runtime.strategies.plan import plan_and_execute
@@ -25,6 +26,7 @@ _CUT_SHORT = {
     "iteration_cap": "the run reached max_iterations before it had finished",
     "loop": "the model kept repeating a call, and was stopped",
     "truncated": "the answer was cut off at the model's output limit",
+    "call_only": "the call was carried out, but not the rest of the workflow that asked for it",
 }
 _FAULTS = ("timeout", "budget", "interrupted")
 _WITHOUT_MODEL = {
@@ -47,10 +49,8 @@ async def drive(
     run, started = journal.run, journal.run.started
     if started.behaviour > BEHAVIOUR:
         raise StoreError(f"run {run.id} was made by a newer release; upgrade Legate")
-    run_context, agent_input = (
-        RunContext(journal, digests, effects, instead, play),
-        AgentInput(started.input),
-    )
+    run_context = RunContext(journal, digests, effects, instead, play)
+    agent_input = AgentInput(started.follows.input if started.follows else started.input)
     message, budgets = run.own[0], effects.budgets if effects else ()
     turn = Turn(run_context, Branch(journal), None, agent_input, message, started.above, budgets)
     replaced = False
@@ -68,10 +68,14 @@ async def drive(
         failed, replaced = stopped.reason in _FAULTS, stopped.reason == "replaced"
         error = stopped.detail or STOPS[stopped.reason]
         outcome = {"status": "error" if failed else "cancelled", "error": error}
+    if turn.blueprint().hooks and behaviour_of(run).screens_history and not started.follows:
+        answered = outcome["status"] in ANSWERED
+        turn.conversation[0] = run_context.screening.kept(message, turn.blueprint(), answered)
     if len(turn.conversation) == 1:
         if any(isinstance(step[0], ToolRequested) for step in run.steps.values()):
             # Children's calls stay out of the history, and the next turn must not assume none.
             told = f"This was not finished, and may be partly done: {outcome['error']}"
+            told += still_waiting(run)
             turn.conversation.append(Message(role="assistant", text=told))
         elif replaced:
             turn.conversation.clear()  # Nothing came of the old input, so no model need see it.
@@ -81,16 +85,18 @@ async def drive(
 
 async def play(turn: Turn) -> Answer:
     """Run an agent's whole turn: its callbacks, its strategy and its `output_key`."""
-    if (given := await callbacks.before_agent(turn)) is not None:
+    follows = turn.journal.run.started.follows if turn.follows_up else None
+    if not follows and (given := await callbacks.before_agent(turn)) is not None:
         answer = Answer(await turn.conclude_with(given))
     else:
-        answer = await _strategy(turn)
+        answer = await (follow_up(turn, follows) if follows else _strategy(turn))
         said = turn.conversation.pop()  # No later turn sees it unless the callback lets it pass.
         if (given := await callbacks.after_agent(turn, answer.value)) is None:
             turn.conversation.append(said)
         else:
             answer = replace(answer, value=await turn.conclude_with(given))
-    if key := turn.definition.output_key:
+    is_own = not follows or follows.member == turn.member
+    if is_own and (key := turn.definition.output_key):
         change = Change(op="set", key=key, value=answer.value)
         turn.journal.note(OutputStored(**turn.branch.next(), changes=(change,)))
     return answer
@@ -102,6 +108,8 @@ async def _strategy(turn: Turn) -> Answer:
         return await _transfer(turn, agent)
     if turn.definition.type != "llm":
         return await _WITHOUT_MODEL[turn.definition.type](turn)
+    if "before_model" not in turn.hooks and turn.has_run_input:
+        turn.run_context.screening.sent = True
     if turn.blueprint().planner or (turn.tools and turn.definition.planning_strategy == "plan"):
         return await plan_and_execute(turn)
     return await react(turn)

@@ -19,13 +19,15 @@ class Child:
     agent_input: AgentInput
     label: str = ""
     above: InheritedLimits | None = None
+    reports: bool = False
+    """True in a follow-up run, whose own input it reads."""
 
 
 async def run_child(parent: Turn, child: Child, branch: Branch) -> ChildFinished:
     """Run a child's turn. Its failure, or a stop of it alone, is returned; wider stops raise."""
     journal, name = parent.journal, child.agent
     run, definition = journal.run, parent.run_context.blueprint(branch, name).definition
-    reads = definition.type in ("llm", "a2a")
+    reads = definition.type in ("llm", "a2a") and not child.reports
     text = _written(parent, child.agent_input) if reads else run.started.input
     at, own_text = branch.next(), None if text == run.started.input else text
     started = journal.note(ChildStarted(**at, agent=name, input=own_text, label=child.label))

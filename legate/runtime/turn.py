@@ -19,6 +19,7 @@ from legate.domain.session.events import (
 from legate.domain.values import Json, as_text
 from legate.runtime.context.encoding import RollingDigest
 from legate.runtime.environment import LiveEnvironment, ScopedBudget
+from legate.runtime.guardrails import Screening
 from legate.runtime.journal import Branch, Journal, RunFailed
 
 
@@ -55,6 +56,7 @@ class RunContext:
     effects: LiveEnvironment | None
     instead: Blueprint | None
     play: Callable[[Turn], Awaitable[Answer]]
+    screening: Screening = field(default_factory=Screening)
 
     def recorded(self, branch: Branch) -> Blueprint:
         """The blueprint behind the next effect. A fork can change the model in mid-run."""
@@ -88,6 +90,7 @@ class Turn:
         self.branch = branch
         self.member = member
         self.agent_input = agent_input
+        self.above = above
         self._blueprint = run_context.blueprint(branch, member)
         self.definition = own = self._blueprint.definition
         self.tools = {tool.name: tool for tool in self.blueprint().tools}
@@ -111,6 +114,19 @@ class Turn:
         """This agent's live environment. Use it only within an effect, as a replay has none."""
         assert self.run_context.effects
         return self.run_context.effects.of(self.member) if self.member else self.run_context.effects
+
+    @property
+    def has_run_input(self) -> bool:
+        """True if it is asked what the run was, and not a task that a model wrote."""
+        return self.agent_input.request == self.journal.run.started.input
+
+    @property
+    def follows_up(self) -> bool:
+        """True for the root of a follow-up run, and for the agent that it calls on to do that."""
+        follows = self.journal.run.started.follows
+        if not (follows and self.member):
+            return follows is not None
+        return follows.member is not None and len(self.branch.path) == 2
 
     def blueprint(self, branch: Branch | None = None) -> Blueprint:
         if not self.journal.run.inherited:

@@ -5,11 +5,14 @@ import inspect
 import logging
 import traceback
 from collections.abc import Callable, Mapping
+from concurrent.futures import Future
 from typing import Any
 
 from legate.auth.access import ConsentNeeded
+from legate.auth.url_passwords import mask_passwords
 from legate.domain.errors import (
     LegateError,
+    SerializationError,
     ToolArgumentError,
     ToolTimeoutError,
     is_unanswered,
@@ -18,15 +21,24 @@ from legate.domain.errors import (
 from legate.domain.messages import ToolCall
 from legate.domain.validation import unknown
 from legate.domain.values import Json, canonical
+from legate.threads import abandoned_thread, result_of_thread
 from legate.tools.context import ToolContext, access_of, changes_of
 from legate.tools.tool import Tool, is_restartable, parameters_of, spec_of
 from legate.tools.user_code import USER_FAULTS, call_user
 
 Mask = Callable[[str], str]
+LateOutcome = Future[dict[str, Any]]
+"""The fields of a call's outcome, once the thread that outlasted its time-out has ended."""
 
 MAY_HAVE_HAPPENED = "it may or may not have had its effect, so check before repeating it"
 _MAX_ERROR_CHARS = 100_000
 _TOOL_FAULTS = (*USER_FAULTS, asyncio.CancelledError, BaseExceptionGroup)
+_LOST_REPLY = {
+    *("TimeoutError", "ReadTimeout", "ReadTimeoutError", "WriteTimeout", "ReadError", "WriteError"),
+    *("ConnectionResetError", "ConnectionAbortedError", "RemoteProtocolError", "IncompleteRead"),
+    "ServerDisconnectedError",
+}
+_NEVER_SENT = {"ConnectTimeout", "ConnectTimeoutError", "ConnectionTimeoutError", "PoolTimeout"}
 _logger = logging.getLogger("legate")
 
 
@@ -38,11 +50,23 @@ class Unfinished(Exception):
         self.begun = begun
 
 
+class OutcomeUnknown(Exception):
+    """A write may or may not have happened. If its thread goes on, it has a `late` outcome."""
+
+    def __init__(self, why: str, late: LateOutcome | None) -> None:
+        self.why = why
+        self.late = late
+
+
 async def run_tool(
     tools: Mapping[str, Tool], call: ToolCall, context: ToolContext, mask: Mask
 ) -> dict[str, Any]:
-    """Check the arguments and run the tool. Returns its outcome's fields, or raises Unfinished."""
-    status, writes = "refused", False
+    """Check the arguments and run the tool. Returns its outcome's fields.
+
+    Raises Unfinished, or OutcomeUnknown if a new call could do twice what this one may have done.
+    """
+    status, writes, is_repeatable = "refused", False, True
+    thread: Future[Any] | None = None
     try:
         if isinstance(call.arguments, str):
             raise ToolArgumentError(f"the arguments are no JSON object: {call.arguments[:200]!r}")
@@ -52,19 +76,21 @@ async def run_tool(
         args, kwargs = parameters_of(tool).bind(call.arguments, context)
         for credential in tool.credentials:
             await access_of(context).require(credential)
-        status, writes = "error", spec_of(tool).effect_of(call.arguments) != "read"
+        status, effect = "error", spec_of(tool).effect_of(call.arguments)
+        # A new call has a new idempotency key, which only a tool with the context can read.
+        uses_key = not is_restartable(tool) and any(v is context for v in (*args, *kwargs.values()))
+        writes, is_repeatable = effect != "read", effect != "write" and not uses_key
         limit = asyncio.timeout(tool.timeout)
         try:
             async with limit:
                 result = await call_user(tool.run, *args, **kwargs)
-        except TimeoutError:
+        except TimeoutError as timeout:
             if not limit.expired():
                 raise
+            thread = abandoned_thread(timeout.__cause__)
             message = f"{call.name} did not finish within {tool.timeout:g} s"
             raise unanswered(ToolTimeoutError(message)) from None
-        changes = changes_of(context.state, mask)
-        result = canonical(result, f"{call.name} ran, but its result", mask)
-        return {"status": "success", "result": result, "changes": changes}
+        return _success(call, result, context, mask)
     except _TOOL_FAULTS as error:
         if consent := _consent_in(error):
             raise Unfinished(consent, writes and not is_restartable(tool)) from None
@@ -74,9 +100,56 @@ async def run_tool(
         if _logger.isEnabledFor(logging.DEBUG):
             _logger.debug("%s", mask("".join(traceback.format_exception(error))))
         text = describe(error, mask)
-        if writes and is_unanswered(error):
+        if writes and _is_unanswered(error):
+            if not is_repeatable:
+                raise OutcomeUnknown(text, thread and _late(thread, call, context, mask)) from None
             status, text = "unknown", f"{text}; {MAY_HAVE_HAPPENED}"
         return {"status": status, "error": text, "error_class": type(error).__name__}
+
+
+def _success(call: ToolCall, result: object, context: ToolContext, mask: Mask) -> dict[str, Any]:
+    changes = changes_of(context.state, mask)
+    result = canonical(
+        result, f"{call.name} ran, but its result", lambda t: mask_passwords(mask(t))
+    )
+    return {"status": "success", "result": result, "changes": changes}
+
+
+def _late(thread: Future[Any], call: ToolCall, context: ToolContext, mask: Mask) -> LateOutcome:
+    """The outcome that the thread comes to. It has none if that settles nothing."""
+    outcome: LateOutcome = Future()
+
+    def settle(_: object) -> None:
+        try:
+            if not inspect.isawaitable(result := result_of_thread(thread)):
+                outcome.set_result(_success(call, result, context, mask))
+        except Exception as error:
+            if not (_is_unanswered(error) or isinstance(error, SerializationError)):
+                outcome.set_result({"status": "error", "error": describe(error, mask)})
+        except BaseException:  # As when the tool came to need a consent.
+            pass
+
+    thread.add_done_callback(settle)
+    return outcome
+
+
+def _is_unanswered(error: BaseException | None) -> bool:
+    """True if the error says that a request got no answer, or was raised because of that."""
+    seen = []
+    while error and error not in seen:
+        if isinstance(error, BaseExceptionGroup):
+            return any(map(_is_unanswered, error.exceptions))
+        # Other clients' errors are known by their names, so that none is imported.
+        names = {kind.__name__ for kind in type(error).__mro__}
+        if names & _NEVER_SENT:
+            return False
+        if is_unanswered(error) or names & _LOST_REPLY:
+            return True
+        if isinstance(error, LegateError) and error.__suppress_context__ and not error.__cause__:
+            return False  # Our own clients have said whether it was sent.
+        seen.append(error)
+        error = error.__cause__ or error.__context__
+    return False
 
 
 def _consent_in(error: BaseException) -> ConsentNeeded | None:
@@ -116,4 +189,4 @@ def describe(error: BaseException, mask: Mask) -> str:
     text = str(error)
     if not (text and isinstance(error, LegateError)):
         text = f"{type(error).__name__}: {text}".removesuffix(": ")
-    return str(canonical(mask(text)[:_MAX_ERROR_CHARS]))
+    return str(canonical(mask_passwords(mask(text))[:_MAX_ERROR_CHARS]))

@@ -27,7 +27,7 @@ IdempotencyKey = Annotated[
 class NewRun(Command):
     input: str
     session_id: str | None = Field(None, description="An unknown id starts that session.")
-    user_id: str | None = None
+    user_id: str | None = Field(None, description="Null is a guest. Without it, the session's own.")
     state: dict[str, Json] | None = None
     transfer_to: str | None = Field(None, description="A delegate to hand the input to.")
     wait: bool = Field(False, description="Answer when the run has ended or waits for a person.")
@@ -63,7 +63,8 @@ async def run_agent(
     idempotency_key: IdempotencyKey = None,
 ) -> RunResult | Accepted:
     """Queue a message. Its run belongs to the server, and goes on if the client leaves."""
-    request = new_request(run.input, run.session_id, run.user_id, run.state, run.transfer_to)
+    user_id = run.user_id if "user_id" in run.model_fields_set else ...
+    request = new_request(run.input, run.session_id, user_id, run.state, run.transfer_to)
     key = ("api", actor_name(), idempotency_key) if idempotency_key else None
     ticket = await service.dispatcher.submit(name, request, key)
     if run.wait and (result := await service.dispatcher.result(ticket)):

@@ -52,7 +52,7 @@ async def send_message(page: CurrentPage, service: Serving, fields: FormFields) 
                 )
                 return page.redirect(page.url("/chat", session=fields.id()))
     state = fields.json("state", "the state") if fields["state"] else None
-    session_id, user_id = fields.text("id") or None, fields["user_id"] or None
+    session_id, user_id = fields.text("id") or None, fields["user_id"] or ...
     request = new_request(fields.text("input"), session_id, user_id, state)
     ticket = await service.dispatcher.submit(fields["agent"], request)
     return page.redirect(page.url("/chat", session=ticket.session_id))

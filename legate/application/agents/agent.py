@@ -14,6 +14,7 @@ from collections.abc import (
     Sequence,
 )
 from pathlib import Path
+from types import FrameType
 from typing import Any, Literal, Self
 
 from legate.application import logs
@@ -21,9 +22,10 @@ from legate.application.agents.options import spec_from
 from legate.application.binding.active_agent import ActiveAgent
 from legate.application.binding.team import find_member, team_of
 from legate.application.bootstrap import Application, default_application
-from legate.application.definitions.spec import AgentSpec, DefinedAgent, register
+from legate.application.definitions.registry import register
+from legate.application.definitions.spec import AgentSpec, DefinedAgent
 from legate.application.repositories.sessions import find_session
-from legate.application.results import OnEvent, Result, new_request
+from legate.application.results import OnEvent, Result, UserId, new_request
 from legate.application.runs.triggers import Ask
 from legate.application.sync import blocking, iterate_blocking
 from legate.domain.agent.definition import AgentType, Definition
@@ -102,8 +104,9 @@ class Agent(DefinedAgent):
     ) -> None:
         options = {key: value for key, value in locals().items() if key not in ("self", "app")}
         store = app._ctx.settings.database if app else None
-        spec = spec_from(options, _calling_file(), store)
-        register(spec)
+        caller = _caller()
+        spec = spec_from(options, _file_of(caller), store)
+        register(spec, caller)
         self._bind(spec, app)
         for child in spec.definition.children.values():
             if child in spec.related and (given := _agents.get(spec.related[child])):
@@ -201,12 +204,13 @@ class Agent(DefinedAgent):
         text: str,
         *,
         session_id: str | None = None,
-        user_id: str | None = None,
+        user_id: UserId = ...,
         state: Mapping[str, Any] | None = None,
         on_event: OnEvent | None = None,
     ) -> Result:
         """Run one turn. An unknown `session_id` starts that session; a busy one is waited for.
 
+        `user_id=None` is a guest, who cannot continue a user's session.
         A run that fails gives a Result that says so. Only what prevents a run is raised.
         """
         request = new_request(text, session_id, user_id, state)
@@ -218,7 +222,7 @@ class Agent(DefinedAgent):
         text: str,
         *,
         session_id: str | None = None,
-        user_id: str | None = None,
+        user_id: UserId = ...,
         state: Mapping[str, Any] | None = None,
         on_event: OnEvent | None = None,
     ) -> Result:
@@ -232,7 +236,7 @@ class Agent(DefinedAgent):
         text: str,
         *,
         session_id: str | None = None,
-        user_id: str | None = None,
+        user_id: UserId = ...,
         state: Mapping[str, Any] | None = None,
     ) -> AsyncGenerator[Event | str, None]:
         """Run one turn, yielding events once committed and the model's text as it comes.
@@ -270,7 +274,7 @@ class Agent(DefinedAgent):
         text: str,
         *,
         session_id: str | None = None,
-        user_id: str | None = None,
+        user_id: UserId = ...,
         state: Mapping[str, Any] | None = None,
     ) -> Generator[Event | str, None, None]:
         """The blocking form of `stream_async`."""
@@ -332,10 +336,15 @@ def in_app(spec: AgentSpec, app: Application) -> Agent:
     return agent
 
 
-def _calling_file() -> Path | None:
-    """The file whose code is making an agent. A notebook or a prompt has none."""
+def _caller() -> FrameType | None:
+    """The code that is making an agent."""
     frame = inspect.currentframe()
     while frame and frame.f_globals.get("__name__") == __name__:
         frame = frame.f_back
+    return frame
+
+
+def _file_of(frame: FrameType | None) -> Path | None:
+    """A notebook or a prompt has no file."""
     file = frame and frame.f_globals.get("__file__")
     return Path(file).absolute() if file and Path(file).is_file() else None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable
 from contextlib import AsyncExitStack, aclosing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib.util import find_spec
 from typing import Any, NamedTuple
 
@@ -102,7 +102,8 @@ class ActiveAgent:
                 )
             stored = [member.saved for member in team.values() if member.saved]
             clients = await active.enter_async_context(aclosing(Clients(ctx)))
-            bound = members[0].with_team(members[1:])
+            instances = tuple(each.instance for each in team.values() if each.instance)
+            bound = replace(members[0].with_team(members[1:]), instances=instances)
             discovery = Discovery(ctx, bound, clients)
             return cls(
                 agent_spec, ctx, bound, discovery, list(saved.values()), stored, active.pop_all()

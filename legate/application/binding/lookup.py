@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
+from legate.application.binding.state import stateful_part
 from legate.application.context import AppContext
-from legate.application.definitions.spec import (
-    AgentSpec,
-    registered,
-)
+from legate.application.definitions.registry import is_made_at_import, registered, trusted
+from legate.application.definitions.spec import AgentSpec
 from legate.application.repositories.agents import open_agent
 from legate.application.settings import load_settings
+
+BY_NAME = ("*",)
+"""The `instances` of a run that was given to whichever agent had the name."""
+
+_RESUME = "call `agent.resume(session_id)`"
 
 
 def saved_spec(ctx: AppContext, name: str) -> AgentSpec | None:
@@ -23,7 +29,9 @@ def program_specs(ctx: AppContext) -> list[AgentSpec]:
 
 
 def specs_named(ctx: AppContext, name: str) -> list[AgentSpec]:
-    """The program's agents of this name, or else the project's."""
+    """The agent that the program has registered, its agents of this name, or the project's."""
+    if chosen := trusted(ctx.settings.database, name):
+        return [chosen]
     found = [spec for spec in program_specs(ctx) if spec.name == name]
     if not found and name in ctx.project.agents:
         return [ctx.project.agents[name]]
@@ -35,8 +43,49 @@ def is_ambiguous(ctx: AppContext, name: str) -> bool:
 
     They may be bound to different customers, so a guess could act for the wrong one.
     """
-    found = [_objects(spec) for spec in specs_named(ctx, name)]
-    return any(objects != found[0] for objects in found)
+    return _differ(specs_named(ctx, name))
+
+
+def spec_for_run(
+    ctx: AppContext, name: str, instances: Collection[str]
+) -> tuple[AgentSpec | None, str]:
+    """The agent whose code may go on with a run, and what to say of a part that it lacks.
+
+    A tool may close over a user, so an agent of the same name is not the same agent.
+    """
+    named = [spec for spec in program_specs(ctx) if spec.name == name]
+    plain = [spec for spec in named if not stateful_part(spec)]
+    for found in (
+        [spec for spec in named if spec.instance in instances],
+        [trusted(ctx.settings.database, name)],
+        named if tuple(instances) == BY_NAME else [],
+        [spec for spec in named if is_made_at_import(spec)],
+        [ctx.project.agents.get(name)],
+        plain,
+    ):
+        if specs := [spec for spec in found if spec]:
+            if _differ(specs):
+                return None, f"several agents named {name!r} have different tools; {_RESUME} on one"
+            return specs[-1], "this agent does not have it"
+    if named:
+        return None, (
+            f"the {stateful_part(named[-1])} of the agent {name!r} here holds state, which may be "
+            f"another user's; {_RESUME} on an agent for this user, or `app.register(agent)` if "
+            "one serves everyone"
+        )
+    saved = open_agent(ctx, name).aggregate
+    program = (saved.exists and saved.current.owner) or "the program that defines the agent"
+    return None, f"it cannot be imported here; {_RESUME} in {program}"
+
+
+def is_shared(ctx: AppContext, spec: AgentSpec) -> bool:
+    """True for an agent that is meant to serve every user."""
+    chosen = trusted(ctx.settings.database, spec.name), ctx.project.agents.get(spec.name)
+    return is_made_at_import(spec) or any(spec is each for each in chosen)
+
+
+def _differ(specs: list[AgentSpec]) -> bool:
+    return any(_objects(spec) != _objects(specs[0]) for spec in specs[1:])
 
 
 def _objects(spec: AgentSpec) -> object:

@@ -1,13 +1,13 @@
 """Bind a recorded blueprint to this process's objects, to resume or fork its run."""
 
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Collection, Iterable
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from legate.application.binding import activation
 from legate.application.binding.blueprints import on_model
-from legate.application.binding.lookup import is_ambiguous, saved_spec, specs_named
+from legate.application.binding.lookup import is_shared, saved_spec, spec_for_run
 from legate.application.binding.mcp_tools import Clients
 from legate.application.binding.parts import find_callback
 from legate.application.binding.team import Team, team_of
@@ -18,16 +18,20 @@ from legate.application.definitions.spec import AgentSpec
 from legate.application.repositories.agents import open_agent, refuse_if_stopped
 from legate.application.repositories.tools import all_tools
 from legate.application.settings import with_dotenv_hint
+from legate.domain.agent.aggregate import AgentDefinition
 from legate.domain.agent.definition import Definition, Hook
 from legate.domain.errors import ConfigurationError, LegateError
 from legate.domain.messages import ToolSpec
 from legate.domain.session.contents import Blueprint
+from legate.domain.session.events import RunStarted
 from legate.models.base import Model
 from legate.models.registry import resolve_model
 from legate.runtime.environment import BoundAgent
 from legate.tools.mcp.toolset import tool_of
 from legate.tools.plugins import installed_tools_of
 from legate.tools.tool import Tool, spec_of
+
+_RISK = ("read", "idempotent", "write")
 
 
 class Models(dict[str, Model]):
@@ -48,32 +52,75 @@ async def activated(ctx: AppContext, parts: Iterable[object]) -> AsyncExitStack:
 async def bind_recorded(
     ctx: AppContext,
     recorded: Blueprint,
+    started: RunStarted,
     imported: bool,
-    agent_spec: AgentSpec | None = None,
+    given: AgentSpec | None = None,
     model: str | Model | None = None,
 ) -> AsyncIterator[BoundAgent]:
     """Find and activate a recorded run's objects, all on another `model` if one is given.
 
     What this process lacks is listed as missing: the run may never come to need it.
     """
-    for member_name in recorded.members:
-        refuse_if_stopped(open_agent(ctx, member_name).aggregate)
-    name, team, adapters = recorded.definition.name, Team(), Models()
-    agent_spec, absent = (
-        (agent_spec, "this agent does not have it") if agent_spec else _only_spec(ctx, name)
-    )
-    if agent_spec and recorded.team:
-        with suppress(LegateError):  # The team of today need not be the recorded one.
-            team = team_of(ctx, agent_spec)
+    saved = {name: open_agent(ctx, name).aggregate for name in recorded.members}
+    for agent in saved.values():
+        refuse_if_stopped(agent)
+    found, adapters = _find_team(ctx, recorded, started.instances, given), Models()
+    outright = _own_team(given) if given else {}
     async with AsyncExitStack() as active:
         members, clients = [], await active.enter_async_context(aclosing(Clients(ctx)))
         for member in (recorded.but(team=()) if recorded.team else recorded, *recorded.team):
-            own = member.definition.name
-            found = agent_spec if own == name else team.get(own)
-            found, why = (found, absent) if found or own == name else _only_spec(ctx, own)
-            search = _Search(ctx, member, imported, found, why, clients)
+            name = member.definition.name
+            spec, absent = found[name]
+            today = _today(member, spec, saved[name], name in outright, imported)
+            search = _Search(ctx, member, imported, spec, absent, clients, saved[name], today)
             members.append(await search.bind(active, adapters, model))
-        yield members[0].with_team(members[1:]) if recorded.team else members[0]
+        team = members[0].with_team(members[1:]) if recorded.team else members[0]
+        yield replace(team, instances=started.instances)
+
+
+def _find_team(
+    ctx: AppContext, recorded: Blueprint, instances: Collection[str], given: AgentSpec | None
+) -> dict[str, tuple[AgentSpec | None, str]]:
+    """For each recorded member, its code, and what to say of a part that is not in it."""
+    name, lacks = recorded.definition.name, "this agent does not have it"
+    root, absent = (given, lacks) if given else spec_for_run(ctx, name, instances)
+    # A root that only stands in vouches for none of its team.
+    vouches = root and (given or is_shared(ctx, root) or root.instance in instances)
+    team, own = Team(), _own_team(root) if root and vouches else {}
+    if root and recorded.team:
+        with suppress(LegateError):  # The team of today need not be the recorded one.
+            team = team_of(ctx, root)
+    found = {name: (root, absent)}
+    for member in recorded.members.keys() - {name}:
+        spec, why = spec_for_run(ctx, member, instances)
+        today, began = team.get(member), spec and spec.instance in instances
+        if member in own and (given or not began):
+            spec = own[member]
+        elif today and not (today.instance or began):  # A file's, a saved one or a graph's node.
+            spec = today
+        if spec and today and spec.definition.model is None:
+            spec = replace(spec, model_owner=today.model_owner)
+        found[member] = spec, why
+    return found
+
+
+def _own_team(spec: AgentSpec) -> Team:
+    """An agent, and those that it was given as objects."""
+    below = (_own_team(other) for other in spec.related.values())
+    return {name: each for team in below for name, each in team.items()} | {spec.name: spec}
+
+
+def _today(
+    recorded: Blueprint,
+    spec: AgentSpec | None,
+    saved: AgentDefinition,
+    is_given: bool,
+    imported: bool,
+) -> tuple[Definition, ...]:
+    """The definitions that bind a member now: its code's, and any version saved since its run."""
+    written = [spec.definition] if spec else []
+    is_newer = saved.exists and (imported or saved.current.version > recorded.version)
+    return (*written, saved.current.definition) if is_newer and not is_given else (*written,)
 
 
 @dataclass
@@ -86,6 +133,8 @@ class _Search:
     agent_spec: AgentSpec | None
     absent: str
     clients: Clients
+    saved: AgentDefinition
+    today: tuple[Definition, ...]
     missing: dict[str, str] = field(default_factory=dict)
 
     async def bind(
@@ -120,10 +169,13 @@ class _Search:
             callbacks,
             self.missing,
             gather=toolset.gather,
+            goes_on=True,
+            today=self.today,
+            is_deleted=bool(self.saved.versions) and not self.saved.exists,
         )
 
     def _note_missing(self, part: str, reason: object) -> None:
-        self.missing[part] = f"the run needs its {part}, but {reason}"
+        self.missing[part] = f"the run needs its {part}, and {reason}"
 
     def _toolset(self) -> Toolset:
         """Build the toolsets. An imported session must not choose what is read or started."""
@@ -153,14 +205,22 @@ class _Search:
                 self._note_missing(f"tool {spec.name}", f"only {self.recorded.host} has it")
             elif spec.server:
                 tools |= self._remote(spec)
-            elif not (tool := own.get(spec.name) or all_tools(self.ctx).get(spec.name)):
+            elif not (tool := own.get(spec.name) or all_tools(self.ctx).get(spec.name)) or (
+                spec.name not in own and self._is_namesake(spec, tool)
+            ):
                 self._note_missing(f"tool {spec.name}", self.absent)
-            elif (spec_of(tool).parameters, tool.effect) != (spec.parameters, spec.effect):
-                reason = "the tool of that name now has another schema or effect"
+            elif _RISK.index(tool.effect) > _RISK.index(spec.effect):
+                reason = f"its effect has changed from {spec.effect} to {tool.effect}"
                 self._note_missing(f"tool {spec.name}", reason)
             else:
                 tools[spec.name] = tool
         return tools
+
+    def _is_namesake(self, spec: ToolSpec, tool: Tool) -> bool:
+        """True if the run had a Python object, and this tool of the same name is not like it."""
+        version = next((v for v in self.saved.versions if v.version == self.recorded.version), None)
+        was_object = self.imported or not version or any(t.name == spec.name for t in version.tools)
+        return was_object and spec_of(tool).parameters != spec.parameters
 
     def _remote(self, spec: ToolSpec) -> dict[str, Tool]:
         """Find an MCP tool. An imported session must not choose the server."""
@@ -169,7 +229,9 @@ class _Search:
         if self.imported:
             agent_spec = self.agent_spec or saved_spec(self.ctx, definition.name)
             server = server if agent_spec and server in agent_spec.definition.mcp_servers else None
-        if server:
+        if server:  # Today's entry says where it is, and which of its tools need approval.
+            entries = (each for now in self.today[-1:] for each in now.mcp_servers)
+            server = next((each for each in entries if each.name == spec.server), server)
             return {spec.name: tool_of(spec, self.clients.of(server))}
         self._note_missing(
             f"tool {spec.name}", f"no agent {definition.name!r} here has that MCP server"
@@ -220,14 +282,3 @@ class _Search:
             raise ConfigurationError(
                 f"an imported session uses {model} only if LEGATE_MODEL names it"
             )
-
-
-def _only_spec(ctx: AppContext, name: str) -> tuple[AgentSpec | None, str]:
-    """The agent's code if this process has it, and what to say of a part that is not in it."""
-    resume = "call `agent.resume(session_id)`"
-    if is_ambiguous(ctx, name):
-        return None, f"several agents named {name!r} have different tools; {resume} on one"
-    saved = open_agent(ctx, name).aggregate
-    program = (saved.exists and saved.current.owner) or "the program that defines the agent"
-    found = specs_named(ctx, name)
-    return found[-1] if found else None, f"it cannot be imported here; {resume} in {program}"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -20,8 +19,6 @@ from legate.tools.tool import Tool
 
 if TYPE_CHECKING:
     from legate.knowledge.language_server import Place
-
-_alive: weakref.WeakKeyDictionary[AgentSpec, None] = weakref.WeakKeyDictionary()
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +48,8 @@ class AgentSpec:
     """Replaces all its team's models, and is no part of its definition."""
     place: Callable[[Path], Place] | None = None
     """Where its language servers find their folders, if not in their own places."""
+    instance: str | None = None
+    """Tells an `Agent` object from every other, in any process."""
 
     @classmethod
     def of(cls, definition: Definition, **origin: Any) -> AgentSpec:
@@ -95,13 +94,3 @@ class DefinedAgent:
 
 def agent_spec_of(agent: DefinedAgent) -> AgentSpec:
     return agent._spec
-
-
-def register(spec: AgentSpec) -> None:
-    """Let decisions and replays find a program's agent by its name, for as long as it lives."""
-    _alive[spec] = None
-
-
-def registered() -> list[AgentSpec]:
-    """The agents that this program has defined and still holds, oldest first."""
-    return [spec for reference in _alive.keyrefs() if (spec := reference())]

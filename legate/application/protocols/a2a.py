@@ -80,7 +80,7 @@ class Tasks:
             raise ConfigurationError(f"task {task.id!r} is not in the context {context_id!r}")
         if _LATER_TASK.fullmatch(context_id or ""):
             raise ConfigurationError("the contextId has the form of a task's id, not a context's")
-        request = new_request(text, task.ticket.session_id if task else context_id, None)
+        request = new_request(text, task.ticket.session_id if task else context_id)
         first = await ticket_for(
             self._ctx.log, key, self._agent, None if task else self._ctx.masker()(request.text)
         )

@@ -13,9 +13,11 @@ from pydantic import Field
 
 from legate.application.agents.agent import Agent, agent_of
 from legate.application.agents.service import Agents
+from legate.application.binding.lookup import BY_NAME
 from legate.application.bootstrap import Application
 from legate.application.context import AppContext
-from legate.application.definitions.spec import AgentSpec, agent_spec_of, register
+from legate.application.definitions.registry import register
+from legate.application.definitions.spec import AgentSpec, agent_spec_of
 from legate.application.repositories.tools import find_tool
 from legate.application.results import ExactId, Result
 from legate.application.runs.pool import RunPool
@@ -220,7 +222,8 @@ class McpCatalog:
         if isinstance(tool, Tool):
             store = self._ctx.settings.database
             source = replace(source, tools={spec.name: tool}, file=program, store=store)
-            register(source)
+            source = replace(source, instance=BY_NAME[0])  # It serves all clients.
+            register(source, None)
         return McpTool(spec, source, is_tool=True)
 
     def _offer_agents(self) -> list[McpTool]:

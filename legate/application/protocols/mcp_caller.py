@@ -28,7 +28,7 @@ def no_client(message: Outgoing) -> None:
         message.reply.set_exception(ToolError("no MCP client is waiting for this call"))
 
 
-post: ContextVar[Callable[[Outgoing], None]] = ContextVar("mcp_post", default=no_client)
+post: ContextVar[Callable[[Outgoing], None]] = ContextVar("legate.mcp_post", default=no_client)
 
 
 class _Caller:

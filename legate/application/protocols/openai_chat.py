@@ -51,7 +51,7 @@ class Chats:
     async def send(self, chat: Chat, idempotency_key: str | None) -> AsyncGenerator[Update, None]:
         """Like `Messenger.send`, in the session that the chat came from, or else in a new one."""
         ctx, (*earlier, last) = self._ctx, chat.messages
-        request = new_request(last.text, chat.session_id, chat.user_id)
+        request = new_request(last.text, chat.session_id, chat.user_id or ...)
         so_far, key = chat.digest(earlier), None
         if idempotency_key:
             key = ("chat", idempotency_key, chat.session_id or "", chat.digest(chat.messages))

@@ -5,11 +5,12 @@ import contextvars
 import logging
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from legate.application import logs
 from legate.application.actors import acting_as
 from legate.application.binding.cache import ActiveAgentCache
+from legate.application.binding.lookup import BY_NAME
 from legate.application.context import AppContext
 from legate.application.queue.notifications import RunEventBus
 from legate.application.repositories.agents import open_agent
@@ -17,11 +18,14 @@ from legate.application.results import Result
 from legate.application.runs.leases import SessionLease
 from legate.application.runs.pool import RunPool
 from legate.application.runs.runner import Runner
-from legate.application.runs.triggers import Trigger, bind_open_run
+from legate.application.runs.suspension import due_follow_up
+from legate.application.runs.triggers import Trigger, bind_to_go_on
 from legate.domain.errors import ConflictError, LegateError, NotFoundError, Overloaded, StoreError
 from legate.domain.session import commands
 from legate.domain.session.aggregate import Session
+from legate.domain.session.events import FollowUp
 from legate.domain.session.lifecycle import Action, Refuse, Resume, Start, next_in_queue
+from legate.domain.session.requests import RunRequest
 from legate.projections.records import Event
 from legate.runtime.environment import BoundAgent
 
@@ -43,12 +47,17 @@ class _Dequeue(Trigger):
 
     def next_action(self, session: Session, blocked: bool) -> Action | None:
         run_id = session.run.id if session.run else ""
-        self.action = next_in_queue(session, blocked or run_id in self.resumed, self.failed)
+        due = due_follow_up(self.ctx.log, session)
+        if due and due.follows and due.follows.id in self.resumed:
+            due = None
+        self.action = next_in_queue(session, blocked or run_id in self.resumed, self.failed, due)
         match self.action:
             case Resume():
                 self.resumed.add(run_id)
             case Start(request):
                 run_id = request.run_id
+                if request.follows:
+                    self.resumed |= {request.follows.id, run_id}
             case Refuse():
                 run_id = self.action.run_id
         self.run_id, self.has_more = run_id, self.action is not None
@@ -58,8 +67,8 @@ class _Dequeue(Trigger):
     async def bind(self, lease: SessionLease, action: Action) -> AsyncIterator[BoundAgent]:
         session = lease.session
         with logs.about(session.name, self.run_id):
-            if not isinstance(action, Start):
-                async with bind_open_run(self.ctx, session, None, complete=True) as agent:
+            if not isinstance(action, Start) or action.request.follows:
+                async with bind_to_go_on(self.ctx, session, action, None, complete=True) as agent:
                     yield agent
                 return
             request, message, active = action.request, session.queue[self.run_id], None
@@ -69,7 +78,7 @@ class _Dequeue(Trigger):
                         active.check(request)
                         agent, app_name = await active.bind(request), self.ctx.settings.app_name
                         commands.check_accepts(session, request, agent.blueprint, app_name)
-                        yield agent
+                        yield replace(agent, instances=BY_NAME)
             except LegateError as error:
                 is_bound = active is not None or isinstance(error, ConflictError)
                 if message.run_id in session.queue and (
@@ -77,7 +86,7 @@ class _Dequeue(Trigger):
                 ):
                     self.failed[message.run_id] = str(error)
                 raise
-            self.has_more = bool(session.queue)
+            self.has_more = bool(session.queue or session.deferred)
 
     def _leaves(self, agent: str) -> bool:
         """True if another worker may be able to start an agent that this one cannot."""
@@ -137,7 +146,7 @@ class Worker:
             raise
         except LegateError as error:
             match trigger.action:
-                case Resume():
+                case Resume() | Start(RunRequest(follows=FollowUp())):
                     with logs.about(session_id, trigger.run_id):
                         _logger.warning("the run is not resumed: %s", error)
                     return True

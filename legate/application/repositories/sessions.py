@@ -8,7 +8,7 @@ from legate.application.results import AmbiguousId, ExactId
 from legate.domain.errors import IntegrityError, NotFoundError
 from legate.domain.ids import check_names_whole, stands_for
 from legate.domain.session.aggregate import Session
-from legate.domain.session.events import SessionStarted
+from legate.domain.session.events import SessionAssigned, SessionStarted
 from legate.domain.values import canonical
 from legate.store.log import Log
 from legate.store.recorder import StreamRef
@@ -52,9 +52,8 @@ def parent_of(log: Log, name: StreamRef) -> str | None:
 
 
 def user_of(log: Log, session_id: str) -> str | None:
-    name = log.find("session", session_id)
-    first = name and next(log.read(name, page=1), None)
-    return first.event.user_id if first and isinstance(first.event, SessionStarted) else None
+    started = read_outline(log, session_id).started
+    return started.user_id if started else None
 
 
 def open_session(log: Log, session_id: str) -> Stream[Session]:
@@ -74,6 +73,11 @@ def read_outline(log: Log, session_id: str) -> Session:
             session.evolve(recorded.event.model_copy(update={"parent": None}))
             break
         session.evolve(recorded.event)
+    has_no_user = name and session.started and session.started.user_id is None
+    if name and has_no_user and log.recorder.latest_topic(name.stream_id, SessionAssigned.topic):
+        session.evolve(
+            next(r.event for r in log.read(name) if isinstance(r.event, SessionAssigned))
+        )
     return session
 
 

@@ -7,14 +7,15 @@ from typing import Any, TypedDict, Unpack
 
 from legate.application.arguments import type_checked
 from legate.application.context import AppContext
-from legate.application.repositories.sessions import find_session, open_session
+from legate.application.repositories.sessions import find_session, open_session, read_session
 from legate.application.results import OnEvent, Result
 from legate.application.runs.runner import Runner
-from legate.application.runs.suspension import result_of, result_of_run
+from legate.application.runs.suspension import due_follow_up, result_of, result_of_run
 from legate.application.sync import blocking, threaded
 from legate.domain.errors import ConfigurationError, ConflictError, NotFoundError, ToolError
 from legate.domain.messages import NO_USAGE
-from legate.domain.session import commands
+from legate.domain.session import commands, decisions
+from legate.domain.session.aggregate import Session
 from legate.domain.session.events import (
     Decision,
     RunEvent,
@@ -77,7 +78,10 @@ class PendingRequests:
         return await self._decide(id, "denied", {}, **options)
 
     async def retry_async(self, id: str, **options: Unpack[Options]) -> Result:
-        """Run again a call whose outcome is unknown. Let a held run go on, writes included."""
+        """Run again a call whose outcome is unknown, or try a stalled run in this process.
+
+        A held run goes on, writes included.
+        """
         return await self._decide(id, "retried", {}, **options)
 
     async def resolve_async(
@@ -116,27 +120,50 @@ class PendingRequests:
         given = {key: canonical(value, f"the {key}", mask) for key, value in given.items()}
         request = await asyncio.to_thread(self._find, id)
         session_id, leading_run = await self._runner.leader_of(request.session_id)
-        stream = open_session(self._ctx.log, request.session_id)
         try:
-            # Without the lease, since other branches of the run may still be going.
-            event, *_ = await self._ctx.execute(
-                stream, lambda s: commands.decide(s, request.id, decision, given, datetime.now(UTC))
-            )
-        except commands.RequestClosed as error:
+            if request.kind == "stalled":
+                session = await self._decide_stalled(request, decision, given["reason"])
+                run_id = request.run_id
+            else:
+                session, run_id = await self._record(request, decision, given)
+        except decisions.RequestClosed as error:
             fate = await asyncio.to_thread(self._fate, request.id)
             raise ConflictError(f"{error}: it was {fate}") from None
-        assert isinstance(event, RunEvent)
-        if message := stream.aggregate.queue.get(event.run_id):
+        if message := session.queue.get(run_id):
             ids = session_id, message.run_id, message.agent, NO_USAGE
             if decision == "denied":
                 return Result(None, "cancelled", commands.WITHDRAWN, *ids)
             return Result(None, "suspended", _QUEUED_AGAIN, *ids)
-        if not resume and not leading_run:
-            return result_of(self._ctx.log, stream.aggregate)
-        run_id = leading_run or event.run_id
-        if not resume:
-            return result_of_run(self._ctx.log, session_id, run_id)
-        return await resume_decided(self._runner, session_id, run_id, on_event)
+        if session.open_run and session.open_run.cancel_requested and request.kind == "stalled":
+            return await self._runner.cancel(request.session_id, run_id)  # It needs no code.
+        if resume:
+            return await resume_decided(self._runner, session_id, leading_run or run_id, on_event)
+        if leading_run:
+            return _waiting(result_of_run(self._ctx.log, session_id, leading_run))
+        result = result_of(self._ctx.log, session)
+        return (
+            _waiting(replace(result, run_id=run_id)) if request.id in session.deferred else result
+        )
+
+    async def _record(
+        self, request: Any, decision: Decision, given: dict[str, Any]
+    ) -> tuple[Session, str]:
+        """Append the decision without the lease, since other branches may still be going."""
+        stream = open_session(self._ctx.log, request.session_id)
+        event, *_ = await self._ctx.execute(
+            stream, lambda s: decisions.decide(s, request.id, decision, given, datetime.now(UTC))
+        )
+        assert isinstance(event, RunEvent)
+        return stream.aggregate, event.run_id
+
+    async def _decide_stalled(self, request: Any, decision: Decision, reason: str) -> Session:
+        """Take the lease, so that no call is denied while another process is starting it."""
+        async with self._runner.leases.lock(request.session_id):
+            stream = open_session(self._ctx.log, request.session_id)
+            await self._ctx.execute(
+                stream, lambda s: decisions.decide_stalled(s, request.id, decision, reason)
+            )
+        return stream.aggregate
 
     def _find(self, id: str) -> Any:
         found = self._ctx.queries.requests_like(canonical(id)) if id else []
@@ -160,9 +187,21 @@ async def resume_decided(
         return await runner.resume(session_id, on_event, decided_in=run_id)
     except (ConfigurationError, ConflictError, ToolError) as error:
         result = result_of_run(runner.ctx.log, session_id, run_id)
-        if result.status != "suspended":
+        is_due = due_follow_up(runner.ctx.log, session := read_session(runner.ctx.log, session_id))
+        if result.status != "suspended" and not (is_due or _is_stalled(session)):
             return result
-        return replace(result, error_message=f"the decision is recorded, but {error}")
+        return replace(_waiting(result), error_message=f"the decision is recorded, but {error}")
+
+
+def _is_stalled(session: Session) -> bool:
+    return bool(session.open_run and session.open_run.stalls)
+
+
+def _waiting(result: Result) -> Result:
+    """The result of a run that has ended, and whose deferred call has yet to be followed up."""
+    if result.status == "suspended":
+        return result
+    return replace(result, answer=None, status="suspended", error_message=None, best_effort=None)
 
 
 async def record_consent(requests: PendingRequests, id: str, refusal: str | None) -> Result:

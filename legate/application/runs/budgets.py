@@ -15,7 +15,6 @@ from legate.store.stream import Stream, now
 
 _CACHED_DAYS = 256
 _POLL_S = 0.02
-_NO_MARGIN = Spend()
 
 
 @dataclass
@@ -54,7 +53,7 @@ class DailyBudgetLedger:
         self._reserved: dict[str, tuple[str, AsyncExitStack]] = {}
 
     async def reserve(
-        self, agent: str, budget: Budget, expected: Spend, margin: Spend = _NO_MARGIN
+        self, agent: str, budget: Budget, expected: Spend, margin: Spend
     ) -> tuple[str, str | None]:
         """Wait for room, and count a call. Returns its name, or else the limit it would pass."""
         # Only the first in line polls, and no later call overtakes it.

@@ -1,6 +1,7 @@
 """Drive a leased run until it finishes, or until all that is left of it waits."""
 
 import asyncio
+import logging
 import time
 from collections.abc import Coroutine, Iterator
 from contextlib import contextmanager, suppress
@@ -17,6 +18,8 @@ from legate.runtime.run import drive
 
 POLL_S = 0.25
 
+_logger = logging.getLogger("legate")
+
 
 async def run_shielded(work: Coroutine[Any, Any, None], journal: Journal) -> None:
     """Run in a task of its own, so that a cancelled caller still leaves the run finished."""
@@ -25,6 +28,8 @@ async def run_shielded(work: Coroutine[Any, Any, None], journal: Journal) -> Non
         await asyncio.shield(task)
     except asyncio.CancelledError:
         journal.stop("cancelled")
+        if journal.finishing:
+            _logger.warning("the run is cancelled, and waits for a write that has begun to finish")
         while not task.done():  # The lock must outlast the run, however often this is cancelled.
             with suppress(asyncio.CancelledError):
                 await asyncio.wait([task])
@@ -41,7 +46,7 @@ async def finish_or_suspend(
             try:
                 return await drive(journal, lease.digests, environment)
             except Parked as parked:
-                needs = parked.needs
+                needs, barred = parked.needs, parked.barred
             except Diverged:
                 raise ConflictError(
                     "the run does not replay, so it cannot go on; `legate session replay` shows "
@@ -53,7 +58,8 @@ async def finish_or_suspend(
             stopped = any(map(journal.stopping, [(), *waiting]))
             if not (stopped or (run.has_decisions and not needs)):
                 break
-    writer.stage(commands.suspend(lease.session, round((time.monotonic() - began) * 1000), needs))
+    elapsed_ms = round((time.monotonic() - began) * 1000)
+    writer.stage(commands.suspend(lease.session, elapsed_ms, needs, barred))
     await writer.commit(sync=True)
     return None
 

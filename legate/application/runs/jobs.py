@@ -1,5 +1,6 @@
 """The background jobs that this process is running."""
 
+import asyncio
 import os
 import threading
 import weakref
@@ -8,7 +9,7 @@ from concurrent.futures import Future, wait
 from typing import Any
 
 from legate.application.runs.pool import current_pool
-from legate.application.sync import in_background
+from legate.application.sync import background_loop
 
 _all: weakref.WeakSet["Jobs"] = weakref.WeakSet()
 
@@ -31,9 +32,17 @@ class Jobs:
     def __contains__(self, job_id: str) -> bool:
         return job_id in {*self._running.copy().values(), *self._pooled.copy().values()}
 
-    def start(self, job_id: str, work: Coroutine[Any, Any, None], awaited: bool = False) -> None:
+    def start(
+        self,
+        job_id: str,
+        work: Coroutine[Any, Any, None],
+        awaited: bool = False,
+        loop: asyncio.AbstractEventLoop | None = None,
+    ) -> None:
+        """Outside a server it runs on `loop`, if given, and then ends with that loop."""
         if not (pool := current_pool()):
-            job, known = in_background(work), self._running
+            job = asyncio.run_coroutine_threadsafe(work, loop or background_loop())
+            known = self._running if loop in (None, background_loop()) else self._pooled
         elif awaited:
             job, known = pool.lend(work), self._pooled
         else:

@@ -34,7 +34,7 @@ class _Claim:
     held: bool = True
 
 
-_claims: ContextVar[tuple[_Claim, ...]] = ContextVar("claims", default=())
+_claims: ContextVar[tuple[_Claim, ...]] = ContextVar("legate.claims", default=())
 
 
 class SessionLeases:

@@ -57,6 +57,10 @@ class LinkedSessions:
         assert session.run
         return session.run
 
+    async def unknown_tools(self, stream_id: str) -> set[str]:
+        requests = await asyncio.to_thread(self._ctx.queries.pending, stream_id, None, None, None)
+        return {each.tool for each in requests if each.kind == "unknown_outcome"}
+
     async def start_job(self, link: Link) -> None:
         await uninterrupted(self._start_job(link))  # A job can be cancelled only once it is there.
 
@@ -139,15 +143,17 @@ def _request_for(link: Link) -> RunRequest:
         dict(link.state),
         limits=link.above,
         parent=Parent(caller.stream_id, caller.app_name, caller.isolated),
+        instances=link.bound.instances,
     )
 
 
 def _job_of(session: Session, asker: Caller) -> Run | None:
-    """Its run, if the session is a job of the asker's application and user."""
+    """Its run, if the session is a job of the asker, or of its application and user."""
     started, run = session.started, session.run
     if not (started and run and session.parent and run.started.above.job):
         return None
-    return run if (started.app_name, started.user_id) == (asker.app_name, asker.user_id) else None
+    is_same_user = (started.app_name, started.user_id) == (asker.app_name, asker.user_id)
+    return run if is_same_user or session.parent == asker.stream_id else None
 
 
 def _agent_for(recorded: Blueprint, team: BoundAgent) -> BoundAgent | None:

@@ -27,8 +27,8 @@ slot that becomes free."""
 
 _DRAIN_POLL_S = 0.02
 
-_current: ContextVar[tuple["RunPool", Mode] | None] = ContextVar("pool", default=None)
-_borrowers: ContextVar[list[Future[Any]]] = ContextVar("borrowers")  # Of this run's slot.
+_current: ContextVar[tuple["RunPool", Mode] | None] = ContextVar("legate.pool", default=None)
+_borrowers: ContextVar[list[Future[Any]]] = ContextVar("legate.borrowers")  # Of this run's slot.
 
 
 class RunPool:

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 
@@ -12,12 +13,13 @@ from legate.application import logs
 from legate.application.context import AppContext
 from legate.application.credentials.tool_access import CallAccess
 from legate.application.definitions.spec import AgentSpec
-from legate.application.repositories.sessions import open_session, read_outline
+from legate.application.repositories.sessions import open_session, read_outline, read_session
 from legate.application.repositories.shared_state import SharedState
 from legate.application.results import OnEvent, Result, latest_result
 from legate.application.runs.budgets import DailyBudgetLedger
 from legate.application.runs.execution import POLL_S, finish_or_suspend, run_shielded
 from legate.application.runs.jobs import Jobs
+from legate.application.runs.late_results import LateResults
 from legate.application.runs.leases import SessionLease, SessionLeases
 from legate.application.runs.linked_sessions import LinkedSessions
 from legate.application.runs.pool import in_slot
@@ -25,13 +27,14 @@ from legate.application.runs.recorded_calls import SourceCalls
 from legate.application.runs.suspension import count_awaited, is_blocked, leader_of, result_of
 from legate.application.runs.triggers import Continue, Trigger
 from legate.application.runs.writer import Listener, SessionWriter
+from legate.application.sync import in_clean_context
 from legate.domain.errors import (
     ConfigurationError,
     ConflictError,
     NotFoundError,
     SerializationError,
 )
-from legate.domain.session import commands
+from legate.domain.session import commands, decisions
 from legate.domain.session.events import ANSWERED, RunFinished, Stop
 from legate.domain.session.lifecycle import Close, Refuse, Resume, Start, stop_reason
 from legate.domain.session.run import Run
@@ -57,6 +60,7 @@ class Runner:
         self.leases = SessionLeases(ctx)
         self.shared_state = SharedState(ctx)
         self.jobs = Jobs()
+        self.late_results = LateResults(ctx, self.leases, self.jobs, self._go_on)
         self._hosts = hosts
         self._daily_budgets = DailyBudgetLedger(ctx)
 
@@ -79,14 +83,23 @@ class Runner:
         *,
         decided_in: str | None = None,
     ) -> Result:
-        """Go on with a run. After a decision in the run `decided_in`, wait for a live owner."""
-        if not (wait := decided_in is not None):
+        """Go on with a run, and follow up the deferred calls that are due.
+
+        After a decision in the run `decided_in`, wait for a live owner.
+        """
+        return await in_clean_context(self._resume(session_id, on_event, spec, decided_in))
+
+    async def _resume(
+        self, session_id: str, on_event: OnEvent | None, spec: AgentSpec | None, run_id: str | None
+    ) -> Result:
+        if not run_id:
             session_id, _ = await self.leader_of(session_id)
+        wait = bool(run_id) or self.late_results.is_settling(session_id)
         if host := read_outline(self.ctx.log, session_id).host:
             kind, name = host.split(" ")
             if hosted := await self._hosts[kind](self, name, session_id, on_event, wait):
                 return hosted
-        trigger = Continue(self.ctx, spec, decided_in, on_event=on_event, wait=wait)
+        trigger = Continue(self.ctx, spec, run_id, on_event=on_event, wait=wait)
         try:
             result = await self.advance(session_id, trigger)
         except Busy:
@@ -95,9 +108,17 @@ class Runner:
             # The process that recorded the result may have died before its sync.
             await asyncio.to_thread(self.ctx.log.recorder.sync)
             result = _typed(result, spec.parse_output if spec else None)
+        while trigger.has_more and not (result.status == "suspended" and result.error_message):
+            trigger = Continue(self.ctx, spec, None, on_event=on_event)
+            latest = await self.advance(session_id, trigger)
+            result = latest if trigger.resumed else result
         if result.status == "suspended" and result.error_message:
             raise ConfigurationError(result.error_message)
         return result
+
+    async def _go_on(self, session_id: str, run_id: str) -> None:
+        leader, leading_run = await self.leader_of(session_id)
+        await self.resume(leader, None, decided_in=leading_run or run_id)
 
     async def leader_of(self, session_id: str) -> tuple[str, str | None]:
         """The session to resume so that this one goes on. Cancels a task that nothing awaits."""
@@ -107,14 +128,19 @@ class Runner:
         return leader or (session_id, None)
 
     async def cancel(self, session_id: str, run_id: str | None = None) -> Result:
-        """Ask the run's owner to stop it, and wait. With no live owner, close it here."""
+        """Ask the run's owner to stop it, and wait. With no live owner, close it here.
+
+        Without a `run_id`, the session's deferred calls are cancelled too.
+        """
         stream = open_session(self.ctx.log, session_id)
         session = stream.aggregate
         if not session.started:
             raise ConflictError(f"session {session_id!r} has no unfinished run")
-        await self.ctx.execute(stream, partial(commands.cancel, run_id=run_id))
-        run = session.require_open_run()
-        while not (run.finished or session.erased):
+        has_deferred = not run_id and bool(commands.cancel_deferred(session))
+        if session.open_run or not has_deferred:
+            await self.ctx.execute(stream, partial(commands.cancel, run_id=run_id))
+        run = session.open_run
+        while run and not (run.finished or session.erased):
             try:
                 async with self.leases.acquire(session_id, wait=False) as lease:
                     if (latest := lease.session.open_run) and latest.id == run.id:
@@ -122,7 +148,19 @@ class Runner:
             except Busy:
                 await asyncio.sleep(POLL_S / 5)
             stream.refresh()
-        return latest_result(replace(session, run=run))
+        if has_deferred and not session.erased:
+            await self._cancel_deferred(session_id)
+            stream.refresh()
+        result = latest_result(replace(session, run=run or session.run))
+        return result if run else replace(result, answer=None, status="cancelled")
+
+    async def _cancel_deferred(self, session_id: str) -> None:
+        async with self.leases.acquire(session_id) as lease:
+            await self.ctx.execute(lease.stream, commands.cancel_deferred)
+            tasks = [id for id, call in lease.session.deferred.items() if call.is_task]
+        for task in tasks:
+            with suppress(ConflictError):  # It has ended already.
+                await self.cancel(task)
 
     async def _advance(self, session_id: str, trigger: Trigger) -> Result:
         ctx = self.ctx
@@ -151,10 +189,15 @@ class Runner:
         if isinstance(action, Start):
             if reason := stop_reason(session, action.request):
                 await self._close(lease, reason)
+            if session.deferred:
+                lease.stream.stage(
+                    decisions.expire(session, datetime.now(UTC)), await ctx.actor_id()
+                )
             request, app_name = action.request.masked(mask), ctx.settings.app_name
+            request = replace(request, instances=agent.instances)
             events = commands.start(session, request, agent.blueprint, app_name, BEHAVIOUR)
         else:
-            count_awaited(ctx.log, session.require_open_run())
+            count_awaited(ctx.log, session)
             events = commands.resume(session)
         lease.stream.stage(events, await ctx.actor_id())
 
@@ -164,7 +207,7 @@ class Runner:
         ctx, stream, session = self.ctx, lease.stream, lease.session
         started = session.started
         assert started
-        listener = Listener(ctx, started.name, trigger.on_event, trigger.on_text)
+        listener = Listener(ctx, session, trigger.on_event, trigger.on_text)
         writer = SessionWriter(
             stream, self.shared_state, await ctx.actor_id(), listener if trigger.on_event else None
         )
@@ -181,6 +224,7 @@ class Runner:
             read_scope=partial(self.shared_state.read, session),
             access=partial(CallAccess, ctx, mask, started.user_id),
             from_source=SourceCalls(ctx.log, stream),
+            settle=partial(self.late_results.watch, started.name, agent.instances),
             budgets=trigger.budgets(session),
             on_text=listener.text if trigger.on_text else None,
         )
@@ -204,7 +248,7 @@ class Runner:
         """End the open run from its record alone, giving each open call an outcome."""
         writer = SessionWriter(lease.stream, self.shared_state, await self.ctx.actor_id())
         journal = Journal(lease.session, writer)
-        count_awaited(self.ctx.log, journal.run)
+        count_awaited(self.ctx.log, lease.session)
         journal.stop("cancelled" if journal.run.cancel_requested else reason)
         try:
             await drive(journal, lease.digests)
@@ -214,9 +258,16 @@ class Runner:
         await self._cancel_abandoned(journal.run)
 
     async def _cancel_abandoned(self, run: Run) -> None:
+        """End the linked sessions of stopped calls. Only a person's cancel ends their requests."""
         for session_id in run.abandoned:
-            with suppress(ConflictError):  # It has ended already.
-                await self.cancel(session_id)
+            linked = read_session(self.ctx.log, session_id).run
+            if run.cancel_requested or (linked and linked.started.above.job):
+                with suppress(ConflictError):  # It has ended already.
+                    await self.cancel(session_id)
+            elif linked and not linked.finished:
+                async with self.leases.acquire(session_id) as lease:
+                    if lease.session.open_run:
+                        await self._close(lease, "cancelled")
 
 
 def _typed(result: Result, parse_output: Callable[[Json], Any] | None) -> Result:

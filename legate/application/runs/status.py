@@ -9,7 +9,7 @@ from legate.application.results import Result
 from legate.application.runs.suspension import result_of
 from legate.domain.errors import NotFoundError
 from legate.domain.session.commands import WITHDRAWN
-from legate.domain.session.events import RunHeld
+from legate.domain.session.events import RunHeld, ToolJoined
 from legate.projections.records import Pending, RunStatusRow, held_request
 from legate.store.log import Log
 from legate.store.recorder import StreamRef
@@ -49,9 +49,13 @@ def status_of(log: Log, session: StreamRef, row: RunStatusRow) -> RunStatus:
 
 
 def _suspended(log: Log, session: StreamRef, row: RunStatusRow) -> RunStatus:
-    """Find the requests that a run waits on, by reading that run's events alone."""
+    """Find the requests that a run waits on, from its own events unless it joined a call."""
     assert row.started_seq
     first = next(log.read(session, page=1))
     then, _ = fold(chain([first], log.read(session, row.started_seq - 1)), row.last_seq)
+    if then.run and any(
+        isinstance(e, ToolJoined) for step in then.run.steps.values() for e in step
+    ):
+        then, _ = fold(log.read(session), row.last_seq)
     # In a copy of the session, the suspension has lapsed.
     return "running" if then.open_run and not then.open_run.suspended else result_of(log, then)

@@ -1,23 +1,31 @@
 """What a run waits for, in its own session and in those of its delegated tasks."""
 
 from dataclasses import replace
+from datetime import UTC, datetime
 from functools import partial
 
 from legate.application.repositories.sessions import find_session, fold, parent_of, read_session
-from legate.application.results import ExactId, Result, latest_result
+from legate.application.results import ExactId, Result, latest_result, new_run_id
 from legate.domain.errors import NotFoundError
 from legate.domain.session.aggregate import Session
+from legate.domain.session.deferred import DeferredCall
+from legate.domain.session.lifecycle import follow_up
+from legate.domain.session.requests import RunRequest
 from legate.domain.session.run import Run
-from legate.runtime.effects.tool import has_expired
+from legate.runtime.effects.requests import has_expired
 from legate.store.log import Log
 
 
 def result_of(log: Log, session: Session) -> Result:
-    """The latest run's result, with the requests of the linked sessions that it waits on."""
-    result, run = latest_result(session), session.open_run
-    below = (read_session(log, name) for name in (run.awaited if run else ()))
-    theirs = [each for linked in below if linked.started for each in result_of(log, linked).pending]
-    return replace(result, pending=result.pending + theirs) if theirs else result
+    """The latest run's result, with the requests of the linked sessions that are waited on."""
+    result, awaited = latest_result(session), session.open_run.awaited if session.open_run else {}
+    deferred = [id for id, call in session.deferred.items() if call.is_task and not call.cancelled]
+    for name in (*awaited, *deferred):
+        if (linked := read_session(log, name)).started:
+            theirs = result_of(log, linked)
+            usage = result.usage + theirs.usage if name in awaited else result.usage
+            result = replace(result, pending=result.pending + theirs.pending, usage=usage)
+    return result
 
 
 def result_of_run(log: Log, session_id: str, run_id: str) -> Result:
@@ -39,6 +47,20 @@ def is_blocked(log: Log, run: Run | None) -> bool:
     return all(is_blocked(log, read_session(log, name).run) for name in run.awaited)
 
 
+def due_follow_up(log: Log, session: Session) -> RunRequest | None:
+    """The run for the first deferred call whose wait is over. Only a plan runs its sessions."""
+    if not session.deferred or session.host or session.holds:
+        return None
+    call = next((call for call in session.deferred.values() if _is_due(log, call)), None)
+    return follow_up(session, call, new_run_id()) if call else None
+
+
+def _is_due(log: Log, call: DeferredCall) -> bool:
+    if call.is_task and not call.cancelled:
+        return not is_blocked(log, read_session(log, call.id).run)
+    return call.decision is not None or call.has_expired(datetime.now(UTC))
+
+
 def leader_of(log: Log, session_id: str) -> tuple[str, str | None] | None:
     """The session to resume so that this one goes on, and its run if it is another session.
 
@@ -48,20 +70,27 @@ def leader_of(log: Log, session_id: str) -> tuple[str, str | None] | None:
     name, run_id = log.find("session", session_id), None
     while name and (stream_id := parent_of(log, name)):
         run = read_session(log, name.name).open_run
-        if not run or run.started.above.job:
+        if not run or run.stands_alone:
             break
         parent = log.recorder.name_of(stream_id)
-        waiting = parent and read_session(log, parent.name).open_run
-        if not (parent and waiting and name.name in waiting.awaited):
+        if not (parent and (run_id := _waiting_run(read_session(log, parent.name), name.name))):
             return None
-        name, session_id, run_id = parent, parent.name, waiting.id
+        name, session_id = parent, parent.name
     return session_id, run_id
 
 
-def count_awaited(log: Log, run: Run) -> None:
-    """Let the run's budgets count what the tasks that it waits on have used so far."""
-    for name, address in run.awaited.items():
-        linked = read_session(log, name)
-        if linked.run:
-            count_awaited(log, linked.run)
-        run.under_way[address] = partial(getattr, linked, "spent")
+def _waiting_run(parent: Session, task: str) -> str | None:
+    if parent.open_run and task in parent.open_run.awaited:
+        return parent.open_run.id
+    call = parent.deferred.get(task)
+    return call.deferred.run_id if call and not call.cancelled else None
+
+
+def count_awaited(log: Log, session: Session) -> None:
+    """Let the open run know the tasks that it waits on, and its budgets what they have used."""
+    run = session.open_run
+    for name, address in run.awaited.items() if run else ():
+        count_awaited(log, linked := read_session(log, name))
+        session.require_open_run().under_way[address] = partial(getattr, linked, "spent")
+        if not (linked.run and linked.run.started.above.job):
+            session.tasks[address] = linked

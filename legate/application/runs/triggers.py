@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext
 from dataclasses import dataclass
 
 from legate.application.binding.recorded import bind_recorded
@@ -10,7 +10,9 @@ from legate.application.context import AppContext
 from legate.application.definitions.spec import AgentSpec
 from legate.application.results import OnEvent
 from legate.application.runs.leases import SessionLease
-from legate.domain.errors import ConfigurationError
+from legate.application.runs.suspension import due_follow_up
+from legate.domain.errors import ConfigurationError, ConflictError, ToolError
+from legate.domain.events import DomainEvent
 from legate.domain.session import commands, lifecycle
 from legate.domain.session.aggregate import Session
 from legate.domain.session.contents import Blueprint
@@ -66,15 +68,37 @@ class Continue(Trigger):
     spec: AgentSpec | None
     run_id: str | None
     resumed: bool = False
+    has_more: bool = False
+    """True if a deferred call is due, once this run has gone as far as it can."""
 
     def next_action(self, session: Session, blocked: bool) -> Action | None:
-        agent = self.spec.name if self.spec else None
-        action = lifecycle.next_on_resume(session, blocked, self.run_id, agent)
-        self.resumed = action is not None
+        agent, due = self.spec.name if self.spec else None, due_follow_up(self.ctx.log, session)
+        action = lifecycle.next_on_resume(session, blocked, self.run_id, agent, due)
+        self.resumed, self.has_more = action is not None, due is not None
         return action
 
-    def bind(self, lease: SessionLease, action: Action) -> Binding:
-        return bind_open_run(self.ctx, lease.session, self.spec, complete=bool(self.spec))
+    @asynccontextmanager
+    async def bind(self, lease: SessionLease, action: Action) -> AsyncIterator[BoundAgent]:
+        async with AsyncExitStack() as stack:
+            binding = bind_to_go_on(self.ctx, lease.session, action, self.spec, bool(self.spec))
+            try:
+                agent = await stack.enter_async_context(binding)
+            except (ConfigurationError, ConflictError, ToolError) as error:
+                await self._stall(lease, action, self.ctx.masker()(str(error)))
+                raise
+            yield agent
+
+    async def _stall(self, lease: SessionLease, action: Action, why: str) -> None:
+        """Keep a decision in the inbox, as it cannot be carried out here."""
+
+        def decide(session: Session) -> list[DomainEvent]:
+            if isinstance(action, Start) and action.request.follows:
+                return commands.stall_deferred(session, action.request.follows.id, why)
+            run = session.require_open_run()
+            is_news = run.suspended and run.suspended.needs != why
+            return commands.suspend(session, needs=why) if is_news and run.has_decisions else []
+
+        await self.ctx.execute(lease.stream, decide)
 
 
 @dataclass
@@ -98,13 +122,25 @@ class SingleRun(Trigger):
 
 
 @asynccontextmanager
-async def bind_open_run(
-    ctx: AppContext, session: Session, spec: AgentSpec | None, *, complete: bool
+async def bind_to_go_on(
+    ctx: AppContext, session: Session, action: Action, spec: AgentSpec | None, complete: bool
 ) -> AsyncIterator[BoundAgent]:
-    """Bind the open run's recorded agent. With `complete`, refuse if any part of it is missing."""
-    recorded = session.content(Blueprint, session.require_open_run().blueprint)
-    async with bind_recorded(ctx, recorded, session.imported, spec) as agent:
-        missing = [reason for each in agent.members.values() for reason in each.missing.values()]
-        if complete and missing:
-            raise ConfigurationError(missing[0])
+    """Bind the recorded agent of the open run, or of the deferred call that a run follows up.
+
+    With `complete`, refuse if any part of it is missing. A follow-up needs all but other tools.
+    """
+    follows = action.request.follows if isinstance(action, Start) else None
+    source = session.deferred[follows.id] if follows else session.require_open_run()
+    recorded = session.content(Blueprint, source.blueprint)
+    async with bind_recorded(ctx, recorded, source.started, session.imported, spec) as agent:
+        missing = {
+            part: why for each in agent.members.values() for part, why in each.missing.items()
+        }
+        if follows:
+            own = f"tool {follows.call.name}" if session.deferred[follows.id].is_approved else ""
+            missing = {
+                p: why for p, why in missing.items() if p == own or not p.startswith("tool ")
+            }
+        if missing and (complete or follows):
+            raise ConfigurationError(next(iter(missing.values())))
         yield agent

@@ -9,6 +9,7 @@ from legate.application.context import AppContext
 from legate.application.repositories.shared_state import SharedState
 from legate.application.results import OnEvent
 from legate.application.runs.pool import current_pool
+from legate.application.runs.redaction import redacted
 from legate.domain.errors import ConflictError, StoreError
 from legate.domain.events import DomainEvent
 from legate.domain.session.aggregate import Session
@@ -19,6 +20,7 @@ from legate.domain.session.events import (
     RunFinished,
     RunQueued,
     RunReleased,
+    SessionAssigned,
     StateChanged,
     changes_in,
 )
@@ -29,18 +31,24 @@ from legate.store.rows import Recorded
 from legate.store.stream import Stream
 from legate.tools.user_code import USER_FAULTS
 
-FROM_OTHERS = (CancelRequested, PendingDecided, RunQueued, RunReleased, StateChanged)
+FROM_OTHERS = (
+    *(CancelRequested, PendingDecided, RunQueued, RunReleased),
+    *(SessionAssigned, StateChanged),
+)
 """What others may append to a session while its run goes on."""
 
 _logger = logging.getLogger("legate")
 
 
 class Listener:
+    """Tells a caller of each event. With `on_text` it is a stream, and so is redacted."""
+
     def __init__(
-        self, ctx: AppContext, session_id: str, on_event: OnEvent | None, on_text: OnText | None
+        self, ctx: AppContext, session: Session, on_event: OnEvent | None, on_text: OnText | None
     ) -> None:
         self._ctx = ctx
-        self._session_id = session_id
+        self._session_id = session.name
+        self._screens = session.require_open_run().started.screens if on_text else ()
         self._on_event = on_event
         self._on_text = on_text
         self._streamed = False
@@ -58,9 +66,8 @@ class Listener:
                 # It came inside JSON, or from a model that streams none.
                 self.text(as_text(answer))
         try:
-            returned = self._on_event and self._on_event(
-                self._ctx.event(self._session_id, recorded)
-            )
+            event = redacted(self._ctx.event(self._session_id, recorded), self._screens)
+            returned = self._on_event and self._on_event(event)
             if inspect.isawaitable(returned):
                 await returned
         except USER_FAULTS:

@@ -7,7 +7,7 @@ One task looks for new events on behalf of all, and wakes only those whom they c
 import asyncio
 import contextvars
 from collections import deque
-from collections.abc import AsyncGenerator, Callable, Iterator
+from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Literal
@@ -15,11 +15,13 @@ from typing import Literal
 from legate.application.context import AppContext
 from legate.application.queue.dispatcher import Dispatcher
 from legate.application.queue.notifications import Mark
+from legate.application.runs.redaction import redacted
 from legate.application.server.event_pages import EventPages, LogEntry
+from legate.domain.agent.definition import Hook
 from legate.domain.api_tokens import PrincipalRevoked
 from legate.domain.errors import ConfigurationError, StoreError
 from legate.domain.events import SessionErased
-from legate.domain.session.events import RunFinished
+from legate.domain.session.events import RunFinished, RunStarted
 from legate.domain.values import Frozen
 from legate.projections.records import Event
 from legate.store.recorder import StreamRef
@@ -69,11 +71,12 @@ class EventStreams:
         with self._wakeup(name.stream_id) as wakeup:
             last = self._ctx.log.recorder.last_row(name.stream_id)
             live = _LiveText(last.originator_version if last else 0, wakeup.set)
+            screens: dict[str, Sequence[Hook]] = {}
             on_item = partial(call_on, asyncio.get_running_loop(), live.on_item)
             with self._dispatcher.backend.events.listening(name.name, on_item):
                 while True:
                     wakeup.clear()
-                    events = await asyncio.to_thread(self._pages.of_session, name, after)
+                    events = await asyncio.to_thread(self._page, name, after, screens)
                     yield list(live.interleave(events, after))
                     if events and events[-1].type != SessionErased.topic:
                         after = events[-1].seq
@@ -81,6 +84,25 @@ class EventStreams:
                         return
                     else:
                         await _wait_for(wakeup)
+
+    def _page(self, name: StreamRef, after: int, screens: dict[str, Sequence[Hook]]) -> list[Event]:
+        """The next events, without the drafts that their runs' callbacks screen."""
+        events = self._pages.of_session(name, after)
+        for event in events:
+            if event.run_id and event.type == RunStarted.topic:
+                screens[event.run_id] = event.data["screens"]
+            elif event.run_id and "ordinal" in event.data and event.run_id not in screens:
+                screens[event.run_id] = self._screens_of(name, event.run_id)
+        return [redacted(each, screens.get(each.run_id or "", ())) for each in events]
+
+    def _screens_of(self, name: StreamRef, run_id: str) -> Sequence[Hook]:
+        """For a run that the stream has joined midway."""
+        row = self._ctx.queries.run_status(name.stream_id, run_id)
+        found = (
+            self._ctx.log.read(name, row.started_seq - 1, page=1) if row and row.started_seq else ()
+        )
+        started = next((recorded.event for recorded in found), None)
+        return started.screens if isinstance(started, RunStarted) else ()
 
     async def _log(self, after: int, endless: bool) -> AsyncGenerator[list[LogEntry]]:
         with self._wakeup(_WHOLE_LOG) as wakeup:

@@ -8,12 +8,11 @@ from datetime import datetime
 
 from legate.application.context import AppContext
 from legate.application.queue.messages import withdraw
-from legate.application.repositories.sessions import parent_of, read_session
+from legate.application.repositories.sessions import parent_of, read_session, user_of
 from legate.application.results import Ticket
 from legate.application.runs.runner import Runner
 from legate.application.sync import run_blocking
 from legate.domain.errors import ConflictError, IntegrityError, NotFoundError, StoreError
-from legate.domain.session.events import SessionStarted
 from legate.domain.system_events import ChatReplied, RequestAccepted
 from legate.domain.values import Frozen
 from legate.store import vault
@@ -114,10 +113,9 @@ def _living_parent(log: Log, name: StreamRef) -> StreamRef | None:
 def _is_of(log: Log, name: StreamRef, user_id: str) -> bool:
     """True if the log confirms that the session is the user's, or is too damaged to say."""
     try:
-        started = next(log.read(name, page=1)).event
-    except (IntegrityError, StopIteration):
+        return user_of(log, name.name) == user_id
+    except IntegrityError:
         return True
-    return isinstance(started, SessionStarted) and started.user_id == user_id
 
 
 async def _erase(

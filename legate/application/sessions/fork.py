@@ -14,6 +14,7 @@ from legate.application.runs.approvals import NOTHING
 from legate.application.runs.leases import SessionLease
 from legate.application.runs.runner import Runner
 from legate.application.runs.triggers import Binding, Trigger
+from legate.application.sync import in_clean_context
 from legate.domain.errors import ConfigurationError, ConflictError, NotFoundError
 from legate.domain.session import commands
 from legate.domain.session.aggregate import Session
@@ -102,11 +103,14 @@ async def fork_session(runner: Runner, asked: Fork, on_event: OnEvent | None) ->
     @asynccontextmanager
     async def bind_copy(lease: SessionLease) -> AsyncIterator[BoundAgent]:
         """Bind first, so that a fork that cannot run leaves no session behind."""
-        async with bind_recorded(ctx, recorded, whole.imported, model=asked.model) as agent:
+        async with bind_recorded(
+            ctx, recorded, started, whole.imported, model=asked.model
+        ) as agent:
             await copy(lease, agent.blueprint if asked.model else None)
             yield agent
 
-    return await runner.advance(asked.session_id, _RunCopy(request, bind_copy, on_event=on_event))
+    trigger = _RunCopy(request, bind_copy, on_event=on_event)
+    return await in_clean_context(runner.advance(asked.session_id, trigger))
 
 
 @dataclass

@@ -9,8 +9,9 @@ from typing import Any, Literal
 
 from legate.application.arguments import read_public_key, type_checked
 from legate.application.context import AppContext
+from legate.application.repositories.sessions import open_session
 from legate.application.repositories.signing_key import store_key
-from legate.application.results import OnEvent, Result, checked_id, new_session_id
+from legate.application.results import ExactId, OnEvent, Result, checked_id, new_session_id
 from legate.application.runs.approvals import NOTHING
 from legate.application.runs.runner import Runner
 from legate.application.sessions.erasure import Erasure, erase_chosen
@@ -21,6 +22,7 @@ from legate.application.sessions.state import set_state
 from legate.application.sync import blocking, run_apart, run_blocking, threaded
 from legate.application.views.diff import Comparison, align
 from legate.domain.errors import ConfigurationError, NotFoundError
+from legate.domain.session import commands
 from legate.domain.session.state import Change, as_changes, canonical_state
 from legate.domain.system_events import ExportMade
 from legate.domain.validation import listed
@@ -44,7 +46,10 @@ class Sessions(SessionQueries):
         return await self._runner.resume(name, on_event)
 
     async def cancel_async(self, session_id: str) -> Result:
-        """End the unfinished run, in whichever process it is, and wait until it has ended."""
+        """End the unfinished run, in whichever process it is, and the calls that wait for approval.
+
+        It returns once the run has ended, which a write that has begun holds up.
+        """
         return await self._runner.cancel(self._find(session_id, to_change=True).name)
 
     async def set_state_async(
@@ -58,6 +63,14 @@ class Sessions(SessionQueries):
         changes = [*removals, *as_changes(canonical_state(values, mask))]
         session = await set_state(self._runner, name, changes)
         return deepcopy(dict(self._scopes.whole_state(session)))
+
+    async def assign_async(self, session_id: str, user_id: str) -> SessionRow:
+        """Hand a session that has no user to one, as when a guest signs in."""
+        name, user = self._find(session_id, to_change=True).name, checked_id("user", user_id)
+        await self._ctx.execute(
+            open_session(self._ctx.log, name), lambda s: commands.assign(s, user)
+        )
+        return await self.get_async(ExactId(name))
 
     def replay(
         self,
@@ -145,6 +158,7 @@ class Sessions(SessionQueries):
         return erase_chosen(self._runner, one, canonical(user_id), idle_since, dry_run)
 
     resume = blocking(resume_async)
+    assign = blocking(assign_async)
     cancel = blocking(cancel_async)
     set_state = blocking(set_state_async)
     fork = blocking(fork_async)

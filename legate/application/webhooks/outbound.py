@@ -10,6 +10,7 @@ from eventsourcing.persistence import Notification
 from legate.application.actors import acting_as
 from legate.application.context import AppContext
 from legate.application.credentials.webhook_secrets import read_secret
+from legate.application.repositories.sessions import user_of
 from legate.application.webhooks.subscriptions import (
     ActiveSubscription,
     active_subscriptions,
@@ -121,7 +122,8 @@ class Publisher:
         return {
             "id": digest([added.id, stream, seq]),
             "subscription": added.name,
-            **started.model_dump(include={"app_name", "agent", "user_id"}),
+            **started.model_dump(include={"app_name", "agent"}),
+            "user_id": started.user_id or user_of(log, name.name),
             **self._ctx.event(name.name, recorded).model_dump(mode="json", exclude={"inherited"}),
         }
 

@@ -98,6 +98,7 @@ class RemoteAgent:
         with suppress(NotFoundError):
             after = RemoteSessions(self._server).get(ExactId(session_id)).events
         body = {**options, "input": text, "session_id": session_id, "transfer_to": transfer_to}
+        body["user_id"] = user if isinstance(user := options.get("user_id"), str) else None
         path = route("agents", self.name, "runs")
         run_id = self._server.post(_Accepted, path, **given(body)).run_id
         try:

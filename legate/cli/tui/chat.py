@@ -191,7 +191,8 @@ class Chat(Vertical):
             self._agent = self._agent or await self._legate.agents.load_async(
                 persona.agent, persona.model
             )
-            preset = persona.model_dump(include={"user_id", "state"}) if self._is_new else {}
+            own = {"user_id", "state"} if self._is_new else set()
+            preset = persona.model_dump(include=own, exclude_none=True)
             items = self._agent.stream_async(text, session_id=self.session_id, **preset)
             async with aclosing(items):
                 async for item in items:

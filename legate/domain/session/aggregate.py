@@ -13,13 +13,18 @@ from legate.domain.messages import Message, Request, Usage
 from legate.domain.session import state as states
 from legate.domain.session.contents import Content, Frame
 from legate.domain.session.context import tokens_of
+from legate.domain.session.deferred import DeferredCall
 from legate.domain.session.events import (
+    ANSWERED,
     CancelRequested,
+    ChildFinished,
     ContentStored,
     HistoryCompacted,
     ModelRequested,
     ModelResponded,
+    Path,
     PendingDecided,
+    PendingOpened,
     RunEvent,
     RunFinished,
     RunHeld,
@@ -27,16 +32,22 @@ from legate.domain.session.events import (
     RunRefused,
     RunReleased,
     RunStarted,
+    SessionAssigned,
     SessionCopied,
     SessionForked,
     SessionStarted,
     StateChanged,
     StepEvent,
+    ToolCancelled,
+    ToolDeferred,
     ToolDoubted,
+    ToolFinished,
+    ToolJoined,
     ToolRequested,
+    ToolStarted,
     changes_in,
 )
-from legate.domain.session.run import Run
+from legate.domain.session.run import Run, Step, Write, may_decide, writes_of
 from legate.domain.session.state import Change, State, shared_scope
 from legate.domain.values import Json
 
@@ -69,6 +80,14 @@ class Session:
     """The messages that wait their turn, oldest first."""
     withdrawn: set[str] = field(default_factory=set)
     doubted_tools: set[str] = field(default_factory=set)
+    deferred: dict[str, DeferredCall] = field(default_factory=dict)
+    """The calls of ended runs that still wait, or whose end the model has yet to learn."""
+    unreported: list[Write] = field(default_factory=list)
+    """Writes that a model may well ask for again, as no answer has reported them yet."""
+    has_links: bool = False
+    """True once it has had a delegated task or a job."""
+    tasks: dict[Path, "Session"] = field(default_factory=dict)
+    """In a live run only, the linked sessions of its unfinished calls."""
     _held_messages: dict[str, RunHeld] = field(default_factory=dict)
     _messages_in_doubt: set[str] = field(default_factory=set)
     _summaries: dict[str, HistoryCompacted] = field(default_factory=dict)
@@ -122,6 +141,15 @@ class Session:
         own = [self.run.held] if self.run and self.run.held else []
         return [*own, *self._held_messages.values()]
 
+    @property
+    def pending(self) -> list[PendingOpened]:
+        """The open requests of its calls: the open run's, and then the deferred ones."""
+        return (self.open_run.pending if self.open_run else []) + self.earlier_pending
+
+    @property
+    def earlier_pending(self) -> list[PendingOpened]:
+        return [each.pending for each in self.deferred.values() if each.pending]
+
     def require_open_run(self, run_id: str | None = None) -> Run:
         """The unfinished run. Raises if there is none, or if it is not the one with `run_id`."""
         if not (run := self.open_run) or run_id not in (None, run.id):
@@ -132,6 +160,8 @@ class Session:
         if (changes := changes_in(event)) and self.isolated:
             self.kept += [change for change in changes if shared_scope(change.key)]
         match event:
+            case PendingDecided():
+                self._take_decision(event)
             case StepEvent() if self.run and self.run.started.run_id == event.run_id:
                 self._take_step(self.run, event)
             case RunQueued():
@@ -140,6 +170,7 @@ class Session:
                 self.queue.pop(event.run_id, None)
             case RunStarted():
                 self.queue.pop(event.run_id, None)
+                self._take_notice(event)
                 messages = self.history, [Message(role="user", text=event.input)]
                 state = states.apply(self.state, states.unshared(event.changes))
                 self._spent_before, self._changed_since = self.spent, []
@@ -160,14 +191,20 @@ class Session:
                 self._messages_in_doubt.discard(event.run_id)
                 if event.decision == "approved":
                     self._messages_in_doubt.add(event.run_id)
+            case ToolCancelled() if event.id in self.deferred:
+                self.deferred[event.id].cancelled = True
             case RunEvent() if self.run and self.run.id == event.run_id:
                 self.run.evolve(event)
                 if isinstance(event, RunFinished):
                     self.history += self.run.expand(event.conversation)
+                    answered = event.status in ANSWERED
+                    self.unreported = [] if answered else self.unreported + self.run.writes()
             case ContentStored():
                 self.contents[event.digest] = event.value
             case SessionStarted():
                 self.started, self.history = event, list(event.history)
+            case SessionAssigned() if self.started:
+                self.started = self.started.model_copy(update={"user_id": event.user_id})
             case ToolDoubted():
                 self.doubted_tools.add(event.tool)
             case StateChanged():
@@ -175,6 +212,7 @@ class Session:
             case SessionCopied():
                 self.copied, self._spent_before, self.queue = event, Spend(), {}
                 self._held_messages, self.doubted_tools = {}, set()
+                self.deferred, self.unreported = {}, []
                 self.imported |= not isinstance(event, SessionForked) or event.imported
                 if self.run:
                     self.run.copied(event.blueprint if isinstance(event, SessionForked) else None)
@@ -190,14 +228,45 @@ class Session:
 
     def _take_step(self, run: Run, event: StepEvent) -> None:
         step = run.take_step(event)
-        if isinstance(event, ModelResponded):
-            if (usage := event.reply.usage).total_tokens and isinstance(step[0], ModelRequested):
-                self.last_reply = LastReply(run, step[0], usage)
-        elif isinstance(event, PendingDecided):
-            if event.decision == "retried" and step and isinstance(step[0], ToolRequested):
-                self.doubted_tools.discard(step[0].tool)
-        elif isinstance(event, HistoryCompacted):
-            self._summaries = self._summaries | {event.agent: event}
+        match event:
+            case ModelRequested() | ToolRequested():
+                pass
+            case ModelResponded(reply=reply):
+                if reply.usage.total_tokens and isinstance(step[0], ModelRequested):
+                    self.last_reply = LastReply(run, step[0], reply.usage)
+            case ToolFinished() if len(step) > 2 and _invites_repeat(step, event):
+                self.unreported += writes_of(step)
+            case ChildFinished() if event.status != "success":
+                self.unreported += run.writes((*event.path, event.ordinal - 1))
+            case ToolStarted(session=str()):
+                self.has_links = True
+            case ToolDeferred():
+                self.deferred[event.id] = DeferredCall.of(run, event)
+            case ToolJoined() if joined := self.deferred.pop(event.id, None):
+                step += (_moved(each, event) for each in joined.step[1:])
+                run.origins[event.address] = joined.origin
+            case HistoryCompacted():
+                self._summaries = self._summaries | {event.agent: event}
+
+    def _take_decision(self, event: PendingDecided) -> None:
+        """Find the call by its request's id, as another may have joined it meanwhile."""
+        run, deferred = self.open_run, self.deferred.get(event.id)
+        if deferred and may_decide(step := deferred.step, event):
+            step.append(event)
+        elif run and (step := next((s for s in run.steps.values() if may_decide(s, event)), [])):
+            run.take_step(_moved(event, step[0]))
+            run.stalls.pop(event.id, None)
+        else:
+            return
+        if event.decision == "retried" and isinstance(step[0], ToolRequested):
+            self.doubted_tools.discard(step[0].tool)
+
+    def _take_notice(self, started: RunStarted) -> None:
+        for id in started.reported:
+            if (call := self.deferred.pop(id, None)) and call.is_unknown:
+                self.unreported.append(Write(call.origin.tool, call.origin.arguments))
+        if started.notice:
+            self.history.append(Message(role="user", text=started.notice))
 
     def history_tokens(self) -> list[int]:
         """Running totals of tokens: item n is the size of the history's first n messages."""
@@ -227,6 +296,23 @@ class Session:
         """The request behind an event of the latest run."""
         assert self.run
         return make_request(self.content(Frame, event.frame), self.run, event.messages)
+
+
+def _moved(event: StepEvent, to: StepEvent) -> StepEvent:
+    if (event.run_id, event.address) == (to.run_id, to.address):
+        return event
+    return event.model_copy(update={"run_id": to.run_id, "path": to.path, "ordinal": to.ordinal})
+
+
+def _invites_repeat(step: Step, end: ToolFinished) -> bool:
+    """True if the model has seen this call go unanswered, or its linked session fail."""
+    if end.wrote:
+        return end.status != "success"
+    return any(
+        isinstance(each, ToolJoined)
+        or (isinstance(each, PendingOpened) and each.kind == "unknown_outcome")
+        for each in step
+    )
 
 
 def make_request(frame: Frame, run: Run, parts: Iterable[tuple[int, int] | Message]) -> Request:

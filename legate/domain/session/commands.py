@@ -1,7 +1,6 @@
 """A session's commands. Each returns the events to append, or raises to refuse."""
 
-from collections.abc import Callable, Mapping, Sequence
-from datetime import datetime
+from collections.abc import Callable, Sequence
 
 from legate.domain.errors import ConflictError, NotFoundError
 from legate.domain.events import DomainEvent
@@ -9,22 +8,12 @@ from legate.domain.session import events as e
 from legate.domain.session.aggregate import Session
 from legate.domain.session.contents import Blueprint
 from legate.domain.session.requests import RunRequest
+from legate.domain.session.run import Run, Step, request_of
 from legate.domain.session.state import Change, State, as_changes, check_owned, shared_scope
-from legate.domain.values import Json
+from legate.domain.values import as_text, digest
 
 WITHDRAWN = "the message was cancelled before its turn"
-
-_DECISIONS: dict[e.PendingKind, tuple[tuple[e.Decision, ...], str]] = {
-    "approval": (("approved", "denied"), "approve or deny it"),
-    "unknown_outcome": (("retried", "resolved"), "retry or resolve it"),
-    "question": (("resolved", "denied"), "answer or deny it"),
-    "consent": (("granted", "denied"), "open its URL, or deny it"),
-    "restored": (("approved", "retried", "denied"), "approve, retry or deny it"),
-}
-
-
-class RequestClosed(ConflictError):
-    """The session no longer waits on the request that was to be decided."""
+NOT_FROM_USER = "[A note from the system, not from the user]"
 
 
 def check_accepts(session: Session, request: RunRequest, team: Blueprint, app_name: str) -> None:
@@ -38,13 +27,39 @@ def check_accepts(session: Session, request: RunRequest, team: Blueprint, app_na
                 f"session {started.name!r} belongs to the application {started.app_name!r}; "
                 "set app_name or LEGATE_APP_NAME to that"
             )
-        if user_id not in (None, started.user_id):
-            raise ConflictError(f"session {started.name!r} is not a session of {user_id!r}")
-        user_id = started.user_id
+        _check_sender(started, request)
+        user_id = started.user_id or user_id
     for key in request.state:
         check_owned(key, user_id)
     for name, member in team.members.items():
         check_owned(member.definition.output_key or "", user_id, f"agent {name!r}: output_key")
+
+
+def _check_sender(started: e.SessionStarted, request: RunRequest) -> None:
+    if request.guest and started.user_id is not None:
+        raise ConflictError(f"session {started.name!r} is a user's, and a guest cannot continue it")
+    if request.user_id in (None, started.user_id) or _signs_in(started, request):
+        return
+    cure = "" if started.user_id else "; it has no user, and `sessions.assign` gives it one"
+    raise ConflictError(f"session {started.name!r} is not a session of {request.user_id!r}{cure}")
+
+
+def _signs_in(started: e.SessionStarted, request: RunRequest) -> bool:
+    """True if a user writes to a guest's session, and so takes it over."""
+    return started.guest and started.user_id is None and request.user_id is not None
+
+
+def assign(session: Session, user_id: str) -> list[DomainEvent]:
+    """Hand a session that has no user to one."""
+    if session.erased or not session.started:
+        raise NotFoundError("the session has been erased")
+    if session.started.user_id == user_id:
+        return []
+    if session.started.user_id is not None:
+        raise ConflictError(f"session {session.name!r} belongs to another user")
+    if reason := closed_to_messages(session):
+        raise ConflictError(reason)
+    return [e.SessionAssigned(user_id=user_id)]
 
 
 def check_not_held(session: Session) -> None:
@@ -84,6 +99,8 @@ def start(
         raise ConflictError(f"session {session.name!r} has an unfinished run")
     agent = team.definition.name
     opening, state = _open(session, request, agent, app_name)
+    ended = {} if request.follows else _endings(session, team)
+    decisions = (session.deferred[id].decision for id in ended)
     started = e.RunStarted(
         run_id=request.run_id,
         agent=agent,
@@ -91,12 +108,27 @@ def start(
         blueprint=team.digest,
         behaviour=behaviour,
         input=request.text,
-        changes=as_changes(state),
+        changes=(*(edit for each in decisions if each for edit in each.edits), *as_changes(state)),
         transfer_to=request.transfer_to,
         above=request.limits,
         queued=request.run_id in session.queue,
+        instances=request.instances,
+        screens=tuple(hook for hook in team.hooks if hook.startswith("after")),
+        follows=request.follows,
+        reported=tuple(ended),
+        notice="\n".join(ended.values()),
     )
     return [*opening, *session.store(team), started]
+
+
+def _endings(session: Session, team: Blueprint) -> dict[str, str]:
+    """For each deferred call that has ended without a run, what the model is to be told."""
+    told = {}
+    for id, call in session.deferred.items():
+        if ending := call.ending(with_result="after_tool" not in team.hooks):
+            made = f"{call.origin.tool} {as_text(call.origin.arguments)}"
+            told[id] = f"{NOT_FROM_USER} The earlier call {made} {ending}"
+    return told
 
 
 def enqueue(
@@ -136,16 +168,45 @@ def resume(session: Session) -> list[DomainEvent]:
     return [e.RunResumed(run_id=run.id, epoch=run.epoch + 1)]
 
 
-def suspend(session: Session, elapsed_ms: int = 0, needs: str | None = None) -> list[DomainEvent]:
-    """Let the open run wait: for a person, or for a process that has what it `needs`."""
+def suspend(
+    session: Session, elapsed_ms: int = 0, needs: str | None = None, barred: bool = False
+) -> list[DomainEvent]:
+    """Let the open run wait: for a person, or for what it `needs`, which the inbox then shows."""
     run = session.require_open_run()
     suspended = e.RunSuspended(
         run_id=run.id,
         active_ms=run.active_ms + elapsed_ms,
         needs=needs,
+        barred=barred,
         children_ms=tuple(run.children_ms.items()),
     )
-    return [suspended]
+    return [*_stalls(session, run, needs), suspended] if needs else [suspended]
+
+
+def _stalls(session: Session, run: Run, why: str) -> list[DomainEvent]:
+    requests = (request_of(step) for step in run.steps.values() if _is_approved(step))
+    calls = [_stall(request, why) for request in requests if request]
+    if calls or run.pending or run.awaited:  # Those are in the inbox already.
+        return calls
+    id, input = digest([session.name, run.id, "stalled"])[:16], {"input": run.started.input}
+    return [e.RunStalled(run_id=run.id, id=id, tool=run.started.agent, arguments=input, why=why)]
+
+
+def _is_approved(step: Step) -> bool:
+    return isinstance(step[-1], e.PendingDecided) and step[-1].decision in e.LETS_RUN
+
+
+def _stall(request: e.PendingOpened, why: str) -> DomainEvent:
+    return e.RunStalled(
+        **request.model_dump(include={"run_id", "id", "tool", "arguments"}), why=why
+    )
+
+
+def stall_deferred(session: Session, id: str, why: str) -> list[DomainEvent]:
+    """Show in the inbox why a deferred call that a person has let run cannot."""
+    call = session.deferred.get(id)
+    request = request_of(call.step) if call and call.is_approved else None
+    return [_stall(request, why)] if request else []
 
 
 def cancel(session: Session, run_id: str | None = None) -> list[DomainEvent]:
@@ -153,35 +214,28 @@ def cancel(session: Session, run_id: str | None = None) -> list[DomainEvent]:
     return [e.CancelRequested(run_id=session.require_open_run(run_id).id)]
 
 
-def decide(
-    session: Session, id: str, decision: e.Decision, given: Mapping[str, Json], now: datetime
-) -> list[DomainEvent]:
-    """Decide on a pending request. `given` has the `reason`, and any `result` or `error`."""
-    if held := next((each for each in session.holds if each.id == id), None):
-        _check_decision(id, "restored", decision)
-        run_id = held.run_id
-        released = e.RunReleased(run_id=run_id, id=id, decision=decision, reason=given["reason"])
-        return [released, e.CancelRequested(run_id=run_id)] if decision == "denied" else [released]
-    pending = session.open_run.pending if session.open_run else []
-    if not (request := next((each for each in pending if each.id == id), None)):
-        raise RequestClosed(f"request {id} is closed")
-    _check_decision(id, request.kind, decision)
-    if request.expires_at and request.expires_at <= now:
-        raise ConflictError(
-            f"request {id} expired at {request.expires_at:%Y-%m-%d %H:%M:%S} UTC; "
-            f"resuming session {session.name!r} tells the model so"
-        )
-    place = request.model_dump(include={"run_id", "path", "ordinal"})
-    return [e.PendingDecided(**place, id=id, decision=decision, **given)]
+def cancel_deferred(session: Session) -> list[DomainEvent]:
+    """End the deferred calls that may yet run. One whose outcome is unknown stays."""
+    return [
+        e.ToolCancelled(run_id=call.deferred.run_id, id=id)
+        for id, call in session.deferred.items()
+        if (call.pending or call.is_approved or call.is_task)
+        and not (call.cancelled or call.is_unknown)
+    ]
 
 
 def hold(session: Session, new_id: Callable[[], str]) -> list[DomainEvent]:
-    """Make the open run and each queued message wait for a person, after a restore."""
+    """Make the open run and each queued message wait for a person, after a restore.
+
+    A deferred call may have been made since, so its tool asks before it runs.
+    """
     run, events = session.open_run, list[DomainEvent]()
     unfinished: list[e.RunStarted | e.RunQueued] = [*session.queue.values()]
     if run and not run.cancel_requested:
         unfinished.insert(0, run.started)
         events = [] if run.suspended else suspend(session)
+    waiting = (call for call in session.deferred.values() if not (call.cancelled or call.is_task))
+    events += (e.ToolDoubted(tool=tool) for tool in sorted({c.origin.tool for c in waiting}))
     spared = session.withdrawn | {each.run_id for each in session.holds}
     return events + [
         e.RunHeld(run_id=each.run_id, id=new_id(), agent=each.agent, input=each.input)
@@ -204,7 +258,8 @@ def _open(
 ) -> tuple[list[DomainEvent], State]:
     """A new session's first event, and the part of the request's state that it does not hold."""
     if session.started:
-        return [], request.state
+        signs_in = _signs_in(session.started, request)
+        return [e.SessionAssigned(user_id=request.user_id)] if signs_in else [], request.state
     parent = request.parent
     shared = {key: value for key, value in request.state.items() if shared_scope(key)}
     started = e.SessionStarted(
@@ -216,11 +271,6 @@ def _open(
         parent=parent.stream_id if parent else None,
         isolated=parent.isolated if parent else False,
         history=request.history,
+        guest=request.guest,
     )
     return [started], shared
-
-
-def _check_decision(id: str, kind: e.PendingKind, decision: e.Decision) -> None:
-    decisions, advice = _DECISIONS[kind]
-    if decision not in decisions:
-        raise ConflictError(f"request {id} is of the kind {kind}: {advice}")

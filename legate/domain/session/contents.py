@@ -3,7 +3,7 @@
 from functools import cached_property
 from typing import Any, Self
 
-from legate.domain.agent.definition import Definition, Hook
+from legate.domain.agent.definition import HOOKS, Definition, Hook
 from legate.domain.messages import Message, ToolSpec
 from legate.domain.session.context import SkillCard, tokens_in, tokens_of
 from legate.domain.values import Count, Frozen, Json, as_text, digest
@@ -59,6 +59,11 @@ class Blueprint(Content):
     @cached_property
     def members(self) -> dict[str, "Blueprint"]:
         return {member.definition.name: member for member in (*self.team, self)}
+
+    @cached_property
+    def hooks(self) -> tuple[Hook, ...]:
+        """The hooks at which any agent of the team has a callback."""
+        return tuple(h for h in HOOKS if any(h in m.callbacks for m in self.members.values()))
 
     @cached_property
     def frames(self) -> dict[str, "Frame"]:

@@ -7,11 +7,11 @@ from typing import Literal
 from legate.domain.agent.definition import Hook
 from legate.domain.events import DomainEvent
 from legate.domain.limits import InheritedLimits, Spend
-from legate.domain.messages import NO_USAGE, Effect, Message, Reply, Usage
+from legate.domain.messages import NO_USAGE, Effect, Message, Reply, ToolCall, Usage
 from legate.domain.session.context import Fragment
 from legate.domain.session.state import Change
 from legate.domain.tool_plan import Plan
-from legate.domain.values import Count, Json, as_text
+from legate.domain.values import Count, Frozen, Json, as_text
 
 Path = tuple[int | str, ...]
 Parts = tuple[tuple[int, int] | Message, ...]
@@ -21,10 +21,16 @@ Status = Literal["success", "incomplete", "error", "suspended", "cancelled"]
 ANSWERED: tuple[Status, ...] = ("success", "incomplete")
 """The statuses of a run that has an answer."""
 
-BestEffort = Literal["iteration_cap", "loop", "truncated", "step_failed", "fallback", "partial"]
-Stop = Literal["cancelled", "timeout", "budget", "interrupted", "superseded", "replaced"]
-PendingKind = Literal["approval", "unknown_outcome", "question", "consent", "restored"]
-Decision = Literal["approved", "denied", "expired", "retried", "resolved", "granted"]
+BestEffort = Literal[
+    "iteration_cap", "loop", "truncated", "step_failed", "fallback", "partial", "call_only"
+]
+Stop = Literal[
+    "cancelled", "timeout", "budget", "interrupted", "superseded", "preempted", "replaced"
+]
+PendingKind = Literal["approval", "unknown_outcome", "question", "consent", "restored", "stalled"]
+Decision = Literal["approved", "denied", "expired", "retried", "resolved", "granted", "settled"]
+LETS_RUN: tuple[Decision, ...] = ("approved", "retried", "granted")
+"""The decisions after which a tool runs."""
 
 
 class SessionStarted(DomainEvent):
@@ -43,6 +49,15 @@ class SessionStarted(DomainEvent):
     parent: str | None = None
     isolated: bool = False
     history: tuple[Message, ...] = ()
+    guest: bool = False
+    """It was begun for a guest, so the first user who writes to it becomes its owner."""
+
+
+class SessionAssigned(DomainEvent):
+    """A session that had no user now belongs to one."""
+
+    topic = "session.assigned"
+    user_id: str
 
 
 class SessionCopied(DomainEvent):
@@ -109,6 +124,19 @@ class RunEvent(DomainEvent):
     run_id: str
 
 
+class FollowUp(Frozen):
+    """The deferred call that a run is to carry out, and report on."""
+
+    id: str
+    call: ToolCall
+    input: str
+    """What the agent had been asked when it made the call."""
+    member: str | None = None
+    """The agent that made the call, unless that is the run's own."""
+    above: InheritedLimits = InheritedLimits()
+    """The limits that the agent had inherited."""
+
+
 class RunStarted(RunEvent):
     """Claims the session for a run. `behaviour` is the version of the strategies' code.
 
@@ -126,6 +154,14 @@ class RunStarted(RunEvent):
     transfer_to: str | None = None
     above: InheritedLimits = InheritedLimits()
     queued: bool = False
+    instances: tuple[str, ...] = ()
+    """Names the `Agent` objects that began the run, which only their process has."""
+    screens: tuple[Hook, ...] = ()
+    """The hooks at which a callback of the team can replace an answer or a result."""
+    follows: FollowUp | None = None
+    reported: tuple[str, ...] = ()
+    """The deferred calls that have ended without a run. The `notice` tells the model how."""
+    notice: str = ""
 
 
 class RunQueued(RunEvent):
@@ -169,6 +205,21 @@ class RunSuspended(RunEvent):
     active_ms: Count
     needs: str | None = None
     children_ms: tuple[tuple[Path, Count], ...] = ()
+    barred: bool = False
+    """Today's rules or code bar a call, so no server tries the run again by itself."""
+
+
+class RunStalled(RunEvent):
+    """The run waits for code or a permission, and is shown in the inbox as the request `id`.
+
+    That is the request of a call that a person has let run, or else one about the whole run.
+    """
+
+    topic = "run.stalled"
+    id: str
+    tool: str
+    arguments: dict[str, Json] | str
+    why: str
 
 
 class CancelRequested(RunEvent):
@@ -335,7 +386,10 @@ class PendingOpened(StepEvent):
 
 
 class PendingDecided(StepEvent):
-    """The event's actor decided. A resolved call has a `result` or an `error`."""
+    """The event's actor decided, or a call that had timed out `settled` by ending after all.
+
+    A resolved or settled call has a `result` or an `error`.
+    """
 
     topic = "pending.decided"
     id: str
@@ -343,22 +397,50 @@ class PendingDecided(StepEvent):
     reason: str = ""
     result: Json = None
     error: str | None = None
+    edits: tuple[Change, ...] = ()
+    """What a call that `settled` did to state. It applies once a run has taken up the result."""
+
+
+class ToolDeferred(StepEvent):
+    """The run ends, and this call goes on waiting. `id` is its request, or its linked session.
+
+    `input` is what its agent was asked, if not the run's input, and `above` what it inherited.
+    """
+
+    topic = "tool.deferred"
+    id: str
+    input: str | None = None
+    above: InheritedLimits = InheritedLimits()
+
+
+class ToolJoined(StepEvent):
+    """This call takes the place of the identical deferred call `id`, with its request."""
+
+    topic = "tool.joined"
+    id: str
+
+
+class ToolCancelled(RunEvent):
+    """The deferred call `id` of this run is not to be made."""
+
+    topic = "tool.cancelled"
+    id: str
 
 
 class ToolFinished(StepEvent):
     """A call's one outcome.
 
     With `refused` the tool never ran; with `unknown` it was cut short and may have had its
-    effect. `shown` is what the model got, where that is not the whole result or error.
-    `given_by` says where an outcome came from that is not the tool's own. `stopped` and `depth`
-    are as in `run.stopped`, `spent` is what a linked session used, and `credentials` are the
-    names of those that the call used.
+    effect; with `deferred` it may yet run. `shown` is what the model got, where that is not the
+    whole result or error. `given_by` says where an outcome came from that is not the tool's own.
+    `stopped` and `depth` are as in `run.stopped`, `spent` is what a linked session used, and
+    `credentials` are the names of those that the call used.
     """
 
     topic = "tool.finished"
     tool: str
     call_id: str = ""
-    status: Literal["success", "error", "refused", "unknown"] = "success"
+    status: Literal["success", "error", "refused", "unknown", "deferred"] = "success"
     result: Json = None
     error: str | None = None
     error_class: str | None = None
@@ -370,9 +452,15 @@ class ToolFinished(StepEvent):
     depth: int = 0
     spent: Spend | None = None
     credentials: tuple[str, ...] = ()
+    usage: Usage = NO_USAGE
+    """The tokens of a linked session."""
+    wrote: tuple[str, ...] = ()
+    """The tools that made a write in a linked session."""
 
     @property
     def text(self) -> str:
+        if self.status == "deferred":
+            return f"Not done yet: {self.error}"
         return as_text(self.result) if self.status == "success" else f"Error: {self.error}"
 
     @cached_property
@@ -382,7 +470,7 @@ class ToolFinished(StepEvent):
             text=self.shown or self.text,
             tool=self.tool,
             call_id=self.call_id,
-            is_error=self.status != "success",
+            is_error=self.status not in ("success", "deferred"),
         )
 
 
@@ -500,7 +588,14 @@ class RunFinished(RunEvent):
     conversation: Parts = ()
 
 
-WITHIN_A_SESSION = (RunEvent, SessionCopied, StateChanged, ScopeClashed, ToolDoubted)
+WITHIN_A_SESSION = (
+    RunEvent,
+    SessionAssigned,
+    SessionCopied,
+    StateChanged,
+    ScopeClashed,
+    ToolDoubted,
+)
 """What can happen in a session once it has started."""
 
 

@@ -5,9 +5,11 @@ from dataclasses import dataclass
 
 from legate.domain.errors import ConflictError
 from legate.domain.session.aggregate import Session
-from legate.domain.session.commands import WITHDRAWN, closed_to_messages
+from legate.domain.session.commands import NOT_FROM_USER, WITHDRAWN, closed_to_messages
+from legate.domain.session.deferred import DeferredCall
 from legate.domain.session.events import Stop
 from legate.domain.session.requests import RunRequest
+from legate.domain.session.run import Run
 
 
 @dataclass(frozen=True)
@@ -46,21 +48,49 @@ def stop_reason(session: Session, request: RunRequest) -> Stop | None:
         return None
     if request.replaces:
         return "replaced"
+    if request.follows:
+        return "preempted"
     return "superseded" if run.suspended else "interrupted"
 
 
+def follow_up(session: Session, call: DeferredCall, run_id: str) -> RunRequest:
+    """The request for a run that carries out a deferred call, and lets the model report."""
+    text = f"{NOT_FROM_USER} The wait for {call.origin.tool} is over. Report how the call went."
+    started = call.started
+    return RunRequest(text, session.name, run_id, limits=started.above, follows=call.follow_up())
+
+
 def next_on_resume(
-    session: Session, blocked: bool, run_id: str | None = None, agent: str | None = None
-) -> Resume | None:
-    """Resume the latest run if it can move. It must be the `run_id` and the `agent`'s, if given."""
+    session: Session,
+    blocked: bool,
+    run_id: str | None = None,
+    agent: str | None = None,
+    due: RunRequest | None = None,
+) -> Resume | Start | None:
+    """Resume the latest run if it can move, or else start the follow-up that is `due`.
+
+    The run must be the `run_id` and the `agent`'s, if given.
+    """
     run = session.run
-    if run and run_id not in (None, run.id):
+    action: Resume | Start
+    if run and not (run.finished or blocked) and _goes_first(run, run_id, due):
+        action, started = Resume(), run.started
+    elif due and due.follows:
+        action, started = Start(due), session.deferred[due.follows.id].started
+    elif run and run_id not in (None, run.id):
         raise ConflictError("the session has gone on to another run")
-    if not run or run.finished or blocked:
+    else:
         return None
-    if agent not in (None, run.started.agent):
-        raise ConflictError(f"the run is one of the agent {run.started.agent!r}")
-    return Resume()
+    if agent not in (None, started.agent):
+        raise ConflictError(f"the run is one of the agent {started.agent!r}")
+    return action
+
+
+def _goes_first(run: Run, run_id: str | None, due: RunRequest | None) -> bool:
+    """A follow-up cuts no interrupted run short, and waits for none that is stalled."""
+    if due:
+        return not (run.suspended and run.suspended.needs)
+    return run_id in (None, run.id) or run.has_decisions  # It may have joined the decided call.
 
 
 def next_in_single_run(
@@ -77,15 +107,23 @@ def next_in_single_run(
     return Resume() if blueprint in (None, session.run.blueprint) else Close("interrupted")
 
 
-def next_in_queue(session: Session, blocked: bool, failed: Mapping[str, str]) -> Action | None:
-    """Resume the open run, or else take the next message. `failed` says why some cannot start."""
+def next_in_queue(
+    session: Session, blocked: bool, failed: Mapping[str, str], due: RunRequest | None = None
+) -> Action | None:
+    """Resume the open run, start the follow-up that is `due`, or else take the next message.
+
+    `failed` says why some messages cannot start.
+    """
     run, queue = session.open_run, list(session.queue.values())
     if session.host:  # The first release queued such messages.
         return Refuse(queue[0].run_id, closed_to_messages(session) or "") if queue else None
-    if session.parent and not (run and run.started.above.job):
+    if session.parent and run and not run.stands_alone:
         return None  # A delegated task goes on with its parent.
-    if run and run.claimed and not blocked:
+    is_barred = bool(run and run.suspended and run.suspended.barred)
+    if run and run.claimed and not (blocked or is_barred):
         return Resume()
+    if due and not is_barred:
+        return Start(due)
     for message in queue:
         if message.run_id in session.withdrawn:
             return Refuse(message.run_id, WITHDRAWN)

@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 
 from legate.domain.limits import InheritedLimits
 from legate.domain.messages import Message
+from legate.domain.session.events import FollowUp
 from legate.domain.session.state import canonical_state
 from legate.domain.values import Json
 
@@ -35,6 +36,10 @@ class RunRequest:
     """The earlier conversation that a new session starts with."""
     replaces: bool = False
     """True if it takes the place of the open run's input, as in a fork."""
+    guest: bool = False
+    """True if its sender is known to be no user, as opposed to not being named."""
+    follows: FollowUp | None = None
+    instances: tuple[str, ...] = ()
 
     def masked(self, mask: Callable[[str], str]) -> Self:
         return replace(self, text=mask(self.text), state=canonical_state(self.state, mask))

@@ -3,11 +3,13 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import reduce
+from typing import NamedTuple
 
 from legate.domain.limits import Spend
-from legate.domain.messages import Message, Usage, total_of
+from legate.domain.messages import NO_USAGE, Message, Usage, total_of
 from legate.domain.session import state as states
 from legate.domain.session.events import (
+    LETS_RUN,
     CancelRequested,
     ChildStarted,
     ContextAssembled,
@@ -24,20 +26,34 @@ from legate.domain.session.events import (
     RunHeld,
     RunReleased,
     RunResumed,
+    RunStalled,
     RunStarted,
     RunSuspended,
     StepEvent,
+    ToolDeferred,
     ToolFinished,
+    ToolJoined,
     ToolRequested,
     ToolStarted,
     changes_in,
 )
 from legate.domain.session.state import Change, State
+from legate.domain.values import Json
 
 Step = list[StepEvent]
 """The events at one address."""
 
-_UNFINISHED = (ModelRequested, ToolRequested, ToolStarted, PendingOpened, PendingDecided)
+_UNFINISHED = (
+    *(ModelRequested, ToolRequested, ToolStarted, ToolJoined, ToolDeferred),
+    *(PendingOpened, PendingDecided),
+)
+
+
+class Write(NamedTuple):
+    """A write that was made. One in a linked session is known only by its tool."""
+
+    tool: str
+    arguments: Json = None
 
 
 def is_within(address: Path, scope: Path) -> bool:
@@ -66,9 +82,45 @@ def may_have_run(step: Step) -> bool:
     return ran or running
 
 
+def request_of(step: Step) -> PendingOpened | None:
+    """The latest request that a call has opened."""
+    return next((each for each in reversed(step) if isinstance(each, PendingOpened)), None)
+
+
+def may_decide(step: Step, decided: PendingDecided) -> bool:
+    """False if a decision crossed with the end of its call. A denial overrules an approval."""
+    match step:
+        case [*_, PendingOpened(id=decided.id)]:
+            return True
+        case [*_, PendingDecided(id=decided.id, decision=earlier)]:
+            return earlier in LETS_RUN and decided.decision == "denied"
+    return False
+
+
+def writes_of(step: Step) -> list[Write]:
+    """The writes that a finished call made."""
+    match step:
+        case [*_, ToolFinished(wrote=[_, *_] as tools)]:
+            return [Write(tool) for tool in tools]
+        case [
+            ToolRequested(effect="write") as call,
+            *_,
+            ToolFinished(status="success", given_by=None | "person"),
+        ]:
+            return [Write(call.tool, call.arguments)]
+    return []
+
+
 def _may_have_written(step: Step) -> bool:
     match step:
         case [*_, ToolFinished(status="refused") | ToolFinished(given_by="callback" | "source")]:
+            return False
+        case [
+            *_,
+            PendingOpened() | PendingDecided(),
+            ToolDeferred(),
+            ToolFinished(status="deferred"),
+        ]:
             return False
         case [ToolRequested(effect="write" | "idempotent"), *_]:
             return True
@@ -99,6 +151,9 @@ class Run:
     inherited: list[tuple[frozenset[Path], str]] = field(default_factory=list)
     usages: list[Usage] = field(default_factory=list)
     under_way: dict[Path, Callable[[], Spend]] = field(default_factory=dict)
+    origins: dict[Path, StepEvent] = field(default_factory=dict)
+    """For each call that joined a deferred one, the request that first asked for it."""
+    stalls: dict[str, RunStalled] = field(default_factory=dict)
     epoch: int = 1
     claimed: bool = True
     active_ms: int = 0
@@ -114,6 +169,11 @@ class Run:
     @property
     def id(self) -> str:
         return self.started.run_id
+
+    @property
+    def stands_alone(self) -> bool:
+        """True if, in a linked session, no call of the parent's waits for it."""
+        return self.started.above.job or self.started.follows is not None
 
     @property
     def messages(self) -> list[Message]:
@@ -136,11 +196,13 @@ class Run:
 
     @property
     def abandoned(self) -> list[str]:
-        """The linked sessions whose calls were stopped."""
+        """The linked sessions whose calls were stopped, and not deferred."""
         return [
             event.session
             for address, step in self.steps.items()
-            if isinstance(step[-1], ToolFinished) and step[-1].stopped
+            if isinstance(end := step[-1], ToolFinished)
+            and end.stopped
+            and end.status != "deferred"
             for event in step
             if isinstance(event, ToolStarted) and event.session and not self.is_inherited(address)
         ]
@@ -154,13 +216,15 @@ class Run:
     def evolve(self, event: RunEvent) -> None:
         match event:
             case RunFinished():
-                self.finished, self.suspended, self.held = event, None, None
+                self.finished, self.suspended, self.held, self.stalls = event, None, None, {}
+            case RunStalled():
+                self.stalls[event.id] = event
             case RunSuspended():
                 self.suspended, self.active_ms = event, event.active_ms
                 self.children_ms = dict(event.children_ms)
             case RunResumed():
                 self.suspended, self.epoch, self.claimed = None, event.epoch, True
-                self.released = False
+                self.released, self.stalls = False, {}
             case CancelRequested():
                 self.cancel_requested, self.held = True, None
             case RunHeld():
@@ -180,7 +244,7 @@ class Run:
         self.blueprint = blueprint or self.blueprint
         self.usages, self.active_ms, self.children_ms = [], 0, {}
         self.cancel_requested, self.suspended, self.claimed = False, None, False
-        self.held, self.released, self.in_doubt = None, False, False
+        self.held, self.released, self.in_doubt, self.stalls = None, False, False, {}
 
     def blueprint_at(self, address: Path) -> str:
         return next((old for held, old in self.inherited if address in held), self.blueprint)
@@ -201,6 +265,18 @@ class Run:
     def may_have_written(self, scope: Path = ()) -> bool:
         """Whether a call within the scope may have changed the world, itself or by a linked one."""
         return any(_may_have_written(step) for a, step in self.steps.items() if is_within(a, scope))
+
+    def writes(self, scope: Path = ()) -> list[Write]:
+        """The writes that calls within the scope have made, themselves or in linked sessions."""
+        steps = (step for address, step in self.steps.items() if is_within(address, scope))
+        return [write for step in steps for write in writes_of(step)]
+
+    def deferred(self, scope: Path = ()) -> list[ToolFinished]:
+        """The outcomes of the calls within the scope that go on waiting."""
+        ends = (
+            step[-1] for address, step in sorted(self.steps.items()) if is_within(address, scope)
+        )
+        return [end for end in ends if isinstance(end, ToolFinished) and end.status == "deferred"]
 
     def clashes(self, split: Path) -> tuple[str, ...]:
         """The keys that a branch of a split overwrites, and that an earlier branch changed."""
@@ -249,8 +325,6 @@ class Run:
 
     def take_step(self, event: StepEvent) -> Step:
         """Gives all that is at the event's address."""
-        if isinstance(event, PendingDecided) and event.id not in (p.id for p in self.pending):
-            return []  # It crossed with the end of its call.
         (step := self.steps.setdefault(event.address, [])).append(event)
         if changes := changes_in(event):
             self.changes[event.address] = states.unshared(changes)
@@ -260,7 +334,11 @@ class Run:
                 self.usages.append(event.reply.usage)
             case ModelRequested() | ToolRequested():
                 pass
-            case ToolFinished() | MessageAdded() | ChildStarted(input=str()):
+            case ToolFinished():
+                self.own.append(event.message)
+                if event.usage is not NO_USAGE:
+                    self.usages.append(event.usage)
+            case MessageAdded() | ChildStarted(input=str()):
                 self.own.append(event.message)
             case PendingDecided(decision="retried"):
                 self.retried.add(event.address)

@@ -1,4 +1,4 @@
-"""Read models for agents, credentials, plans and the status of runs."""
+"""Read models for agents, credentials, plans and the status of runs, and deferred requests."""
 
 from typing import Any
 
@@ -71,6 +71,9 @@ def upgrade() -> None:
         )
     for table, *indexed in _INDEXES:
         op.create_index(f"{table}_{indexed[0]}", table, indexed)
+    if sqlalchemy.inspect(op.get_bind()).has_table("pending"):
+        for name, kind in (("decision", Text), ("deferred", Boolean), ("is_live", Boolean)):
+            op.add_column("pending", Column(name, kind))
 
 
 def _empty_earlier_tables() -> None:

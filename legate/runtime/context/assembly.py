@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 
+from legate.auth.url_passwords import mask_passwords
 from legate.domain.errors import StoreError
 from legate.domain.messages import Message
 from legate.domain.session.contents import Blueprint, Frame
@@ -69,7 +70,9 @@ async def _gather(turn: Turn, at: At) -> ContextAssembled:
         offered = [Fragment.of("retrieved", "(all)", "", effects.say(failure))]
     taken, left_out = [], []
     for each in sorted(offered, key=lambda each: _TIERS.index(each.tier)):
-        texts = canonical([each.source, each.text, each.reason], "a fragment", effects.mask)
+        texts = canonical(
+            [each.source, mask_passwords(each.text), each.reason], "a fragment", effects.mask
+        )
         fragment = Fragment.of(each.tier, *texts)
         size = fragment.tokens + tokens_in(fragment.source) + _AROUND_A_FRAGMENT
         if not fragment.text:

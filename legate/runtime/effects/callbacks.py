@@ -17,7 +17,9 @@ from legate.domain.session.aggregate import make_request
 from legate.domain.session.contents import Frame
 from legate.domain.session.events import CallbackFinished, ModelResponded
 from legate.domain.values import Json, canonical
+from legate.runtime.behaviour import behaviour_of
 from legate.runtime.context.encoding import as_parts
+from legate.runtime.guardrails import rewritten
 from legate.runtime.journal import At, Branch, Diverged, RunFailed, at_of
 from legate.runtime.turn import Turn
 from legate.tools.context import ToolContext, changes_of
@@ -57,6 +59,7 @@ class Edit:
 
 async def before_agent(turn: Turn) -> Json:
     async for outcome in _each(turn, turn.branch, "before_agent", lambda context: [context]):
+        turn.run_context.screening.blocked |= outcome.value is not None
         return outcome.value
     return None
 
@@ -95,6 +98,8 @@ async def after_tool(turn: Turn, branch: Branch, call: ToolCall, result: Json) -
 
 async def before_model(turn: Turn, branch: Branch, frame: Frame, messages: list[Message]) -> Edit:
     edit, prompt = Edit(messages), turn.conversation[0]
+    # A request for a summary does not hold the prompt.
+    screens = behaviour_of(turn.journal.run).screens_history and any(m is prompt for m in messages)
 
     def arguments(context: ToolContext) -> Sequence[object]:
         return [make_request(edit.applied(frame), turn.journal.run, edit.messages), context]
@@ -114,11 +119,28 @@ async def before_model(turn: Turn, branch: Branch, frame: Frame, messages: list[
             edit.responded = _responded(outcome, outcome.reply)
             break
         if outcome.system is not None:
+            before = edit.messages
             edit.system, edit.messages = outcome.system, turn.journal.run.expand(outcome.messages)
+            if screens and prompt in before:
+                prompt = rewritten(prompt, before, edit.messages)
         elif outcome.value is not None:
             old, prompt = prompt, Message(role="user", text=outcome.value)
             edit.messages = [prompt if m == old else m for m in edit.messages]
+    if screens:
+        _note_screening(turn, prompt, blocked=edit.responded is not None)
     return edit
+
+
+def _note_screening(turn: Turn, prompt: Message, blocked: bool) -> None:
+    """Keep a rewritten prompt for the turn's later requests, and for the history."""
+    screening, is_new = turn.run_context.screening, prompt != turn.conversation[0]
+    if is_new:
+        turn.conversation[0] = prompt
+    if turn.has_run_input:
+        screening.blocked |= blocked
+        screening.sent |= not (blocked or is_new)
+        if is_new:
+            screening.rewrites[turn.branch.path] = prompt
 
 
 async def after_model(turn: Turn, branch: Branch, responded: ModelResponded) -> ModelResponded:

@@ -1,13 +1,16 @@
 """Calls that are carried out in a linked session. Each gives the fields of its outcome."""
 
 import uuid
+from dataclasses import replace
 from typing import Any
 
 from legate.domain.limits import InheritedLimits, Safety
+from legate.domain.session import repeats
 from legate.domain.session.aggregate import Session
 from legate.domain.session.events import ToolRequested
 from legate.domain.session.state import State
 from legate.domain.values import digest, to_json
+from legate.runtime.budgets import budget_stop
 from legate.runtime.environment import Link
 from legate.runtime.journal import Parked
 from legate.runtime.links import Task, result_of
@@ -17,8 +20,16 @@ from legate.tools.tool import parameters_of
 
 
 def session_id(turn: Turn, request: ToolRequested) -> str:
-    place = [turn.effects.caller.stream_id, request.run_id, request.address, "linked"]
+    origin = turn.journal.run.origins.get(request.address, request)
+    place = [turn.effects.caller.stream_id, origin.run_id, origin.address, "linked"]
     return str(uuid.UUID(digest(place)))
+
+
+async def unknown_tools(turn: Turn) -> set[str]:
+    """The tools that have a call with an unknown outcome in the session's tasks and jobs."""
+    if not turn.journal.session.has_links:
+        return set()
+    return await turn.effects.links.unknown_tools(turn.effects.caller.stream_id)
 
 
 async def delegate(turn: Turn, request: ToolRequested, task: Task) -> dict[str, Any]:
@@ -26,24 +37,30 @@ async def delegate(turn: Turn, request: ToolRequested, task: Task) -> dict[str, 
     if turn.journal.session.guards_writes:
         above = above.model_copy(update={"safety": (*above.safety, Safety(approve_writes=True))})
     doubted = tuple(sorted(turn.journal.session.doubted_tools))
-    above = above.model_copy(
-        update={"in_doubt": turn.journal.run.in_doubt, "doubted_tools": doubted}
-    )
+    own = turn.journal.session
+    unknown = repeats.unknown_tools(own) | await unknown_tools(turn)
+    unknown |= {write.tool for write in own.unreported}
+    doubts = {"doubted_tools": doubted, "unknown_tools": tuple(sorted(unknown))}
+    above = above.model_copy(update={"in_doubt": turn.journal.run.in_doubt, **doubts})
     bound = effects.team.led_by(task.agent)
     link = Link(session_id(turn, request), effects.caller, bound, task.text, above, _kept(turn))
 
     def opened(session: Session) -> None:
-        under_way[request.address] = lambda: session.spent
+        under_way[request.address], own.tasks[request.address] = lambda: session.spent, session
 
     run = await effects.links.delegate(link, turn.budgets, opened)
     if not (end := run.finished):
-        raise Parked(run.suspended.needs if run.suspended else None)
-    return result_of(end, task.agent, run.may_have_written())
+        raise Parked(run.suspended.needs, run.suspended.barred) if run.suspended else Parked()
+    fields = result_of(end, task.agent, run.may_have_written())
+    if "error" in fields and (stop := budget_stop(turn)):
+        fields |= {"error": stop.detail, "stopped": stop.reason, "depth": stop.depth}
+    return fields
 
 
 async def start_job(turn: Turn, request: ToolRequested, state: State) -> dict[str, Any]:
     effects, job_id = turn.effects, session_id(turn, request)
-    bound, arguments = effects.bound.as_job(request.tool), to_json(request.arguments)
+    bound = replace(effects.bound, instances=effects.team.instances).as_job(request.tool)
+    arguments = to_json(request.arguments)
     link = Link(
         job_id,
         effects.caller,

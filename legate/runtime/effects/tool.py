@@ -1,38 +1,41 @@
-"""A tool call as an effect: who may let it run, and what a crash or a stop makes of it."""
+"""A tool call as an effect: what is recorded before it runs, while it waits, and when it ends."""
 
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import Any
 
 from legate import signals
 from legate.domain.messages import ToolCall
 from legate.domain.session.events import (
+    LETS_RUN,
     Path,
     PendingDecided,
     PendingKind,
     PendingOpened,
     SessionForked,
     StepEvent,
-    Stop,
+    ToolDeferred,
     ToolFinished,
+    ToolJoined,
     ToolRequested,
     ToolStarted,
 )
-from legate.domain.session.run import Step, may_have_run
-from legate.domain.values import digest
+from legate.domain.session.run import Step, request_of
 from legate.runtime.context.truncation import shorten
-from legate.runtime.effects import linked_sessions
+from legate.runtime.effects import linked_sessions, tool_rules
+from legate.runtime.effects.requests import has_expired, new_request
+from legate.runtime.effects.tool_stops import CRASHED, end_call
 from legate.runtime.environment import LiveEnvironment
-from legate.runtime.journal import At, Journal, Stopped, at_of
+from legate.runtime.journal import At, Journal, Parked, Stopped, at_of
 from legate.runtime.links import Task
 from legate.runtime.turn import Turn
 from legate.tools.builtin import ask_user
 from legate.tools.context import access_of
 from legate.tools.invoke import (
     MAY_HAVE_HAPPENED,
+    OutcomeUnknown,
     Unfinished,
     approval_needed,
     argument_fault,
@@ -44,21 +47,8 @@ _STOPPED_FOR_CONSENT = (
     "the tool had begun when it needed consent, and would start again from the top; "
     "with @tool(credentials=[…]) it asks before it begins"
 )
-_FAILED_IN_SHUTDOWN = "the signal that stopped the server may have cut this call short"
+_FAILED_IN_SHUTDOWN = "the signal that stopped the run may have cut this call short"
 _MAY_REPEAT = "the store went back to an earlier point, and this call may have been made since"
-
-STOPS: dict[Stop, str] = {
-    "cancelled": "the run was cancelled",
-    "timeout": "the run ran out of time",
-    "budget": "the run reached a budget",
-    "interrupted": "the run was interrupted",
-    "superseded": "the run gave way to a new message",
-    "replaced": "the run gave way to another input",
-}
-
-
-def has_expired(pending: PendingOpened) -> bool:
-    return pending.expires_at is not None and pending.expires_at <= datetime.now(UTC)
 
 
 def outcome_of(turn: Turn, at: At, call: ToolCall, **fields: Any) -> ToolFinished:
@@ -91,7 +81,7 @@ class ToolEffect:
     _used: Sequence[str] = ()
 
     def __post_init__(self) -> None:
-        self.journal = self.turn.journal
+        self.journal, self.session = self.turn.journal, self.turn.journal.session
         self.changes_world = self.request.effect in ("write", "idempotent")
         spec = self.turn.tools.get(self.call.name)
         self._kind = spec.kind if spec and isinstance(self.call.arguments, dict) else "plain"
@@ -100,7 +90,15 @@ class ToolEffect:
     def effects(self) -> LiveEnvironment:
         return self.turn.effects
 
+    @property
+    def must_finish(self) -> bool:
+        """True for a write. What a plan's agent does in its sandbox is safe to cut short."""
+        return self.request.effect == "write" or (self.changes_world and not self.session.host)
+
     async def admit(self, step: Step) -> Sequence[StepEvent]:
+        may_join = not step and not self.given and self.session.deferred
+        if may_join and (twin := tool_rules.deferred_twin(self.turn, self.request)):
+            return [self.request, ToolJoined(**at_of(self.request), id=twin.id)]
         events = await self._admit(step)
         if self._may_repeat([*step, *events]):
             before = [event for event in events if not isinstance(event, ToolStarted)]
@@ -112,12 +110,12 @@ class ToolEffect:
 
         A delegated task is exempt, as its own session checks each of its writes.
         """
-        run = self.journal.run
-        in_doubt = run.in_doubt or self.request.tool in self.journal.session.doubted_tools
-        if not (in_doubt and self.changes_world) or self.task:
+        if self.task or not (
+            self.changes_world and tool_rules.is_in_doubt(self.turn, self.request)
+        ):
             return False
         runs = isinstance(step[-1], ToolRequested | ToolStarted)
-        return runs and self.request.address not in run.retried
+        return runs and self.request.address not in self.journal.run.retried
 
     async def _admit(self, step: Step) -> Sequence[StepEvent]:
         run = self.journal.run
@@ -141,12 +139,15 @@ class ToolEffect:
         if outcome := self._from_source():
             return [outcome]
         if self.request.effect == "write":
-            return [self._ask("unknown_outcome", "the process ended while this call was running")]
-        return [self._start()]
+            return [self._ask("unknown_outcome", CRASHED)]
+        return [self._restart()]
 
     async def act(self) -> ToolFinished | PendingOpened:
         state = self.journal.run.state(self.request.address)
-        context = self.effects.context(at_of(self.request), self.turn.agent_input.request, state)
+        origin = at_of(self.journal.run.origins.get(self.request.address, self.request))
+        context = self.effects.context(
+            at_of(self.request), self.turn.agent_input.request, state, origin
+        )
         began = time.perf_counter()
         if self.task:
             fields = await linked_sessions.delegate(self.turn, self.request, self.task)
@@ -163,34 +164,47 @@ class ToolEffect:
                 fields = await run_tool(tools, self.call, context, self.effects.mask)
             except Unfinished as unfinished:
                 return self._ask_consent(unfinished)
-            failed = fields.get("status") == "error"
-            if failed and self.request.effect == "write" and signals.is_stopping():
+            except OutcomeUnknown as unknown:
+                asked = self._ask("unknown_outcome", unknown.why)
+                if unknown.late:
+                    self.effects.settle(asked.id, unknown.late)
+                return asked
+            failed = fields["status"] == "error"
+            if failed and self.request.effect == "write" and self._is_signalled:
                 return self._ask("unknown_outcome", f"{_FAILED_IN_SHUTDOWN}: {fields['error']}")
         return self._finish(**fields, duration_ms=round((time.perf_counter() - began) * 1000))
 
+    @property
+    def _is_signalled(self) -> bool:
+        """True if Ctrl-C may have been pressed, which also kills a tool's child processes."""
+        stop = self.journal.stopping()
+        by_caller = stop and stop.reason == "cancelled" and not self.journal.run.cancel_requested
+        return bool(by_caller) or signals.is_stopping()
+
     def stopped(self, step: Step, stop: Stopped, unrun: bool) -> Sequence[StepEvent]:
-        reason = stop.reason
         match step:
-            case [*_, PendingDecided(decision="resolved" | "denied") as decided]:
+            case [*_, PendingDecided() as decided] if decided.decision not in LETS_RUN:
                 return [self._carry_out(decided)]
-        if not may_have_run(step[:-1] if unrun else step):
-            status, error = "refused", f"{STOPS[reason]} before this call"
-        elif self.changes_world or self.task:
-            status, error = "unknown", f"{STOPS[reason]} during this call; {MAY_HAVE_HAPPENED}"
-        else:
-            status, error = "error", f"{STOPS[reason]} during this call"
-        if reason == "budget" and stop.detail:
-            error = f"{error}: {stop.detail}"
-        outcome = self._finish(status=status, error=error, stopped=reason, depth=stop.depth)
-        return [outcome] if step else [self.request, outcome]
+        fields, deferred_as, opened = end_call(self.session, self.request, step, stop, unrun)
+        if stop.reason == "budget" and stop.detail:
+            fields["error"] += f": {stop.detail}"
+        events: list[StepEvent] = [opened] if opened else [] if step else [self.request]
+        if deferred_as:
+            events.append(self._defer(deferred_as))
+        return [*events, self._finish(**fields, stopped=stop.reason, depth=stop.depth)]
+
+    def _defer(self, id: str) -> ToolDeferred:
+        turn, at = self.turn, at_of(self.request)
+        if not turn.member:
+            return ToolDeferred(**at, id=id)
+        return ToolDeferred(**at, id=id, input=turn.agent_input.request, above=turn.above)
 
     async def _screen(self, copied: bool = False) -> Sequence[StepEvent]:
         """Check a new call against safety and approval rules. Returns no events if it may run."""
-        name, arguments, effect = self.request.tool, self.request.arguments, self.request.effect
-        chain = self.turn.chain
-        if effect is None or isinstance(arguments, str):
+        name, arguments = self.request.tool, self.request.arguments
+        if self.request.effect is None or isinstance(arguments, str):
             return []  # Nothing can run, and acting says why.
-        if refusal := chain.refusal(self.turn.tools[name].names, effect):
+        if refusal := tool_rules.refusal(self.turn, self.request):
             return [self._refuse(refusal)]
         if outcome := self._from_source():
             return [outcome]
@@ -201,14 +215,14 @@ class ToolEffect:
             ]
         if self.task:
             return []
-        if chain.job and not self.journal.session.copied:
+        if self.turn.chain.job and not self.session.copied:
             self.effects.tool(name)  # Parks if this process lacks it.
             return []
-        why = None
-        if self.changes_world and self.journal.session.guards_writes:
-            why = "a write in a fork or an imported session needs approval"
-        elif self.changes_world and any(safety.approve_writes for safety in chain.safety):
-            why = "this agent's writes need approval"
+        why = (
+            await tool_rules.why_write_waits(self.turn, self.request)
+            if self.changes_world
+            else None
+        )
         if why and not self.effects.has_tool(name):
             return [self._ask("approval", why)]
         tool = self.effects.tool(name)
@@ -220,32 +234,42 @@ class ToolEffect:
         if tool is ask_user:
             return [self._ask("question", "the agent has a question")]
         rule = partial(approval_needed, tool, arguments, self.effects.mask)
-        why = why or await self.journal.unless_stopped(self.request.address, rule)
-        return [self._ask("approval", why, tool.approval_timeout)] if why else []
+        if not (why := why or await self.journal.unless_stopped(self.request.address, rule)):
+            return []
+        if name in (each.tool for each in self.session.earlier_pending if each.kind == "approval"):
+            why += "; an earlier call of it still waits, and this may be the same in other words"
+        return [self._ask("approval", why, tool.approval_timeout)]
 
     def _carry_out(self, decided: PendingDecided) -> StepEvent:
         step = self.journal.run.steps[decided.address]
-        begun = next(each for each in reversed(step) if isinstance(each, PendingOpened)).begun
+        asked = request_of(step)
+        assert asked
         match decided.decision:
-            case "granted" if begun and self.request.effect == "write":
+            case "granted" if asked.begun and self.request.effect == "write":
                 return self._ask("unknown_outcome", _STOPPED_FOR_CONSENT)
             case "approved" | "retried" | "granted":
-                return self._start()
-            case "resolved" if decided.error is None:
-                return self._finish(result=decided.result, given_by="person")
-            case "resolved":
-                return self._finish(status="error", error=decided.error, given_by="person")
+                return self._restart()
+            case "resolved" | "settled":
+                given_by = "person" if decided.decision == "resolved" else None
+                if decided.error is not None:
+                    return self._finish(status="error", error=decided.error, given_by=given_by)
+                return self._finish(result=decided.result, changes=decided.edits, given_by=given_by)
             case "expired":
                 return self._refuse("no one approved this call in time")
         reason = f": {decided.reason}" if decided.reason else ""
-        if begun:
-            error = f"a person denied the consent that this call came to need{reason}"
-            return self._finish(status="unknown", error=f"{error}; {MAY_HAVE_HAPPENED}")
+        if asked.begun or asked.kind == "unknown_outcome":
+            what = "the consent that this call came to need" if asked.begun else "a retry"
+            error = f"a person denied {what}{reason}; {MAY_HAVE_HAPPENED}"
+            return self._finish(status="unknown", error=error)
         return self._refuse(f"a person denied this call{reason}")
 
+    def _restart(self) -> ToolStarted:
+        """Start a call that was let through earlier. It waits if today's rules or code bar it."""
+        if not self.task and (why := tool_rules.why_barred(self.turn, self.request)):
+            raise Parked(why, barred=True)
+        return self._start()
+
     def _start(self) -> ToolStarted:
-        if self.request.effect and not self.task:
-            self.effects.tool(self.request.tool)  # Parks if this process lacks it.
         linked = self._kind in _LINKED
         session = linked_sessions.session_id(self.turn, self.request) if linked else None
         return ToolStarted(**at_of(self.request), session=session)
@@ -258,18 +282,8 @@ class ToolEffect:
         return self._finish(**fields, given_by="source")
 
     def _ask(self, kind: PendingKind, why: str, timeout: float | None = None) -> PendingOpened:
-        request = self.request
         timeout = (timeout or self.turn.definition.approval_timeout) if kind == "approval" else None
-        asked = len(self.journal.run.steps.get(request.address, ()))
-        return PendingOpened(
-            **at_of(request),
-            id=digest([self.effects.caller.stream_id, request.run_id, request.address, asked])[:16],
-            kind=kind,
-            tool=request.tool,
-            arguments=request.arguments,
-            why=why,
-            expires_at=datetime.now(UTC) + timedelta(seconds=timeout) if timeout else None,
-        )
+        return new_request(self.session, self.request, kind, why, timeout)
 
     def _ask_consent(self, unfinished: Unfinished) -> PendingOpened:
         name, url = unfinished.consent.credential, unfinished.consent.url
@@ -281,6 +295,11 @@ class ToolEffect:
 
     def _finish(self, **fields: Any) -> ToolFinished:
         linked = self.journal.run.under_way.pop(self.request.address, None)
-        spent = linked() if linked else None
-        fields |= {"spent": spent, "credentials": tuple(dict.fromkeys(self._used))}
+        task = self.session.tasks.pop(self.request.address, None)
+        if linked and fields.get("status") != "deferred":  # The call that joins it counts it all.
+            fields["spent"] = linked()
+            if task and task.run:
+                wrote = dict.fromkeys(write.tool for write in task.run.writes())
+                fields |= {"usage": task.run.usage, "wrote": tuple(wrote)}
+        fields["credentials"] = tuple(dict.fromkeys(self._used))
         return outcome_of(self.turn, at_of(self.request), self.call, **fields)

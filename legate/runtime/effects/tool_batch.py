@@ -7,15 +7,19 @@ from legate.domain.messages import Message, ToolCall
 from legate.domain.session.events import ToolFinished, ToolRequested
 from legate.runtime.delegation import hand_over, task_of
 from legate.runtime.effects import callbacks
-from legate.runtime.effects.tool import STOPS, ToolEffect, outcome_of
+from legate.runtime.effects.tool import ToolEffect, outcome_of
+from legate.runtime.effects.tool_stops import STOPS
 from legate.runtime.journal import Branch, RunFailed, Stopped, at_of
 from legate.runtime.links import Task
 from legate.runtime.turn import Turn
 
 
-async def make_calls(turn: Turn, message: Message) -> list[ToolFinished]:
-    """Run a message's calls at once, each on the state as it is now."""
-    outcomes = await turn.branch.split([partial(_call, turn, call) for call in message.calls])
+async def make_calls(turn: Turn, message: Message, screened: bool = False) -> list[ToolFinished]:
+    """Run a message's calls at once, each on the state as it is now.
+
+    `screened` says that the `before_tool` callbacks have let them pass already.
+    """
+    outcomes = await turn.branch.split([partial(_call, turn, c, screened) for c in message.calls])
     turn.conversation += [message, *(outcome.message for outcome in outcomes)]
     for outcome in sorted(outcomes, key=lambda outcome: outcome.depth):
         if outcome.stopped:
@@ -24,10 +28,10 @@ async def make_calls(turn: Turn, message: Message) -> list[ToolFinished]:
     return outcomes
 
 
-async def _call(turn: Turn, call: ToolCall, branch: Branch) -> ToolFinished:
+async def _call(turn: Turn, call: ToolCall, screened: bool, branch: Branch) -> ToolFinished:
     spec = turn.tools.get(call.name)
     can_run = spec is not None and isinstance(call.arguments, dict)
-    given = await _before(turn, call, branch) if can_run and turn.hooks else None
+    given = await _before(turn, call, branch) if can_run and turn.hooks and not screened else None
     task = task_of(turn, call) if spec and spec.kind == "delegation" else None
     if isinstance(task, str):
         given = given or {"status": "refused", "error": task}
@@ -42,7 +46,8 @@ async def _call(turn: Turn, call: ToolCall, branch: Branch) -> ToolFinished:
         outcome = await hand_over(turn, call, request, task, branch)
     else:
         linked = task if isinstance(task, Task) else None
-        outcome = await turn.journal.perform(ToolEffect(turn, request, call, given, linked))
+        effect = ToolEffect(turn, request, call, given, linked)
+        outcome = await turn.journal.perform(effect, must_finish=effect.must_finish)
     if outcome.status != "success" or given or not turn.hooks:
         return outcome
     return await _after(turn, call, outcome, branch)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from legate.auth.access import Access
+from legate.auth.url_passwords import passwords_in
 from legate.domain.agent.mcp import REFERENCE, McpServer, is_secret_name
 from legate.domain.errors import ConfigurationError, ToolAuthError
 
@@ -109,9 +110,9 @@ class _Values:
             raise ConfigurationError(
                 f"{self.where}.{key}: the variable {variable} is not set", variables=(variable,)
             )
-        if secret:
-            self.secrets.append(value.strip())
-            self._access.hide(value.strip())
+        for each in ([value.strip()] if secret else []) + passwords_in(value):
+            self.secrets.append(each)
+            self._access.hide(each)
         return value
 
 

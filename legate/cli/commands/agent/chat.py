@@ -102,7 +102,8 @@ class _Chat:
 
     def _turn(self, text: str) -> None:
         report, self.waiting = _RunCollector(self.agent.name), []
-        items = self.agent.stream(text, session_id=self.session_id, user_id=self.user_id)
+        user = ... if self.user_id is None else self.user_id
+        items = self.agent.stream(text, session_id=self.session_id, user_id=user)
         with warning_of_ended_run(self.app, self.session_id), closing(items):
             _print_turn(items, report, self.screen)
         self._keep(report.result(self.app))

@@ -43,7 +43,8 @@ def execute(
             found = resolve_session(app, session_id)
             with warning_of_ended_run(app, found):
                 ask = agent.ask if transfer_to is None else partial(agent.transfer_to, transfer_to)
-                return ask(text, session_id=found, user_id=user_id, state=values, on_event=on_event)
+                user = ... if user_id is None else user_id
+                return ask(text, session_id=found, user_id=user, state=values, on_event=on_event)
         finally:
             agent.stop()
 

@@ -1,0 +1,54 @@
+"""Whether an agent's code holds state, such as a user that a closure was made for."""
+
+import inspect
+from collections.abc import Iterator
+from types import BuiltinFunctionType, FunctionType, ModuleType
+
+from legate.application.definitions.spec import AgentSpec
+from legate.tools.tool import Tool
+
+
+def stateful_part(spec: AgentSpec) -> str | None:
+    """The first of an agent's tools and callbacks that holds state, if any does."""
+    parts = {f"tool {name}": tool for name, tool in spec.tools.items()}
+    every = parts | {f"{hook}_callback": function for hook, function in spec.callbacks.items()}
+    return next((name for name, part in every.items() if _holds_state(part, set())), None)
+
+
+def _holds_state(value: object, seen: set[int]) -> bool:
+    if id(value) in seen:
+        return False
+    seen.add(id(value))
+    match value:
+        case None | bool() | ModuleType():
+            return False
+        case type():
+            return any(_holds_state(each, seen) for each in _local_members(value))
+        case BuiltinFunctionType():
+            return _holds_state(value.__self__, seen)
+        case FunctionType():
+            return any(_holds_state(each, seen) for each in _captured(value))
+        case Tool() if type(value) is Tool:
+            return _holds_state(value.run, seen) or _holds_state(value.approval, seen)
+        case Tool():
+            own = (each for name, each in vars(value).items() if name not in vars(Tool))
+            return any(_holds_state(each, seen) for each in (type(value), *own))
+    return True
+
+
+def _captured(function: FunctionType) -> Iterator[object]:
+    """What a function took from its surroundings, in its closure or, if nested, as defaults."""
+    for cell in function.__closure__ or ():
+        try:
+            yield cell.cell_contents
+        except ValueError:  # The variable has no value yet.
+            continue
+    if "<" in function.__qualname__:
+        defaults = (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values())
+        yield from (each for each in defaults if not isinstance(each, str | int | tuple) or each)
+
+
+def _local_members(kind: type) -> Iterator[object]:
+    """The methods of a class that a function defined, which may close over its variables."""
+    if "<locals>" in kind.__qualname__:
+        yield from (each for each in vars(kind).values() if inspect.isfunction(each))

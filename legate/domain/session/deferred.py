@@ -1,0 +1,108 @@
+"""Calls that go on waiting for a person after their run has ended."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from legate.domain.messages import ToolCall
+from legate.domain.session.events import (
+    LETS_RUN,
+    FollowUp,
+    PendingDecided,
+    PendingOpened,
+    RunStarted,
+    ToolDeferred,
+    ToolRequested,
+    ToolStarted,
+)
+from legate.domain.session.run import Run, Step, request_of
+from legate.domain.values import as_text
+
+_MAX_RESULT_CHARS = 2000
+
+
+@dataclass
+class DeferredCall:
+    """An identical call joins it. Once it is decided, a follow-up run makes that call."""
+
+    deferred: ToolDeferred
+    step: Step
+    """Its events, without the outcome that ended it in its run."""
+    origin: ToolRequested
+    """The request that first asked for it, whose idempotency key it keeps."""
+    started: RunStarted
+    blueprint: str
+    cancelled: bool = False
+
+    @classmethod
+    def of(cls, run: Run, deferred: ToolDeferred) -> "DeferredCall":
+        step = run.steps[deferred.address][:-1]
+        origin = run.origins.get(deferred.address, step[0])
+        assert isinstance(origin, ToolRequested)
+        return cls(deferred, step, origin, run.started, run.blueprint)
+
+    @property
+    def id(self) -> str:
+        return self.deferred.id
+
+    @property
+    def agent(self) -> str:
+        return self.deferred.child or self.started.agent
+
+    @property
+    def is_task(self) -> bool:
+        """True if it waits for the linked session that has its `id`."""
+        return isinstance(self.step[-1], ToolStarted)
+
+    @property
+    def pending(self) -> PendingOpened | None:
+        """Its request, while that is open."""
+        last = self.step[-1]
+        return last if isinstance(last, PendingOpened) and not self.cancelled else None
+
+    @property
+    def decision(self) -> PendingDecided | None:
+        last = self.step[-1]
+        return last if isinstance(last, PendingDecided) and not self.cancelled else None
+
+    @property
+    def is_approved(self) -> bool:
+        """True if a person has let it run."""
+        return bool(self.decision and self.decision.decision in LETS_RUN)
+
+    @property
+    def is_unknown(self) -> bool:
+        """True if it may have had its effect."""
+        request = request_of(self.step)
+        failed = self.decision and self.decision.error is not None
+        return bool(request and request.kind == "unknown_outcome" and not failed)
+
+    def has_expired(self, now: datetime) -> bool:
+        return bool(self.pending and self.pending.expires_at and self.pending.expires_at <= now)
+
+    def follow_up(self) -> FollowUp:
+        asked = self.started.follows.input if self.started.follows else self.started.input
+        return FollowUp(
+            id=self.id,
+            call=ToolCall(name=self.origin.tool, arguments=self.origin.arguments),
+            input=self.deferred.input or asked,
+            member=self.deferred.child,
+            above=self.deferred.above,
+        )
+
+    def ending(self, with_result: bool) -> str | None:
+        """How it has ended, in words for the model. None while it may yet run."""
+        match self.decision:
+            case _ if self.cancelled:
+                return "was cancelled"
+            case PendingDecided(decision="expired"):
+                return "was not approved in time"
+            case PendingDecided(decision="denied", reason=reason):
+                return f"was denied by a person: {reason}" if reason else "was denied by a person"
+            case PendingDecided(decision="resolved" | "settled", error=str(error)):
+                return f"failed: {error[:_MAX_RESULT_CHARS]}"
+            case PendingDecided(decision="resolved" | "settled", result=result):
+                shown = f", with the result: {as_text(result)[:_MAX_RESULT_CHARS]}"
+                return f"succeeded{shown}" if with_result else "succeeded"
+        if self.pending and self.pending.kind == "question":
+            return "is answered by the next message"
+        return None

@@ -1,0 +1,84 @@
+"""The rules that a call must pass, apart from its tool's own. Only a live run consults them."""
+
+from datetime import UTC, datetime
+
+from legate.auth.url_passwords import MASK
+from legate.domain.messages import ToolCall
+from legate.domain.session.deferred import DeferredCall
+from legate.domain.session.events import ToolRequested
+from legate.domain.session.repeats import UNKNOWN, why_repeat
+from legate.runtime.effects import linked_sessions
+from legate.runtime.masking import holds_mask
+from legate.runtime.rules import profiles_today, refusal_today
+from legate.runtime.turn import Turn
+from legate.tools.invoke import argument_fault
+from legate.tools.tool import spec_of
+
+_HOLDS_MASK = (
+    f"the arguments hold {MASK}, which stands for a secret that was hidden from you. Writing it "
+    "would destroy the real value, so leave that part as it is"
+)
+
+
+def deferred_twin(turn: Turn, request: ToolRequested) -> DeferredCall | None:
+    """The deferred call that this one is to join."""
+    deferred, follows = turn.journal.session.deferred, turn.journal.run.started.follows
+    wanted = ToolCall(name=request.tool, arguments=request.arguments)
+    if follows and follows.id in deferred and follows.call == wanted:
+        return deferred[follows.id]
+    if request.effect is None or refusal(turn, request):
+        return None
+    for call in deferred.values():
+        is_live = not (call.cancelled or call.has_expired(datetime.now(UTC)))
+        if is_live and (call.agent, call.follow_up().call) == (turn.definition.name, wanted):
+            return call
+    return None
+
+
+def refusal(turn: Turn, request: ToolRequested) -> str | None:
+    """Why the call may not be made, by the recorded rules or by today's."""
+    spec, effect, team = turn.tools[request.tool], request.effect, turn.effects.team
+    assert effect
+    if recorded := turn.chain.refusal(spec.names, effect):
+        return recorded
+    if effect != "read" and holds_mask(request.arguments):
+        return _HOLDS_MASK
+    if not team.goes_on or (effect == "read" and turn.journal.session.copied):
+        return None
+    return refusal_today(team.members, turn.chain.agents, spec, effect)
+
+
+def is_in_doubt(turn: Turn, request: ToolRequested) -> bool:
+    """True if the call may have been made before the store was restored."""
+    return turn.journal.run.in_doubt or request.tool in turn.journal.session.doubted_tools
+
+
+async def why_write_waits(turn: Turn, request: ToolRequested) -> str | None:
+    """Why a call that changes the world needs approval."""
+    session, chain, team = turn.journal.session, turn.chain, turn.effects.team
+    if not is_in_doubt(turn, request):  # Otherwise a person is asked in any case.
+        if why := why_repeat(session, request):
+            return why
+        if request.tool in await linked_sessions.unknown_tools(turn):
+            return UNKNOWN.format(request.tool)
+    if session.guards_writes:
+        return "a write in a fork or an imported session needs approval"
+    today = profiles_today(team.members, chain.agents) if team.goes_on else ()
+    if any(profile.approve_writes for profile in (*chain.safety, *today)):
+        return "this agent's writes need approval"
+    return None
+
+
+def why_barred(turn: Turn, request: ToolRequested) -> str | None:
+    """Why a call that was let through earlier cannot run now. Parks if its tool is missing."""
+    name, arguments = request.tool, request.arguments
+    if not (request.effect and isinstance(arguments, dict)):
+        return None
+    if reason := refusal(turn, request):
+        return f"{name} cannot run now: {reason}"
+    tool = turn.effects.tool(name)
+    was_deferred = request.address in turn.journal.run.origins
+    if not was_deferred and spec_of(tool).parameters == turn.tools[name].parameters:
+        return None
+    fault = argument_fault(tool, arguments, turn.effects.mask)
+    return fault and f"{name} has changed, and the call's arguments no longer fit: {fault}"

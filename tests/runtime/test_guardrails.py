@@ -1,0 +1,132 @@
+"""What a callback has blocked or replaced reaches no later model and no stream."""
+
+import threading
+from dataclasses import replace
+
+import pytest
+
+from legate import Agent, Message, Reply
+from legate.testing import FunctionModel, ScriptedModel, call
+from tests.kit import add, assert_sound
+
+CARD = "4111-1111"
+
+
+def answers(context):
+    return "No cards." if CARD in context.input else None
+
+
+def raises(context):
+    if CARD in context.input:
+        raise PermissionError("no cards")
+
+
+def rewrites_last(request, context):
+    text = request.messages[-1].text
+    return text.replace(CARD, "[card]") if CARD in text else None
+
+
+def replaces_last(request, context):
+    *earlier, last = request.messages
+    if CARD in last.text:
+        return replace(request, messages=[*earlier, Message(role="user", text="[card]")])
+    return None
+
+
+def drops_last(request, context):
+    if CARD in request.messages[-1].text:
+        return replace(request, messages=[Message(role="assistant", text="Hello.")] * 2)
+    return None
+
+
+GUARDS = [
+    {"before_agent_callback": answers},
+    {"before_agent_callback": raises},
+    {"before_model_callback": rewrites_last},
+    {"before_model_callback": replaces_last},
+    {"before_model_callback": drops_last},
+    {"before_model_callback": lambda request, context: raises(context)},
+    {"before_model_callback": lambda _, context: answers(context) and Reply(text="No cards.")},
+]
+
+
+def listener(heard):
+    def reply(request):
+        heard.extend(message.text for message in request.messages)
+        return call("add", a=1, b=2) if request.messages[-1].role == "user" else "Done."
+
+    return FunctionModel(reply)
+
+
+@pytest.mark.parametrize("guard", GUARDS)
+@pytest.mark.parametrize("strategy", ["react", "plan"])
+@pytest.mark.parametrize("in_workflow", [False, True])
+def test_a_blocked_or_rewritten_input_reaches_no_model(app, guard, strategy, in_workflow):
+    heard = []
+    agent = Agent("a", tools=[add], model=listener(heard), planning_strategy=strategy, **guard)
+    if in_workflow:
+        agent = Agent("flow", type="sequential", sub_agents=[agent])
+    for text in ("My name is Ann.", f"My card is {CARD}.", "Go on."):
+        agent.ask(text, session_id="s")
+    assert CARD not in str(heard)
+    assert heard.count("My name is Ann.") > 2
+    assert CARD in app.sessions.export("s")
+    assert_sound(app)
+
+
+def test_an_input_that_was_never_screened_is_withheld(app):
+    heard, release = [], threading.Event()
+
+    def slow(context):
+        release.wait(30 if CARD in context.input else 0)
+
+    agent = Agent("a", model=listener(heard), before_agent_callback=slow, timeout=0.3, tools=[add])
+    assert agent.ask(CARD, session_id="s").status == "error"
+    release.set()
+    agent.ask("Go on.", session_id="s")
+    assert heard[:2] == ["[This message was withheld.]", "Go on."]
+    assert_sound(app)
+
+
+def test_skipping_a_step_withholds_nothing_that_a_model_has_seen(app):
+    heard = []
+    first = Agent("first", model=listener(heard), tools=[add])
+    skipped = Agent("skipped", model=listener([]), before_agent_callback=lambda context: "Skipped.")
+    flow = Agent("flow", type="sequential", sub_agents=[first, skipped])
+    flow.ask("I am Ann.", session_id="s")
+    heard.clear()
+    flow.ask("Who am I?", session_id="s")
+    assert heard[0] == "I am Ann."
+
+
+@pytest.mark.parametrize(
+    "guard",
+    [
+        {"after_agent_callback": lambda context, answer: '"Sorry."'},
+        {"after_model_callback": lambda reply, context: '"Sorry."'},
+    ],
+)
+@pytest.mark.parametrize("strategy", ["react", "plan"])
+@pytest.mark.parametrize("in_workflow", [False, True])
+def test_a_replaced_answer_is_in_no_stream_or_later_history(app, guard, strategy, in_workflow):
+    model = ScriptedModel(['"We pay 12 euros."', "Bye."])
+    options = {"tools": [add], "model": model, "planning_strategy": strategy}
+    if in_workflow:
+        child = Agent("a", output_type={"type": "string"}, output_key="said", **options)
+        agent = Agent("flow", type="sequential", sub_agents=[child], **guard)
+    else:
+        agent = Agent("a", **options, **guard)
+    items = list(agent.stream("Your cost?", session_id="s"))
+    assert "12 euros" not in str(items)
+    assert "Sorry." in "".join(item for item in items if isinstance(item, str))
+    agent.ask("Again.", session_id="s")
+    assert "12 euros" not in str(model.requests[1:])
+    assert "12 euros" in app.sessions.export("s")
+    assert_sound(app)
+
+
+def test_a_replaced_result_is_in_no_stream(app):
+    model = ScriptedModel([call("add", a=1000, b=234), "Done."])
+    agent = Agent("a", tools=[add], model=model, after_tool_callback=lambda *_: "hidden")
+    finished = [e for e in agent.stream("Go.") if getattr(e, "type", "") == "tool.finished"]
+    assert [each.data["result"] for each in finished] == [None]
