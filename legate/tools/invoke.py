@@ -1,7 +1,6 @@
 """Run a tool, and turn its result or error into values that the log can hold."""
 
 import asyncio
-import inspect
 import logging
 import traceback
 from collections.abc import Callable, Mapping
@@ -172,13 +171,8 @@ async def approval_needed(tool: Tool, arguments: dict[str, Json], mask: Mask) ->
     try:
         if callable(rule):
             # As the tool would get them, so that no default and no "500" slips past the rule.
-            args, kwargs = parameters_of(tool).bind(arguments, None)
-            checked = args[0] if args else kwargs
-            names = inspect.signature(rule).parameters
-            if names.keys() <= parameters_of(tool).schema.get("properties", {}).keys():
-                rule = await call_user(rule, **{n: checked[n] for n in names if n in checked})
-            else:
-                rule = await call_user(rule, checked)
+            args, kwargs = parameters_of(tool).bind_rule(rule, arguments)
+            rule = await call_user(rule, *args, **kwargs)
         return f"{tool.name} needs approval" if rule else None
     except USER_FAULTS as error:
         return f"the approval rule of {tool.name} failed: {describe(error, mask)}"

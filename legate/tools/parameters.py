@@ -13,7 +13,6 @@ from legate.domain.errors import ConfigurationError, ToolArgumentError
 from legate.domain.values import Json, canonical, explain, to_json
 from legate.tools.annotations import alternatives, hint_of, is_context
 from legate.tools.arguments_model import ArgumentsModel
-from legate.tools.arguments_model import Untitled as Untitled
 from legate.tools.callables import Interface, Unusable, interface_of
 from legate.tools.context import ToolContext
 from legate.tools.leniency import converted, corrected

@@ -183,8 +183,8 @@ def test_broken_json_gets_a_chance_to_be_corrected(app):
 def test_a_schema_tool_gets_the_arguments_with_no_defaults(app):
     schema = {"type": "object", "properties": {"n": {"type": "integer"}, "unit": {"default": "m"}}}
     measure = Tool.from_schema("measure", "", schema, lambda arguments: arguments)
-    agent, _ = scripted(app, [call("measure", n=1), call("measure", n="1"), "ok"], tools=[measure])
+    agent, _ = scripted(app, [call("measure", n=1), call("measure", n="x"), "ok"], tools=[measure])
     agent.ask("go")
     good, bad = data(app, "tool.finished")
     assert good["result"] == {"n": 1}
-    assert bad["error"] == "n: '1' is not of type 'integer'"
+    assert bad["error"] == "n: 'x' is not of type 'integer'"

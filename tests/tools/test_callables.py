@@ -14,7 +14,9 @@ import sqlalchemy
 from pydantic import BaseModel, Field
 
 from legate import ConfigurationError, Tool, ToolContext, tool
+from legate.testing import call
 from legate.tools.tool import parameters_of, spec_of
+from tests.kit import scripted
 from tests.tools.calling import outcome, properties, result
 
 KEY = "made-up-key-0001"
@@ -96,6 +98,14 @@ def test_a_rule_sees_bound_positional_and_default_arguments_by_name(rule, seen):
 
     args, kwargs = parameters_of(tool(partial(pay, "north"))).bind_rule(rule, {"amount": "500"})
     assert rule(*args, **kwargs) == seen
+
+
+@pytest.mark.parametrize(("tenant", "status"), [("north", "suspended"), ("south", "success")])
+def test_a_rule_decides_by_a_bound_value_that_is_not_recorded(app, tenant, status):
+    made = tool(partial(orders, tenant, KEY), approval=lambda tenant: tenant == "north")
+    agent, _ = scripted(app, [call("orders"), "ok"], tools=[made], strategy="react")
+    assert agent.ask("go").status == status
+    assert KEY not in str([event.data for event in app.sessions.events("last")])
 
 
 class Doubler:

@@ -7,7 +7,8 @@ from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
 from legate.domain.errors import ConfigurationError, SerializationError
 from legate.domain.values import Json, explain, to_json
-from legate.tools.parameters import JsonSchema, Untitled
+from legate.tools.arguments_model import Untitled
+from legate.tools.parameters import JsonSchema
 
 
 def output_parser(output_type: Any, where: str) -> tuple[dict[str, Json], Callable[[Json], Any]]:
