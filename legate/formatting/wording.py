@@ -15,6 +15,7 @@ BEST_EFFORT = {
     "step_failed": "a step of the plan failed",
     "fallback": "there was no valid plan, so the input was echoed",
     "partial": "some of the parallel agents failed",
+    "call_only": "a call that had waited was made, without the rest of its workflow",
 }
 PENDING_KINDS = {
     "approval": "Approval",
@@ -22,6 +23,7 @@ PENDING_KINDS = {
     "consent": "Consent",
     "unknown_outcome": "Unknown outcome",
     "restored": "Held after a restore",
+    "stalled": "Stalled",
 }
 HELD = (
     "the store went back to a point at which this was unfinished, so it may have made writes "

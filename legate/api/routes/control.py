@@ -1,4 +1,4 @@
-"""Resuming, cancelling and forking sessions, and setting their state."""
+"""Resuming, cancelling and forking sessions, and setting their user and state."""
 
 from typing import Annotated
 
@@ -10,6 +10,7 @@ from legate.api.access import App, needs
 from legate.api.names import Segment, WholeId, check_model
 from legate.api.schemas import NO_QUERY, Command, NoBody, RunResult
 from legate.domain.values import Json
+from legate.projections.records import SessionRow
 
 router = APIRouter(
     prefix="/sessions/{session_id}",
@@ -17,6 +18,10 @@ router = APIRouter(
     dependencies=[NO_QUERY],
     responses=problems.declared(400, 404, 409, 413),
 )
+
+
+class Owner(Command):
+    user_id: str = Field(min_length=1, max_length=256)
 
 
 class Fork(Command):
@@ -39,6 +44,12 @@ async def resume_session(legate: App, session_id: WholeId, _: NoBody = None) -> 
 async def cancel_session(legate: App, session_id: WholeId, _: NoBody = None) -> RunResult:
     """End the unfinished run, in whichever process it is, and wait until it has ended."""
     return RunResult.of(await legate.sessions.cancel_async(session_id))
+
+
+@router.post("/assign", openapi_extra=needs("operator"))
+async def assign_session(legate: App, session_id: WholeId, owner: Owner) -> SessionRow:
+    """Hand a session that has no user to one."""
+    return await legate.sessions.assign_async(session_id, owner.user_id)
 
 
 @router.post("/fork", responses=problems.declared(502), openapi_extra=needs("operator"))

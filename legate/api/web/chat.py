@@ -45,8 +45,9 @@ async def suggest_example(page: CurrentPage, fields: FormFields) -> Response:
 async def send_message(page: CurrentPage, service: Serving, fields: FormFields) -> Response:
     """Queue a message. If the session waits on one question, the message is its answer."""
     if fields.text("id"):  # Raises for an erased session, which a message would start anew.
-        match await page.legate.pending.list_async(session_id=fields.id()):
-            case [Pending(kind="question", id=id)]:
+        waiting = await page.legate.pending.list_async(session_id=fields.id())
+        match [each for each in waiting if each.kind == "question"]:
+            case [Pending(id=id)]:
                 await decide_and_resume(
                     page.legate, service, id, "answer", fields.text("input"), ""
                 )

@@ -42,7 +42,7 @@ async def decide_and_resume(
     """Record a decision, and return its session's id. The run resumes in the queue, to stream."""
     waiting = await threaded(record_choice)(legate.pending, id, choice, told, reason)
     ticket = Ticket(waiting.session_id, waiting.run_id)
-    if await _is_stuck(service, ticket):
+    if await _is_stuck(legate, service, ticket):
         try:  # The queue only logs why.
             await legate.sessions.resume_async(ExactId(ticket.session_id))
         except LegateError as error:
@@ -50,11 +50,14 @@ async def decide_and_resume(
     return ticket.session_id
 
 
-async def _is_stuck(service: Service, ticket: Ticket) -> bool:
-    """Resume a run. True if it is suspended again at once, with no request to wait for."""
+async def _is_stuck(legate: Legate, service: Service, ticket: Ticket) -> bool:
+    """Resume a run. True if it stalls, or is suspended again with no request to wait for."""
     with suppress(TimeoutError):
         async with asyncio.timeout(_PATIENCE_S):
             await service.dispatcher.resume(ticket)
             result = await service.dispatcher.result(ticket)
-            return bool(result and result.status == "suspended" and not result.pending)
+            if result and result.status == "suspended":
+                return bool(result.error_message or not result.pending)
+            waiting = await legate.pending.list_async(session_id=ExactId(ticket.session_id))
+            return any(each.kind == "stalled" for each in waiting)
     return False

@@ -15,6 +15,7 @@ CHOICES: dict[PendingKind, dict[str, str]] = {
         "retry": "Go on, writes included",
         "deny": "Cancel it",
     },
+    "stalled": {"approve": "Try again here", "deny": "Deny"},
 }
 TOLD = {"question": "Your answer", "unknown_outcome": "Its result, or its error"}
 """For the kinds that need it, what the person is to write for the model."""

@@ -27,6 +27,7 @@ _AWAITED: dict[e.PendingKind, str] = {
     "consent": "consent",
     "unknown_outcome": "a decision, as the outcome is unknown",
     "restored": "a decision, after a restore",
+    "stalled": "code or a permission",
 }
 _CHANGES = {
     "set": "{key} = {value}",
@@ -39,7 +40,7 @@ _GIVERS = {
     "callback": ("given by a callback", "a callback, so the tool did not run"),
     "source": ("from the source", "the source session; the tool did not run"),
 }
-_RESULT_TONES: dict[str, Tone] = {"success": "", "refused": "warn"}
+_RESULT_TONES: dict[str, Tone] = {"success": "", "refused": "warn", "deferred": "warn"}
 _NOT_DETAILS = {"run_id", "path", "ordinal", "changes"}
 
 
@@ -205,8 +206,15 @@ def _tool_event(event: DomainEvent, actor: str) -> Description | None:
             return replace(decided, kind="tool", sections=given, compared=event.decision)
         case e.ToolFinished():
             return _tool_result(event)
+        case e.ToolDeferred():
+            return Description("deferred", f"as {event.id}", "minor", sections=())
+        case e.ToolJoined():
+            text = f"the earlier call that waits as {event.id}"
+            return Description("joins", text, "tool", sections=())
+        case e.ToolCancelled():
+            return Description("cancel", f"of the call {event.id}, by {actor}", tone="warn")
         case e.ToolDoubted():
-            text = f"a job of {event.tool}, whose next calls ask first"
+            text = f"the next calls of {event.tool} ask first"
             return Description("held", text, tone="warn")
     return None
 
@@ -240,6 +248,8 @@ def _decision(event: e.PendingDecided | e.RunReleased, actor: str) -> Descriptio
     decision = event.decision
     if decision == "expired":  # The actor only resumed the run, and decided nothing.
         return Description(decision, "no one decided in time", tone="bad")
+    if decision == "settled":
+        return Description(decision, "the call ended after its time-out", tone="good")
     return Description(
         decision,
         f"by {actor}: {event.reason}" if event.reason else f"by {actor}",
@@ -322,6 +332,11 @@ def _run_event(event: DomainEvent, actor: str) -> Description | None:
             return Description("queued", event.input, "minor")
         case e.RunRefused():
             return Description("refused", f"a message for {event.agent}: {event.error}", tone="bad")
+        case e.RunStarted(follows=e.FollowUp(call=call)):
+            text = f"of {call_text(call.name, call.arguments)}"
+            facts = {"Version": str(event.agent_version), "By": actor}
+            followed = Description("follow-up", text, "agent", subject=event.agent, facts=facts)
+            return replace(followed, sections=(), compared=text)
         case e.RunStarted():
             return Description(
                 "user",
@@ -330,7 +345,7 @@ def _run_event(event: DomainEvent, actor: str) -> Description | None:
                 subject=event.agent,
                 brief="",
                 facts={"Version": str(event.agent_version), "By": actor},
-                sections=[Section("Input", event.input)],
+                sections=[Section("Input", event.input), *_sections({"Notice": event.notice})],
                 compared=event.input,
             )
         case e.ChildStarted(agent=agent):
@@ -344,6 +359,8 @@ def _run_event(event: DomainEvent, actor: str) -> Description | None:
         case e.RunSuspended():
             text = event.needs or "the run is suspended"
             return Description("paused", text, tone="warn", sections=())
+        case e.RunStalled():
+            return Description("stalled", f"in the inbox as {event.id}", "minor", sections=())
         case e.RunResumed():
             return Description("resumed", f"by {actor}", sections=())
         case e.RunHeld():
@@ -381,6 +398,8 @@ def _session_event(event: DomainEvent, actor: str) -> Description | None:
         case e.SessionStarted():
             state = [_change(each) for each in as_changes(event.state)]
             return Description("session", "is started", "minor", remarks=state)
+        case e.SessionAssigned():
+            return Description("assigned", f"to user {event.user_id}, by {actor}", "state")
         case e.ContentStored():
             return Description("stored", "definitions and prompts", "minor")
         case e.SessionForked():

@@ -31,7 +31,7 @@ def _messages(turn: TurnView) -> Iterator[ChatMessage]:
                         yield ChatMessage(
                             seq, "user" if each.role == "user" else "answer", each.text
                         )
-                case e.RunStarted():
+                case e.RunStarted(follows=None):
                     yield ChatMessage(seq, "user", event.input)
                 case e.ModelResponded(child=None) if event.reply.calls and event.reply.text.strip():
                     yield ChatMessage(seq, "aside", event.reply.text)

@@ -128,6 +128,10 @@ class RemoteSessions:
     def cancel(self, session_id: str) -> Result:
         return self._server.post(Result, route("sessions", self._to_change(session_id), "cancel"))
 
+    def assign(self, session_id: str, user_id: str) -> records.SessionRow:
+        path = route("sessions", self._to_change(session_id), "assign")
+        return self._server.post(records.SessionRow, path, user_id=user_id)
+
     def fork(
         self, session_id: str, at: int, on_event: object, **options: Unpack[ForkOptions]
     ) -> Result:

@@ -28,6 +28,7 @@ _CHOICES = {
         "Go on, writes included": "retry {}",
         "Cancel it": "deny {} --reason TEXT",
     },
+    "stalled": {"Try again": "retry {}", "Deny": "deny {} --reason TEXT"},
 }
 
 

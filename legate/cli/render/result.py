@@ -46,9 +46,8 @@ def print_result(app: Backend, result: Result, *, verbose: bool) -> None:
         err.hint(f"To go on: {talk} {shlex.quote(short_id(result.session_id))}")
     print_errors(result)
     if result.pending:
-        err.warn(
-            f"The run is suspended, and waits on {wording.count(len(result.pending), 'request')}."
-        )
+        lead = "The run is suspended, and" if result.status == "suspended" else "The session still"
+        err.warn(f"{lead} waits on {wording.count(len(result.pending), 'request')}.")
         for request in result.pending:
             err.line()
             print_request(request, err)
@@ -67,16 +66,11 @@ def warning_of_ended_run(app: Backend, session_id: str | None) -> Iterator[None]
         yield
         return
     run_id = app.sessions.runs(session.id)[-1].run_id
-    waiting = app.pending.list(session_id=session.id)
     try:
         yield
     finally:
         if any(run.run_id == run_id and run.finished_at for run in app.sessions.runs(session.id)):
             err.warn(f"This message ended the session's {session.status} run.")
-            for request in waiting:
-                if request.kind != "unknown_outcome":
-                    text = wording.call_text(request.tool, request.arguments)
-                    err.warn(f"The {request.kind} {request.id} is closed undecided: {text}")
             print_unknown_outcomes(app, session.id, run_id)
 
 

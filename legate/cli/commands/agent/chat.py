@@ -57,7 +57,7 @@ def chat(name: AgentName, session_id: SessionOption = None, user_id: UserOption 
             if out.as_json:
                 out.json([json_of(app, result) for result in talk.results])
         for request in talk.waiting:
-            err.warn(f"The run still waits on request {request.id}:")
+            err.warn(f"The session still waits on request {request.id}:")
             print_choices(request, err)
         if talk.results:
             again = ["agent", "chat", name, "--session-id", short_id(session_id)]
@@ -92,7 +92,10 @@ class _Chat:
             try:
                 if text:
                     self._turn(text)
-                self._decide_pending()
+                if not text or self.results[-1].status == "suspended":
+                    self._decide_pending()
+                elif self.waiting:
+                    err.hint("An earlier request still waits. Enter asks about it.")
             except KeyboardInterrupt:
                 if not sys.stdin.isatty():
                     raise
@@ -117,7 +120,7 @@ class _Chat:
                 self.waiting = self.app.pending.list(session_id=self.session_id)
                 continue
             if not result:
-                err.hint("Enter asks again. A new message ends the waiting run.")
+                err.hint("Enter asks again. A new message leaves it waiting.")
                 return
             print_answer(result, self.screen)
             self._keep(result)
@@ -144,7 +147,7 @@ class _RunCollector:
 
         if event.type in ("run.finished", "run.suspended"):
             self._end = event
-        elif event.type in ("model.responded", "model.failed"):
+        elif event.type in ("model.responded", "model.failed", "tool.finished"):
             self._usage += Usage(**event.data.get("reply", event.data)["usage"])
         print_progress(event)
 
@@ -153,9 +156,10 @@ class _RunCollector:
 
         end, data = self._end, self._end.data
         run = end.session_id, end.run_id or "", self._agent, self._usage
-        if end.type == "run.finished":
-            return Result(data["answer"], data["status"], data["error"], *run, data["best_effort"])
         pending = app.pending.list(session_id=end.session_id)
+        if end.type == "run.finished":
+            outcome = data["answer"], data["status"], data["error"]
+            return Result(*outcome, *run, data["best_effort"], pending)
         return Result(None, "suspended", data["needs"], *run, None, pending)
 
 

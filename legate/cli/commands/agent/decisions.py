@@ -21,6 +21,7 @@ _HOW = {
     "consent": "Type done once you have consented, or no.",
     "unknown_outcome": "Type retry, worked and its result, or failed and why.",
     "restored": "Type yes to go on and be asked before each write, or no to cancel it.",
+    "stalled": "Type yes to try again, or no and a reason to deny it.",
 }
 _PROMPTS = {
     "approval": "approve? ",
@@ -28,6 +29,7 @@ _PROMPTS = {
     "consent": "consent> ",
     "unknown_outcome": "outcome> ",
     "restored": "go on? ",
+    "stalled": "try again? ",
 }
 
 
@@ -54,11 +56,11 @@ def _apply_decision(app: Backend, request: Pending, line: str) -> Result | None:
         case "question", _:
             return pending.resolve(id, result=line, on_event=print_progress)
         # "yes, but only half" approves nothing.
-        case "approval" | "restored", "y" | "yes" if not rest:
+        case "approval" | "restored" | "stalled", "y" | "yes" if not rest:
             return pending.approve(id, on_event=print_progress)
         case "consent", "done":
             return app.sessions.resume(request.session_id, on_event=print_progress)
-        case "approval" | "consent" | "restored", "n" | "no":
+        case "approval" | "consent" | "restored" | "stalled", "n" | "no":
             return pending.deny(id, reason=rest, on_event=print_progress)
         case "unknown_outcome", "retry" if not rest:
             return pending.retry(id, on_event=print_progress)

@@ -1,11 +1,11 @@
-"""`legate session resume`, `cancel` and `fork`."""
+"""`legate session resume`, `cancel`, `assign` and `fork`."""
 
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from legate.cli.app import open_backend
-from legate.cli.options import NewId, Quiet, SessionId, WholeId, flag, option
+from legate.cli.options import NewId, Quiet, SessionId, WholeId, argument, flag, option
 from legate.cli.parsing import parse_json
 from legate.cli.render.result import (
     json_of,
@@ -26,7 +26,7 @@ def resume(session_id: WholeId, quiet: Quiet = False) -> None:
 
 
 def cancel(session_id: WholeId) -> None:
-    """End the unfinished run, in whichever process it is."""
+    """End the unfinished run, in whichever process it is, and any call that waits for approval."""
     with open_backend() as app:
         result = app.sessions.cancel(session_id)
         cancelled = result.status == "cancelled"
@@ -41,6 +41,13 @@ def cancel(session_id: WholeId) -> None:
             print_errors(result)
         print_unknown_outcomes(app, result.session_id, result.run_id)
     raise typer.Exit(0 if cancelled else 1)
+
+
+def assign(session_id: WholeId, user_id: Annotated[str, argument("USER_ID", "Its owner.")]) -> None:
+    """Hand a session that has no user to one."""
+    with open_backend() as app:
+        row = app.sessions.assign(session_id, user_id)
+    out.report(row, f"Session {row.id} belongs to {user_id}.")
 
 
 def fork(
