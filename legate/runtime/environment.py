@@ -31,6 +31,7 @@ from legate.models.prices import list_price
 from legate.runtime.journal import At, Parked
 from legate.runtime.masking import MaskedStream, Masker
 from legate.runtime.parsing import read_object, unfenced
+from legate.runtime.prose_stream import ProseStream
 from legate.runtime.strategies.planner import Planner
 from legate.tools.context import ReadScope, ToolContext, ToolState
 from legate.tools.invoke import LateOutcome, describe
@@ -284,7 +285,8 @@ class LiveEnvironment:
 
     async def _respond(self, request: Request, streamed: bool) -> Reply:
         assert self.bound.model
-        out = MaskedStream(self.mask, self.on_text) if streamed and self.on_text else None
+        prose = ProseStream(self.on_text) if streamed and self.on_text else None
+        out = MaskedStream(self.mask, prose.write) if prose else None
         seconds = self.bound.blueprint.definition.model_timeout
         limit = asyncio.timeout(seconds)
         try:

@@ -101,3 +101,9 @@ def test_a_run_of_the_first_behaviour_replays_as_recorded_and_against_today(app,
     assert app.sessions.replay(file).ok
     model = ScriptedModel([])
     assert_replays(file, Agent("a", model=model, tools=[subscribed], planning_strategy=strategy))
+
+
+@pytest.mark.parametrize("answer", ["Mailed her.", '{"mailed": true}', "["])
+def test_a_next_plan_is_in_no_stream(app, answer):
+    agent, _ = planning(app, [steps(LOOK), steps(SEND), answer])
+    assert "".join(item for item in agent.stream("go") if isinstance(item, str)) == answer
