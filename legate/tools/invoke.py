@@ -1,6 +1,7 @@
 """Run a tool, and turn its result or error into values that the log can hold."""
 
 import asyncio
+import inspect
 import logging
 import traceback
 from collections.abc import Callable, Mapping

@@ -30,6 +30,7 @@ OPERATORS = {
     "POST /agents/{name}/runs",
     *(f"POST /pending/{{pending_id}}/{word}" for word in ("approve", "deny", "retry", "resolve")),
     *(f"POST /sessions/{{session_id}}/{word}" for word in ("resume", "cancel", "fork")),
+    "POST /sessions/{session_id}/assign",
     "POST /sessions/{session_id}/runs/{run_id}/cancel",
     *("PATCH /sessions/{session_id}/state", "DELETE /sessions/{session_id}/state/{key}"),
     *("POST /plans", "POST /plans/recover", "POST /ui/plans/create", "POST /ui/plans/step"),

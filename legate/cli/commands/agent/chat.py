@@ -158,8 +158,8 @@ class _RunCollector:
         run = end.session_id, end.run_id or "", self._agent, self._usage
         pending = app.pending.list(session_id=end.session_id)
         if end.type == "run.finished":
-            outcome = data["answer"], data["status"], data["error"]
-            return Result(*outcome, *run, data["best_effort"], pending)
+            answer, status, error = data["answer"], data["status"], data["error"]
+            return Result(answer, status, error, *run, data["best_effort"], pending)
         return Result(None, "suspended", data["needs"], *run, None, pending)
 
 

@@ -10,7 +10,7 @@ from legate.cli.commands.session.diff import diff
 from legate.cli.commands.session.files import export, import_
 from legate.cli.commands.session.replay import replay
 from legate.cli.commands.session.request import request
-from legate.cli.commands.session.runs import cancel, fork, resume
+from legate.cli.commands.session.runs import assign, cancel, fork, resume
 from legate.cli.options import (
     Full,
     Limit,
@@ -176,7 +176,7 @@ def tail(
             follow_timeline(app, session_id, full=full)
 
 
-for each in (execute, resume, cancel, replay, fork, diff, export):
+for each in (execute, resume, cancel, assign, replay, fork, diff, export):
     commands.command()(each)
 commands.command("import")(import_)
 commands.command()(delete)

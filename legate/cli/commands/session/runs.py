@@ -47,7 +47,10 @@ def assign(session_id: WholeId, user_id: Annotated[str, argument("USER_ID", "Its
     """Hand a session that has no user to one."""
     with open_backend() as app:
         row = app.sessions.assign(session_id, user_id)
-    out.report(row, f"Session {row.id} belongs to {user_id}.")
+    if out.as_json:
+        out.json(row)
+    else:
+        out.line(f"Session {row.id} belongs to {user_id}.")
 
 
 def fork(
