@@ -20,14 +20,8 @@ from legate.runtime.strategies import workflows
 from legate.runtime.strategies.plan import plan_and_execute
 from legate.runtime.strategies.react import react
 from legate.runtime.subagents import Child, answer_of, run_child
-from legate.runtime.turn import AgentInput, Answer, RunContext, Turn
+from legate.runtime.turn import CUT_SHORT, AgentInput, Answer, RunContext, Turn
 
-_CUT_SHORT = {
-    "iteration_cap": "the run reached max_iterations before it had finished",
-    "loop": "the model kept repeating a call, and was stopped",
-    "truncated": "the answer was cut off at the model's output limit",
-    "call_only": "the call was carried out, but not the rest of the workflow that asked for it",
-}
 _FAULTS = ("timeout", "budget", "interrupted")
 _WITHOUT_MODEL = {
     "sequential": workflows.sequential,
@@ -59,8 +53,8 @@ async def drive(
         answer = await play(turn)
         outcome = {"answer": answer.value, "best_effort": answer.best_effort, "error": answer.error}
         outcome["status"] = "success"
-        if answer.best_effort in _CUT_SHORT and behaviour_of(run).reports_incomplete:
-            error = "; ".join(filter(None, [_CUT_SHORT[answer.best_effort], answer.error]))
+        if answer.best_effort in CUT_SHORT and behaviour_of(run).reports_incomplete:
+            error = "; ".join(filter(None, [CUT_SHORT[answer.best_effort], answer.error]))
             outcome |= {"status": "incomplete", "error": error}
     except RunFailed as failure:
         outcome = {"status": "error", "error": str(failure)}

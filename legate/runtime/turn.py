@@ -22,6 +22,15 @@ from legate.runtime.environment import LiveEnvironment, ScopedBudget
 from legate.runtime.guardrails import Screening
 from legate.runtime.journal import Branch, Journal, RunFailed
 
+CUT_SHORT: dict[BestEffort | None, str] = {
+    "iteration_cap": "the run reached max_iterations before it had finished",
+    "loop": "the model kept repeating a call, and was stopped",
+    "truncated": "the answer was cut off at the model's output limit",
+    "partial": "some of the parallel agents failed",
+    "call_only": "the call was carried out, but not the rest of the workflow that asked for it",
+}
+"""The best efforts that leave a run `incomplete`, and how its error says so."""
+
 
 @dataclass(frozen=True)
 class Answer:

@@ -8,12 +8,13 @@ from legate.domain.agent.graphs import END
 from legate.domain.messages import ToolCall, ToolSpec
 from legate.domain.session.events import BestEffort
 from legate.domain.values import Json, as_text
+from legate.runtime.behaviour import behaviour_of
 from legate.runtime.effects.templates import evaluate
 from legate.runtime.effects.tool_batch import make_calls
 from legate.runtime.journal import RunFailed
 from legate.runtime.parsing import read_object
 from legate.runtime.subagents import Child, answer_of, failure_of, run_child
-from legate.runtime.turn import Answer, Turn
+from legate.runtime.turn import CUT_SHORT, Answer, Turn
 
 
 class _Flow:
@@ -32,7 +33,8 @@ class _Flow:
     def take(self, agent: str, latest: Answer) -> None:
         if latest.error and latest.error not in self.errors:
             self.errors.append(latest.error)
-        self.answer = Answer(latest.value, latest.best_effort or self.answer.best_effort)
+        reason = _gravest(self.turn, latest.best_effort, self.answer.best_effort)
+        self.answer = Answer(latest.value, reason)
         self.agent_input = self.agent_input.after(agent, latest.value)
 
     async def holds(self, key: str) -> bool:
@@ -44,6 +46,13 @@ class _Flow:
             value = await evaluate(turn, turn.branch, "answer", self.agent_input)
         value = await turn.conclude_with(value)
         return Answer(value, best_effort or self.answer.best_effort, "; ".join(self.errors) or None)
+
+
+def _gravest(turn: Turn, *reasons: BestEffort | None) -> BestEffort | None:
+    """The first reason that leaves the run incomplete, or else the first of any kind."""
+    if behaviour_of(turn.journal.run).reports_incomplete:
+        reasons = (*(each for each in reasons if each in CUT_SHORT), *reasons)
+    return next(filter(None, reasons), None)
 
 
 async def sequential(turn: Turn) -> Answer:
@@ -64,7 +73,7 @@ async def parallel(turn: Turn) -> Answer:
         for each in outcomes
     )
     errors = failures + [each.error for each in outcomes if each.best_effort and each.error]
-    best_effort = next(filter(None, (each.best_effort for each in outcomes)), None)
+    best_effort = _gravest(turn, *(each.best_effort for each in outcomes))
     flow = _Flow(turn)
     whole = Answer(text, "partial" if errors else best_effort, "; ".join(errors) or None)
     flow.take(turn.definition.name, whole)

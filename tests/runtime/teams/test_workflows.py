@@ -88,8 +88,9 @@ def test_parallel_children_are_in_flight_together(app):
 def test_a_parallel_step_reports_each_failure_and_time_out(app):
     children = [says("good"), says("bad", ModelError("down")), says("slow", delay=60, timeout=0.1)]
     result = Agent("all", type="parallel", sub_agents=children, app=app).ask("go")
-    assert (result.status, result.best_effort) == ("success", "partial")
+    assert (result.status, result.best_effort) == ("incomplete", "partial")
     assert result.error_message == (
+        "some of the parallel agents failed; "
         "bad failed: testing/function failed: down; slow failed: it ran out of time"
     )
     assert result.answer.startswith("good:\ngood done\n\nbad failed")
@@ -104,7 +105,8 @@ def test_a_child_that_runs_out_of_time_closes_the_request_that_it_waits_on(app):
     waits = says("waits", calling("send", to="ada"), tools=[send], safety="approve_writes")
     inner = Agent("inner", type="parallel", sub_agents=[waits, says("slow", delay=60)], timeout=1)
     result = Agent("outer", type="parallel", sub_agents=[inner, says("ok")], app=app).ask("go")
-    assert (result.status, result.error_message) == ("success", "inner failed: it ran out of time")
+    assert result.status == "incomplete"
+    assert result.error_message.endswith("; inner failed: it ran out of time")
     assert (app.pending.list(), sent()) == ([], [])
     assert_sound(app)
 
@@ -173,7 +175,7 @@ def test_a_child_s_own_budget_stops_only_that_child(app):
     greedy = says("greedy", calling("count"), tools=[count], budget={"run_steps": 1})
     result = Agent("f", type="parallel", sub_agents=[greedy, says("ok")], app=app).ask("go")
     assert result.best_effort == "partial"
-    assert result.error_message.startswith("greedy failed: the budget run_steps is 1")
+    assert "greedy failed: the budget run_steps is 1" in result.error_message
     assert_sound(app)
 
 
@@ -331,6 +333,22 @@ def test_every_partial_failure_is_in_the_result(app):
         "partial",
         ["bad0", "bad1"],
     )
+
+
+@pytest.mark.parametrize("kind", ["sequential", "parallel"])
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("reason", ["partial", "truncated"])
+def test_a_child_s_fallback_hides_no_other_child_s_unfinished_work(app, kind, order, reason):
+    cut = says("cut", Reply(text="Half", truncated=True))
+    if reason == "partial":
+        cut = Agent("p", type="parallel", sub_agents=[says("ok"), says("bad", ModelError("x"))])
+    echo = says(
+        "echo", '{"steps": 1}', tools=[count], planning_strategy="plan", fallback_mode="echo"
+    )
+    assert echo.ask("go").best_effort == "fallback"
+    result = Agent("f", type=kind, sub_agents=[cut, echo][::order], app=app).ask("go")
+    assert (result.status, result.best_effort) == ("incomplete", reason)
+    assert_sound(app)
 
 
 def test_a_tool_agent_takes_a_json_object_and_never_falls_back_on_defaults(app):
