@@ -4,8 +4,8 @@ A workflow's model and tool callbacks cover every agent beneath it. Those before
 the outside in, and those after it from the inside out.
 """
 
-import copy
 from collections.abc import AsyncIterator, Callable, Sequence
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -19,6 +19,7 @@ from legate.domain.session.events import CallbackFinished, ModelResponded
 from legate.domain.values import Json, canonical
 from legate.runtime.behaviour import behaviour_of
 from legate.runtime.context.encoding import as_parts
+from legate.runtime.effects.callback_edits import ArgumentsCopy, Copy, RequestCopy
 from legate.runtime.guardrails import rewritten
 from legate.runtime.journal import At, Branch, Diverged, RunFailed, at_of
 from legate.runtime.turn import Turn
@@ -65,16 +66,14 @@ async def before_agent(turn: Turn) -> Json:
 
 
 async def after_agent(turn: Turn, answer: Json) -> Json:
-    async for outcome in _each(
-        turn, turn.branch, "after_agent", lambda c: [c, _sandbox_tools(answer)]
-    ):
+    async for outcome in _each(turn, turn.branch, "after_agent", lambda c: [c, Copy(answer)]):
         return outcome.value
     return None
 
 
 async def before_tool(turn: Turn, branch: Branch, call: ToolCall) -> Json:
     def arguments(context: ToolContext) -> Sequence[object]:
-        return [_sandbox_tools(turn.tools[call.name]), _sandbox_tools(call.arguments), context]
+        return [deepcopy(turn.tools[call.name]), ArgumentsCopy(call.arguments), context]
 
     async for outcome in _each(turn, branch, "before_tool", arguments):
         if outcome.value is not None:
@@ -84,12 +83,7 @@ async def before_tool(turn: Turn, branch: Branch, call: ToolCall) -> Json:
 
 async def after_tool(turn: Turn, branch: Branch, call: ToolCall, result: Json) -> Json:
     def arguments(context: ToolContext) -> Sequence[object]:
-        return [
-            _sandbox_tools(turn.tools[call.name]),
-            _sandbox_tools(call.arguments),
-            context,
-            _sandbox_tools(result),
-        ]
+        return [deepcopy(turn.tools[call.name]), deepcopy(call.arguments), context, Copy(result)]
 
     async for outcome in _each(turn, branch, "after_tool", arguments):
         result = result if outcome.value is None else outcome.value
@@ -102,7 +96,8 @@ async def before_model(turn: Turn, branch: Branch, frame: Frame, messages: list[
     screens = behaviour_of(turn.journal.run).screens_history and any(m is prompt for m in messages)
 
     def arguments(context: ToolContext) -> Sequence[object]:
-        return [make_request(edit.applied(frame), turn.journal.run, edit.messages), context]
+        request = make_request(edit.applied(frame), turn.journal.run, edit.messages)
+        return [RequestCopy(request), context]
 
     def read(returned: Any) -> dict[str, Any]:
         if not isinstance(returned, Request):
@@ -145,7 +140,7 @@ def _note_screening(turn: Turn, prompt: Message, blocked: bool) -> None:
 
 async def after_model(turn: Turn, branch: Branch, responded: ModelResponded) -> ModelResponded:
     def arguments(context: ToolContext) -> Sequence[object]:
-        return [_sandbox_tools(responded.reply), context]
+        return [Copy(responded.reply), context]
 
     read = partial(_text_or_reply, turn, expected="text, a Reply")
     async for outcome in _each(turn, branch, "after_model", arguments, read):
@@ -164,9 +159,6 @@ def _text_or_reply(turn: Turn, returned: Any, expected: str) -> dict[str, Any]:
     if not (isinstance(returned, str) and returned.strip()):
         raise TypeError(f"it may return {expected} or None, not {returned!r:.60}")
     return {"value": canonical(returned, "its text", turn.effects.mask)}
-
-
-_sandbox_tools = copy.deepcopy  # A callback must not be able to change what the record says.
 
 
 async def _each(
@@ -191,7 +183,7 @@ async def _call(
     function = effects.of(owner).callback(hook)
     context = effects.context(at, turn.agent_input.request, turn.journal.run.state(address))
     try:
-        calling = partial(call_user, function, *arguments(context))
+        calling = partial(_returned_by, function, arguments(context))
         returned = await turn.journal.unless_stopped(address, calling)
         if read and returned is not None:
             fields = read(returned)
@@ -203,3 +195,11 @@ async def _call(
         raise
     except USER_FAULTS as error:
         return CallbackFinished(**at, hook=hook, agent=owner, error=effects.say(error))
+
+
+async def _returned_by(function: Callable[..., Any], given: Sequence[object]) -> Any:
+    """Call a callback. An edit in place counts as returning the edited value."""
+    values = (each.value if isinstance(each, Copy) else each for each in given)
+    returned = await call_user(function, *values)
+    edited = next((each for each in given if isinstance(each, Copy)), None)
+    return edited.outcome(returned) if edited else returned
