@@ -129,12 +129,12 @@ def test_a_cancel_needs_the_open_run():
 
 
 def test_a_request_is_decided_once_in_a_fitting_way_and_in_time():
-    approve = commands.decide, "p1", "approved", {"reason": "fine"}, NOW
+    approve = decisions.decide, "p1", "approved", {"reason": "fine"}, NOW
     approved = e.PendingDecided(**AT, id="p1", decision="approved", reason="fine")
     running(ASKED).when(*approve).then(approved)
-    running(ASKED, approved).when(*approve).refuses(commands.RequestClosed, "p1 is closed")
-    running(ASKED, FINISHED).when(*approve).refuses(commands.RequestClosed, "p1 is closed")
-    running(ASKED).when(commands.decide, "p1", "retried", {}, NOW).refuses(
+    running(ASKED, approved).when(*approve).refuses(decisions.RequestClosed, "p1 is closed")
+    running(ASKED, FINISHED).when(*approve).refuses(decisions.RequestClosed, "p1 is closed")
+    running(ASKED).when(decisions.decide, "p1", "retried", {}, NOW).refuses(
         ConflictError, "approve or deny it"
     )
     expired = ASKED.model_copy(update={"expires_at": NOW - timedelta(seconds=1)})
@@ -149,7 +149,7 @@ def test_a_restore_holds_all_that_is_unfinished_and_a_denial_cancels():
         e.RunHeld(run_id="r2", id="h2", agent="clerk", input="hi"),
     )
     running(SUSPENDED, HELD).when(commands.hold, lambda: "again").then()
-    running(SUSPENDED, HELD).when(commands.decide, "h1", "denied", {"reason": ""}, NOW).then(
+    running(SUSPENDED, HELD).when(decisions.decide, "h1", "denied", {"reason": ""}, NOW).then(
         e.RunReleased(run_id="r1", id="h1", decision="denied"), e.CancelRequested(run_id="r1")
     )
 
