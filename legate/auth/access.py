@@ -28,6 +28,11 @@ class Access(Protocol):
     def used(self) -> list[str]: ...
 
     @property
+    def guest(self) -> bool:
+        """True if the call is for a guest, who has no account to consent with."""
+        ...
+
+    @property
     def allows_private_urls(self) -> bool: ...
 
     async def authorize(

@@ -109,6 +109,7 @@ class Caller:
     session_id: str
     stream_id: str
     isolated: bool
+    guest: bool
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,7 @@ from legate.application.binding.toolsets import Toolset, toolset_of
 from legate.application.context import AppContext
 from legate.application.definitions.spec import AgentSpec
 from legate.application.repositories.agents import refuse_if_stopped
-from legate.application.repositories.sessions import user_of
+from legate.application.repositories.sessions import read_outline
 from legate.domain.agent.aggregate import AgentDefined, AgentDefinition
 from legate.domain.agent.definition import ASK_REMOTE_AGENT, Hook
 from legate.domain.errors import ConfigurationError
@@ -121,10 +121,12 @@ class ActiveAgent:
 
     async def bind(self, request: RunRequest | None = None) -> BoundAgent:
         """The team for a run, with the tools that its MCP servers offer now."""
-        user_id = request.user_id if request else None
+        user_id, guest = request.user_id if request else None, False
         if request and user_id is None and self.discovery.has_servers:
-            user_id = user_of(self.ctx.log, request.session_id)
-        return await self.discovery.bind(user_id)
+            session = read_outline(self.ctx.log, request.session_id)
+            user_id = session.started.user_id if session.started else None
+            guest = request.guest or session.is_guests
+        return await self.discovery.bind(user_id, guest)
 
     async def stop(self) -> None:
         await self.active.aclose()

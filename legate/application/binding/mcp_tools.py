@@ -74,10 +74,12 @@ class Discovery:
         if not self.has_servers:
             _check_safety(self._members)
 
-    async def bind(self, user_id: str | None) -> BoundAgent:
+    async def bind(self, user_id: str | None, guest: bool) -> BoundAgent:
         if not self.has_servers:
             return self._latest[1]
-        listings = await asyncio.gather(*(self._list(*each, user_id) for each in self._wanted))
+        listings = await asyncio.gather(
+            *(self._list(*each, user_id, guest) for each in self._wanted)
+        )
         if listings != self._latest[0]:
             rest = iter(listings)
             root, *others = (self._with_tools(member, rest) for member in self._members)
@@ -85,10 +87,12 @@ class Discovery:
             self._latest = listings, root.with_team(others)
         return self._latest[1]
 
-    async def _list(self, agent: str, server: McpServer, user_id: str | None) -> _Listing:
+    async def _list(
+        self, agent: str, server: McpServer, user_id: str | None, guest: bool
+    ) -> _Listing:
         client, mask = self._clients.of(server), self._ctx.masker()
         try:
-            listed = await client.tools(CallAccess(self._ctx, mask, user_id, agent))
+            listed = await client.tools(CallAccess(self._ctx, mask, user_id, agent, guest))
         except (LegateError, ConsentNeeded) as failure:
             reason = mask(str(failure))
             if isinstance(failure, ConfigurationError):

@@ -30,8 +30,11 @@ if TYPE_CHECKING:
 class CallAccess:
     """See `legate.auth.access.Access`."""
 
-    def __init__(self, ctx: AppContext, mask: Masker, user_id: str | None, agent: str) -> None:
+    def __init__(
+        self, ctx: AppContext, mask: Masker, user_id: str | None, agent: str, guest: bool = False
+    ) -> None:
         self.used: list[str] = []
+        self.guest = guest
         self._ctx = ctx
         self._mask = mask
         self._user_id = user_id
@@ -129,6 +132,8 @@ class CallAccess:
 
     async def _ready(self, credential: str, scheme: str | None) -> tuple[Binding, str | None]:
         binding = bind(self._ctx, self._mask, credential, scheme, self._user_id)
+        if self.guest and binding.needs_consent:
+            raise ToolAuthError("it acts for a person's own account, so a guest must sign in first")
         token = None
         if binding.has_tokens:
             token = self._held[credential] = await self._tokens(binding).get()

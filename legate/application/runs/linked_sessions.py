@@ -143,6 +143,7 @@ def _request_for(link: Link) -> RunRequest:
         dict(link.state),
         limits=link.above,
         parent=Parent(caller.stream_id, caller.app_name, caller.isolated),
+        guest=caller.guest,
         instances=link.bound.instances,
     )
 

@@ -88,6 +88,7 @@ class Session:
     """True once it has had a delegated task or a job."""
     tasks: dict[Path, "Session"] = field(default_factory=dict)
     """In a live run only, the linked sessions of its unfinished calls."""
+    _had_guest: bool = False
     _held_messages: dict[str, RunHeld] = field(default_factory=dict)
     _messages_in_doubt: set[str] = field(default_factory=set)
     _summaries: dict[str, HistoryCompacted] = field(default_factory=dict)
@@ -114,6 +115,12 @@ class Session:
     def parent(self) -> str | None:
         """The stream id of the session that it is linked to. A copy has no parent."""
         return self.started.parent if self.started and not self.copied else None
+
+    @property
+    def is_guests(self) -> bool:
+        """True if it has no user, and a guest began it or has written to it."""
+        started = self.started
+        return bool(started and started.user_id is None and (started.guest or self._had_guest))
 
     @property
     def isolated(self) -> bool:
@@ -170,6 +177,7 @@ class Session:
                 self.queue.pop(event.run_id, None)
             case RunStarted():
                 self.queue.pop(event.run_id, None)
+                self._had_guest |= event.guest
                 self._take_notice(event)
                 messages = self.history, [Message(role="user", text=event.input)]
                 state = states.apply(self.state, states.unshared(event.changes))

@@ -28,6 +28,10 @@ def check_accepts(session: Session, request: RunRequest, team: Blueprint, app_na
                 "set app_name or LEGATE_APP_NAME to that"
             )
         _check_sender(started, request)
+        if request.guest and any(each.kind == "consent" for each in session.pending):
+            raise ConflictError(  # The result would give the guest its link.
+                f"session {started.name!r} waits for a consent, and a guest cannot continue it"
+            )
         user_id = started.user_id or user_id
     for key in request.state:
         check_owned(key, user_id)
@@ -117,6 +121,7 @@ def start(
         follows=request.follows,
         reported=tuple(ended),
         notice="\n".join(ended.values()),
+        guest=request.guest,
     )
     return [*opening, *session.store(team), started]
 
@@ -146,6 +151,7 @@ def enqueue(
         state=dict(state),
         transfer_to=request.transfer_to,
         ends_wait=suspended,
+        guest=request.guest,
     )
     return [*opening, queued]
 

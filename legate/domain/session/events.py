@@ -162,6 +162,8 @@ class RunStarted(RunEvent):
     reported: tuple[str, ...] = ()
     """The deferred calls that have ended without a run. The `notice` tells the model how."""
     notice: str = ""
+    guest: bool = False
+    """True if a guest sent the input."""
 
 
 class RunQueued(RunEvent):
@@ -177,6 +179,7 @@ class RunQueued(RunEvent):
     state: dict[str, Json] = {}
     transfer_to: str | None = None
     ends_wait: bool = False
+    guest: bool = False
 
 
 class RunRefused(RunEvent):

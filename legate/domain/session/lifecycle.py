@@ -134,4 +134,8 @@ def next_in_queue(
     if first.run_id in failed:
         return Refuse(first.run_id, failed[first.run_id])
     ids = session.name, first.run_id
-    return Start(RunRequest(first.input, *ids, state=first.state, transfer_to=first.transfer_to))
+    return Start(
+        RunRequest(
+            first.input, *ids, state=first.state, transfer_to=first.transfer_to, guest=first.guest
+        )
+    )

@@ -7,7 +7,16 @@ import pytest
 from joserfc import jwt
 from joserfc.jwk import OctKey
 
-from legate import ConfigurationError, NotFoundError, ToolAuthError, ToolContext, tool
+from legate import (
+    ConfigurationError,
+    ConflictError,
+    NotFoundError,
+    ToolAuthError,
+    ToolContext,
+    tool,
+)
+from legate.testing import call
+from tests.api.serving import eventually
 from tests.application.credentials.kit import (
     caller,
     consented,
@@ -19,7 +28,7 @@ from tests.application.credentials.kit import (
     vault,
 )
 from tests.application.credentials.provider import CLIENT, key
-from tests.kit import assert_sound, data, run_python
+from tests.kit import assert_sound, data, run_python, scripted
 
 
 def link(result):
@@ -186,3 +195,55 @@ def test_another_issuers_discovery_or_redirect_is_refused(app, provider):
         with pytest.raises(ToolAuthError, match=cause):
             app.auth.start_consent("c")
     assert provider.grants == []
+
+
+@pytest.mark.parametrize("begun_by_operator", [False, True])
+@pytest.mark.parametrize("has_token", [False, True])
+def test_a_guest_must_sign_in_to_use_an_account(app, provider, has_token, begun_by_operator):
+    url, agent = for_users(app, provider), caller(app)
+    if has_token:
+        consented(app, provider, user_id=None)
+    if begun_by_operator:
+        agent.ask("no URL", session_id="s")
+    for sender in ({"user_id": None}, {}):
+        assert "a guest must sign in" in agent.ask(url, session_id="s", **sender).answer
+    assert (provider.calls, app.pending.list()) == ([], [])
+    app.sessions.assign("s", "ann")
+    assert app.auth.finish_consent(provider.consent(link(agent.ask(url, session_id="s")))).granted
+    assert [each["authorization"] for each in provider.calls] == [f"Bearer {provider.issued[-1]}"]
+    assert_sound(app)
+
+
+def test_a_guests_tasks_and_jobs_do_not_get_the_operators_token(app, provider):
+    url = for_users(app, provider)
+    consented(app, provider, user_id=None)
+
+    @tool(background=True)
+    def later(url: str, context: ToolContext) -> int:
+        """Fetch in the background."""
+        return context.http.get(url).status_code
+
+    helper = caller(app)
+    calls = [
+        call("delegate_task", target_agent_name=helper.name, task=url),
+        call("later", url=url),
+        "ok",
+    ]
+    options = {"strategy": "react", "tools": [later, "delegate_task"], "can_delegate_to": [helper]}
+    scripted(app, calls, **options)[0].ask("go", user_id=None)
+    linked = [row.id for row in app.sessions.list() if row.parent]
+    eventually(lambda: all(data(app, "tool.finished", each) for each in linked))
+    errors = [data(app, "tool.finished", each)[0]["error"] for each in linked]
+    assert ["a guest must sign in" in each for each in errors] == [True, True]
+    assert provider.calls == []
+
+
+def test_a_guest_is_not_shown_the_operators_link(app, provider):
+    url, agent = for_users(app, provider), caller(app)
+    link(agent.ask(url, session_id="s"))
+    with pytest.raises(ConflictError, match="waits for a consent"):
+        agent.ask("hi", session_id="s", user_id=None)
+
+
+def test_a_guest_may_use_the_applications_own_token(app, provider):
+    assert outcome(app, for_clients(app, provider), user_id=None)["status"] == "success"
