@@ -37,6 +37,9 @@ configure(allow_private_tool_urls=True)
 with Legate() as app:
     if "order-signing" not in [each.name for each in app.auth.credentials()]:
         app.auth.create_credential("order-signing", "api_key", api_key="ENV:WAREHOUSE_KEY")
+    # A credential signs only for the URLs that it is mapped to.
+    if URL not in [each.pattern for each in app.auth.mappings()]:
+        app.auth.create_mapping(URL, credential="order-signing")
 
     dispatcher = Agent(
         "dispatcher",

@@ -57,6 +57,10 @@ class Access(Protocol):
         """True if a credential may be used for a URL: it is mapped to it, or has no mappings."""
         ...
 
+    def is_mapped(self, credential: str, url: httpx.URL) -> bool:
+        """True if a mapping ties a credential to a URL, as it must where a model chooses both."""
+        ...
+
     def hide(self, secret: str) -> None:
         """Mask a secret that came from elsewhere."""
         ...

@@ -108,11 +108,14 @@ class CallAccess:
             return self._held[credential]
 
     def may_use(self, credential: str, url: httpx.URL) -> bool:
+        mappings = self._ctx.keyring.registry().mappings
+        is_free = all(mapping.credential != credential for mapping in mappings)
+        return is_free or self.is_mapped(credential, url)
+
+    def is_mapped(self, credential: str, url: httpx.URL) -> bool:
         from legate.auth.mappings import first_match
 
         registry = self._ctx.keyring.registry()
-        if all(mapping.credential != credential for mapping in registry.mappings):
-            return True
         return first_match(registry.mappings_for(self._agent, credential), url) is not None
 
     def masked(self, text: str, *, cut: bool = False) -> str:

@@ -94,8 +94,11 @@ async def deliver(
     sent = _headers(headers, payload)
     if credential:
         key = access.secret(credential)
-        if not access.may_use(credential, target):
-            raise ToolAuthError(f"the credential {credential!r} is not mapped to {shown(target)}")
+        if not access.is_mapped(credential, target):
+            raise ToolAuthError(
+                f"the credential {credential!r} is not mapped to {shown(target)}; "
+                "an operator allows that with `legate auth mappings create`"
+            )
         sent[SIGNATURE_HEADER] = signature(key, body)
     async with context.http.stream(
         "POST",

@@ -236,3 +236,11 @@ def test_a_call_records_its_credentials_name_and_replays_alone(app, site, mapped
     site.stop()
     assert_sound(app)
     assert len(site.seen) == 3
+
+
+def test_a_credential_with_no_mapping_signs_nothing(app, run, site):
+    app.auth.create_credential("inbound", "api_key", api_key=KEY)
+    done = run("webhook_tool", url=site.url, payload="hi", credential="inbound")
+    assert site.seen == []
+    assert "is not mapped to" in done.error
+    assert "legate auth mappings create" in done.error
