@@ -18,12 +18,19 @@ from legate.application.bootstrap import Application
 from legate.application.context import AppContext
 from legate.application.definitions.registry import register
 from legate.application.definitions.spec import AgentSpec, agent_spec_of
+from legate.application.repositories.sessions import read_outline
 from legate.application.repositories.tools import find_tool
 from legate.application.results import ExactId, Result
 from legate.application.runs.pool import RunPool
 from legate.application.sessions.service import Sessions
 from legate.domain.agent.definition import CHECK_JOB_STATUS, Definition
-from legate.domain.errors import ConfigurationError, LegateError, NotFoundError, ToolError
+from legate.domain.errors import (
+    ConfigurationError,
+    ConflictError,
+    LegateError,
+    NotFoundError,
+    ToolError,
+)
 from legate.domain.messages import ToolSpec
 from legate.domain.validation import unknown
 from legate.domain.values import Json, canonical, digest, to_json
@@ -147,8 +154,10 @@ class McpCatalog:
             else:
                 given = _ASKING.bind(arguments, None)[1]
                 prompt, session_id = given["prompt"], given["session_id"] or None
+            user_id = self.selection.user_id
+            if session_id:
+                await asyncio.to_thread(self._check_own, session_id)
             async with self._agent(offered.source) as agent:
-                user_id = self.selection.user_id
                 return await agent.ask_async(prompt, session_id=session_id, user_id=user_id)
 
     async def read_resource(
@@ -182,6 +191,15 @@ class McpCatalog:
         async with AsyncExitStack() as stopping:
             while self._started:
                 stopping.push_async_callback(self._started.popitem()[1].stop_async)
+
+    def _check_own(self, session_id: str) -> None:
+        """Refuse another's session. A message from this user would take over a guest's."""
+        started, user_id = (
+            read_outline(self._ctx.log, canonical(session_id)).started,
+            self.selection.user_id,
+        )
+        if started and started.user_id != user_id:
+            raise ConflictError(f"session {started.name!r} is not a session of {user_id!r}")
 
     async def _resume(self, session_id: str) -> Result:
         row = await asyncio.to_thread(self.session, session_id, to_change=True)

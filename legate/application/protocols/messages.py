@@ -15,7 +15,7 @@ from legate.application.queue.dispatcher import Dispatcher
 from legate.application.queue.messages import Key, note_key, ticket_for
 from legate.application.queue.notifications import Mark
 from legate.application.repositories.agents import open_agent
-from legate.application.repositories.sessions import read_session
+from legate.application.repositories.sessions import read_session, user_of
 from legate.application.results import Result, Ticket
 from legate.application.runs.approvals import PendingRequests
 from legate.application.runs.suspension import result_of
@@ -144,11 +144,9 @@ def check_own(ctx: AppContext, agent: str, request: RunRequest) -> None:
     """Raise ConflictError if the session is another's. Two clients may choose the same name."""
     if not (session := ctx.log.find("session", request.session_id)):
         return
-    started = own_start(ctx, session, agent)
-    if not started or started.user_id != request.user_id:
+    if not own_start(ctx, session, agent) or user_of(ctx.log, session.name) != request.user_id:
         raise ConflictError(
-            f"session {session.name!r} was started by another token, user or agent; "
-            "choose another name"
+            f"session {session.name!r} belongs to another token, user or agent; choose another name"
         )
 
 

@@ -13,7 +13,7 @@ from legate.application.actors import actor_name
 from legate.application.context import AppContext
 from legate.application.protocols.messages import Messenger, Update, check_own, suspended_in
 from legate.application.repositories.request_names import request_name
-from legate.application.repositories.sessions import find_session
+from legate.application.repositories.sessions import find_session, user_of
 from legate.application.results import ExactId, new_request
 from legate.domain.messages import Message
 from legate.domain.session import events as e
@@ -58,7 +58,8 @@ class Chats:
         replied = any(message.role == "assistant" for message in earlier)
         # Of two requests that go on from one reply, the second must see that the first did.
         async with _continuing.hold(so_far if replied else request.session_id):
-            if not chat.session_id and replied and (session := await _session_at(ctx, so_far)):
+            session = await _session_at(ctx, so_far) if replied and not chat.session_id else None
+            if session and user_of(ctx.log, session.name) == request.user_id:
                 request = replace(request, session_id=session.name)
             check_own(ctx, chat.agent, request)
             if not ctx.log.find("session", request.session_id):

@@ -6,7 +6,7 @@ import inspect
 import json
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 from urllib.parse import parse_qsl
@@ -114,7 +114,7 @@ class WebhookSteps:
         if self._extractor:
             found = await _call_with_body("session_extractor", self._extractor, body, request)
             session_id = str(found) if type(found) is int else found
-        return new_request(text, session_id)
+        return replace(new_request(text, session_id), delivery=True)
 
     def _function(self, step: Step, text: str | None) -> Callable[..., Any] | None:
         where = f"{self._where}.{step}"

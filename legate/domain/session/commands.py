@@ -28,6 +28,8 @@ def check_accepts(session: Session, request: RunRequest, team: Blueprint, app_na
                 "set app_name or LEGATE_APP_NAME to that"
             )
         _check_sender(started, request)
+        if request.delivery:
+            _check_delivery(started, team.definition.name)
         if request.guest and any(each.kind == "consent" for each in session.pending):
             raise ConflictError(  # The result would give the guest its link.
                 f"session {started.name!r} waits for a consent, and a guest cannot continue it"
@@ -46,6 +48,16 @@ def _check_sender(started: e.SessionStarted, request: RunRequest) -> None:
         return
     cure = "" if started.user_id else "; it has no user, and `sessions.assign` gives it one"
     raise ConflictError(f"session {started.name!r} is not a session of {request.user_id!r}{cure}")
+
+
+def _check_delivery(started: e.SessionStarted, agent: str) -> None:
+    if started.user_id is not None or started.guest:
+        fault = "is a user's or a guest's"
+    elif started.agent != agent:
+        fault = "was begun by another agent"
+    else:
+        return
+    raise ConflictError(f"session {started.name!r} {fault}, and a delivery cannot continue it")
 
 
 def _signs_in(started: e.SessionStarted, request: RunRequest) -> bool:

@@ -38,6 +38,8 @@ class RunRequest:
     """True if it takes the place of the open run's input, as in a fork."""
     guest: bool = False
     """True if its sender is known to be no user, as opposed to not being named."""
+    delivery: bool = False
+    """True if it came by a webhook, whose sender may have chosen the session."""
     follows: FollowUp | None = None
     instances: tuple[str, ...] = ()
 

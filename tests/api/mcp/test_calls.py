@@ -78,12 +78,14 @@ async def test_only_what_is_wholly_a_content_block_is_sent_as_one(app):
 async def test_an_agent_goes_on_in_its_sessions_and_in_no_one_elses(app):
     agent, model = scripted(app, ["Private.", "Hello.", "Again."])
     agent.ask("Hi", session_id="anns", user_id="ann")
+    Agent("b", type="tool", tools=["echo"], app=app).ask("Hi", session_id="guests", user_id=None)
     async with direct(app, agents=[agent]) as client:
         first = await client.call_tool("run_agent_a", {"prompt": "One"})
         session_id = first.structured_content["session_id"]
         second = await client.call_tool("run_agent_a", {"prompt": "Two", "session_id": session_id})
         for name, arguments, cause in [
             ("run_agent_a", {"prompt": "Tell", "session_id": "anns"}, "not a session of 'mcp'"),
+            ("run_agent_a", {"prompt": "Tell", "session_id": "guests"}, "not a session of 'mcp'"),
             ("resume_session", {"session_id": "anns"}, "unknown session 'anns'"),
             ("run_agent_a", {"prompt": " "}, "the input is empty"),
             ("run_agent_a", {"text": "Hi"}, "prompt"),

@@ -193,6 +193,9 @@ async def test_a_token_sees_only_its_own_tasks(world, connect, monkeypatch):
         await mine.get_task(a2a.GetTaskRequest(id=theirs.id))
     with pytest.raises(errors.UnsupportedOperationError, match="another token"):
         await send(mine, "and?", context_id=theirs.id)
+    await world.app.sessions.assign_async(first.id, "ann")
+    with pytest.raises(errors.UnsupportedOperationError, match="another token, user"):
+        await send(mine, "and?", context_id=first.id)
 
 
 @pytest.mark.parametrize(

@@ -159,6 +159,17 @@ def test_a_named_session_is_its_first_callers_alone(world, client):
     assert world.app.sessions.get("ticket/7").runs == 2
 
 
+def test_a_session_that_was_handed_to_a_user_goes_on_only_for_that_user(world, client):
+    (talk := Talk(client)).say("for no one yet")
+    world.app.sessions.assign(assigned := talk.session, "ann")
+    named = {"extra_body": {"session_id": assigned}}
+    with pytest.raises(openai.ConflictError, match="another token, user or agent"):
+        Talk(client, **named).say("two")
+    talk.say("two")
+    assert talk.session != assigned
+    assert Talk(client, **named, user="ann").say("three") == "Heard for no one yet | three"
+
+
 @pytest.mark.parametrize("stream", [False, True])
 def test_a_failed_run_is_not_repeated_and_the_session_goes_on(world, talk, stream):
     talk.say("one")

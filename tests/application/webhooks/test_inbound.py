@@ -236,3 +236,30 @@ def test_a_secret_in_a_body_or_a_header_is_masked(client, legate):
     response = deliver(client, "plain", {"key": SECRET}, {"webhook-id": SECRET})
     assert answer(client, response) == '{"key": "[secret]"}'
     assert legate.webhooks.log(limit=1)[0].delivery_id == "[secret]"
+
+
+@pytest.mark.parametrize(
+    ("begun_by", "sender", "reason"),
+    [
+        ("other", {}, "was begun by another agent"),
+        ("hook", {"user_id": "ann"}, "is a user's or a guest's"),
+        ("hook", {"user_id": None}, "is a user's or a guest's"),
+        ("hook", {}, None),
+    ],
+)
+def test_a_delivery_continues_only_its_agents_own_sessions(tmp_path, begun_by, sender, reason):
+    with Legate(api_token=TOKEN, home=tmp_path / "own") as app:
+        hook = {**SIGNED, "session_extractor": "{{ body.id }}"}
+        agents = {name: echo(app, name, **hook) for name in ("hook", "other")}
+        agents[begun_by].ask("hi", session_id="s", **sender)
+        before = app.sessions.get("s").events
+        with served(create_app(app)) as client:
+            response = deliver(client, "hook", {"id": "s"})
+            if reason:
+                problem(response, 409)
+                assert reason in app.webhooks.log("hook")[0].reason
+                assert app.sessions.get("s").events == before
+            else:
+                assert answer(client, response) == '{"id": "s"}'
+                app.sessions.assign("s", "ann")
+                problem(deliver(client, "hook", {"id": "s"}), 409)
