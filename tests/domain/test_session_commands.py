@@ -4,7 +4,7 @@ import pytest
 
 from legate.domain.agent.definition import Definition
 from legate.domain.errors import ConflictError, InvalidPrefixError, NotFoundError
-from legate.domain.session import commands, lifecycle
+from legate.domain.session import commands, decisions, lifecycle
 from legate.domain.session import events as e
 from legate.domain.session.aggregate import Session
 from legate.domain.session.contents import Blueprint

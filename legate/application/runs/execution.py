@@ -17,6 +17,7 @@ from legate.runtime.journal import Diverged, Journal, Parked
 from legate.runtime.run import drive
 
 POLL_S = 0.25
+WAITS_FOR_WRITE = "the run is cancelled, and waits for a write that has begun to finish"
 
 _logger = logging.getLogger("legate")
 
@@ -29,7 +30,7 @@ async def run_shielded(work: Coroutine[Any, Any, None], journal: Journal) -> Non
     except asyncio.CancelledError:
         journal.stop("cancelled")
         if journal.finishing:
-            _logger.warning("the run is cancelled, and waits for a write that has begun to finish")
+            _logger.warning("%s; Ctrl-C again leaves its outcome unknown", WAITS_FOR_WRITE)
         while not task.done():  # The lock must outlast the run, however often this is cancelled.
             with suppress(asyncio.CancelledError):
                 await asyncio.wait([task])

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
+from itertools import count
 from typing import Any
 
 from legate.application import logs
@@ -17,7 +18,12 @@ from legate.application.repositories.sessions import open_session, read_outline,
 from legate.application.repositories.shared_state import SharedState
 from legate.application.results import OnEvent, Result, latest_result
 from legate.application.runs.budgets import DailyBudgetLedger
-from legate.application.runs.execution import POLL_S, finish_or_suspend, run_shielded
+from legate.application.runs.execution import (
+    POLL_S,
+    WAITS_FOR_WRITE,
+    finish_or_suspend,
+    run_shielded,
+)
 from legate.application.runs.jobs import Jobs
 from legate.application.runs.late_results import LateResults
 from legate.application.runs.leases import SessionLease, SessionLeases
@@ -49,6 +55,8 @@ from legate.store.locks import Busy
 ResumeHost = Callable[["Runner", str, str, OnEvent | None, bool], Awaitable[Result | None]]
 """Given a host's name, its session's id, a listener and whether to wait for its lock, goes on
 with what runs that session, such as a plan. Returns None if it no longer waits for the session."""
+
+_TRIES_IN_SILENCE = 20
 
 _logger = logging.getLogger("legate")
 
@@ -140,12 +148,15 @@ class Runner:
         if session.open_run or not has_deferred:
             await self.ctx.execute(stream, partial(commands.cancel, run_id=run_id))
         run = session.open_run
+        tries = count(1)
         while run and not (run.finished or session.erased):
             try:
                 async with self.leases.acquire(session_id, wait=False) as lease:
                     if (latest := lease.session.open_run) and latest.id == run.id:
                         await self._close(lease, "cancelled")
             except Busy:
+                if next(tries) == _TRIES_IN_SILENCE and run.is_writing:
+                    _logger.warning(WAITS_FOR_WRITE)
                 await asyncio.sleep(POLL_S / 5)
             stream.refresh()
         if has_deferred and not session.erased:

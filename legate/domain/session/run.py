@@ -176,6 +176,14 @@ class Run:
         return self.started.above.job or self.started.follows is not None
 
     @property
+    def is_writing(self) -> bool:
+        """True if a call that changes the world has begun, and has no outcome."""
+        return any(
+            isinstance(step[-1], ToolRequested | ToolStarted) and _may_have_written(step)
+            for step in self.steps.values()
+        )
+
+    @property
     def messages(self) -> list[Message]:
         return self.expand([(0, self.history + len(self.own))])
 

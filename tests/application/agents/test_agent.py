@@ -177,7 +177,7 @@ def test_a_stream_has_every_event_and_the_answers_text(app, strategy, replies, p
     assert items[-1].type == "run.finished"
 
 
-@tool
+@tool(effect="read")
 async def hang() -> None:
     """Never returns."""
     await asyncio.Event().wait()
@@ -186,7 +186,7 @@ async def hang() -> None:
 async def test_a_cancelled_caller_leaves_an_honest_record_and_a_usable_session(app):
     began = asyncio.Event()
 
-    @tool
+    @tool(effect="read")
     async def slow() -> None:
         began.set()
         await asyncio.Event().wait()
@@ -199,9 +199,9 @@ async def test_a_cancelled_caller_leaves_an_honest_record_and_a_usable_session(a
     with pytest.raises(asyncio.CancelledError):
         await asking
     assert app.sessions.get("s").status == "cancelled"
-    assert data(app, "tool.finished")[0]["status"] == "unknown"
+    assert data(app, "tool.finished")[0]["status"] == "error"
     assert (await agent.ask_async("hello?", session_id="s")).answer == "still here"
-    assert "may or may not have had its effect" in said(model.requests[1])[2][1]
+    assert "cancelled during this call" in said(model.requests[1])[2][1]
     assert_sound(app)
 
 
@@ -213,12 +213,11 @@ def test_leaving_a_stream_cancels_its_run(app):
     assert_sound(app)
 
 
-@pytest.mark.parametrize(
-    ("sent", "status"), [(signal.SIGINT, "cancelled"), (signal.SIGKILL, "interrupted")]
-)
-def test_a_session_goes_on_after_its_process_was_ended_in_a_tool(app, sent, status):
+@pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGKILL])
+def test_a_session_goes_on_after_its_process_was_ended_in_a_write(app, sent):
     with spawn("""
-        import time
+        import logging, sys, time
+        logging.basicConfig(stream=sys.stdout)
         from legate import tool
         from tests.kit import scripted, add
         from legate.testing import call
@@ -228,13 +227,17 @@ def test_a_session_goes_on_after_its_process_was_ended_in_a_tool(app, sent, stat
         process.stdout.readline()
         assert [row.id for row in app.sessions.list(status="running")] == ["s"]
         process.send_signal(sent)
+        if sent == signal.SIGINT:
+            assert "Ctrl-C again" in process.stdout.readline()
+            process.send_signal(sent)
         process.communicate()
-    assert [row.id for row in app.sessions.list(status=status)] == ["s"]
+    assert [row.id for row in app.sessions.list(status="interrupted")] == ["s"]
     assert_sound(app)
     agent, model = scripted(app, ["still here"])
     assert agent.ask("hello?", session_id="s").answer == "still here"
     assert [role for role, _ in said(model.requests[0])] == ["user", "assistant", "tool", "user"]
     assert [finished["status"] for finished in data(app, "tool.finished")] == ["unknown"]
+    assert [each.kind for each in app.pending.list()] == ["unknown_outcome"]
     assert_sound(app)
 
 

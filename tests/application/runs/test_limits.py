@@ -136,7 +136,7 @@ def test_usage_is_priced_from_the_list_and_an_unknown_price_stays_unknown(app, s
 
 @pytest.mark.parametrize("strategy", ["plan", "react"])
 def test_a_run_that_is_out_of_time_ends_honestly_and_the_session_goes_on(app, strategy):
-    hang = tool(name="hang")(lambda: asyncio.Event().wait())
+    hang = tool(name="hang", effect="read")(lambda: asyncio.Event().wait())
     agent, _ = scripted(app, [call("hang")], tools=[hang], timeout=1, strategy=strategy)
     result = agent.ask("go", session_id="s")
     assert (result.status, result.error_message) == ("error", "the run ran out of time")
@@ -156,7 +156,7 @@ def test_time_spent_suspended_does_not_count(app, monkeypatch):
 
 def test_a_cancel_stops_every_branch_and_says_who_asked(app):
     began = threading.Event()
-    hang = tool(name="hang")(lambda: began.set() or asyncio.Event().wait())
+    hang = tool(name="hang", effect="read")(lambda: began.set() or asyncio.Event().wait())
     gated = tool(name="send", approval=True)(send.run)
     batch = [call("add", a=1, b=1), call("send", to="ada"), call("hang")]
     agent, _ = scripted(app, [batch], tools=[add, gated, hang])
@@ -170,7 +170,7 @@ def test_a_cancel_stops_every_branch_and_says_who_asked(app):
     asking.join()
     assert (cancelled.status, [cancelled]) == ("cancelled", results)
     statuses = {row.tool: row.status for row in app.sessions.tool_calls("s")}
-    assert statuses == {"add": "success", "send": "refused", "hang": "unknown"}
+    assert statuses == {"add": "success", "send": "refused", "hang": "error"}
     assert (len(app.audit.log(action="run.cancel_requested")), app.pending.list()) == (1, [])
     assert_sound(app)
 

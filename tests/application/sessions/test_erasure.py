@@ -90,7 +90,7 @@ def test_an_unclear_request_erases_nothing(app, given):
 
 def test_a_running_session_is_cancelled_first(app):
     began, results = threading.Event(), []
-    hang = tool(name="hang")(lambda: began.set() or asyncio.Event().wait())
+    hang = tool(name="hang", effect="read")(lambda: began.set() or asyncio.Event().wait())
     agent, _ = scripted(app, [call("hang")], tools=[hang])
     asking = threading.Thread(target=lambda: results.append(agent.ask("go", session_id="s")))
     asking.start()

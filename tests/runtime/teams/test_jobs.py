@@ -91,7 +91,7 @@ def test_a_job_fails_times_out_or_is_cancelled_as_a_tool_is(app):
         "job_status": "error",
         "error_message": "hang did not finish within 0.05 s",
     }
-    agent = worker(tool(background=True)(hang), app)
+    agent = worker(tool(effect="read", background=True)(hang), app)
     job_id = start(agent)
     assert app.sessions.cancel(job_id).status == "cancelled"
     assert check(agent, job_id)["job_status"] == "error"
