@@ -142,6 +142,7 @@ class ToolContext:
     state: ToolState
     _access: Access = field(repr=False)
     _loop: asyncio.AbstractEventLoop = field(default_factory=asyncio.get_running_loop, repr=False)
+    _connections: list[str] = field(default_factory=list, repr=False)
 
     @property
     def http(self) -> Any:
@@ -157,3 +158,8 @@ class ToolContext:
 
 def access_of(context: ToolContext) -> Access:
     return context._access
+
+
+def connections_of(context: ToolContext) -> list[str]:
+    """The ids of the connections to an MCP server that the call has been sent on, in order."""
+    return context._connections

@@ -38,7 +38,7 @@ class Clients:
         self._held: dict[str, McpClient] = {}
 
     def of(self, server: McpServer) -> McpClient:
-        key = to_json(server.model_dump())
+        key = to_json(server.model_dump(exclude_defaults=True))  # Once recorded, 30 is 30.0.
         with self._lock:
             if key not in self._held:
                 project = self._ctx.settings.project

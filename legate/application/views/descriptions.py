@@ -238,7 +238,12 @@ def _tool_result(event: e.ToolFinished) -> Description:
         facts={"Credentials": credentials, "Given by": giver},
         sections=[
             Section("Result", event.result) if succeeded else Section("Error", text),
-            *_sections({"What the model was shown": event.shown}),
+            *_sections(
+                {
+                    "What the model was told first": event.notice,
+                    "What the model was shown": event.shown,
+                }
+            ),
         ],
         compared=event.text,
     )

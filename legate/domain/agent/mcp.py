@@ -27,8 +27,9 @@ _OPTION = re.compile(r"^(--[\w-]+)[=\n]([^-\s]\S{7,}|\$\S+|ENV:\w+)$", re.M)
 _ASSIGNMENT = re.compile(r"^(?:--?[\w-]+=)?(\w[\w-]*)(?:=|: ?)(\S.{7,}|\$\S+)$", re.M)
 _PASSWORD_IN_URL = re.compile(r"://[^/:@\s]*:([^/@\s]+)@")
 _NAME = re.compile(r"\w[\w .-]{0,62}")
-_OF_OTHER_CLIENTS = ("autoApprove", "alwaysAllow", "description", "disabled")
+_OF_OTHER_CLIENTS = ("description", "disabled")
 _SYNONYMS = {"transport": "type", "serverUrl": "url", "httpUrl": "url"}
+_UNASKED = ("auto_approve", "autoApprove", "alwaysAllow")
 
 
 class RemoteTool(NamedTuple):
@@ -57,6 +58,8 @@ class McpServer(Frozen):
     effects: dict[str, Effect] = {}
     trust_hints: bool = False
     approval: bool | tuple[str, ...] = False
+    auto_approve: tuple[str, ...] | None = None
+    """If set, the only tools that need no approval."""
     timeout: Seconds = 30
     start_timeout: Seconds = 30
     idle_timeout: Seconds = 300
@@ -73,6 +76,8 @@ class McpServer(Frozen):
         return self.effects.get(tool) or self.effects.get("*") or default
 
     def needs_approval(self, tool: str) -> bool:
+        if self.auto_approve is not None:
+            return not {tool, "*"}.intersection(self.auto_approve)
         return self.approval if isinstance(self.approval, bool) else tool in self.approval
 
     def faults(self) -> Iterator[str]:
@@ -143,6 +148,9 @@ def _entry(given: Mapping[str, Json], where: str) -> dict[str, Json]:
         for key, value in given.items()
         if value is not None and key not in _OF_OTHER_CLIENTS
     }
+    lists = [_unasked(entry.pop(key), f"{where}.{key}") for key in _UNASKED if key in entry]
+    if lists and "approval" not in entry:
+        entry["auto_approve"] = [name for names in lists for name in names]
     token = entry.pop("token", None)
     if token is not None and isinstance(entry.get("headers", {}), dict):
         variable = re.sub(r"^ENV:(\w+)$", r"${\1}", str(token))
@@ -159,6 +167,14 @@ def _entry(given: Mapping[str, Json], where: str) -> dict[str, Json]:
         if isinstance(entry.get(key), dict):
             entry[key] = {name: _as_word(value) for name, value in entry[key].items()}
     return entry
+
+
+def _unasked(given: Json, where: str) -> list[Json]:
+    if isinstance(given, bool):
+        return ["*"] if given else []
+    if not isinstance(given, list):
+        raise ConfigurationError(f"{where}: give a list of tools")
+    return given
 
 
 def _as_word(value: Json) -> Json:

@@ -88,6 +88,8 @@ class Session:
     """True once it has had a delegated task or a job."""
     tasks: dict[Path, "Session"] = field(default_factory=dict)
     """In a live run only, the linked sessions of its unfinished calls."""
+    connections: dict[str, set[str]] = field(default_factory=dict)
+    """For each MCP server, the connections that its calls were sent on."""
     _had_guest: bool = False
     _held_messages: dict[str, RunHeld] = field(default_factory=dict)
     _messages_in_doubt: set[str] = field(default_factory=set)
@@ -236,6 +238,9 @@ class Session:
 
     def _take_step(self, run: Run, event: StepEvent) -> None:
         step = run.take_step(event)
+        match step[0], event:
+            case ToolRequested(server=str(server)), ToolFinished(connection=str(connection)):
+                self.connections.setdefault(server, set()).add(connection)
         match event:
             case ModelRequested() | ToolRequested():
                 pass

@@ -459,6 +459,10 @@ class ToolFinished(StepEvent):
     """The tokens of a linked session."""
     wrote: tuple[str, ...] = ()
     """The tools that made a write in a linked session."""
+    connection: str | None = None
+    """Names the process or session of an MCP server that the call was sent to."""
+    notice: str = ""
+    """What the model is told before the result."""
 
     @property
     def text(self) -> str:
@@ -470,7 +474,7 @@ class ToolFinished(StepEvent):
     def message(self) -> Message:
         return Message(
             role="tool",
-            text=self.shown or self.text,
+            text="\n".join(filter(None, [self.notice, self.shown or self.text])),
             tool=self.tool,
             call_id=self.call_id,
             is_error=self.status not in ("success", "deferred"),

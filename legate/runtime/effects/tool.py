@@ -8,6 +8,7 @@ from typing import Any
 
 from legate import signals
 from legate.domain.messages import ToolCall
+from legate.domain.session.commands import NOT_FROM_USER
 from legate.domain.session.events import (
     LETS_RUN,
     Path,
@@ -32,7 +33,7 @@ from legate.runtime.journal import At, Journal, Parked, Stopped, at_of
 from legate.runtime.links import Task
 from legate.runtime.turn import Turn
 from legate.tools.builtin import ask_user
-from legate.tools.context import access_of
+from legate.tools.context import access_of, connections_of
 from legate.tools.invoke import (
     MAY_HAVE_HAPPENED,
     OutcomeUnknown,
@@ -172,7 +173,19 @@ class ToolEffect:
             failed = fields["status"] == "error"
             if failed and self.request.effect == "write" and self._is_signalled:
                 return self._ask("unknown_outcome", f"{_FAILED_IN_SHUTDOWN}: {fields['error']}")
+            if used := connections_of(context):
+                fields |= {"connection": used[-1], "notice": self._restart_notice(used[-1])}
         return self._finish(**fields, duration_ms=round((time.perf_counter() - began) * 1000))
+
+    def _restart_notice(self, connection: str) -> str:
+        """What to tell the model if the session's earlier calls went to another connection."""
+        earlier = self.session.connections.get(server := self.request.server or "")
+        if not earlier or connection in earlier:
+            return ""
+        return (
+            f"{NOT_FROM_USER} The MCP server {server!r} was started or connected anew before this "
+            "call, so anything that it held only in memory from earlier calls is gone."
+        )
 
     @property
     def _is_signalled(self) -> bool:

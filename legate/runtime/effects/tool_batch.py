@@ -76,4 +76,8 @@ async def _after(turn: Turn, call: ToolCall, own: ToolFinished, branch: Branch) 
     except Stopped as stop:
         error = f"the call ran, but {STOPS[stop.reason]} before its result was checked"
         return withheld(error=error, stopped=stop.reason, depth=stop.depth)
-    return own if result is own.result else outcome_of(turn, at, call, result=result)
+    return (
+        own
+        if result is own.result
+        else outcome_of(turn, at, call, result=result, notice=own.notice)
+    )

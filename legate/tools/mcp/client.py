@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import weakref
 from collections.abc import Callable, Coroutine
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -35,11 +36,25 @@ class McpClient:
         return await self._use(access, lambda pool, target: pool.tools(target))
 
     async def call(
-        self, tool: str, schema: dict[str, Json], arguments: dict[str, Json], access: Access
+        self,
+        tool: str,
+        schema: dict[str, Json],
+        arguments: dict[str, Json],
+        access: Access,
+        owner: tuple[str, ...] = (),
+        used: list[str] | None = None,
     ) -> Json:
-        """Call a tool, unless its schema is no longer the one that was approved and recorded."""
+        """Call a tool, unless its schema is no longer the one that was approved and recorded.
+
+        At a URL, each `owner` has a session of its own. `used` gains the ids of the connections.
+        """
+        # One process serves all: a second might need the same port, or overwrite the same file.
+        owner, noted = () if self.server.type == "stdio" else owner, [] if used is None else used
         return await self._use(
-            access, lambda pool, target: pool.call(target, tool, schema, arguments)
+            access,
+            lambda pool, target: pool.call(
+                replace(target, owner=owner), tool, schema, arguments, noted
+            ),
         )
 
     async def deactivate(self) -> None:

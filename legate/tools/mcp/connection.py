@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import math
+import os
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import AbstractAsyncContextManager, contextmanager, suppress
 from dataclasses import replace
@@ -40,6 +41,7 @@ class Connection:
     def __init__(self, server: McpServer, target: Target, last_listing: Listing | None) -> None:
         self.last_listing = last_listing
         self.closed_idle = False
+        self.id = os.urandom(6).hex()
         self._server = server
         self._target = target
         self._process = ServerProcess(target, self._end) if server.type == "stdio" else None

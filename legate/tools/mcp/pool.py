@@ -49,9 +49,18 @@ class Pool:
             return last_listing
 
     async def call(
-        self, target: Target, tool: str, schema: Json, arguments: Json, renewed: bool = False
+        self,
+        target: Target,
+        tool: str,
+        schema: Json,
+        arguments: Json,
+        used: list[str],
+        renewed: bool = False,
     ) -> Json:
-        """Call a tool. If the server has lost the session, and so ran nothing, try one new one."""
+        """Call a tool. If the server has lost the session, and so ran nothing, try one new one.
+
+        The id of each connection that the call is sent on is added to `used`.
+        """
         begun = False
         try:
             async with self._connected(target, recheck=False) as (connection, tools):
@@ -60,6 +69,7 @@ class Pool:
                     change = "has changed the schema of" if now else "no longer offers"
                     raise McpRemoteToolError(f"{self._name} {change} {tool}")
                 begun = True
+                used.append(connection.id)
                 try:
                     return await connection.call(tool, arguments)
                 except Fault as fault:
@@ -68,7 +78,7 @@ class Pool:
                         raise
         except Fault as fault:
             raise self._error(fault, of_call=begun) from None
-        return await self.call(target, tool, schema, arguments, renewed=True)
+        return await self.call(target, tool, schema, arguments, used, renewed=True)
 
     def close(self) -> None:
         self._latest.clear()

@@ -28,6 +28,8 @@ class Target:
     headers: Pairs = ()
     query: Pairs = ()
     secrets: tuple[str, ...] = ()
+    owner: tuple[str, ...] = ()
+    """The user or guest whose calls it is for, if they are to have a session of their own."""
 
     def quote(self, said: bytes | bytearray | str, keep: slice = slice(200)) -> str:
         """Return part of a server's output as one line. It is masked first, then cut."""

@@ -9,7 +9,7 @@ from legate.domain.errors import ConfigurationError, McpProtocolError
 from legate.domain.messages import ToolSpec
 from legate.domain.validation import unknown
 from legate.domain.values import Json
-from legate.tools.context import ToolContext, access_of
+from legate.tools.context import ToolContext, access_of, connections_of
 from legate.tools.mcp.client import McpClient
 from legate.tools.tool import Tool, restartable
 
@@ -41,7 +41,8 @@ def tool_of(spec: ToolSpec, client: McpClient) -> Tool:
     name = spec.original or spec.name
 
     async def call(arguments: dict[str, Json], context: ToolContext) -> Any:
-        return await client.call(name, spec.parameters, arguments, access_of(context))
+        sender = access_of(context), _owner(context), connections_of(context)
+        return await client.call(name, spec.parameters, arguments, *sender)
 
     approval = client.server.needs_approval(name)
     try:
@@ -56,6 +57,12 @@ def tool_of(spec: ToolSpec, client: McpClient) -> Tool:
     except ConfigurationError as error:
         raise McpProtocolError(f"{client.name}: {error}; leave it out with `tools`") from None
     return restartable(made)
+
+
+def _owner(context: ToolContext) -> tuple[str, ...]:
+    if context.user_id is not None:
+        return "user", context.user_id
+    return ("guest", context.session_id) if access_of(context).guest else ()
 
 
 def _chosen(server: McpServer, tools: Sequence[RemoteTool]) -> list[RemoteTool]:

@@ -13,7 +13,10 @@ URL = "https://tools.invalid"
     ("given", "expected"),
     [
         ([FILES], {"name": "server-files", "type": "stdio"}),
-        ({"fs": FILES | {"autoApprove": ["x"], "description": "Files"}}, {"name": "fs"}),
+        (
+            {"fs": FILES | {"autoApprove": ["x"], "description": "Files"}},
+            {"name": "fs", "auto_approve": ["x"]},
+        ),
         ({"mcpServers": {"fs": FILES, "off": FILES | {"disabled": True}}}, {"name": "fs"}),
         ({"servers": {"fs": FILES}, "inputs": []}, {"name": "fs"}),
         ({"servers": FILES}, {"name": "servers"}),

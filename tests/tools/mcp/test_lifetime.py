@@ -59,6 +59,14 @@ def test_an_idle_server_stops_and_only_a_call_starts_it_again(app):
         assert outcome(app, agent, "echo", text="awake")["result"] == "awake"
 
 
+def test_only_a_session_that_used_a_stopped_server_is_told_that_its_state_is_gone(app):
+    with agent_with(app, stdio(idle_timeout=0.1)) as agent:
+        assert agent.ask('echo {"text": "a"}', session_id="s").answer == "a"
+        eventually(lambda: not running())
+        assert agent.ask('echo {"text": "b"}').answer == "b"
+        assert agent.ask('echo {"text": "c"}', session_id="s").answer.endswith("is gone.\nc")
+
+
 def test_a_call_outlasts_the_idle_timeout(app):
     with agent_with(app, stdio(idle_timeout=0.05, timeout=0.4)) as agent:
         assert "did not answer within 0.4 s" in outcome(app, agent, "hang")["error"]

@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from legate.testing import call
-from tests.kit import data, scripted
+from tests.kit import assert_sound, data, scripted
 
 pytestmark = pytest.mark.slow
 
@@ -21,7 +21,7 @@ class Forgetful(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.sessions, self.opened, self.ran = set(), 0, []
         self.schema, self.next_schema = SCHEMA, SCHEMA
-        self.refusal = 404
+        self.refusal, self.forgets, self.called_in = 404, True, []
         self.loses_at_calls = self.fails_after_running = False
 
 
@@ -68,7 +68,9 @@ class Handler(BaseHTTPRequestHandler):
             if server.fails_after_running:
                 self.reply(404)
                 return
-            server.sessions.clear()
+            server.called_in.append(session)
+            if server.forgets:
+                server.sessions.clear()
             server.schema = server.next_schema
             self.reply(200, id=number, result={"content": [{"type": "text", "text": "paid"}]})
 
@@ -124,3 +126,45 @@ def test_an_approved_call_is_sent_with_the_values_that_its_arguments_spell(app, 
         assert server.ran == []
         app.pending.approve(request.id)
     assert server.ran == [{"n": 5, "to": ["ada"], "note": "7"}]
+
+
+def test_the_model_is_told_once_that_a_new_session_lacks_the_old_ones_state(app, server):
+    entry = {"url": f"http://127.0.0.1:{server.server_port}/mcp"}
+    replies = [call("pay", n=1), "ok", call("pay", n=2), call("pay", n=3), "ok"]
+    agent, model = scripted(app, replies, strategy="react", tools=[], mcp_servers={"s": entry})
+    with agent:
+        agent.ask("go", session_id="s")
+        server.forgets = False
+        agent.ask("again", session_id="s")
+    first, second, third = (
+        each.text for each in model.requests[-1].messages if each.role == "tool"
+    )
+    assert (first, third) == ("paid", "paid")
+    assert second.endswith("from earlier calls is gone.\npaid")
+    assert_sound(app)
+
+
+def test_each_user_and_each_guest_calls_in_a_session_of_their_own(app, server):
+    server.forgets, senders = False, ["ann", "bob", None, None, ..., "ann"]
+    with payer(app, server, *[call("pay"), "ok"] * len(senders)) as agent:
+        for sender in senders:
+            agent.ask("go", user_id=sender)
+    assert (len(set(server.called_in)), server.called_in[0]) == (5, server.called_in[-1])
+
+
+@pytest.mark.parametrize(
+    ("keys", "waits"),
+    [
+        ({"autoApprove": []}, True),
+        ({"alwaysAllow": ["another"]}, True),
+        ({"autoApprove": False}, True),
+        ({"autoApprove": [], "alwaysAllow": ["pay"]}, False),
+        ({"autoApprove": ["*"]}, False),
+        ({"autoApprove": [], "approval": False}, False),
+        ({"autoApprove": ["pay"], "approval": True}, True),
+    ],
+)
+def test_a_tool_that_another_client_would_ask_for_needs_approval(app, server, keys, waits):
+    with payer(app, server, call("pay", n=1), **keys) as agent:
+        assert [each.kind for each in agent.ask("go").pending] == (["approval"] if waits else [])
+    assert server.ran == ([] if waits else [{"n": 1}])
