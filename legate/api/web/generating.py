@@ -25,7 +25,7 @@ async def write_draft(page: CurrentPage, fields: FormFields) -> Response:
     check_model(page.legate, fields["model"])
     legate, model = page.legate, fields["model"] or None
     made = await legate.generators.draft_async(kind, fields.text("description"), model)
-    may_load = legate.config.allow_runtime_tool_load and legate.project.takes_tools
+    may_load = legate.config.allow_runtime_tool_load and legate.project.autoloads
     return await page.render_async("draft.html", kind=kind, made=made, may_load=may_load)
 
 

@@ -21,6 +21,7 @@ from legate.application.binding.parts import (
     out_of_reach,
     save_definition,
 )
+from legate.application.binding.removed import is_removed, refuse_if_removed
 from legate.application.binding.team import spec_named, team_of
 from legate.application.bootstrap import Application
 from legate.application.context import AppContext
@@ -139,7 +140,7 @@ class Agents:
             agent.evolve(event)
             if isinstance(event, AgentDefined):
                 changed = _changed(rows[-1].definition if rows else None, event.definition)
-                fields = event.model_dump(exclude={"name", "tools", "code"})
+                fields = event.model_dump(exclude={"name", "tools", "code", "project"})
                 rows.append(VersionRow(changed=changed, **fields, **origin))
 
         if stream := log.find("agent", canonical(name)):
@@ -218,7 +219,9 @@ class Agents:
     def start(self, name: str, *, precondition: Precondition | None = None) -> AgentRow:
         """Check that the agent loads and connects, and let it take runs."""
         self._require(name)
-        with agent_of(spec_named(self._ctx, name), self._app):
+        if (spec := spec_named(self._ctx, name)).saved:
+            refuse_if_removed(self._ctx, spec.saved)
+        with agent_of(spec, self._app):
             return self._row(self._execute(name, AgentDefinition.start, precondition))
 
     def stop(self, name: str, *, precondition: Precondition | None = None) -> AgentRow:
@@ -286,7 +289,7 @@ class Agents:
         file: Path | None = None,
     ) -> Sequence[DomainEvent]:
         owner = agent.current.owner if agent.exists else None
-        if owner and self._ctx.project.has_file(owner):
+        if owner and self._ctx.project.has_file(owner) and not is_removed(self._ctx, agent.current):
             raise DefinitionStoreError(f"agent {agent.name!r} is defined in {owner}; edit it there")
         # Its delegates may be saved later, as two agents can delegate to each other.
         team = team_of(self._ctx, AgentSpec.of(definition, file=file), delegates=False)
@@ -314,10 +317,11 @@ class Agents:
     def _row(self, agent: AgentDefinition) -> AgentRow:
         definition = agent.current.definition
         default_model = self._ctx.settings.default_model if definition.type == "llm" else ""
+        is_stopped = agent.stopped or is_removed(self._ctx, agent.current)
         return AgentRow(
             name=agent.name,
             description=definition.description,
-            status="stopped" if agent.stopped else "running",
+            status="stopped" if is_stopped else "running",
             model=definition.model or default_model,
             tools=list(definition.tools),
             version=agent.current.version,

@@ -19,6 +19,7 @@ from legate.application.binding.parts import (
     save_definition,
 )
 from legate.application.binding.recorded import Models, activated
+from legate.application.binding.removed import refuse_if_removed
 from legate.application.binding.team import team_of
 from legate.application.binding.toolsets import Toolset, toolset_of
 from legate.application.context import AppContext
@@ -154,6 +155,9 @@ class ActiveAgent:
                 saved.refresh()
             saved.aggregate.current  # noqa: B018  Raises if the agent has been deleted.
             refuse_if_stopped(saved.aggregate)
+        now = {saved.aggregate.name: saved.aggregate.current for saved in self.saved}
+        for member in self.stored:
+            refuse_if_removed(self.ctx, now[member.name])
 
 
 class _Parts(NamedTuple):

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from legate.application.binding.removed import project_of
 from legate.application.binding.toolsets import toolset_of
 from legate.application.context import AppContext
 from legate.application.credentials.webhook_secrets import check_secret
@@ -104,7 +105,7 @@ def definition_command(ctx: AppContext, agent_spec: AgentSpec) -> Decide[AgentDe
     definition = masked(ctx, agent_spec.definition)
 
     def decide(agent: AgentDefinition) -> list[DomainEvent]:
-        if events := agent.define(definition, **origin):
+        if events := agent.define(definition, **origin, project=project_of(ctx, agent_spec)):
             _check_webhook_secret(ctx, agent_spec)
         return events
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib.util
 import pkgutil
 import sys
+import time
 import traceback
 from collections.abc import Callable, Iterator
 from functools import cached_property
@@ -24,6 +25,8 @@ class Project:
     def __init__(self, root: Path | None, autoload: bool) -> None:
         self.root = root
         self._autoload = autoload
+        self.read_at = time.time()
+        """When the agents' files were read."""
 
     @cached_property
     def tools(self) -> dict[str, Tool]:
@@ -35,6 +38,7 @@ class Project:
     @cached_property
     def agents(self) -> dict[str, AgentSpec]:
         found: list[tuple[Path, AgentSpec]] = []
+        self.read_at = time.time()
         for file in self._files("agents", ".py", ".yaml", ".yml"):
             if file.suffix.lower() == ".py":
                 found += [
@@ -47,12 +51,12 @@ class Project:
         return _by_name("agent", found)
 
     @property
-    def takes_tools(self) -> bool:
+    def autoloads(self) -> bool:
         return bool(self.root and self._autoload)
 
     def add_tool(self, name: str, code: str) -> None:
         """Write its file and load it. One that does not load is removed again."""
-        if not (self.root and self.takes_tools):
+        if not (self.root and self.autoloads):
             raise ConfigurationError("this process loads no project, so a tool has nowhere to go")
         known, file = self.tools, self.root / "tools" / f"{name}.py"
         try:

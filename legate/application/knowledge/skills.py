@@ -127,10 +127,10 @@ def _named(ctx: AppContext, name: str) -> Skill:
         return found
     if name in faults:
         raise ConfigurationError(faults[name])
-    hint = "" if ctx.project.takes_tools else "; skills/ is read only beside a legate.toml"
+    hint = "" if ctx.project.autoloads else "; skills/ is read only beside a legate.toml"
     raise NotFoundError(unknown("skill", name, skills) + hint)
 
 
 def _of_project(ctx: AppContext) -> tuple[dict[str, Skill], dict[str, str]]:
     root = ctx.project.root
-    return load_all(root / "skills") if root and ctx.project.takes_tools else ({}, {})
+    return load_all(root / "skills") if root and ctx.project.autoloads else ({}, {})

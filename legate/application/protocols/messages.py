@@ -58,7 +58,7 @@ class Messenger:
         names = {source.name for source in program_specs(ctx)}
         for row in self._agents.list():
             with suppress(LegateError):  # One whose team is broken must not hide the others.
-                if not self._agents.owning_program(row.name):
+                if row.status == "running" and not self._agents.owning_program(row.name):
                     names.add(row.name)
         for name in sorted(names):
             if not (runs_tool(name) or open_agent(ctx, name).aggregate.stopped):

@@ -26,6 +26,8 @@ class AgentDefined(AgentEvent):
     code: tuple[str, ...] = ()
     """The names of the other parts that were given as Python objects, such as `model`."""
     restored_from: int | None = None
+    project: str | None = None
+    """Identifies the project whose `agents/` folder has the `owner`."""
 
 
 class AgentStopped(AgentEvent):
@@ -69,7 +71,7 @@ class AgentDefinition:
         """Add a version, unless the current one already has this definition and origin."""
         version = self.versions[-1].version + 1 if self.versions else 1
         new = AgentDefined(name=self.name, version=version, definition=definition, **origin)
-        ignored = {"version", "restored_from"}
+        ignored = {"version", "restored_from", "project"}
         old = self.current.model_dump(exclude=ignored) if self.exists else None
         return [] if old == new.model_dump(exclude=ignored) else [new]
 

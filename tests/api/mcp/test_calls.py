@@ -78,7 +78,9 @@ async def test_only_what_is_wholly_a_content_block_is_sent_as_one(app):
 async def test_an_agent_goes_on_in_its_sessions_and_in_no_one_elses(app):
     agent, model = scripted(app, ["Private.", "Hello.", "Again."])
     agent.ask("Hi", session_id="anns", user_id="ann")
-    Agent("b", type="tool", tools=["echo"], app=app).ask("Hi", session_id="guests", user_id=None)
+    Agent("b", type="tool", tools=["current_time"], app=app).ask(
+        "{}", session_id="guests", user_id=None
+    )
     async with direct(app, agents=[agent]) as client:
         first = await client.call_tool("run_agent_a", {"prompt": "One"})
         session_id = first.structured_content["session_id"]
