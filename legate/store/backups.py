@@ -9,8 +9,9 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
+from legate.domain.api_tokens import PrincipalRevoked
 from legate.domain.errors import ConfigurationError, ConflictError, IntegrityError, StoreError
-from legate.domain.events import SessionErased
+from legate.domain.events import TOMBSTONES
 from legate.store.bootstrap import known_revision, read_secret
 from legate.store.log import Log
 from legate.store.recorder import Recorder
@@ -23,18 +24,29 @@ _MAGIC = b"SQLite format 3\0"
 _HEADER = struct.Struct(">16sH10xI")  # the magic, the size of a page, how many there are
 _DRAFTS = ".legate-restoring-"
 _HAS_WORK = "SELECT 1 FROM streams WHERE kind NOT IN ('actor', 'store') LIMIT 1"
-_ERASED = f"SELECT originator_id FROM stored_events WHERE topic = '{SessionErased.topic}'"
+_ERASED = f"SELECT originator_id FROM stored_events WHERE topic IN {tuple(TOMBSTONES)}"
+_REVOKED = (
+    "SELECT originator_id, max(originator_version) FROM stored_events "
+    f"WHERE topic = '{PrincipalRevoked.topic}' GROUP BY originator_id"
+)
+
+
+class Revocations(NamedTuple):
+    """The ids of a store's `erased` streams, and for its `tokens`, the last revocation's seq."""
+
+    erased: list[str]
+    tokens: dict[str, int]
 
 
 class Checked(NamedTuple):
     """What the check of a backup found.
 
-    `erased_since` are its sessions that the present store has erased, or None if that is unknown.
+    `revocations` are the present store's, or None if it cannot say.
     """
 
     events: int
     present_events: int
-    erased_since: list[str] | None
+    revocations: Revocations | None
 
 
 class _Present(NamedTuple):
@@ -42,7 +54,7 @@ class _Present(NamedTuple):
 
     identity: str = ""
     events: int = 0
-    erased: list[tuple[str]] | None = None
+    revocations: Revocations | None = None
 
 
 @contextmanager
@@ -86,10 +98,15 @@ def check_backup(
                 f"{file} does not verify: "
                 f"{first.kind} {first.name}, event {first.seq}: {first.reason}"
             )
-        back = (log.recorder.name_of(stream_id) for (stream_id,) in there.erased or ())
-        erased_since = None if there.erased is None else sorted(n.name for n in back if n)
+    return Checked(found.events, there.events, there.revocations)
+
+
+@contextmanager
+def amending(file: Path, draft: Path, secret: str | None, key_file: Path) -> Iterator[Log]:
+    """Open a checked draft for its last changes, and then make it ready to be put in place."""
+    with _blaming(file, draft), closing(_open(file, draft, secret, key_file)) as log:
+        yield log
     finish_backup(draft)
-    return Checked(found.events, there.events, erased_since)
 
 
 def _copy_whole(file: Path, draft: Path) -> None:
@@ -119,7 +136,10 @@ def _look_at(present: Recorder) -> _Present:
         if present.revision() and present.query(_HAS_WORK):
             found = _Present(present.identity(), present.position())
             if found.identity:
-                found = found._replace(erased=present.query(_ERASED))
+                erased = [stream_id for (stream_id,) in present.query(_ERASED)]
+                found = found._replace(
+                    revocations=Revocations(erased, dict(present.query(_REVOKED)))
+                )
     except StoreError:
         if not isinstance(present, SqliteRecorder):
             raise

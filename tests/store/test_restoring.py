@@ -520,3 +520,38 @@ def test_a_machine_that_comes_late_adds_the_loss_it_knows_of_and_holds_nothing()
         StoreRewound(name="store", position=40, generation=2),
         LossNoticed(position=40, acknowledged=50),
     ]
+
+
+def test_what_was_erased_or_revoked_since_stays_so(home, cli):
+    with Legate() as app:
+        agent = scripted(app, ["A zebra.", "Hello."])[0]
+        agent.ask("Hi.", session_id="gone", user_id="ann", state={"user:pet": "okapi"})
+        agent.ask("Hi.", session_id="kept")
+        tokens = {name: app.tokens.create(name, "admin").token for name in ("kept", "old", "again")}
+        for name in ("kept", "rotated", "deleted"):
+            app.auth.create_credential(name, "api_key", api_key=f"the key of {name}")
+        assert [row.id for row in app.sessions.list(q="zebra")] == ["gone"]
+        app.db.backup("monday.db")
+        app.sessions.delete(user_id="ann")
+        app.tokens.revoke("old")
+        app.tokens.revoke("again")
+        app.tokens.create("again", "admin")
+        app.auth.rotate_credential("rotated", api_key="another key")
+        app.auth.delete_credential("deleted")
+    for _ in range(2):
+        said = cli("db", "restore", "monday.db")
+        assert "stay erased: gone\n" in said.out
+        assert "stay revoked: again, old\n" in said.out
+        assert "again: deleted, rotated" in " ".join(said.err.split())
+    for folder in home.glob("replaced-*"):
+        shutil.rmtree(folder)
+    assert b"zebra" not in read_every_file(home)
+    with Legate() as app:
+        assert [row.id for row in app.sessions.list()] == ["kept"]
+        assert not app.sessions.delete(user_id="ann", dry_run=True).user_state
+        assert [name for name, token in tokens.items() if app.tokens.holder(token)] == ["kept"]
+        names = [each.name for each in app.auth.credentials()]
+        assert [name for name in names if app.auth.test_credential(name)] == ["kept"]
+        app.auth.rotate_credential("rotated", api_key="another key")
+        assert app.auth.test_credential("rotated").ok
+        assert_sound(app)

@@ -7,9 +7,11 @@ from pathlib import Path
 from typing import Literal
 
 from legate.application.admin.audit import Audit
+from legate.application.admin.revocations import carry_over
 from legate.application.arguments import type_checked
 from legate.application.context import AppContext
 from legate.application.rewinds import check_for_rewind, record_restore
+from legate.application.sessions.erasure import purge
 from legate.application.settings import Settings
 from legate.application.sync import run_blocking, threaded
 from legate.domain.credentials import MasterKeyRotated
@@ -56,7 +58,11 @@ class Restore(Frozen):
     held: int
     """How many runs and queued messages wait in the inbox, as they were unfinished."""
     erased_since: list[str] | None
-    """The sessions that were erased since, and are back. None if the store that knew is gone."""
+    """The sessions that were erased since, and now again. None if the store that knew is gone."""
+    revoked_since: list[str] | None
+    """The API tokens that were revoked since, and now again. None as above."""
+    emptied_credentials: list[str]
+    """The credentials that were rotated or deleted since, and so have no values."""
     replaced: str | None
     """Where the store that was there before is kept."""
 
@@ -98,28 +104,37 @@ class Database:
         """Put a backup in the store's place, and hold whatever was unfinished in it.
 
         No process may have the store open, this one included. The loss of the later events is
-        recorded as accepted, with the `reason`.
+        recorded as accepted, with the `reason`. What was erased or revoked since stays so.
         """
         ctx, settings, store = self._ctx, self._ctx.settings, self._ctx.settings.database
         protect_store(settings, Path(file), "give a file that `legate db backup` wrote")
         reason = canonical(reason or f"restored from {file}", "the reason", ctx.masker())
         folder = settings.store_folder
         with backups.draft_in(folder) as draft, closing(recorder_at(store)) as present:
-            found = backups.check_backup(
-                Path(file), draft, present, settings.master_key, settings.key_file
-            )
+            key = settings.master_key, settings.key_file
+            found = backups.check_backup(Path(file), draft, present, *key)
+            with backups.amending(Path(file), draft, *key) as backup:
+                since = found.revocations
+                carried = run_blocking(carry_over(backup, since)) if since else None
             replaced = present.replace_with(draft, folder)
         with closing(Log(recorder_at(store), settings.master_key, settings.key_file)) as log:
             check_for_rewind(log, settings.home)
             lost = run_blocking(record_restore(log, reason, found.events, found.present_events))
             backups.remove_drafts(folder)
+        if carried and carried.has_erased:
+            purge(ctx, warn=False)
+        credentials = ctx.keyring.registry().credentials
         return Restore(
             events=found.events,
             lost=lost,
             held=sum(
                 each.kind == "restored" for each in ctx.queries.pending(None, None, None, None)
             ),
-            erased_since=found.erased_since,
+            erased_since=carried.sessions if carried else None,
+            revoked_since=carried.tokens if carried else None,
+            emptied_credentials=sorted(
+                name for name, each in credentials.items() if not ctx.keyring.values(each)
+            ),
             replaced=str(replaced) if replaced else None,
         )
 

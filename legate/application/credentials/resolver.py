@@ -65,7 +65,7 @@ def schemes_for(registry: AuthRegistry, credential: str, agent: str | None) -> l
 
 def values_of(ctx: AppContext, credential: CredentialStored, mask: Masker) -> dict[str, str]:
     if not (given := ctx.keyring.values(credential)):
-        raise ToolAuthError("it has just been rotated or deleted")
+        raise ToolAuthError("its values were destroyed by a rotation or a deletion")
     mask.learn(*credentials.secrets_in(given))
     values = credentials.resolved(given)
     if {ctx.log.secret, ctx.settings.api_token} & set(values.values()):

@@ -26,6 +26,8 @@ def check_secret(ctx: AppContext, reference: str, where: str) -> str:
     if not (credential := ctx.keyring.registry().credentials.get(reference)):
         raise ConfigurationError(f"{where}: there is no such credential; {SECRET_FORM}")
     values = list(ctx.keyring.values(credential).values())
+    if not values:
+        raise ConfigurationError(f"{where}: credential {reference!r} has no values; rotate it")
     if credential.type not in ("api_key", "http_bearer", "custom") or len(values) != 1:
         raise ConfigurationError(
             f"{where}: credential {reference!r} is not a single key; use one of type api_key"

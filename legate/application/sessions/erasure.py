@@ -178,8 +178,11 @@ async def _erase_requests(ctx: AppContext, names: Sequence[StreamRef]) -> None:
         await erase_stream(ctx.log, name, await ctx.actor_id())
 
 
-def purge(ctx: AppContext) -> None:
-    """Remove what erased streams have left, whoever erased them and whenever."""
+def purge(ctx: AppContext, warn: bool = True) -> None:
+    """Remove what erased streams have left, whoever erased them and whenever.
+
+    With `warn`, log each store that a restore has set aside, which keeps them.
+    """
     from legate.application.repositories.deliveries import forget_erased_deliveries
     from legate.projections import tables
 
@@ -194,5 +197,5 @@ def purge(ctx: AppContext) -> None:
             "`legate session delete --older-than 99999d` finishes the cleaning"
         ) from error
     remove_drafts(ctx.settings.store_folder)
-    for folder in replaced_folders(ctx.settings.store_folder):
+    for folder in replaced_folders(ctx.settings.store_folder) if warn else ():
         _logger.warning("no erasure reaches %s, which a restore has left; delete it", folder)

@@ -79,10 +79,16 @@ def restore(
         out.line(f"Held for a person: {count(done.held, 'run')}; see `legate pending list`.")
     if done.erased_since is None:
         err.warn("Sessions that were erased since are back; nothing here can name them.")
-    elif done.erased_since:
-        back = ", ".join(done.erased_since)
-        err.warn(f"These sessions were erased since, and are back: {back}")
-    err.warn("Tokens and credentials that were revoked since are valid again.")
+        err.warn("Tokens and credentials that were revoked since are valid again.")
+    if done.erased_since:
+        out.line(f"These sessions stay erased: {', '.join(done.erased_since)}")
+    if done.revoked_since:
+        out.line(f"These API tokens stay revoked: {', '.join(done.revoked_since)}")
+    if done.emptied_credentials:
+        err.warn(
+            "These credentials were rotated or deleted since, and have no values; rotate or "
+            f"delete each again: {', '.join(done.emptied_credentials)}"
+        )
 
 
 @commands.command()
