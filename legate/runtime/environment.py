@@ -29,7 +29,7 @@ from legate.domain.values import Json, canonical, digest
 from legate.models.base import Model, OnText
 from legate.models.prices import list_price
 from legate.runtime.journal import At, Parked
-from legate.runtime.masking import MaskedStream, Masker
+from legate.runtime.masking import MaskedStream, Masker, refuse_masked_state
 from legate.runtime.parsing import read_object, unfenced
 from legate.runtime.prose_stream import ProseStream
 from legate.runtime.strategies.planner import Planner
@@ -199,10 +199,13 @@ class LiveEnvironment:
     def of(self, agent: str) -> "LiveEnvironment":
         return replace(self, bound=self.team.members[agent], on_text=None, outputs=[])
 
-    def state(self, own: State) -> ToolState:
-        return ToolState(own, self.read_scope, self.caller.user_id)
+    def state(self, own: State, writes: bool = False) -> ToolState:
+        check = refuse_masked_state if writes else None
+        return ToolState(own, self.read_scope, self.caller.user_id, check)
 
-    def context(self, at: At, input: str, state: State, origin: At | None = None) -> ToolContext:
+    def context(
+        self, at: At, input: str, state: State, origin: At | None = None, writes: bool = False
+    ) -> ToolContext:
         """`origin` is where the call was first asked for, if it has been deferred since."""
         return ToolContext(
             app_name=self.caller.app_name,
@@ -212,7 +215,7 @@ class LiveEnvironment:
             run_id=at["run_id"],
             input=input,
             idempotency_key=digest([self.caller.stream_id, *(origin or at).values()]),
-            state=self.state(state),
+            state=self.state(state, writes),
             _access=self.access(self.bound.name),
         )
 

@@ -10,6 +10,7 @@ from html.entities import codepoint2name
 from urllib.parse import quote, quote_plus
 
 from legate.auth.url_passwords import MASK, mask_passwords, passwords_in
+from legate.domain.errors import SerializationError
 from legate.domain.values import Json
 
 _MIN_CHARS = 8  # A shorter value would be found in ordinary text.
@@ -66,6 +67,15 @@ def holds_mask(value: Json) -> bool:
     if isinstance(value, dict):
         return any(map(holds_mask, [*value, *value.values()]))
     return isinstance(value, list) and any(map(holds_mask, value))
+
+
+def refuse_masked_state(key: str, value: Json) -> None:
+    """Raise if a value of the state holds the mask, as an answer under an `output_key` can."""
+    if holds_mask(value):
+        raise SerializationError(
+            f"the state {key!r} holds {MASK} in place of a secret, so a tool that writes may not "
+            "read it; take the value from its source, or from `context.secret(name)`"
+        )
 
 
 @lru_cache(4096)

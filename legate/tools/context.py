@@ -19,12 +19,18 @@ ReadScope = Callable[[str], tuple[int, State]]
 class ToolState(MutableMapping[str, Json]):
     """The session's state. Changes commit with the tool's result, and are dropped if it fails.
 
-    A shared scope is read when one of its keys is first used.
+    A shared scope is read when one of its keys is first used. `check` is given each key and value
+    that is read, and may raise.
     """
 
     def __init__(
-        self, state: State, read_scope: ReadScope = lambda _: (0, {}), user_id: str | None = None
+        self,
+        state: State,
+        read_scope: ReadScope = lambda _: (0, {}),
+        user_id: str | None = None,
+        check: Callable[[str, Json], None] | None = None,
     ) -> None:
+        self._check = check
         self._state = state
         self._read_scope = read_scope
         self._user_id = user_id
@@ -34,8 +40,14 @@ class ToolState(MutableMapping[str, Json]):
 
     def __getitem__(self, key: str) -> Json:
         if key not in self._copies:
-            self._copies[key] = copy.deepcopy(self._load(key)[key])
+            value = self._load(key)[key]
+            if self._check:
+                self._check(key, value)
+            self._copies[key] = copy.deepcopy(value)
         return self._copies[key]
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._load(key)
 
     def __setitem__(self, key: str, value: Json) -> None:
         self._change("set", key, _stored(key, value))
@@ -63,14 +75,14 @@ class ToolState(MutableMapping[str, Json]):
     def add(self, key: str, amount: float = 1) -> None:
         """Add to a number, from 0. Unlike `+=`, this loses nothing beside a parallel call."""
         amount = _stored(key, amount)
-        if not (states.is_number(amount) and states.is_number(self.get(key, 0))):
+        if not (states.is_number(amount) and states.is_number(self._load(key).get(key, 0))):
             raise SerializationError(f"the state {key!r} and what is added to it must be numbers")
         self._keep_edit(key)
         self._change("add", key, amount)
 
     def append(self, key: str, item: Json) -> None:
         """Append to a list, from empty. This loses nothing beside a parallel call."""
-        if not isinstance(self.get(key, []), list):
+        if not isinstance(self._load(key).get(key, []), list):
             raise SerializationError(f"the state {key!r} is not a list")
         self._keep_edit(key)
         self._change("append", key, _stored(key, item))
@@ -111,17 +123,12 @@ def _stored(key: str, value: object) -> Json:
 
 
 def changes_of(state: ToolState, mask: Callable[[str], str]) -> tuple[Change, ...]:
-    """Return the changes that a finished tool made to the state, with secrets masked."""
-    return tuple(
-        Change.model_validate(
-            {
-                **dict(each),
-                "key": canonical(each.key, mask=mask),
-                "value": canonical(each.value, mask=mask),
-            }
-        )
-        for each in state._finish()
+    """Return the changes that a finished tool made to the state. Raises if one holds a secret."""
+    changes = tuple(
+        each.model_copy(update={"key": canonical(each.key)}) for each in state._finish()
     )
+    states.refuse_secrets(changes, mask)
+    return changes
 
 
 @dataclass(frozen=True, slots=True)

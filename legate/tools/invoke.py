@@ -11,6 +11,7 @@ from typing import Any
 from legate.auth.access import ConsentNeeded
 from legate.auth.url_passwords import mask_passwords
 from legate.domain.errors import (
+    InvalidPrefixError,
     LegateError,
     SerializationError,
     ToolArgumentError,
@@ -31,6 +32,7 @@ LateOutcome = Future[dict[str, Any]]
 """The fields of a call's outcome, once the thread that outlasted its time-out has ended."""
 
 MAY_HAVE_HAPPENED = "it may or may not have had its effect, so check before repeating it"
+HAS_HAPPENED = "it has had its effect, so do not repeat it"
 _MAX_ERROR_CHARS = 100_000
 _TOOL_FAULTS = (*USER_FAULTS, asyncio.CancelledError, BaseExceptionGroup)
 _LOST_REPLY = {
@@ -67,6 +69,7 @@ async def run_tool(
     """
     status, writes, is_repeatable = "refused", False, True
     thread: Future[Any] | None = None
+    fate = MAY_HAVE_HAPPENED
     try:
         if isinstance(call.arguments, str):
             raise ToolArgumentError(f"the arguments are no JSON object: {call.arguments[:200]!r}")
@@ -90,6 +93,7 @@ async def run_tool(
             thread = abandoned_thread(timeout.__cause__)
             message = f"{call.name} did not finish within {tool.timeout:g} s"
             raise unanswered(ToolTimeoutError(message)) from None
+        fate = HAS_HAPPENED
         return _success(call, result, context, mask)
     except _TOOL_FAULTS as error:
         if consent := _consent_in(error):
@@ -104,14 +108,21 @@ async def run_tool(
             if not is_repeatable:
                 raise OutcomeUnknown(text, thread and _late(thread, call, context, mask)) from None
             status, text = "unknown", f"{text}; {MAY_HAVE_HAPPENED}"
+        elif writes and isinstance(error, SerializationError | InvalidPrefixError):
+            text = f"{text}; {fate}"
         return {"status": status, "error": text, "error_class": type(error).__name__}
 
 
 def _success(call: ToolCall, result: object, context: ToolContext, mask: Mask) -> dict[str, Any]:
-    changes = changes_of(context.state, mask)
     result = canonical(
         result, f"{call.name} ran, but its result", lambda t: mask_passwords(mask(t))
     )
+    try:
+        changes = changes_of(context.state, mask)
+    except SerializationError as error:
+        raise SerializationError(
+            f"{call.name} ran, but its changes to state were dropped: {error}"
+        ) from None
     return {"status": "success", "result": result, "changes": changes}
 
 

@@ -99,7 +99,9 @@ def test_a_timed_out_write_may_have_happened(app, effect, status):
 
 def test_a_result_past_the_limit_is_an_error_that_says_the_tool_ran(app):
     finished = outcome(app, tool(name="big")(lambda: "x" * (2**24 + 1)))
-    assert finished["error"] == "big ran, but its result is larger than 16 MB"
+    assert finished["error"] == (
+        "big ran, but its result is larger than 16 MB; it has had its effect, so do not repeat it"
+    )
 
 
 def test_a_tool_cannot_change_what_was_recorded_of_its_arguments(app):

@@ -59,7 +59,8 @@ AWKWARD = [
     (2**70, "1180591620717411303424"),
     (
         object(),
-        "Error: odd ran, but its result holds a value of type object, which has no JSON form",
+        "Error: odd ran, but its result holds a value of type object, which has no JSON form; "
+        "it has had its effect, so do not repeat it",
     ),
 ]
 

@@ -275,7 +275,7 @@ def test_an_endless_generator_is_closed_at_the_size_limit(app, is_async):
             closed.append(True)
 
     failed = outcome(app, endless_async if is_async else endless)
-    assert failed["error"] == "the function ran, but what it yields is larger than 16 MB"
+    assert failed["error"].startswith("the function ran, but what it yields is larger than 16 MB")
     assert closed == [True]
 
 

@@ -16,6 +16,7 @@ from legate.domain.session.context import tokens_of
 from legate.domain.session.deferred import DeferredCall
 from legate.domain.session.events import (
     ANSWERED,
+    CallbackFinished,
     CancelRequested,
     ChildFinished,
     ContentStored,
@@ -47,7 +48,7 @@ from legate.domain.session.events import (
     ToolStarted,
     changes_in,
 )
-from legate.domain.session.run import Run, Step, Write, may_decide, writes_of
+from legate.domain.session.run import Run, Step, Write, is_unstored, may_decide, writes_of
 from legate.domain.session.state import Change, State, shared_scope
 from legate.domain.values import Json
 
@@ -247,8 +248,10 @@ class Session:
             case ModelResponded(reply=reply):
                 if reply.usage.total_tokens and isinstance(step[0], ModelRequested):
                     self.last_reply = LastReply(run, step[0], reply.usage)
-            case ToolFinished() if len(step) > 2 and _invites_repeat(step, event):
+            case ToolFinished() if _invites_repeat(step, event):
                 self.unreported += writes_of(step)
+            case CallbackFinished(hook="after_tool", error=str()):
+                self.unreported += writes_of(run.call_before(event))
             case ChildFinished() if event.status != "success":
                 self.unreported += run.writes((*event.path, event.ordinal - 1))
             case ToolStarted(session=str()):
@@ -318,7 +321,9 @@ def _moved(event: StepEvent, to: StepEvent) -> StepEvent:
 
 
 def _invites_repeat(step: Step, end: ToolFinished) -> bool:
-    """True if the model has seen this call go unanswered, or its linked session fail."""
+    """True if the model has seen this call go unanswered, or fail after it had written."""
+    if is_unstored(end):
+        return True
     if end.wrote:
         return end.status != "success"
     return any(

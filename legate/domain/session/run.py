@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import reduce
 from typing import NamedTuple
 
+from legate.domain.errors import InvalidPrefixError, SerializationError
 from legate.domain.limits import Spend
 from legate.domain.messages import NO_USAGE, Message, Usage, total_of
 from legate.domain.session import state as states
@@ -108,7 +109,16 @@ def writes_of(step: Step) -> list[Write]:
             ToolFinished(status="success", given_by=None | "person"),
         ]:
             return [Write(call.tool, call.arguments)]
+        case [ToolRequested(effect="write" | "idempotent") as call, *_, end] if is_unstored(end):
+            return [Write(call.tool, call.arguments)]
     return []
+
+
+def is_unstored(end: StepEvent) -> bool:
+    """True for a call whose tool ran, and failed only on a value that the log cannot take."""
+    if not (isinstance(end, ToolFinished) and end.status == "error" and not end.given_by):
+        return False
+    return end.error_class in (SerializationError.__name__, InvalidPrefixError.__name__)
 
 
 def _may_have_written(step: Step) -> bool:
@@ -278,6 +288,11 @@ class Run:
         """The writes that calls within the scope have made, themselves or in linked sessions."""
         steps = (step for address, step in self.steps.items() if is_within(address, scope))
         return [write for step in steps for write in writes_of(step)]
+
+    def call_before(self, event: StepEvent) -> Step:
+        """The latest call on an event's path, which for an `after_tool` callback is its own."""
+        steps = (self.steps.get((*event.path, n), []) for n in range(event.ordinal - 1, 0, -1))
+        return next((step for step in steps if step and isinstance(step[0], ToolRequested)), [])
 
     def deferred(self, scope: Path = ()) -> list[ToolFinished]:
         """The outcomes of the calls within the scope that go on waiting."""

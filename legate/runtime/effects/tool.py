@@ -147,7 +147,7 @@ class ToolEffect:
         state = self.journal.run.state(self.request.address)
         origin = at_of(self.journal.run.origins.get(self.request.address, self.request))
         context = self.effects.context(
-            at_of(self.request), self.turn.agent_input.request, state, origin
+            at_of(self.request), self.turn.agent_input.request, state, origin, self.changes_world
         )
         began = time.perf_counter()
         if self.task:
