@@ -20,9 +20,14 @@ class Behaviour:
     """The plan strategy may plan again once it has seen its steps' results."""
     screens_history: bool
     """The history has an input as the callbacks left it."""
+    screens_in_jobs: bool
+    """`after_tool` callbacks see a background tool's result in its job, and not the job's id."""
 
 
-_VERSIONS = {1: Behaviour(False, False, False, False), 2: Behaviour(True, True, True, True)}
+_VERSIONS = {
+    1: Behaviour(False, False, False, False, False),
+    2: Behaviour(True, True, True, True, True),
+}
 
 
 def behaviour_of(run: Run) -> Behaviour:

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
@@ -87,17 +87,34 @@ class BoundAgent:
         members = self.members | {self.name: self.with_team([])}
         return replace(members.pop(name).with_team(members.values()), instances=self.instances)
 
-    def as_job(self, tool: str) -> "BoundAgent":
-        """An agent that makes one call of a background tool."""
-        spec = next(spec for spec in self.blueprint.tools if spec.name == tool)
+    def as_job(self, agent: str, tool: str, screeners: Collection[str]) -> "BoundAgent":
+        """An agent that makes one call of a member's background tool.
+
+        Its team has the `screeners`, which are the members whose `after_tool` callbacks cover it.
+        """
+        own = self.members[agent]
+        spec = next(spec for spec in own.blueprint.tools if spec.name == tool)
+        job = own._in_job(tool, screens=agent in screeners)
+        blueprint = job.blueprint.but(tools=(spec.model_copy(update={"kind": "plain"}),))
+        tools = {tool: own.tools[tool]}
+        above = (self.members[name]._in_job(tool, True) for name in screeners if name != agent)
+        job = replace(job, blueprint=blueprint, tools=tools, instances=self.instances)
+        return job.with_team(above)
+
+    def _in_job(self, tool: str, screens: bool) -> "BoundAgent":
+        """This agent with nothing but, if it `screens`, its `after_tool` callback."""
+        path = self.blueprint.definition.after_tool_callback if screens else None
+        definition = Definition(
+            name=self.name, type="tool", tools=(tool,), after_tool_callback=path
+        )
         blueprint = Blueprint(
-            definition=Definition(name=self.name, type="tool", tools=(tool,)),
+            definition=definition,
             model="",
             native_tools=False,
-            tools=(spec.model_copy(update={"kind": "plain"}),),
+            callbacks=("after_tool",) if screens else (),
             version=self.blueprint.version,
         )
-        return BoundAgent(blueprint, tools={tool: self.tools[tool]}, instances=self.instances)
+        return BoundAgent(blueprint, callbacks=self.callbacks, missing=self.missing)
 
 
 @dataclass(frozen=True)
@@ -168,7 +185,9 @@ class Links(Protocol):
 
     async def job_status(
         self, job_id: str, wait_s: float, asker: Caller, bound: BoundAgent
-    ) -> dict[str, Json]: ...
+    ) -> tuple[dict[str, Json], Session | None]:
+        """How a job stands, and its session if the asker may know of it."""
+        ...
 
 
 @dataclass

@@ -66,13 +66,13 @@ class LinkedSessions:
 
     async def job_status(
         self, job_id: str, wait_s: float, asker: Caller, bound: BoundAgent
-    ) -> dict[str, Json]:
+    ) -> tuple[dict[str, Json], Session | None]:
         """Wait up to `wait_s` for a job, and resume it if its process has died."""
         deadline = time.monotonic() + wait_s
         stream = open_session(self._ctx.log, job_id)
         session = stream.aggregate
         if not (run := _job_of(session, asker)):
-            return {"job_id": job_id, "job_status": "unknown"}
+            return {"job_id": job_id, "job_status": "unknown"}, None
         own = _agent_for(session.content(Blueprint, run.blueprint), bound)
         # A fork may look at its source's job, but not set it going.
         own = own if asker.isolated <= session.isolated else None
@@ -86,7 +86,7 @@ class LinkedSessions:
                 break
             await asyncio.sleep(_POLL_S)
             stream.refresh()
-        return {"job_id": job_id} | self._status(job_id, run)
+        return {"job_id": job_id} | self._status(job_id, run), session
 
     def _status(self, job_id: str, run: Run) -> dict[str, Json]:
         if not (end := run.finished):
@@ -158,10 +158,12 @@ def _job_of(session: Session, asker: Caller) -> Run | None:
 
 
 def _agent_for(recorded: Blueprint, team: BoundAgent) -> BoundAgent | None:
-    """The asker's own objects for a job, if it has the job's tool as that was."""
+    """The asker's own objects for a job, if it has the job's callbacks, and its tool as it was."""
     agent, tool = team.members.get(recorded.definition.name), recorded.tools[0].name
     if not (agent and tool in agent.tools):
         return None
     now, then = spec_of(agent.tools[tool]), recorded.tools[0]
     same = (now.parameters, now.effect) == (then.parameters, then.effect)
-    return agent.as_job(tool) if same else None
+    screeners = [name for name, member in recorded.members.items() if member.callbacks]
+    at_hand = {name for name, each in team.members.items() if "after_tool" in each.callbacks}
+    return team.as_job(agent.name, tool, screeners) if same and at_hand >= {*screeners} else None

@@ -6,6 +6,7 @@ from typing import NamedTuple, TypeVar
 
 from pydantic import ValidationError
 
+from legate.domain.agent.definition import CHECK_JOB_STATUS
 from legate.domain.errors import ConflictError, IntegrityError
 from legate.domain.events import DomainEvent, SessionErased
 from legate.domain.limits import Spend
@@ -325,7 +326,7 @@ def _invites_repeat(step: Step, end: ToolFinished) -> bool:
     if is_unstored(end):
         return True
     if end.wrote:
-        return end.status != "success"
+        return end.status != "success" or end.tool == CHECK_JOB_STATUS
     return any(
         isinstance(each, ToolJoined)
         or (isinstance(each, PendingOpened) and each.kind == "unknown_outcome")

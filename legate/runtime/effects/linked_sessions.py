@@ -1,7 +1,6 @@
 """Calls that are carried out in a linked session. Each gives the fields of its outcome."""
 
 import uuid
-from dataclasses import replace
 from typing import Any
 
 from legate.domain.limits import InheritedLimits, Safety
@@ -59,14 +58,16 @@ async def delegate(turn: Turn, request: ToolRequested, task: Task) -> dict[str, 
 
 async def start_job(turn: Turn, request: ToolRequested, state: State) -> dict[str, Any]:
     effects, job_id = turn.effects, session_id(turn, request)
-    bound = replace(effects.bound, instances=effects.team.instances).as_job(request.tool)
+    name, screeners = turn.definition.name, turn.hooks.get("after_tool", [])[::-1]
+    bound = effects.team.as_job(name, request.tool, screeners)
+    above = InheritedLimits(job=True, workflows=tuple(each for each in screeners if each != name))
     arguments = to_json(request.arguments)
     link = Link(
         job_id,
         effects.caller,
         bound,
         arguments,
-        InheritedLimits(job=True),
+        above,
         {**state, **_kept(turn)},
     )
     await effects.links.start_job(link)
@@ -78,10 +79,13 @@ async def job_status(turn: Turn, request: ToolRequested) -> dict[str, Any]:
     assert isinstance(request.arguments, dict)
     _, given = parameters_of(check_job_status).bind(request.arguments, None)
     effects = turn.effects
-    asked = effects.links.job_status(
+    status, job = await effects.links.job_status(
         given["job_id"], given["wait_seconds"], effects.caller, effects.team
     )
-    return {"result": await asked}
+    fields: dict[str, Any] = {"result": status}
+    if job and job.run and (end := job.run.finished) and end.status != "success":
+        fields["wrote"] = tuple(write.tool for write in job.run.writes())
+    return fields
 
 
 def _kept(turn: Turn) -> State:

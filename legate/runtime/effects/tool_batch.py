@@ -5,6 +5,7 @@ from typing import Any
 
 from legate.domain.messages import Message, ToolCall
 from legate.domain.session.events import ToolFinished, ToolRequested
+from legate.runtime.behaviour import behaviour_of
 from legate.runtime.delegation import hand_over, task_of
 from legate.runtime.effects import callbacks
 from legate.runtime.effects.tool import ToolEffect, outcome_of
@@ -49,6 +50,8 @@ async def _call(turn: Turn, call: ToolCall, screened: bool, branch: Branch) -> T
         effect = ToolEffect(turn, request, call, given, linked)
         outcome = await turn.journal.perform(effect, must_finish=effect.must_finish)
     if outcome.status != "success" or given or not turn.hooks:
+        return outcome
+    if spec and spec.kind == "job" and behaviour_of(turn.journal.run).screens_in_jobs:
         return outcome
     return await _after(turn, call, outcome, branch)
 

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from legate import ToolContext, tool
+from legate import Agent, ToolContext, tool
 from legate.testing import call
-from tests.kit import assert_sound, run_python, sent
+from tests.kit import assert_sound, data, run_python, sent, spawn
 from tests.runtime.teams.kit import results_in, says
 
 
@@ -148,3 +148,67 @@ def test_a_program_ends_only_after_its_jobs(app):
         start(worker(late))
     """)
     assert [row.status for row in app.sessions.list()] == ["success", "success"]
+
+
+def hides_export(tool, arguments, context, result):
+    return result.replace("exported", "hidden") if tool.name == "export" else None
+
+
+def test_a_job_s_result_is_screened_by_its_tool_s_name_for_whoever_checks(app):
+    job = export("read")
+    agent = worker(job, app, after_tool_callback=hides_export)
+    job_id = start(agent)
+    for asker in (agent, worker(job, app)):
+        assert check(asker, job_id) == {"job_status": "completed", "result": "hidden"}
+    assert "exported" not in str(agent.requests)
+    assert_sound(app)
+
+
+def test_the_callbacks_of_workflows_screen_a_job_from_the_inside_out(app):
+    def adds(mark):
+        return lambda tool, args, context, result: result + mark if tool.name == "export" else None
+
+    agent = flow = worker(export("read"), app, after_tool_callback=adds("0"))
+    for mark in "12":
+        flow = Agent(
+            f"f{mark}", type="sequential", sub_agents=[flow], after_tool_callback=adds(mark)
+        )
+    assert check(agent, start(flow))["result"] == "exported012"
+    assert_sound(app)
+
+
+def screened_flow():
+    agent = worker(export("read"))
+    return agent, Agent(
+        "f", type="sequential", sub_agents=[agent], after_tool_callback=hides_export
+    )
+
+
+@pytest.mark.parametrize("by_command", [False, True])
+def test_a_job_goes_on_after_a_crash_only_with_its_callbacks(app, by_command):
+    Path("die").touch()
+    code = "from tests.runtime.teams.test_jobs import *; start(screened_flow()[1])"
+    assert spawn(code).wait() == -signal.SIGKILL
+    (job_id,) = [
+        e["session"] for row in app.sessions.list() for e in data(app, "tool.started", row.id)
+    ]
+    agent, flow = screened_flow()
+    assert "it is not running" in check(agent, job_id, 0)["message"]
+    if by_command:
+        assert app.sessions.resume(job_id).answer == "hidden"
+    assert check(flow, job_id) == {"job_status": "completed", "result": "hidden"}
+
+
+def test_a_job_that_wrote_and_then_failed_is_repeated_only_by_a_person(app):
+    def reply(request):
+        last = json.loads((results_in(request) or ["{}"])[-1])
+        if last.get("status") == "pending":
+            return call("check_job_status", job_id=last["job_id"], wait_seconds=30)
+        return call("export")
+
+    def breaks(tool, arguments, context, result):
+        return 1 / (tool.name != "export") and None
+
+    agent = says("a", reply, tools=[export("write")], after_tool_callback=breaks, app=app)
+    assert (agent.ask("go").status, sent()) == ("suspended", ["line"])
+    assert "the call ran, but" in agent.requests[-1].messages[-1].text
