@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
-from contextlib import AsyncExitStack, aclosing
+from contextlib import AsyncExitStack, aclosing, suppress
 from dataclasses import dataclass, field, replace
 from importlib.util import find_spec
 from typing import Any, NamedTuple
@@ -28,12 +28,13 @@ from legate.application.repositories.agents import refuse_if_stopped
 from legate.application.repositories.sessions import read_outline
 from legate.domain.agent.aggregate import AgentDefined, AgentDefinition
 from legate.domain.agent.definition import ASK_REMOTE_AGENT, Hook
-from legate.domain.errors import ConfigurationError
+from legate.domain.errors import ConfigurationError, LegateError
 from legate.domain.session.requests import RunRequest
 from legate.domain.session.state import as_changes, refuse_secrets
 from legate.domain.validation import unknown
 from legate.extras import missing_extra
 from legate.models.base import Model
+from legate.models.registry import resolve_model
 from legate.runtime.environment import BoundAgent
 from legate.store.stream import Stream
 from legate.tools.builtin import check_job_status
@@ -68,6 +69,8 @@ class ActiveAgent:
         written = team_of(ctx, agent_spec)
         team = {name: adapt(each) for name, each in written.items()} if adapt else written
         other = adapters[agent_spec.other_model] if agent_spec.other_model else None
+        if other:
+            team = {name: _priced_for(ctx, each, other) for name, each in team.items()}
         parts = {name: _Parts.of(ctx, member, adapters, other) for name, member in team.items()}
         ctx.log  # noqa: B018  A store that will not open is worth knowing before a download.
         objects = [part for each in parts.values() for part in (each.model, *each.tools.values())]
@@ -161,6 +164,18 @@ class ActiveAgent:
         now = {saved.aggregate.name: saved.aggregate.current for saved in self.saved}
         for member in self.stored:
             refuse_if_removed(self.ctx, now[member.name])
+
+
+def _priced_for(ctx: AppContext, member: AgentSpec, other: Model) -> AgentSpec:
+    """The member without its `prices`, unless `other` is the model that they are for."""
+    if not member.definition.prices:
+        return member
+    owner = member.model_owner or member
+    with suppress(LegateError):  # Its own model need not be usable here.
+        own = owner.model or resolve_model(owner.definition.model or ctx.settings.default_model)
+        if own.name == other.name:
+            return member
+    return replace(member, definition=member.definition.model_copy(update={"prices": None}))
 
 
 class _Parts(NamedTuple):

@@ -60,7 +60,12 @@ def blueprint_of(
 
 
 def on_model(ctx: AppContext, recorded: Blueprint, model: Model) -> Blueprint:
-    return complete_blueprint(ctx, recorded.but(**ModelTraits.of(model)._asdict()))
+    """The blueprint on another model, which the agent's `prices` are not for."""
+    definition = recorded.definition
+    if model.name != recorded.model:
+        definition = definition.model_copy(update={"prices": None})
+    traits = ModelTraits.of(model)._asdict()
+    return complete_blueprint(ctx, recorded.but(definition=definition, **traits))
 
 
 def todays_blueprint(

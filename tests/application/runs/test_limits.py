@@ -209,3 +209,16 @@ def test_a_model_that_reports_no_usage_is_not_free(app, limit):
     assert [agent.ask("go", session_id="s").success for _ in range(2)] == [True, False]
     assert data(app, "model.responded")[0]["estimated"]
     assert_sound(app)
+
+
+@pytest.mark.parametrize(("model", "cost"), [("openai/gpt-4o", 75e-6), ("openai/own", 0.02)])
+def test_an_agents_prices_are_not_those_of_another_model(app, serve, model, cost):
+    serve(OpenAIServer(itertools.repeat("ok")))
+    prices = {"input": 1000, "output": 2000}
+    app.agents.save("a", model="openai/own", prices=prices, planning_strategy="react")
+    app.agents.get("a").ask("go", session_id="s")
+    at = next(e.seq for e in app.sessions.events("s") if e.type == "run.started")
+    forked, persona = app.sessions.fork("s", at, model=model), app.agents.load("a", model).ask("go")
+    assert [forked.usage.cost, persona.usage.cost] == pytest.approx([cost, cost])
+    assert len(app.agents.history("a")) == 1
+    assert_sound(app)
