@@ -16,7 +16,7 @@ from legate.application.runs.pool import RunPool
 from legate.testing import FunctionModel, call
 from tests.api.mcp.clients import connected
 from tests.api.serving import TOKEN, eventually, ok, problem, served
-from tests.kit import assert_sound
+from tests.kit import assert_sound, run_python
 from tests.runtime.teams.kit import results_in
 
 pytestmark = pytest.mark.slow
@@ -263,3 +263,20 @@ def test_a_fork_that_waits_for_a_slot_does_not_bring_back_an_erased_source(api, 
         gauge.released.set()
         assert "source" in problem(fork.result(), 404)
     assert legate.sessions.list(user_id="ann") == []
+
+
+def test_a_job_that_waits_for_a_slot_is_not_interrupted(api, legate, gauge):
+    def reply(request):
+        return "started" if results_in(request) else [call("work")] * RUNS
+
+    tools = [tool(name="work", background=True)(gauge.work)]
+    _agent = Agent(
+        "a", model=FunctionModel(reply), tools=tools, planning_strategy="react", app=legate
+    )
+    assert ok(api.post("/agents/a/runs", json={"input": "go", "wait": True}))["answer"] == "started"
+    assert eventually(lambda: gauge.now == MAX_RUNS)
+    assert [row.status for row in legate.sessions.list() if row.parent] == ["running"] * RUNS
+    listing = "from legate import Legate; print(len(Legate().sessions.list(status='running')))"
+    assert run_python(listing) == f"{RUNS}\n"
+    gauge.released.set()
+    assert eventually(lambda: not legate.sessions.list(status="running"))

@@ -4,12 +4,18 @@ import asyncio
 import os
 import threading
 import weakref
-from collections.abc import Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine
 from concurrent.futures import Future, wait
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 from legate.application.runs.pool import current_pool
 from legate.application.sync import background_loop
+from legate.store.locks import Busy
+from legate.store.log import Log
+
+_IN_QUEUE = "SELECT 1 FROM procrastinate_jobs WHERE lock = ? AND status = 'todo'"
 
 _all: weakref.WeakSet["Jobs"] = weakref.WeakSet()
 
@@ -63,6 +69,23 @@ class Jobs:
         """Let the process end without them. They can be resumed as after a crash."""
         self._running.clear()
         self._pooled.clear()
+
+
+@asynccontextmanager
+async def awaiting_slot(log: Log, job_id: str) -> AsyncIterator[None]:
+    """Show other processes that this one has a job, as it takes the lease only in a slot."""
+    async with AsyncExitStack() as stack:
+        with suppress(Busy):
+            await stack.enter_async_context(log.locks.hold(("job", job_id), wait=False))
+        yield
+
+
+def awaits_slot(log: Log, job_id: str) -> bool:
+    """True if a live process, or the workers' queue, has a job that no one holds the lease of."""
+    if log.locks.is_held(("job", job_id)):
+        return True
+    name = None if isinstance(log.recorder.location, Path) else log.find("session", job_id)
+    return bool(name and log.recorder.query(_IN_QUEUE, name.stream_id))
 
 
 def _wait_for_all() -> None:

@@ -12,7 +12,7 @@ from legate.application.binding.recorded import activated
 from legate.application.context import AppContext
 from legate.application.repositories.sessions import open_session
 from legate.application.results import Result, new_run_id
-from legate.application.runs.jobs import Jobs
+from legate.application.runs.jobs import Jobs, awaiting_slot
 from legate.application.runs.pool import current_pool
 from legate.application.runs.triggers import SingleRun, Trigger
 from legate.application.sync import uninterrupted
@@ -124,7 +124,10 @@ class LinkedSessions:
     async def _run_job(self, job_id: str, agent: BoundAgent) -> None:
         try:
             # It activates its tool too, as the agent that started it may stop first.
-            async with await activated(self._ctx, agent.tools.values()):
+            async with (
+                awaiting_slot(self._ctx.log, job_id),
+                await activated(self._ctx, agent.tools.values()),
+            ):
                 await self._advance(job_id, SingleRun(None, agent, wait=False))
         except (Busy, Overloaded):  # Another process has it, or the server's next start will.
             pass

@@ -21,6 +21,7 @@ from legate.domain.session.aggregate import Session
 from legate.domain.session.contents import Blueprint
 from legate.domain.session.events import (
     Path,
+    RunQueued,
     RunStarted,
     SessionCopied,
     SessionForked,
@@ -85,6 +86,14 @@ async def fork_session(runner: Runner, asked: Fork, on_event: OnEvent | None) ->
         )
         await _copy(ctx, lease, prefix, forked, blueprint)
 
+    queued = last.event if isinstance(last.event, RunQueued) and not session.open_run else None
+    if queued and not request:
+        request = replace(
+            new_request(queued.input, asked.session_id),
+            state=queued.state,
+            transfer_to=queued.transfer_to,
+            guest=queued.guest,
+        )
     if not (request or session.open_run):
         if asked.model:
             raise ConfigurationError(
@@ -95,9 +104,12 @@ async def fork_session(runner: Runner, asked: Fork, on_event: OnEvent | None) ->
             await copy(lease)
             return latest_result(lease.session)
 
-    started, recorded = _made_of(session, log.read(asked.source))
+    events = log.read(asked.source)
+    started, recorded = _made_for(queued, events) if queued else _made_of(session, events)
     if request:
-        transfer_to = session.open_run.started.transfer_to if session.open_run else None
+        transfer_to = (
+            session.open_run.started.transfer_to if session.open_run else request.transfer_to
+        )
         request = replace(request, limits=started.above, transfer_to=transfer_to, replaces=True)
 
     @asynccontextmanager
@@ -179,6 +191,23 @@ def _made_of(session: Session, whole: Iterable[Recorded]) -> tuple[RunStarted, B
     if not session.run:
         raise ConflictError("the session has had no run, so there is no agent to go on with")
     return session.run.started, session.content(Blueprint, session.run.blueprint)
+
+
+def _made_for(queued: RunQueued, whole: Iterable[Recorded]) -> tuple[RunStarted, Blueprint]:
+    """The start and blueprint of a queued message's run, or else of its agent's latest."""
+    session, found = Session(), None
+    for recorded in whole:
+        session.evolve(event := recorded.event)
+        if isinstance(event, RunStarted) and event.agent == queued.agent:
+            found = event, session.content(Blueprint, event.blueprint)
+            if event.run_id == queued.run_id:
+                break
+    if not found:
+        raise ConflictError(
+            f"agent {queued.agent!r} has had no run in the session, so there is no record of it "
+            "to go on with; send it the message instead"
+        )
+    return found
 
 
 def _call_at(session: Session, last: Recorded) -> Path:

@@ -13,6 +13,7 @@ from legate.application.arguments import type_checked
 from legate.application.context import AppContext
 from legate.application.repositories.sessions import find_session, fold
 from legate.application.repositories.shared_state import SharedState
+from legate.application.runs.jobs import awaits_slot
 from legate.application.sync import iterate_blocking, threaded
 from legate.application.views.browser import Browser
 from legate.application.views.request_context import RequestContext, context_of
@@ -197,6 +198,8 @@ class SessionQueries:
     def _with_liveness(self, row: SessionRow) -> SessionRow:
         """Mark a running session as interrupted if no process holds its lock."""
         if row.status != "running" or self._ctx.log.locks.is_held(row.id):
+            return row
+        if row.parent and awaits_slot(self._ctx.log, row.id):
             return row
         # The run may have ended since the row was read.
         name = self._ctx.log.find("session", row.id)

@@ -1,7 +1,17 @@
 import pytest
 
-from legate import Agent, ConfigurationError, ConflictError, NotFoundError, ToolContext, tool
+from legate import (
+    Agent,
+    ConfigurationError,
+    ConflictError,
+    Legate,
+    NotFoundError,
+    ToolContext,
+    tool,
+)
+from legate.api import create_app
 from legate.testing import FunctionModel, ScriptedModel, call
+from tests.api.serving import TOKEN, ok, served
 from tests.kit import add, assert_sound, data, said, scripted, send, sent
 from tests.servers import base
 from tests.servers.gemini import GeminiServer, signature_of
@@ -216,3 +226,25 @@ def test_a_fork_with_another_model_can_be_forked_where_it_began(app, agent):
     at = seq_of(app, "session.forked", session_id="f")
     assert app.sessions.fork("f", at, model=ScriptedModel(["Third."])).answer == "Third."
     assert_sound(app)
+
+
+def test_a_fork_at_a_queued_message_runs_it_with_its_own_agent_and_state(home):
+    def asked(name):
+        model = FunctionModel(lambda request: f"{name} heard {request.messages[-1].text}")
+        return Agent(name, model=model, planning_strategy="react", app=app)
+
+    with Legate(api_token=TOKEN) as app:
+        agents = [asked("first"), asked("second")]
+        with served(create_app(app)) as client:
+            for n, each in enumerate(agents):
+                body = {"input": f"m{n}", "session_id": "s", "state": {"n": n}, "wait": True}
+                ok(client.post(f"/api/v1/agents/{each.name}/runs", json=body))
+        for n, each in enumerate(agents):
+            forked = app.sessions.fork("s", seq_of(app, "run.queued", n))
+            assert forked.answer == f"{each.name} heard m{n}"
+            assert app.sessions.state(forked.session_id)["n"] == n
+            assert app.sessions.get(forked.session_id).queued == 0
+        at = seq_of(app, "run.queued", 1)
+        assert app.sessions.fork("s", at, model=ScriptedModel(["Other."])).answer == "Other."
+        assert app.sessions.fork("s", at, input="new").answer == "second heard new"
+        assert_sound(app)
