@@ -88,13 +88,12 @@ def test_no_exception_of_a_tool_ends_the_run(app, error):
     assert app.sessions.get("last").status == "success"
 
 
-@pytest.mark.parametrize(("effect", "status"), [("read", "error"), ("write", "unknown")])
-def test_a_timed_out_write_may_have_happened(app, effect, status):
+def test_a_read_that_times_out_fails(app):
     release = threading.Event()
-    finished = outcome(app, tool(name="slow", effect=effect, timeout=0.01)(lambda: release.wait()))
+    finished = outcome(app, tool(name="slow", effect="read", timeout=0.01)(lambda: release.wait()))
     release.set()
-    assert (finished["status"], finished["error_class"]) == (status, "ToolTimeoutError")
-    assert ("may or may not" in finished["error"]) == (effect == "write")
+    assert (finished["status"], finished["error_class"]) == ("error", "ToolTimeoutError")
+    assert "may or may not" not in finished["error"]
 
 
 def test_a_result_past_the_limit_is_an_error_that_says_the_tool_ran(app):

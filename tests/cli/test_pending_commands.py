@@ -224,7 +224,8 @@ def test_chat_leaves_a_request_waiting_and_takes_it_up_again(cli, mailer):
     mailer.script = [SEND, "Sent.", SEND, "As you like."]
     assert "legate pending approve" in cli(*CHAT, stdin=b"Go\nThanks\nyes\n", status=3).err
     assert sent() == []
-    assert cli(*CHAT, stdin=b"\n\ny\nAgain\n\nNever mind\n").out == "Sent.\nAs you like.\n"
+    talk = cli(*CHAT, stdin=b"\n\ny\nAgain\n\nNever mind\n", status=3)
+    assert talk.out == "Sent.\nAs you like.\n"
     assert sent() == ["ada"]
 
 
@@ -240,21 +241,21 @@ def test_chat_asks_for_an_unknown_outcome(cli, crashed, typed, tells):
 
 
 @pytest.mark.parametrize("chat", [False, True])
-def test_a_new_message_says_which_approval_it_closed(cli, mailer, chat):
+def test_a_new_message_says_that_the_approval_still_waits(cli, mailer, chat):
     mailer.script = [SEND, "Fine.", "Again."]
     cli(*EXECUTE, status=3)
     assert "ended" not in cli(*EXECUTE, "--user", "stranger", status=1).err
-    said = cli(*CHAT, stdin=b"\nNever mind\n").err if chat else cli(*EXECUTE, "-q").err
+    said = (cli(*CHAT, stdin=b"\nThanks\n", status=3) if chat else cli(*EXECUTE, "-q")).err
     assert "This message ended the session's suspended run." in said
-    assert 'is closed undecided: send(to="ada")' in said
-    assert cli(*EXECUTE, "-q").err == ""
+    assert "The session still waits on" in said
+    assert "legate pending approve" in said
 
 
 def test_an_interrupted_session_is_counted_and_its_write_named(cli, crashed):
     assert "Interrupted: 1 session;" in cli("pending", "list").err
     assert "Interrupted" not in cli("pending", "list", "--agent", "helper").err
     assert 'may have had its effect: send(to="ada")' in cli(*EXECUTE).err
-    assert cli("pending", "list").err == "Nothing is waiting.\n"
+    assert cli("pending", "list").out.startswith("Unknown outcome")
 
 
 def test_a_run_that_needs_its_program_is_not_sent_to_the_command_line(cli, server, app):
@@ -263,7 +264,7 @@ def test_a_run_that_needs_its_program_is_not_sent_to_the_command_line(cli, serve
     subprocess.run([sys.executable, "pay.py"], check=True)
     assert "resumed" not in cli("pending", "list").err
     cli("pending", "approve", app.pending.list()[0].id, status=3)
-    assert "Waiting to be resumed: 1 session;" in cli("pending", "list").err
+    assert re.match(r"Stalled .*\n.*agent.resume.* in .*pay.py", cli("pending", "list").out)
     shown = cli("session", "show", "s").out
     assert re.search(r"To go on: +call agent.resume\('s'\) in .*pay.py", shown)
     assert "session resume" not in shown

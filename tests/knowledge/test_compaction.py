@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from legate import Agent, ConflictError, ModelError, tool
+from legate import Agent, ModelError, tool
 from legate.domain.session.context import tokens_in, tokens_of
 from legate.testing import FunctionModel, call
 from tests.kit import WatchedAgent, assert_sound, data, run_python, send, sent
@@ -84,13 +84,11 @@ def chat_through_two_compactions(app, agent):
     return transcripts
 
 
-def test_an_approval_left_pending_is_closed_and_the_prompt_stays_bounded(app):
+def test_an_approval_left_pending_outlives_a_summary_and_the_prompt_stays_bounded(app):
     agent = talker(app, 2000, [tool(name="send", approval=True)(send.run)])
     (request,) = agent.ask("send ann", session_id="s").pending
-    assert "gave way to a new message before this call" in chat_through_two_compactions(app, agent)
-    with pytest.raises(ConflictError, match="is closed: it was ended with its run"):
-        app.pending.approve(request.id)
-    assert (sent(), data(app, "pending.opened", "s")[0]["arguments"]) == ([], {"to": "ann"})
+    assert "still waits for a person" in chat_through_two_compactions(app, agent)
+    assert (app.pending.approve(request.id).success, sent()) == (True, ["ann"])
 
 
 def test_a_call_orphaned_by_a_crash_is_closed_and_the_prompt_stays_bounded(app):
@@ -157,7 +155,8 @@ def test_a_summary_passes_the_callbacks_and_a_failed_one_loses_nothing(app):
         pass
     assert ("not now" in result.error_message, data(app, "history.compacted")) == (True, [])
     failing = False
-    assert agent.ask("hello", session_id="s").success
+    while not data(app, "history.compacted"):
+        assert agent.ask(lookup(200), session_id="s").success
     at = next(e.seq for e in app.sessions.events("s") if e.type == "history.compacted")
     for seq in (at - 2, at - 1, at):
         assert app.sessions.fork("s", seq).success

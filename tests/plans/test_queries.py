@@ -11,7 +11,7 @@ from tests.api.web.visitors import Visitor
 from tests.kit import assert_sound, sql
 from tests.plans.dying import dies
 from tests.plans.kit import executed, worker
-from tests.projections.test_read_models import ADDED_BY_0003
+from tests.projections.test_read_models import go_back_to_0002
 
 
 def interrupted(app, world, verb="apply"):
@@ -108,10 +108,7 @@ def test_the_read_model_agrees_with_the_streams_after_a_rebuild_and_an_upgrade(a
     app._ctx.projector.rebuild()
     assert app.plans.list() == rows
     app.close()
-    for name in ADDED_BY_0003:
-        sql(home, f"DROP TABLE {name}")
-    sql(home, "ALTER TABLE projection_checkpoint RENAME COLUMN projected TO position")
-    sql(home, "UPDATE legate_version SET version_num = '0002'")
+    go_back_to_0002(home)
     with Legate() as upgraded:
         assert upgraded.plans.list() == rows
 

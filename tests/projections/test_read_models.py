@@ -30,6 +30,15 @@ def fill(app):
     app.sessions.list()
 
 
+def go_back_to_0002(home):
+    for name in ADDED_BY_0003:
+        sql(home, f"DROP TABLE {name}")
+    for name in ("decision", "deferred", "is_live"):
+        sql(home, f'ALTER TABLE pending DROP COLUMN "{name}"')
+    sql(home, "ALTER TABLE projection_checkpoint RENAME COLUMN projected TO position")
+    sql(home, "UPDATE legate_version SET version_num = '0002'")
+
+
 def dump(home):
     return {name: sql(home, f"SELECT * FROM {name} ORDER BY position") for name in ADDED_BY_0003}
 
@@ -60,11 +69,9 @@ def test_an_upgrade_fills_them_from_the_log(home, lost):
     with Legate() as app:
         fill(app)
     before = dump(home)
-    for name in filter(None, [*ADDED_BY_0003, lost]):
-        sql(home, f"DROP TABLE {name}")
-    sql(home, "ALTER TABLE projection_checkpoint RENAME COLUMN projected TO position")
-    sql(home, "UPDATE legate_version SET version_num = '0002'")
+    go_back_to_0002(home)
     if lost:
+        sql(home, f"DROP TABLE {lost}")
         with Legate() as app:
             app._ctx.projector.rebuild()
     with Legate() as app:

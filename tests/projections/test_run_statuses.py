@@ -61,7 +61,7 @@ def test_after_every_event_of_a_released_store(home):
         for each in log.names("session"):
             events = [recorded.event for recorded in log.read(each)]
             seen.update(statuses_along(app, f"again-{each.name}", events))
-    assert seen == {"queued", "running", "suspended", "success", "error", "cancelled"}
+    assert seen == {"queued", "running", "suspended", "success", "incomplete", "error", "cancelled"}
 
 
 def test_a_message_that_is_held_released_and_withdrawn(app):

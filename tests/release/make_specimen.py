@@ -48,6 +48,9 @@ def strategies(app):
     options = {"tools": [add], "planning_strategy": "react", "budget": {"run_steps": 1}}
     says(app, "frugal", call("add", a=1, b=2), **options).ask("1 + 2", session_id="stopped")
     chatty = Agent("chatty", model=FunctionModel(lambda _: "Lamps."), context_window=1000, app=app)
+    says(app, "capped", call("add", a=1, b=2), "3?", tools=[add], max_iterations=1).ask(
+        "1 + 2", session_id="incomplete"
+    )
     for _ in range(5):
         chatty.ask("Tell me about lamps. " * 30, session_id="compacted")
 
@@ -85,6 +88,11 @@ def people(app):
         app.pending.approve(clerk.ask("refund 1", session_id="approved").pending[0].id)
         clerk.ask("refund 2", session_id="cancelled")
         clerk.ask("refund 3", session_id="suspended", state={"tier": "gold"})
+        for name in ("followed", "dropped", "deferred"):
+            clerk.ask("refund 7", session_id=name, user_id=None)
+            clerk.ask("Thanks.", session_id=name, user_id="di")
+        app.pending.approve(app.pending.list(session_id="followed")[0].id)
+        app.sessions.cancel("dropped")
         clerk.ask("Forget me.", session_id="erased", user_id="cy", state={"user:name": "Cy"})
     app.sessions.cancel("cancelled")
     app.sessions.set_state("approved", {"checked": True})
@@ -93,6 +101,13 @@ def people(app):
     app.sessions.import_file(Path("typed.json"), new_id="imported")
     app.sessions.delete(user_id="cy")
     legate("agent", "execute", "clerk", "dispatch 4", "--session-id", "interrupted", status=9)
+
+
+def stalling(app):
+    ring = tool(name="ring", approval=True)(lambda: "rung")
+    (request,) = says(app, "bell", call("ring"), tools=[ring]).ask("Go", session_id="bell").pending
+    legate("pending", "approve", request.id, status=3)
+    app.sessions.cancel("bell")
 
 
 def administration(app):
@@ -209,7 +224,7 @@ def make(specimen):
     )
     restoring()
     with Legate(api_token=TOKEN) as app:
-        for chapter in (strategies, teams, administration, plans, serving, people):
+        for chapter in (strategies, teams, administration, plans, serving, people, stalling):
             chapter(app)
     legate("db", "rotate-key", "--force")
     os.environ["LEGATE_MASTER_KEY"] = MASTER_KEY

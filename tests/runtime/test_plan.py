@@ -195,18 +195,17 @@ def test_a_time_out_cuts_a_planner_short(app):
     assert_sound(app)
 
 
-@pytest.mark.parametrize("ending", ["hangs", "gives no JSON"])
-def test_a_new_plan_repeats_no_write_that_may_have_happened(app, ending):
+def test_a_new_plan_repeats_no_write_that_may_have_happened(app):
     made = []
 
-    @tool(timeout=0.05)
+    @tool
     async def pay() -> object:
-        made.append(ending)
-        return await asyncio.sleep(600) if ending == "hangs" else object()
+        made.append("paid")
+        return object()
 
     result = planning(app, [plan(("pay", {}))] * 3, tools=[pay])[0].ask("go")
     assert "an earlier plan made this call, and it may have had its effect" in result.error_message
-    assert made == [ending]
+    assert made == ["paid"]
     assert_sound(app)
 
 

@@ -177,6 +177,7 @@ def test_a_job_that_is_held_is_not_started_again_unasked(denied):
         agent = starter(app)
         if denied:
             app.pending.deny(app.pending.list()[0].id)
+            app.pending.resolve(app.pending.list()[0].id, result="sent")  # The job's own write.
         for _ in range(2):
             (write,) = agent.ask("How is it going?", session_id="s").pending
             assert app.pending.resolve(write.id, result="sent").success

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import reduce
 from typing import NamedTuple, TypeVar
 
 from pydantic import ValidationError
@@ -113,6 +114,11 @@ class Session:
 
     @property
     def spent(self) -> Spend:
+        waiting = (call.deferred.spent for call in self.deferred.values())
+        return reduce(Spend.plus, filter(None, waiting), self._spent_in_runs)
+
+    @property
+    def _spent_in_runs(self) -> Spend:
         return self._spent_before.plus(self.run.spent()) if self.run else self._spent_before
 
     @property
@@ -185,7 +191,7 @@ class Session:
                 self._take_notice(event)
                 messages = self.history, [Message(role="user", text=event.input)]
                 state = states.apply(self.state, states.unshared(event.changes))
-                self._spent_before, self._changed_since = self.spent, []
+                self._spent_before, self._changed_since = self._spent_in_runs, []
                 in_doubt = self._is_in_doubt(event)
                 self.run = Run(
                     event, len(self.history), *messages, state, event.blueprint, self._summaries
@@ -280,8 +286,12 @@ class Session:
 
     def _take_notice(self, started: RunStarted) -> None:
         for id in started.reported:
-            if (call := self.deferred.pop(id, None)) and call.is_unknown:
+            if not (call := self.deferred.pop(id, None)):
+                continue
+            if call.is_unknown:
                 self.unreported.append(Write(call.origin.tool, call.origin.arguments))
+            if call.deferred.spent:
+                self._spent_before = self._spent_before.plus(call.deferred.spent)
         if started.notice:
             self.history.append(Message(role="user", text=started.notice))
 

@@ -414,6 +414,8 @@ class ToolDeferred(StepEvent):
     id: str
     input: str | None = None
     above: InheritedLimits = InheritedLimits()
+    spent: Spend | None = None
+    """What its linked session has used so far."""
 
 
 class ToolJoined(StepEvent):

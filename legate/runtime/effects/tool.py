@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from legate import signals
+from legate.domain.agent.definition import ASK_REMOTE_AGENT
 from legate.domain.messages import ToolCall
 from legate.domain.session.commands import NOT_FROM_USER
 from legate.domain.session.events import (
@@ -93,7 +94,9 @@ class ToolEffect:
 
     @property
     def must_finish(self) -> bool:
-        """True for a write. What a plan's agent does in its sandbox is safe to cut short."""
+        """True for a write, unless it is in a plan's sandbox or passes a cancel on itself."""
+        if self.request.tool == ASK_REMOTE_AGENT:
+            return False
         return self.request.effect == "write" or (self.changes_world and not self.session.host)
 
     async def admit(self, step: Step) -> Sequence[StepEvent]:
@@ -208,9 +211,12 @@ class ToolEffect:
 
     def _defer(self, id: str) -> ToolDeferred:
         turn, at = self.turn, at_of(self.request)
+        linked = self.journal.run.under_way.get(self.request.address)
+        spent = linked() if linked else None
         if not turn.member:
-            return ToolDeferred(**at, id=id)
-        return ToolDeferred(**at, id=id, input=turn.agent_input.request, above=turn.above)
+            return ToolDeferred(**at, id=id, spent=spent)
+        input = turn.agent_input.request
+        return ToolDeferred(**at, id=id, spent=spent, input=input, above=turn.above)
 
     async def _screen(self, copied: bool = False) -> Sequence[StepEvent]:
         """Check a new call against safety and approval rules. Returns no events if it may run."""

@@ -39,7 +39,8 @@ async def test_tools_keep_their_shape_and_each_call_is_a_session(app, mode):
         listed = (await client.list_tools()).tools
         assert app.agents.list() == []
         total = await client.call_tool("add", {"a": 1, "b": 2})
-        echoed = await client.call_tool("give back/it", {"value": {"key": TOKEN}})
+        echoed = await client.call_tool("give back/it", {"value": {"key": "plain"}})
+        masked = await client.call_tool("give back/it", {"value": {"key": TOKEN}})
         failed = await client.call_tool("fail", {"message": f"no luck with {TOKEN}"})
         wrong = await client.call_tool("add", {"a": "one"})
         with pytest.raises(MCPError, match="unknown tool 'ad'; did you mean 'add'"):
@@ -52,7 +53,8 @@ async def test_tools_keep_their_shape_and_each_call_is_a_session(app, mode):
     assert listed[0].description == "Add two integers."
     assert listed[0].input_schema["required"] == ["a", "b"]
     assert (text(total), total.is_error) == ("3", False)
-    assert echoed.structured_content == {"key": "[secret]"}
+    assert echoed.structured_content == {"key": "plain"}
+    assert (masked.is_error, "the arguments hold [secret]" in text(masked)) == (True, True)
     assert (text(failed), failed.is_error) == ("RuntimeError: no luck with [secret]", True)
     assert wrong.is_error
     assert "valid integer" in text(wrong)
@@ -61,7 +63,7 @@ async def test_tools_keep_their_shape_and_each_call_is_a_session(app, mode):
     row = app.sessions.get(session_of(total))
     assert (row.agent, row.user_id, row.status) == ("mcp/add", "mcp", "success")
     assert {event.actor for event in app.sessions.events(row.id)} == {"mcp:api"}
-    assert len(app.sessions.list()) == 4
+    assert len(app.sessions.list()) == 5
     assert_sound(app)
 
 
@@ -168,7 +170,7 @@ async def test_a_background_tool_gives_a_job_to_ask_after(app):
 async def test_a_cancelled_call_cancels_its_run(app, mode):
     began = threading.Event()
 
-    @tool
+    @tool(effect="read")
     async def hang() -> None:
         began.set()
         await asyncio.Future()

@@ -204,7 +204,7 @@ def test_an_approval_waits_for_a_person(world, talk):
     assert talk.session == session
     assert [call["status"] for call in data(world.app, "tool.finished", session)] == [
         "success",
-        "refused",
+        "deferred",
     ]
 
 

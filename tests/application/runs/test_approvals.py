@@ -156,12 +156,10 @@ def test_a_question_suspends_until_it_is_answered(app):
     assert_sound(app)
 
 
-@pytest.mark.parametrize("end", ["message", "cancel"])
-def test_a_new_message_or_a_cancel_closes_what_waits(app, end):
+def test_a_cancel_closes_what_waits(app):
     agent, model = scripted(app, [call("send", to="ada"), "As you wish."], tools=[gated()])
     (request,) = agent.ask("go", session_id="s").pending
-    if end == "cancel":
-        assert app.sessions.cancel("s").status == "cancelled"
+    assert app.sessions.cancel("s").status == "cancelled"
     assert agent.ask("Never mind", session_id="s").answer == "As you wish."
     assert said(model.requests[1])[2][1].endswith("before this call")
     with pytest.raises(ConflictError, match="ended with its run"):
@@ -201,25 +199,23 @@ def test_a_resume_uses_the_recorded_definition_and_refuses_other_tools(app):
     (request,) = first.ask("go", session_id="s").pending
     del first
     run_python("import legate; legate.Legate().pending.approve(sys.argv[1])", request.id)
-    before = app.sessions.events("s")
     for tools, message in [
-        ([add], "does not have it"),
-        ([tool(name="send")(pay)], "another schema"),
+        ([add], "needs its tool send, and this agent does not have it"),
+        ([tool(name="send")(pay)], "send has changed, and the call's arguments no longer fit"),
     ]:
-        with pytest.raises(ConfigurationError, match=f"needs its tool send, but .*{message}"):
+        with pytest.raises(ConfigurationError, match=message):
             scripted(app, ["no"], tools=tools)[0].resume("s")
-    assert app.sessions.events("s") == before
+        assert [message in each.why for each in app.pending.list()] == [True]
     agent, model = scripted(app, ["Sent."], tools=[gated(), add], instruction="New.")
     assert agent.resume("s").answer == "Sent."
     assert (model.requests[0].system, len(model.requests[0].tools)) == ("Old.", 1)
 
 
-def test_no_guess_is_made_between_agents_of_one_name_with_different_tools(app):
+def test_a_newer_agent_of_the_same_name_does_not_take_a_run_over(app):
     ours, _ = scripted(app, [call("send", to="ada"), "Sent."], tools=[gated()])
     (request,) = ours.ask("go").pending
     theirs, _ = scripted(app, [], tools=[gated()])
-    assert "several agents named 'a'" in app.pending.approve(request.id).error_message
-    assert (ours.resume("last").answer, theirs.running) == ("Sent.", False)
+    assert (app.pending.approve(request.id).answer, theirs.running) == ("Sent.", False)
 
 
 def test_a_stopped_agent_is_not_resumed(app):

@@ -129,11 +129,10 @@ def test_an_approval_two_delegates_down_suspends_and_resumes_the_whole_run(app, 
     assert_sound(app)
 
 
-@pytest.mark.parametrize("ending", ["cancel", "message"])
-def test_ending_a_waiting_run_ends_its_linked_session(app, ending):
+def test_cancelling_a_waiting_run_ends_its_linked_session(app):
     agent = boss(app, sender(safety="approve_writes"), "own session")
     (request,) = agent.ask("go", session_id="s").pending
-    app.sessions.cancel("s") if ending == "cancel" else agent.ask("again", session_id="s")
+    app.sessions.cancel("s")
     assert app.sessions.get(request.session_id).status == "cancelled"
     with pytest.raises(ConflictError, match="ended with its run"):
         app.pending.approve(request.id)
@@ -234,8 +233,8 @@ def test_transfer_to_passes_the_agent_s_own_guards(app):
     assert_sound(app)
 
 
-def test_a_budget_counts_a_task_that_another_process_gave_up_on(app):
-    for _ in range(2):
+def test_a_budget_counts_a_task_that_still_waits(app):
+    for _ in range(3):
         with Legate() as other:
             limits = {"safety": "approve_writes", "budget": {"session_steps": 3}}
             result = boss(other, sender(), "own session", **limits).ask("go", session_id="s")

@@ -101,13 +101,13 @@ def test_a_parallel_step_reports_each_failure_and_time_out(app):
     assert_sound(app)
 
 
-def test_a_child_that_runs_out_of_time_closes_the_request_that_it_waits_on(app):
+def test_a_child_that_runs_out_of_time_leaves_the_request_that_it_waits_on(app):
     waits = says("waits", calling("send", to="ada"), tools=[send], safety="approve_writes")
     inner = Agent("inner", type="parallel", sub_agents=[waits, says("slow", delay=60)], timeout=1)
     result = Agent("outer", type="parallel", sub_agents=[inner, says("ok")], app=app).ask("go")
     assert result.status == "incomplete"
     assert result.error_message.endswith("; inner failed: it ran out of time")
-    assert (app.pending.list(), sent()) == ([], [])
+    assert (len(app.pending.list()), sent()) == (1, [])
     assert_sound(app)
 
 
@@ -311,12 +311,12 @@ def test_b14_a_blind_overwrite_by_a_branch_is_reported(app):
     assert_sound(app)
 
 
-def test_a_run_that_a_budget_has_stopped_asks_for_no_approval(app):
+def test_a_run_that_a_budget_has_stopped_keeps_its_request(app):
     waits = says("waits", calling("send", to="ada"), tools=[send])
     busy = says("busy", calling("count"), 0.05, tools=[count])
     limits = {"safety": "approve_writes", "budget": {"run_steps": 2}, "app": app}
     result = Agent("f", type="parallel", sub_agents=[waits, busy], **limits).ask("go")
-    assert (result.status, app.pending.list()) == ("error", [])
+    assert (result.status, len(result.pending), sent()) == ("error", 1, [])
     assert "run_steps is 2" in result.error_message
     assert_sound(app)
 

@@ -204,14 +204,15 @@ def test_a_read_only_agent_may_get_and_not_post(app, site, strategy):
 
 
 @both_strategies
-@pytest.mark.parametrize(("method", "status"), [("GET", "error"), ("POST", "unknown")])
-def test_a_write_that_times_out_may_have_happened(app, site, monkeypatch, strategy, method, status):
+@pytest.mark.parametrize(("method", "asks"), [("GET", []), ("POST", ["unknown_outcome"])])
+def test_a_write_that_times_out_may_have_happened(app, site, monkeypatch, strategy, method, asks):
     site.routes["/"] = site.hang
     monkeypatch.setattr("legate.auth.exchange._READS_IN_ALL", 0.003)
     replies = [call("http_request", url=site.url, method=method), "done"]
     scripted(app, replies, strategy=strategy, tools=["http_request"])[0].ask("go")
-    [finished] = data(app, "tool.finished")
-    assert (finished["status"], finished["error_class"]) == (status, "ToolTimeoutError")
+    assert [each.kind for each in app.pending.list()] == asks
+    failures = [each["error_class"] for each in data(app, "tool.finished")]
+    assert failures == ([] if asks else ["ToolTimeoutError"])
     assert_sound(app)
 
 

@@ -27,7 +27,8 @@ def test_a_program_gets_its_own_variables_and_none_of_its_secrets_is_recorded(ap
     env = {"API_TOKEN": "ENV:MINE", "HELD": "${credential:vault}", "AT": "${env:REGION}:${P:-80}"}
     (tmp_path / "sub").mkdir()
     with agent_with(app, stdio("--in=${REGION}", env=env, cwd="sub")) as agent:
-        finished, died = outcome(app, agent, "env", "s"), outcome(app, agent, "die", "s")
+        finished = outcome(app, agent, "env", "s")
+        (died,) = agent.ask("die {}", session_id="s").pending
     seen = json.loads(finished["result"])
     assert (seen["API_TOKEN"], seen["HELD"], seen["AT"]) == (
         "[secret]",
@@ -37,7 +38,7 @@ def test_a_program_gets_its_own_variables_and_none_of_its_secrets_is_recorded(ap
     assert (seen["args"], seen["cwd"]) == (["--in=north-west"], str(tmp_path / "sub"))
     assert "UNRELATED" not in seen
     assert finished["credentials"] == ["vault"]
-    assert "out of cheese [secret]" in died["error"]
+    assert "out of cheese [secret]" in died.why
     assert SECRET not in app.sessions.export("s")
 
 
