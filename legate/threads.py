@@ -11,6 +11,9 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
+blocks_loop = contextvars.ContextVar("legate.blocks_loop", default=False)
+"""True in the work of a blocking call that async code made, whose loop stands still meanwhile."""
+
 
 async def in_thread(function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
     """Unlike in a pool, a call that hangs starves no other, and does not keep the process."""

@@ -22,7 +22,7 @@ from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
 from legate import forks
-from legate.threads import finish_in_thread
+from legate.threads import blocks_loop, finish_in_thread
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -91,7 +91,7 @@ def run_apart(work: Coroutine[Any, Any, T]) -> T:
     if not asyncio._get_running_loop():
         return asyncio.run(work)
     with ThreadPoolExecutor(1) as thread:
-        return thread.submit(contextvars.copy_context().run, asyncio.run, work).result()
+        return thread.submit(_blocking_context().run, asyncio.run, work).result()
 
 
 async def uninterrupted(work: Coroutine[Any, Any, T]) -> T:
@@ -150,7 +150,7 @@ def _running(work: Coroutine[Any, Any, T]) -> Iterator[Future[T]]:
         except BaseException as error:
             outcome.set_exception(error)
 
-    loop.call_soon_threadsafe(start)
+    loop.call_soon_threadsafe(start, context=_blocking_context())
     try:
         yield outcome
     finally:
@@ -158,6 +158,14 @@ def _running(work: Coroutine[Any, Any, T]) -> Iterator[Future[T]]:
             loop.call_soon_threadsafe(lambda: tasks[0].cancel())
             if not sys.is_finalizing():
                 outcome.exception()
+
+
+def _blocking_context() -> contextvars.Context:
+    """The context for work that this thread is about to wait for."""
+    context = contextvars.copy_context()
+    if asyncio._get_running_loop():
+        context.run(blocks_loop.set, True)
+    return context
 
 
 def background_loop() -> asyncio.AbstractEventLoop:

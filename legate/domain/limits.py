@@ -47,29 +47,6 @@ class Safety(Frozen):
         return None
 
 
-class InheritedLimits(Frozen):
-    """The limits that an agent inherits from the agents that called it.
-
-    `workflows` are those whose callbacks cover it, and `delegations` says how much deeper tasks
-    may be handed on. A `job` is a call that has been screened and approved already.
-    `in_doubt` says that one above asks before each write, as the store was rewound, and
-    `doubted_tools` are those that it asks about in any case.
-    """
-
-    agents: tuple[str, ...] = ()
-    safety: tuple[Safety, ...] = ()
-    workflows: tuple[str, ...] = ()
-    delegations: int | None = None
-    job: bool = False
-    in_doubt: bool = False
-    doubted_tools: tuple[str, ...] = ()
-    unknown_tools: tuple[str, ...] = ()
-    """The tools whose calls need approval, as they could repeat a write of one above."""
-
-    def refusal(self, names: tuple[str, ...], effect: Effect) -> str | None:
-        return next(filter(None, (each.refusal(names, effect) for each in self.safety)), None)
-
-
 def _listed(names: tuple[str, ...], patterns: tuple[str, ...]) -> bool:
     expressions = [".*".join(map(re.escape, pattern.split("*"))) for pattern in patterns]
     return any(re.fullmatch(expression, name) for expression in expressions for name in names)
@@ -123,6 +100,16 @@ class Budget(Frozen):
     def is_daily(self) -> bool:
         return (self.day_steps, self.day_tokens, self.day_cost) != (None, None, None)
 
+    def left(self, in_run: Spend, in_session: Spend) -> "Budget":
+        """The daily limits, and as a run's limits what is left of the run's and the session's."""
+        limits = self.model_dump(include={"day_steps", "day_tokens", "day_cost"})
+        for scope, spent in (("run", in_run), ("session", in_session)):
+            for measure, used in spent:
+                if (limit := getattr(self, f"{scope}_{measure}")) is not None:
+                    rest = 0 if used is None else max(limit - used, 0)
+                    limits[f"run_{measure}"] = min(rest, limits.get(f"run_{measure}", rest))
+        return Budget(**limits)
+
     def exceeded(self, scope: Scope, total: Spend) -> str | None:
         """The first measure, such as `steps`, of which `total` is more than the limit."""
         limits = ((measure, used, getattr(self, f"{scope}_{measure}")) for measure, used in total)
@@ -144,3 +131,28 @@ class Budget(Frozen):
                     f"the next call would take about {getattr(expected, measure):.10g}"
                 )
         return None
+
+
+class InheritedLimits(Frozen):
+    """The limits that an agent inherits from the agents that called it.
+
+    `workflows` are those whose callbacks cover it, and `delegations` says how much deeper tasks
+    may be handed on. A `job` is a call that has been screened and approved already.
+    `in_doubt` says that one above asks before each write, as the store was rewound, and
+    `doubted_tools` are those that it asks about in any case.
+    """
+
+    agents: tuple[str, ...] = ()
+    safety: tuple[Safety, ...] = ()
+    workflows: tuple[str, ...] = ()
+    delegations: int | None = None
+    job: bool = False
+    in_doubt: bool = False
+    doubted_tools: tuple[str, ...] = ()
+    unknown_tools: tuple[str, ...] = ()
+    """The tools whose calls need approval, as they could repeat a write of one above."""
+    budgets: tuple[tuple[str, Budget], ...] = ()
+    """For a job, each agent above that has a budget, and what was left of it at the start."""
+
+    def refusal(self, names: tuple[str, ...], effect: Effect) -> str | None:
+        return next(filter(None, (each.refusal(names, effect) for each in self.safety)), None)

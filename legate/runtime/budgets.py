@@ -7,11 +7,13 @@ from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from functools import partial
 
+from legate import forks
 from legate.domain.limits import Budget, Scope, Spend
 from legate.domain.session.events import Path
-from legate.runtime.environment import ScopedBudget
+from legate.runtime.environment import Days, ScopedBudget
 from legate.runtime.journal import Stopped
 from legate.runtime.turn import Turn
+from legate.threads import call_on
 
 
 @dataclass(frozen=True)
@@ -54,18 +56,21 @@ class _Calls:
     """The most by which a call has passed its estimate."""
     reached: dict[Path, tuple[str, str]] = field(default_factory=dict)
     """For each scope in which a call was refused, whose budget did that, and why."""
-    waiting: list[asyncio.Event] = field(default_factory=list)
+    waiting: list[Callable[[], None]] = field(default_factory=list)
+    """What wakes each call that waits for room."""
 
 
 _calls_by_run: dict[int, _Calls] = {}
+_counting = forks.lock()  # Nested runs and jobs share budgets from other threads.
 
 
 def _calls_under(scoped: ScopedBudget) -> _Calls:
-    run = scoped.session.run
-    if id(run) not in _calls_by_run:
-        _calls_by_run[id(run)] = _Calls()
-        weakref.finalize(run, _calls_by_run.pop, id(run))
-    return _calls_by_run[id(run)]
+    run = scoped.run
+    with _counting:
+        if id(run) not in _calls_by_run:
+            _calls_by_run[id(run)] = _Calls()
+            weakref.finalize(run, _calls_by_run.pop, id(run))
+        return _calls_by_run[id(run)]
 
 
 def budget_stop(turn: Turn) -> Stopped | None:
@@ -74,7 +79,7 @@ def budget_stop(turn: Turn) -> Stopped | None:
         if reached := _calls_under(scoped).reached.get(scoped.scope):
             agent, why = reached
             is_named = agent == turn.definition.name or scoped.explain
-            depth = len(scoped.scope) if scoped.session is turn.journal.session else 0
+            depth = len(scoped.scope) if scoped.run is turn.journal.run else 0
             return Stopped("budget", why if is_named else f"for {agent}, {why}", depth)
     return None
 
@@ -96,42 +101,61 @@ class Reservation:
 
     async def acquire(self, estimate_call: Callable[[], Awaitable[Estimate]]) -> None:
         """Wait until every budget has room for the call, and count it. Raises Stopped if not."""
-        journal, budgets = self._turn.journal, self._turn.budgets
+        journal = self._turn.journal
         estimate = await estimate_call()
-        while self._obstacle(estimate):
+        while not self._try_to_enter(estimate):
             await journal.unless_stopped(self._address, partial(self._wait, estimate))
             estimate = await estimate_call()  # The replies that came meanwhile improve it.
-        for scoped in budgets:
-            self._refuse(scoped, _excess(scoped, estimate))
-        self._enter(estimate.expected)
-        for scoped in sorted(budgets, key=lambda each: each.agent):
-            if scoped.budget.is_daily:
-                reserve = partial(self._reserve_day, scoped, estimate)
-                self._refuse(scoped, await journal.unless_stopped(self._address, reserve))
+        for scoped in self._daily_budgets():
+            reserve = partial(self._reserve_day, scoped, estimate)
+            self._refuse(scoped, await journal.unless_stopped(self._address, reserve))
 
     async def release(self) -> None:
         """Replace the estimate with what was used, and let waiting calls go on."""
-        self._leave()
+        with _counting:
+            self._leave()
         await self._held.aclose()
+
+    def _try_to_enter(self, estimate: Estimate) -> bool:
+        with _counting:
+            if self._obstacle(estimate):
+                return False
+            for scoped in self._turn.budgets:
+                self._refuse(scoped, _excess(scoped, estimate))
+            self._enter(estimate.expected)
+            return True
+
+    def _daily_budgets(self) -> list[ScopedBudget]:
+        """One for each day to count, though an agent's tool may have asked that same agent."""
+        daily = (each for each in self._turn.budgets[::-1] if each.budget.is_daily)
+        by_day = {(each.agent, str(self._days_of(each).store)): each for each in daily}
+        return [by_day[day] for day in sorted(by_day)]
+
+    def _days_of(self, scoped: ScopedBudget) -> Days:
+        return scoped.days or self._turn.effects.days
 
     def _obstacle(self, estimate: Estimate) -> _Calls | None:
         """The calls in flight that leave no room for this one, if any do."""
         for scoped in self._turn.budgets:
-            calls, session = _calls_under(scoped), scoped.session
-            if not calls.in_flight:
+            calls = _calls_under(scoped)
+            if not (calls.in_flight and scoped.waits):
                 continue
-            assert session.run
+            in_run, in_session = scoped.spent()
             size = estimate.expected, larger(estimate.margin, calls.overrun)
             in_scope = sum(scoped.scope in scopes for scopes in calls.in_flight.values())
-            if must_wait(scoped.budget, "run", session.run.spent(scoped.scope), in_scope, *size):
+            if must_wait(scoped.budget, "run", in_run, in_scope, *size):
                 return calls
-            if must_wait(scoped.budget, "session", session.spent, len(calls.in_flight), *size):
+            if must_wait(scoped.budget, "session", in_session, len(calls.in_flight), *size):
                 return calls
         return None
 
     async def _wait(self, estimate: Estimate) -> None:
-        while calls := self._obstacle(estimate):
-            calls.waiting.append(ended := asyncio.Event())
+        while True:
+            with _counting:
+                if not (calls := self._obstacle(estimate)):
+                    return
+                ended = asyncio.Event()
+                calls.waiting.append(partial(call_on, asyncio.get_running_loop(), ended.set))
             await ended.wait()
 
     def _refuse(self, scoped: ScopedBudget, excess: str | None) -> None:
@@ -152,10 +176,10 @@ class Reservation:
             if calls.in_flight.pop(self, None):
                 calls.overrun = larger(calls.overrun, self._difference)
                 while calls.waiting:
-                    calls.waiting.pop(0).set()
+                    calls.waiting.pop(0)()
 
     async def _reserve_day(self, scoped: ScopedBudget, estimate: Estimate) -> str | None:
-        days = self._turn.effects.days
+        days = self._days_of(scoped)
         call, excess = await days.reserve(
             scoped.agent, scoped.budget, estimate.expected, estimate.margin
         )
@@ -170,12 +194,10 @@ class Reservation:
 
 def _excess(scoped: ScopedBudget, estimate: Estimate) -> str | None:
     """Say which limit of the run or the session the call would pass, if any."""
-    budget, session = scoped.budget, scoped.session
-    assert session.run
-    in_run = session.run.spent(scoped.scope)
+    budget, (in_run, in_session) = scoped.budget, scoped.spent()
     # One long answer must not keep every later run from starting.
     wanted = estimate.expected if in_run.steps else estimate.first
     if scoped.explain and (measure := budget.exceeded("run", in_run.plus(wanted))):
         return scoped.explain(measure)
     of_run = budget.excess("run", in_run, wanted)
-    return of_run or budget.excess("session", session.spent, estimate.expected)
+    return of_run or budget.excess("session", in_session, estimate.expected)

@@ -136,13 +136,33 @@ class ScopedBudget:
     agent: str
     budget: Budget
     session: Session
+    run: Run
     scope: Path
     explain: Callable[[str], str] | None = None
     """Words the excess of a measure, such as `steps`, in place of the budget's own message."""
+    days: "Days | None" = None
+    """The ledger of the agent's store, for a run that may be in another."""
+    waits: bool = True
+    """False for a run that blocks the loop of the calls in flight, and so cannot await them."""
+
+    def spent(self) -> tuple[Spend, Spend]:
+        """What is used within the scope of the run, and in the session, with their live jobs."""
+        in_run = in_session = Spend()
+        for job in self.session.jobs.copy().values():
+            of_run, of_session = job.spent()
+            in_session = in_session.plus(of_session)
+            if job.run is self.run and self.scope in job.scopes:
+                in_run = in_run.plus(of_run)
+        return in_run.plus(self.run.spent(self.scope)), in_session.plus(self.session.spent)
 
 
 class Days(Protocol):
     """The ledger of what each agent has spent today, shared by all processes."""
+
+    @property
+    def store(self) -> object:
+        """What is equal for two ledgers of one store."""
+        ...
 
     async def reserve(
         self, agent: str, budget: Budget, expected: Spend, margin: Spend
@@ -179,7 +199,9 @@ class Links(Protocol):
         """The tools that have an open `unknown_outcome` request in a session's linked ones."""
         ...
 
-    async def start_job(self, link: Link) -> None:
+    async def start_job(
+        self, link: Link, budgets: Sequence[ScopedBudget], opened: Callable[[Session], None]
+    ) -> None:
         """Return once the job is on disk. It runs on by itself."""
         ...
 

@@ -116,7 +116,8 @@ class Turn:
         self.hooks = self._callback_owners()
         self.budgets = list(budgets)
         if own.budget:
-            self.budgets.append(ScopedBudget(own.name, own.budget, journal.session, branch.path))
+            place = journal.session, journal.run, branch.path
+            self.budgets.append(ScopedBudget(own.name, own.budget, *place))
 
     @cached_property
     def effects(self) -> LiveEnvironment:

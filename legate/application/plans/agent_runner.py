@@ -42,7 +42,8 @@ class _PlanStep(SingleRun):
     def budgets(self, session: Session) -> Sequence[ScopedBudget]:
         plan = self.plan
         left = plan.budget.left(plan.spent())
-        return [ScopedBudget("the plan", left, session, (), self._explain)] if left else []
+        run = session.require_open_run()
+        return [ScopedBudget("the plan", left, session, run, (), self._explain)] if left else []
 
     def _explain(self, measure: str) -> str:
         return (

@@ -52,6 +52,10 @@ class DailyBudgetLedger:
         self._cache: dict[str, Stream[_Day]] = {}
         self._reserved: dict[str, tuple[str, AsyncExitStack]] = {}
 
+    @property
+    def store(self) -> object:
+        return self._ctx.settings.database
+
     async def reserve(
         self, agent: str, budget: Budget, expected: Spend, margin: Spend
     ) -> tuple[str, str | None]:

@@ -61,8 +61,12 @@ class LinkedSessions:
         requests = await asyncio.to_thread(self._ctx.queries.pending, stream_id, None, None, None)
         return {each.tool for each in requests if each.kind == "unknown_outcome"}
 
-    async def start_job(self, link: Link) -> None:
-        await uninterrupted(self._start_job(link))  # A job can be cancelled only once it is there.
+    async def start_job(
+        self, link: Link, budgets: Sequence[ScopedBudget], opened: Callable[[Session], None]
+    ) -> None:
+        trigger = SingleRun(None, link.bound, budgets, opened, wait=False)
+        # A job can be cancelled only once it is there.
+        await uninterrupted(self._start_job(link, trigger))
 
     async def job_status(
         self, job_id: str, wait_s: float, asker: Caller, bound: BoundAgent
@@ -77,10 +81,11 @@ class LinkedSessions:
         # A fork may look at its source's job, but not set it going.
         own = own if asker.isolated <= session.isolated else None
         if own and not (self._jobs.hand_over or run.finished or self._is_live(job_id)):
-            self._jobs.start(job_id, self._run_job(job_id, own))
+            self._jobs.start(job_id, self._run_job(job_id, SingleRun(None, own, wait=False)))
         while not (run.finished or session.erased or (run.suspended and job_id not in self._jobs)):
             if own and self._may_borrow_slot(job_id):
-                self._jobs.start(job_id, self._run_job(job_id, own), awaited=True)
+                trigger = SingleRun(None, own, wait=False)
+                self._jobs.start(job_id, self._run_job(job_id, trigger), awaited=True)
                 own = None
             if time.monotonic() >= deadline:
                 break
@@ -108,7 +113,7 @@ class LinkedSessions:
             return False
         return not self._ctx.log.locks.is_held(job_id)
 
-    async def _start_job(self, link: Link) -> None:
+    async def _start_job(self, link: Link, trigger: SingleRun) -> None:
         ctx, job_id = self._ctx, link.session_id
         request = _request_for(link).masked(ctx.masker())
         given = request, link.bound.blueprint, ctx.settings.app_name, BEHAVIOUR
@@ -119,16 +124,16 @@ class LinkedSessions:
         if self._jobs.hand_over:
             self._jobs.hand_over(job_id)
         else:
-            self._jobs.start(job_id, self._run_job(job_id, link.bound))
+            self._jobs.start(job_id, self._run_job(job_id, trigger))
 
-    async def _run_job(self, job_id: str, agent: BoundAgent) -> None:
+    async def _run_job(self, job_id: str, trigger: SingleRun) -> None:
         try:
             # It activates its tool too, as the agent that started it may stop first.
             async with (
                 awaiting_slot(self._ctx.log, job_id),
-                await activated(self._ctx, agent.tools.values()),
+                await activated(self._ctx, trigger.agent.tools.values()),
             ):
-                await self._advance(job_id, SingleRun(None, agent, wait=False))
+                await self._advance(job_id, trigger)
         except (Busy, Overloaded):  # Another process has it, or the server's next start will.
             pass
         except Exception as error:

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -46,9 +46,10 @@ from legate.domain.session.lifecycle import Close, Refuse, Resume, Start, stop_r
 from legate.domain.session.run import Run
 from legate.domain.values import Json
 from legate.runtime.behaviour import BEHAVIOUR
-from legate.runtime.environment import BoundAgent, Caller, LiveEnvironment
+from legate.runtime.environment import BoundAgent, Caller, LiveEnvironment, ScopedBudget
 from legate.runtime.journal import Diverged, Journal
 from legate.runtime.masking import Masker
+from legate.runtime.nested_runs import current_meter, leave_meter
 from legate.runtime.run import drive
 from legate.store.locks import Busy
 
@@ -179,10 +180,14 @@ class Runner:
             session = lease.session
             match action := trigger.next_action(session, is_blocked(ctx.log, session.open_run)):
                 case Start() | Resume():
+                    meter = current_meter()
+                    above = meter.budgets() if meter else ()
                     async with trigger.bind(lease, action) as agent:
                         mask = ctx.masker()
                         await self._claim(lease, action, agent, mask)
-                        return await self._drive(lease, agent, trigger, mask)
+                        if meter:
+                            meter.add(session.require_open_run())
+                        return await self._drive(lease, agent, trigger, mask, above)
                 case Close(reason):
                     await self._close(lease, reason)
                 case Refuse(run_id, reason):
@@ -213,7 +218,12 @@ class Runner:
         lease.stream.stage(events, await ctx.actor_id())
 
     async def _drive(
-        self, lease: SessionLease, agent: BoundAgent, trigger: Trigger, mask: Masker
+        self,
+        lease: SessionLease,
+        agent: BoundAgent,
+        trigger: Trigger,
+        mask: Masker,
+        above: Sequence[ScopedBudget],
     ) -> Result:
         ctx, stream, session = self.ctx, lease.stream, lease.session
         started = session.started
@@ -241,11 +251,12 @@ class Runner:
             access=partial(CallAccess, ctx, mask, started.user_id, guest=session.is_guests),
             from_source=SourceCalls(ctx.log, stream),
             settle=partial(self.late_results.watch, started.name, agent.instances),
-            budgets=trigger.budgets(session),
+            budgets=(*above, *trigger.budgets(session)),
             on_text=listener.text if trigger.on_text else None,
         )
 
         async def work() -> None:
+            leave_meter()
             await finish_or_suspend(lease, journal, writer, environment)
             await self._cancel_abandoned(journal.run)
 

@@ -91,6 +91,6 @@ def count_awaited(log: Log, session: Session) -> None:
     run = session.open_run
     for name, address in run.awaited.items() if run else ():
         count_awaited(log, linked := read_session(log, name))
-        session.require_open_run().under_way[address] = partial(getattr, linked, "spent")
         if not (linked.run and linked.run.started.above.job):
+            session.require_open_run().under_way[address] = partial(getattr, linked, "spent")
             session.tasks[address] = linked

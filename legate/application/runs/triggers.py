@@ -20,6 +20,7 @@ from legate.domain.session.lifecycle import Action, Start
 from legate.domain.session.requests import RunRequest
 from legate.models.base import OnText
 from legate.runtime.environment import BoundAgent, ScopedBudget
+from legate.runtime.job_budgets import recorded_budgets
 
 Binding = AbstractAsyncContextManager[BoundAgent]
 
@@ -40,7 +41,7 @@ class Trigger(ABC):
 
     def budgets(self, session: Session) -> Sequence[ScopedBudget]:
         """The budgets that the run spends from, besides its agents' own."""
-        return ()
+        return recorded_budgets(session)
 
 
 @dataclass
@@ -118,7 +119,7 @@ class SingleRun(Trigger):
         return nullcontext(self.agent)
 
     def budgets(self, session: Session) -> Sequence[ScopedBudget]:
-        return self.inherited_budgets
+        return self.inherited_budgets or super().budgets(session)
 
 
 @asynccontextmanager

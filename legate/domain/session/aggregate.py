@@ -1,6 +1,6 @@
 """The Session aggregate: a conversation, its state, and its latest run."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import reduce
 from typing import NamedTuple, TypeVar
@@ -65,6 +65,17 @@ class LastReply(NamedTuple):
     usage: Usage
 
 
+class UncountedJob(NamedTuple):
+    """A job that this process runs under the budgets at `scopes` of a `run`.
+
+    `spent` gives what it has used that the run does not hold yet, and the same for the session.
+    """
+
+    run: Run
+    scopes: list[Path]
+    spent: Callable[[], tuple[Spend, Spend]]
+
+
 @dataclass
 class Session:
     """A session as its events leave it. Its commands are in `commands.py`."""
@@ -94,6 +105,10 @@ class Session:
     connections: dict[str, set[str]] = field(default_factory=dict)
     """For each MCP server, the connections that its calls were sent on."""
     _had_guest: bool = False
+    jobs: dict[str, UncountedJob] = field(default_factory=dict)
+    """In a live process only, the jobs that spend from its budgets."""
+    counted_jobs: dict[str, str] = field(default_factory=dict)
+    """The jobs whose spend a check has recorded, each with the run that made the check."""
     _held_messages: dict[str, RunHeld] = field(default_factory=dict)
     _messages_in_doubt: set[str] = field(default_factory=set)
     _summaries: dict[str, HistoryCompacted] = field(default_factory=dict)
@@ -246,6 +261,8 @@ class Session:
 
     def _take_step(self, run: Run, event: StepEvent) -> None:
         step = run.take_step(event)
+        if isinstance(event, ToolFinished) and event.spent and event.tool == CHECK_JOB_STATUS:
+            self._count_job(event)
         match step[0], event:
             case ToolRequested(server=str(server)), ToolFinished(connection=str(connection)):
                 self.connections.setdefault(server, set()).add(connection)
@@ -270,6 +287,10 @@ class Session:
                 run.origins[event.address] = joined.origin
             case HistoryCompacted():
                 self._summaries = self._summaries | {event.agent: event}
+
+    def _count_job(self, check: ToolFinished) -> None:
+        if isinstance(check.result, dict) and isinstance(job := check.result.get("job_id"), str):
+            self.counted_jobs[job] = check.run_id
 
     def _take_decision(self, event: PendingDecided) -> None:
         """Find the call by its request's id, as another may have joined it meanwhile."""

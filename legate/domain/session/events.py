@@ -438,8 +438,8 @@ class ToolFinished(StepEvent):
     With `refused` the tool never ran; with `unknown` it was cut short and may have had its
     effect; with `deferred` it may yet run. `shown` is what the model got, where that is not the
     whole result or error. `given_by` says where an outcome came from that is not the tool's own.
-    `stopped` and `depth` are as in `run.stopped`, `spent` is what a linked session used, and
-    `credentials` are the names of those that the call used.
+    `stopped` and `depth` are as in `run.stopped`, and `credentials` are the names of those that the
+    call used. `spent` is what a linked session used, or the agents that the tool's code asked.
     """
 
     topic = "tool.finished"
@@ -458,7 +458,7 @@ class ToolFinished(StepEvent):
     spent: Spend | None = None
     credentials: tuple[str, ...] = ()
     usage: Usage = NO_USAGE
-    """The tokens of a linked session."""
+    """The tokens behind `spent`."""
     wrote: tuple[str, ...] = ()
     """The tools that made a write in a linked session."""
     connection: str | None = None
@@ -558,6 +558,10 @@ class CallbackFinished(StepEvent):
     messages: Parts = ()
     error: str | None = None
     changes: tuple[Change, ...] = ()
+    spent: Spend | None = None
+    """What the agents that it asked have used."""
+    usage: Usage = NO_USAGE
+    """The tokens behind `spent`."""
 
 
 class OutputStored(StepEvent):

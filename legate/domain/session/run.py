@@ -11,6 +11,7 @@ from legate.domain.messages import NO_USAGE, Message, Usage, total_of
 from legate.domain.session import state as states
 from legate.domain.session.events import (
     LETS_RUN,
+    CallbackFinished,
     CancelRequested,
     ChildStarted,
     ContextAssembled,
@@ -143,7 +144,7 @@ class Run:
 
     `summaries` are each agent's as the run began. `inherited` has, for each copy that the run has
     been through, the addresses that it held then and the blueprint behind them. `under_way`
-    has, in a live run only, what unfinished calls are using.
+    has, in a live run only, what calls are using that their events may not show.
 
     A run that is `in_doubt` may have made writes that a rewound log has lost. `retried` has the
     calls that a person has since said to make.
@@ -313,13 +314,14 @@ class Run:
         return tuple(dict.fromkeys(keys))
 
     def spent(self, scope: Path = ()) -> Spend:
-        """What the paths within a scope have used, their linked sessions included."""
+        """What the paths within a scope have used, their linked sessions and nested runs too."""
         calls, usages, others = 0, [], []
-        for address in self.steps | self.under_way:
+        under_way = self.under_way.copy()  # A nested run may read this from another thread.
+        for address in self.steps | under_way:
             if not is_within(address, scope) or self.is_inherited(address):
                 continue
-            if address in self.under_way:
-                others.append(self.under_way[address]())
+            if address in under_way:
+                others.append(under_way[address]())
                 continue
             for event in self.steps[address]:
                 match event:
@@ -327,7 +329,10 @@ class Run:
                         calls += 1
                     case ModelResponded() | ModelFailed():
                         usages.append(event.usage)
-                    case ToolFinished(spent=Spend() as linked):
+                    case (
+                        ToolFinished(spent=Spend() as linked)
+                        | CallbackFinished(spent=Spend() as linked)
+                    ):
                         others.append(linked)
         return reduce(Spend.plus, others, Spend.of(calls, total_of(usages)))
 
@@ -365,7 +370,7 @@ class Run:
                 self.own.append(event.message)
             case PendingDecided(decision="retried"):
                 self.retried.add(event.address)
-            case ModelFailed():
+            case ModelFailed() | CallbackFinished(spent=Spend()):
                 self.usages.append(event.usage)
             case ContextAssembled(fragments=[_, *_]):
                 self.own.append(event.message)

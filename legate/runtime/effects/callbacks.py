@@ -22,6 +22,7 @@ from legate.runtime.context.encoding import as_parts
 from legate.runtime.effects.callback_edits import ArgumentsCopy, Copy, RequestCopy
 from legate.runtime.guardrails import rewritten
 from legate.runtime.journal import At, Branch, Diverged, RunFailed, at_of
+from legate.runtime.nested_runs import Meter
 from legate.runtime.turn import Turn
 from legate.tools.context import ToolContext, changes_of
 from legate.tools.user_code import USER_FAULTS, call_user
@@ -182,19 +183,24 @@ async def _call(
     effects, address = turn.effects, (*at["path"], at["ordinal"])
     function = effects.of(owner).callback(hook)
     context = effects.context(at, turn.agent_input.request, turn.journal.run.state(address))
+    meter = Meter(turn, address)
+    finished = partial(CallbackFinished, **at, hook=hook, agent=owner)
     try:
         calling = partial(_returned_by, function, arguments(context))
-        returned = await turn.journal.unless_stopped(address, calling)
+        with meter.counting():
+            returned = await turn.journal.unless_stopped(address, calling)
+        if stop := meter.stop():  # An agent that was to judge for it may not have been heard.
+            return finished(error=stop.detail, **meter.used())
         if read and returned is not None:
             fields = read(returned)
         else:
             fields = {"value": canonical(returned, "what it returned", effects.mask)}
         changes = changes_of(context.state, effects.mask)
-        return CallbackFinished(**at, hook=hook, agent=owner, changes=changes, **fields)
+        return finished(changes=changes, **fields, **meter.used())
     except StoreError:
         raise
     except USER_FAULTS as error:
-        return CallbackFinished(**at, hook=hook, agent=owner, error=effects.say(error))
+        return finished(error=effects.say(error), **meter.used())
 
 
 async def _returned_by(function: Callable[..., Any], given: Sequence[object]) -> Any:

@@ -11,6 +11,7 @@ from legate.domain.session.state import State
 from legate.domain.values import digest, to_json
 from legate.runtime.budgets import budget_stop
 from legate.runtime.environment import Link
+from legate.runtime.job_budgets import left_for_job, share_budgets
 from legate.runtime.journal import Parked
 from legate.runtime.links import Task, result_of
 from legate.runtime.turn import Turn
@@ -60,7 +61,8 @@ async def start_job(turn: Turn, request: ToolRequested, state: State) -> dict[st
     effects, job_id = turn.effects, session_id(turn, request)
     name, screeners = turn.definition.name, turn.hooks.get("after_tool", [])[::-1]
     bound = effects.team.as_job(name, request.tool, screeners)
-    above = InheritedLimits(job=True, workflows=tuple(each for each in screeners if each != name))
+    workflows = tuple(each for each in screeners if each != name)
+    above = InheritedLimits(job=True, workflows=workflows, budgets=left_for_job(turn))
     arguments = to_json(request.arguments)
     link = Link(
         job_id,
@@ -70,7 +72,7 @@ async def start_job(turn: Turn, request: ToolRequested, state: State) -> dict[st
         above,
         {**state, **_kept(turn)},
     )
-    await effects.links.start_job(link)
+    await effects.links.start_job(link, turn.budgets, share_budgets(turn, job_id))
     message = f"{request.tool} runs in the background; {check_job_status.name} says how it went."
     return {"result": {"status": "pending", "job_id": job_id, "message": message}}
 
@@ -83,8 +85,13 @@ async def job_status(turn: Turn, request: ToolRequested) -> dict[str, Any]:
         given["job_id"], given["wait_seconds"], effects.caller, effects.team
     )
     fields: dict[str, Any] = {"result": status}
-    if job and job.run and (end := job.run.finished) and end.status != "success":
+    if not (job and job.run and job.run.finished):
+        return fields
+    if job.run.finished.status != "success":
         fields["wrote"] = tuple(write.tool for write in job.run.writes())
+    is_new = job.name not in turn.journal.session.counted_jobs
+    if is_new and job.parent == effects.caller.stream_id and job.spent.steps:
+        fields |= {"spent": job.spent, "usage": job.run.usage}
     return fields
 
 

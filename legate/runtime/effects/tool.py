@@ -32,6 +32,7 @@ from legate.runtime.effects.tool_stops import CRASHED, end_call
 from legate.runtime.environment import LiveEnvironment
 from legate.runtime.journal import At, Journal, Parked, Stopped, at_of
 from legate.runtime.links import Task
+from legate.runtime.nested_runs import Meter
 from legate.runtime.turn import Turn
 from legate.tools.builtin import ask_user
 from legate.tools.context import access_of, connections_of
@@ -164,8 +165,10 @@ class ToolEffect:
             tools = self.effects.bound.tools
             if self.request.effect is None:  # What the model was not offered has not been screened.
                 tools = {name: tools[name] for name in self.turn.tools if name in tools}
+            meter = Meter(self.turn, self.request.address)
             try:
-                fields = await run_tool(tools, self.call, context, self.effects.mask)
+                with meter.counting():
+                    fields = await run_tool(tools, self.call, context, self.effects.mask)
             except Unfinished as unfinished:
                 return self._ask_consent(unfinished)
             except OutcomeUnknown as unknown:
@@ -176,6 +179,8 @@ class ToolEffect:
             failed = fields["status"] == "error"
             if failed and self.request.effect == "write" and self._is_signalled:
                 return self._ask("unknown_outcome", f"{_FAILED_IN_SHUTDOWN}: {fields['error']}")
+            if stop := meter.stop():
+                fields |= {"error": stop.detail, "stopped": stop.reason, "depth": stop.depth}
             if used := connections_of(context):
                 fields |= {"connection": used[-1], "notice": self._restart_notice(used[-1])}
         return self._finish(**fields, duration_ms=round((time.perf_counter() - began) * 1000))
@@ -313,10 +318,15 @@ class ToolEffect:
         return self._finish(status="refused", error=error, **fields)
 
     def _finish(self, **fields: Any) -> ToolFinished:
-        linked = self.journal.run.under_way.pop(self.request.address, None)
-        task = self.session.tasks.pop(self.request.address, None)
-        if linked and fields.get("status") != "deferred":  # The call that joins it counts it all.
-            fields["spent"] = linked()
+        address, under_way = self.request.address, self.journal.run.under_way
+        linked, task = under_way.get(address), self.session.tasks.pop(address, None)
+        if isinstance(linked, Meter):  # It stays, as a nested run may outlast the call.
+            fields |= linked.used()
+        elif fields.get("status") == "deferred":  # The call that joins it counts it all.
+            under_way.pop(address, None)
+        elif linked:
+            fields["spent"] = spent = linked()
+            under_way[address] = lambda: spent  # For other threads, until the outcome is staged.
             if task and task.run:
                 wrote = dict.fromkeys(write.tool for write in task.run.writes())
                 fields |= {"usage": task.run.usage, "wrote": tuple(wrote)}

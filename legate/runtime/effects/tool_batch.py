@@ -79,8 +79,7 @@ async def _after(turn: Turn, call: ToolCall, own: ToolFinished, branch: Branch) 
     except Stopped as stop:
         error = f"the call ran, but {STOPS[stop.reason]} before its result was checked"
         return withheld(error=error, stopped=stop.reason, depth=stop.depth)
-    return (
-        own
-        if result is own.result
-        else outcome_of(turn, at, call, result=result, notice=own.notice)
-    )
+    if result is own.result:
+        return own
+    kept = own.model_dump(include={"notice", "error", "stopped", "depth"})
+    return outcome_of(turn, at, call, result=result, **kept)

@@ -1,0 +1,45 @@
+"""The budgets of a background job, whose code may ask agents after its caller's run has ended."""
+
+from collections.abc import Callable
+from functools import partial
+
+from legate.domain.limits import Budget, Spend
+from legate.domain.session.aggregate import Session, UncountedJob
+from legate.runtime.environment import ScopedBudget
+from legate.runtime.turn import Turn
+
+
+def left_for_job(turn: Turn) -> tuple[tuple[str, Budget], ...]:
+    """What a job records of the budgets above it, for a process that lacks its caller's run."""
+    return tuple((each.agent, each.budget.left(*each.spent())) for each in turn.budgets)
+
+
+def recorded_budgets(job: Session) -> list[ScopedBudget]:
+    """The budgets that a job recorded. Any other session has none."""
+    run = job.require_open_run()
+    return [
+        ScopedBudget(agent, budget, job, run, (), partial(_explain, agent))
+        for agent, budget in run.started.above.budgets
+    ]
+
+
+def share_budgets(turn: Turn, job_id: str) -> Callable[[Session], None]:
+    """Count a job in the turn's budgets until a check records it. Returns its `on_open`."""
+    caller, run_id, job = turn.journal.session, turn.journal.run.id, Session()
+
+    def opened(session: Session) -> None:
+        nonlocal job
+        job = session
+
+    def spent() -> tuple[Spend, Spend]:
+        counted_in, used = caller.counted_jobs.get(job_id), job.spent
+        return Spend() if counted_in == run_id else used, Spend() if counted_in else used
+
+    for each in turn.budgets:
+        scopes = [other.scope for other in turn.budgets if other.run is each.run]
+        each.session.jobs[job_id] = UncountedJob(each.run, scopes, spent)
+    return opened
+
+
+def _explain(agent: str, measure: str) -> str:
+    return f"the budget of {agent} has too little left for this job, in {measure}"
