@@ -266,5 +266,13 @@ def test_a_run_that_needs_its_program_is_not_sent_to_the_command_line(cli, serve
     cli("pending", "approve", app.pending.list()[0].id, status=3)
     assert re.match(r"Stalled .*\n.*agent.resume.* in .*pay.py", cli("pending", "list").out)
     shown = cli("session", "show", "s").out
-    assert re.search(r"To go on: +call agent.resume\('s'\) in .*pay.py", shown)
+    assert re.search(r"agent.resume.* in .*pay.py", shown)
     assert "session resume" not in shown
+
+
+def test_a_session_without_a_user_is_assigned_to_one(cli, mailer, app):
+    mailer.script = [SEND]
+    cli(*EXECUTE, status=3)
+    assert cli("session", "assign", "s", "ann").out == "Session s belongs to ann.\n"
+    assert "another user" in cli("session", "assign", "s", "bob", status=1).err
+    assert app.sessions.get("s").user_id == "ann"

@@ -1,12 +1,13 @@
 """A run's status from its read model is the one that its session's events give."""
 
 import gzip
+from dataclasses import replace
 
 import pytest
 
 from legate import IntegrityError, Legate, NotFoundError, Result
 from legate.application.repositories.sessions import fold
-from legate.application.runs.status import WITHDRAWN, run_status
+from legate.application.runs.status import WITHDRAWN, find_run, run_status, status_of
 from legate.application.runs.suspension import result_of
 from legate.application.sync import run_blocking
 from legate.domain.messages import NO_USAGE
@@ -23,8 +24,11 @@ def from_the_log(log, session, run_id):
     own = [each for each in events if getattr(each.event, "run_id", None) == run_id]
     kinds, last = {type(each.event) for each in own}, own[-1].event
     if e.RunStarted in kinds:
-        then = fold(events, own[-1].seq)[0]
-        return "running" if then.open_run and not then.open_run.suspended else result_of(log, then)
+        end = next((each for each in own if isinstance(each.event, e.RunFinished)), own[-1])
+        then = fold(events, end.seq)[0]
+        if not then.open_run:
+            return replace(result_of(log, then), pending=[])
+        return result_of(log, then) if then.open_run.suspended else "running"
     ids = session.name, run_id, own[0].event.agent, NO_USAGE
     if e.CancelRequested in kinds:
         return Result(None, "cancelled", WITHDRAWN, *ids)
@@ -44,7 +48,7 @@ def statuses_along(app, name, events):
         run_blocking(ctx.execute(stream, lambda _, event=event: [event], sync=False))
         run_ids |= {event.run_id: None} if isinstance(event, e.RunEvent) else {}
         for run_id in list(run_ids)[-2:]:
-            found = run_status(ctx, stream.name, run_id)
+            found = status_of(ctx.log, stream.name, find_run(ctx, stream.name, run_id))
             assert found == from_the_log(ctx.log, stream.name, run_id)
             seen.append(ctx.queries.run_status(stream.id, run_id).status)
     return seen

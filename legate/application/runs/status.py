@@ -1,5 +1,6 @@
 """The status of one run of a session, from its read model."""
 
+from dataclasses import replace
 from itertools import chain
 from typing import Literal
 
@@ -18,8 +19,17 @@ RunStatus = Result | Literal["queued", "running"]
 
 
 def run_status(ctx: AppContext, session: StreamRef, run_id: str) -> RunStatus:
-    """Return a run's result, or why it has none yet. It blocks on SQL."""
-    return status_of(ctx.log, session, find_run(ctx, session, run_id))
+    """Return a run's result with the session's open requests, or why it has none yet.
+
+    It blocks on SQL.
+    """
+    status = status_of(ctx.log, session, find_run(ctx, session, run_id))
+    if isinstance(status, str):
+        return status
+    own = {each.id for each in status.pending}
+    waiting = ctx.queries.pending(session.stream_id, None, None, None)
+    others = [each for each in waiting if each.id not in own and each.kind != "stalled"]
+    return replace(status, pending=status.pending + others)
 
 
 def find_run(ctx: AppContext, session: StreamRef, run_id: str) -> RunStatusRow:

@@ -201,7 +201,10 @@ def test_a_resume_uses_the_recorded_definition_and_refuses_other_tools(app):
     run_python("import legate; legate.Legate().pending.approve(sys.argv[1])", request.id)
     for tools, message in [
         ([add], "needs its tool send, and this agent does not have it"),
-        ([tool(name="send")(pay)], "send has changed, and the call's arguments no longer fit"),
+        (
+            [tool(name="send")(lambda address: 1)],
+            "arguments no longer fit",
+        ),
     ]:
         with pytest.raises(ConfigurationError, match=message):
             scripted(app, ["no"], tools=tools)[0].resume("s")

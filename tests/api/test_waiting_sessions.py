@@ -1,0 +1,63 @@
+"""Messages to sessions that wait for a person, and guests, over HTTP."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from legate import Agent
+from legate.api import create_app
+from legate.testing import ScriptedModel
+from tests.api.serving import eventually, ok, problem, served
+from tests.application.runs.shop import Shop
+from tests.kit import assert_sound
+
+
+@pytest.fixture
+def shop(legate):
+    return Shop(legate, approval=True)
+
+
+def say(api, text, agent="shop", **fields):
+    message = {"input": text, "session_id": "s", "wait": True} | fields
+    return api.post(f"/agents/{agent}/runs", json=message)
+
+
+def test_a_request_outlives_a_message_and_a_double_click_pays_once(legate, api, shop):
+    (request,) = ok(say(api, "refund 30"))["pending"]
+    thanked = ok(say(api, "thanks"))
+    assert (thanked["answer"], thanked["pending"]) == ("You are welcome.", [request])
+    with ThreadPoolExecutor(2) as pool:
+        clicks = pool.map(api.post, [f"/pending/{request['id']}/approve"] * 2)
+    first, second = sorted(clicks, key=lambda click: click.status_code)
+    assert (ok(first)["answer"], shop.paid) == ("Report: paid 30", [30])
+    problem(second, 409)
+    assert ok(api.get("/pending"))["items"] == []
+    assert_sound(legate)
+
+
+def test_a_server_that_starts_follows_up_what_was_decided(legate, shop):
+    legate.register(shop.agent)
+    (request,) = shop.ask("refund 30").pending
+    shop.ask("thanks")
+    legate.pending.approve(request.id, resume=False)
+    with served(create_app(legate)):
+        assert eventually(lambda: legate.sessions.messages("s")[-1].text == "Report: paid 30")
+    assert (shop.paid, legate.pending.list()) == ([30], [])
+
+
+def test_a_null_user_is_a_guest_whose_session_can_be_assigned(api, shop):
+    ok(say(api, "hello", user_id=None))
+    assert ok(api.post("/sessions/s/assign", json={"user_id": "ann"}))["user_id"] == "ann"
+    problem(say(api, "hello", user_id=None), 409)
+    problem(api.post("/sessions/s/assign", json={"user_id": "bob"}), 409)
+    assert ok(say(api, "hello"))["success"]
+
+
+@pytest.mark.parametrize("after", [0, 4])
+def test_a_replaced_answer_is_not_in_the_sessions_stream(legate, api, after):
+    model = ScriptedModel(["The code is 4711."])
+    with Agent("safe", model=model, after_model_callback=lambda *_: "No.", app=legate):
+        assert ok(say(api, "What is the code?", "safe"))["answer"] == "No."
+    streamed = api.get("/sessions/s/stream", params={"follow": False, "after": after}).text
+    assert ("model.responded" in streamed, "is 4711" in streamed) == (True, False)
+    assert "is 4711" in api.get("/sessions/s/events").text
