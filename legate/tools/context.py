@@ -123,12 +123,17 @@ def _stored(key: str, value: object) -> Json:
 
 
 def changes_of(state: ToolState, mask: Callable[[str], str]) -> tuple[Change, ...]:
-    """Return the changes that a finished tool made to the state. Raises if one holds a secret."""
-    changes = tuple(
-        each.model_copy(update={"key": canonical(each.key)}) for each in state._finish()
+    """Return the changes that a finished tool made to the state, with secrets masked."""
+    return tuple(
+        Change.model_validate(
+            {
+                **dict(each),
+                "key": canonical(each.key, mask=mask),
+                "value": canonical(each.value, mask=mask),
+            }
+        )
+        for each in state._finish()
     )
-    states.refuse_secrets(changes, mask)
-    return changes
 
 
 @dataclass(frozen=True, slots=True)

@@ -177,13 +177,9 @@ def test_a_fork_takes_another_model_but_no_local_one(legate, api, serve):
 
 
 def test_state_is_set_key_by_key(legate, api):
-    agent, _ = scripted(legate, ["ok"])
-    agent.ask("go", session_id="s", state={"a": 1, "b": 2})
-    queued = {"input": "go", "state": {"c": TOKEN}}
-    assert "holds a secret" in problem(api.post("/agents/a/runs", json=queued), 422)
-    assert "holds a secret" in problem(api.patch("/sessions/s/state", json={"c": [TOKEN]}), 422)
-    state = ok(api.patch("/sessions/s/state", json={"b": None, "c": [3]}))
-    assert state == ok(api.get("/sessions/s/state")) == {"a": 1, "b": None, "c": [3]}
+    scripted(legate, ["ok"])[0].ask("go", session_id="s", state={"a": 1, "b": 2})
+    state = ok(api.patch("/sessions/s/state", json={"b": None, "c": [TOKEN]}))
+    assert state == ok(api.get("/sessions/s/state")) == {"a": 1, "b": None, "c": ["[secret]"]}
     assert ok(api.delete("/sessions/s/state/c")) == {"a": 1, "b": None}
     assert legate.sessions.events("s")[-1].actor == "api"
     for wrong in ({}, [1], {"user:a": 1}, {"": 1}):

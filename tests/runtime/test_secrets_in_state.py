@@ -1,12 +1,12 @@
-"""State never gives a mask in place of a value, and a refusal never invites a second write."""
+"""State gives no mask to a tool that writes, and a refusal never invites a second write."""
 
 import os
 
 import pytest
 
-from legate import Agent, SerializationError, ToolContext, tool
+from legate import Agent, ToolContext, tool
 from legate.testing import ScriptedModel, call
-from tests.kit import assert_sound, data, scripted, send, sent
+from tests.kit import assert_sound, scripted, send, sent
 
 SECRET = "hunter2-hunter2"
 
@@ -16,39 +16,13 @@ def known_secret(home):
     os.environ["LEGATE_API_TOKEN"] = SECRET * 3
 
 
-def keep(context):
-    context.state["plain"] = 1
-    context.state["login"] = {"token": SECRET * 3}
-
-
-@pytest.mark.parametrize("state", [{"k": [f"Bearer {SECRET * 3}"]}, {SECRET * 3: 1}])
-def test_a_caller_cannot_put_a_secret_in_state(app, state):
-    agent, _ = scripted(app, ["ok"])
-    agent.ask("go", session_id="s")
-    for attempt in (
-        lambda: agent.ask("go", session_id="s", state=state),
-        lambda: app.sessions.set_state("s", state),
-    ):
-        with pytest.raises(SerializationError, match=r"holds a secret.*context\.secret") as refusal:
-            attempt()
-        assert SECRET not in str(refusal.value)
-    assert (app.sessions.state("s"), len(data(app, "run.started"))) == ({}, 1)
-
-
-def test_a_callback_that_keeps_a_secret_fails(app):
-    agent, _ = scripted(app, [], before_agent_callback=keep)
-    assert "the state 'login' holds a secret" in agent.ask("go", session_id="s").error_message
-    assert app.sessions.state("s") == {}
-
-
 @pytest.mark.parametrize(
     ("after", "callback", "told"),
     [
-        (keep, None, "pay ran, but its changes to state were dropped"),
         (lambda context: object(), None, "it has had its effect, so do not repeat it"),
         (lambda context: context.state.update(k=object()), None, "check before repeating it"),
         (lambda context: context.state.add("user:paid"), None, "check before repeating it"),
-        (lambda context: None, lambda tool, args, context, result: keep(context), "the call ran"),
+        (lambda context: None, lambda tool, args, context, result: 1 / 0, "the call ran"),
     ],
 )
 def test_a_write_that_could_not_be_stored_is_repeated_only_by_a_person(app, after, callback, told):

@@ -30,7 +30,6 @@ from legate.domain.agent.aggregate import AgentDefined, AgentDefinition
 from legate.domain.agent.definition import ASK_REMOTE_AGENT, Hook
 from legate.domain.errors import ConfigurationError, LegateError
 from legate.domain.session.requests import RunRequest
-from legate.domain.session.state import as_changes, refuse_secrets
 from legate.domain.validation import unknown
 from legate.extras import missing_extra
 from legate.models.base import Model
@@ -154,8 +153,6 @@ class ActiveAgent:
                 f"{self.agent_spec.where} may hand a task only to its sub_agents and those in "
                 f"can_delegate_to: {unknown('agent', target, allowed)}"
             )
-        if request.state:
-            refuse_secrets(as_changes(request.state), self.ctx.masker())
         for saved in self.saved:
             with self._reading:
                 saved.refresh()

@@ -23,7 +23,7 @@ from legate.application.sync import blocking, run_apart, run_blocking, threaded
 from legate.application.views.diff import Comparison, align
 from legate.domain.errors import ConfigurationError, NotFoundError
 from legate.domain.session import commands
-from legate.domain.session.state import Change, as_changes, canonical_state, refuse_secrets
+from legate.domain.session.state import Change, as_changes, canonical_state
 from legate.domain.system_events import ExportMade
 from legate.domain.validation import listed
 from legate.domain.values import Json, canonical
@@ -57,10 +57,10 @@ class Sessions(SessionQueries):
     ) -> dict[str, Json]:
         """Set and remove keys, from the next run on. Returns the whole state."""
         name = self._find(session_id, to_change=True).name
-        gone = canonical_state(dict.fromkeys(listed(unset)))
+        mask = self._ctx.masker()
+        gone = canonical_state(dict.fromkeys(listed(unset)), mask)
         removals = (Change(op="delete", key=key) for key in gone)
-        changes = [*removals, *as_changes(canonical_state(values))]
-        refuse_secrets(changes, self._ctx.masker())
+        changes = [*removals, *as_changes(canonical_state(values, mask))]
         session = await set_state(self._runner, name, changes)
         return deepcopy(dict(self._scopes.whole_state(session)))
 

@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 from legate.domain.limits import InheritedLimits
 from legate.domain.messages import Message
 from legate.domain.session.events import FollowUp
+from legate.domain.session.state import canonical_state
 from legate.domain.values import Json
 
 
@@ -43,4 +44,4 @@ class RunRequest:
     instances: tuple[str, ...] = ()
 
     def masked(self, mask: Callable[[str], str]) -> Self:
-        return replace(self, text=mask(self.text))
+        return replace(self, text=mask(self.text), state=canonical_state(self.state, mask))

@@ -49,22 +49,11 @@ def check_key(key: object) -> str:
     return key
 
 
-def canonical_state(state: State) -> dict[str, Json]:
+def canonical_state(state: State, mask: Callable[[str], str] = str) -> dict[str, Json]:
     return {
-        canonical(check_key(key)): canonical(value, f"the state {key!r}")
+        canonical(check_key(key), mask=mask): canonical(value, f"the state {key!r}", mask)
         for key, value in state.items()
     }
-
-
-def refuse_secrets(changes: Iterable[Change], mask: Callable[[str], str]) -> None:
-    """Raise if a change holds a secret. Its mask would later be read back as the value."""
-    for change in changes:
-        key, what = mask(change.key), f"the state {mask(change.key)!r}"
-        if key != change.key or canonical(change.value, what, mask) != change.value:
-            raise SerializationError(
-                f"{what} holds a secret, which is never recorded; keep it as a credential, and "
-                "read it with `context.secret(name)` where it is needed"
-            )
 
 
 def as_changes(values: State) -> tuple[Change, ...]:

@@ -289,7 +289,7 @@ def test_a_known_secret_is_masked_before_the_run_uses_it(app, monkeypatch):
     leak = tool(name="leak")(lambda: {secret: secret})
     replies = [call("leak"), call("fail", message=secret), f"It is {secret}!"]
     agent, model = scripted(app, replies, tools=[leak, "echo"], instruction=f"Use {secret}")
-    items = list(agent.stream(f"my key is {secret}"))
+    items = list(agent.stream(f"my key is {secret}", state={"key": secret}))
     assert "".join(item for item in items if isinstance(item, str)) == "It is [secret]!"
     assert "marker" not in repr((items, model.requests, app.agents.list()))
     assert_sound(app)

@@ -29,7 +29,7 @@ PROOFS = {"assertion", "code_verifier"}
 def blurt(fail: bool, context: ToolContext) -> str:
     """Give secrets away."""
     text = f"{context.secret('key')} {context.secret('robot', 'service_account_key')}"
-    text = f"{text} {os.environ['OPENAI_API_KEY']}"
+    context.state["kept"] = text = f"{text} {os.environ['OPENAI_API_KEY']}"
     logging.getLogger("legate").debug("%s", text)
     if fail:
         raise ValueError(text)
