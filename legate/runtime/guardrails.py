@@ -1,39 +1,137 @@
-"""What the history keeps of an input that callbacks have screened. The log keeps the original."""
+"""What becomes of a message that callbacks have screened. The log keeps the original.
 
-from dataclasses import dataclass, field
+It is all read from the record, since a replay runs no planner, and so none of its requests.
+"""
 
-from legate.domain.messages import Message
-from legate.domain.session.contents import Blueprint
-from legate.domain.session.events import Path
+from collections.abc import Sequence
+from dataclasses import dataclass
+from difflib import SequenceMatcher
 
-WITHHELD = Message(role="user", text="[This message was withheld.]")
+from legate.domain.messages import Message, ToolCall
+from legate.domain.session.events import ANSWERED, CallbackFinished, Path, Status
+from legate.domain.session.run import Run, is_within
+
+WITHHELD = "[This message was withheld.]"
+_COMPARED_CHARS = 2000
+
+
+@dataclass(frozen=True)
+class Recipient:
+    """An agent that was asked something in a run."""
+
+    agent: str | None
+    path: Path
+    request: str
+    """The run's input, or a task that a model wrote."""
+    prompt: str
+    """The request, followed by any answers of the agents before it."""
+    has_model: bool
+    is_gated: bool
+    """True if it has a `before_agent` callback."""
+    is_step: bool
+    """True for a workflow's child, which a `before_agent` callback may merely skip."""
+    screeners: Sequence[str]
+    """The agents whose `before_model` callbacks cover it, in order."""
 
 
 @dataclass
-class Screening:
-    """What the callbacks of a run's agents have made of its input."""
+class Verdict:
+    """What a recipient's callbacks have made of its prompt."""
 
-    rewrites: dict[Path, Message] = field(default_factory=dict)
+    passed: bool = False
+    """True once its model may see the prompt, or the `rewrite`."""
+    rewrite: str | None = None
     blocked: bool = False
-    """True if a callback answered in a model's place."""
-    sent: bool = False
-    """True if a model was given the input as it is."""
+    skipped: bool = False
 
-    def kept(self, input: Message, team: Blueprint, answered: bool) -> Message:
-        """The input as later turns see it. One that no callback got to pass is withheld."""
-        if self.rewrites:
-            return self.rewrites[min(self.rewrites)]
-        if self.sent or (answered and not self.blocked):
-            return input
-        return WITHHELD if {"before_agent", "before_model"}.intersection(team.hooks) else input
+    @property
+    def replacement(self) -> str | None:
+        return WITHHELD if self.blocked else self.rewrite
 
 
-def rewritten(prompt: Message, before: list[Message], after: list[Message]) -> Message:
-    """What has taken the place of the `prompt`, in a request whose messages a callback replaced."""
-    if prompt in after:
-        return prompt
+def verdict_on(run: Run, recipient: Recipient) -> Verdict:
+    """Once the prompt has passed, a callback that answers it or drops it blocks nothing."""
+    verdict, outcomes = Verdict(), _outcomes(run, recipient)
+    for outcome in outcomes:
+        failed = outcome.error is not None
+        if outcome.hook == "before_agent" and (failed or outcome.value is not None):
+            skipped = recipient.is_step and not failed
+            return Verdict(blocked=not skipped, skipped=skipped)
+        if failed or outcome.reply or outcome.rewrite == "":
+            verdict.blocked |= not verdict.passed
+        elif outcome.screened:
+            verdict.rewrite = outcome.rewrite or verdict.rewrite
+            verdict.passed |= outcome.agent == recipient.screeners[-1] and not verdict.blocked
+    if recipient.has_model and not recipient.screeners:
+        verdict.passed = bool(outcomes) or not recipient.is_gated
+    return verdict
+
+
+def rewrite_in(prompt: Message, before: list[Message], after: list[Message], passed: bool) -> str:
+    """The text in the `prompt`'s place in a callback's messages. It is empty if there is none."""
     place = len(before) - 1 - before[::-1].index(prompt)
-    if len(before) == len(after) and after[place].role == "user":
-        return after[place]
     new = [each for each in after if each.role == "user" and each not in before]
-    return new[-1] if new else WITHHELD
+    if len(before) == len(after) and after[place] in new:
+        return after[place].text
+    if passed or not new:  # What follows a trimmed request is a note or a summary.
+        return ""
+    return max((each.text for each in new), key=lambda text: _likeness(prompt.text, text))
+
+
+def screened(
+    run: Run, recipients: Sequence[Recipient], conversation: list[Message], status: Status
+) -> list[Message]:
+    """A run's conversation as later turns see it."""
+    verdicts = [(each, verdict_on(run, each)) for each in sorted(recipients, key=lambda r: r.path)]
+    tasks = {each.request: _kept(each, it) for each, it in verdicts if it.replacement}
+    (input, *rest), text = conversation, _input(run.started.input, verdicts, status)
+    kept = input if text == input.text else Message(role="user", text=text)
+    return [kept, *(_with_tasks(message, tasks) for message in rest)]
+
+
+def _input(input: str, verdicts: Sequence[tuple[Recipient, Verdict]], status: Status) -> str:
+    """An input that was blocked, or that no callback got to pass, is withheld."""
+    passed = set[str | None]()
+    for recipient, verdict in verdicts:
+        if (verdict.blocked and recipient.agent not in passed) or (verdict.skipped and not passed):
+            return WITHHELD
+        if verdict.passed:
+            passed.add(recipient.agent)
+    for recipient, verdict in verdicts:
+        if verdict.rewrite and recipient.request == input:
+            return _kept(recipient, verdict)
+    return input if passed or status in ANSWERED else WITHHELD
+
+
+def _kept(recipient: Recipient, verdict: Verdict) -> str:
+    answers = recipient.prompt.removeprefix(recipient.request)
+    return (verdict.replacement or "").removesuffix(answers) or WITHHELD
+
+
+def _with_tasks(message: Message, tasks: dict[str, str]) -> Message:
+    """The message, with each task that it delegates as the delegate's callbacks left it."""
+
+    def screened_call(call: ToolCall) -> ToolCall:
+        match call.arguments:
+            case {"task": str(task), **others} if task in tasks:
+                return call.model_copy(update={"arguments": others | {"task": tasks[task]}})
+        return call
+
+    calls = tuple(map(screened_call, message.calls))
+    return message if calls == tuple(message.calls) else message.model_copy(update={"calls": calls})
+
+
+def _outcomes(run: Run, recipient: Recipient) -> list[CallbackFinished]:
+    firsts = (step[0] for address, step in run.steps.items() if is_within(address, recipient.path))
+    own = (
+        event
+        for event in firsts
+        if isinstance(event, CallbackFinished)
+        and event.hook in ("before_agent", "before_model")
+        and event.child == recipient.agent
+    )
+    return sorted(own, key=lambda event: event.address)
+
+
+def _likeness(one: str, other: str) -> float:
+    return SequenceMatcher(None, one[:_COMPARED_CHARS], other[:_COMPARED_CHARS]).ratio()

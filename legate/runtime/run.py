@@ -6,16 +6,19 @@ from typing import Any
 from legate.domain.errors import StoreError
 from legate.domain.messages import Message
 from legate.domain.session.contents import Blueprint
-from legate.domain.session.events import ANSWERED, OutputStored, RunFinished, ToolRequested
+from legate.domain.session.events import OutputStored, RunFinished, ToolRequested
 from legate.domain.session.state import Change
+from legate.runtime import guardrails
 from legate.runtime.behaviour import BEHAVIOUR, behaviour_of
 from legate.runtime.context.encoding import RollingDigest, as_parts
+from legate.runtime.context.frames import plain_frame
 from legate.runtime.delegation import checked_task
 from legate.runtime.effects import callbacks
 from legate.runtime.effects.tool_stops import STOPS, still_waiting
 from legate.runtime.environment import LiveEnvironment
 from legate.runtime.follow_up import follow_up
 from legate.runtime.journal import Branch, Journal, RunFailed, Stopped
+from legate.runtime.prompter import Prompter
 from legate.runtime.strategies import workflows
 from legate.runtime.strategies.plan import plan_and_execute
 from legate.runtime.strategies.react import react
@@ -62,9 +65,9 @@ async def drive(
         failed, replaced = stopped.reason in _FAULTS, stopped.reason == "replaced"
         error = stopped.detail or STOPS[stopped.reason]
         outcome = {"status": "error" if failed else "cancelled", "error": error}
-    if turn.blueprint().hooks and behaviour_of(run).screens_history and not started.follows:
-        answered = outcome["status"] in ANSWERED
-        turn.conversation[0] = run_context.screening.kept(message, turn.blueprint(), answered)
+    if _screens_input(turn):
+        given = run_context.recipients, turn.conversation, outcome["status"]
+        turn.conversation = guardrails.screened(run, *given)
     if len(turn.conversation) == 1:
         if any(isinstance(step[0], ToolRequested) for step in run.steps.values()):
             # Children's calls stay out of the history, and the next turn must not assume none.
@@ -80,6 +83,8 @@ async def drive(
 async def play(turn: Turn) -> Answer:
     """Run an agent's whole turn: its callbacks, its strategy and its `output_key`."""
     follows = turn.journal.run.started.follows if turn.follows_up else None
+    if _screens_input(turn):
+        turn.run_context.recipients.append(turn.recipient)
     if not follows and (given := await callbacks.before_agent(turn)) is not None:
         answer = Answer(await turn.conclude_with(given))
     else:
@@ -96,14 +101,19 @@ async def play(turn: Turn) -> Answer:
     return answer
 
 
+def _screens_input(turn: Turn) -> bool:
+    """True if a callback of the team may block or rewrite what the run was asked."""
+    run, hooks = turn.journal.run, turn.run_context.blueprint(turn.branch, None).hooks
+    guards = "before_agent" in hooks or "before_model" in hooks
+    return guards and behaviour_of(run).screens_history and not run.started.follows
+
+
 async def _strategy(turn: Turn) -> Answer:
     """Run the agent's strategy. With no tools it is ReAct, which is then one plain request."""
     if not turn.member and (agent := turn.journal.run.started.transfer_to):
         return await _transfer(turn, agent)
     if turn.definition.type != "llm":
         return await _WITHOUT_MODEL[turn.definition.type](turn)
-    if "before_model" not in turn.hooks and turn.has_run_input:
-        turn.run_context.screening.sent = True
     if turn.blueprint().planner or (turn.tools and turn.definition.planning_strategy == "plan"):
         return await plan_and_execute(turn)
     return await react(turn)
@@ -116,6 +126,15 @@ async def _transfer(turn: Turn, agent: str) -> Answer:
     for tool, target in turn.definition.transfers.items():
         if target == agent and (refusal := turn.chain.refusal((tool,), "read")):
             raise RunFailed(refusal)
-    child = Child(agent, turn.agent_input, above=task.above)
+    asked, run = turn.agent_input, turn.journal.run
+    if turn.definition.type == "llm" and "before_model" in turn.hooks and _screens_input(turn):
+        # The agent's guardrail holds, though its model is not called.
+        frame, messages = plain_frame(turn.blueprint(), None), Prompter(turn).messages
+        if responded := (
+            await callbacks.before_model(turn, turn.branch, frame, messages)
+        ).responded:
+            return Answer(await turn.conclude_with(responded.reply.text))
+        asked = AgentInput(guardrails.verdict_on(run, turn.recipient).replacement or asked.request)
+    child = Child(agent, asked, above=task.above)
     answer = answer_of(await run_child(turn, child, turn.branch))
     return replace(answer, value=await turn.conclude_with(answer.value))

@@ -19,7 +19,7 @@ from legate.domain.session.events import (
 from legate.domain.values import Json, as_text
 from legate.runtime.context.encoding import RollingDigest
 from legate.runtime.environment import LiveEnvironment, ScopedBudget
-from legate.runtime.guardrails import Screening
+from legate.runtime.guardrails import Recipient
 from legate.runtime.journal import Branch, Journal, RunFailed
 
 CUT_SHORT: dict[BestEffort | None, str] = {
@@ -65,7 +65,7 @@ class RunContext:
     effects: LiveEnvironment | None
     instead: Blueprint | None
     play: Callable[[Turn], Awaitable[Answer]]
-    screening: Screening = field(default_factory=Screening)
+    recipients: list[Recipient] = field(default_factory=list)
 
     def recorded(self, branch: Branch) -> Blueprint:
         """The blueprint behind the next effect. A fork can change the model in mid-run."""
@@ -125,10 +125,19 @@ class Turn:
         assert self.run_context.effects
         return self.run_context.effects.of(self.member) if self.member else self.run_context.effects
 
-    @property
-    def has_run_input(self) -> bool:
-        """True if it is asked what the run was, and not a task that a model wrote."""
-        return self.agent_input.request == self.journal.run.started.input
+    @cached_property
+    def recipient(self) -> Recipient:
+        workflows, agents = self.above.workflows, self.above.agents
+        return Recipient(
+            self.member,
+            self.branch.path,
+            self.agent_input.request,
+            self.conversation[0].text,
+            has_model=self.definition.type in ("llm", "a2a"),
+            is_gated="before_agent" in self.hooks,
+            is_step=bool(workflows) and workflows[-1] == agents[-1],
+            screeners=self.hooks.get("before_model", ()),
+        )
 
     @property
     def follows_up(self) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from legate import Agent, Message, Reply
+from legate import Agent, Message, Plan, Reply
 from legate.testing import FunctionModel, ScriptedModel, call
 from tests.kit import add, assert_sound
 
@@ -130,3 +130,92 @@ def test_a_replaced_result_is_in_no_stream(app):
     agent = Agent("a", tools=[add], model=model, after_tool_callback=lambda *_: "hidden")
     finished = [e for e in agent.stream("Go.") if getattr(e, "type", "") == "tool.finished"]
     assert [each.data["result"] for each in finished] == [None]
+
+
+def wraps(request, context):
+    return f"<u>{request.messages[0].text}</u>" if request.messages[-1].text != "Next" else None
+
+
+def reminds(request, context):
+    said = [m.model_copy(update={"text": m.text.replace(CARD, "x")}) for m in request.messages]
+    return replace(request, messages=[*said, Message(role="user", text="Be polite.")])
+
+
+def trims(request, context):
+    return replace(request, messages=request.messages[-2:]) if request.messages[-1].tool else None
+
+
+@pytest.mark.parametrize(
+    ("guard", "first", "kept"),
+    [
+        (wraps, [f"<u>Pay {CARD}</u>"] * 3, f"<u>Pay {CARD}</u>"),
+        (reminds, ["Pay x"] * 3, "Pay x"),
+        (trims, [f"Pay {CARD}", "", ""], f"Pay {CARD}"),
+    ],
+)
+def test_an_edit_of_each_request_applies_once_and_loses_nothing(app, guard, first, kept):
+    model = ScriptedModel([call("add", a=1, b=2), call("add", a=2, b=2), "Done.", "Bye."])
+    agent = Agent("a", tools=[add], model=model, before_model_callback=guard)
+    agent.ask(f"Pay {CARD}", session_id="s")
+    agent.ask("Next", session_id="s")
+    assert [request.messages[0].text for request in model.requests] == [*first, kept]
+    assert_sound(app)
+
+
+@pytest.mark.parametrize("guard", [GUARDS[0], GUARDS[-1]])
+def test_an_input_that_a_workflows_first_step_blocked_is_withheld(app, guard):
+    heard = []
+    steps = [Agent("gate", model=listener([]), tools=[add], **guard)]
+    steps.append(Agent("next", model=listener(heard), tools=[add]))
+    flow = Agent("flow", type="sequential", sub_agents=steps)
+    flow.ask(CARD, session_id="s")
+    heard.clear()
+    flow.ask("Go on.", session_id="s")
+    assert heard[0] == "[This message was withheld.]"
+    assert_sound(app)
+
+
+@pytest.mark.parametrize("guard", [GUARDS[0], GUARDS[-1]])
+def test_a_task_that_a_delegate_blocked_does_not_come_back_to_it(app, guard):
+    heard = []
+    billing = Agent("billing", model=listener(heard), tools=[add], **guard)
+    tasks = [call("agent_transfer_to_billing", task=task) for task in (f"Charge {CARD}", "Hello")]
+    model = ScriptedModel([tasks[0], "No.", tasks[1], "Done."])
+    desk = Agent("desk", model=model, can_delegate_to=[billing])
+    for text in (f"My card is {CARD}.", "Go on."):
+        desk.ask(text, session_id="s")
+    assert ("Hello" in heard, CARD in str(heard)) == (True, False)
+    assert_sound(app)
+
+
+@pytest.mark.parametrize("guard", GUARDS)
+def test_a_transfer_passes_the_agents_guardrail(app, guard):
+    heard = []
+    billing = Agent("billing", model=listener(heard), tools=[add])
+    desk = Agent("desk", model=listener(heard), tools=[add], can_delegate_to=[billing], **guard)
+    for text in ("I am Ann.", f"My card is {CARD}."):
+        desk.transfer_to("billing", text, session_id="s")
+    desk.ask("Go on.", session_id="s")
+    assert ("I am Ann." in heard, CARD in str(heard)) == (True, False)
+    assert_sound(app)
+
+
+def test_an_instruction_shows_the_input_as_it_was_rewritten(app):
+    model, guard = ScriptedModel(["Done."]), {"before_model_callback": rewrites_last}
+    Agent("a", instruction="Answer: {{ input }}", model=model, **guard).ask(f"Pay {CARD}")
+    assert model.requests[0].system == "Answer: Pay [card]"
+    assert_sound(app)
+
+
+def test_a_rewrite_in_a_planners_request_is_kept_and_replays(app):
+    class Asks:
+        async def plan(self, context):
+            return Plan(answer=await context.ask_model("Well?"))
+
+    model = ScriptedModel(["One.", "Two."])
+    guard = lambda request, context: context.input.replace(CARD, "[card]")  # noqa: E731
+    agent = Agent("a", model=model, planner=Asks(), before_model_callback=guard)
+    for text in (f"Pay {CARD}", "Go on."):
+        agent.ask(text, session_id="s")
+    assert model.requests[1].messages[0].text == "Pay [card]"
+    assert_sound(app)

@@ -29,6 +29,7 @@ from legate.application.results import OnEvent, Result, UserId, new_request
 from legate.application.runs.triggers import Ask
 from legate.application.sync import blocking, iterate_blocking
 from legate.domain.agent.definition import AgentType, Definition
+from legate.domain.errors import ConfigurationError
 from legate.domain.session.requests import RunRequest
 from legate.models.base import Model, OnText
 from legate.projections.records import Event
@@ -103,6 +104,7 @@ class Agent(DefinedAgent):
         app: Application | None = None,
     ) -> None:
         options = {key: value for key, value in locals().items() if key not in ("self", "app")}
+        _refuse_ignored(self, options | {"app": app})
         store = app._ctx.settings.database if app else None
         caller = _caller()
         spec = spec_from(options, _file_of(caller), store)
@@ -334,6 +336,19 @@ def in_app(spec: AgentSpec, app: Application) -> Agent:
     agent = _agents.get(spec) or agent_of(spec)
     agent._app = agent._app or app
     return agent
+
+
+def _refuse_ignored(agent: Agent, options: Mapping[str, Any]) -> None:
+    """Raise if a subclass has an attribute that looks like an option, and was not given as one."""
+    own = {name for kind in type(agent).__mro__ if kind is not Agent for name in vars(kind)}
+    for name in sorted(own.union(vars(agent)).intersection(options) - vars(Agent).keys()):
+        value = getattr(agent, name, None)
+        is_own_method = inspect.ismethod(value) and not name.endswith("_callback")
+        if not (is_own_method or value is options[name] or value == options[name]):
+            raise ConfigurationError(
+                f"{type(agent).__name__}.{name} would be ignored; "
+                f"pass it on, as in super().__init__(..., {name}=self.{name})"
+            )
 
 
 def _caller() -> FrameType | None:

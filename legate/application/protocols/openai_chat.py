@@ -10,11 +10,13 @@ from dataclasses import dataclass, replace
 from itertools import islice
 
 from legate.application.actors import actor_name
+from legate.application.binding.team import spec_named
 from legate.application.context import AppContext
 from legate.application.protocols.messages import Messenger, Update, check_own, suspended_in
 from legate.application.repositories.request_names import request_name
-from legate.application.repositories.sessions import find_session, user_of
+from legate.application.repositories.sessions import find_session, fold, user_of
 from legate.application.results import ExactId, new_request
+from legate.domain.events import DomainEvent
 from legate.domain.messages import Message
 from legate.domain.session import events as e
 from legate.domain.system_events import ChatReplied
@@ -50,8 +52,10 @@ class Chats:
 
     async def send(self, chat: Chat, idempotency_key: str | None) -> AsyncGenerator[Update, None]:
         """Like `Messenger.send`, in the session that the chat came from, or else in a new one."""
-        ctx, (*earlier, last) = self._ctx, chat.messages
-        request = new_request(last.text, chat.session_id, chat.user_id or ...)
+        ctx, hooks = self._ctx, spec_named(self._ctx, chat.agent).hooks
+        is_guarded = not chat.session_id and ("before_agent" in hooks or "before_model" in hooks)
+        earlier, text = _split(chat.messages, is_guarded)
+        request = new_request(text, chat.session_id, chat.user_id or ...)
         so_far, key = chat.digest(earlier), None
         if idempotency_key:
             key = ("chat", idempotency_key, chat.session_id or "", chat.digest(chat.messages))
@@ -63,7 +67,8 @@ class Chats:
                 request = replace(request, session_id=session.name)
             check_own(ctx, chat.agent, request)
             if not ctx.log.find("session", request.session_id):
-                request = replace(request, history=_masked(ctx, earlier))
+                known = await _screened_at(ctx, so_far) if is_guarded and replied else None
+                request = replace(request, history=known or _masked(ctx, earlier))
             waiting = suspended_in(ctx, request.session_id)
             updates = self._messenger.send(chat.agent, request, key, waiting)
             ticket = await anext(updates)
@@ -86,10 +91,33 @@ class Chats:
         )
 
 
+def _split(messages: Sequence[Message], is_guarded: bool) -> tuple[Sequence[Message], str]:
+    """The earlier conversation, and the input. For a guardrail, all that has no reply is input."""
+    start = len(messages) - 1
+    while is_guarded and start and messages[start - 1].role == "user":
+        start -= 1
+    return messages[:start], "\n\n".join(message.text for message in messages[start:])
+
+
+async def _replies_at(ctx: AppContext, so_far: str) -> list[DomainEvent]:
+    known = ctx.log.find("request", await request_name(ctx.log, so_far))
+    return [each.event for each in islice(ctx.log.read(known), 2)] if known else []
+
+
+async def _screened_at(ctx: AppContext, so_far: str) -> tuple[Message, ...] | None:
+    """What was said up to this point, as a session's callbacks left it. A client has it raw."""
+    match await _replies_at(ctx, so_far):
+        case [ChatReplied(stream=stream_id, seq=seq), *_]:
+            if session := ctx.log.recorder.name_of(stream_id):
+                then, _ = fold(ctx.log.read(session), seq)
+                said = (m for m in then.history if m.role != "tool" and not m.calls)
+                return _masked(ctx, list(said))
+    return None
+
+
 async def _session_at(ctx: AppContext, so_far: str) -> StreamRef | None:
     """The only session that has come to this point, unless it has gone on since."""
-    known = ctx.log.find("request", await request_name(ctx.log, so_far))
-    match [each.event for each in islice(ctx.log.read(known), 2)] if known else []:
+    match await _replies_at(ctx, so_far):
         case [ChatReplied(stream=stream_id, seq=seq)]:
             session = ctx.log.recorder.name_of(stream_id)
             if session and not _has_gone_on(ctx, session, seq, await ctx.actor_id()):

@@ -15,7 +15,7 @@ _ANSWERS: dict[str, dict[str, Json]] = {
     e.ChildFinished.topic: {"answer": None},
     e.TemplateEvaluated.topic: {"value": None},
     e.OutputStored.topic: {"changes": []},
-    e.CallbackFinished.topic: {"value": None, "reply": None, "messages": []},
+    e.CallbackFinished.topic: {"value": None, "reply": None, "messages": [], "rewrite": None},
     e.ToolFinished.topic: {"result": None, "shown": None},  # A delegate's or a tool agent's answer.
 }
 _RESULTS = (e.ModelRequested.topic, e.ToolFinished.topic, e.CallbackFinished.topic)

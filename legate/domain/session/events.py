@@ -556,6 +556,10 @@ class CallbackFinished(StepEvent):
     reply: Reply | None = None
     system: str | None = None
     messages: Parts = ()
+    screened: bool = False
+    """True if it was given a request that holds the message which its agent was asked."""
+    rewrite: str | None = None
+    """What it made of that message, if it changed it. It is empty if it dropped the message."""
     error: str | None = None
     changes: tuple[Change, ...] = ()
     spent: Spend | None = None

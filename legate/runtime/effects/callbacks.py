@@ -4,13 +4,14 @@ A workflow's model and tool callbacks cover every agent beneath it. Those before
 the outside in, and those after it from the inside out.
 """
 
+import re
 from collections.abc import AsyncIterator, Callable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from legate.domain.agent.definition import Hook
+from legate.domain.agent.definition import Hook, is_template
 from legate.domain.errors import StoreError
 from legate.domain.messages import Message, Reply, Request, ToolCall
 from legate.domain.session.aggregate import make_request
@@ -20,7 +21,7 @@ from legate.domain.values import Json, canonical
 from legate.runtime.behaviour import behaviour_of
 from legate.runtime.context.encoding import as_parts
 from legate.runtime.effects.callback_edits import ArgumentsCopy, Copy, RequestCopy
-from legate.runtime.guardrails import rewritten
+from legate.runtime.guardrails import rewrite_in, verdict_on
 from legate.runtime.journal import At, Branch, Diverged, RunFailed, at_of
 from legate.runtime.nested_runs import Meter
 from legate.runtime.turn import Turn
@@ -50,18 +51,20 @@ class Edit:
     messages: list[Message]
     system: str | None = None
     responded: ModelResponded | None = None
+    rewritten: tuple[str, str] | None = None
+    """The input and what a callback made of it, for a system prompt that shows the input."""
 
     def applied(self, frame: Frame) -> Frame:
-        return (
-            frame
-            if self.system is None
-            else frame.but(system=self.system, examples=(), sections=())
-        )
+        if self.system is not None:
+            frame = frame.but(system=self.system, examples=(), sections=())
+        if self.rewritten and (new := self.rewritten[1]) not in frame.system:
+            old = rf"(?<!\w){re.escape(self.rewritten[0])}(?!\w)"
+            frame = frame.but(system=re.sub(old, lambda _: new, frame.system))
+        return frame
 
 
 async def before_agent(turn: Turn) -> Json:
     async for outcome in _each(turn, turn.branch, "before_agent", lambda context: [context]):
-        turn.run_context.screening.blocked |= outcome.value is not None
         return outcome.value
     return None
 
@@ -92,51 +95,61 @@ async def after_tool(turn: Turn, branch: Branch, call: ToolCall, result: Json) -
 
 
 async def before_model(turn: Turn, branch: Branch, frame: Frame, messages: list[Message]) -> Edit:
-    edit, prompt = Edit(messages), turn.conversation[0]
+    run, edit, prompt = turn.journal.run, Edit(messages), turn.conversation[0]
     # A request for a summary does not hold the prompt.
-    screens = behaviour_of(turn.journal.run).screens_history and any(m is prompt for m in messages)
+    screens = behaviour_of(run).screens_history and any(m is prompt for m in messages)
 
     def arguments(context: ToolContext) -> Sequence[object]:
-        request = make_request(edit.applied(frame), turn.journal.run, edit.messages)
-        return [RequestCopy(request), context]
+        return [RequestCopy(make_request(edit.applied(frame), run, edit.messages)), context]
 
     def read(returned: Any) -> dict[str, Any]:
-        if not isinstance(returned, Request):
-            return _text_or_reply(turn, returned, "text, a Request, a Reply")
-        known, mask = turn.journal.run.messages, turn.effects.mask
-        parts = [
-            part if isinstance(part, tuple) else canonical(part, "a message", mask)
-            for part in as_parts(list(returned.messages), known)
-        ]
-        return {"system": canonical(returned.system, "the system prompt", mask), "messages": parts}
+        fields = _request_or_reply(turn, returned)
+        if screens and "messages" in fields and prompt in edit.messages:
+            after = run.expand(fields["messages"])
+            if prompt not in after:
+                passed = verdict_on(run, turn.recipient).passed
+                fields["rewrite"] = rewrite_in(prompt, edit.messages, after, passed)
+        elif screens and "value" in fields:
+            fields["rewrite"] = fields["value"]
+        return fields
 
-    async for outcome in _each(turn, branch, "before_model", arguments, read):
+    async for outcome in _each(turn, branch, "before_model", arguments, read, screens):
         if outcome.reply:
             edit.responded = _responded(outcome, outcome.reply)
-            break
+            return edit
         if outcome.system is not None:
-            before = edit.messages
-            edit.system, edit.messages = outcome.system, turn.journal.run.expand(outcome.messages)
-            if screens and prompt in before:
-                prompt = rewritten(prompt, before, edit.messages)
+            edit.system, edit.messages = outcome.system, run.expand(outcome.messages)
+            prompt = Message(role="user", text=outcome.rewrite) if outcome.rewrite else prompt
         elif outcome.value is not None:
             old, prompt = prompt, Message(role="user", text=outcome.value)
             edit.messages = [prompt if m == old else m for m in edit.messages]
-    if screens:
-        _note_screening(turn, prompt, blocked=edit.responded is not None)
+    if screens and "before_model" in turn.hooks:
+        _keep_screened(turn, edit)
     return edit
 
 
-def _note_screening(turn: Turn, prompt: Message, blocked: bool) -> None:
-    """Keep a rewritten prompt for the turn's later requests, and for the history."""
-    screening, is_new = turn.run_context.screening, prompt != turn.conversation[0]
-    if is_new:
-        turn.conversation[0] = prompt
-    if turn.has_run_input:
-        screening.blocked |= blocked
-        screening.sent |= not (blocked or is_new)
-        if is_new:
-            screening.rewrites[turn.branch.path] = prompt
+def _keep_screened(turn: Turn, edit: Edit) -> None:
+    """Put a screened prompt in place of the original, where this request still has that.
+
+    A callback is always given the original, and may look only at a request's last message.
+    """
+    if text := verdict_on(turn.journal.run, turn.recipient).replacement:
+        prompt, kept = turn.conversation[0], Message(role="user", text=text)
+        edit.messages = [kept if m is prompt else m for m in edit.messages]
+        if is_template(shown := turn.definition.instruction) and "input" in shown:
+            answers = prompt.text.removeprefix(turn.agent_input.request)
+            edit.rewritten = turn.agent_input.request, text.removesuffix(answers)
+
+
+def _request_or_reply(turn: Turn, returned: Any) -> dict[str, Any]:
+    if not isinstance(returned, Request):
+        return _text_or_reply(turn, returned, "text, a Request, a Reply")
+    known, mask = turn.journal.run.messages, turn.effects.mask
+    parts = [
+        part if isinstance(part, tuple) else Message(**canonical(part, "a message", mask))
+        for part in as_parts(list(returned.messages), known)
+    ]
+    return {"system": canonical(returned.system, "the system prompt", mask), "messages": parts}
 
 
 async def after_model(turn: Turn, branch: Branch, responded: ModelResponded) -> ModelResponded:
@@ -163,12 +176,17 @@ def _text_or_reply(turn: Turn, returned: Any, expected: str) -> dict[str, Any]:
 
 
 async def _each(
-    turn: Turn, branch: Branch, hook: Hook, arguments: _Arguments, read: _Reader | None = None
+    turn: Turn,
+    branch: Branch,
+    hook: Hook,
+    arguments: _Arguments,
+    read: _Reader | None = None,
+    screens: bool = False,
 ) -> AsyncIterator[CallbackFinished]:
     """Run a hook's callbacks in order and yield each outcome. Raises RunFailed if one fails."""
     for owner in turn.hooks.get(hook, ()):
         at = branch.next()
-        act = partial(_call, turn, at, hook, owner, arguments, read)
+        act = partial(_call, turn, at, hook, owner, arguments, read, screens)
         outcome = await turn.journal.decide(at, act, CallbackFinished)
         if outcome.hook != hook:
             raise Diverged(outcome, None)
@@ -178,13 +196,19 @@ async def _each(
 
 
 async def _call(
-    turn: Turn, at: At, hook: Hook, owner: str, arguments: _Arguments, read: _Reader | None
+    turn: Turn,
+    at: At,
+    hook: Hook,
+    owner: str,
+    arguments: _Arguments,
+    read: _Reader | None,
+    screens: bool,
 ) -> CallbackFinished:
     effects, address = turn.effects, (*at["path"], at["ordinal"])
     function = effects.of(owner).callback(hook)
     context = effects.context(at, turn.agent_input.request, turn.journal.run.state(address))
     meter = Meter(turn, address)
-    finished = partial(CallbackFinished, **at, hook=hook, agent=owner)
+    finished = partial(CallbackFinished, **at, hook=hook, agent=owner, screened=screens)
     try:
         calling = partial(_returned_by, function, arguments(context))
         with meter.counting():

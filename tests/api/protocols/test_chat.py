@@ -1,11 +1,14 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import openai
 import pytest
 
+from legate import Agent
 from tests.api.serving import TOKEN, eventually
-from tests.kit import data
+from tests.kit import add, data
+from tests.runtime.test_guardrails import CARD, GUARDS, listener
 
 
 @pytest.fixture(scope="module")
@@ -292,3 +295,24 @@ def test_bad_input(world, fields, status, words):
     assert response.status_code == status, response.text
     assert response.json()["error"].keys() == {"message", "type", "param", "code"}
     assert words in response.json()["error"]["message"]
+
+
+@pytest.mark.parametrize("guard", [GUARDS[0], GUARDS[1], GUARDS[2]])
+def test_a_conversation_that_is_sent_again_does_not_get_round_a_guardrail(legate, api, guard):
+    heard, url = [], str(api.base_url.join("/v1"))
+    with (
+        Agent("clerk", model=listener(heard), tools=[add], app=legate, **guard),
+        openai.OpenAI(base_url=url, api_key=TOKEN) as client,
+    ):
+        talk = Talk(client)
+        talk.say("I am Ann.")
+        try:
+            talk.say(f"My card is {CARD}.")
+        except openai.InternalServerError:
+            talk.messages.append(user(f"My card is {CARD}."))
+        before = talk.messages
+        for _ in range(3):
+            talk.messages = before
+            with suppress(openai.InternalServerError):
+                talk.say("Go on.")
+    assert ("I am Ann." in heard, CARD in str(heard)) == (True, False)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from legate import Agent, Plan
+from legate import Agent, ConfigurationError, Plan
 from legate.api.web import agent_form
 from legate.domain.agent.definition import Definition
 from legate.testing import ScriptedModel, call
@@ -96,3 +96,13 @@ def test_a_misspelt_option_raises_and_a_method_can_be_patched(monkeypatch):
         agent.instructions = "Be brief."
     monkeypatch.setattr(agent, "ask", str.upper)
     assert agent.ask("hi") == "HI"
+
+
+@pytest.mark.parametrize(
+    "option", [{"safety": "read_only"}, {"before_tool_callback": lambda *_: "No."}]
+)
+def test_an_option_that_a_subclass_does_not_pass_on_is_refused(option):
+    (name,) = option
+    kind = type("Shop", (Agent,), option | {"answer": lambda self: "A method of its own."})
+    with pytest.raises(ConfigurationError, match=f"Shop.{name} would be ignored; pass it on"):
+        kind("a")
