@@ -151,6 +151,8 @@ class InheritedLimits(Frozen):
     doubted_tools: tuple[str, ...] = ()
     unknown_tools: tuple[str, ...] = ()
     """The tools whose calls need approval, as they could repeat a write of one above."""
+    waiting_tools: tuple[str, ...] = ()
+    """The tools with an earlier call above that waits for approval."""
     budgets: tuple[tuple[str, Budget], ...] = ()
     """For a job, each agent above that has a budget, and what was left of it at the start."""
 

@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from legate.auth.access import Access
 from legate.domain.agent.definition import Definition, Hook
@@ -19,6 +19,7 @@ from legate.domain.session.events import (
     ModelResponded,
     OutputValidated,
     Path,
+    PendingKind,
     ReplyRejected,
     ToolFinished,
     ToolRequested,
@@ -188,6 +189,12 @@ class Link:
     state: State
 
 
+class LinkedRequest(NamedTuple):
+    session_id: str
+    kind: PendingKind
+    tool: str
+
+
 class Links(Protocol):
     async def delegate(
         self, link: Link, budgets: Sequence[ScopedBudget], opened: Callable[[Session], None]
@@ -195,8 +202,8 @@ class Links(Protocol):
         """Begin the session's run or go on with it, until it has finished or waits."""
         ...
 
-    async def unknown_tools(self, stream_id: str) -> set[str]:
-        """The tools that have an open `unknown_outcome` request in a session's linked ones."""
+    async def requests(self, stream_id: str) -> Sequence[LinkedRequest]:
+        """The open requests of the other sessions that are linked to this one, above or below."""
         ...
 
     async def start_job(

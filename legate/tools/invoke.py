@@ -33,6 +33,8 @@ LateOutcome = Future[dict[str, Any]]
 
 MAY_HAVE_HAPPENED = "it may or may not have had its effect, so check before repeating it"
 HAS_HAPPENED = "it has had its effect, so do not repeat it"
+_STILL_RUNNING = ", and its thread was left running: if that ends, it settles this request"
+_GATEWAY_FAILURES = (502, 504)
 _MAX_ERROR_CHARS = 100_000
 _TOOL_FAULTS = (*USER_FAULTS, asyncio.CancelledError, BaseExceptionGroup)
 _LOST_REPLY = {
@@ -106,6 +108,7 @@ async def run_tool(
         text = describe(error, mask)
         if writes and _is_unanswered(error):
             if not is_repeatable:
+                text += _STILL_RUNNING if thread else ""
                 raise OutcomeUnknown(text, thread and _late(thread, call, context, mask)) from None
             status, text = "unknown", f"{text}; {MAY_HAVE_HAPPENED}"
         elif writes and isinstance(error, SerializationError | InvalidPrefixError):
@@ -154,7 +157,8 @@ def _is_unanswered(error: BaseException | None) -> bool:
         names = {kind.__name__ for kind in type(error).__mro__}
         if names & _NEVER_SENT:
             return False
-        if is_unanswered(error) or names & _LOST_REPLY:
+        status = getattr(getattr(error, "response", None), "status_code", None)
+        if is_unanswered(error) or names & _LOST_REPLY or status in _GATEWAY_FAILURES:
             return True
         if isinstance(error, LegateError) and error.__suppress_context__ and not error.__cause__:
             return False  # Our own clients have said whether it was sent.

@@ -86,7 +86,7 @@ def test_resumes_forks_and_messages_share_the_slots(api, legate, gauge):
     for each in waiting:
         legate.pending.approve(each.pending[0].id, resume=False)
     del agent, each
-    _agent = gauge.agent(legate)
+    legate.register(_agent := gauge.agent(legate))
     gauge.released.set()
     source = _agent.ask("go").session_id
     gauge.__init__()

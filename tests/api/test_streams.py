@@ -23,7 +23,7 @@ SLOW_TOOL = """
     from legate.api.server import serve
     from legate.testing import FunctionModel, call
 
-    @tool
+    @tool(effect="read")
     def work() -> str:
         while Path("hold").exists():
             time.sleep(0.01)

@@ -107,8 +107,7 @@ class Agent(DefinedAgent):
         _refuse_ignored(self, options | {"app": app})
         store = app._ctx.settings.database if app else None
         caller = _caller()
-        spec = spec_from(options, _file_of(caller), store)
-        register(spec, caller)
+        spec = register(spec_from(options, _file_of(caller), store), caller)
         self._bind(spec, app)
         for child in spec.definition.children.values():
             if child in spec.related and (given := _agents.get(spec.related[child])):

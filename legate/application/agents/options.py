@@ -1,6 +1,5 @@
 """Turn the options of `Agent(...)` into an `AgentSpec`."""
 
-import os
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -55,7 +54,6 @@ def spec_from(fields: dict[str, Any], file: Path | None, store: Location | None)
         webhook_steps=steps,
         related=related,
         store=store,
-        instance=os.urandom(6).hex(),
     )
 
 

@@ -6,7 +6,12 @@ from collections.abc import Collection
 
 from legate.application.binding.state import stateful_part
 from legate.application.context import AppContext
-from legate.application.definitions.registry import is_made_at_import, registered, trusted
+from legate.application.definitions.registry import (
+    is_made_at_import,
+    may_stand_in,
+    registered,
+    trusted,
+)
 from legate.application.definitions.spec import AgentSpec
 from legate.application.repositories.agents import open_agent
 from legate.application.settings import load_settings
@@ -59,7 +64,7 @@ def spec_for_run(
         [spec for spec in named if spec.instance in instances],
         [trusted(ctx.settings.database, name)],
         named if tuple(instances) == BY_NAME else [],
-        [spec for spec in named if is_made_at_import(spec)],
+        [spec for spec in named if may_stand_in(spec, instances)],
         [ctx.project.agents.get(name)],
         plain,
     ):

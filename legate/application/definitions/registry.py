@@ -1,27 +1,44 @@
 """The agents that this program has made, and which of them may serve anyone's run."""
 
+import os
 import weakref
 from collections import Counter
+from collections.abc import Collection
+from dataclasses import replace
 from types import FrameType
+from typing import NamedTuple
 
 from legate.application.definitions.spec import AgentSpec
 from legate.store.locations import Location
 
-_Place = tuple[str, str, int]
-"""An agent's name, and the file and line of the top-level statement that made it."""
+
+class _Place(NamedTuple):
+    """An agent's name, and the top-level statement that made it."""
+
+    name: str
+    file: str
+    line: int
+    by_call: bool
+
 
 _alive: weakref.WeakKeyDictionary[AgentSpec, _Place | None] = weakref.WeakKeyDictionary()
 _made_at: Counter[_Place] = Counter()
 _trusted: dict[tuple[Location, str], AgentSpec] = {}
 
 
-def register(spec: AgentSpec, caller: FrameType | None) -> None:
-    """Let decisions and replays find a program's agent by its name, for as long as it lives."""
-    frame = _importing(caller)
-    place = (spec.name, frame.f_code.co_filename, frame.f_lineno) if frame else None
-    _alive[spec] = place
-    if place:
+def register(spec: AgentSpec, caller: FrameType | None) -> AgentSpec:
+    """Let decisions and replays find a program's agent by its name, for as long as it lives.
+
+    Returns the spec with its `instance`.
+    """
+    frame, place, origin = _importing(caller), None, ""
+    if frame:
+        place = _Place(spec.name, frame.f_code.co_filename, frame.f_lineno, frame is not caller)
         _made_at[place] += 1
+        origin = _imported(spec.name)
+    spec = replace(spec, instance=spec.instance or origin + os.urandom(6).hex())
+    _alive[spec] = place
+    return spec
 
 
 def registered() -> list[AgentSpec]:
@@ -35,6 +52,16 @@ def is_made_at_import(spec: AgentSpec) -> bool:
     return place is not None and _made_at[place] == 1
 
 
+def may_stand_in(spec: AgentSpec, instances: Collection[str]) -> bool:
+    """True for an agent made at import, unless a function made both it and the run's own agent.
+
+    Such a function makes an agent for each user or tenant, and a module may keep one of them.
+    """
+    place = _alive.get(spec)
+    began_at_import = not instances or any(i.startswith(_imported(spec.name)) for i in instances)
+    return bool(place and is_made_at_import(spec) and (began_at_import or not place.by_call))
+
+
 def trust(store: Location, spec: AgentSpec) -> None:
     _trusted[store, spec.name] = spec
 
@@ -42,6 +69,10 @@ def trust(store: Location, spec: AgentSpec) -> None:
 def trusted(store: Location, name: str) -> AgentSpec | None:
     """The agent that the program has said may go on with any run of this name."""
     return _trusted.get((store, name))
+
+
+def _imported(name: str) -> str:
+    return f"imported {name} "
 
 
 def _importing(caller: FrameType | None) -> FrameType | None:

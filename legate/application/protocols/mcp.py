@@ -241,7 +241,7 @@ class McpCatalog:
             store = self._ctx.settings.database
             source = replace(source, tools={spec.name: tool}, file=program, store=store)
             source = replace(source, instance=BY_NAME[0])  # It serves all clients.
-            register(source, None)
+            source = register(source, None)
         return McpTool(spec, source, is_tool=True)
 
     def _offer_agents(self) -> list[McpTool]:

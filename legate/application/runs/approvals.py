@@ -174,8 +174,9 @@ class PendingRequests:
 
     def _fate(self, id: str) -> str:
         for request in self._ctx.queries.requests_like(id):
-            closed = request.status == "closed"
-            return "ended with its run" if closed else f"already {request.status}"
+            if request.status == "closed":
+                return "ended with its run"
+            return f"already {request.decision or request.status}"
         return "erased with its session"
 
 

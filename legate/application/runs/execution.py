@@ -30,7 +30,7 @@ async def run_shielded(work: Coroutine[Any, Any, None], journal: Journal) -> Non
     except asyncio.CancelledError:
         journal.stop("cancelled")
         if journal.finishing:
-            _logger.warning("%s; Ctrl-C again leaves its outcome unknown", WAITS_FOR_WRITE)
+            _logger.warning("%s; ending the process leaves its outcome unknown", WAITS_FOR_WRITE)
         while not task.done():  # The lock must outlast the run, however often this is cancelled.
             with suppress(asyncio.CancelledError):
                 await asyncio.wait([task])

@@ -6,11 +6,12 @@ import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 
 from legate.application import logs
 from legate.application.binding.recorded import activated
 from legate.application.context import AppContext
-from legate.application.repositories.sessions import open_session
+from legate.application.repositories.sessions import open_session, parent_of, user_of
 from legate.application.results import Result, new_run_id
 from legate.application.runs.jobs import Jobs, awaiting_slot
 from legate.application.runs.pool import current_pool
@@ -25,7 +26,7 @@ from legate.domain.session.run import Run
 from legate.domain.values import Json
 from legate.formatting.wording import HELD
 from legate.runtime.behaviour import BEHAVIOUR
-from legate.runtime.environment import BoundAgent, Caller, Link, ScopedBudget
+from legate.runtime.environment import BoundAgent, Caller, Link, LinkedRequest, ScopedBudget
 from legate.store.locks import Busy
 from legate.tools.tool import spec_of
 
@@ -52,14 +53,23 @@ class LinkedSessions:
             nonlocal session
             opened(session := found)
 
+        await self._follow_user(link)
         trigger = SingleRun(_request_for(link), link.bound, budgets, on_open)
         await self._advance(link.session_id, trigger)
         assert session.run
         return session.run
 
-    async def unknown_tools(self, stream_id: str) -> set[str]:
-        requests = await asyncio.to_thread(self._ctx.queries.pending, stream_id, None, None, None)
-        return {each.tool for each in requests if each.kind == "unknown_outcome"}
+    async def requests(self, stream_id: str) -> Sequence[LinkedRequest]:
+        log = self._ctx.log
+        own = root = log.recorder.name_of(stream_id)
+        while root and (parent := parent_of(log, root)) and (above := log.recorder.name_of(parent)):
+            root = above
+        if not (own and root):
+            return ()
+        found = await asyncio.to_thread(self._ctx.queries.pending, root.stream_id, None, None, None)
+        return [
+            LinkedRequest(r.session_id, r.kind, r.tool) for r in found if r.session_id != own.name
+        ]
 
     async def start_job(
         self, link: Link, budgets: Sequence[ScopedBudget], opened: Callable[[Session], None]
@@ -112,6 +122,13 @@ class LinkedSessions:
         if not ((pool := current_pool()) and pool.is_full and pool.may_lend):
             return False
         return not self._ctx.log.locks.is_held(job_id)
+
+    async def _follow_user(self, link: Link) -> None:
+        """Hand a guest's task to the user who has since taken its caller's session over."""
+        log, user_id = self._ctx.log, link.parent.user_id
+        if user_id and log.find("session", link.session_id) and not user_of(log, link.session_id):
+            assign = partial(commands.assign, user_id=user_id, follows_parent=True)
+            await self._ctx.execute(open_session(log, link.session_id), assign)
 
     async def _start_job(self, link: Link, trigger: SingleRun) -> None:
         ctx, job_id = self._ctx, link.session_id

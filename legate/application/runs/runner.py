@@ -30,7 +30,14 @@ from legate.application.runs.leases import SessionLease, SessionLeases
 from legate.application.runs.linked_sessions import LinkedSessions
 from legate.application.runs.pool import in_slot
 from legate.application.runs.recorded_calls import SourceCalls
-from legate.application.runs.suspension import count_awaited, is_blocked, leader_of, result_of
+from legate.application.runs.suspension import (
+    count_awaited,
+    expired_tasks,
+    is_blocked,
+    leader_of,
+    result_of,
+    with_inbox,
+)
 from legate.application.runs.triggers import Continue, Trigger
 from legate.application.runs.writer import Listener, SessionWriter
 from legate.application.sync import in_clean_context
@@ -41,6 +48,7 @@ from legate.domain.errors import (
     SerializationError,
 )
 from legate.domain.session import commands, decisions
+from legate.domain.session.aggregate import Session
 from legate.domain.session.events import ANSWERED, RunFinished, Stop
 from legate.domain.session.lifecycle import Close, Refuse, Resume, Start, stop_reason
 from legate.domain.session.run import Run
@@ -146,6 +154,7 @@ class Runner:
         if not session.started:
             raise ConflictError(f"session {session_id!r} has no unfinished run")
         has_deferred = not run_id and bool(commands.cancel_deferred(session))
+        tasks = [id for id, call in session.deferred.items() if call.is_task]
         if session.open_run or not has_deferred:
             await self.ctx.execute(stream, partial(commands.cancel, run_id=run_id))
         run = session.open_run
@@ -161,15 +170,22 @@ class Runner:
                 await asyncio.sleep(POLL_S / 5)
             stream.refresh()
         if has_deferred and not session.erased:
-            await self._cancel_deferred(session_id)
+            await self._cancel_deferred(session_id, tasks)
             stream.refresh()
         result = latest_result(replace(session, run=run or session.run))
-        return result if run else replace(result, answer=None, status="cancelled")
+        result = result if run else replace(result, answer=None, status="cancelled")
+        return await self._with_linked_requests(stream.id, session, result)
 
-    async def _cancel_deferred(self, session_id: str) -> None:
+    async def _with_linked_requests(
+        self, stream_id: str, session: Session, result: Result
+    ) -> Result:
+        if result.status == "suspended" or not session.has_links or session.erased:
+            return result
+        return await asyncio.to_thread(with_inbox, self.ctx, stream_id, result)
+
+    async def _cancel_deferred(self, session_id: str, tasks: Sequence[str]) -> None:
         async with self.leases.acquire(session_id) as lease:
             await self.ctx.execute(lease.stream, commands.cancel_deferred)
-            tasks = [id for id, call in lease.session.deferred.items() if call.is_task]
         for task in tasks:
             with suppress(ConflictError):  # It has ended already.
                 await self.cancel(task)
@@ -187,7 +203,8 @@ class Runner:
                         await self._claim(lease, action, agent, mask)
                         if meter:
                             meter.add(session.require_open_run())
-                        return await self._drive(lease, agent, trigger, mask, above)
+                        result = await self._drive(lease, agent, trigger, mask, above)
+                    return await self._with_linked_requests(lease.stream.id, session, result)
                 case Close(reason):
                     await self._close(lease, reason)
                 case Refuse(run_id, reason):
@@ -206,9 +223,7 @@ class Runner:
             if reason := stop_reason(session, action.request):
                 await self._close(lease, reason)
             if session.deferred:
-                lease.stream.stage(
-                    decisions.expire(session, datetime.now(UTC)), await ctx.actor_id()
-                )
+                await self._expire(lease, tasks=not action.request.follows)
             request, app_name = action.request.masked(mask), ctx.settings.app_name
             request = replace(request, instances=agent.instances)
             events = commands.start(session, request, agent.blueprint, app_name, BEHAVIOUR)
@@ -216,6 +231,15 @@ class Runner:
             count_awaited(ctx.log, session)
             events = commands.resume(session)
         lease.stream.stage(events, await ctx.actor_id())
+
+    async def _expire(self, lease: SessionLease, tasks: bool) -> None:
+        """End the deferred calls, and `tasks` too, that no one decided in time."""
+        session, now, actor_id = lease.session, datetime.now(UTC), await self.ctx.actor_id()
+        lease.stream.stage(decisions.expire(session, now), actor_id)
+        for id in expired_tasks(self.ctx.log, session, now) if tasks else ():
+            with suppress(ConflictError):  # It has ended already.
+                await self.cancel(id)
+            lease.stream.stage(commands.cancel_deferred(session, id), actor_id)
 
     async def _drive(
         self,
@@ -282,9 +306,9 @@ class Runner:
         except Diverged:  # Even a record that does not replay must not block its session.
             error = "the run could not be closed from its record"
             await journal.finish(RunFinished(run_id=journal.run.id, status="error", error=error))
-        await self._cancel_abandoned(journal.run)
+        await self._cancel_abandoned(journal.run, reason == "superseded")
 
-    async def _cancel_abandoned(self, run: Run) -> None:
+    async def _cancel_abandoned(self, run: Run, superseded: bool = False) -> None:
         """End the linked sessions of stopped calls. Only a person's cancel ends their requests."""
         for session_id in run.abandoned:
             linked = read_session(self.ctx.log, session_id).run
@@ -294,7 +318,7 @@ class Runner:
             elif linked and not linked.finished:
                 async with self.leases.acquire(session_id) as lease:
                     if lease.session.open_run:
-                        await self._close(lease, "cancelled")
+                        await self._close(lease, "superseded" if superseded else "cancelled")
 
 
 def _typed(result: Result, parse_output: Callable[[Json], Any] | None) -> Result:

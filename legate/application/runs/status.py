@@ -1,13 +1,12 @@
 """The status of one run of a session, from its read model."""
 
-from dataclasses import replace
 from itertools import chain
 from typing import Literal
 
 from legate.application.context import AppContext
 from legate.application.repositories.sessions import fold
 from legate.application.results import Result
-from legate.application.runs.suspension import result_of
+from legate.application.runs.suspension import result_of, with_inbox
 from legate.domain.errors import NotFoundError
 from legate.domain.session.commands import WITHDRAWN
 from legate.domain.session.events import RunHeld, ToolJoined
@@ -24,12 +23,7 @@ def run_status(ctx: AppContext, session: StreamRef, run_id: str) -> RunStatus:
     It blocks on SQL.
     """
     status = status_of(ctx.log, session, find_run(ctx, session, run_id))
-    if isinstance(status, str):
-        return status
-    own = {each.id for each in status.pending}
-    waiting = ctx.queries.pending(session.stream_id, None, None, None)
-    others = [each for each in waiting if each.id not in own and each.kind != "stalled"]
-    return replace(status, pending=status.pending + others)
+    return status if isinstance(status, str) else with_inbox(ctx, session.stream_id, status)
 
 
 def find_run(ctx: AppContext, session: StreamRef, run_id: str) -> RunStatusRow:

@@ -4,11 +4,13 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 
+from legate.application.context import AppContext
 from legate.application.repositories.sessions import find_session, fold, parent_of, read_session
 from legate.application.results import ExactId, Result, latest_result, new_run_id
 from legate.domain.errors import NotFoundError
 from legate.domain.session.aggregate import Session
 from legate.domain.session.deferred import DeferredCall
+from legate.domain.session.events import RunFinished, ToolDeferred, ToolJoined
 from legate.domain.session.lifecycle import follow_up
 from legate.domain.session.requests import RunRequest
 from legate.domain.session.run import Run
@@ -28,12 +30,41 @@ def result_of(log: Log, session: Session) -> Result:
     return result
 
 
+def with_inbox(ctx: AppContext, stream_id: str, result: Result) -> Result:
+    """The result, with all the open requests of a session and its linked ones. It blocks on SQL."""
+    own = {each.id for each in result.pending}
+    waiting = ctx.queries.pending(stream_id, None, None, None)
+    others = [each for each in waiting if each.id not in own and each.kind != "stalled"]
+    return replace(result, pending=result.pending + others)
+
+
 def result_of_run(log: Log, session_id: str, run_id: str) -> Result:
-    """The result of a run, though its session may have gone on to another."""
-    events = list(log.read(find_session(log, ExactId(session_id))))
-    if not (own := [r.seq for r in events if getattr(r.event, "run_id", None) == run_id]):
+    """The result of a run, or of the latest one that has taken up a call which it deferred."""
+    events, deferred, last = list(log.read(find_session(log, ExactId(session_id)))), set(), 0
+    has_ended = False
+    for recorded in events:
+        match event := recorded.event:
+            case ToolDeferred() if event.run_id == run_id:
+                deferred.add(event.id)
+            case ToolJoined() if event.id in deferred:
+                run_id, deferred, has_ended = event.run_id, set(), False
+        if getattr(event, "run_id", None) == run_id and not has_ended:
+            last, has_ended = recorded.seq, isinstance(event, RunFinished)
+    if not last:
         raise NotFoundError(f"session {session_id!r} has been erased")
-    return result_of(log, fold(events, own[-1])[0])
+    return result_of(log, fold(events, last)[0])
+
+
+def expired_tasks(log: Log, session: Session, now: datetime) -> list[str]:
+    """The deferred tasks that wait only on requests which have expired."""
+
+    def has_lapsed(task: Session) -> bool:
+        ends = [each.expires_at for each in result_of(log, task).pending]
+        is_decided = task.open_run and task.open_run.has_decisions
+        return bool(ends) and not is_decided and all(end and end <= now for end in ends)
+
+    tasks = (id for id, call in session.deferred.items() if call.is_task and not call.cancelled)
+    return [id for id in tasks if has_lapsed(read_session(log, id))]
 
 
 def is_blocked(log: Log, run: Run | None) -> bool:

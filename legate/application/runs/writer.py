@@ -22,6 +22,7 @@ from legate.domain.session.events import (
     RunReleased,
     SessionAssigned,
     StateChanged,
+    ToolCancelled,
     changes_in,
 )
 from legate.domain.values import as_text
@@ -33,7 +34,7 @@ from legate.tools.user_code import USER_FAULTS
 
 FROM_OTHERS = (
     *(CancelRequested, PendingDecided, RunQueued, RunReleased),
-    *(SessionAssigned, StateChanged),
+    *(SessionAssigned, StateChanged, ToolCancelled),
 )
 """What others may append to a session while its run goes on."""
 

@@ -65,15 +65,15 @@ def _signs_in(started: e.SessionStarted, request: RunRequest) -> bool:
     return started.guest and started.user_id is None and request.user_id is not None
 
 
-def assign(session: Session, user_id: str) -> list[DomainEvent]:
-    """Hand a session that has no user to one."""
+def assign(session: Session, user_id: str, follows_parent: bool = False) -> list[DomainEvent]:
+    """Hand a session that has no user to one. A linked one only `follows_parent`."""
     if session.erased or not session.started:
         raise NotFoundError("the session has been erased")
     if session.started.user_id == user_id:
         return []
     if session.started.user_id is not None:
         raise ConflictError(f"session {session.name!r} belongs to another user")
-    if reason := closed_to_messages(session):
+    if not follows_parent and (reason := closed_to_messages(session)):
         raise ConflictError(reason)
     return [e.SessionAssigned(user_id=user_id)]
 
@@ -229,16 +229,18 @@ def stall_deferred(session: Session, id: str, why: str) -> list[DomainEvent]:
 
 def cancel(session: Session, run_id: str | None = None) -> list[DomainEvent]:
     """Ask the open run to stop. With a `run_id`, only if it is that one."""
-    return [e.CancelRequested(run_id=session.require_open_run(run_id).id)]
+    cancel = e.CancelRequested(run_id=session.require_open_run(run_id).id)
+    return [cancel] if run_id else [cancel, *cancel_deferred(session)]
 
 
-def cancel_deferred(session: Session) -> list[DomainEvent]:
+def cancel_deferred(session: Session, only: str | None = None) -> list[DomainEvent]:
     """End the deferred calls that may yet run. One whose outcome is unknown stays."""
     return [
         e.ToolCancelled(run_id=call.deferred.run_id, id=id)
         for id, call in session.deferred.items()
         if (call.pending or call.is_approved or call.is_task)
         and not (call.cancelled or call.is_unknown)
+        and only in (None, id)
     ]
 
 

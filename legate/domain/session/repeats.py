@@ -1,22 +1,37 @@
 """Writes that may repeat an earlier one, and so need a person. Models ask again, and reword."""
 
+from collections.abc import Callable
+
 from legate.domain.session.aggregate import Session
 from legate.domain.session.events import ToolRequested
 from legate.domain.session.run import Write, has_outcome, request_of
+from legate.domain.values import Json
 
 UNKNOWN = "an earlier call of {} may have had its effect, and this one could repeat it"
-_UNREPORTED = "{} has just made this write, and this call would repeat it"
+REPEATED = "{} has just made this write, and this call would repeat it"
+REWORDED = "an earlier call of {} was waiting at the time, and may be the same in other words"
 
 
-def why_repeat(session: Session, call: ToolRequested) -> str | None:
-    """Why a new call of a tool that changes the world may be a repeat."""
-    if call.tool in unknown_tools(session):
+def why_repeat(
+    session: Session, call: ToolRequested, is_same: Callable[[Json], bool]
+) -> str | None:
+    """Why a new call of a tool that changes the world may be a repeat.
+
+    `is_same` says whether other arguments come to the same as the call's.
+    """
+    if call.tool in unknown_tools(session) or Write(call.tool) in session.unreported:
         return UNKNOWN.format(call.tool)
-    if Write(call.tool) in session.unreported:
-        return UNKNOWN.format(call.tool)
-    if Write(call.tool, call.arguments) in session.unreported:
-        return _UNREPORTED.format(call.tool)
+    if any(each.tool == call.tool and is_same(each.arguments) for each in session.unreported):
+        return REPEATED.format(call.tool)
     return None
+
+
+def waiting_tools(session: Session) -> set[str]:
+    """The tools with a call of an earlier run that waits for approval, here or in a caller."""
+    calls = session.deferred.values()
+    waiting = (c for c in calls if c.is_approved or (c.pending and c.pending.kind == "approval"))
+    above = session.require_open_run().started.above
+    return {call.origin.tool for call in waiting}.union(above.waiting_tools)
 
 
 def unknown_tools(session: Session) -> set[str]:

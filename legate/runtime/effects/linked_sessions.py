@@ -26,10 +26,22 @@ def session_id(turn: Turn, request: ToolRequested) -> str:
 
 
 async def unknown_tools(turn: Turn) -> set[str]:
-    """The tools that have a call with an unknown outcome in the session's tasks and jobs."""
-    if not turn.journal.session.has_links:
+    """The tools that have a call with an unknown outcome in a linked session, or in a caller."""
+    session = turn.journal.session
+    if not (session.has_links or session.parent):
         return set()
-    return await turn.effects.links.unknown_tools(turn.effects.caller.stream_id)
+    requests = await turn.effects.links.requests(turn.effects.caller.stream_id)
+    return {each.tool for each in requests if each.kind == "unknown_outcome"}
+
+
+async def waiting_tools(turn: Turn) -> set[str]:
+    """The tools with a call of an earlier run that waits for approval, also in a delegated task."""
+    session = turn.journal.session
+    tools = repeats.waiting_tools(session)
+    if tasks := {id for id, call in session.deferred.items() if call.is_task}:
+        requests = await turn.effects.links.requests(turn.effects.caller.stream_id)
+        tools |= {r.tool for r in requests if r.session_id in tasks and r.kind != "question"}
+    return tools
 
 
 async def delegate(turn: Turn, request: ToolRequested, task: Task) -> dict[str, Any]:
@@ -38,9 +50,10 @@ async def delegate(turn: Turn, request: ToolRequested, task: Task) -> dict[str, 
         above = above.model_copy(update={"safety": (*above.safety, Safety(approve_writes=True))})
     doubted = tuple(sorted(turn.journal.session.doubted_tools))
     own = turn.journal.session
-    unknown = repeats.unknown_tools(own) | await unknown_tools(turn)
+    unknown = repeats.unknown_tools(own)
     unknown |= {write.tool for write in own.unreported}
     doubts = {"doubted_tools": doubted, "unknown_tools": tuple(sorted(unknown))}
+    doubts["waiting_tools"] = tuple(sorted(await waiting_tools(turn)))
     above = above.model_copy(update={"in_doubt": turn.journal.run.in_doubt, **doubts})
     bound = effects.team.led_by(task.agent)
     link = Link(session_id(turn, request), effects.caller, bound, task.text, above, _kept(turn))

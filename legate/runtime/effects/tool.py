@@ -258,11 +258,11 @@ class ToolEffect:
         if tool is ask_user:
             return [self._ask("question", "the agent has a question")]
         rule = partial(approval_needed, tool, arguments, self.effects.mask)
-        if not (why := why or await self.journal.unless_stopped(self.request.address, rule)):
-            return []
-        if name in (each.tool for each in self.session.earlier_pending if each.kind == "approval"):
-            why += "; an earlier call of it still waits, and this may be the same in other words"
-        return [self._ask("approval", why, tool.approval_timeout)]
+        why = why or await self.journal.unless_stopped(self.request.address, rule)
+        if (why or tool.approval) and self.changes_world:
+            reasons = filter(None, [why, await tool_rules.why_suspect(self.turn, self.request)])
+            why = "; ".join(dict.fromkeys(reasons))
+        return [self._ask("approval", why, tool.approval_timeout)] if why else []
 
     def _carry_out(self, decided: PendingDecided) -> StepEvent:
         step = self.journal.run.steps[decided.address]

@@ -1,18 +1,21 @@
 """The rules that a call must pass, apart from its tool's own. Only a live run consults them."""
 
 from datetime import UTC, datetime
+from functools import partial
 
 from legate.auth.url_passwords import MASK
 from legate.domain.messages import ToolCall
 from legate.domain.session.deferred import DeferredCall
 from legate.domain.session.events import ToolRequested
-from legate.domain.session.repeats import UNKNOWN, why_repeat
+from legate.domain.session.repeats import REPEATED, REWORDED, UNKNOWN, why_repeat
+from legate.domain.values import Json
 from legate.runtime.effects import linked_sessions
 from legate.runtime.masking import holds_mask
 from legate.runtime.rules import profiles_today, refusal_today
 from legate.runtime.turn import Turn
 from legate.tools.invoke import argument_fault
-from legate.tools.tool import spec_of
+from legate.tools.tool import parameters_of, spec_of
+from legate.tools.user_code import USER_FAULTS
 
 _HOLDS_MASK = (
     f"the arguments hold {MASK}, which stands for a secret that was hidden from you. Writing it "
@@ -30,9 +33,23 @@ def deferred_twin(turn: Turn, request: ToolRequested) -> DeferredCall | None:
         return None
     for call in deferred.values():
         is_live = not (call.cancelled or call.has_expired(datetime.now(UTC)))
-        if is_live and (call.agent, call.follow_up().call) == (turn.definition.name, wanted):
+        is_alike = (call.agent, call.origin.tool) == (turn.definition.name, request.tool)
+        if is_live and is_alike and _is_same(turn, request, call.origin.arguments):
             return call
     return None
+
+
+def _is_same(turn: Turn, request: ToolRequested, arguments: Json) -> bool:
+    """True if the tool would get the same values, as for `"3"` and `3`, or a default spelt out."""
+    if arguments == request.arguments:
+        return True
+    if not turn.effects.has_tool(request.tool):
+        return False
+    bind = parameters_of(turn.effects.tool(request.tool)).bind
+    try:
+        return bind(arguments, None) == bind(request.arguments, None)  # type: ignore[arg-type]
+    except USER_FAULTS:
+        return False
 
 
 def refusal(turn: Turn, request: ToolRequested) -> str | None:
@@ -57,7 +74,7 @@ async def why_write_waits(turn: Turn, request: ToolRequested) -> str | None:
     """Why a call that changes the world needs approval."""
     session, chain, team = turn.journal.session, turn.chain, turn.effects.team
     if not is_in_doubt(turn, request):  # Otherwise a person is asked in any case.
-        if why := why_repeat(session, request):
+        if why := why_repeat(session, request, partial(_is_same, turn, request)):
             return why
         if request.tool in await linked_sessions.unknown_tools(turn):
             return UNKNOWN.format(request.tool)
@@ -66,6 +83,16 @@ async def why_write_waits(turn: Turn, request: ToolRequested) -> str | None:
     today = profiles_today(team.members, chain.agents) if team.goes_on else ()
     if any(profile.approve_writes for profile in (*chain.safety, *today)):
         return "this agent's writes need approval"
+    return None
+
+
+async def why_suspect(turn: Turn, request: ToolRequested) -> str | None:
+    """Why a call may be one that was asked for before. No approval rule lets such a call pass."""
+    made = (each for each in turn.journal.run.writes() if each.tool == request.tool)
+    if any(_is_same(turn, request, each.arguments) for each in made):
+        return REPEATED.format(request.tool)
+    if request.tool in await linked_sessions.waiting_tools(turn):
+        return REWORDED.format(request.tool)
     return None
 
 

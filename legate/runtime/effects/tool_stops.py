@@ -49,7 +49,7 @@ def end_call(
     lapses = stop.reason == "replaced" or (run.is_inherited(request.address) and not asked)
     keeps_waiting = not (run.cancel_requested or session.host or lapses)
     task = _task_of(step)
-    if task and keeps_waiting and _is_suspended(session.tasks.get(request.address)):
+    if task and keeps_waiting and _goes_on_waiting(session.tasks.get(request.address), stop):
         return Ending({"status": "deferred", "error": STILL_WAITS}, task)
     if asked and keeps_waiting and _outlives(asked, step, stop):
         if asked.kind != "unknown_outcome":
@@ -84,8 +84,14 @@ def _task_of(step: Step) -> str | None:
     return step[-1].session if step and isinstance(step[-1], ToolStarted) else None
 
 
-def _is_suspended(task: Session | None) -> bool:
-    return bool(task and task.open_run and task.open_run.suspended)
+def _goes_on_waiting(task: Session | None, stop: Stopped) -> bool:
+    """True if a task is suspended, and not just on requests that end here."""
+    if not (task and (run := task.open_run) and run.suspended):
+        return False
+    if run.has_decisions or not (run.pending or run.awaited):
+        return True
+    outlive = (_outlives(each, run.steps[each.address], stop) for each in run.pending)
+    return any(outlive) or any(_goes_on_waiting(each, stop) for each in task.tasks.values())
 
 
 def _outlives(asked: PendingOpened, step: Step, stop: Stopped) -> bool:

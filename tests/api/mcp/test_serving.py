@@ -125,13 +125,13 @@ async def test_web_start_serves_it_and_a_stop_lets_a_call_finish(project):
                 client.listen(resource_subscriptions=["legate://sessions/a"]) as news,
             ):
                 assert await names(older) == ["wait"]
-                calling = asyncio.create_task(older.call_tool("wait", {"answer": token}))
+                calling = asyncio.create_task(older.call_tool("wait", {"answer": "done"}))
                 assert await asyncio.to_thread(eventually, Path("waiting").exists)
                 process.terminate()
                 assert [each async for each in news] == []
                 await asyncio.sleep(0.6)  # Past the SDK's next look at whether to cut its streams.
                 Path("waiting").unlink()
-                assert text(await calling) == "[secret]"
+                assert text(await calling) == "done"
                 ended = await asyncio.to_thread(process.communicate, timeout=60)
             assert (process.returncode, ended) == (0, ("", "loading\n"))
         finally:

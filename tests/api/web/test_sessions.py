@@ -183,7 +183,7 @@ def test_a_decision_that_this_process_cannot_act_on_says_why(admin, legate):
     agent._spec.tools.clear()
     refusal = admin.press("inbox/decide", 409, id=id, decision="approve")
     assert "decision is recorded, but the run needs its tool launch" in refusal
-    assert "Resume" in admin.read("/sessions/s")
+    assert all("Try again here" in admin.read(page) for page in ("/sessions/s", "/inbox"))
     admin.press("session/cancel", id="s")
     assert legate.sessions.get("s").status == "cancelled"
 

@@ -228,7 +228,7 @@ def test_a_session_goes_on_after_its_process_was_ended_in_a_write(app, sent):
         assert [row.id for row in app.sessions.list(status="running")] == ["s"]
         process.send_signal(sent)
         if sent == signal.SIGINT:
-            assert "Ctrl-C again" in process.stdout.readline()
+            assert "waits for a write" in process.stdout.readline()
             process.send_signal(sent)
         process.communicate()
     assert [row.id for row in app.sessions.list(status="interrupted")] == ["s"]

@@ -7,6 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from legate import Agent, ConflictError, Legate, Reply, Usage
+from legate.application.runs.approvals import resume_decided
+from legate.application.sync import run_blocking
 from legate.testing import FunctionModel, call
 from tests.application.runs.shop import Shop, inbox, stubborn
 from tests.kit import assert_sound
@@ -246,3 +248,35 @@ def test_a_linked_sessions_tokens_count_once_in_its_callers_usage(app):
     assert (suspended.usage.input_tokens, done.usage.input_tokens, done.usage.cost) == (10, 20, 1)
     assert sum(row.input_tokens for row in app.usage()) == 20
     assert_sound(app)
+
+
+def test_a_call_under_the_rules_limit_waits_while_an_earlier_one_does(app):
+    shop = Shop(app, approval=lambda amount: amount > 100)
+    shop.ask("refund 150")
+    reworded, _ = shop.ask("refund 100").pending
+    assert ("may be the same in other words" in reworded.why, shop.paid) == (True, [])
+
+
+def test_a_call_joins_its_request_however_it_is_spelt(app):
+    replies = [call("refund", amount=30), call("refund", amount="30", note=""), "Paid."]
+    shop = Shop(app, model=lambda request: replies.pop(0), approval=True)
+    (request,) = shop.ask("Refund.").pending
+    assert shop.ask("Please.").pending == [request]
+    assert (app.pending.approve(request.id).answer, shop.paid) == ("Paid.", [30])
+    assert_sound(app)
+
+
+def test_a_tool_with_a_rule_makes_no_write_twice_in_a_run_unasked(app):
+    shop = Shop(app, model=lambda request: call("refund", amount=30), approval=lambda amount: False)
+    (request,) = shop.ask("Refund.").pending
+    assert ("would repeat it" in request.why, shop.paid) == (True, [30])
+
+
+def test_a_decision_that_another_process_carried_out_gives_that_result(app, shop):
+    (request,) = shop.ask("refund 30").pending
+    shop.ask("thanks")
+    decided = app.pending.approve(request.id, resume=False)
+    shop.agent.resume("s")
+    shop.ask("thanks")
+    late = resume_decided(app._runner, "s", decided.run_id, None)
+    assert run_blocking(late).answer == "Report: paid 30"

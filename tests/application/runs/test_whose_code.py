@@ -155,15 +155,17 @@ def test_a_registered_agent_goes_on_with_any_run(app):
 
 @pytest.mark.parametrize(("users", "status"), [(["all"], "success"), (["ann", "bob"], "suspended")])
 def test_an_agent_made_at_import_goes_on_unless_a_loop_made_it(app, monkeypatch, users, status):
-    request = left_waiting(in_closure("ann"))
     name = f"shop_for_{len(users)}"
     Path(f"{name}.py").write_text(
         f"from {__name__} import *\nfor user in {users}:\n    agent = shop(in_closure(user))\n"
     )
+    run_python(f"sys.path.append('.'); import {name}; {name}.agent.ask('refund 30')")
+    (request,), for_one_user = app.pending.list(), left_waiting(in_closure("cy"))
     monkeypatch.syspath_prepend(Path.cwd())
     importlib.import_module(name)
     gc.collect()
     assert app.pending.approve(request.id).status == status
+    assert app.pending.approve(for_one_user.id).status == "suspended"
     del sys.modules[name]
 
 

@@ -35,8 +35,13 @@ def agent_with(app, *servers, name="a", **options):
 
 
 def outcome(app, agent, tool, session_id=None, **arguments):
-    """The `tool.finished` of a run that calls the tool."""
+    """The `tool.finished` of a run that calls the tool, or else why its outcome is unknown."""
     result = agent.ask(f"{tool} {json.dumps(arguments)}", session_id=session_id)
+    if result.status == "suspended":
+        (request,) = result.pending
+        assert request.kind == "unknown_outcome"
+        assert app.pending.resolve(request.id, error="it did not happen").success
+        return {"status": "unknown", "error": request.why}
     assert result.success, result.error_message
     return data(app, "tool.finished", result.session_id)[-1]
 

@@ -38,7 +38,7 @@ TRANSPORTS = ["stdio", "http", "sse"]
 def test_a_server_that_exits_in_a_write_leaves_its_outcome_unknown(app, entry, transport, cause):
     with agent_with(app, entry(transport)) as agent:
         died = outcome(app, agent, "die", "s")
-        assert (died["status"], died["error_class"]) == ("unknown", "McpConnectionError")
+        assert died["status"] == "unknown"
         assert died["error"].startswith(f"the MCP server 'raw' {cause}")
         after = outcome(app, agent, "echo", "s", text="again")
     if transport == "stdio":

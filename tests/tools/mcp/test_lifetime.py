@@ -15,7 +15,8 @@ pytestmark = pytest.mark.slow
 
 
 async def test_servers_are_opened_used_and_closed_by_different_tasks(app):
-    agents = [agent_with(app, stdio(name=name), name=name) for name in ("one", "two")]
+    entries = {name: stdio(name=name, effects={"wait": "read"}) for name in ("one", "two")}
+    agents = [agent_with(app, entry, name=name) for name, entry in entries.items()]
     bystander = asyncio.create_task(asyncio.Event().wait())
 
     async def each_in_order(method):
