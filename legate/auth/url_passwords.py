@@ -11,8 +11,10 @@ Span = tuple[int, int]
 # Each pattern stops at the next `://`, so that no text is scanned twice. A quote before
 # punctuation ends a string of JSON or code, and so a URL.
 _IN_PASSWORD = r"""(?:(?!:\\?/\\?/|["'][,:>)\]}])[^\s@])"""
+# As in CORP\ann. After a name with dots, `\n` is more likely an escape that follows a host.
+_DOMAIN = r"[\w-]++\\{1,2}+|[\w.-]++\\{1,2}+(?![nrt])"
 _USERINFO = re.compile(
-    r":\\?/\\?/(?P<user>[^\s:/\\?#\"'\[\]]*+):"
+    rf":\\?/\\?/(?P<user>(?:{_DOMAIN})?[^\s:/\\?#\"'\[\]]*+):"
     rf"(?P<password>{_IN_PASSWORD}*+(?:@[^\s@/\"',;<>=]*+(?=@))*+)@(?!sha\d+:)"
 )
 _ENCODED_USERINFO = re.compile(
@@ -20,22 +22,36 @@ _ENCODED_USERINFO = re.compile(
     re.IGNORECASE,
 )
 _CUT_USERINFO = re.compile(rf"://[^\s:/?#\"'\[\]]*+:(?P<password>{_IN_PASSWORD}++)\Z")
-_VARIABLE = r"\$?\{+[\w.:\[\]'-]*\}+|<[\w -]+>|\$[A-Z_]+|\$\(\w+\)|%(?:\(\w+\))?[sd]|%[A-Z_]{3,}%"
-_PORT = re.compile(rf"(?:\d{{1,5}}|port|PORT|{_VARIABLE})(?:[/\\?#,;|&\"'<>)\]]|\Z)")
+_HOST_IN_LIST = re.compile(r"[\w.-]++[,;|<>)]")
+_ORACLE_LOGIN = re.compile(r"jdbc:oracle:\w++:[^\s:/@]++/(?P<password>[^\s@]{1,256}+)@")
+_GO_ADDRESS = re.compile(r"@(?:tcp[46]?|unix)\(")
+_BEFORE_GO_LOGIN = re.compile(r"""\s|:\\?/\\?/|["'][,:>)\]}]""")
+_VARIABLE = r"\$?\{+[\w.:\[\]'-]*\}+|<[\w -]+>|\$[A-Z_]+|\$\(\w+\)|%(?:\(\w+\))?[sdv]|%[A-Z_]{3,}%"
+_AFTER_PORT = r"[/\\,;|&\"'<>)\]]|[?#](?:[^@=/]*+[=/]|@?\Z)|\Z"
+_PORT = re.compile(rf"(?:\d{{1,5}}|port|PORT|{_VARIABLE})(?:{_AFTER_PORT})")
 _PLACEHOLDER = re.compile(
     rf"{_VARIABLE}|\[[\w-]+\]|[*.…?]*|[xX]{{3,}}|(?:[A-Z]+_)*PASS(?:WORD)?|\$\d|:\w+"
 )
 
 _PASSWORD_KEY = re.compile(r"=(?:(?<=password=)|(?<=passwd=)|(?<=pwd=))", re.IGNORECASE)
-_BEFORE_KEY = re.compile(r"(?:\A|[?&;\s\"'])(?:ssl)?(?:password|passwd|pwd)=\Z", re.IGNORECASE)
-_QUERY_VALUE = re.compile(r"[^\s&\"'<>]*")
+_BEFORE_KEY = re.compile(
+    r"(?:(?P<query>[?&]|&amp;|\\u0026)|\A|[;:\s\"'])"
+    r"(?:ssl|keystore|truststore)?(?P<key>password|passwd|pwd)=\Z",
+    re.IGNORECASE,
+)
+_KEY_CHARS = 25
+_QUERY_VALUE = re.compile(r"(?:(?!\\u0026)[^\s&\"'<>])*+")
+_FLAGS = ("true", "false", "null", "none")
+_URL_END = re.compile(r"[\s\"'<>]")
+_USER_KEY = re.compile(r"(?:user(?:_?name|_?id)?|usr|uid|login|email|account)=", re.IGNORECASE)
 _QUOTED = r"(?!.\s)(?:'(?:[^'\\\n]|\\.){0,256}+'|\"[^\"\n]{0,256}+\")(?!\w)"
 _IN_BRACES = r"\{(?:[^}\n]|\}\}){0,256}+\}(?!\w)"
 _TO_SEMICOLON = r"[^\s;\"'=][^\n;\"=]{0,256}+(?=;)"
 _TO_SPACE = r"(?:(?![\"'](?!\w))[^\s;])*+"
 _DSN_VALUE = re.compile(f"(?P<quoted>{_QUOTED})|{_IN_BRACES}|{_TO_SEMICOLON}|{_TO_SPACE}")
 _OTHER_DSN_KEY = re.compile(
-    r"\b(?:host|hostaddr|dbname|server|data source|database|dsn|driver|uid|user id)=[^\s;]*+(?<!,)",
+    r"\b(?:host|hostaddr|dbname|server|data source|database(?:name)?|dsn|driver|uid|user id)="
+    r"[^\s;]*+(?<!,)|\bjdbc:\w|;user(?:name)?=",
     re.IGNORECASE,
 )
 _DSN_CHARS = 200
@@ -75,7 +91,7 @@ def without_cut_password(text: str) -> str:
 
 
 def _spans(text: str) -> Iterator[Span]:
-    for start, end in (*_in_urls(text), *_in_parameters(text)):
+    for start, end in (*_in_urls(text), *_in_logins(text), *_in_parameters(text)):
         if not _PLACEHOLDER.fullmatch(text, start, end):
             yield start, end
 
@@ -86,10 +102,23 @@ def _in_urls(text: str) -> Iterator[Span]:
         # As in ssh://git@host:org/repo@v1 and file://C:/Users/ann@corp.
         is_path = ("@" in user and "/" in password) or (len(user) == 1 and password[:1] in "/\\")
         is_port = user and _PORT.match(f"{password}@")
-        if not (is_path or is_port):
+        # As in https://acme.com,Contact:ann@acme.com.
+        is_list = text.endswith(("http", "https"), 0, found.start()) and _HOST_IN_LIST.match(user)
+        if not (is_path or is_port or is_list):
             yield found.span("password")
     if "%40" in text:
         yield from (found.span("password") for found in _ENCODED_USERINFO.finditer(text))
+
+
+def _in_logins(text: str) -> Iterator[Span]:
+    """The passwords in Oracle's `scott/password@host` and Go's `ann:password@tcp(host)`."""
+    yield from (found.span("password") for found in _ORACLE_LOGIN.finditer(text))
+    done = 0
+    for address in _GO_ADDRESS.finditer(text):
+        end = address.start()
+        login = _BEFORE_GO_LOGIN.split(text[max(end - _DSN_CHARS, done) : end])[-1]
+        yield end - len(login.partition(":")[2]), end
+        done = address.end()
 
 
 def _in_parameters(text: str) -> Iterator[Span]:
@@ -97,17 +126,29 @@ def _in_parameters(text: str) -> Iterator[Span]:
     end = 0
     for key in _PASSWORD_KEY.finditer(text):
         start = key.end()
-        if start < end or not (before := _BEFORE_KEY.search(text, max(start - 13, 0), start)):
+        before = _BEFORE_KEY.search(text, max(start - _KEY_CHARS, 0), start)
+        if start < end or not before:
             continue
-        in_query = before[0].startswith(("?", "&"))
+        in_query = before["query"]
+        if in_query and before["key"] == "pwd" and _is_in_invitation(text, start):
+            continue
         if in_query or _is_in_dsn(text, start):
             value = (_QUERY_VALUE if in_query else _DSN_VALUE).match(text, start)
             assert value
             end = value.end()
             if value.lastgroup == "quoted":
                 yield start + 1, end - 1
-            elif not value[0].endswith(","):  # A keyword argument in source code.
+            # With a comma, it is a keyword argument in source code.
+            elif not (value[0].endswith(",") or value[0].lower() in _FLAGS):
                 yield start, end
+
+
+def _is_in_invitation(text: str, at: int) -> bool:
+    """True in an HTTPS link that names no user. Its passcode is meant to be passed on."""
+    before = _URL_END.split(text[max(at - _DSN_CHARS, 0) : at])[-1]
+    after = _URL_END.split(text[at : at + _DSN_CHARS], maxsplit=1)[0]
+    is_link = "https:" in before and "jdbc:" not in before
+    return is_link and not _USER_KEY.search(before + after)
 
 
 def _is_in_dsn(text: str, at: int) -> bool:

@@ -14,6 +14,11 @@ FORMS = [
     "https://ann:{}@example.com/users/@bob?cc=eve@example.com",
     '{{"url":"amqp://ann:{}@mq","owner":"bob@example.com"}}',
     r'"mysql:\/\/ann:{}@db\/shop"',
+    r"http://CORP\nancy:{}@proxy:8080",
+    r"'smb://corp.example\\ann:{}@files/share'",
+    "smb://corp.example;ann:{}@files/share",
+    "open ann:{}@tcp(db:3306)/shop failed",
+    '{{"at":"09:00","dsn":"ann:{}@unix(/run/db)/shop"}}',
     "mongodb://ann:{}@one:27017,two:27017/shop",
 ]
 ODD = ["x", "1234", "p%40ss%2Fw", "p@ss", "P@ss@1!", "a/b+c==", "a:b#c?d", "it's", "$e<r>t", "pä"]
@@ -41,6 +46,18 @@ def test_the_password_of_a_url_is_masked_and_nothing_else(form, password):
         ("Server=db,1433;User Id=ann;Password={};Encrypt=yes", "two words"),
         ("DRIVER={{SQL}};UID=ann;PWD={}", "{a;b}"),
         ("jdbc:sqlserver://db;database=shop;password={}", "hunter2"),
+        ("jdbc:sqlserver://db:1433;databaseName=shop;user=sa;password={};encrypt=true", "p@ss"),
+        ("jdbc:sqlserver://db;trustStorePassword={}", "hunter2"),
+        ("sqlserver://db;user=sa;password={}", "hunter2"),
+        ("jdbc:db2://db:50000/shop:user=ann;password={};", "hunter2"),
+        ("jdbc:db2://db:50000/shop:password={};user=ann;", "hunter2"),
+        ("jdbc:oracle:thin:scott/{}@db:1521:shop", "hunter2"),
+        ("postgres://ann:{}@db/shop", "2024#hunter2"),
+        ("postgres://ann:{}@db/shop", "2024?hunter2"),
+        ("https://example.com/?a=1&amp;password={}&amp;b=2", "hunter2"),
+        (r"https://example.com/?a=1\u0026password={}\u0026b=2", "hunter2"),
+        ("https://example.com/in?pwd={}&user=ann", "hunter2"),
+        ("see https://example.com or mysql://db/shop?pwd={}", "hunter2"),
     ],
 )
 def test_the_password_of_a_query_or_a_connection_string_is_masked(form, password):
@@ -65,6 +82,16 @@ def test_the_password_of_a_query_or_a_connection_string_is_masked(form, password
         "docker://ubuntu:22.04@sha256:abcdef",
         "file://C:/Users/ann@corp/notes",
         "postgresql://ann:@db",
+        "Join https://zoom.us/j/123456?pwd=abcDEF123.1 as user=ann",
+        "https://example.com/login?next=/a&password=true",
+        "Acme,https://acme.com,Contact:ann@acme.com",
+        "https://acme.com;mailto:ann@acme.com",
+        "[site](https://acme.com):ann@acme.com",
+        r'"https://acme.com\nContact:ann@acme.com"',
+        "http://localhost:3000#/users/ann@acme.com",
+        "jdbc:oracle:thin:@//db:1521/shop,ann@acme.com",
+        'Sprintf("%s:%v@tcp(%s)/shop", user, password, host)',
+        "root@tcp(db:3306)/shop",
         *(
             f"postgresql://ann:{placeholder}@db/shop?password={placeholder}"
             for placeholder in ("${PASSWORD}", "$PW", "<password>", "{pw}", "%s", "***", "PASSWORD")
@@ -96,6 +123,10 @@ def test_ordinary_text_is_left_alone(text):
         "host=a pwd='",
         ";pwd={",
         "A_",
+        "a:@tcp(",
+        "jdbc:oracle:a:b/",
+        "://a.b\\",
+        "https:?pwd=",
     ],
 )
 def test_a_large_text_of_near_misses_is_searched_to_its_end(piece):
