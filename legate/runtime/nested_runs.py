@@ -1,4 +1,4 @@
-"""Runs that a tool's or a callback's own code starts. They spend from that call's budgets."""
+"""Runs that a tool, an approval rule, a callback or a planner starts. They share its budgets."""
 
 from __future__ import annotations
 

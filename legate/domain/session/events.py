@@ -266,6 +266,15 @@ class StepEvent(RunEvent):
         return next((key for key in reversed(self.path) if isinstance(key, str)), None)
 
 
+class MeteredEvent(StepEvent):
+    """An event that may follow a user's code, which may have asked other agents."""
+
+    spent: Spend | None = None
+    """What those agents have used."""
+    usage: Usage = NO_USAGE
+    """The tokens behind `spent`."""
+
+
 class ModelRequested(StepEvent):
     """`digest` covers the frame and every message, however they are spelled in `messages`."""
 
@@ -306,7 +315,7 @@ class ModelFailed(StepEvent):
     duration_ms: Count
 
 
-class ReplyRejected(StepEvent):
+class ReplyRejected(MeteredEvent):
     """A reply or plan was unfit; the model is told why."""
 
     topic = "reply.rejected"
@@ -329,7 +338,7 @@ class MessageAdded(StepEvent):
     recovered: bool = False
 
 
-class PlanMade(StepEvent):
+class PlanMade(MeteredEvent):
     topic = "plan.made"
     plan: Plan
 
@@ -369,7 +378,7 @@ class ToolStarted(StepEvent):
     session: str | None = None
 
 
-class PendingOpened(StepEvent):
+class PendingOpened(MeteredEvent):
     """The call at this address waits for a person.
 
     A consent to use a `credential` is given at `url`. `begun` says that the tool had already
@@ -545,7 +554,7 @@ class HistoryCompacted(StepEvent):
     summary: str
 
 
-class CallbackFinished(StepEvent):
+class CallbackFinished(MeteredEvent):
     """`value` is what it returned, if anything. A `reply`, or `system` and `messages`, are the
     parts of a model's call that it gave instead."""
 
@@ -562,10 +571,6 @@ class CallbackFinished(StepEvent):
     """What it made of that message, if it changed it. It is empty if it dropped the message."""
     error: str | None = None
     changes: tuple[Change, ...] = ()
-    spent: Spend | None = None
-    """What the agents that it asked have used."""
-    usage: Usage = NO_USAGE
-    """The tokens behind `spent`."""
 
 
 class OutputStored(StepEvent):
@@ -582,7 +587,7 @@ class StateClashed(StepEvent):
     keys: tuple[str, ...]
 
 
-class RunStopped(StepEvent):
+class RunStopped(MeteredEvent):
     """The outcome of the effect that a path was at, or came to next, when it was stopped.
 
     The stop covers the paths that share this one's first `depth` keys: with 0, the whole run.

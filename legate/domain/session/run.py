@@ -11,12 +11,12 @@ from legate.domain.messages import NO_USAGE, Message, Usage, total_of
 from legate.domain.session import state as states
 from legate.domain.session.events import (
     LETS_RUN,
-    CallbackFinished,
     CancelRequested,
     ChildStarted,
     ContextAssembled,
     HistoryCompacted,
     MessageAdded,
+    MeteredEvent,
     ModelFailed,
     ModelRequested,
     ModelResponded,
@@ -320,6 +320,10 @@ class Run:
         for address in self.steps | under_way:
             if not is_within(address, scope) or self.is_inherited(address):
                 continue
+            match self.steps.get(address):
+                # An approval rule's. A request that comes after a join was counted in its own run.
+                case [_, PendingOpened(spent=Spend() as by_rule), *_]:
+                    others.append(by_rule)
             if address in under_way:
                 others.append(under_way[address]())
                 continue
@@ -329,9 +333,11 @@ class Run:
                         calls += 1
                     case ModelResponded() | ModelFailed():
                         usages.append(event.usage)
+                    case PendingOpened():
+                        pass
                     case (
                         ToolFinished(spent=Spend() as linked)
-                        | CallbackFinished(spent=Spend() as linked)
+                        | MeteredEvent(spent=Spend() as linked)
                     ):
                         others.append(linked)
         return reduce(Spend.plus, others, Spend.of(calls, total_of(usages)))
@@ -370,7 +376,10 @@ class Run:
                 self.own.append(event.message)
             case PendingDecided(decision="retried"):
                 self.retried.add(event.address)
-            case ModelFailed() | CallbackFinished(spent=Spend()):
+            case PendingOpened(spent=Spend()):
+                self.usages.append(event.usage)
+                self.under_way.pop(event.address, None)  # The tool's own count starts from nothing.
+            case ModelFailed() | MeteredEvent(spent=Spend()):
                 self.usages.append(event.usage)
             case ContextAssembled(fragments=[_, *_]):
                 self.own.append(event.message)

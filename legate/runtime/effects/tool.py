@@ -258,11 +258,17 @@ class ToolEffect:
         if tool is ask_user:
             return [self._ask("question", "the agent has a question")]
         rule = partial(approval_needed, tool, arguments, self.effects.mask)
-        why = why or await self.journal.unless_stopped(self.request.address, rule)
+        meter = Meter(self.turn, self.request.address)
+        with meter.counting():
+            why = why or await self.journal.unless_stopped(self.request.address, rule)
+        if stop := meter.stop():  # An agent that was to judge for the rule may not have been heard.
+            raise stop
         if (why or tool.approval) and self.changes_world:
             reasons = filter(None, [why, await tool_rules.why_suspect(self.turn, self.request)])
             why = "; ".join(dict.fromkeys(reasons))
-        return [self._ask("approval", why, tool.approval_timeout)] if why else []
+        if not why:
+            return []
+        return [self._ask("approval", why, tool.approval_timeout).model_copy(update=meter.used())]
 
     def _carry_out(self, decided: PendingDecided) -> StepEvent:
         step = self.journal.run.steps[decided.address]

@@ -2,19 +2,20 @@
 
 import asyncio
 import copy
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 
 from pydantic import ValidationError
 
 from legate.domain.errors import StoreError
 from legate.domain.messages import Message, ModelError, Reply
-from legate.domain.session.events import ModelResponded, PlanMade, ReplyRejected
+from legate.domain.session.events import ModelResponded, PlanMade, ReplyRejected, RunStopped
 from legate.domain.tool_plan import Plan, Step, references
 from legate.domain.validation import unknown
 from legate.domain.values import Json, as_text, canonical, explain
 from legate.runtime.context.frames import plain_frame
-from legate.runtime.journal import At, RunFailed
+from legate.runtime.journal import At, RunFailed, Stopped
+from legate.runtime.nested_runs import Meter
 from legate.runtime.parsing import looks_like_json, read_object, written_calls
 from legate.runtime.prompter import MAX_CORRECTIONS, Prompter
 from legate.runtime.strategies.planner import PlanContext
@@ -51,8 +52,9 @@ async def make_plan(
     for _ in range(1 + MAX_CORRECTIONS):
         if turn.blueprint().planner and not offered:
             instruction, at = await prompter.prepare(), turn.branch.next()
+            planning = partial(_ask_planner, prompter, at, instruction, results, error)
             verdict = await turn.journal.decide(
-                at, partial(_ask_planner, prompter, at, instruction, results, error), *_VERDICTS
+                at, partial(_metered, turn, at, planning), *_VERDICTS
             )
             text = ""
         else:
@@ -64,6 +66,7 @@ async def make_plan(
             text = reply.text
         if isinstance(verdict, PlanMade):
             return verdict.plan
+        assert isinstance(verdict, ReplyRejected)
         error, offered = verdict.reason, None
         if error == _EMPTY:
             break
@@ -118,6 +121,21 @@ def _step_fields(step: Json) -> Json:
     if not isinstance(step, dict):
         return step
     return {key: value for key, value in step.items() if key in Step.model_fields and value}
+
+
+async def _metered(
+    turn: Turn, at: At, planning: Callable[[], Awaitable[PlanMade | ReplyRejected]]
+) -> PlanMade | ReplyRejected | RunStopped:
+    """A planner's outcome, with what the agents that it asked have spent."""
+    meter = Meter(turn, (*at["path"], at["ordinal"]))
+    try:
+        with meter.counting():
+            verdict = await planning()
+        if stop := meter.stop():
+            raise stop
+    except Stopped as stopped:
+        return stopped.event(at).model_copy(update=meter.used())
+    return verdict.model_copy(update=meter.used())
 
 
 async def _ask_planner(

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from legate import Agent, Legate, Reply, Usage, tool
+from legate import Agent, Legate, Plan, Reply, Usage, tool
 from legate.testing import FunctionModel, call
 from tests.kit import assert_sound, data, send, sent, spawn
 from tests.runtime.teams.kit import results_in, says
@@ -158,6 +158,61 @@ def test_a_callback_s_judge_is_counted_and_one_that_was_refused_passes_nothing(a
     assert agent.ask("go", session_id="s").usage.total_tokens == 101
     result = agent.ask("go", session_id="s")
     assert (result.status, result.answer, len(judge.requests)) == ("error", None, 1)
+    assert_sound(app)
+
+
+def ruled(judge, waits):
+    """A tool that asks the judge once, as its approval rule does."""
+    return asking(judge, approval=lambda: judge.ask("risky?").answer == "ok" and waits)
+
+
+@pytest.mark.parametrize("waits", [False, True])
+def test_an_approval_rule_s_judge_is_counted_once(app, waits):
+    first = boss(ruled(helper(), waits))
+    result = first.ask("go", session_id="s")
+    if waits:
+        assert result.usage.total_tokens == 101
+        result = app.pending.approve(result.pending[0].id)
+    assert (result.status, result.usage.total_tokens) == ("success", 202)
+    with Legate() as later:
+        agent = boss(ruled(helper(app=later), waits), budget={"session_steps": 4}, app=later)
+        assert "4 used" in agent.ask("go", session_id="s").error_message
+    assert_sound(app)
+
+
+def test_a_call_whose_rule_s_judge_was_refused_is_not_made(app):
+    judge = helper()
+    result = boss(ruled(judge, True), budget={"run_steps": 1}).ask("go", session_id="s")
+    assert "before this call: the budget run_steps is 1" in result.error_message
+    (end,) = (each.data for each in app.sessions.events("s") if each.type == "tool.finished")
+    assert (end["status"], len(judge.requests)) == ("refused", 0)
+    assert_sound(app)
+
+
+def test_a_call_that_joins_a_waiting_one_does_not_count_its_rule_again(app):
+    asks = Reply(calls=[call("consult")], usage=ONE)
+    options = {"tools": [ruled(helper(), True)], "budget": {"session_steps": 4}}
+    agent = says("a", lambda request: asks, **options)
+    results = [agent.ask("go", session_id="s") for _ in range(4)]
+    assert [each.status for each in results] == ["suspended"] * 3 + ["error"]
+    assert [each.usage.total_tokens for each in results] == [101, 1, 1, 0]
+    assert "4 used" in results[-1].error_message
+
+
+@pytest.mark.parametrize(("steps", "status", "asked"), [(3, "success", 3), (2, "error", 2)])
+def test_a_planner_s_helper_is_counted(app, steps, status, asked):
+    other = helper()
+
+    class Asking:
+        def plan(self, context):
+            return Plan(steps=[], answer=" ".join(str(other.ask("go").answer) for _ in range(3)))
+
+    options = {"planner": Asking(), "budget": {"session_steps": steps}}
+    result = says("a", "unused", **options).ask("go", session_id="s")
+    assert (result.status, result.usage.total_tokens) == (status, 100 * asked)
+    with Legate() as later:
+        again = says("a", "unused", app=later, **options).ask("go", session_id="s")
+    assert (f"{steps} used" in again.error_message, len(other.requests)) == (True, asked)
     assert_sound(app)
 
 
