@@ -3,9 +3,11 @@
 import sys
 from collections import deque
 from collections.abc import Iterable, Iterator, ValuesView
+from datetime import datetime, timedelta
 from typing import Any
 
 _CHUNK = 4096
+_DECIMALS = {"ns": 9, "ps": 12, "fs": 15, "as": 18}
 
 
 class Items:
@@ -25,6 +27,15 @@ class Items:
 def is_missing(value: object) -> bool:
     """True for pandas' `NA` and `NaT`, and numpy's `masked`."""
     return type(value).__name__ in ("NAType", "NaTType", "MaskedConstant")
+
+
+def with_nanoseconds(value: Any) -> object:
+    """The exact form of a pandas time or duration that has nanoseconds, and otherwise None."""
+    if isinstance(value, timedelta) and getattr(value, "nanoseconds", None):
+        return _duration(value.to_timedelta64())  # type: ignore[attr-defined]
+    if isinstance(value, datetime) and getattr(value, "nanosecond", None):
+        return value.isoformat()
+    return None
 
 
 def changed_rows(cursor: Any) -> int | None:
@@ -99,8 +110,18 @@ def _numpy_scalar(value: Any) -> object:
         case "M":
             return None if str(value) == "NaT" else str(value)
         case "m":
-            return value.astype("timedelta64[us]").item()
+            return _duration(value)
     return value.item()
+
+
+def _duration(value: Any) -> object:
+    """A `timedelta`, or ISO 8601 text if that would lose a part of a microsecond."""
+    decimals = _DECIMALS.get(value.dtype.name[-3:-1])
+    if decimals and (count := value.item()) and count % 10 ** (decimals - 6):
+        seconds, part = divmod(abs(count), 10**decimals)
+        sign = "-" if count < 0 else ""
+        return f"{sign}PT{seconds}.{part:0{decimals}}S"
+    return value.astype("timedelta64[us]").item()
 
 
 def _pandas(value: Any) -> object:

@@ -15,7 +15,7 @@ from typing import Annotated, Any
 import pydantic_core
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from legate.domain.data_values import Items, is_missing, plain_form
+from legate.domain.data_values import Items, is_missing, plain_form, with_nanoseconds
 from legate.domain.errors import SerializationError
 
 Json = Any
@@ -168,6 +168,8 @@ class _Canonicaliser:
             return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
         if is_missing(value):  # Ahead of pydantic, which takes pandas' NaT for a date.
             return None
+        if exact := with_nanoseconds(value):
+            return exact
         is_iterator = hasattr(value, "__next__")
         with suppress(TypeError, ValueError):
             if isinstance(value, BaseModel):

@@ -11,7 +11,7 @@ from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
 
 from legate.domain.values import Json
-from legate.tools.annotations import described_as, undefined
+from legate.tools.annotations import alternatives, described_as, undefined
 from legate.tools.callables import Unusable
 
 Hinted = tuple[Parameter, Any]
@@ -79,6 +79,8 @@ def _build(parameters: list[Hinted]) -> tuple[type[BaseModel], dict[str, Json]]:
 
 def _field(parameter: Parameter, hint: Any) -> tuple[Any, Any]:
     default = parameter.default
+    if default is parameter.empty and all(get_origin(each) is type for each in alternatives(hint)):
+        raise TypeError("A class has no JSON form")  # pydantic's schema would allow anything.
     if text := described_as(hint):
         # First, so that a `Field`'s own description wins.
         base, *notes = get_args(hint) if get_origin(hint) is Annotated else (hint,)

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, field, is_dataclass, replace
-from functools import cache, partial
+from functools import cache, partial, singledispatchmethod
 from inspect import Parameter, Signature
 from typing import Any
 
@@ -128,6 +128,9 @@ def _of_wrapper(wrapper: Any) -> Interface:
                 "cache a plain function that the tool calls"
             )
         return replace(inner, is_cached=True)
+    register = getattr(wrapper, "register", None)
+    if isinstance(getattr(register, "__self__", None), singledispatchmethod):
+        raise Unusable(f"a singledispatchmethod does not show its parameters; {WRAP_IT}")
     if not inspect.isfunction(wrapper):
         return inner
     if hasattr(wrapper, "dispatch") and hasattr(wrapper, "registry"):  # From `singledispatch`.

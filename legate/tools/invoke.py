@@ -35,6 +35,10 @@ MAY_HAVE_HAPPENED = "it may or may not have had its effect, so check before repe
 HAS_HAPPENED = "it has had its effect, so do not repeat it"
 _STILL_RUNNING = ", and its thread was left running: if that ends, it settles this request"
 _GATEWAY_FAILURES = (502, 504)
+_INJECTED = (
+    "if a decorator supplies that argument, functools.wraps hides this from the tool: "
+    "call the decorated function from one that takes only the model's arguments"
+)
 _MAX_ERROR_CHARS = 100_000
 _TOOL_FAULTS = (*USER_FAULTS, asyncio.CancelledError, BaseExceptionGroup)
 _LOST_REPLY = {
@@ -106,6 +110,8 @@ async def run_tool(
         if _logger.isEnabledFor(logging.DEBUG):
             _logger.debug("%s", mask("".join(traceback.format_exception(error))))
         text = describe(error, mask)
+        if status == "error" and _is_given_twice(error, tool):
+            text = f"{text}; {_INJECTED}"
         if writes and _is_unanswered(error):
             if not is_repeatable:
                 text += _STILL_RUNNING if thread else ""
@@ -145,6 +151,12 @@ def _late(thread: Future[Any], call: ToolCall, context: ToolContext, mask: Mask)
 
     thread.add_done_callback(settle)
     return outcome
+
+
+def _is_given_twice(error: BaseException, tool: Tool) -> bool:
+    """True if the function under a tool's decorator got two values for one parameter."""
+    name = getattr(getattr(tool.run, "__wrapped__", None), "__name__", None)
+    return isinstance(error, TypeError) and f"{name}() got multiple values" in str(error)
 
 
 def _is_unanswered(error: BaseException | None) -> bool:

@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections import deque, namedtuple
-from datetime import datetime
+from datetime import datetime, timedelta
 
 import numpy as np
 import pytest
@@ -27,6 +27,9 @@ JOINED = "select 1 as id, 'a' as name, 2 as id"
         (np.array(["a", None], dtype=object), ["a", None]),
         (np.array(["2030-01-02", "NaT"], dtype="M8[ns]"), ["2030-01-02T00:00:00.000000000", None]),
         (np.timedelta64(5, "s"), "PT5S"),
+        (np.timedelta64(5, "ns"), "PT0.000000005S"),
+        (np.timedelta64(-1_000_000_005, "ns"), "-PT1.000000005S"),
+        (np.array([60 * 10**9, "NaT"], dtype="m8[ns]"), ["PT1M", None]),
         (np.ma.array([1, 2], mask=[0, 1]), [1, None]),
         (np.array([(1, 0.5)], dtype=[("n", "i4"), ("x", "f4")]), [{"n": 1, "x": 0.5}]),
         (np.dtype("i4"), "int32"),
@@ -136,3 +139,20 @@ class PolarsFrame:
 )
 def test_a_table_keeps_its_rows_and_an_index_that_means_something(table, form):
     assert canonical(table) == form
+
+
+def test_pandas_times_keep_their_nanoseconds():
+    class Timedelta(timedelta):
+        nanoseconds = 5
+
+        def to_timedelta64(self):
+            return np.timedelta64(5, "ns")
+
+    class Timestamp(datetime):
+        nanosecond = 5
+
+        def isoformat(self):
+            return moment
+
+    moment = "2030-01-02T00:00:00.000000005"
+    assert canonical([Timedelta(), Timestamp(2030, 1, 2)]) == ["PT0.000000005S", moment]

@@ -184,6 +184,11 @@ def test_a_callable_gives_its_name_description_and_types(app, function, name):
     assert result(app, made, n="4") == 8
 
 
+def test_the_error_names_a_decorator_that_supplies_an_argument_unseen(app):
+    hidden = functools.wraps(double)(lambda *args, **kwargs: double(2, *args, **kwargs))
+    assert "'n'; if a decorator supplies that argument" in outcome(app, hidden, n=1)["error"]
+
+
 def test_a_built_in_function_and_a_lambda_are_tools(app):
     assert result(app, math.sqrt, x=9) == 3
     assert result(app, tool(lambda text: text.upper(), name="shout"), text="a") == "A"
@@ -299,7 +304,17 @@ class Forwarding:
 def tagged(tags: list[str] | None): ...
 
 
+def of_kind(kind: type[int]): ...
+
+
+class Dispatching:
+    @functools.singledispatchmethod
+    def double(self, n: int): ...
+
+
 REFUSED = {
+    "class as argument": (of_kind, "a model gives 'kind' as JSON, so change its type"),
+    "singledispatchmethod": (Dispatching().double, "singledispatchmethod .* wrap it in a function"),
     "unbound method": (Shop.orders, r"cannot give 'self'; .* tool\(shop.refund\)"),
     "classmethod object": (vars(Doubler)["of_class"], "take the method from its class"),
     "class": (Doubler, "give an instance"),
