@@ -18,7 +18,7 @@ from legate.domain.values import Json, to_json
 
 
 def corrected(arguments: dict[str, Json], schema: dict[str, Json]) -> dict[str, Json]:
-    """Read a list or an object given as JSON text, and drop null for an optional parameter."""
+    """Read a list or an object given as JSON text, and drop null for an optional field."""
     meant = {}
     for name, value in arguments.items():
         types = types_of(name, schema)
@@ -33,7 +33,7 @@ def corrected(arguments: dict[str, Json], schema: dict[str, Json]) -> dict[str, 
             value = value if "string" in types else _read(name, value, types)
         elif isinstance(value, str) and _is_choice(schema.get("properties", {}).get(name), schema):
             value = converted(value, schema["properties"][name], schema)  # pydantic would not.
-        meant[name] = value
+        meant[name] = _without_nulls(value, schema.get("properties", {}).get(name), schema)
     return meant
 
 
@@ -53,6 +53,28 @@ def converted(value: Json, schema: Json, root: dict[str, Json]) -> Json:
         meant = int(meant)
     is_scalar = isinstance(meant, str | int | float)
     return meant if is_scalar and _fits(meant, types) else value
+
+
+def _without_nulls(value: Json, schema: Json, root: dict[str, Json]) -> Json:
+    if not (isinstance(value, dict | list) and (options := options_of(schema, root))):
+        return value
+    if isinstance(value, list):
+        return [_without_nulls(item, _item(options, at), root) for at, item in enumerate(value)]
+    return {
+        key: _without_nulls(item, _property(options, key), root)
+        for key, item in value.items()
+        if item is not None or not _null_means_omitted(options, key, root)
+    }
+
+
+def _null_means_omitted(options: list[Json], key: str, root: dict[str, Json]) -> bool:
+    """True if the field is optional and cannot be null, in each object that the value may be."""
+    objects = [each for each in options if "properties" in each or each.get("type") == "object"]
+    for each in objects:
+        types = types_in(each.get("properties", {}).get(key), root)
+        if not types or "null" in types or key in each.get("required", ()):
+            return False
+    return bool(objects)
 
 
 def _read(name: str, text: str, types: list[str]) -> Json:

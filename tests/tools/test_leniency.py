@@ -11,6 +11,8 @@ from tests.kit import data, scripted
 
 class Line(BaseModel):
     count: int
+    tags: list[str] = []
+    size: int | None = 1
 
 
 @tool
@@ -49,6 +51,7 @@ def sent(made, **arguments):
         ({"note": 7.0}, {"note": "7"}),
         ({"note": True}, {"note": "true"}),
         ({"line": '{"count": "2"}'}, {"line": {"count": 2}}),
+        ({"line": {"count": 2, "tags": None, "size": None}}, {"line": {"count": 2, "size": None}}),
         ({"pair": ["1", 2]}, {"pair": [1, "2"]}),
         ({"stock": {"tea": "2"}}, {"stock": {"tea": 2}}),
     ],
@@ -69,6 +72,8 @@ def test_a_slip_is_corrected_for_both_kinds_of_tool(slip, meant):
         {"times": "1.5"},
         {"times": True},
         {"rush": 2},
+        {"line": {"count": None}},
+        {"stock": {"tea": None}},
         {"note": ["a"]},
         {"line": '{"count": 1, "count": 1000}'},
     ],

@@ -8,7 +8,8 @@ from legate.application.definitions.output_types import output_parser
 from legate.application.definitions.spec import AgentSpec, DefinedAgent, agent_spec_of
 from legate.domain.agent.definition import HOOKS, Definition
 from legate.domain.agent.webhook import IN_CODE, STEPS
-from legate.domain.errors import ConfigurationError
+from legate.domain.errors import ConfigurationError, SerializationError
+from legate.domain.values import canonical
 from legate.models.base import Model
 from legate.runtime.strategies.planner import Planner
 from legate.store.locations import Location
@@ -74,8 +75,21 @@ def _name_agents(fields: dict[str, Any], where: str) -> dict[str, AgentSpec]:
         fields[key] = [named(each) for each in _listed(fields, key, where)]
     if isinstance(nodes := fields["nodes"], Mapping):
         fields["nodes"] = {node: named(agent) for node, agent in nodes.items()}
+        for node, keys in nodes.items():
+            if isinstance(keys, Mapping):
+                _check_is_data(keys, f"{where}: nodes.{node}")
     fields["edges"] = list(_listed(fields, "edges", where))
     return related
+
+
+def _check_is_data(keys: Mapping[str, Any], where: str) -> None:
+    for key, value in keys.items():
+        try:
+            canonical(value, f"{where}.{key}")
+        except SerializationError as error:
+            raise ConfigurationError(
+                f"{error}; a node that needs Python objects is given as Agent(…, {key}=…)"
+            ) from None
 
 
 def _listed(fields: dict[str, Any], key: str, where: str) -> Iterable[Any]:

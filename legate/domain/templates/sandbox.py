@@ -50,6 +50,10 @@ class _Sandbox(ImmutableSandboxedEnvironment):
 
     def getitem(self, obj: Any, argument: Any) -> Any:
         found = super().getitem(obj, argument)
+        # Jinja would name a `View` by its class. Its path is private so that no template reads it.
+        if isinstance(found, Undefined) and isinstance(obj, Mapping) and hasattr(obj, "_path"):
+            name = ".".join(map(str, obj._path))
+            return self.undefined(f"{name!r} has no attribute {argument!r}")
         if isinstance(obj, Mapping) and callable(found) and not isinstance(found, Undefined):
             method, found = found, _Method(obj=obj, name=argument)
             found.method = method

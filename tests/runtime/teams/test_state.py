@@ -104,6 +104,7 @@ def test_shared_keys_can_be_given_set_stored_and_shown(app):
     ("instruction", "message"),
     [
         ("{{ nmae }}", "instruction: 'nmae' is undefined"),
+        ("{{ user.name }}", "instruction: 'user' has no attribute 'name';"),
         ("{{ ''.__class__.__mro__ }}", "'__class__' may not be used"),
         ("{{ state._fetch }}", "'_fetch' may not be used"),
         ("{{ state.add('app:x') }}", "has no attribute 'add'"),
