@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import replace
 from functools import reduce
@@ -35,7 +36,8 @@ class Meter:
     """What the runs nested in one call have spent. They may be on any thread, and in any store."""
 
     def __init__(self, turn: Turn, address: Path) -> None:
-        self._turn = turn
+        # A task that the call starts, such as an MCP connection's, keeps this in its context.
+        self._turn: Turn = weakref.proxy(turn)
         self._address = address
         earlier = turn.journal.run.under_way.get(address)  # As when the call waited for a consent.
         self._runs: dict[str, _Counted] = earlier._runs if isinstance(earlier, Meter) else {}
@@ -84,8 +86,10 @@ class Meter:
 
 def current_meter() -> Meter | None:
     """The meter of the call whose code this is. A task that outlives the call's run has none."""
-    meter = _current.get()
-    return meter if meter and not meter._turn.journal.run.finished else None
+    with suppress(ReferenceError):
+        if (meter := _current.get()) and not meter._turn.journal.run.finished:
+            return meter
+    return None
 
 
 def leave_meter() -> None:
