@@ -30,7 +30,7 @@ test-slow: .venv/.dev  ## Exhaustive and many-process tests, which need no downl
 
 # What both databases must do alike. `make test` runs the same files on SQLite.
 CONTRACT := tests/store tests/projections/test_queries.py tests/runtime/teams/test_jobs.py \
-	$(addprefix tests/application/,runs/test_approvals.py runs/test_deferred_calls.py) \
+	$(addprefix tests/application/,runs/test_approvals.py runs/test_deferred_calls.py runs/test_waiting_tasks.py) \
 	$(addprefix tests/application/,sessions/test_erasure.py admin/test_proofs.py) \
 	$(addprefix tests/api/test_,queue.py readiness.py reading.py streams.py waiting_sessions.py)
 
