@@ -471,7 +471,7 @@ class ToolFinished(StepEvent):
     wrote: tuple[str, ...] = ()
     """The tools that made a write in a linked session."""
     connection: str | None = None
-    """Names the process or session of an MCP server that the call was sent to."""
+    """Names the process of an MCP server that the call was sent to."""
     notice: str = ""
     """What the model is told before the result."""
 

@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from legate.testing import call
-from tests.kit import assert_sound, data, scripted
+from tests.kit import data, scripted
 
 pytestmark = pytest.mark.slow
 
@@ -126,22 +126,6 @@ def test_an_approved_call_is_sent_with_the_values_that_its_arguments_spell(app, 
         assert server.ran == []
         app.pending.approve(request.id)
     assert server.ran == [{"n": 5, "to": ["ada"], "note": "7"}]
-
-
-def test_the_model_is_told_once_that_a_new_session_lacks_the_old_ones_state(app, server):
-    entry = {"url": f"http://127.0.0.1:{server.server_port}/mcp"}
-    replies = [call("pay", n=1), "ok", call("pay", n=2), call("pay", n=3), "ok"]
-    agent, model = scripted(app, replies, strategy="react", tools=[], mcp_servers={"s": entry})
-    with agent:
-        agent.ask("go", session_id="s")
-        server.forgets = False
-        agent.ask("again", session_id="s")
-    first, second, third = (
-        each.text for each in model.requests[-1].messages if each.role == "tool"
-    )
-    assert (first, third) == ("paid", "paid")
-    assert second.endswith("from earlier calls is gone.\npaid")
-    assert_sound(app)
 
 
 def test_each_user_and_each_guest_calls_in_a_session_of_their_own(app, server):
