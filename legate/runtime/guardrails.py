@@ -3,9 +3,11 @@
 It is all read from the record, since a replay runs no planner, and so none of its requests.
 """
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
+from functools import reduce
 
 from legate.domain.messages import Message, ToolCall
 from legate.domain.session.events import ANSWERED, CallbackFinished, Path, Status
@@ -34,7 +36,7 @@ class Recipient:
     """The agents whose `before_model` callbacks cover it, in order."""
 
 
-@dataclass
+@dataclass(frozen=True)
 class Verdict:
     """What a recipient's callbacks have made of its prompt."""
 
@@ -49,33 +51,48 @@ class Verdict:
         return WITHHELD if self.blocked else self.rewrite
 
 
-def verdict_on(run: Run, recipient: Recipient) -> Verdict:
-    """Once the prompt has passed, a callback that answers it or drops it blocks nothing."""
-    verdict, outcomes = Verdict(), _outcomes(run, recipient)
+def verdict_on(run: Run, recipient: Recipient, before: Path | None = None) -> Verdict:
+    """The first request that passes decides. An edit that only adds to the prompt hides nothing."""
+    outcomes = [each for each in _outcomes(run, recipient) if not before or each.address < before]
+    rewrite = None
     for outcome in outcomes:
-        failed = outcome.error is not None
+        failed, reply = outcome.error is not None, outcome.reply
         if outcome.hook == "before_agent" and (failed or outcome.value is not None):
             skipped = recipient.is_step and not failed
             return Verdict(blocked=not skipped, skipped=skipped)
-        if failed or outcome.reply or outcome.rewrite == "":
-            verdict.blocked |= not verdict.passed
-        elif outcome.screened:
-            verdict.rewrite = outcome.rewrite or verdict.rewrite
-            verdict.passed |= outcome.agent == recipient.screeners[-1] and not verdict.blocked
-    if recipient.has_model and not recipient.screeners:
-        verdict.passed = bool(outcomes) or not recipient.is_gated
-    return verdict
+        if not outcome.screened or (reply and reply.calls):
+            continue
+        if failed or reply or outcome.rewrite == "":
+            return Verdict(blocked=True)
+        if outcome.rewrite and (rewrite or recipient.prompt) not in outcome.rewrite:
+            rewrite = outcome.rewrite
+        if outcome.agent == recipient.screeners[-1]:
+            return Verdict(passed=True, rewrite=rewrite)
+    is_open = recipient.has_model and not recipient.screeners
+    return Verdict(passed=is_open and (bool(outcomes) or not recipient.is_gated), rewrite=rewrite)
 
 
-def rewrite_in(prompt: Message, before: list[Message], after: list[Message], passed: bool) -> str:
+def screened_request(recipient: Recipient, verdict: Verdict) -> str | None:
+    """What stands in for the recipient's request, without the answers that followed it."""
+    if not (text := verdict.replacement):
+        return None
+    if answers := recipient.prompt.removeprefix(recipient.request):
+        heading = answers[: answers.index("\n", len("\n\n"))]
+        text = text.removesuffix(answers) if text.endswith(answers) else text.partition(heading)[0]
+    return text or WITHHELD
+
+
+def rewrite_in(prompt: Message, before: list[Message], after: list[Message]) -> str:
     """The text in the `prompt`'s place in a callback's messages. It is empty if there is none."""
     place = len(before) - 1 - before[::-1].index(prompt)
     new = [each for each in after if each.role == "user" and each not in before]
     if len(before) == len(after) and after[place] in new:
         return after[place].text
-    if passed or not new:  # What follows a trimmed request is a note or a summary.
-        return ""
-    return max((each.text for each in new), key=lambda text: _likeness(prompt.text, text))
+    texts = [each.text for each in new]
+    if place and (last := before[place - 1]).text not in prompt.text and last not in after:
+        # If it joined the messages into one, the history must not come to hold itself.
+        texts = [text.rpartition(last.text)[2].strip() for text in texts]
+    return max(texts, key=lambda text: _likeness(prompt.text, text), default="")
 
 
 def screened(
@@ -83,8 +100,9 @@ def screened(
 ) -> list[Message]:
     """A run's conversation as later turns see it."""
     verdicts = [(each, verdict_on(run, each)) for each in sorted(recipients, key=lambda r: r.path)]
-    tasks = {each.request: _kept(each, it) for each, it in verdicts if it.replacement}
-    (input, *rest), text = conversation, _input(run.started.input, verdicts, status)
+    tasks = {each.request: task for each, it in verdicts if (task := screened_request(each, it))}
+    input, *rest = conversation
+    text = input.text if run.started.follows else _input(run.started.input, verdicts, status)
     kept = input if text == input.text else Message(role="user", text=text)
     return [kept, *(_with_tasks(message, tasks) for message in rest)]
 
@@ -97,15 +115,17 @@ def _input(input: str, verdicts: Sequence[tuple[Recipient, Verdict]], status: St
             return WITHHELD
         if verdict.passed:
             passed.add(recipient.agent)
-    for recipient, verdict in verdicts:
-        if verdict.rewrite and recipient.request == input:
-            return _kept(recipient, verdict)
+    asked = (screened_request(r, it) for r, it in verdicts if it.rewrite and r.request == input)
+    if rewrites := list(dict.fromkeys(filter(None, asked))):
+        return reduce(lambda one, other: _merged(input, one, other), rewrites)
     return input if passed or status in ANSWERED else WITHHELD
 
 
-def _kept(recipient: Recipient, verdict: Verdict) -> str:
-    answers = recipient.prompt.removeprefix(recipient.request)
-    return (verdict.replacement or "").removesuffix(answers) or WITHHELD
+def _merged(input: str, one: str, other: str) -> str:
+    """One agent's rewrite, less the words that another's took out. They share a history."""
+    words = set(re.findall(r"\w+", one)) - set(re.findall(r"\w+", other))
+    removed = {word for word in words if word in input and word not in other}
+    return re.sub(r"\w+", lambda word: "[withheld]" if word[0] in removed else word[0], one)
 
 
 def _with_tasks(message: Message, tasks: dict[str, str]) -> Message:

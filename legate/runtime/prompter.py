@@ -30,7 +30,7 @@ class Prompter:
         self._past = Past(turn)
         self._skills: dict[str, str] = {}
         self._fragments: list[Message] | None = None
-        self._instruction: tuple[list[Path], str] | None = None
+        self._changes: list[Path] | None = None
 
     @property
     def messages(self) -> list[Message]:
@@ -55,11 +55,12 @@ class Prompter:
         self._disclose()
         if not is_template(self.turn.definition.instruction):
             return None
-        changes = self.turn.journal.run.changed_at(self.turn.branch.address)
-        if not self._instruction or self._instruction[0] != changes:
-            text = await evaluate(self.turn, self.turn.branch, "instruction", self.turn.agent_input)
-            self._instruction = changes, text
-        return self._instruction[1]
+        turn, branch = self.turn, self.turn.branch
+        changes, shown = turn.journal.run.changed_at(branch.address), turn.shown_input(branch)
+        if not turn.rendered or (self._changes, turn.rendered[0]) != (changes, shown):
+            turn.rendered = shown, await evaluate(turn, branch, "instruction", shown)
+            self._changes = changes
+        return turn.rendered[1]
 
     def has_new_skills(self) -> bool:
         """True if a skill has been activated since the model was last asked."""

@@ -83,7 +83,7 @@ async def drive(
 async def play(turn: Turn) -> Answer:
     """Run an agent's whole turn: its callbacks, its strategy and its `output_key`."""
     follows = turn.journal.run.started.follows if turn.follows_up else None
-    if _screens_input(turn):
+    if _screens_input(turn) and not follows:
         turn.run_context.recipients.append(turn.recipient)
     if not follows and (given := await callbacks.before_agent(turn)) is not None:
         answer = Answer(await turn.conclude_with(given))
@@ -105,7 +105,7 @@ def _screens_input(turn: Turn) -> bool:
     """True if a callback of the team may block or rewrite what the run was asked."""
     run, hooks = turn.journal.run, turn.run_context.blueprint(turn.branch, None).hooks
     guards = "before_agent" in hooks or "before_model" in hooks
-    return guards and behaviour_of(run).screens_history and not run.started.follows
+    return guards and behaviour_of(run).screens_history
 
 
 async def _strategy(turn: Turn) -> Answer:
@@ -126,7 +126,6 @@ async def _transfer(turn: Turn, agent: str) -> Answer:
     for tool, target in turn.definition.transfers.items():
         if target == agent and (refusal := turn.chain.refusal((tool,), "read")):
             raise RunFailed(refusal)
-    asked, run = turn.agent_input, turn.journal.run
     if turn.definition.type == "llm" and "before_model" in turn.hooks and _screens_input(turn):
         # The agent's guardrail holds, though its model is not called.
         frame, messages = plain_frame(turn.blueprint(), None), Prompter(turn).messages
@@ -134,7 +133,6 @@ async def _transfer(turn: Turn, agent: str) -> Answer:
             await callbacks.before_model(turn, turn.branch, frame, messages)
         ).responded:
             return Answer(await turn.conclude_with(responded.reply.text))
-        asked = AgentInput(guardrails.verdict_on(run, turn.recipient).replacement or asked.request)
-    child = Child(agent, asked, above=task.above)
+    child = Child(agent, turn.shown_input(turn.branch), above=task.above)
     answer = answer_of(await run_child(turn, child, turn.branch))
     return replace(answer, value=await turn.conclude_with(answer.value))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from legate.domain.agent.definition import WORKFLOWS, Hook
@@ -19,7 +19,7 @@ from legate.domain.session.events import (
 from legate.domain.values import Json, as_text
 from legate.runtime.context.encoding import RollingDigest
 from legate.runtime.environment import LiveEnvironment, ScopedBudget
-from legate.runtime.guardrails import Recipient
+from legate.runtime.guardrails import Recipient, screened_request, verdict_on
 from legate.runtime.journal import Branch, Journal, RunFailed
 
 CUT_SHORT: dict[BestEffort | None, str] = {
@@ -104,6 +104,8 @@ class Turn:
         self.definition = own = self._blueprint.definition
         self.tools = {tool.name: tool for tool in self.blueprint().tools}
         self.asked: Frame | None = None
+        self.rendered: tuple[AgentInput, str] | None = None
+        """The input that the instruction was last rendered with, and the text that it gave."""
         self.conversation = [message]
         depth = own.max_delegation_depth
         self.chain = InheritedLimits(
@@ -146,6 +148,20 @@ class Turn:
         if not (follows and self.member):
             return follows is not None
         return follows.member is not None and len(self.branch.path) == 2
+
+    def rewrite(self, branch: Branch) -> str | None:
+        """What callbacks have put in place of its request, as far as `branch` has come."""
+        run = self.journal.run
+        if self.follows_up and run.started.follows:
+            return run.started.follows.rewrite
+        if "before_model" not in self.hooks:
+            return None
+        return screened_request(self.recipient, verdict_on(run, self.recipient, branch.address))
+
+    def shown_input(self, branch: Branch) -> AgentInput:
+        """Its input as its model may see it."""
+        text = self.rewrite(branch)
+        return replace(self.agent_input, request=text) if text else self.agent_input
 
     def blueprint(self, branch: Branch | None = None) -> Blueprint:
         if not self.journal.run.inherited:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from legate import Agent, Message, Plan, Reply
+from legate import Agent, Message, Plan, Reply, ToolCall, tool
 from legate.testing import FunctionModel, ScriptedModel, call
 from tests.kit import add, assert_sound
 
@@ -148,7 +148,7 @@ def trims(request, context):
 @pytest.mark.parametrize(
     ("guard", "first", "kept"),
     [
-        (wraps, [f"<u>Pay {CARD}</u>"] * 3, f"<u>Pay {CARD}</u>"),
+        (wraps, [f"<u>Pay {CARD}</u>"] * 3, f"Pay {CARD}"),
         (reminds, ["Pay x"] * 3, "Pay x"),
         (trims, [f"Pay {CARD}", "", ""], f"Pay {CARD}"),
     ],
@@ -219,3 +219,163 @@ def test_a_rewrite_in_a_planners_request_is_kept_and_replays(app):
         agent.ask(text, session_id="s")
     assert model.requests[1].messages[0].text == "Pay [card]"
     assert_sound(app)
+
+
+def redacts(word):
+    def guard(request, context):
+        last = request.messages[-1]
+        return last.text.replace(word, "[x]") if last.role == "user" and word in last.text else None
+
+    return guard
+
+
+@pytest.mark.parametrize(
+    ("instruction", "said", "rewritten", "system"),
+    [
+        ("Q: {{ input | upper }}", "pay abc", "pay [x]", "Q: PAY [X]"),
+        ("Q: {{ input[:7] }}", "pay abc now", "pay [x] now", "Q: pay [x]"),
+        ("Never say No. Q: {{ input }}", "abc", "No", "Never say No. Q: No"),
+        ("Give help. Q: {{ input }}", "help", "[x]", "Give help. Q: [x]"),
+    ],
+)
+@pytest.mark.parametrize("as_request", [False, True])
+def test_an_instruction_is_rendered_again(app, instruction, said, rewritten, system, as_request):
+    def guard(request, context):
+        if request.messages[-1].role != "user":
+            return None
+        messages = [Message(role="user", text=rewritten)]
+        return replace(request, messages=messages) if as_request else rewritten
+
+    model = ScriptedModel([call("add", a=1, b=2), "Done."])
+    Agent("a", instruction=instruction, tools=[add], model=model, before_model_callback=guard).ask(
+        said
+    )
+    assert [request.system for request in model.requests] == [system] * 2
+    assert_sound(app)
+
+
+@pytest.mark.parametrize("in_workflow", [False, True])
+def test_a_follow_up_shows_the_input_as_it_was_rewritten(app, in_workflow):
+    @tool(approval=True)
+    def pay() -> str:
+        """Pay."""
+        return "paid"
+
+    model = ScriptedModel([call("pay"), "Welcome.", "Paid."])
+    guard = lambda request, context: context.input.replace(CARD, "[card]")  # noqa: E731
+    options = {"instruction": "Q {{ input }}", "tools": [pay], "before_model_callback": guard}
+    agent = Agent("a", model=model, **options)
+    if in_workflow:
+        agent = Agent("flow", type="sequential", sub_agents=[agent])
+    (request,) = agent.ask(f"Pay {CARD}", session_id="s").pending
+    agent.ask("Thanks", session_id="s")
+    assert app.pending.approve(request.id).answer == "Paid."
+    last = model.requests[-1]
+    assert (last.system, CARD in str(model.requests)) == ("Q Pay [card]", False)
+    assert [each.text for each in last.messages].count("Pay [card]") == 1
+    assert_sound(app)
+
+
+def test_text_for_a_later_request_does_not_replace_the_message_for_good(app):
+    def guard(request, context):
+        return "Sum up." if request.messages[-1].role == "tool" else None
+
+    model = ScriptedModel([call("add", a=1, b=2), "Done.", "Bye."])
+    agent = Agent("a", tools=[add], model=model, before_model_callback=guard)
+    for text in ("I am Ann.", "Next"):
+        agent.ask(text, session_id="s")
+    assert [each.messages[0].text for each in model.requests] == [
+        "I am Ann.",
+        "Sum up.",
+        "I am Ann.",
+    ]
+    assert_sound(app)
+
+
+def test_a_reply_that_makes_a_call_blocks_nothing(app):
+    def guard(request, context):
+        return (
+            Reply(calls=[ToolCall(name="add", arguments={"a": 1, "b": 2})])
+            if len(request.messages) == 1
+            else None
+        )
+
+    model = ScriptedModel(["Done.", "Bye."])
+    agent = Agent("a", tools=[add], model=model, before_model_callback=guard)
+    for text in ("I am Ann.", "Next"):
+        agent.ask(text, session_id="s")
+    assert [each.messages[0].text for each in model.requests] == ["I am Ann."] * 2
+    assert_sound(app)
+
+
+def test_an_inner_edit_of_each_request_keeps_an_outer_rewrite(app):
+    def shouts(request, context):
+        return request.messages[0].text.upper()
+
+    heard = []
+    child = Agent("a", tools=[add], model=listener(heard), before_model_callback=shouts)
+    Agent("flow", type="sequential", sub_agents=[child], before_model_callback=rewrites_last).ask(
+        f"Pay {CARD}"
+    )
+    assert (heard.count("PAY [CARD]"), CARD in str(heard)) == (2, False)
+    assert_sound(app)
+
+
+@pytest.mark.parametrize("type", ["sequential", "parallel"])
+def test_two_agents_rewrites_both_hold(app, type):
+    heard = []
+    steps = [
+        Agent(name, model=listener(heard), tools=[add], before_model_callback=redacts(word))
+        for name, word in [("a", CARD), ("b", "Ann")]
+    ]
+    flow = Agent("flow", type=type, sub_agents=steps)
+    flow.ask(f"Ann pays with {CARD}.", session_id="s")
+    heard.clear()
+    flow.ask("Go on.", session_id="s")
+    assert heard[0] == "[withheld] pays with [x]."
+    assert_sound(app)
+
+
+def test_a_rewrite_leaves_earlier_steps_answers_out_of_the_history(app):
+    heard = []
+    echo = Agent("echo", model=FunctionModel(lambda request: f"You said {CARD}."))
+    last = Agent("last", model=listener(heard), tools=[add], before_model_callback=redacts(CARD))
+    flow = Agent("flow", type="sequential", sub_agents=[echo, last])
+    flow.ask(f"Pay {CARD}", session_id="s")
+    heard.clear()
+    flow.ask("Go on.", session_id="s")
+    assert heard[0] == "Pay [x]"
+
+
+def test_joining_the_messages_does_not_make_the_history_hold_itself(app):
+    def joins(request, context):
+        text = "\n".join(each.text for each in request.messages).replace(CARD, "[card]")
+        return replace(request, messages=[Message(role="user", text=text)])
+
+    model = ScriptedModel(["One.", "Two.", "Three."])
+    agent = Agent("a", model=model, before_model_callback=joins)
+    for text in ("Hello", f"Pay {CARD}", "Bye"):
+        agent.ask(text, session_id="s")
+    assert model.requests[-1].messages[0].text == "Hello\nOne.\nPay [card]\nTwo.\nBye"
+    assert_sound(app)
+
+
+def test_a_refusal_does_not_become_the_summary(app):
+    def guard(request, context):
+        return Reply(text="No cards.") if CARD in context.input else None
+
+    asked = []
+    model = FunctionModel(lambda request: asked.append(request) or "Fine.")
+    agent = Agent("a", model=model, context_window=2000, before_model_callback=guard)
+    for text in ("I am Ann. " + "word " * 500, CARD + " word" * 700, "Go on."):
+        assert agent.ask(text, session_id="s").success
+    assert "I am Ann." in asked[-1].messages[0].text
+    assert "No cards." not in asked[-1].system
+    assert_sound(app)
+
+
+def test_a_delegates_replaced_answer_is_in_no_stream(app):
+    billing = Agent("billing", model=ScriptedModel(["We pay 12 euros."]))
+    model = ScriptedModel([call("agent_transfer_to_billing", task="Cost?"), "Done."])
+    desk = Agent("desk", model=model, can_delegate_to=[billing], after_tool_callback=lambda *_: "x")
+    assert "12 euros" not in str(list(desk.stream("Your cost?")))

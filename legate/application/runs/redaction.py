@@ -26,6 +26,8 @@ def redacted(event: Event, screens: Collection[Hook]) -> Event:
     if not screens:
         return event
     data, answers = event.data, bool({"after_model", "after_agent"}.intersection(screens))
+    # A delegate's answer is the result of its caller's tool.
+    answers |= event.type == e.ChildFinished.topic or any(isinstance(k, str) for k in event.path)
     if answers and event.type == e.ModelResponded.topic:
         blanks = {"reply": data["reply"] | {"text": "", "calls": [], "opaque": None}}
     elif answers and event.type == e.PlanMade.topic:

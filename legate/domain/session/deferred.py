@@ -85,6 +85,7 @@ class DeferredCall:
             id=self.id,
             call=ToolCall(name=self.origin.tool, arguments=self.origin.arguments),
             input=self.deferred.input or asked,
+            rewrite=self.deferred.rewrite,
             member=self.deferred.child,
             above=self.deferred.above,
         )

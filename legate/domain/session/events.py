@@ -131,6 +131,8 @@ class FollowUp(Frozen):
     call: ToolCall
     input: str
     """What the agent had been asked when it made the call."""
+    rewrite: str | None = None
+    """What callbacks had put in place of that."""
     member: str | None = None
     """The agent that made the call, unless that is the run's own."""
     above: InheritedLimits = InheritedLimits()
@@ -422,6 +424,8 @@ class ToolDeferred(StepEvent):
     topic = "tool.deferred"
     id: str
     input: str | None = None
+    rewrite: str | None = None
+    """What callbacks had put in place of that input."""
     above: InheritedLimits = InheritedLimits()
     spent: Spend | None = None
     """What its linked session has used so far."""

@@ -4,14 +4,13 @@ A workflow's model and tool callbacks cover every agent beneath it. Those before
 the outside in, and those after it from the inside out.
 """
 
-import re
 from collections.abc import AsyncIterator, Callable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from legate.domain.agent.definition import Hook, is_template
+from legate.domain.agent.definition import Hook
 from legate.domain.errors import StoreError
 from legate.domain.messages import Message, Reply, Request, ToolCall
 from legate.domain.session.aggregate import make_request
@@ -21,6 +20,7 @@ from legate.domain.values import Json, canonical
 from legate.runtime.behaviour import behaviour_of
 from legate.runtime.context.encoding import as_parts
 from legate.runtime.effects.callback_edits import ArgumentsCopy, Copy, RequestCopy
+from legate.runtime.effects.templates import evaluate
 from legate.runtime.guardrails import rewrite_in, verdict_on
 from legate.runtime.journal import At, Branch, Diverged, RunFailed, at_of
 from legate.runtime.nested_runs import Meter
@@ -51,16 +51,21 @@ class Edit:
     messages: list[Message]
     system: str | None = None
     responded: ModelResponded | None = None
-    rewritten: tuple[str, str] | None = None
-    """The input and what a callback made of it, for a system prompt that shows the input."""
+    instruction: tuple[str, str] | None = None
+    """The instruction as it showed the input, and as it shows what a callback made of that."""
 
     def applied(self, frame: Frame) -> Frame:
         if self.system is not None:
             frame = frame.but(system=self.system, examples=(), sections=())
-        if self.rewritten and (new := self.rewritten[1]) not in frame.system:
-            old = rf"(?<!\w){re.escape(self.rewritten[0])}(?!\w)"
-            frame = frame.but(system=re.sub(old, lambda _: new, frame.system))
+        if self.instruction:
+            frame = frame.but(system=frame.system.replace(*self.instruction, 1))
         return frame
+
+    def replace(self, prompt: Message, text: str) -> Message:
+        """Put `text` in the prompt's place, and return it as the new prompt."""
+        new = Message(role="user", text=text)
+        self.messages = [new if each == prompt else each for each in self.messages]
+        return new
 
 
 async def before_agent(turn: Turn) -> Json:
@@ -96,8 +101,13 @@ async def after_tool(turn: Turn, branch: Branch, call: ToolCall, result: Json) -
 
 async def before_model(turn: Turn, branch: Branch, frame: Frame, messages: list[Message]) -> Edit:
     run, edit, prompt = turn.journal.run, Edit(messages), turn.conversation[0]
-    # A request for a summary does not hold the prompt.
-    screens = behaviour_of(run).screens_history and any(m is prompt for m in messages)
+    if "before_model" not in turn.hooks:
+        return edit
+    # Neither a request for a summary nor a follow-up's note holds the user's message.
+    holds_prompt = not turn.follows_up and any(m is prompt for m in messages)
+    screens = holds_prompt and behaviour_of(run).screens_history
+    if screens and (text := verdict_on(run, turn.recipient, branch.address).replacement):
+        prompt = edit.replace(prompt, text)
 
     def arguments(context: ToolContext) -> Sequence[object]:
         return [RequestCopy(make_request(edit.applied(frame), run, edit.messages)), context]
@@ -107,8 +117,7 @@ async def before_model(turn: Turn, branch: Branch, frame: Frame, messages: list[
         if screens and "messages" in fields and prompt in edit.messages:
             after = run.expand(fields["messages"])
             if prompt not in after:
-                passed = verdict_on(run, turn.recipient).passed
-                fields["rewrite"] = rewrite_in(prompt, edit.messages, after, passed)
+                fields["rewrite"] = rewrite_in(prompt, edit.messages, after)
         elif screens and "value" in fields:
             fields["rewrite"] = fields["value"]
         return fields
@@ -120,25 +129,11 @@ async def before_model(turn: Turn, branch: Branch, frame: Frame, messages: list[
         if outcome.system is not None:
             edit.system, edit.messages = outcome.system, run.expand(outcome.messages)
             prompt = Message(role="user", text=outcome.rewrite) if outcome.rewrite else prompt
-        elif outcome.value is not None:
-            old, prompt = prompt, Message(role="user", text=outcome.value)
-            edit.messages = [prompt if m == old else m for m in edit.messages]
-    if screens and "before_model" in turn.hooks:
-        _keep_screened(turn, edit)
+        elif outcome.value is not None and not turn.follows_up:
+            prompt = edit.replace(prompt, outcome.value)
+    if screens and turn.rendered and (shown := turn.shown_input(branch)) != turn.rendered[0]:
+        edit.instruction = turn.rendered[1], await evaluate(turn, branch, "instruction", shown)
     return edit
-
-
-def _keep_screened(turn: Turn, edit: Edit) -> None:
-    """Put a screened prompt in place of the original, where this request still has that.
-
-    A callback is always given the original, and may look only at a request's last message.
-    """
-    if text := verdict_on(turn.journal.run, turn.recipient).replacement:
-        prompt, kept = turn.conversation[0], Message(role="user", text=text)
-        edit.messages = [kept if m is prompt else m for m in edit.messages]
-        if is_template(shown := turn.definition.instruction) and "input" in shown:
-            answers = prompt.text.removeprefix(turn.agent_input.request)
-            edit.rewritten = turn.agent_input.request, text.removesuffix(answers)
 
 
 def _request_or_reply(turn: Turn, returned: Any) -> dict[str, Any]:

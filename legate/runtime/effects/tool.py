@@ -218,10 +218,12 @@ class ToolEffect:
         turn, at = self.turn, at_of(self.request)
         linked = self.journal.run.under_way.get(self.request.address)
         spent = linked() if linked else None
+        deferred = partial(
+            ToolDeferred, **at, id=id, spent=spent, rewrite=turn.rewrite(turn.branch)
+        )
         if not turn.member:
-            return ToolDeferred(**at, id=id, spent=spent)
-        input = turn.agent_input.request
-        return ToolDeferred(**at, id=id, spent=spent, input=input, above=turn.above)
+            return deferred()
+        return deferred(input=turn.agent_input.request, above=turn.above)
 
     async def _screen(self, copied: bool = False) -> Sequence[StepEvent]:
         """Check a new call against safety and approval rules. Returns no events if it may run."""
