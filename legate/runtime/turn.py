@@ -15,7 +15,9 @@ from legate.domain.session.events import (
     MessageAdded,
     OutputValidated,
     ReplyRejected,
+    ToolRequested,
 )
+from legate.domain.session.run import Origin
 from legate.domain.values import Json, as_text
 from legate.runtime.context.encoding import RollingDigest
 from legate.runtime.environment import LiveEnvironment, ScopedBudget
@@ -162,6 +164,12 @@ class Turn:
         """Its input as its model may see it."""
         text = self.rewrite(branch)
         return replace(self.agent_input, request=text) if text else self.agent_input
+
+    def origin(self, request: ToolRequested) -> Origin:
+        """Where a call was first asked for, which is here unless it has joined a deferred one."""
+        run = self.journal.run
+        joined = run.origins.get(request.address)
+        return joined or Origin(request, self.agent_input.request, run.state(request.address))
 
     def blueprint(self, branch: Branch | None = None) -> Blueprint:
         if not self.journal.run.inherited:

@@ -34,7 +34,7 @@ LateOutcome = Future[dict[str, Any]]
 MAY_HAVE_HAPPENED = "it may or may not have had its effect, so check before repeating it"
 HAS_HAPPENED = "it has had its effect, so do not repeat it"
 _STILL_RUNNING = ", and its thread was left running: if that ends, it settles this request"
-_GATEWAY_FAILURES = (502, 504)
+GATEWAY_FAILURES = (502, 504)
 _INJECTED = (
     "if a decorator supplies that argument, functools.wraps hides this from the tool: "
     "call the decorated function from one that takes only the model's arguments"
@@ -44,7 +44,7 @@ _TOOL_FAULTS = (*USER_FAULTS, asyncio.CancelledError, BaseExceptionGroup)
 _LOST_REPLY = {
     *("TimeoutError", "ReadTimeout", "ReadTimeoutError", "WriteTimeout", "ReadError", "WriteError"),
     *("ConnectionResetError", "ConnectionAbortedError", "RemoteProtocolError", "IncompleteRead"),
-    "ServerDisconnectedError",
+    *("ServerDisconnectedError", "ChunkedEncodingError", "ClientPayloadError"),
 }
 _NEVER_SENT = {"ConnectTimeout", "ConnectTimeoutError", "ConnectionTimeoutError", "PoolTimeout"}
 _logger = logging.getLogger("legate")
@@ -170,7 +170,9 @@ def _is_unanswered(error: BaseException | None) -> bool:
         if names & _NEVER_SENT:
             return False
         status = getattr(getattr(error, "response", None), "status_code", None)
-        if is_unanswered(error) or names & _LOST_REPLY or status in _GATEWAY_FAILURES:
+        if names & {"HTTPError", "ClientResponseError"}:  # urllib's and aiohttp's.
+            status = status or getattr(error, "status", None)
+        if is_unanswered(error) or names & _LOST_REPLY or status in GATEWAY_FAILURES:
             return True
         if isinstance(error, LegateError) and error.__suppress_context__ and not error.__cause__:
             return False  # Our own clients have said whether it was sent.

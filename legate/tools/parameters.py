@@ -32,11 +32,11 @@ class SignatureParameters:
             interface = interface_of(function)
             _check_parameters(interface)
             hinted = [(p, hint_of(p, interface)) for p in interface.parameters]
-            self._contexts = [p.name for p, hint in hinted if is_context(hint)]
+            self.contexts = [p.name for p, hint in hinted if is_context(hint)]
             if interface.is_cached:
                 _check_hashable(hinted)
             self._model = ArgumentsModel(
-                [(p, hint) for p, hint in hinted if p.name not in self._contexts], interface.fixed
+                [(p, hint) for p, hint in hinted if p.name not in self.contexts], interface.fixed
             )
         self._fixed = interface.fixed
         self._positional = [p.name for p in interface.parameters if p.kind is p.POSITIONAL_ONLY]
@@ -59,7 +59,7 @@ class SignatureParameters:
             named = self._model.validate(to_json(corrected(arguments, self.schema)))
         except ValidationError as error:
             raise ToolArgumentError(explain(error)) from None
-        return named | dict.fromkeys(self._contexts, context)
+        return named | dict.fromkeys(self.contexts, context)
 
 
 class SchemaParameters:
@@ -69,11 +69,11 @@ class SchemaParameters:
         self._check = JsonSchema(schema, f"tool {tool!r}")
         self.schema = self._check.schema
         with _defining(tool):
-            self._contexts = _contexts_of(handler)
+            self.contexts = _contexts_of(handler)
 
     def bind(self, arguments: dict[str, Json], context: ToolContext | None) -> Bound:
         """Validate a call's arguments, or raise ToolArgumentError."""
-        return (self._checked(arguments),), dict.fromkeys(self._contexts, context)
+        return (self._checked(arguments),), dict.fromkeys(self.contexts, context)
 
     def bind_rule(self, rule: Callable[..., Any], arguments: dict[str, Json]) -> Bound:
         """Like `bind`, for an approval rule."""

@@ -153,6 +153,11 @@ def is_restartable(tool: Tool) -> bool:
     return tool._restartable
 
 
+def reads_state(tool: Tool) -> bool:
+    """True if the tool takes the context, and is none of ours that uses it only to connect."""
+    return bool(tool._parameters.contexts) and not tool._restartable
+
+
 def parameters_of(tool: Tool) -> Parameters:
     return tool._parameters
 

@@ -70,7 +70,8 @@ def test_a_call_cut_short_has_one_honest_outcome_and_the_next_request_is_valid(
         return base.call("count", name=name) if len(body["messages"]) == 1 else "Fine."
 
     server = serve(OpenAIServer(script))
-    process = start(ask, (), server.model, fuse="killed")
+    options = {"timeout": 2} if name == "waits" else {}  # A cancel waits for a write.
+    process = start(ask, (), server.model, options, fuse="killed")
     if name == "waits":
         wait_until(ran)
         assert app.sessions.cancel("s").status == "cancelled"

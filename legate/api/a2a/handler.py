@@ -98,7 +98,8 @@ class _Handler(RequestHandler):
             try:
                 await self._dispatcher.cancel(task.ticket)
             except ConflictError:
-                raise errors.TaskNotCancelableError("the task has ended") from None
+                why = "has ended" if task.has_ended else "ends with a decision on its request"
+                raise errors.TaskNotCancelableError(f"the task {why}") from None
             return task_of(await self._task_at(task.ticket))
 
     @validate_request_params

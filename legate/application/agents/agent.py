@@ -22,7 +22,7 @@ from legate.application.agents.options import spec_from
 from legate.application.binding.active_agent import ActiveAgent
 from legate.application.binding.team import find_member, team_of
 from legate.application.bootstrap import Application, default_application
-from legate.application.definitions.registry import register
+from legate.application.definitions.registry import note_user, register
 from legate.application.definitions.spec import AgentSpec, DefinedAgent
 from legate.application.repositories.sessions import find_session
 from legate.application.results import OnEvent, Result, UserId, new_request
@@ -300,6 +300,8 @@ class Agent(DefinedAgent):
     async def _ask(
         self, request: RunRequest, on_event: OnEvent | None, on_text: OnText | None = None
     ) -> Result:
+        if request.user_id:
+            note_user(self._spec, request.user_id)
         started = await self._start()
         started.check(request)
         with logs.about(request.session_id, request.run_id):

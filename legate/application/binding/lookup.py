@@ -4,17 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from legate.application.binding.state import stateful_part
+from legate.application.binding.state import may_be_personal, stateful_part
 from legate.application.context import AppContext
 from legate.application.definitions.registry import (
     is_made_at_import,
     may_stand_in,
+    only_user,
     registered,
     trusted,
 )
 from legate.application.definitions.spec import AgentSpec
 from legate.application.repositories.agents import open_agent
 from legate.application.settings import load_settings
+from legate.domain.errors import ConflictError
+from legate.domain.session.aggregate import Session
 
 BY_NAME = ("*",)
 """The `instances` of a run that was given to whichever agent had the name."""
@@ -63,7 +66,7 @@ def spec_for_run(
     for found in (
         [spec for spec in named if spec.instance in instances],
         [trusted(ctx.settings.database, name)],
-        named if tuple(instances) == BY_NAME else [],
+        [spec for spec in named if tuple(instances) == BY_NAME and not made_for(ctx, spec)],
         [spec for spec in named if may_stand_in(spec, instances)],
         [ctx.project.agents.get(name)],
         plain,
@@ -87,6 +90,39 @@ def is_shared(ctx: AppContext, spec: AgentSpec) -> bool:
     """True for an agent that is meant to serve every user."""
     chosen = trusted(ctx.settings.database, spec.name), ctx.project.agents.get(spec.name)
     return is_made_at_import(spec) or any(spec is each for each in chosen)
+
+
+def speaks_for(ctx: AppContext, spec: AgentSpec, instances: Collection[str]) -> bool:
+    """True for a run's own agent or a shared one, and not for one that merely stands in."""
+    chosen = trusted(ctx.settings.database, spec.name), ctx.project.agents.get(spec.name)
+    if spec.instance in instances or any(spec is each for each in chosen):
+        return True
+    is_by_name = tuple(instances) == BY_NAME and not made_for(ctx, spec)
+    return is_by_name or may_stand_in(spec, instances)
+
+
+def made_for(ctx: AppContext, spec: AgentSpec) -> str | None:
+    """The user whose own agent this seems to be."""
+    user_id = only_user(spec)
+    return user_id if user_id and not is_shared(ctx, spec) and may_be_personal(spec) else None
+
+
+def check_serves(ctx: AppContext, spec: AgentSpec, session: Session, user_id: str | None) -> None:
+    """Raise if an agent that was found by its name may be for another user than the session's."""
+    owner = made_for(ctx, spec)
+    is_foreign = owner and owner != (user_id or (session.started and session.started.user_id))
+    waiting = [call.started for call in session.deferred.values()]
+    waiting += [session.open_run.started] if session.open_run else []
+    others = [run for run in waiting if run.agent == spec.name and run.instances]
+    if is_foreign or (
+        spec.instance
+        and not all(speaks_for(ctx, spec, run.instances) for run in others)
+        and may_be_personal(spec)
+    ):
+        raise ConflictError(
+            f"the agent {spec.name!r} here holds state, which may be another user's; call "
+            "`agent.ask` on an agent for this user, or `app.register(agent)` if one serves everyone"
+        )
 
 
 def _differ(specs: list[AgentSpec]) -> bool:

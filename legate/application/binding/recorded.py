@@ -7,7 +7,13 @@ from typing import Any
 
 from legate.application.binding import activation
 from legate.application.binding.blueprints import on_model
-from legate.application.binding.lookup import is_shared, saved_spec, spec_for_run
+from legate.application.binding.lookup import (
+    BY_NAME,
+    is_shared,
+    saved_spec,
+    speaks_for,
+    spec_for_run,
+)
 from legate.application.binding.mcp_tools import Clients
 from legate.application.binding.parts import find_callback
 from legate.application.binding.team import Team, team_of
@@ -20,6 +26,7 @@ from legate.application.repositories.tools import all_tools
 from legate.application.settings import with_dotenv_hint
 from legate.domain.agent.aggregate import AgentDefinition
 from legate.domain.agent.definition import Definition, Hook
+from legate.domain.agent.mcp import McpServer
 from legate.domain.errors import ConfigurationError, LegateError
 from legate.domain.messages import ToolSpec
 from legate.domain.session.contents import Blueprint
@@ -72,7 +79,10 @@ async def bind_recorded(
             name = member.definition.name
             spec, absent = found[name]
             today = _today(member, spec, saved[name], name in outright, imported)
-            search = _Search(ctx, member, imported, spec, absent, clients, saved[name], today)
+            servers = _servers(ctx, spec, today, name in outright, started.instances)
+            search = _Search(
+                ctx, member, imported, spec, absent, clients, saved[name], today, servers
+            )
             members.append(await search.bind(active, adapters, model))
         team = members[0].with_team(members[1:]) if recorded.team else members[0]
         yield replace(team, instances=started.instances)
@@ -123,6 +133,20 @@ def _today(
     return (*written, saved.current.definition) if is_newer and not is_given else (*written,)
 
 
+def _servers(
+    ctx: AppContext,
+    spec: AgentSpec | None,
+    today: tuple[Definition, ...],
+    is_given: bool,
+    instances: Collection[str],
+) -> tuple[McpServer, ...]:
+    """The entries that say where its servers are now. Another object's may be another user's."""
+    if spec and spec.instance:
+        return spec.definition.mcp_servers if is_given or speaks_for(ctx, spec, instances) else ()
+    was_object = not spec and tuple(instances) not in ((), BY_NAME)
+    return today[-1].mcp_servers if today and not was_object else ()
+
+
 @dataclass
 class _Search:
     """Finds one agent's objects. `absent` is the reason to give for one that it cannot find."""
@@ -135,6 +159,7 @@ class _Search:
     clients: Clients
     saved: AgentDefinition
     today: tuple[Definition, ...]
+    servers: tuple[McpServer, ...]
     missing: dict[str, str] = field(default_factory=dict)
 
     async def bind(
@@ -229,10 +254,11 @@ class _Search:
         if self.imported:
             agent_spec = self.agent_spec or saved_spec(self.ctx, definition.name)
             server = server if agent_spec and server in agent_spec.definition.mcp_servers else None
-        if server:  # Today's entry says where it is, and which of its tools need approval.
-            entries = (each for now in self.today[-1:] for each in now.mcp_servers)
-            server = next((each for each in entries if each.name == spec.server), server)
-            return {spec.name: tool_of(spec, self.clients.of(server))}
+        if server:
+            server = next((each for each in self.servers if each.name == spec.server), server)
+            entries = (each for now in self.today for each in now.mcp_servers)
+            rules = [each for each in entries if each.name == spec.server]
+            return {spec.name: tool_of(spec, self.clients.of(server), rules)}
         self._note_missing(
             f"tool {spec.name}", f"no agent {definition.name!r} here has that MCP server"
         )

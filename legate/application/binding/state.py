@@ -15,6 +15,12 @@ def stateful_part(spec: AgentSpec) -> str | None:
     return next((name for name, part in every.items() if _holds_state(part, set())), None)
 
 
+def may_be_personal(spec: AgentSpec) -> bool:
+    """True if the agent, or one that it was given, has state or a server that may be a user's."""
+    is_own = bool(stateful_part(spec) or spec.definition.mcp_servers)
+    return is_own or any(map(may_be_personal, spec.related.values()))
+
+
 def _holds_state(value: object, seen: set[int]) -> bool:
     if id(value) in seen:
         return False
@@ -49,6 +55,9 @@ def _captured(function: FunctionType) -> Iterator[object]:
 
 
 def _local_members(kind: type) -> Iterator[object]:
-    """The methods of a class that a function defined, which may close over its variables."""
-    if "<locals>" in kind.__qualname__:
-        yield from (each for each in vars(kind).values() if inspect.isfunction(each))
+    """The methods and attributes of a class that a function defined from its variables."""
+    for each in kind.__mro__:
+        for name, member in vars(each).items() if "<locals>" in each.__qualname__ else ():
+            is_plumbing = name.startswith(("__", "_abc_")) or name in vars(Tool)
+            if inspect.isfunction(member) or not is_plumbing:
+                yield member

@@ -23,6 +23,7 @@ class _Place(NamedTuple):
 
 _alive: weakref.WeakKeyDictionary[AgentSpec, _Place | None] = weakref.WeakKeyDictionary()
 _made_at: Counter[_Place] = Counter()
+_asked_for: weakref.WeakKeyDictionary[AgentSpec, set[str]] = weakref.WeakKeyDictionary()
 _trusted: dict[tuple[Location, str], AgentSpec] = {}
 
 
@@ -60,6 +61,18 @@ def may_stand_in(spec: AgentSpec, instances: Collection[str]) -> bool:
     place = _alive.get(spec)
     began_at_import = not instances or any(i.startswith(_imported(spec.name)) for i in instances)
     return bool(place and is_made_at_import(spec) and (began_at_import or not place.by_call))
+
+
+def note_user(spec: AgentSpec, user_id: str) -> None:
+    """Note that the program has asked this agent on a user's behalf."""
+    if len(users := _asked_for.setdefault(spec, set())) < 2:
+        users.add(user_id)
+
+
+def only_user(spec: AgentSpec) -> str | None:
+    """The user for whom the program has asked this agent, if there is just one."""
+    users = [*_asked_for.get(spec, ())]
+    return users[0] if len(users) == 1 else None
 
 
 def trust(store: Location, spec: AgentSpec) -> None:

@@ -24,8 +24,9 @@ from legate.application.protocols.messages import (
 )
 from legate.application.queue.messages import ticket_for
 from legate.application.results import Result, Ticket, new_request
-from legate.application.runs.status import find_run, status_of
+from legate.application.runs.status import RunStatus, find_run, run_status, status_of
 from legate.domain.errors import ConfigurationError, ConflictError, NotFoundError
+from legate.domain.session.events import ToolDeferred, ToolJoined
 from legate.domain.values import canonical
 from legate.store.recorder import StreamRef
 
@@ -134,11 +135,29 @@ class Tasks:
     def _task(self, run: _Run) -> Task:
         row = find_run(self._ctx, run.session, run.id)
         found = status_of(self._ctx.log, run.session, row)
+        if row.status == "cancelled":
+            found = self._carried_on(run) or found
         if isinstance(found, Result) and found.status == "suspended":
             found = found if found.pending or found.error_message else "running"  # It is decided.
         status, result = (found.status, found) if isinstance(found, Result) else (found, None)
         ticket = Ticket(run.session.name, run.id)
         return Task(run.task_id, ticket, status, result, row.input, row.updated_at)
+
+    def _carried_on(self, run: _Run) -> RunStatus | None:
+        """How the call stands that a run left waiting, if a new message took the run's place."""
+        log, run_id, call_id = self._ctx.log, run.id, None
+        for recorded in log.read(run.session):
+            match event := recorded.event:
+                case ToolDeferred() if event.run_id == run_id:
+                    call_id = call_id or event.id
+                case ToolJoined() if event.id == call_id:
+                    run_id, call_id = event.run_id, None
+        found = run_status(self._ctx, run.session, run_id)
+        if isinstance(found, str) or not call_id:
+            return found
+        if own := [each for each in found.pending if call_id in (each.id, each.session_id)]:
+            return replace(found, status="suspended", error_message=None, pending=own)
+        return None
 
 
 def _waiting_for_answer(task: Task) -> Result:

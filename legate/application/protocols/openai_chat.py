@@ -130,13 +130,19 @@ def _has_gone_on(ctx: AppContext, session: StreamRef, seq: int, actor_id: str) -
     turns = set()
     for recorded in ctx.log.read(session, seq):
         match event := recorded.event:
-            case e.RunQueued() | e.RunStarted():
+            case e.RunQueued() | e.RunStarted(follows=None):
                 turns.add(event.run_id)
             case e.PendingDecided(decision="resolved") if recorded.actor_id == actor_id:
-                turns.add(event.run_id)
+                if _is_question(ctx, session, event.id):
+                    turns.add(event.run_id)
             case e.RunRefused() | e.RunFinished(status="error" | "cancelled"):
                 turns.discard(event.run_id)
     return bool(turns)
+
+
+def _is_question(ctx: AppContext, session: StreamRef, id: str) -> bool:
+    opened = (r.event for r in ctx.log.read(session) if isinstance(r.event, e.PendingOpened))
+    return any((each.id, each.kind) == (id, "question") for each in opened)
 
 
 def _masked(ctx: AppContext, messages: Sequence[Message]) -> tuple[Message, ...]:

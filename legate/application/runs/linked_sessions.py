@@ -67,9 +67,9 @@ class LinkedSessions:
         if not (own and root):
             return ()
         found = await asyncio.to_thread(self._ctx.queries.pending, root.stream_id, None, None, None)
-        return [
-            LinkedRequest(r.session_id, r.kind, r.tool) for r in found if r.session_id != own.name
-        ]
+        opened = [LinkedRequest(r.session_id, r.kind, r.tool) for r in found]
+        due = await asyncio.to_thread(self._cut_short, root.stream_id)
+        return [each for each in opened + due if each.session_id != own.name]
 
     async def start_job(
         self, link: Link, budgets: Sequence[ScopedBudget], opened: Callable[[Session], None]
@@ -102,6 +102,15 @@ class LinkedSessions:
             await asyncio.sleep(_POLL_S)
             stream.refresh()
         return {"job_id": job_id} | self._status(job_id, run), session
+
+    def _cut_short(self, stream_id: str) -> list[LinkedRequest]:
+        """The requests that linked sessions will open on resuming, as they died in a write."""
+        due = []
+        for id in self._ctx.queries.running_below(stream_id):
+            run = None if self._is_live(id) else open_session(self._ctx.log, id).aggregate.open_run
+            if run and not self._is_live(id):
+                due += [LinkedRequest(id, "unknown_outcome", tool) for tool in run.begun_writes]
+        return due
 
     def _status(self, job_id: str, run: Run) -> dict[str, Json]:
         if not (end := run.finished):

@@ -50,7 +50,7 @@ from legate.domain.session.events import (
     ToolStarted,
     changes_in,
 )
-from legate.domain.session.run import Run, Step, Write, is_unstored, may_decide, writes_of
+from legate.domain.session.run import Origin, Run, Step, Write, is_unstored, may_decide, writes_of
 from legate.domain.session.state import Change, State, shared_scope
 from legate.domain.values import Json
 
@@ -263,6 +263,8 @@ class Session:
         step = run.take_step(event)
         if isinstance(event, ToolFinished) and event.spent and event.tool == CHECK_JOB_STATUS:
             self._count_job(event)
+        if self.deferred and isinstance(event, ToolFinished):
+            self._pass_on_changes(event)
         match step[0], event:
             case ToolRequested(server=str(server)), ToolFinished(connection=str(connection)):
                 self.connections.setdefault(server, set()).add(connection)
@@ -284,9 +286,15 @@ class Session:
                 self.deferred[event.id] = DeferredCall.of(run, event)
             case ToolJoined() if joined := self.deferred.pop(event.id, None):
                 step += (_moved(each, event) for each in joined.step[1:])
-                run.origins[event.address] = joined.origin
+                run.origins[event.address] = Origin(joined.origin, joined.input, joined.state)
             case HistoryCompacted():
                 self._summaries = self._summaries | {event.agent: event}
+
+    def _pass_on_changes(self, finished: ToolFinished) -> None:
+        """Let waiting calls see what their tool has noted since, such as that it has paid."""
+        for call in self.deferred.values():
+            if call.origin.tool == finished.tool:
+                call.state = states.apply(call.state, states.unshared(finished.changes))
 
     def _count_job(self, check: ToolFinished) -> None:
         if isinstance(check.result, dict) and isinstance(job := check.result.get("job_id"), str):

@@ -14,7 +14,8 @@ from legate.domain.session.events import (
     ToolRequested,
     ToolStarted,
 )
-from legate.domain.session.run import Run, Step, request_of
+from legate.domain.session.run import Origin, Run, Step, request_of
+from legate.domain.session.state import State
 from legate.domain.values import as_text
 
 _MAX_RESULT_CHARS = 2000
@@ -29,6 +30,10 @@ class DeferredCall:
     """Its events, without the outcome that ended it in its run."""
     origin: ToolRequested
     """The request that first asked for it, whose idempotency key it keeps."""
+    input: str
+    """What its agent had been asked."""
+    state: State
+    """The state that it was asked for in, with its own tool's changes since."""
     started: RunStarted
     blueprint: str
     cancelled: bool = False
@@ -36,9 +41,11 @@ class DeferredCall:
     @classmethod
     def of(cls, run: Run, deferred: ToolDeferred) -> "DeferredCall":
         step = run.steps[deferred.address][:-1]
-        origin = run.origins.get(deferred.address, step[0])
-        assert isinstance(origin, ToolRequested)
-        return cls(deferred, step, origin, run.started, run.blueprint)
+        request, started = step[0], run.started
+        assert isinstance(request, ToolRequested)
+        input = deferred.input or (started.follows.input if started.follows else started.input)
+        own = Origin(request, input, run.state(deferred.address))
+        return cls(deferred, step, *run.origins.get(deferred.address, own), started, run.blueprint)
 
     @property
     def id(self) -> str:
@@ -80,11 +87,10 @@ class DeferredCall:
         return bool(self.pending and self.pending.expires_at and self.pending.expires_at <= now)
 
     def follow_up(self) -> FollowUp:
-        asked = self.started.follows.input if self.started.follows else self.started.input
         return FollowUp(
             id=self.id,
             call=ToolCall(name=self.origin.tool, arguments=self.origin.arguments),
-            input=self.deferred.input or asked,
+            input=self.input,
             rewrite=self.deferred.rewrite,
             member=self.deferred.child,
             above=self.deferred.above,

@@ -58,6 +58,14 @@ class Write(NamedTuple):
     arguments: Json = None
 
 
+class Origin(NamedTuple):
+    """The request that first asked for a call, with the input and the state that it was for."""
+
+    request: ToolRequested
+    input: str
+    state: State
+
+
 def is_within(address: Path, scope: Path) -> bool:
     return address[: len(scope)] == scope
 
@@ -162,8 +170,8 @@ class Run:
     inherited: list[tuple[frozenset[Path], str]] = field(default_factory=list)
     usages: list[Usage] = field(default_factory=list)
     under_way: dict[Path, Callable[[], Spend]] = field(default_factory=dict)
-    origins: dict[Path, StepEvent] = field(default_factory=dict)
-    """For each call that joined a deferred one, the request that first asked for it."""
+    origins: dict[Path, Origin] = field(default_factory=dict)
+    """For each call that joined a deferred one, where it was first asked for."""
     stalls: dict[str, RunStalled] = field(default_factory=dict)
     epoch: int = 1
     claimed: bool = True
@@ -193,6 +201,16 @@ class Run:
             isinstance(step[-1], ToolRequested | ToolStarted) and _may_have_written(step)
             for step in self.steps.values()
         )
+
+    @property
+    def begun_writes(self) -> list[str]:
+        """The tools of its own writes that have begun, and have no outcome."""
+        return [
+            call.tool
+            for call, *rest in self.steps.values()
+            if isinstance(call, ToolRequested) and call.effect == "write"
+            if not rest or (isinstance(rest[-1], ToolStarted) and not rest[-1].session)
+        ]
 
     @property
     def messages(self) -> list[Message]:

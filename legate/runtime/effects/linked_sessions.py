@@ -20,7 +20,7 @@ from legate.tools.tool import parameters_of
 
 
 def session_id(turn: Turn, request: ToolRequested) -> str:
-    origin = turn.journal.run.origins.get(request.address, request)
+    origin = turn.origin(request).request
     place = [turn.effects.caller.stream_id, origin.run_id, origin.address, "linked"]
     return str(uuid.UUID(digest(place)))
 

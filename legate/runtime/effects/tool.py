@@ -148,10 +148,9 @@ class ToolEffect:
         return [self._restart()]
 
     async def act(self) -> ToolFinished | PendingOpened:
-        state = self.journal.run.state(self.request.address)
-        origin = at_of(self.journal.run.origins.get(self.request.address, self.request))
+        first, input, state = self.turn.origin(self.request)
         context = self.effects.context(
-            at_of(self.request), self.turn.agent_input.request, state, origin, self.changes_world
+            at_of(self.request), input, state, at_of(first), self.changes_world
         )
         began = time.perf_counter()
         if self.task:

@@ -14,7 +14,7 @@ from legate.runtime.masking import holds_mask
 from legate.runtime.rules import profiles_today, refusal_today
 from legate.runtime.turn import Turn
 from legate.tools.invoke import argument_fault
-from legate.tools.tool import parameters_of, spec_of
+from legate.tools.tool import parameters_of, reads_state, spec_of
 from legate.tools.user_code import USER_FAULTS
 
 _HOLDS_MASK = (
@@ -34,9 +34,18 @@ def deferred_twin(turn: Turn, request: ToolRequested) -> DeferredCall | None:
     for call in deferred.values():
         is_live = not (call.cancelled or call.has_expired(datetime.now(UTC)))
         is_alike = (call.agent, call.origin.tool) == (turn.definition.name, request.tool)
-        if is_live and is_alike and _is_same(turn, request, call.origin.arguments):
+        is_same = is_live and is_alike and _is_same(turn, request, call.origin.arguments)
+        if is_same and not _sees_other_state(turn, request, call):
             return call
     return None
+
+
+def _sees_other_state(turn: Turn, request: ToolRequested, call: DeferredCall) -> bool:
+    """True if the same arguments may now mean another thing, as with an order kept in the state."""
+    if call.state == turn.journal.run.state(request.address):
+        return False
+    effects, name = turn.effects, request.tool
+    return effects.has_tool(name) and reads_state(effects.tool(name))
 
 
 def _is_same(turn: Turn, request: ToolRequested, arguments: Json) -> bool:

@@ -8,11 +8,12 @@ import httpx
 
 from legate.auth.exchange import SAFE_METHODS, shown
 from legate.domain.agent.webhook import SIGNATURE_HEADER, signature
-from legate.domain.errors import ToolArgumentError, ToolAuthError, ToolError
+from legate.domain.errors import ToolArgumentError, ToolAuthError, ToolError, unanswered
 from legate.domain.values import Json
 from legate.tools.context import ToolContext, access_of
 from legate.tools.http.client import http_error
 from legate.tools.http.html import guess_charset, title_and_text
+from legate.tools.invoke import GATEWAY_FAILURES
 
 _MAX_BODY_BYTES = 1_000_000
 _MAX_PAGE_BYTES = 5_000_000
@@ -45,6 +46,9 @@ async def request(
         follow_redirects=reads,
         extensions={"raise_for_status": False},
     ) as response:
+        if not reads and response.status_code in GATEWAY_FAILURES:  # It may have been carried out.
+            answered = f"{method} {shown(response.url)} answered {response.status_code}"
+            raise unanswered(ToolError(answered))
         text, cut = await _body(context, response)
     return {
         "url": str(response.url),

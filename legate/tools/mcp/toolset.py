@@ -37,14 +37,15 @@ def specs_of(
     return sorted(specs, key=lambda spec: spec.name)
 
 
-def tool_of(spec: ToolSpec, client: McpClient) -> Tool:
+def tool_of(spec: ToolSpec, client: McpClient, rules: Sequence[McpServer] = ()) -> Tool:
+    """The tool needs approval if its client's entry, or one of `rules`, says so."""
     name = spec.original or spec.name
 
     async def call(arguments: dict[str, Json], context: ToolContext) -> Any:
         sender = access_of(context), _owner(context), connections_of(context)
         return await client.call(name, spec.parameters, arguments, *sender)
 
-    approval = client.server.needs_approval(name)
+    approval = any(each.needs_approval(name) for each in (client.server, *rules))
     try:
         made = Tool.from_schema(
             spec.name,
