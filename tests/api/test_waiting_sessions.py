@@ -1,5 +1,6 @@
 """Messages to sessions that wait for a person, and guests, over HTTP."""
 
+import gc
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -8,6 +9,7 @@ from legate import Agent
 from legate.api import create_app
 from legate.testing import ScriptedModel
 from tests.api.serving import eventually, ok, problem, served
+from tests.application.runs import test_whose_code as code
 from tests.application.runs.shop import Shop
 from tests.kit import assert_sound
 
@@ -61,3 +63,19 @@ def test_a_replaced_answer_is_not_in_the_sessions_stream(legate, api, after):
     streamed = api.get("/sessions/s/stream", params={"follow": False, "after": after}).text
     assert ("model.responded" in streamed, "is 4711" in streamed) == (True, False)
     assert "is 4711" in api.get("/sessions/s/events").text
+
+
+@pytest.mark.parametrize("users", [("ann", "bob"), (None, None)])
+def test_a_message_never_runs_on_another_users_agent(legate, api, users):
+    anns, bobs = ({"user_id": user} if user else {} for user in users)
+    code.shop(code.in_closure("ann"), app=legate).ask("refund 30", session_id="s", **anns)
+    gc.collect()
+    bob = code.shop(code.in_closure("bob"), app=legate)
+    bob.ask("hello", **bobs)
+    assert "app.register" in ok(say(api, "refund 30"))["error_message"]
+    assert ok(say(api, "hello", session_id="new", user_id="cy"))["success"] == (not bobs)
+    assert ok(say(api, "hello", session_id="bob", **bobs))["success"]
+    (request,) = legate.pending.list()
+    assert (legate.pending.approve(request.id).status, code.paid()) == ("suspended", [])
+    legate.register(bob)
+    assert ok(say(api, "hello", session_id="new", user_id="cy"))["success"]

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from legate import Agent, ConflictError, Legate, StoreError, ToolContext, tool
-from legate.testing import FunctionModel, call
+from legate.testing import FunctionModel, ScriptedModel, call
 from tests.crashes.victims import died, instant, note, notes, start
 from tests.kit import assert_sound, data, types
 from tests.servers import base
@@ -229,3 +229,19 @@ def test_a_link_to_the_store_leads_to_the_same_owner(app, home):
         linked.sessions.resume("s")
     Path("go").touch()
     assert not died(process)
+
+
+def test_a_background_write_that_died_is_not_made_again_unasked(app):
+    options = {"background": True}
+    assert died(start(ask_and_wait, options, fuse="asked"))
+    model = ScriptedModel([call("count", name="waits")])
+    (request,) = counter(app, model=model, **options).ask("Again.", session_id="s").pending
+    assert ("may have had its effect" in request.why, ran()) == (True, ["waits"])
+    assert_sound(app)
+
+
+def ask_and_wait(options):
+    agent = counter(Legate(), ["waits"], **options)
+    agent.ask("Count.", session_id="s")
+    wait_until(ran)
+    instant("asked")

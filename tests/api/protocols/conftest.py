@@ -22,6 +22,12 @@ def pay() -> str:
     return "paid"
 
 
+@tool
+def lose() -> str:
+    """Make a write whose reply is lost."""
+    raise TimeoutError
+
+
 @tool(effect="read")
 async def wait() -> str:
     """Wait until the test opens the gate."""
@@ -37,7 +43,7 @@ def obey(request):
     match last.text.split()[0]:
         case "add":
             return Reply(text="Let me see.", calls=(call("add", a=2, b=3),), usage=USAGE)
-        case "pay" | "wait" as name:
+        case "pay" | "lose" | "wait" as name:
             return call(name)
         case "ask":
             return call("ask_user", question="Which colour?")
@@ -53,7 +59,7 @@ def obey(request):
 def world(tmp_path_factory):
     with Legate(home=tmp_path_factory.mktemp("protocols"), api_token=TOKEN) as app:
         options = {"planning_strategy": "react", "app": app}
-        tools = [add, pay, wait, "ask_user"]
+        tools = [add, pay, lose, wait, "ask_user"]
         agents = [
             Agent("clerk", description="Obeys.", model=FunctionModel(obey), tools=tools, **options),
             Agent("shop/till", model=FunctionModel(obey), **options),

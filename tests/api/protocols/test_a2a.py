@@ -115,6 +115,17 @@ async def test_no_message_approves_a_call(world, connect):
     assert answer(await client.get_task(a2a.GetTaskRequest(id=waiting.id))) == "Got paid"
 
 
+async def test_a_task_goes_on_waiting_after_another_message(world, connect):
+    client = await connect()
+    waiting = await send(client, "pay")
+    answer(await send(client, "thanks", context_id=waiting.context_id))
+    still = await client.get_task(a2a.GetTaskRequest(id=waiting.id))
+    assert still.status.state == State.TASK_STATE_INPUT_REQUIRED
+    (pending,) = world.app.pending.list(session_id=waiting.id)
+    await asyncio.to_thread(world.app.pending.approve, pending.id)
+    assert answer(await client.get_task(a2a.GetTaskRequest(id=waiting.id))) == "Got paid"
+
+
 async def test_a_repeated_message_runs_once(world, connect):
     client, id = await connect(), uuid.uuid4().hex
     tasks = await asyncio.gather(*(send(client, "once", message_id=id) for _ in range(3)))

@@ -316,3 +316,15 @@ def test_a_conversation_that_is_sent_again_does_not_get_round_a_guardrail(legate
             with suppress(openai.InternalServerError):
                 talk.say("Go on.")
     assert ("I am Ann." in heard, CARD in str(heard)) == (True, False)
+
+
+@pytest.mark.parametrize("thanks", [False, True])
+def test_a_decision_does_not_part_a_conversation_from_its_session(world, talk, thanks):
+    talk.say("lose")
+    session, (request,) = talk.session, talk.reply.legate["pending"]
+    if thanks:
+        talk.say("thanks")
+    resolved = world.http.post(f"/api/v1/pending/{request['id']}/resolve", json={"result": "paid"})
+    assert resolved.json()["answer"] == "Got paid"
+    talk.say("well?")
+    assert talk.session == session

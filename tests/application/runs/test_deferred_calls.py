@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from legate import Agent, ConflictError, Legate, Reply, Usage
+from legate import Agent, ConflictError, Legate, Reply, ToolContext, Usage, tool
 from legate.application.runs.approvals import resume_decided
 from legate.application.sync import run_blocking
 from legate.testing import FunctionModel, call
@@ -280,3 +280,34 @@ def test_a_decision_that_another_process_carried_out_gives_that_result(app, shop
     shop.ask("thanks")
     late = resume_decided(app._runner, "s", decided.run_id, None)
     assert run_blocking(late).answer == "Report: paid 30"
+
+
+@pytest.fixture
+def desk(app):
+    """An agent whose refund takes its order from the state, and notes there what it has paid."""
+
+    @tool(approval=True)
+    def refund(amount: int, context: ToolContext) -> str:
+        """Refund the open order."""
+        context.state["paid"] = [*context.state.get("paid", []), context.state["order"]]
+        return f"{context.state['order']} for {context.input}"
+
+    yield Agent("desk", tools=[refund], model=FunctionModel(stubborn), app=app)
+    assert_sound(app)
+
+
+def test_a_call_that_waited_sees_the_state_and_input_that_it_was_asked_for_in(app, desk):
+    (request,) = desk.ask("refund 80", session_id="s", state={"order": "A"}).pending
+    assert desk.ask("refund  80", session_id="s").pending == [request]
+    desk.ask("thanks", session_id="s", state={"order": "B"})
+    assert app.pending.approve(request.id).answer == "Report: A for refund 80"
+    assert app.sessions.state("s") == {"order": "B", "paid": ["A"]}
+
+
+def test_the_same_call_in_another_state_has_its_own_request(app, desk):
+    for order in "AB":
+        desk.ask("refund 80", session_id="s", state={"order": order})
+    desk.ask("thanks", session_id="s")
+    answers = {app.pending.approve(each.id).answer for each in app.pending.list()}
+    assert answers == {f"Report: {order} for refund 80" for order in "AB"}
+    assert sorted(app.sessions.state("s")["paid"]) == ["A", "B"]

@@ -4,9 +4,11 @@ import asyncio
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from urllib.error import HTTPError
 
 import httpx
 import pytest
+from requests.exceptions import ChunkedEncodingError
 
 from legate import Agent, ToolContext, tool
 from legate.testing import FunctionModel, ScriptedModel, call
@@ -250,3 +252,19 @@ def test_a_write_whose_arguments_hold_a_mask_is_refused(app, background):
     assert "stands for a secret" in shop.ask("refund 1 postgres://a:[secret]@db").answer
     app.jobs.wait()
     assert shop.paid == []
+
+
+@pytest.mark.parametrize(
+    ("error", "requests"),
+    [
+        (HTTPError("http://bank.test", 504, "Gateway Timeout", None, None), UNKNOWN),
+        (HTTPError("http://bank.test", 400, "Bad Request", None, None), []),
+        (ChunkedEncodingError("the reply broke off"), UNKNOWN),
+    ],
+)
+def test_other_clients_lost_replies_are_recognised(app, error, requests):
+    def fail():
+        raise error
+
+    Shop(app, hold=fail).ask("refund 80")
+    assert inbox(app) == requests

@@ -63,6 +63,16 @@ def in_subclass(user):
     return Refund()
 
 
+def in_class_attribute(user):
+    class Refund(Tool):
+        name, approval, account = "refund", True, user
+
+        def run(self, amount: int) -> str:
+            return pay(self.account, amount)
+
+    return Refund()
+
+
 def in_wrapper(user):
     inner = in_closure(user)
     return functools.wraps(inner)(lambda amount: inner(amount))
@@ -91,7 +101,8 @@ def left_waiting(function=refund, text="refund 80", **options):
 
 @pytest.mark.parametrize("deferred", [False, True])
 @pytest.mark.parametrize(
-    "bind", [in_closure, as_default, in_method, in_subclass, in_wrapper, in_partial]
+    "bind",
+    [in_closure, as_default, in_method, in_subclass, in_class_attribute, in_wrapper, in_partial],
 )
 def test_another_users_agent_never_stands_in(app, bind, deferred):
     request = left_waiting(bind("ann"))

@@ -245,3 +245,14 @@ def test_a_credential_with_no_mapping_signs_nothing(app, run, site):
     assert site.seen == []
     assert "is not mapped to" in done.error
     assert "legate auth mappings create" in done.error
+
+
+@pytest.mark.parametrize(
+    ("method", "status", "asks"),
+    [("POST", 502, 1), ("PUT", 504, 1), ("POST", 500, 0), ("GET", 502, 0)],
+)
+def test_a_write_that_a_gateway_gave_up_on_may_have_happened(app, site, method, status, asks):
+    site.routes["/"] = reply("sorry", status)
+    replies = [call("http_request", url=site.url, method=method), "done"]
+    scripted(app, replies, tools=["http_request"])[0].ask("go")
+    assert [each.kind for each in app.pending.list()] == ["unknown_outcome"] * asks

@@ -1,5 +1,6 @@
 """MCP tools in the rest of Legate: names, safety, approvals, files, forks, imports and replay."""
 
+import gc
 import json
 import re
 import shutil
@@ -217,3 +218,18 @@ def test_an_imported_session_starts_only_a_program_that_a_local_agent_names(app,
         local = agent_with(other, server)
         assert other.sessions.fork("s", at).success
         assert (calls(), local.running) == (["pid"], False)
+
+
+@pytest.mark.parametrize("is_kept", [False, True])
+def test_an_approved_call_goes_to_its_own_users_server(app, is_kept):
+    def agent_for(user):
+        return agent_with(app, stdio(env={"WHO": user}, approval=True))
+
+    anns = agent_for("ann")
+    (request,) = anns.ask("env", user_id="ann").pending
+    if not is_kept:
+        del anns
+        gc.collect()
+    bobs = agent_for("bob")
+    bobs.ask("pid", user_id="bob")
+    assert '"WHO": "ann"' in app.pending.approve(request.id).answer
