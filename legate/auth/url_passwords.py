@@ -29,8 +29,11 @@ _BEFORE_GO_LOGIN = re.compile(r"""\s|:\\?/\\?/|["'][,:>)\]}]""")
 _VARIABLE = r"\$?\{+[\w.:\[\]'-]*\}+|<[\w -]+>|\$[A-Z_]+|\$\(\w+\)|%(?:\(\w+\))?[sdv]|%[A-Z_]{3,}%"
 _AFTER_PORT = r"[/\\,;|&\"'<>)\]]|[?#](?:[^@=/]*+[=/]|@?\Z)|\Z"
 _PORT = re.compile(rf"(?:\d{{1,5}}|port|PORT|{_VARIABLE})(?:{_AFTER_PORT})")
+# ODBC puts a password in braces, where a template has a name such as {0} or {db_password2}.
+_ODBC_VALUE = r"\{(?!\w*(?i:pass|pw|secret))(?=\w*\d)(?=\w*[A-Za-z])\w+\}\Z"
 _PLACEHOLDER = re.compile(
-    rf"{_VARIABLE}|\[[\w-]+\]|[*.…?]*|[xX]{{3,}}|(?:[A-Z]+_)*PASS(?:WORD)?|\$\d|:\w+"
+    rf"(?!{_ODBC_VALUE})(?:{_VARIABLE})|"
+    r"\[[\w-]+\]|[*.…?]*|[xX]{3,}|(?:[A-Z]+_)*PASS(?:WORD)?|\$\d|:\w+"
 )
 
 _PASSWORD_KEY = re.compile(r"=(?:(?<=password=)|(?<=passwd=)|(?<=pwd=))", re.IGNORECASE)

@@ -8,7 +8,7 @@ from legate.runtime.effects.tool import given_in_fork, outcome_of
 from legate.runtime.effects.tool_stops import STOPS, still_waiting
 from legate.runtime.journal import Branch, Stopped, at_of
 from legate.runtime.links import Task, result_of
-from legate.runtime.subagents import Child, run_child
+from legate.runtime.subagents import Child, reporter, run_child
 from legate.runtime.turn import AgentInput, Turn
 from legate.tools.builtin import delegate_task
 from legate.tools.tool import spec_of
@@ -66,7 +66,7 @@ def checked_task(turn: Turn, agent: object, text: str, here: bool) -> Task | str
 
 
 async def hand_over(
-    turn: Turn, call: ToolCall, request: ToolRequested, task: Task, branch: Branch
+    turn: Turn, call: ToolCall, request: ToolRequested, task: Task, branch: Branch, follows_up: bool
 ) -> ToolFinished:
     """Run the task in this session, on a path beneath the call."""
     journal, at = turn.journal, at_of(request)
@@ -79,6 +79,8 @@ async def hand_over(
         journal.skip(request.address)
         return journal.settle(outcome_of(turn, at, call, **fields))
     child = Child(task.agent, AgentInput(task.text), above=task.above)
+    if follows_up:
+        child = reporter(turn, task.agent, task.above)
     try:
         end = await run_child(turn, child, branch.below(at, 0))
         fields = result_of(end, task.agent, journal.run.may_have_written(request.address))

@@ -1,21 +1,41 @@
-"""A run that carries out a deferred call, and lets the agent that asked for it report."""
+"""A run that carries out a deferred call, and lets the agent that asked for it report.
 
-from legate.domain.messages import Message
+It comes down through each agent above that one, so that their guardrails see the report.
+"""
+
+from dataclasses import replace
+
+from legate.domain.agent.definition import DELEGATE_TASK
+from legate.domain.messages import Message, ToolCall
 from legate.domain.session.events import FollowUp
 from legate.domain.values import as_text
+from legate.runtime.effects import callbacks
 from legate.runtime.effects.tool_batch import make_calls
 from legate.runtime.journal import RunFailed
 from legate.runtime.prompter import Prompter
 from legate.runtime.strategies.plan import plan_and_execute
 from legate.runtime.strategies.react import react
-from legate.runtime.subagents import Child, answer_of, run_child
+from legate.runtime.subagents import answer_of, reporter, run_child
 from legate.runtime.turn import Answer, Turn
+
+_TASK = "Make the call that was waiting, and report on it."
 
 
 async def follow_up(turn: Turn, follows: FollowUp) -> Answer:
-    if follows.member != turn.member:
-        return await _by_member(turn, follows)
-    (outcome,) = await make_calls(turn, turn.adopt([follows.call]), screened=True)
+    if follows.member == turn.member:
+        return await _report(turn, follows.call)
+    route = (*follows.above.agents, follows.member)
+    below = route[route.index(turn.definition.name) + 1]
+    assert below
+    if turn.definition.type == "llm" and (turn.member or not follows.transferred):
+        answer = await _report(turn, _delegation(turn, below))
+    else:
+        answer = await _pass_up(turn, below)
+    return replace(answer, best_effort="call_only") if follows.above.workflows else answer
+
+
+async def _report(turn: Turn, call: ToolCall) -> Answer:
+    (outcome,) = await make_calls(turn, turn.adopt([call]), follows_up=True)
     if turn.definition.type != "llm":
         if outcome.status != "success":
             raise RunFailed(outcome.error or "")
@@ -27,9 +47,19 @@ async def follow_up(turn: Turn, follows: FollowUp) -> Answer:
     return await prompter.conclude((await prompter.ask("answer")).reply.text)
 
 
-async def _by_member(turn: Turn, follows: FollowUp) -> Answer:
-    assert follows.member
-    child = Child(follows.member, turn.agent_input, above=follows.above, reports=True)
-    answer = answer_of(await run_child(turn, child, turn.branch))
+async def _pass_up(turn: Turn, below: str) -> Answer:
+    """Give a child's answer as that of a workflow, or of an agent that transferred its input."""
+    answer = answer_of(await run_child(turn, reporter(turn, below, turn.chain), turn.branch))
+    if turn.definition.type == "llm":
+        value = await callbacks.after_transfer(turn, answer.value)
+        return replace(answer, value=await turn.conclude_with(value))
     turn.conversation.append(Message(role="assistant", text=as_text(answer.value)))
-    return Answer(answer.value, "call_only") if follows.above.workflows else answer
+    return answer
+
+
+def _delegation(turn: Turn, agent: str) -> ToolCall:
+    for tool, target in turn.definition.transfers.items():
+        if target == agent and tool in turn.tools and not turn.chain.refusal((tool,), "read"):
+            return ToolCall(name=tool, arguments={"task": _TASK})
+    arguments = {"target_agent_name": agent, "task": _TASK, "use_calling_session": True}
+    return ToolCall(name=DELEGATE_TASK, arguments=arguments)

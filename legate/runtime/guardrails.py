@@ -107,14 +107,29 @@ def screened(
     return [kept, *(_with_tasks(message, tasks) for message in rest)]
 
 
+def for_delegates(run: Run, recipients: Sequence[Recipient], input: str) -> dict[str, str]:
+    """The input as each delegate is to see it, which may hold what it kept out of a task."""
+    texts: dict[str, str] = {}
+    for each in sorted(recipients, key=lambda r: r.path):
+        if each.agent and each.request != run.started.input and not run.started.follows:
+            verdict, text = verdict_on(run, each), texts.get(each.agent, input)
+            if task := screened_request(each, verdict):
+                texts[each.agent] = (
+                    WITHHELD if verdict.blocked else _merged(each.request, text, task)
+                )
+    return {agent: text for agent, text in texts.items() if text != input}
+
+
 def _input(input: str, verdicts: Sequence[tuple[Recipient, Verdict]], status: Status) -> str:
     """An input that was blocked, or that no callback got to pass, is withheld."""
     passed = set[str | None]()
     for recipient, verdict in verdicts:
-        if (verdict.blocked and recipient.agent not in passed) or (verdict.skipped and not passed):
+        if verdict.blocked and recipient.request == input and recipient.agent not in passed:
             return WITHHELD
         if verdict.passed:
             passed.add(recipient.agent)
+    if not passed and any(verdict.skipped for _, verdict in verdicts):
+        return WITHHELD
     asked = (screened_request(r, it) for r, it in verdicts if it.rewrite and r.request == input)
     if rewrites := list(dict.fromkeys(filter(None, asked))):
         return reduce(lambda one, other: _merged(input, one, other), rewrites)

@@ -68,6 +68,8 @@ async def drive(
     if _screens_input(turn):
         given = run_context.recipients, turn.conversation, outcome["status"]
         turn.conversation = guardrails.screened(run, *given)
+        input = turn.conversation[0].text
+        outcome["screened"] = guardrails.for_delegates(run, run_context.recipients, input)
     if len(turn.conversation) == 1:
         if any(isinstance(step[0], ToolRequested) for step in run.steps.values()):
             # Children's calls stay out of the history, and the next turn must not assume none.
@@ -76,6 +78,7 @@ async def drive(
             turn.conversation.append(Message(role="assistant", text=told))
         elif replaced:
             turn.conversation.clear()  # Nothing came of the old input, so no model need see it.
+            outcome["screened"] = {}
     outcome["conversation"] = as_parts(turn.conversation, run.own, run.history)
     await journal.finish(RunFinished(run_id=run.id, **outcome))
 
@@ -94,7 +97,7 @@ async def play(turn: Turn) -> Answer:
             turn.conversation.append(said)
         else:
             answer = replace(answer, value=await turn.conclude_with(given))
-    is_own = not follows or follows.member == turn.member
+    is_own = not follows or follows.member == turn.member or turn.definition.type == "llm"
     if is_own and (key := turn.definition.output_key):
         change = Change(op="set", key=key, value=answer.value)
         turn.journal.note(OutputStored(**turn.branch.next(), changes=(change,)))
@@ -135,4 +138,5 @@ async def _transfer(turn: Turn, agent: str) -> Answer:
             return Answer(await turn.conclude_with(responded.reply.text))
     child = Child(agent, turn.shown_input(turn.branch), above=task.above)
     answer = answer_of(await run_child(turn, child, turn.branch))
-    return replace(answer, value=await turn.conclude_with(answer.value))
+    value = await callbacks.after_transfer(turn, answer.value)
+    return replace(answer, value=await turn.conclude_with(value))

@@ -23,6 +23,14 @@ class Child:
     """True in a follow-up run, whose own input it reads."""
 
 
+def reporter(parent: Turn, agent: str, above: InheritedLimits) -> Child:
+    """The next agent on a follow-up's way down to the one whose call it makes."""
+    follows = parent.journal.run.started.follows
+    assert follows
+    limits = follows.above if agent == follows.member else above
+    return Child(agent, parent.agent_input, above=limits, reports=True)
+
+
 async def run_child(parent: Turn, child: Child, branch: Branch) -> ChildFinished:
     """Run a child's turn. Its failure, or a stop of it alone, is returned; wider stops raise."""
     journal, name = parent.journal, child.agent
@@ -35,6 +43,7 @@ async def run_child(parent: Turn, child: Child, branch: Branch) -> ChildFinished
     path = branch.below(at, name)
     above = child.above or parent.chain
     turn = Turn(parent.run_context, path, name, child.agent_input, message, above, parent.budgets)
+    turn.follows_up = child.reports
     seconds = min(filter(None, [definition.timeout, parent.definition.child_timeout]), default=None)
 
     def finished(**fields: object) -> ChildFinished:

@@ -105,6 +105,8 @@ class Turn:
         self._blueprint = run_context.blueprint(branch, member)
         self.definition = own = self._blueprint.definition
         self.tools = {tool.name: tool for tool in self.blueprint().tools}
+        self.follows_up = member is None and journal.run.started.follows is not None
+        """True for the agents of a follow-up run, down to the one whose call it makes."""
         self.asked: Frame | None = None
         self.rendered: tuple[AgentInput, str] | None = None
         """The input that the instruction was last rendered with, and the text that it gave."""
@@ -142,14 +144,6 @@ class Turn:
             is_step=bool(workflows) and workflows[-1] == agents[-1],
             screeners=self.hooks.get("before_model", ()),
         )
-
-    @property
-    def follows_up(self) -> bool:
-        """True for the root of a follow-up run, and for the agent that it calls on to do that."""
-        follows = self.journal.run.started.follows
-        if not (follows and self.member):
-            return follows is not None
-        return follows.member is not None and len(self.branch.path) == 2
 
     def rewrite(self, branch: Branch) -> str | None:
         """What callbacks have put in place of its request, as far as `branch` has come."""

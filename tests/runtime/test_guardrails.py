@@ -2,6 +2,7 @@
 
 import threading
 from dataclasses import replace
+from functools import partial
 
 import pytest
 
@@ -10,6 +11,7 @@ from legate.testing import FunctionModel, ScriptedModel, call
 from tests.kit import add, assert_sound
 
 CARD = "4111-1111"
+WITHHELD = "[This message was withheld.]"
 
 
 def answers(context):
@@ -162,8 +164,8 @@ def test_an_edit_of_each_request_applies_once_and_loses_nothing(app, guard, firs
     assert_sound(app)
 
 
-@pytest.mark.parametrize("guard", [GUARDS[0], GUARDS[-1]])
-def test_an_input_that_a_workflows_first_step_blocked_is_withheld(app, guard):
+@pytest.mark.parametrize(("guard", "kept"), [(GUARDS[0], CARD), (GUARDS[-1], WITHHELD)])
+def test_a_workflows_first_step_can_block_an_input_or_be_skipped(app, guard, kept):
     heard = []
     steps = [Agent("gate", model=listener([]), tools=[add], **guard)]
     steps.append(Agent("next", model=listener(heard), tools=[add]))
@@ -171,12 +173,12 @@ def test_an_input_that_a_workflows_first_step_blocked_is_withheld(app, guard):
     flow.ask(CARD, session_id="s")
     heard.clear()
     flow.ask("Go on.", session_id="s")
-    assert heard[0] == "[This message was withheld.]"
+    assert heard[0] == kept
     assert_sound(app)
 
 
-@pytest.mark.parametrize("guard", [GUARDS[0], GUARDS[-1]])
-def test_a_task_that_a_delegate_blocked_does_not_come_back_to_it(app, guard):
+@pytest.mark.parametrize("guard", GUARDS)
+def test_a_task_that_a_delegate_screened_does_not_come_back_to_it(app, guard):
     heard = []
     billing = Agent("billing", model=listener(heard), tools=[add], **guard)
     tasks = [call("agent_transfer_to_billing", task=task) for task in (f"Charge {CARD}", "Hello")]
@@ -185,6 +187,7 @@ def test_a_task_that_a_delegate_blocked_does_not_come_back_to_it(app, guard):
     for text in (f"My card is {CARD}.", "Go on."):
         desk.ask(text, session_id="s")
     assert ("Hello" in heard, CARD in str(heard)) == (True, False)
+    assert model.requests[-1].messages[0].text == f"My card is {CARD}."
     assert_sound(app)
 
 
@@ -369,8 +372,8 @@ def test_a_refusal_does_not_become_the_summary(app):
     agent = Agent("a", model=model, context_window=2000, before_model_callback=guard)
     for text in ("I am Ann. " + "word " * 500, CARD + " word" * 700, "Go on."):
         assert agent.ask(text, session_id="s").success
-    assert "I am Ann." in asked[-1].messages[0].text
-    assert "No cards." not in asked[-1].system
+    assert any("I am Ann." in each.messages[0].text for each in asked[1:])
+    assert ("Fine." in asked[-1].system, "No cards." in asked[-1].system) == (True, False)
     assert_sound(app)
 
 
@@ -379,3 +382,59 @@ def test_a_delegates_replaced_answer_is_in_no_stream(app):
     model = ScriptedModel([call("agent_transfer_to_billing", task="Cost?"), "Done."])
     desk = Agent("desk", model=model, can_delegate_to=[billing], after_tool_callback=lambda *_: "x")
     assert "12 euros" not in str(list(desk.stream("Your cost?")))
+
+
+def test_an_instruction_that_a_callback_edited_shows_the_rewritten_input(app):
+    def guard(request, context):
+        return replace(replaces_last(request, context), system=request.system.replace("DAY", "May"))
+
+    model = ScriptedModel(["Done."])
+    Agent("a", instruction="It is DAY: {{ input }}", model=model, before_model_callback=guard).ask(
+        CARD
+    )
+    assert model.requests[0].system == "It is May: [card]"
+    assert_sound(app)
+
+
+def hide(text):
+    return text.replace(CARD, "[card]") if CARD in text else None
+
+
+@pytest.mark.parametrize("thanks", [False, True])
+@pytest.mark.parametrize(
+    "by", ["after_model", "after_tool", "workflow", "transfer", "delegate_task"]
+)
+def test_the_report_of_a_call_that_waited_passes_the_guardrails_above_it(app, by, thanks):
+    @tool(approval=True)
+    def pay() -> str:
+        """Pay."""
+        return f"paid to {CARD}"
+
+    def obey(first):
+        def reply(request):
+            last = request.messages[-1]
+            return last.text if last.role == "tool" else first if last.text == "Pay" else "Hello."
+
+        return FunctionModel(reply)
+
+    clerk = Agent("clerk", tools=[pay], model=obey(call("pay")))
+    options = {"after_model_callback": lambda reply, context: hide(reply.text)}
+    task = call("agent_transfer_to_clerk", task="Pay")
+    if by == "after_tool":
+        options = {"after_tool_callback": lambda tool, arguments, context, result: hide(result)}
+    elif by == "workflow":
+        guard = {"after_agent_callback": lambda context, answer: hide(answer)}
+        clerk, options = Agent("flow", type="sequential", sub_agents=[clerk], **guard), {}
+        task = call("agent_transfer_to_flow", task="Pay")
+    elif by == "delegate_task":
+        options["tools"] = ["delegate_task"]
+        task = call(by, target_agent_name="clerk", task="Pay", use_calling_session=True)
+    desk = Agent("desk", model=obey(task), can_delegate_to=[clerk], output_key="said", **options)
+    ask = partial(desk.transfer_to, "clerk") if by == "transfer" else desk.ask
+    (request,) = ask("Pay", session_id="s").pending
+    if thanks:
+        desk.ask("Thanks", session_id="s")
+    answer = app.pending.approve(request.id).answer
+    assert ("paid to [card]" in answer, CARD in answer) == (True, False)
+    assert app.sessions.state("s") == {"said": answer}
+    assert_sound(app)

@@ -45,6 +45,7 @@ def test_the_password_of_a_url_is_masked_and_nothing_else(form, password):
         ("dbname=shop password='{}' user=ann", r"two \' words"),
         ("Server=db,1433;User Id=ann;Password={};Encrypt=yes", "two words"),
         ("DRIVER={{SQL}};UID=ann;PWD={}", "{a;b}"),
+        ("DRIVER={{SQL}};UID=ann;PWD={}", "{Tr0ub4dor_3}"),
         ("jdbc:sqlserver://db;database=shop;password={}", "hunter2"),
         ("jdbc:sqlserver://db:1433;databaseName=shop;user=sa;password={};encrypt=true", "p@ss"),
         ("jdbc:sqlserver://db;trustStorePassword={}", "hunter2"),

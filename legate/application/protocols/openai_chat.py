@@ -4,9 +4,11 @@ A conversation is known by the digest of its messages. A client can only have be
 of them by a session of its own, so if just one session ever gave it, that is the one.
 """
 
+import asyncio
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 
 from legate.application.actors import actor_name
@@ -19,8 +21,11 @@ from legate.application.results import ExactId, new_request
 from legate.domain.events import DomainEvent
 from legate.domain.messages import Message
 from legate.domain.session import events as e
+from legate.domain.session.aggregate import Session
+from legate.domain.session.run import Run
 from legate.domain.system_events import ChatReplied
 from legate.domain.values import canonical, digest
+from legate.runtime.guardrails import WITHHELD
 from legate.store.locks import KeyedLock
 from legate.store.recorder import StreamRef
 from legate.store.stream import Events, Stream
@@ -37,10 +42,11 @@ class Chat:
     user_id: str | None
     session_id: str | None
 
-    def digest(self, messages: Sequence[Message]) -> str:
+    def digest(self, messages: Sequence[Message], *part: str) -> str:
         """Identify a conversation. White space around a message is ignored, as clients strip it."""
         said = [(message.role, message.text.strip()) for message in messages]
-        return digest(canonical([actor_name(), self.user_id, self.agent, said], "the conversation"))
+        whole = [actor_name(), self.user_id, self.agent, said, *part]
+        return digest(canonical(whole, "the conversation"))
 
 
 class Chats:
@@ -52,8 +58,7 @@ class Chats:
 
     async def send(self, chat: Chat, idempotency_key: str | None) -> AsyncGenerator[Update, None]:
         """Like `Messenger.send`, in the session that the chat came from, or else in a new one."""
-        ctx, hooks = self._ctx, spec_named(self._ctx, chat.agent).hooks
-        is_guarded = not chat.session_id and ("before_agent" in hooks or "before_model" in hooks)
+        ctx, is_guarded = self._ctx, self._is_guarded(chat)
         earlier, text = _split(chat.messages, is_guarded)
         request = new_request(text, chat.session_id, chat.user_id or ...)
         so_far, key = chat.digest(earlier), None
@@ -67,8 +72,8 @@ class Chats:
                 request = replace(request, session_id=session.name)
             check_own(ctx, chat.agent, request)
             if not ctx.log.find("session", request.session_id):
-                known = await _screened_at(ctx, so_far) if is_guarded and replied else None
-                request = replace(request, history=known or _masked(ctx, earlier))
+                history = await _screened(ctx, chat, earlier) if is_guarded else earlier
+                request = replace(request, history=_masked(ctx, history))
             waiting = suspended_in(ctx, request.session_id)
             updates = self._messenger.send(chat.agent, request, key, waiting)
             ticket = await anext(updates)
@@ -79,16 +84,26 @@ class Chats:
 
     async def record_reply(self, chat: Chat, session_id: str, reply: str) -> None:
         """Record a reply before the client has it all, so its next request finds the session."""
-        log, whole = self._ctx.log, [*chat.messages, Message(role="assistant", text=reply)]
-        name = await request_name(log, chat.digest(whole))
+        log, answer = self._ctx.log, Message(role="assistant", text=reply)
+        digests = [chat.digest([*chat.messages, answer])]
+        if self._is_guarded(chat):  # A client may send this turn again in another conversation.
+            input = chat.messages[len(_split(chat.messages, True)[0]) :]
+            digests += [chat.digest([message, answer], "turn") for message in input]
         stream_id = find_session(log, ExactId(session_id)).stream_id
         last = log.recorder.last_row(stream_id)
         assert last
-        replied = ChatReplied(name=name, stream=stream_id, seq=last.originator_version)
-        await self._ctx.execute(
-            Stream(log, "request", name, Events()),
-            lambda known: [] if len(known) > 1 or known == [replied] else [replied],
-        )
+        for each in digests:
+            name = await request_name(log, each)
+            replied = ChatReplied(name=name, stream=stream_id, seq=last.originator_version)
+            await self._ctx.execute(Stream(log, "request", name, Events()), partial(_note, replied))
+
+    def _is_guarded(self, chat: Chat) -> bool:
+        hooks = spec_named(self._ctx, chat.agent).hooks
+        return not chat.session_id and ("before_agent" in hooks or "before_model" in hooks)
+
+
+def _note(replied: ChatReplied, known: Events) -> list[DomainEvent]:
+    return [] if len(known) > 1 or known == [replied] else [replied]
 
 
 def _split(messages: Sequence[Message], is_guarded: bool) -> tuple[Sequence[Message], str]:
@@ -104,15 +119,41 @@ async def _replies_at(ctx: AppContext, so_far: str) -> list[DomainEvent]:
     return [each.event for each in islice(ctx.log.read(known), 2)] if known else []
 
 
-async def _screened_at(ctx: AppContext, so_far: str) -> tuple[Message, ...] | None:
-    """What was said up to this point, as a session's callbacks left it. A client has it raw."""
-    match await _replies_at(ctx, so_far):
-        case [ChatReplied(stream=stream_id, seq=seq), *_]:
-            if session := ctx.log.recorder.name_of(stream_id):
-                then, _ = fold(ctx.log.read(session), seq)
-                said = (m for m in then.history if m.role != "tool" and not m.calls)
-                return _masked(ctx, list(said))
+async def _screened(ctx: AppContext, chat: Chat, messages: Sequence[Message]) -> list[Message]:
+    """The messages as a session's callbacks left those that it answered. A client has them raw."""
+    kept: list[Message] = []
+    input: list[Message] = []
+    for message in messages:
+        if message.role == "user":
+            input.append(message)
+            continue
+        changes = [await _change(ctx, chat.digest([each, message], "turn")) for each in input]
+        text = ctx.masker()(_split(input, True)[1]) if input else ""
+        if same := next((new for old, new in filter(None, changes) if old == text), None):
+            kept.append(Message(role="user", text=same))
+        else:  # The input had other messages, which this client may not have sent.
+            withheld = Message(role="user", text=WITHHELD)
+            kept += [withheld if change else m for m, change in zip(input, changes, strict=True)]
+        kept, input = [*kept, message], []
+    return kept + input
+
+
+async def _change(ctx: AppContext, turn: str) -> tuple[str, str] | None:
+    """The input of a turn that was answered, and what callbacks made of it, if they changed it."""
+    for replied in await _replies_at(ctx, turn):
+        assert isinstance(replied, ChatReplied)
+        if session := ctx.log.recorder.name_of(replied.stream):
+            then, _ = await asyncio.to_thread(fold, ctx.log.read(session), replied.seq)
+            if (run := then.run) and (text := _kept_input(then, run)) != run.started.input:
+                return run.started.input, text
     return None
+
+
+def _kept_input(session: Session, run: Run) -> str:
+    if run.finished:
+        return session.history[run.history].text if run.finished.conversation else WITHHELD
+    outcomes = (step[0] for step in run.steps.values() if isinstance(step[0], e.CallbackFinished))
+    return WITHHELD if any(each.rewrite is not None for each in outcomes) else run.started.input
 
 
 async def _session_at(ctx: AppContext, so_far: str) -> StreamRef | None:

@@ -107,6 +107,8 @@ class Session:
     _had_guest: bool = False
     jobs: dict[str, UncountedJob] = field(default_factory=dict)
     """In a live process only, the jobs that spend from its budgets."""
+    screened: dict[int, dict[str, str]] = field(default_factory=dict)
+    """For a message of the history, the text that each of these agents sees instead."""
     counted_jobs: dict[str, str] = field(default_factory=dict)
     """The jobs whose spend a check has recorded, each with the run that made the check."""
     _held_messages: dict[str, RunHeld] = field(default_factory=dict)
@@ -229,6 +231,8 @@ class Session:
             case RunEvent() if self.run and self.run.id == event.run_id:
                 self.run.evolve(event)
                 if isinstance(event, RunFinished):
+                    if event.screened:
+                        self.screened[len(self.history)] = event.screened
                     self.history += self.run.expand(event.conversation)
                     answered = event.status in ANSWERED
                     self.unreported = [] if answered else self.unreported + self.run.writes()

@@ -87,6 +87,7 @@ class DeferredCall:
         return bool(self.pending and self.pending.expires_at and self.pending.expires_at <= now)
 
     def follow_up(self) -> FollowUp:
+        follows = self.started.follows
         return FollowUp(
             id=self.id,
             call=ToolCall(name=self.origin.tool, arguments=self.origin.arguments),
@@ -94,6 +95,7 @@ class DeferredCall:
             rewrite=self.deferred.rewrite,
             member=self.deferred.child,
             above=self.deferred.above,
+            transferred=follows.transferred if follows else bool(self.started.transfer_to),
         )
 
     def ending(self, with_result: bool) -> str | None:

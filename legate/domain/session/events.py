@@ -137,6 +137,8 @@ class FollowUp(Frozen):
     """The agent that made the call, unless that is the run's own."""
     above: InheritedLimits = InheritedLimits()
     """The limits that the agent had inherited."""
+    transferred: bool = False
+    """True if the run's own agent had handed its input straight on."""
 
 
 class RunStarted(RunEvent):
@@ -612,6 +614,8 @@ class RunFinished(RunEvent):
     error: str | None = None
     best_effort: BestEffort | None = None
     conversation: Parts = ()
+    screened: dict[str, str] = {}
+    """The input as later runs show it to each delegate that blocked or rewrote its task."""
 
 
 WITHIN_A_SESSION = (

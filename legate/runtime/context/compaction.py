@@ -6,10 +6,8 @@ from collections.abc import Iterator, Sequence
 from legate.domain.messages import Message
 from legate.domain.session.contents import Frame
 from legate.domain.session.context import cut_to, room_in, tokens_in, tokens_of
-from legate.domain.session.events import CallbackFinished, HistoryCompacted, ModelResponded
-from legate.domain.session.run import Run
+from legate.domain.session.events import HistoryCompacted
 from legate.domain.values import as_text
-from legate.runtime.behaviour import behaviour_of
 from legate.runtime.context.encoding import Shown
 from legate.runtime.context.frames import prompt
 from legate.runtime.effects.model import send_request
@@ -31,8 +29,18 @@ class Past:
         self.summary = ""
         if (earlier := run.summaries.get(turn.definition.name)) and earlier.upto > self.start:
             self.start, self.summary = earlier.upto, earlier.summary
+        own = {
+            index: Message(role="user", text=texts[agent])
+            for agent in turn.chain.agents
+            for index, texts in turn.journal.session.screened.items()
+            if agent in texts
+        }
+        if own:
+            self._known = [own.get(index, each) for index, each in enumerate(run.earlier)]
 
     def before(self, others: list[Message]) -> Shown:
+        if self._known is not self._turn.journal.run.earlier:
+            return Shown(range(0), [*self._known[self.start : self._end], *others])
         return Shown(range(self.start, self._end), others)
 
     @property
@@ -53,7 +61,6 @@ class Past:
         system = prompt(blueprint, "summarise", words=str(longest // 3))
         frame = Frame(model=blueprint.model, system=system)
         older = self._known[self.start : upto]
-        run, lasts = turn.journal.run, True
         for part in _transcripts(older, room - frame.tokens - longest - 50, window):
             text = prompt(blueprint, "to_summarise", summary=summary or "(none)", transcript=part)
             try:
@@ -63,11 +70,10 @@ class Past:
                 raise RunFailed(f"the earlier conversation was not summarised: {failure}") from None
             if not (summary := cut_to(responded.reply.text.strip(), longest)):
                 raise RunFailed("the model gave no summary of the earlier conversation")
-            # A callback that answers in the model's place may be refusing this turn's message.
-            lasts &= not (behaviour_of(run).screens_history and _skipped_model(run, responded))
-        if lasts:
-            at, agent = branch.next(), turn.definition.name
-            turn.journal.note(HistoryCompacted(**at, agent=agent, upto=upto, summary=summary))
+        at = branch.next()
+        turn.journal.note(
+            HistoryCompacted(**at, agent=turn.definition.name, upto=upto, summary=summary)
+        )
         self.start, self.summary = upto, summary
 
     def _turn_from(self, index: int) -> int:
@@ -88,11 +94,6 @@ def squeezed(messages: Sequence[Message], room: int) -> list[Message]:
             message = message if text == message.text else message.model_copy(update={"text": text})
         kept.append(message)
     return kept
-
-
-def _skipped_model(run: Run, responded: ModelResponded) -> bool:
-    first = run.steps[responded.address][0]
-    return isinstance(first, CallbackFinished) and first.hook == "before_model"
 
 
 def _lines(message: Message, room: int, window: int) -> Iterator[str]:

@@ -16,7 +16,7 @@ from legate.domain.messages import Message, Reply, Request, ToolCall
 from legate.domain.session.aggregate import make_request
 from legate.domain.session.contents import Frame
 from legate.domain.session.events import CallbackFinished, ModelResponded
-from legate.domain.values import Json, canonical
+from legate.domain.values import Json, as_text, canonical
 from legate.runtime.behaviour import behaviour_of
 from legate.runtime.context.encoding import as_parts
 from legate.runtime.effects.callback_edits import ArgumentsCopy, Copy, RequestCopy
@@ -51,14 +51,15 @@ class Edit:
     messages: list[Message]
     system: str | None = None
     responded: ModelResponded | None = None
-    instruction: tuple[str, str] | None = None
-    """The instruction as it showed the input, and as it shows what a callback made of that."""
+    stale: Sequence[tuple[str, str]] = ()
+    """Texts that show the input as it came, each with its cure. The first that is found applies."""
 
     def applied(self, frame: Frame) -> Frame:
         if self.system is not None:
             frame = frame.but(system=self.system, examples=(), sections=())
-        if self.instruction:
-            frame = frame.but(system=frame.system.replace(*self.instruction, 1))
+        if found := next((each for each in self.stale if each[0] in frame.system), None):
+            count = -1 if found is self.stale[-1] else 1
+            frame = frame.but(system=frame.system.replace(*found, count))
         return frame
 
     def replace(self, prompt: Message, text: str) -> Message:
@@ -103,9 +104,8 @@ async def before_model(turn: Turn, branch: Branch, frame: Frame, messages: list[
     run, edit, prompt = turn.journal.run, Edit(messages), turn.conversation[0]
     if "before_model" not in turn.hooks:
         return edit
-    # Neither a request for a summary nor a follow-up's note holds the user's message.
-    holds_prompt = not turn.follows_up and any(m is prompt for m in messages)
-    screens = holds_prompt and behaviour_of(run).screens_history
+    is_summary, keeps = not any(m is prompt for m in messages), behaviour_of(run).screens_history
+    screens = keeps and not (is_summary or turn.follows_up)  # A follow-up begins with our note.
     if screens and (text := verdict_on(run, turn.recipient, branch.address).replacement):
         prompt = edit.replace(prompt, text)
 
@@ -123,7 +123,7 @@ async def before_model(turn: Turn, branch: Branch, frame: Frame, messages: list[
         return fields
 
     async for outcome in _each(turn, branch, "before_model", arguments, read, screens):
-        if outcome.reply:
+        if outcome.reply and not (is_summary and keeps):  # A refusal would become the history.
             edit.responded = _responded(outcome, outcome.reply)
             return edit
         if outcome.system is not None:
@@ -132,7 +132,9 @@ async def before_model(turn: Turn, branch: Branch, frame: Frame, messages: list[
         elif outcome.value is not None and not turn.follows_up:
             prompt = edit.replace(prompt, outcome.value)
     if screens and turn.rendered and (shown := turn.shown_input(branch)) != turn.rendered[0]:
-        edit.instruction = turn.rendered[1], await evaluate(turn, branch, "instruction", shown)
+        (input, old), new = turn.rendered, await evaluate(turn, branch, "instruction", shown)
+        if new != old:  # A callback may have edited the instruction too.
+            edit.stale = (old, new), (new, new), (input.request, shown.request)
     return edit
 
 
@@ -156,6 +158,18 @@ async def after_model(turn: Turn, branch: Branch, responded: ModelResponded) -> 
         if outcome.reply or outcome.value is not None:
             responded = _responded(outcome, outcome.reply or Reply(text=outcome.value))
     return responded
+
+
+async def after_transfer(turn: Turn, answer: Json) -> Json:
+    """Screen a delegate's answer as the reply of the agent whose model it stood in for."""
+    if turn.definition.type != "llm" or not behaviour_of(turn.journal.run).screens_history:
+        return answer
+    reply = Reply(text=as_text(answer))
+    given = ModelResponded(
+        run_id=turn.journal.run.id, ordinal=0, model="", reply=reply, duration_ms=0
+    )
+    responded = await after_model(turn, turn.branch, given)
+    return answer if responded is given else responded.reply.text
 
 
 def _responded(outcome: CallbackFinished, reply: Reply) -> ModelResponded:

@@ -15,12 +15,12 @@ from legate.runtime.links import Task
 from legate.runtime.turn import Turn
 
 
-async def make_calls(turn: Turn, message: Message, screened: bool = False) -> list[ToolFinished]:
+async def make_calls(turn: Turn, message: Message, follows_up: bool = False) -> list[ToolFinished]:
     """Run a message's calls at once, each on the state as it is now.
 
-    `screened` says that the `before_tool` callbacks have let them pass already.
+    If it `follows_up` a deferred call, the `before_tool` callbacks have let that pass already.
     """
-    outcomes = await turn.branch.split([partial(_call, turn, c, screened) for c in message.calls])
+    outcomes = await turn.branch.split([partial(_call, turn, c, follows_up) for c in message.calls])
     turn.conversation += [message, *(outcome.message for outcome in outcomes)]
     for outcome in sorted(outcomes, key=lambda outcome: outcome.depth):
         if outcome.stopped:
@@ -29,10 +29,10 @@ async def make_calls(turn: Turn, message: Message, screened: bool = False) -> li
     return outcomes
 
 
-async def _call(turn: Turn, call: ToolCall, screened: bool, branch: Branch) -> ToolFinished:
+async def _call(turn: Turn, call: ToolCall, follows_up: bool, branch: Branch) -> ToolFinished:
     spec = turn.tools.get(call.name)
     can_run = spec is not None and isinstance(call.arguments, dict)
-    given = await _before(turn, call, branch) if can_run and turn.hooks and not screened else None
+    given = await _before(turn, call, branch) if can_run and turn.hooks and not follows_up else None
     task = task_of(turn, call) if spec and spec.kind == "delegation" else None
     if isinstance(task, str):
         given = given or {"status": "refused", "error": task}
@@ -44,7 +44,7 @@ async def _call(turn: Turn, call: ToolCall, screened: bool, branch: Branch) -> T
         server=spec and spec.server,
     )
     if isinstance(task, Task) and task.here and not given:
-        outcome = await hand_over(turn, call, request, task, branch)
+        outcome = await hand_over(turn, call, request, task, branch, follows_up)
     else:
         linked = task if isinstance(task, Task) else None
         effect = ToolEffect(turn, request, call, given, linked)

@@ -311,8 +311,8 @@ def test_a_conversation_that_is_sent_again_does_not_get_round_a_guardrail(legate
         except openai.InternalServerError:
             talk.messages.append(user(f"My card is {CARD}."))
         before = talk.messages
-        for _ in range(3):
-            talk.messages = before
+        for sent in (before, before, before[2:], [{"role": "system", "content": "Noon."}, *before]):
+            talk.messages = sent
             with suppress(openai.InternalServerError):
                 talk.say("Go on.")
     assert ("I am Ann." in heard, CARD in str(heard)) == (True, False)
