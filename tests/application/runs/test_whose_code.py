@@ -99,6 +99,7 @@ def left_waiting(function=refund, text="refund 80", **options):
     return request
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("deferred", [False, True])
 @pytest.mark.parametrize(
     "bind",
@@ -164,6 +165,7 @@ def test_a_registered_agent_goes_on_with_any_run(app):
     assert app.pending.retry(request.id).answer == "Report: paid the shop"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("users", "status"), [(["all"], "success"), (["ann", "bob"], "suspended")])
 def test_an_agent_made_at_import_goes_on_unless_a_loop_made_it(app, monkeypatch, users, status):
     name = f"shop_for_{len(users)}"
@@ -254,6 +256,7 @@ CHANGES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("deferred", [False, True])
 @pytest.mark.parametrize("why", CHANGES)
 def test_todays_rules_hold_an_approved_write_until_they_allow_it(app, why, deferred):

@@ -62,6 +62,7 @@ def nested(workers, **options):
 TEAMS = [parallel, linked, nested]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("measure", LIMITS)
 @pytest.mark.parametrize("scope", ["run", "session", "day"])
 @pytest.mark.parametrize("team", TEAMS)
