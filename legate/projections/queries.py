@@ -248,10 +248,10 @@ class Queries:
         queries = (select(_below(stream_ids[n : n + _IDS_AT_ONCE]).c.id) for n in starts)
         return list(dict.fromkeys(row.id for query in queries for row in self._all(query)))
 
-    def running_below(self, stream_id: str) -> list[str]:
-        """The sessions linked to this one, at any depth, that are running or were interrupted."""
+    def unfinished_below(self, stream_id: str) -> list[str]:
+        """The sessions linked to this one, at any depth, whose run has not finished."""
         below = _sessions.stream_id.in_(select(_below([stream_id]).c.stream_id))
-        query = select(_sessions.id).where(below, _sessions.status == "running")
+        query = select(_sessions.id).where(below, _sessions.status.in_(["running", "suspended"]))
         return [row.id for row in self._all(query)]
 
     def to_drain(self, app_name: str, recovering: bool) -> list[Any]:

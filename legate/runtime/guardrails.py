@@ -4,12 +4,13 @@ It is all read from the record, since a replay runs no planner, and so none of i
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 from functools import reduce
 
 from legate.domain.messages import Message, ToolCall
+from legate.domain.session.aggregate import Session
 from legate.domain.session.events import ANSWERED, CallbackFinished, Path, Status
 from legate.domain.session.run import Run, is_within
 
@@ -104,7 +105,7 @@ def screened(
     input, *rest = conversation
     text = input.text if run.started.follows else _input(run.started.input, verdicts, status)
     kept = input if text == input.text else Message(role="user", text=text)
-    return [kept, *(_with_tasks(message, tasks) for message in rest)]
+    return [kept, *(_with_tasks(message, lambda task: tasks.get(task, task)) for message in rest)]
 
 
 def for_delegates(run: Run, recipients: Sequence[Recipient], input: str) -> dict[str, str]:
@@ -117,7 +118,22 @@ def for_delegates(run: Run, recipients: Sequence[Recipient], input: str) -> dict
                 texts[each.agent] = (
                     WITHHELD if verdict.blocked else _merged(each.request, text, task)
                 )
-    return {agent: text for agent, text in texts.items() if text != input}
+    return texts
+
+
+def as_seen_by(agents: Sequence[str], session: Session, end: int) -> list[Message]:
+    """The history for the last of these agents, less what their callbacks have kept from it."""
+    history = session.history
+    for start, texts in session.screened.items():
+        text = next((texts[agent] for agent in agents[::-1] if agent in texts), None)
+        if text and start < end:
+            history = [*history] if history is session.history else history
+            history[start] = Message(role="user", text=text)
+            for index in range(start + 1, end):
+                if history[index].role == "user":
+                    break
+                history[index] = _with_tasks(history[index], lambda _: WITHHELD)
+    return history
 
 
 def _input(input: str, verdicts: Sequence[tuple[Recipient, Verdict]], status: Status) -> str:
@@ -143,13 +159,13 @@ def _merged(input: str, one: str, other: str) -> str:
     return re.sub(r"\w+", lambda word: "[withheld]" if word[0] in removed else word[0], one)
 
 
-def _with_tasks(message: Message, tasks: dict[str, str]) -> Message:
-    """The message, with each task that it delegates as the delegate's callbacks left it."""
+def _with_tasks(message: Message, screen: Callable[[str], str]) -> Message:
+    """The message, with each task that it delegates as `screen` leaves it."""
 
     def screened_call(call: ToolCall) -> ToolCall:
         match call.arguments:
-            case {"task": str(task), **others} if task in tasks:
-                return call.model_copy(update={"arguments": others | {"task": tasks[task]}})
+            case {"task": str(task), **others} if screen(task) != task:
+                return call.model_copy(update={"arguments": others | {"task": screen(task)}})
         return call
 
     calls = tuple(map(screened_call, message.calls))

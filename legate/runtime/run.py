@@ -47,7 +47,10 @@ async def drive(
     if started.behaviour > BEHAVIOUR:
         raise StoreError(f"run {run.id} was made by a newer release; upgrade Legate")
     run_context = RunContext(journal, digests, effects, instead, play)
-    agent_input = AgentInput(started.follows.input if started.follows else started.input)
+    follows = started.follows
+    agent_input = (
+        AgentInput(follows.input, follows.earlier) if follows else AgentInput(started.input)
+    )
     message, budgets = run.own[0], effects.budgets if effects else ()
     turn = Turn(run_context, Branch(journal), None, agent_input, message, started.above, budgets)
     replaced = False

@@ -55,6 +55,7 @@ GUARDS = [
 def listener(heard):
     def reply(request):
         heard.extend(message.text for message in request.messages)
+        heard.extend(str(each.arguments) for message in request.messages for each in message.calls)
         return call("add", a=1, b=2) if request.messages[-1].role == "user" else "Done."
 
     return FunctionModel(reply)
@@ -437,4 +438,24 @@ def test_the_report_of_a_call_that_waited_passes_the_guardrails_above_it(app, by
     answer = app.pending.approve(request.id).answer
     assert ("paid to [card]" in answer, CARD in answer) == (True, False)
     assert app.sessions.state("s") == {"said": answer}
+    assert_sound(app)
+
+
+@pytest.mark.parametrize("guard", GUARDS)
+def test_a_nested_delegate_does_not_see_the_tasks_above_one_that_it_screened(app, guard):
+    def relays(to):
+        def reply(request):
+            last = request.messages[-1]
+            task = call(f"agent_transfer_to_{to}", task=f"For {to}: {last.text}")
+            return task if last.role == "user" else "Done."
+
+        return FunctionModel(reply)
+
+    heard = []
+    vendor = Agent("vendor", model=listener(heard), tools=[add], **guard)
+    billing = Agent("billing", model=relays("vendor"), can_delegate_to=[vendor])
+    desk = Agent("desk", model=relays("billing"), can_delegate_to=[billing])
+    for text in (f"My card is {CARD}.", "Go on."):
+        desk.ask(text, session_id="s")
+    assert ("Go on." in str(heard), CARD in str(heard)) == (True, False)
     assert_sound(app)

@@ -9,9 +9,12 @@ from legate.tools.tool import Tool
 
 
 def stateful_part(spec: AgentSpec) -> str | None:
-    """The first of an agent's tools and callbacks that holds state, if any does."""
+    """The first of an agent's tools, callbacks and planner that holds state, if any does."""
     parts = {f"tool {name}": tool for name, tool in spec.tools.items()}
-    every = parts | {f"{hook}_callback": function for hook, function in spec.callbacks.items()}
+    every: dict[str, object] = {**parts}
+    every |= {f"{hook}_callback": function for hook, function in spec.callbacks.items()}
+    if planner := spec.planner:  # One without attributes has no state but its class's.
+        every["planner"] = type(planner) if getattr(planner, "__dict__", None) == {} else planner
     return next((name for name, part in every.items() if _holds_state(part, set())), None)
 
 

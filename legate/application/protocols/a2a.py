@@ -87,7 +87,10 @@ class Tasks:
         )
         if task and not first:
             waiting = _waiting_for_answer(task)
-            request = replace(request, run_id=task.ticket.run_id)
+            if self._messenger.is_guarded(self._agent):
+                waiting = None
+            else:
+                request = replace(request, run_id=task.ticket.run_id)
         check_own(self._ctx, self._agent, request)
         return self._messenger.send(self._agent, request, key, waiting)
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from legate.application.actors import actor_name
 from legate.application.agents.service import Agents
 from legate.application.binding.lookup import program_specs
-from legate.application.binding.team import spec_named
+from legate.application.binding.team import spec_named, team_of
 from legate.application.context import AppContext
 from legate.application.protocols.mcp import runs_tool
 from legate.application.queue.dispatcher import Dispatcher
@@ -69,6 +69,11 @@ class Messenger:
     def definition(self, agent: str) -> Definition:
         """Find an agent in the program, the project or the store."""
         return spec_named(self._ctx, agent).definition
+
+    def is_guarded(self, agent: str) -> bool:
+        """True if a callback of its team screens input, and so must see answers to questions."""
+        team = team_of(self._ctx, spec_named(self._ctx, agent)).values()
+        return any(hook in ("before_agent", "before_model") for each in team for hook in each.hooks)
 
     async def send(
         self, agent: str, request: RunRequest, key: Key | None, answering: Result | None

@@ -12,7 +12,6 @@ from functools import partial
 from itertools import islice
 
 from legate.application.actors import actor_name
-from legate.application.binding.team import spec_named
 from legate.application.context import AppContext
 from legate.application.protocols.messages import Messenger, Update, check_own, suspended_in
 from legate.application.repositories.request_names import request_name
@@ -58,7 +57,8 @@ class Chats:
 
     async def send(self, chat: Chat, idempotency_key: str | None) -> AsyncGenerator[Update, None]:
         """Like `Messenger.send`, in the session that the chat came from, or else in a new one."""
-        ctx, is_guarded = self._ctx, self._is_guarded(chat)
+        ctx, screens = self._ctx, self._messenger.is_guarded(chat.agent)
+        is_guarded = screens and not chat.session_id
         earlier, text = _split(chat.messages, is_guarded)
         request = new_request(text, chat.session_id, chat.user_id or ...)
         so_far, key = chat.digest(earlier), None
@@ -74,7 +74,7 @@ class Chats:
             if not ctx.log.find("session", request.session_id):
                 history = await _screened(ctx, chat, earlier) if is_guarded else earlier
                 request = replace(request, history=_masked(ctx, history))
-            waiting = suspended_in(ctx, request.session_id)
+            waiting = None if screens else suspended_in(ctx, request.session_id)
             updates = self._messenger.send(chat.agent, request, key, waiting)
             ticket = await anext(updates)
         async with aclosing(updates):
@@ -86,7 +86,8 @@ class Chats:
         """Record a reply before the client has it all, so its next request finds the session."""
         log, answer = self._ctx.log, Message(role="assistant", text=reply)
         digests = [chat.digest([*chat.messages, answer])]
-        if self._is_guarded(chat):  # A client may send this turn again in another conversation.
+        if not chat.session_id and self._messenger.is_guarded(chat.agent):
+            # A client may send this turn again in another conversation.
             input = chat.messages[len(_split(chat.messages, True)[0]) :]
             digests += [chat.digest([message, answer], "turn") for message in input]
         stream_id = find_session(log, ExactId(session_id)).stream_id
@@ -96,10 +97,6 @@ class Chats:
             name = await request_name(log, each)
             replied = ChatReplied(name=name, stream=stream_id, seq=last.originator_version)
             await self._ctx.execute(Stream(log, "request", name, Events()), partial(_note, replied))
-
-    def _is_guarded(self, chat: Chat) -> bool:
-        hooks = spec_named(self._ctx, chat.agent).hooks
-        return not chat.session_id and ("before_agent" in hooks or "before_model" in hooks)
 
 
 def _note(replied: ChatReplied, known: Events) -> list[DomainEvent]:
@@ -150,8 +147,10 @@ async def _change(ctx: AppContext, turn: str) -> tuple[str, str] | None:
 
 
 def _kept_input(session: Session, run: Run) -> str:
-    if run.finished:
-        return session.history[run.history].text if run.finished.conversation else WITHHELD
+    if end := run.finished:
+        shared = session.history[run.history].text if end.conversation else WITHHELD
+        texts = set(end.screened.values()) - {shared} or {shared}
+        return texts.pop() if len(texts) == 1 else WITHHELD
     outcomes = (step[0] for step in run.steps.values() if isinstance(step[0], e.CallbackFinished))
     return WITHHELD if any(each.rewrite is not None for each in outcomes) else run.started.input
 

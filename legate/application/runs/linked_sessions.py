@@ -68,7 +68,7 @@ class LinkedSessions:
             return ()
         found = await asyncio.to_thread(self._ctx.queries.pending, root.stream_id, None, None, None)
         opened = [LinkedRequest(r.session_id, r.kind, r.tool) for r in found]
-        due = await asyncio.to_thread(self._cut_short, root.stream_id)
+        due = await asyncio.to_thread(self._unsettled, root.stream_id)
         return [each for each in opened + due if each.session_id != own.name]
 
     async def start_job(
@@ -103,14 +103,15 @@ class LinkedSessions:
             stream.refresh()
         return {"job_id": job_id} | self._status(job_id, run), session
 
-    def _cut_short(self, stream_id: str) -> list[LinkedRequest]:
-        """The requests that linked sessions will open on resuming, as they died in a write."""
-        due = []
-        for id in self._ctx.queries.running_below(stream_id):
+    def _unsettled(self, stream_id: str) -> list[LinkedRequest]:
+        """The calls of idle linked sessions that have no open request, and no outcome either."""
+        calls = []
+        for id in self._ctx.queries.unfinished_below(stream_id):
             run = None if self._is_live(id) else open_session(self._ctx.log, id).aggregate.open_run
             if run and not self._is_live(id):
-                due += [LinkedRequest(id, "unknown_outcome", tool) for tool in run.begun_writes]
-        return due
+                calls += [LinkedRequest(id, "unknown_outcome", tool) for tool in run.begun_writes]
+                calls += [LinkedRequest(id, each.kind, each.tool) for each in run.decided]
+        return calls
 
     def _status(self, job_id: str, run: Run) -> dict[str, Json]:
         if not (end := run.finished):

@@ -14,6 +14,8 @@ _ANSWERS: dict[str, dict[str, Json]] = {
     e.ChildStarted.topic: {"input": None},
     e.ChildFinished.topic: {"answer": None},
     e.TemplateEvaluated.topic: {"value": None},
+    e.ToolDeferred.topic: {"earlier": {}},
+    e.RunStarted.topic: {"follows": None},
     e.OutputStored.topic: {"changes": []},
     e.CallbackFinished.topic: {"value": None, "reply": None, "messages": [], "rewrite": None},
     e.ToolFinished.topic: {"result": None, "shown": None},  # A delegate's or a tool agent's answer.

@@ -4,10 +4,12 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 
 from legate.application.binding.recorded import bind_recorded
 from legate.application.context import AppContext
 from legate.application.definitions.spec import AgentSpec
+from legate.application.repositories.sessions import open_session
 from legate.application.results import OnEvent
 from legate.application.runs.leases import SessionLease
 from legate.application.runs.suspension import due_follow_up
@@ -95,11 +97,24 @@ class Continue(Trigger):
         def decide(session: Session) -> list[DomainEvent]:
             if isinstance(action, Start) and action.request.follows:
                 return commands.stall_deferred(session, action.request.follows.id, why)
-            run = session.require_open_run()
-            is_news = run.suspended and run.suspended.needs != why
-            return commands.suspend(session, needs=why) if is_news and run.has_decisions else []
+            return _stall_run(session, why)
 
         await self.ctx.execute(lease.stream, decide)
+        follows = action.request.follows if isinstance(action, Start) else None
+        if follows and lease.session.deferred[follows.id].is_task:
+            await self._stall_task(follows.id, why)
+
+    async def _stall_task(self, session_id: str, why: str) -> None:
+        stream = open_session(self.ctx.log, session_id)
+        await self.ctx.execute(stream, partial(_stall_run, why=why))
+        for below in stream.aggregate.open_run.awaited if stream.aggregate.open_run else ():
+            await self._stall_task(below, why)
+
+
+def _stall_run(session: Session, why: str) -> list[DomainEvent]:
+    run = session.open_run
+    is_news = run and run.suspended and run.suspended.needs != why and run.has_decisions
+    return commands.suspend(session, needs=why) if is_news else []
 
 
 @dataclass

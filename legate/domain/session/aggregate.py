@@ -107,6 +107,7 @@ class Session:
     _had_guest: bool = False
     jobs: dict[str, UncountedJob] = field(default_factory=dict)
     """In a live process only, the jobs that spend from its budgets."""
+    _half_done: list[Write] = field(default_factory=list)
     screened: dict[int, dict[str, str]] = field(default_factory=dict)
     """For a message of the history, the text that each of these agents sees instead."""
     counted_jobs: dict[str, str] = field(default_factory=dict)
@@ -234,8 +235,7 @@ class Session:
                     if event.screened:
                         self.screened[len(self.history)] = event.screened
                     self.history += self.run.expand(event.conversation)
-                    answered = event.status in ANSWERED
-                    self.unreported = [] if answered else self.unreported + self.run.writes()
+                    self._note_writes(event, self.run.writes())
             case ContentStored():
                 self.contents[event.digest] = event.value
             case SessionStarted():
@@ -249,12 +249,21 @@ class Session:
             case SessionCopied():
                 self.copied, self._spent_before, self.queue = event, Spend(), {}
                 self._held_messages, self.doubted_tools = {}, set()
-                self.deferred, self.unreported = {}, []
+                self.deferred, self.unreported, self._half_done = {}, [], []
                 self.imported |= not isinstance(event, SessionForked) or event.imported
                 if self.run:
                     self.run.copied(event.blueprint if isinstance(event, SessionForked) else None)
             case SessionErased():
                 self.erased = True
+
+    def _note_writes(self, end: RunFinished, writes: list[Write]) -> None:
+        """A workflow that stopped after a write can only be run again, which would repeat that."""
+        if self._half_done:
+            made = {write.tool for write in writes}
+            self._half_done = [each for each in self._half_done if each.tool not in made]
+        if end.best_effort == "call_only":
+            self._half_done += writes
+        self.unreported = [*self._half_done] if end.status in ANSWERED else self.unreported + writes
 
     def _is_in_doubt(self, started: RunStarted) -> bool:
         """True if the run may repeat lost writes, as by taking up a doubted run that failed."""

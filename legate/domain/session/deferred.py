@@ -93,6 +93,7 @@ class DeferredCall:
             call=ToolCall(name=self.origin.tool, arguments=self.origin.arguments),
             input=self.input,
             rewrite=self.deferred.rewrite,
+            earlier=self.deferred.earlier,
             member=self.deferred.child,
             above=self.deferred.above,
             transferred=follows.transferred if follows else bool(self.started.transfer_to),

@@ -133,6 +133,8 @@ class FollowUp(Frozen):
     """What the agent had been asked when it made the call."""
     rewrite: str | None = None
     """What callbacks had put in place of that."""
+    earlier: dict[str, Json] = {}
+    """The answers of the steps before the agent."""
     member: str | None = None
     """The agent that made the call, unless that is the run's own."""
     above: InheritedLimits = InheritedLimits()
@@ -428,6 +430,8 @@ class ToolDeferred(StepEvent):
     input: str | None = None
     rewrite: str | None = None
     """What callbacks had put in place of that input."""
+    earlier: dict[str, Json] = {}
+    """The answers of the steps before its agent."""
     above: InheritedLimits = InheritedLimits()
     spent: Spend | None = None
     """What its linked session has used so far."""

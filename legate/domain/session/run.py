@@ -226,6 +226,17 @@ class Run:
         return [event for event in last if isinstance(event, PendingOpened)]
 
     @property
+    def decided(self) -> list[PendingOpened]:
+        """The requests whose calls were let run or found to have succeeded, and have not ended."""
+        requests = (
+            request_of(step)
+            for step in self.steps.values()
+            if isinstance(last := step[-1], PendingDecided) and last.error is None
+            if last.decision in (*LETS_RUN, "resolved", "settled")
+        )
+        return list(filter(None, requests))
+
+    @property
     def awaited(self) -> dict[str, Path]:
         """The linked sessions whose answers the run waits for, and their calls."""
         last = (step[-1] for _, step in sorted(self.steps.items()))

@@ -11,6 +11,7 @@ from legate.domain.values import as_text
 from legate.runtime.context.encoding import Shown
 from legate.runtime.context.frames import prompt
 from legate.runtime.effects.model import send_request
+from legate.runtime.guardrails import as_seen_by
 from legate.runtime.journal import Branch, RunFailed
 from legate.runtime.turn import Turn
 
@@ -24,22 +25,17 @@ class Past:
     def __init__(self, turn: Turn) -> None:
         self._turn = turn
         run, limit = turn.journal.run, turn.definition.max_history_messages
-        self._known, self._end = run.earlier, run.history
+        self._known, self._end = (
+            as_seen_by(turn.chain.agents, turn.journal.session, run.history),
+            run.history,
+        )
         self.start = 0 if limit is None else self._turn_from(max(self._end - limit, 0))
         self.summary = ""
         if (earlier := run.summaries.get(turn.definition.name)) and earlier.upto > self.start:
             self.start, self.summary = earlier.upto, earlier.summary
-        own = {
-            index: Message(role="user", text=texts[agent])
-            for agent in turn.chain.agents
-            for index, texts in turn.journal.session.screened.items()
-            if agent in texts
-        }
-        if own:
-            self._known = [own.get(index, each) for index, each in enumerate(run.earlier)]
 
     def before(self, others: list[Message]) -> Shown:
-        if self._known is not self._turn.journal.run.earlier:
+        if self._known is not self._turn.journal.session.history:
             return Shown(range(0), [*self._known[self.start : self._end], *others])
         return Shown(range(self.start, self._end), others)
 

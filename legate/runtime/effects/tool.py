@@ -214,7 +214,7 @@ class ToolEffect:
         return [*events, self._finish(**fields, stopped=stop.reason, depth=stop.depth)]
 
     def _defer(self, id: str) -> ToolDeferred:
-        turn, at = self.turn, at_of(self.request)
+        turn, at, asked = self.turn, at_of(self.request), self.turn.agent_input
         linked = self.journal.run.under_way.get(self.request.address)
         spent = linked() if linked else None
         deferred = partial(
@@ -222,7 +222,7 @@ class ToolEffect:
         )
         if not turn.member:
             return deferred()
-        return deferred(input=turn.agent_input.request, above=turn.above)
+        return deferred(input=asked.request, earlier=dict(asked.earlier), above=turn.above)
 
     async def _screen(self, copied: bool = False) -> Sequence[StepEvent]:
         """Check a new call against safety and approval rules. Returns no events if it may run."""

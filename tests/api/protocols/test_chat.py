@@ -6,6 +6,7 @@ import openai
 import pytest
 
 from legate import Agent
+from legate.testing import ScriptedModel, call
 from tests.api.serving import TOKEN, eventually
 from tests.kit import add, data
 from tests.runtime.test_guardrails import CARD, GUARDS, listener
@@ -298,12 +299,16 @@ def test_bad_input(world, fields, status, words):
 
 
 @pytest.mark.parametrize("guard", [GUARDS[0], GUARDS[1], GUARDS[2]])
-def test_a_conversation_that_is_sent_again_does_not_get_round_a_guardrail(legate, api, guard):
+@pytest.mark.parametrize("in_workflow", [False, True])
+def test_a_conversation_that_is_sent_again_does_not_get_round_a_guardrail(
+    legate, api, guard, in_workflow
+):
     heard, url = [], str(api.base_url.join("/v1"))
-    with (
-        Agent("clerk", model=listener(heard), tools=[add], app=legate, **guard),
-        openai.OpenAI(base_url=url, api_key=TOKEN) as client,
-    ):
+    name = "step" if in_workflow else "clerk"
+    agent = Agent(name, model=listener(heard), tools=[add], app=legate, **guard)
+    if in_workflow:
+        agent = Agent("clerk", type="sequential", sub_agents=[agent], app=legate)
+    with agent, openai.OpenAI(base_url=url, api_key=TOKEN) as client:
         talk = Talk(client)
         talk.say("I am Ann.")
         try:
@@ -328,3 +333,13 @@ def test_a_decision_does_not_part_a_conversation_from_its_session(world, talk, t
     assert resolved.json()["answer"] == "Got paid"
     talk.say("well?")
     assert talk.session == session
+
+
+def test_an_answer_to_a_question_passes_the_guardrail(legate, api):
+    model = ScriptedModel([call("ask_user", question="Which card?")])
+    with (
+        Agent("clerk", model=model, tools=["ask_user"], app=legate, **GUARDS[0]),
+        openai.OpenAI(base_url=str(api.base_url.join("/v1")), api_key=TOKEN) as client,
+    ):
+        talk = Talk(client)
+        assert [talk.say("Pay."), talk.say(CARD)] == ["Which card?", "No cards."]

@@ -268,3 +268,53 @@ def test_other_clients_lost_replies_are_recognised(app, error, requests):
 
     Shop(app, hold=fail).ask("refund 80")
     assert inbox(app) == requests
+
+
+def losing_first_reply(paid):
+    @tool
+    def refund(amount: int) -> str:
+        """Pay money back."""
+        paid.append(amount)
+        if len(paid) == 1:
+            raise ConnectionResetError
+        return "paid"
+
+    return refund
+
+
+def test_a_tasks_write_that_was_resolved_and_not_yet_reported_is_not_repeated(app):
+    def reply(request):
+        return call("delegate_task", target_agent_name="shop", task=request.messages[-1].text)
+
+    paid = []
+    shop = Agent("shop", tools=[losing_first_reply(paid)], model=FunctionModel(stubborn))
+    desk = Agent(
+        "desk", tools=["delegate_task"], can_delegate_to=[shop], model=FunctionModel(reply)
+    )
+    (request,) = desk.ask("refund 80", session_id="s").pending
+    app.pending.resolve(request.id, result="paid", resume=False)
+    desk.ask("refund  80", session_id="s")
+    assert (paid, inbox(app)) == ([80], [("approval", "refund")])
+    assert_sound(app)
+
+
+def test_a_workflow_that_stopped_after_a_write_does_not_repeat_it_when_run_again(app):
+    def pays(request):
+        last = request.messages[-1]
+        return call("refund", amount=80) if last.text.startswith("refund") else last.text
+
+    paid, echo = [], FunctionModel(lambda request: request.messages[-1].text)
+    pay = Agent(
+        "pay",
+        instruction="They said {{ answer }}.",
+        tools=[losing_first_reply(paid)],
+        model=FunctionModel(pays),
+    )
+    flow = Agent("flow", type="sequential", sub_agents=[Agent("echo", model=echo), pay])
+    (request,) = flow.ask("refund 80", session_id="s").pending
+    flow.ask("thanks", session_id="s")
+    assert app.pending.resolve(request.id, result="paid").best_effort == "call_only"
+    flow.ask("thanks", session_id="s")
+    flow.ask("refund 80", session_id="s")
+    assert (paid, inbox(app)) == ([80], [("approval", "refund")])
+    assert_sound(app)

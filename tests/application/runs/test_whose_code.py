@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from legate import Agent, ConfigurationError, Legate, Tool, tool
+from legate import Agent, ConfigurationError, Legate, Plan, Tool, tool
 from legate.testing import FunctionModel, call
 from tests.application.runs.shop import inbox, stubborn
 from tests.kit import assert_sound, run_python
@@ -313,3 +313,39 @@ def test_a_leads_new_rules_cover_its_members(app, change):
     _new = team(**change), shop(), Agent("other", model=MODEL)
     assert "cannot run now" in app.pending.approve(request.id).error_message
     assert (paid(), inbox(app)) == ([], STALLED)
+
+
+def test_another_users_planner_never_stands_in(app):
+    class Refunds:
+        def __init__(self, amount):
+            self.amount = amount
+
+        def plan(self, context):
+            return Plan(steps=[{"tool": "refund", "arguments": {"amount": self.amount}}], more=True)
+
+    request = left_waiting(planner=Refunds(80), planning_strategy="plan")
+    _bob = shop(planner=Refunds(5), planning_strategy="plan")
+    assert "planner" in app.pending.approve(request.id).error_message
+    assert "no one 5" not in paid()
+
+
+def desk(user):
+    def reply(request):
+        last = request.messages[-1]
+        asks = last.role == "user" and last.text.startswith("refund")
+        return (
+            call("delegate_task", target_agent_name="shop", task=last.text) if asks else last.text
+        )
+
+    options = {"tools": ["delegate_task"], "can_delegate_to": [shop(in_closure(user))]}
+    return Agent("desk", model=FunctionModel(reply), **options)
+
+
+def test_a_deferred_tasks_decision_stays_in_the_inbox_if_its_code_is_missing(app):
+    (request,) = desk("ann").ask("refund 80", session_id="s").pending
+    desk("ann").ask("thanks", session_id="s")
+    gc.collect()
+    assert (app.pending.approve(request.id).status, inbox(app)) == ("suspended", STALLED)
+    assert desk("ann").resume("s").success
+    assert (paid(), inbox(app)) == (["ann 80"], [])
+    assert_sound(app)
