@@ -15,6 +15,7 @@ from legate.application.repositories.sessions import open_session, parent_of, us
 from legate.application.results import Result, new_run_id
 from legate.application.runs.jobs import Jobs, awaiting_slot
 from legate.application.runs.pool import current_pool
+from legate.application.runs.suspension import leader_of
 from legate.application.runs.triggers import SingleRun, Trigger
 from legate.application.sync import uninterrupted
 from legate.domain.errors import Overloaded
@@ -104,14 +105,23 @@ class LinkedSessions:
         return {"job_id": job_id} | self._status(job_id, run), session
 
     def _unsettled(self, stream_id: str) -> list[LinkedRequest]:
-        """The calls of idle linked sessions that have no open request, and no outcome either."""
+        """The calls of idle linked sessions that have no open request, and are not reported yet."""
         calls = []
         for id in self._ctx.queries.unfinished_below(stream_id):
             run = None if self._is_live(id) else open_session(self._ctx.log, id).aggregate.open_run
             if run and not self._is_live(id):
-                calls += [LinkedRequest(id, "unknown_outcome", tool) for tool in run.begun_writes]
+                made = [write.tool for write in run.writes()]
+                tools = run.begun_writes + (made if made and self._is_deferred(id, run) else [])
+                calls += [LinkedRequest(id, "unknown_outcome", tool) for tool in tools]
                 calls += [LinkedRequest(id, each.kind, each.tool) for each in run.decided]
         return calls
+
+    def _is_deferred(self, session_id: str, run: Run) -> bool:
+        """True for a task that an earlier run gave, and that the present one does not wait for."""
+        if run.stands_alone or not (leader := leader_of(self._ctx.log, session_id)):
+            return False
+        present = open_session(self._ctx.log, leader[0]).aggregate.open_run
+        return not present or present.id != leader[1]
 
     def _status(self, job_id: str, run: Run) -> dict[str, Json]:
         if not (end := run.finished):

@@ -329,7 +329,7 @@ def test_another_users_planner_never_stands_in(app):
     assert "no one 5" not in paid()
 
 
-def desk(user):
+def desk(user, clerk=None):
     def reply(request):
         last = request.messages[-1]
         asks = last.role == "user" and last.text.startswith("refund")
@@ -337,7 +337,7 @@ def desk(user):
             call("delegate_task", target_agent_name="shop", task=last.text) if asks else last.text
         )
 
-    options = {"tools": ["delegate_task"], "can_delegate_to": [shop(in_closure(user))]}
+    options = {"tools": ["delegate_task"], "can_delegate_to": [clerk or shop(in_closure(user))]}
     return Agent("desk", model=FunctionModel(reply), **options)
 
 
@@ -348,4 +348,21 @@ def test_a_deferred_tasks_decision_stays_in_the_inbox_if_its_code_is_missing(app
     assert (app.pending.approve(request.id).status, inbox(app)) == ("suspended", STALLED)
     assert desk("ann").resume("s").success
     assert (paid(), inbox(app)) == (["ann 80"], [])
+    assert_sound(app)
+
+
+def test_a_write_that_a_waiting_task_has_made_is_not_repeated_by_a_new_task(app):
+    def pays_then_asks(request):
+        last = request.messages[-1]
+        return call("refund", amount=80) if last.role == "user" else call("confirm")
+
+    confirm = tool(name="confirm", approval=True, description="Confirm.")(lambda: "ok")
+    clerk = shop(model=FunctionModel(pays_then_asks), tools=[tool(refund), confirm])
+    lead = desk("ann", clerk)
+    for text in ("refund 80", "refund 80, please"):
+        lead.ask(text, session_id="s")
+    assert (paid(), inbox(app)) == (
+        ["no one 80"],
+        [("approval", "confirm"), ("approval", "refund")],
+    )
     assert_sound(app)
