@@ -251,6 +251,7 @@ def test_a_start_takes_up_an_approved_call_while_another_still_waits(legate, gau
 def test_a_fork_that_waits_for_a_slot_does_not_bring_back_an_erased_source(api, legate, gauge):
     agent = gauge.agent(legate)
     gauge.released.set()
+    legate.register(agent)
     agent.ask("private", session_id="source", user_id="ann")
     gauge.released.clear()
     for _ in range(MAX_RUNS):

@@ -356,7 +356,7 @@ def test_a_write_that_a_waiting_task_has_made_is_not_repeated_by_a_new_task(app)
         last = request.messages[-1]
         return call("refund", amount=80) if last.role == "user" else call("confirm")
 
-    confirm = tool(name="confirm", approval=True, description="Confirm.")(lambda: "ok")
+    confirm = tool(name="confirm", approval=True)(lambda: "ok")
     clerk = shop(model=FunctionModel(pays_then_asks), tools=[tool(refund), confirm])
     lead = desk("ann", clerk)
     for text in ("refund 80", "refund 80, please"):
