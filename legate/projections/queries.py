@@ -165,8 +165,7 @@ class Queries:
         query = _pending().where(*_equal(tables.pending, {"status": "open"}))
         query = query.where(*_equal(tables.sessions, {"agent": agent}))
         if stream_id:
-            below = _sessions.stream_id.in_(select(_below([stream_id]).c.stream_id))
-            query = query.where((_sessions.stream_id == stream_id) | below)
+            query = query.where(_is_within(stream_id))
         return self._page(Pending, tables.pending, query, limit, cursor)
 
     def requests_like(self, prefix: str) -> list[Any]:
@@ -253,6 +252,34 @@ class Queries:
         below = _sessions.stream_id.in_(select(_below([stream_id]).c.stream_id))
         query = select(_sessions.id).where(below, _sessions.status.in_(["running", "suspended"]))
         return [row.id for row in self._all(query)]
+
+    def abandoned_writes(self, stream_id: str) -> list[Any]:
+        """The writes within tasks that were cut short, unless their tool was approved since.
+
+        Each has a `session_id` and a `tool`. A call that a person has resolved counts as one.
+        """
+        calls, asked, later = tables.tool_calls.c, tables.pending.c, tables.pending.alias().c
+        family = select(_sessions.position).where(_is_within(stream_id)).correlate(None)
+        cut = select(_sessions.stream_id).join_from(
+            tables.sessions, tables.runs, tables.runs.c.session == _sessions.position
+        )
+        cut = cut.where(_is_within(stream_id), _sessions.stream_id != stream_id)
+        rows = self._all(cut.where(tables.runs.c.status.in_(["cancelled", "error"])).distinct())
+        found = []
+        for task in rows:
+            for own, made in (
+                (calls, (calls.effect == "write") & (calls.status == "success")),
+                (asked, (asked.kind == "unknown_outcome") & (asked.decision != "retried")),
+            ):
+                approved = select(later.id).where(later.session.in_(family), later.tool == own.tool)
+                approved = approved.where(
+                    later.decision == "approved", later.position > own.position
+                )
+                query = select(_sessions.id.label("session_id"), own.tool).where(
+                    own.session == _sessions.position, _is_within(task.stream_id), made
+                )
+                found += self._all(query.where(~approved.exists()))
+        return found
 
     def to_drain(self, app_name: str, recovering: bool) -> list[Any]:
         """Return sessions whose queue can move, oldest first; if `recovering`, all with work."""
@@ -356,6 +383,12 @@ def _below(stream_ids: Sequence[str]) -> CTE:
     linked = select(_other.c.id, _other.c.stream_id)
     first = linked.where(_other.c.parent_stream.in_(stream_ids)).cte(recursive=True)
     return first.union(linked.where(_other.c.parent_stream == first.c.stream_id))
+
+
+def _is_within(stream_id: str) -> ColumnElement[bool]:
+    """True for a session, and for those linked to it at any depth."""
+    below = _sessions.stream_id.in_(select(_below([stream_id]).c.stream_id))
+    return (_sessions.stream_id == stream_id) | below
 
 
 def _pending() -> Select[Any]:

@@ -14,7 +14,9 @@ def stateful_part(spec: AgentSpec) -> str | None:
     every: dict[str, object] = {**parts}
     every |= {f"{hook}_callback": function for hook, function in spec.callbacks.items()}
     if planner := spec.planner:  # One without attributes has no state but its class's.
-        every["planner"] = type(planner) if getattr(planner, "__dict__", None) == {} else planner
+        has_slots = any(vars(kind).get("__slots__") for kind in type(planner).__mro__)
+        is_bare = getattr(planner, "__dict__", None) == {} and not has_slots
+        every["planner"] = type(planner) if is_bare else planner
     return next((name for name, part in every.items() if _holds_state(part, set())), None)
 
 

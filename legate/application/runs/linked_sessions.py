@@ -106,7 +106,8 @@ class LinkedSessions:
 
     def _unsettled(self, stream_id: str) -> list[LinkedRequest]:
         """The calls of idle linked sessions that have no open request, and are not reported yet."""
-        calls = []
+        abandoned = self._ctx.queries.abandoned_writes(stream_id)
+        calls = [LinkedRequest(row.session_id, "unknown_outcome", row.tool) for row in abandoned]
         for id in self._ctx.queries.unfinished_below(stream_id):
             run = None if self._is_live(id) else open_session(self._ctx.log, id).aggregate.open_run
             if run and not self._is_live(id):

@@ -107,7 +107,10 @@ class Session:
     _had_guest: bool = False
     jobs: dict[str, UncountedJob] = field(default_factory=dict)
     """In a live process only, the jobs that spend from its budgets."""
-    _half_done: list[Write] = field(default_factory=list)
+    hidden: list[Write] = field(default_factory=list)
+    """Writes of cut-short teams, which no history shows. Each stays until it is made again."""
+    hidden_tools: set[str] = field(default_factory=set)
+    """Their tools, each until it has written again."""
     screened: dict[int, dict[str, str]] = field(default_factory=dict)
     """For a message of the history, the text that each of these agents sees instead."""
     counted_jobs: dict[str, str] = field(default_factory=dict)
@@ -235,7 +238,7 @@ class Session:
                     if event.screened:
                         self.screened[len(self.history)] = event.screened
                     self.history += self.run.expand(event.conversation)
-                    self._note_writes(event, self.run.writes())
+                    self._note_writes(event, self.run)
             case ContentStored():
                 self.contents[event.digest] = event.value
             case SessionStarted():
@@ -249,21 +252,24 @@ class Session:
             case SessionCopied():
                 self.copied, self._spent_before, self.queue = event, Spend(), {}
                 self._held_messages, self.doubted_tools = {}, set()
-                self.deferred, self.unreported, self._half_done = {}, [], []
+                self.deferred, self.unreported, self.hidden, self.hidden_tools = {}, [], [], set()
                 self.imported |= not isinstance(event, SessionForked) or event.imported
                 if self.run:
                     self.run.copied(event.blueprint if isinstance(event, SessionForked) else None)
             case SessionErased():
                 self.erased = True
 
-    def _note_writes(self, end: RunFinished, writes: list[Write]) -> None:
-        """A workflow that stopped after a write can only be run again, which would repeat that."""
-        if self._half_done:
-            made = {write.tool for write in writes}
-            self._half_done = [each for each in self._half_done if each.tool not in made]
-        if end.best_effort == "call_only":
-            self._half_done += writes
-        self.unreported = [*self._half_done] if end.status in ANSWERED else self.unreported + writes
+    def _note_writes(self, end: RunFinished, run: Run) -> None:
+        is_answered = end.status in ANSWERED
+        self.unreported = [] if is_answered else self.unreported + run.writes()
+        if self.hidden or self.hidden_tools:
+            made = run.writes()
+            self.hidden = [each for each in self.hidden if each not in made]
+            self.hidden_tools -= {each.tool for each in made}
+        if not is_answered or end.best_effort == "call_only":
+            hidden = run.writes() if is_answered else run.hidden_writes()
+            self.hidden += hidden
+            self.hidden_tools |= {each.tool for each in hidden}
 
     def _is_in_doubt(self, started: RunStarted) -> bool:
         """True if the run may repeat lost writes, as by taking up a doubted run that failed."""

@@ -21,9 +21,10 @@ def why_repeat(
     """
     if call.tool in unknown_tools(session) or Write(call.tool) in session.unreported:
         return UNKNOWN.format(call.tool)
-    if any(each.tool == call.tool and is_same(each.arguments) for each in session.unreported):
+    earlier = (*session.unreported, *session.hidden)
+    if any(each.tool == call.tool and is_same(each.arguments) for each in earlier):
         return REPEATED.format(call.tool)
-    return None
+    return UNKNOWN.format(call.tool) if call.tool in session.hidden_tools else None
 
 
 def waiting_tools(session: Session) -> set[str]:

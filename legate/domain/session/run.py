@@ -319,6 +319,17 @@ class Run:
         steps = (step for address, step in self.steps.items() if is_within(address, scope))
         return [write for step in steps for write in writes_of(step)]
 
+    def hidden_writes(self) -> list[Write]:
+        """The writes of children and tasks whose work no successful call has reported."""
+        ends = {a: end for a, s in self.steps.items() if isinstance(end := s[-1], ToolFinished)}
+        reports = [a for a, end in ends.items() if end.status == "success" and not end.child]
+        return [
+            write
+            for address, end in ends.items()
+            if (end.child or end.stopped) and not any(is_within(address, a) for a in reports)
+            for write in writes_of(self.steps[address])
+        ]
+
     def call_before(self, event: StepEvent) -> Step:
         """The latest call on an event's path, which for an `after_tool` callback is its own."""
         steps = (self.steps.get((*event.path, n), []) for n in range(event.ordinal - 1, 0, -1))

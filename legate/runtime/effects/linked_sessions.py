@@ -51,7 +51,7 @@ async def delegate(turn: Turn, request: ToolRequested, task: Task) -> dict[str, 
     doubted = tuple(sorted(turn.journal.session.doubted_tools))
     own = turn.journal.session
     unknown = repeats.unknown_tools(own)
-    unknown |= {write.tool for write in own.unreported}
+    unknown |= {write.tool for write in own.unreported} | own.hidden_tools
     doubts = {"doubted_tools": doubted, "unknown_tools": tuple(sorted(unknown))}
     doubts["waiting_tools"] = tuple(sorted(await waiting_tools(turn)))
     above = above.model_copy(update={"in_doubt": turn.journal.run.in_doubt, **doubts})

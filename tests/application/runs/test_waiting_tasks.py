@@ -86,3 +86,51 @@ def test_a_guests_task_goes_on_for_the_user_who_signed_in(app):
     app.sessions.assign("s", "ann")
     assert app.pending.approve(request.id).answer.endswith("paid to ann")
     assert_sound(app)
+
+
+@pytest.mark.parametrize("here", [False, True])
+@pytest.mark.parametrize("ending", ["message", "cancel", "resolve"])
+def test_a_write_of_a_delegate_that_was_cut_short_is_made_again_only_if_approved(app, here, ending):
+    paid = []
+
+    @tool
+    def refund(note: str) -> str:
+        """Pay money back."""
+        paid.append(note)
+        if ending == "resolve" and len(paid) == 1:
+            raise ConnectionResetError
+        return "paid"
+
+    @tool(approval=lambda: len(paid) == 1)
+    def mail() -> str:
+        """Tell the customer."""
+        return "sent"
+
+    def works(request):
+        last = request.messages[-1]
+        if last.role == "user":
+            return call("refund", note=last.text)
+        return call("mail") if last.tool == "refund" and len(paid) == 1 else "Done."
+
+    def hands_on(request):
+        last = request.messages[-1]
+        task = {"target_agent_name": "billing", "task": last.text, "use_calling_session": here}
+        return call("delegate_task", **task) if last.text.startswith("refund") else "Fine."
+
+    billing = Agent("billing", tools=[refund, mail], model=FunctionModel(works))
+    options = {"tools": ["delegate_task"], "can_delegate_to": [billing]}
+    desk = Agent("desk", model=FunctionModel(hands_on), **options)
+    (first,) = desk.ask("refund it", session_id="s").pending
+    if ending != "message":
+        app.sessions.cancel("s")
+    if ending == "resolve":
+        app.pending.resolve(first.id, result="paid", resume=False)
+    desk.ask("thanks", session_id="s")
+    asked = desk.ask("refund it, please", session_id="s").pending
+    (again,) = (each for each in asked if each.tool == "refund")
+    assert paid == ["refund it"]
+    app.pending.approve(again.id)
+    if ending != "message":
+        assert desk.ask("refund another", session_id="s").success
+        assert paid == ["refund it", "refund it, please", "refund another"]
+    assert_sound(app)

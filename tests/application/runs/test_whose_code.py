@@ -5,11 +5,12 @@ import functools
 import gc
 import importlib
 import sys
+from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 
-from legate import Agent, ConfigurationError, Legate, Plan, Tool, tool
+from legate import Agent, ConfigurationError, Legate, Plan, Planner, Tool, tool
 from legate.testing import FunctionModel, call
 from tests.application.runs.shop import inbox, stubborn
 from tests.kit import assert_sound, run_python
@@ -315,10 +316,11 @@ def test_a_leads_new_rules_cover_its_members(app, change):
     assert (paid(), inbox(app)) == ([], STALLED)
 
 
-def test_another_users_planner_never_stands_in(app):
-    class Refunds:
-        def __init__(self, amount):
-            self.amount = amount
+@pytest.mark.parametrize("slots", [False, True])
+def test_another_users_planner_never_stands_in(app, slots):
+    @dataclass(slots=slots)
+    class Refunds(Planner):
+        amount: int
 
         def plan(self, context):
             return Plan(steps=[{"tool": "refund", "arguments": {"amount": self.amount}}], more=True)
