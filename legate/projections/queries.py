@@ -254,7 +254,7 @@ class Queries:
         return [row.id for row in self._all(query)]
 
     def abandoned_writes(self, stream_id: str) -> list[Any]:
-        """The writes within tasks that were cut short, unless their tool was approved since.
+        """The writes within tasks that were cut short, unless their tool was let run since.
 
         Each has a `session_id` and a `tool`. A call that a person has resolved counts as one.
         """
@@ -273,7 +273,7 @@ class Queries:
             ):
                 approved = select(later.id).where(later.session.in_(family), later.tool == own.tool)
                 approved = approved.where(
-                    later.decision == "approved", later.position > own.position
+                    later.decision.in_(["approved", "retried"]), later.position > own.position
                 )
                 query = select(_sessions.id.label("session_id"), own.tool).where(
                     own.session == _sessions.position, _is_within(task.stream_id), made

@@ -87,7 +87,7 @@ class Tasks:
         )
         if task and not first:
             waiting = _waiting_for_answer(task)
-            if self._messenger.is_guarded(self._agent):
+            if self._messenger.screens_answers(self._agent):
                 waiting = None
             else:
                 request = replace(request, run_id=task.ticket.run_id)

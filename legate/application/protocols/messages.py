@@ -28,6 +28,7 @@ from legate.projections.records import Pending
 from legate.store.recorder import StreamRef
 from legate.threads import call_on
 
+_GUARDS = {"before_agent", "before_model"}
 _PULSE_S = 3  # Under the five seconds after which httpx gives up on a silent server.
 
 
@@ -70,10 +71,14 @@ class Messenger:
         """Find an agent in the program, the project or the store."""
         return spec_named(self._ctx, agent).definition
 
+    def screens_answers(self, agent: str) -> bool:
+        """True if the agent's own guardrail must see an answer to a question, as a new message."""
+        return not _GUARDS.isdisjoint(spec_named(self._ctx, agent).hooks)
+
     def is_guarded(self, agent: str) -> bool:
-        """True if a callback of its team screens input, and so must see answers to questions."""
+        """True if a callback of any agent of its team screens input."""
         team = team_of(self._ctx, spec_named(self._ctx, agent)).values()
-        return any(hook in ("before_agent", "before_model") for each in team for hook in each.hooks)
+        return any(not _GUARDS.isdisjoint(each.hooks) for each in team)
 
     async def send(
         self, agent: str, request: RunRequest, key: Key | None, answering: Result | None

@@ -57,8 +57,8 @@ class Chats:
 
     async def send(self, chat: Chat, idempotency_key: str | None) -> AsyncGenerator[Update, None]:
         """Like `Messenger.send`, in the session that the chat came from, or else in a new one."""
-        ctx, screens = self._ctx, self._messenger.is_guarded(chat.agent)
-        is_guarded = screens and not chat.session_id
+        ctx, screens = self._ctx, self._messenger.screens_answers(chat.agent)
+        is_guarded = not chat.session_id and self._messenger.is_guarded(chat.agent)
         earlier, text = _split(chat.messages, is_guarded)
         request = new_request(text, chat.session_id, chat.user_id or ...)
         so_far, key = chat.digest(earlier), None

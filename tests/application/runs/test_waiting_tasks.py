@@ -3,6 +3,8 @@
 import asyncio
 import time
 
+import pytest
+
 from legate import Agent, ToolContext, tool
 from legate.testing import FunctionModel, ScriptedModel, call
 from tests.application.runs.shop import Shop, inbox, stubborn
