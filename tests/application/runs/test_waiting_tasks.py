@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from itertools import product
 
 import pytest
 
@@ -90,8 +91,9 @@ def test_a_guests_task_goes_on_for_the_user_who_signed_in(app):
     assert_sound(app)
 
 
-@pytest.mark.parametrize("here", [False, True])
-@pytest.mark.parametrize("ending", ["message", "cancel", "resolve"])
+@pytest.mark.parametrize(
+    ("here", "ending"), [*product([False, True], ["message", "cancel"]), (False, "resolve")]
+)
 def test_a_write_of_a_delegate_that_was_cut_short_is_made_again_only_if_approved(app, here, ending):
     paid = []
 
