@@ -11,6 +11,8 @@ from legate import Legate
 from tests.api.serving import ok, problem
 from tests.kit import scripted, sql
 
+pytestmark = pytest.mark.slow
+
 UPLOADS = ["/sessions/import", "/exports/replay", "/audit/verify/export"]
 OTHER_KEY = "ab" * 32
 

@@ -13,6 +13,8 @@ from legate import testing, tool
 from tests.kit import assert_sound, data, run_python, scripted, send, sent
 from tests.servers.base import call
 
+pytestmark = pytest.mark.slow
+
 SEND, ASK = call("send", to="ada"), call("ask_user", question="To whom?")
 EXECUTE = ("agent", "execute", "mailer", "Go", "--session-id", "s")
 CHAT = ("agent", "chat", "mailer", "--session-id", "s")
@@ -160,7 +162,6 @@ def test_a_question(cli, mailer):
         (["resolve", "--error", "It bounced"], "Error: It bounced", []),
     ],
 )
-@pytest.mark.slow
 def test_an_unknown_outcome(cli, crashed, decision, tells, sends):
     resume = command(cli("session", "show", "s").out, "resume")
     waiting = cli(*resume, status=3).err
@@ -169,7 +170,6 @@ def test_an_unknown_outcome(cli, crashed, decision, tells, sends):
     assert (told(crashed), sent()) == (tells, sends)
 
 
-@pytest.mark.slow
 def test_a_tool_that_only_a_script_has(cli, refused, server):
     def program(*arguments):
         return subprocess.check_output([sys.executable, "shop.py", *arguments], text=True)
@@ -233,7 +233,6 @@ def test_chat_leaves_a_request_waiting_and_takes_it_up_again(cli, mailer):
     ("typed", "tells"),
     [(b"retry", "sent to ada"), (b"worked id 7", "id 7"), (b"failed", "Error: it failed")],
 )
-@pytest.mark.slow
 def test_chat_asks_for_an_unknown_outcome(cli, crashed, typed, tells):
     cli("session", "resume", "s", status=3)
     assert cli(*CHAT, stdin=typed).out == "Done.\n"

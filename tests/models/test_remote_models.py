@@ -20,6 +20,8 @@ from tests.servers.gemini import GeminiServer
 from tests.servers.ollama import OllamaServer
 from tests.servers.openai import OpenAIServer
 
+pytestmark = pytest.mark.slow
+
 peer = peer_fixture(OpenAIServer, GeminiServer, OllamaServer)
 
 
@@ -318,7 +320,6 @@ asyncio.run(model.deactivate())
 """
 
 
-@pytest.mark.slow
 def test_one_adapter_serves_many_loops_in_silence(peer):
     blocked = {"promptFeedback": {"blockReason": "OTHER"}, "choices": 1}
     peer.server.script = [*["Hi."] * 4, sse(blocked, {}, {}), sse(b"<html>", {}, {})]

@@ -13,6 +13,8 @@ from tests.plans.dying import dies
 from tests.plans.kit import executed, worker
 from tests.projections.test_read_models import go_back_to_0002
 
+pytestmark = pytest.mark.slow
+
 
 def interrupted(app, world, verb="apply"):
     """A plan whose process was killed just after it had recorded the beginning of `verb`."""

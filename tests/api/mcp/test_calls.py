@@ -12,6 +12,8 @@ from tests.api.mcp.clients import client_of, direct, names, session_of, text
 from tests.api.serving import TOKEN, eventually
 from tests.kit import add, assert_sound, fail, said, scripted, send, sent
 
+pytestmark = pytest.mark.slow
+
 FORM = {"type": "object", "properties": {"size": {"type": "integer"}}, "required": ["size"]}
 
 

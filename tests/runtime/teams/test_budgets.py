@@ -8,6 +8,8 @@ from legate.testing import FunctionModel, call
 from tests.kit import assert_sound, send, spawn
 from tests.runtime.teams.kit import results_in, says
 
+pytestmark = pytest.mark.slow
+
 PRICES = {"input": 10, "output": 10}
 CHEAP = Usage(input_tokens=1, output_tokens=1)
 LIMITS = {"steps": 4, "tokens": 3500, "cost": 0.035}
@@ -62,7 +64,6 @@ def nested(workers, **options):
 TEAMS = [parallel, linked, nested]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("measure", LIMITS)
 @pytest.mark.parametrize("scope", ["run", "session", "day"])
 @pytest.mark.parametrize("team", TEAMS)
@@ -199,7 +200,6 @@ async def test_teams_that_hold_each_other_s_days_do_not_deadlock(app):
     assert [result.status for result in results] == ["success", "success"]
 
 
-@pytest.mark.slow
 def test_processes_share_a_day_s_tokens(app):
     code = """
         import asyncio
@@ -215,7 +215,6 @@ def test_processes_share_a_day_s_tokens(app):
     assert sum(int(process.communicate(timeout=120)[0]) for process in processes) == 10
 
 
-@pytest.mark.slow
 def test_no_call_waits_for_one_whose_process_has_died():
     code = """
         import os
