@@ -48,6 +48,7 @@ R = TypeVar("R", bound=Frozen)
 
 _TICK = timedelta(microseconds=1)
 _DAY = timedelta(days=1)
+_CUT_SHORT = ("cancelled", "error", "incomplete")
 _IDS_AT_ONCE = 10_000
 _sessions = tables.sessions.c
 _other = tables.sessions.alias("other")
@@ -264,7 +265,7 @@ class Queries:
             tables.sessions, tables.runs, tables.runs.c.session == _sessions.position
         )
         cut = cut.where(_is_within(stream_id), _sessions.stream_id != stream_id)
-        rows = self._all(cut.where(tables.runs.c.status.in_(["cancelled", "error"])).distinct())
+        rows = self._all(cut.where(tables.runs.c.status.in_(_CUT_SHORT)).distinct())
         found = []
         for task in rows:
             for own, made in (

@@ -136,6 +136,7 @@ class Refunds:
             pending.resolve(request.id, result=result, **options)
         else:
             pending.resolve(request.id, error="nothing was paid", **options)
+            self.approved = {id: call for id, call in self.approved.items() if call[1] != order}
         self.ended.add(request.id)
 
     def cancel(self, user):

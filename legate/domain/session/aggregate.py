@@ -111,6 +111,7 @@ class Session:
     """Writes of cut-short teams, which no history shows. Each stays until it is made again."""
     hidden_tools: set[str] = field(default_factory=set)
     """Their tools, each until it has written again."""
+    _of_failed_children: list[Write] = field(default_factory=list)
     screened: dict[int, dict[str, str]] = field(default_factory=dict)
     """For a message of the history, the text that each of these agents sees instead."""
     counted_jobs: dict[str, str] = field(default_factory=dict)
@@ -266,10 +267,11 @@ class Session:
             made = run.writes()
             self.hidden = [each for each in self.hidden if each not in made]
             self.hidden_tools -= {each.tool for each in made}
+        hidden, self._of_failed_children = self._of_failed_children, []
         if not is_answered or end.best_effort == "call_only":
-            hidden = run.writes() if is_answered else run.hidden_writes()
-            self.hidden += hidden
-            self.hidden_tools |= {each.tool for each in hidden}
+            hidden += run.writes() if is_answered else run.hidden_writes()
+        self.hidden += hidden
+        self.hidden_tools |= {each.tool for each in hidden}
 
     def _is_in_doubt(self, started: RunStarted) -> bool:
         """True if the run may repeat lost writes, as by taking up a doubted run that failed."""
@@ -298,7 +300,9 @@ class Session:
             case CallbackFinished(hook="after_tool", error=str()):
                 self.unreported += writes_of(run.call_before(event))
             case ChildFinished() if event.status != "success":
-                self.unreported += run.writes((*event.path, event.ordinal - 1))
+                writes = run.writes((*event.path, event.ordinal - 1))
+                self.unreported += writes
+                self._of_failed_children += writes
             case ToolStarted(session=str()):
                 self.has_links = True
             case ToolDeferred():

@@ -6,7 +6,7 @@ from itertools import product
 
 import pytest
 
-from legate import Agent, ToolContext, tool
+from legate import Agent, ModelError, ToolContext, tool
 from legate.testing import FunctionModel, ScriptedModel, call
 from tests.application.runs.shop import Shop, inbox, stubborn
 from tests.application.runs.test_deferred_calls import lead
@@ -137,4 +137,25 @@ def test_a_write_of_a_delegate_that_was_cut_short_is_made_again_only_if_approved
     if ending != "message":
         assert desk.ask("refund another", session_id="s").success
         assert paid == ["refund it", "refund it, please", "refund another"]
+    assert_sound(app)
+
+
+@pytest.mark.parametrize("type", ["llm", "parallel"])
+def test_a_write_of_a_child_that_then_failed_is_not_repeated_by_the_next_message(app, type):
+    def pays_and_breaks(request):
+        return stubborn(request) if request.messages[-1].role == "user" else ModelError("it broke")
+
+    def hands_on(request):
+        last = request.messages[-1]
+        return call("agent_transfer_to_shop", task=last.text) if last.role == "user" else "Sorry."
+
+    shop, other = (
+        Shop(app, model=pays_and_breaks),
+        Agent("other", model=FunctionModel(lambda _: "Hi.")),
+    )
+    options = {"model": FunctionModel(hands_on)} if type == "llm" else {}
+    desk = Agent("desk", type=type, sub_agents=[shop.agent, other], **options)
+    desk.ask("refund 80", session_id="s")
+    (request,) = desk.ask("refund 80 again", session_id="s").pending
+    assert (shop.paid, request.kind) == ([80], "approval")
     assert_sound(app)
