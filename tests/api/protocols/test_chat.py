@@ -72,7 +72,7 @@ def test_usage_covers_the_whole_run(talk):
     assert (usage.prompt_tokens, usage.completion_tokens, usage.total_tokens) == (14, 6, 20)
     assert usage.prompt_tokens_details.cached_tokens == 4
     talk.options["stream_options"] = {"include_usage": True}
-    talk.say("more.", stream=True)  # A last letter might begin the random key, and be held back.
+    talk.say("more.", stream=True)
     pieces = [chunk.choices[0].delta.content for chunk in talk.chunks[:-1]]
     assert pieces == ["", "Heard ", "add ", "| ", "more.", None]
     assert (talk.chunks[-1].choices, talk.chunks[-1].usage.total_tokens) == ([], 10)
