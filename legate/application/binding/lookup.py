@@ -88,14 +88,12 @@ def spec_for_run(
 
 def is_shared(ctx: AppContext, spec: AgentSpec) -> bool:
     """True for an agent that is meant to serve every user."""
-    chosen = trusted(ctx.settings.database, spec.name), ctx.project.agents.get(spec.name)
-    return is_made_at_import(spec) or any(spec is each for each in chosen)
+    return is_made_at_import(spec) or _is_chosen(ctx, spec)
 
 
 def speaks_for(ctx: AppContext, spec: AgentSpec, instances: Collection[str]) -> bool:
     """True for a run's own agent or a shared one, and not for one that merely stands in."""
-    chosen = trusted(ctx.settings.database, spec.name), ctx.project.agents.get(spec.name)
-    if spec.instance in instances or any(spec is each for each in chosen):
+    if spec.instance in instances or _is_chosen(ctx, spec):
         return True
     is_by_name = tuple(instances) == BY_NAME and not made_for(ctx, spec)
     return is_by_name or may_stand_in(spec, instances)
@@ -123,6 +121,12 @@ def check_serves(ctx: AppContext, spec: AgentSpec, session: Session, user_id: st
             f"the agent {spec.name!r} here holds state, which may be another user's; call "
             "`agent.ask` on an agent for this user, or `app.register(agent)` if one serves everyone"
         )
+
+
+def _is_chosen(ctx: AppContext, spec: AgentSpec) -> bool:
+    """True for the registered agent of its name, or the project's."""
+    chosen = trusted(ctx.settings.database, spec.name), ctx.project.agents.get(spec.name)
+    return any(spec is each for each in chosen)
 
 
 def _differ(specs: list[AgentSpec]) -> bool:

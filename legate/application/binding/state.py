@@ -10,8 +10,7 @@ from legate.tools.tool import Tool
 
 def stateful_part(spec: AgentSpec) -> str | None:
     """The first of an agent's tools, callbacks and planner that holds state, if any does."""
-    parts = {f"tool {name}": tool for name, tool in spec.tools.items()}
-    every: dict[str, object] = {**parts}
+    every: dict[str, object] = {f"tool {name}": tool for name, tool in spec.tools.items()}
     every |= {f"{hook}_callback": function for hook, function in spec.callbacks.items()}
     if planner := spec.planner:  # One without attributes has no state but its class's.
         has_slots = any(vars(kind).get("__slots__") for kind in type(planner).__mro__)

@@ -93,15 +93,13 @@ class Continue(Trigger):
 
     async def _stall(self, lease: SessionLease, action: Action, why: str) -> None:
         """Keep a decision in the inbox, as it cannot be carried out here."""
-
-        def decide(session: Session) -> list[DomainEvent]:
-            if isinstance(action, Start) and action.request.follows:
-                return commands.stall_deferred(session, action.request.follows.id, why)
-            return _stall_run(session, why)
-
-        await self.ctx.execute(lease.stream, decide)
-        follows = action.request.follows if isinstance(action, Start) else None
-        if follows and lease.session.deferred[follows.id].is_task:
+        if not (isinstance(action, Start) and (follows := action.request.follows)):
+            await self.ctx.execute(lease.stream, partial(_stall_run, why=why))
+            return
+        await self.ctx.execute(
+            lease.stream, partial(commands.stall_deferred, id=follows.id, why=why)
+        )
+        if lease.session.deferred[follows.id].is_task:
             await self._stall_task(follows.id, why)
 
     async def _stall_task(self, session_id: str, why: str) -> None:
