@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from pathspec import GitIgnoreSpec
 
-Skipped = Literal["binary", "huge", "unreadable"]
+Skipped = Literal["binary", "huge", "not UTF-8", "unreadable"]
 
 MAX_BYTES = 1_000_000
 _NEVER = GitIgnoreSpec.from_lines([".git", ".env", ".env.*", ".legate", "__pycache__"])
@@ -29,7 +29,9 @@ def read(file: Path) -> tuple[str, Skipped | None]:
             return "", "unreadable"
         if file.stat().st_size > MAX_BYTES:
             return "", "huge"
-        text = file.read_text(encoding="utf-8-sig", errors="replace")
+        text = file.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        return "", "binary" if b"\0" in error.object else "not UTF-8"
     except OSError:
         return "", "unreadable"
     return ("", "binary") if "\0" in text else (text, None)

@@ -4,14 +4,21 @@ It is all read from the record, since a replay runs no planner, and so none of i
 """
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 from functools import reduce
 
 from legate.domain.messages import Message, ToolCall
 from legate.domain.session.aggregate import Session
-from legate.domain.session.events import ANSWERED, CallbackFinished, Path, Status
+from legate.domain.session.events import (
+    ANSWERED,
+    CallbackFinished,
+    Path,
+    Status,
+    ToolFinished,
+    ToolRequested,
+)
 from legate.domain.session.run import Run, is_within
 
 WITHHELD = "[This message was withheld.]"
@@ -102,6 +109,7 @@ def screened(
     """A run's conversation as later turns see it."""
     verdicts = [(each, verdict_on(run, each)) for each in sorted(recipients, key=lambda r: r.path)]
     tasks = {each.request: task for each, it in verdicts if (task := screened_request(each, it))}
+    tasks |= {request: task for _, request, task in _linked_tasks(run, own=True)}
     input, *rest = conversation
     text = input.text if run.started.follows else _input(run.started.input, verdicts, status)
     kept = input if text == input.text else Message(role="user", text=text)
@@ -110,15 +118,25 @@ def screened(
 
 def for_delegates(run: Run, recipients: Sequence[Recipient], input: str) -> dict[str, str]:
     """The input as each delegate is to see it, which may hold what it kept out of a task."""
+    tasks = [
+        (each.agent, each.request, task)
+        for each in sorted(recipients, key=lambda r: r.path)
+        if each.agent and each.request != run.started.input and not run.started.follows
+        if (task := screened_request(each, verdict_on(run, each)))
+    ]
     texts: dict[str, str] = {}
-    for each in sorted(recipients, key=lambda r: r.path):
-        if each.agent and each.request != run.started.input and not run.started.follows:
-            verdict, text = verdict_on(run, each), texts.get(each.agent, input)
-            if task := screened_request(each, verdict):
-                texts[each.agent] = (
-                    WITHHELD if verdict.blocked else _merged(each.request, text, task)
-                )
+    for agent, request, task in (*tasks, *_linked_tasks(run)):
+        text = texts.get(agent, input)
+        texts[agent] = WITHHELD if task == WITHHELD else _merged(request, text, task)
     return texts
+
+
+def screened_in_task(task: Session, run: Run) -> dict[str, str]:
+    """A linked session's input, for each agent whose callbacks blocked or rewrote it."""
+    if not ((end := run.finished) and end.conversation):
+        return {}
+    kept = task.history[run.history].text
+    return end.screened | ({run.started.agent: kept} if kept != run.started.input else {})
 
 
 def as_seen_by(agents: Sequence[str], session: Session, end: int) -> list[Message]:
@@ -134,6 +152,21 @@ def as_seen_by(agents: Sequence[str], session: Session, end: int) -> list[Messag
                     break
                 history[index] = _with_tasks(history[index], lambda _: WITHHELD)
     return history
+
+
+def _linked_tasks(run: Run, own: bool = False) -> Iterator[tuple[str, str, str]]:
+    """Each agent that screened a linked task, with the task before and after.
+
+    With `own`, only the agent that the task was given to.
+    """
+    for _, step in sorted(run.steps.items()):
+        match step:
+            case [
+                ToolRequested(arguments={"task": str(task), "target_agent_name": target}),
+                *_,
+                ToolFinished(screened=texts),
+            ]:
+                yield from ((a, task, text) for a, text in texts.items() if a == target or not own)
 
 
 def _input(input: str, verdicts: Sequence[tuple[Recipient, Verdict]], status: Status) -> str:

@@ -36,7 +36,8 @@ class Bank:
 
     def agent(self, app):
         model, tools = FunctionModel(self.reply), [tool(self.pay)]
-        return Agent("a", model=model, tools=tools, planning_strategy="react", app=app)
+        app.register(agent := Agent("a", model=model, tools=tools, app=app))
+        return agent
 
 
 def send(api, text, session_id, **more):

@@ -43,7 +43,8 @@ class Gauge:
     def agent(self, legate, **options):
         model = FunctionModel(lambda request: (results_in(request) or [call("work")])[-1])
         tools = [tool(name="work", **options)(self.work)]
-        return Agent("a", model=model, tools=tools, planning_strategy="react", app=legate)
+        legate.register(agent := Agent("a", model=model, tools=tools, app=legate))
+        return agent
 
     def bounded(self, send, items):
         """Send them all at once, and release the calls once the slots have been full a while."""
@@ -158,7 +159,7 @@ def test_a_job_works_in_the_slot_of_the_run_that_checks_it(api, legate, wait_sec
                 return status["job_status"]
 
     options = {"tools": [report], "planning_strategy": "react", "app": legate}
-    _agent = Agent("a", model=FunctionModel(reply), **options)
+    legate.register(Agent("a", model=FunctionModel(reply), **options))
     with ThreadPoolExecutor(RUNS) as threads:
         body = {"input": "go", "wait": True}
         answers = threads.map(lambda _: ok(api.post("/agents/a/runs", json=body)), range(RUNS))
@@ -175,7 +176,7 @@ def test_a_run_shares_its_slot_with_one_job_at_a_time(api, legate, gauge):
 
     tools = [tool(name="work", background=True)(gauge.work)]
     options = {"tools": tools, "planning_strategy": "react", "app": legate}
-    _agent = Agent("a", model=FunctionModel(reply), **options)
+    legate.register(Agent("a", model=FunctionModel(reply), **options))
     assert ok(api.post("/agents/a/runs", json={"input": "go", "wait": True}))["answer"] == "started"
     gauge.released.set()
     assert eventually(lambda: (gauge.calls, gauge.now) == (RUNS, 0))
@@ -211,9 +212,8 @@ def asking_for(calls, legate, gauge):
         return [call("work") for _ in range(calls)]
 
     tools = [tool(name="work", approval=True)(gauge.work)]
-    return Agent(
-        "a", model=FunctionModel(reply), tools=tools, planning_strategy="react", app=legate
-    )
+    legate.register(agent := Agent("a", model=FunctionModel(reply), tools=tools, app=legate))
+    return agent
 
 
 def test_the_decisions_of_one_run_take_one_slot(api, legate, gauge):
@@ -271,9 +271,7 @@ def test_a_job_that_waits_for_a_slot_is_not_interrupted(api, legate, gauge):
         return "started" if results_in(request) else [call("work")] * RUNS
 
     tools = [tool(name="work", background=True)(gauge.work)]
-    _agent = Agent(
-        "a", model=FunctionModel(reply), tools=tools, planning_strategy="react", app=legate
-    )
+    legate.register(Agent("a", model=FunctionModel(reply), tools=tools, app=legate))
     assert ok(api.post("/agents/a/runs", json={"input": "go", "wait": True}))["answer"] == "started"
     assert eventually(lambda: gauge.now == MAX_RUNS)
     assert [row.status for row in legate.sessions.list() if row.parent] == ["running"] * RUNS

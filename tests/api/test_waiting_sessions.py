@@ -16,7 +16,9 @@ from tests.kit import assert_sound
 
 @pytest.fixture
 def shop(legate):
-    return Shop(legate, approval=True)
+    shop = Shop(legate, approval=True)
+    legate.register(shop.agent)
+    return shop
 
 
 def say(api, text, agent="shop", **fields):
@@ -38,7 +40,6 @@ def test_a_request_outlives_a_message_and_a_double_click_pays_once(legate, api, 
 
 
 def test_a_server_that_starts_follows_up_what_was_decided(legate, shop):
-    legate.register(shop.agent)
     (request,) = shop.ask("refund 30").pending
     shop.ask("thanks")
     legate.pending.approve(request.id, resume=False)
@@ -73,9 +74,18 @@ def test_a_message_never_runs_on_another_users_agent(legate, api, users):
     bob = code.shop(code.in_closure("bob"), app=legate)
     bob.ask("hello", **bobs)
     assert "app.register" in ok(say(api, "refund 30"))["error_message"]
-    assert ok(say(api, "hello", session_id="new", user_id="cy"))["success"] == (not bobs)
-    assert ok(say(api, "hello", session_id="bob", **bobs))["success"]
+    assert not ok(say(api, "hello", session_id="new", user_id="cy"))["success"]
+    assert ok(say(api, "hello", session_id="bob", **bobs))["success"] == bool(bobs)
     (request,) = legate.pending.list()
     assert (legate.pending.approve(request.id).status, code.paid()) == ("suspended", [])
     legate.register(bob)
     assert ok(say(api, "hello", session_id="new", user_id="cy"))["success"]
+
+
+def test_an_agent_that_was_made_before_the_server_serves_everyone(legate):
+    shop = Shop(legate)
+    with served(create_app(legate)) as api:
+        api.base_url = api.base_url.join("/api/v1")
+        for user in ("ann", "bob"):
+            assert ok(say(api, "refund 30", session_id=user, user_id=user))["success"]
+    assert shop.paid == [30, 30]

@@ -99,11 +99,11 @@ def test_what_is_ignored_is_left_out_and_what_cannot_be_read_is_counted(app, cod
     Path("code/link").symlink_to("../home/master.key")
     done = index(app)
     assert (done.skipped, done.removed) == (
-        {"binary": 1, "huge": 1, "unreadable": 2},
+        {"binary": 1, "huge": 1, "not UTF-8": 1, "unreadable": 2},
         ["web/app.ts"],
     )
     found = {hit.path for hit in app.knowledge.search("zebra")}
-    assert found == {"web/kept.log", "broken.py", "latin.txt", "caf\\udce9.txt"}
+    assert found == {"web/kept.log", "broken.py", "caf\\udce9.txt"}
     assert index(app).skipped == done.skipped
 
 

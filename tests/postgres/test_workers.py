@@ -11,12 +11,14 @@ from pathlib import Path
 
 import pytest
 
-from legate import Legate
-from tests.api.serving import eventually, ok, problem
+from legate import Legate, tool
+from legate.api import create_app
+from tests.api.serving import eventually, ok, problem, served
 from tests.api.web import shop
 from tests.application.webhooks.kit import SECRET, Receiver
-from tests.kit import assert_sound
+from tests.kit import assert_sound, data
 from tests.postgres.fleet import submit
+from tests.runtime.teams import test_nested_runs as nested
 from tests.servers.openai import OpenAIServer
 
 pytestmark = pytest.mark.postgres
@@ -51,6 +53,24 @@ def test_messages_to_any_server_run_in_order_on_a_worker(fleet, app):
     assert fleet.sent()[-1] in [("job", pid) for pid in workers]
     assert fleet.log() == ""
     assert_sound(app)
+
+
+def test_jobs_share_their_runs_budget_where_there_are_workers(store, app):
+    other = nested.helper()
+
+    @tool(effect="read", background=True)
+    def consult() -> list:
+        """Ask."""
+        return [other.ask("go").answer for _ in range(3)]
+
+    agent = nested.boss(consult, at_once=3, budget={"run_steps": 6})
+    app.register(agent)
+    app.tokens.create("any", "admin")
+    with served(create_app(app)):
+        agent.ask("go", session_id="s")
+        jobs = [each["session"] for each in data(app, "tool.started", "s")]
+        assert eventually(lambda: all(status(app, job) in ("success", "error") for job in jobs))
+    assert (len(jobs), len(other.requests) in (4, 5)) == (3, True)
 
 
 def test_a_workers_text_streams_from_a_server_and_its_events_are_delivered(fleet, app):

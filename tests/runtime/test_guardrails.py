@@ -178,13 +178,16 @@ def test_a_workflows_first_step_can_block_an_input_or_be_skipped(app, guard, kep
     assert_sound(app)
 
 
+@pytest.mark.parametrize("linked", [False, True])
 @pytest.mark.parametrize("guard", GUARDS)
-def test_a_task_that_a_delegate_screened_does_not_come_back_to_it(app, guard):
+def test_a_task_that_a_delegate_screened_does_not_come_back_to_it(app, guard, linked):
     heard = []
     billing = Agent("billing", model=listener(heard), tools=[add], **guard)
     tasks = [call("agent_transfer_to_billing", task=task) for task in (f"Charge {CARD}", "Hello")]
+    if linked:
+        tasks[0] = call("delegate_task", target_agent_name="billing", task=f"Charge {CARD}")
     model = ScriptedModel([tasks[0], "No.", tasks[1], "Done."])
-    desk = Agent("desk", model=model, can_delegate_to=[billing])
+    desk = Agent("desk", model=model, tools=["delegate_task"], can_delegate_to=[billing])
     for text in (f"My card is {CARD}.", "Go on."):
         desk.ask(text, session_id="s")
     assert ("Hello" in heard, CARD in str(heard)) == (True, False)

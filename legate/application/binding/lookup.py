@@ -8,6 +8,7 @@ from legate.application.binding.state import may_be_personal, stateful_part
 from legate.application.context import AppContext
 from legate.application.definitions.registry import (
     is_made_at_import,
+    is_made_while_serving,
     may_stand_in,
     only_user,
     registered,
@@ -66,7 +67,7 @@ def spec_for_run(
     for found in (
         [spec for spec in named if spec.instance in instances],
         [trusted(ctx.settings.database, name)],
-        [spec for spec in named if tuple(instances) == BY_NAME and not made_for(ctx, spec)],
+        [spec for spec in named if tuple(instances) == BY_NAME and not is_personal(ctx, spec)],
         [spec for spec in named if may_stand_in(spec, instances)],
         [ctx.project.agents.get(name)],
         plain,
@@ -95,20 +96,20 @@ def speaks_for(ctx: AppContext, spec: AgentSpec, instances: Collection[str]) -> 
     """True for a run's own agent or a shared one, and not for one that merely stands in."""
     if spec.instance in instances or _is_chosen(ctx, spec):
         return True
-    is_by_name = tuple(instances) == BY_NAME and not made_for(ctx, spec)
+    is_by_name = tuple(instances) == BY_NAME and not is_personal(ctx, spec)
     return is_by_name or may_stand_in(spec, instances)
 
 
-def made_for(ctx: AppContext, spec: AgentSpec) -> str | None:
-    """The user whose own agent this seems to be."""
-    user_id = only_user(spec)
-    return user_id if user_id and not is_shared(ctx, spec) and may_be_personal(spec) else None
+def is_personal(ctx: AppContext, spec: AgentSpec) -> bool:
+    """True for an agent that seems to be one user's own."""
+    is_suspect = only_user(spec) or is_made_while_serving(ctx.settings.database, spec)
+    return bool(is_suspect) and not is_shared(ctx, spec) and may_be_personal(spec)
 
 
 def check_serves(ctx: AppContext, spec: AgentSpec, session: Session, user_id: str | None) -> None:
     """Raise if an agent that was found by its name may be for another user than the session's."""
-    owner = made_for(ctx, spec)
-    is_foreign = owner and owner != (user_id or (session.started and session.started.user_id))
+    user_id = user_id or (session.started.user_id if session.started else None)
+    is_foreign = is_personal(ctx, spec) and not (user_id and user_id == only_user(spec))
     waiting = [call.started for call in session.deferred.values()]
     waiting += [session.open_run.started] if session.open_run else []
     others = [run for run in waiting if run.agent == spec.name and run.instances]

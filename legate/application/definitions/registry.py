@@ -24,6 +24,7 @@ class _Place(NamedTuple):
 _alive: weakref.WeakKeyDictionary[AgentSpec, _Place | None] = weakref.WeakKeyDictionary()
 _made_at: Counter[_Place] = Counter()
 _asked_for: weakref.WeakKeyDictionary[AgentSpec, set[str]] = weakref.WeakKeyDictionary()
+_before_server: dict[Location, set[str | None]] = {}
 _trusted: dict[tuple[Location, str], AgentSpec] = {}
 
 
@@ -73,6 +74,17 @@ def only_user(spec: AgentSpec) -> str | None:
     """The user for whom the program has asked this agent, if there is just one."""
     users = [*_asked_for.get(spec, ())]
     return users[0] if len(users) == 1 else None
+
+
+def note_server(store: Location) -> None:
+    """Note that a server has been set up, and so which agents the program made before it."""
+    _before_server[store] = {spec.instance for spec in registered()}
+
+
+def is_made_while_serving(store: Location, spec: AgentSpec) -> bool:
+    """True for an agent that is younger than the store's server, as one for a request is."""
+    earlier = _before_server.get(store)
+    return earlier is not None and spec in _alive and spec.instance not in earlier
 
 
 def trust(store: Location, spec: AgentSpec) -> None:

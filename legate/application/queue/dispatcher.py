@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from legate.application.binding.cache import ActiveAgentCache
+from legate.application.definitions.registry import note_server
 from legate.application.queue.backend import QueueBackend
 from legate.application.queue.local import LocalQueue
 from legate.application.queue.messages import Key, enqueue, ticket_for, withdraw
@@ -26,6 +27,7 @@ class Dispatcher:
         self._runner = runner
         self._ctx = runner.ctx
         self._agents = ActiveAgentCache(runner.ctx)
+        note_server(self._ctx.settings.database)
         self._submitting = 0
         self._accepting = KeyedLock()
         self.pool = RunPool(self._ctx.settings.max_runs)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from legate.application import logs
 from legate.application.actors import acting_as
 from legate.application.binding.cache import ActiveAgentCache
-from legate.application.binding.lookup import BY_NAME, check_serves, made_for
+from legate.application.binding.lookup import BY_NAME, check_serves, is_personal
 from legate.application.context import AppContext
 from legate.application.queue.notifications import RunEventBus
 from legate.application.repositories.agents import open_agent
@@ -79,8 +79,8 @@ class _Dequeue(Trigger):
                         check_serves(self.ctx, active.agent_spec, session, request.user_id)
                         agent, app_name = await active.bind(request), self.ctx.settings.app_name
                         commands.check_accepts(session, request, agent.blueprint, app_name)
-                        is_personal = made_for(self.ctx, active.agent_spec)
-                        yield agent if is_personal else replace(agent, instances=BY_NAME)
+                        is_own = is_personal(self.ctx, active.agent_spec)
+                        yield agent if is_own else replace(agent, instances=BY_NAME)
             except LegateError as error:
                 is_bound = active is not None or isinstance(error, ConflictError)
                 if message.run_id in session.queue and (

@@ -159,7 +159,7 @@ class LinkedSessions:
             open_session(ctx.log, job_id),
             lambda session: [] if session.started else commands.start(session, *given),
         )
-        if self._jobs.hand_over:
+        if self._jobs.hand_over and not trigger.inherited_budgets:  # A worker cannot share those.
             self._jobs.hand_over(job_id)
         else:
             self._jobs.start(job_id, self._run_job(job_id, trigger))

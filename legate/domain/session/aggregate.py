@@ -17,10 +17,7 @@ from legate.domain.session.contents import Content, Frame
 from legate.domain.session.context import tokens_of
 from legate.domain.session.deferred import DeferredCall
 from legate.domain.session.events import (
-    ANSWERED,
-    CallbackFinished,
     CancelRequested,
-    ChildFinished,
     ContentStored,
     HistoryCompacted,
     ModelRequested,
@@ -50,8 +47,9 @@ from legate.domain.session.events import (
     ToolStarted,
     changes_in,
 )
-from legate.domain.session.run import Origin, Run, Step, Write, is_unstored, may_decide, writes_of
+from legate.domain.session.run import Origin, Run, Write, may_decide
 from legate.domain.session.state import Change, State, shared_scope
+from legate.domain.session.unreported import UnreportedWrites
 from legate.domain.values import Json
 
 C = TypeVar("C", bound=Content)
@@ -96,8 +94,7 @@ class Session:
     doubted_tools: set[str] = field(default_factory=set)
     deferred: dict[str, DeferredCall] = field(default_factory=dict)
     """The calls of ended runs that still wait, or whose end the model has yet to learn."""
-    unreported: list[Write] = field(default_factory=list)
-    """Writes that a model may well ask for again, as no answer has reported them yet."""
+    unreported: UnreportedWrites = field(default_factory=UnreportedWrites)
     has_links: bool = False
     """True once it has had a delegated task or a job."""
     tasks: dict[Path, "Session"] = field(default_factory=dict)
@@ -107,11 +104,6 @@ class Session:
     _had_guest: bool = False
     jobs: dict[str, UncountedJob] = field(default_factory=dict)
     """In a live process only, the jobs that spend from its budgets."""
-    hidden: list[Write] = field(default_factory=list)
-    """Writes of cut-short teams, which no history shows. Each stays until it is made again."""
-    hidden_tools: set[str] = field(default_factory=set)
-    """Their tools, each until it has written again."""
-    _of_failed_children: list[Write] = field(default_factory=list)
     screened: dict[int, dict[str, str]] = field(default_factory=dict)
     """For a message of the history, the text that each of these agents sees instead."""
     counted_jobs: dict[str, str] = field(default_factory=dict)
@@ -239,7 +231,7 @@ class Session:
                     if event.screened:
                         self.screened[len(self.history)] = event.screened
                     self.history += self.run.expand(event.conversation)
-                    self._note_writes(event, self.run)
+                    self.unreported.end_run(self.run, event)
             case ContentStored():
                 self.contents[event.digest] = event.value
             case SessionStarted():
@@ -253,25 +245,12 @@ class Session:
             case SessionCopied():
                 self.copied, self._spent_before, self.queue = event, Spend(), {}
                 self._held_messages, self.doubted_tools = {}, set()
-                self.deferred, self.unreported, self.hidden, self.hidden_tools = {}, [], [], set()
+                self.deferred, self.unreported = {}, UnreportedWrites()
                 self.imported |= not isinstance(event, SessionForked) or event.imported
                 if self.run:
                     self.run.copied(event.blueprint if isinstance(event, SessionForked) else None)
             case SessionErased():
                 self.erased = True
-
-    def _note_writes(self, end: RunFinished, run: Run) -> None:
-        is_answered = end.status in ANSWERED
-        self.unreported = [] if is_answered else self.unreported + run.writes()
-        if self.hidden or self.hidden_tools:
-            made = run.writes()
-            self.hidden = [each for each in self.hidden if each not in made]
-            self.hidden_tools -= {each.tool for each in made}
-        hidden, self._of_failed_children = self._of_failed_children, []
-        if not is_answered or end.best_effort == "call_only":
-            hidden += run.writes() if is_answered else run.hidden_writes()
-        self.hidden += hidden
-        self.hidden_tools |= {each.tool for each in hidden}
 
     def _is_in_doubt(self, started: RunStarted) -> bool:
         """True if the run may repeat lost writes, as by taking up a doubted run that failed."""
@@ -282,6 +261,7 @@ class Session:
 
     def _take_step(self, run: Run, event: StepEvent) -> None:
         step = run.take_step(event)
+        self.unreported.take_step(run, step, event)
         if isinstance(event, ToolFinished) and event.spent and event.tool == CHECK_JOB_STATUS:
             self._count_job(event)
         if self.deferred and isinstance(event, ToolFinished):
@@ -295,14 +275,6 @@ class Session:
             case ModelResponded(reply=reply):
                 if reply.usage.total_tokens and isinstance(step[0], ModelRequested):
                     self.last_reply = LastReply(run, step[0], reply.usage)
-            case ToolFinished() if _invites_repeat(step, event):
-                self.unreported += writes_of(step)
-            case CallbackFinished(hook="after_tool", error=str()):
-                self.unreported += writes_of(run.call_before(event))
-            case ChildFinished() if event.status != "success":
-                writes = run.writes((*event.path, event.ordinal - 1))
-                self.unreported += writes
-                self._of_failed_children += writes
             case ToolStarted(session=str()):
                 self.has_links = True
             case ToolDeferred():
@@ -341,7 +313,8 @@ class Session:
             if not (call := self.deferred.pop(id, None)):
                 continue
             if call.is_unknown:
-                self.unreported.append(Write(call.origin.tool, call.origin.arguments))
+                write = Write(call.origin.tool, call.origin.arguments)
+                self.unreported.add([write], "answer", started.run_id)
             if call.deferred.spent:
                 self._spent_before = self._spent_before.plus(call.deferred.spent)
         if started.notice:
@@ -381,19 +354,6 @@ def _moved(event: StepEvent, to: StepEvent) -> StepEvent:
     if (event.run_id, event.address) == (to.run_id, to.address):
         return event
     return event.model_copy(update={"run_id": to.run_id, "path": to.path, "ordinal": to.ordinal})
-
-
-def _invites_repeat(step: Step, end: ToolFinished) -> bool:
-    """True if the model has seen this call go unanswered, or fail after it had written."""
-    if is_unstored(end):
-        return True
-    if end.wrote:
-        return end.status != "success" or end.tool == CHECK_JOB_STATUS
-    return any(
-        isinstance(each, ToolJoined)
-        or (isinstance(each, PendingOpened) and each.kind == "unknown_outcome")
-        for each in step
-    )
 
 
 def make_request(frame: Frame, run: Run, parts: Iterable[tuple[int, int] | Message]) -> Request:

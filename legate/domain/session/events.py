@@ -480,6 +480,10 @@ class ToolFinished(StepEvent):
     """The tokens behind `spent`."""
     wrote: tuple[str, ...] = ()
     """The tools that made a write in a linked session."""
+    unreported: tuple[str, ...] = ()
+    """Those of them whose write the task's own agent was not told of."""
+    screened: dict[str, str] = {}
+    """The task as it was left for each agent there whose callbacks blocked or rewrote it."""
     connection: str | None = None
     """Names the process of an MCP server that the call was sent to."""
     notice: str = ""

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from legate.domain.session.aggregate import Session
 from legate.domain.session.events import ToolRequested
-from legate.domain.session.run import Write, has_outcome, request_of
+from legate.domain.session.run import has_outcome, request_of
 from legate.domain.values import Json
 
 UNKNOWN = "an earlier call of {} may have had its effect, and this one could repeat it"
@@ -19,12 +19,11 @@ def why_repeat(
 
     `is_same` says whether other arguments come to the same as the call's.
     """
-    if call.tool in unknown_tools(session) or Write(call.tool) in session.unreported:
+    if call.tool in unknown_tools(session):
         return UNKNOWN.format(call.tool)
-    earlier = (*session.unreported, *session.hidden)
-    if any(each.tool == call.tool and is_same(each.arguments) for each in earlier):
+    if any(each.tool == call.tool and is_same(each.arguments) for each in session.unreported):
         return REPEATED.format(call.tool)
-    return UNKNOWN.format(call.tool) if call.tool in session.hidden_tools else None
+    return UNKNOWN.format(call.tool) if call.tool in session.unreported.tools else None
 
 
 def waiting_tools(session: Session) -> set[str]:

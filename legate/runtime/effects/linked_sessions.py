@@ -7,8 +7,10 @@ from legate.domain.limits import InheritedLimits, Safety
 from legate.domain.session import repeats
 from legate.domain.session.aggregate import Session
 from legate.domain.session.events import ToolRequested
+from legate.domain.session.run import Run
 from legate.domain.session.state import State
 from legate.domain.values import digest, to_json
+from legate.runtime import guardrails
 from legate.runtime.budgets import budget_stop
 from legate.runtime.environment import Link
 from legate.runtime.job_budgets import left_for_job, share_budgets
@@ -50,8 +52,7 @@ async def delegate(turn: Turn, request: ToolRequested, task: Task) -> dict[str, 
         above = above.model_copy(update={"safety": (*above.safety, Safety(approve_writes=True))})
     doubted = tuple(sorted(turn.journal.session.doubted_tools))
     own = turn.journal.session
-    unknown = repeats.unknown_tools(own)
-    unknown |= {write.tool for write in own.unreported} | own.hidden_tools
+    unknown = repeats.unknown_tools(own) | {write.tool for write in own.unreported}
     doubts = {"doubted_tools": doubted, "unknown_tools": tuple(sorted(unknown))}
     doubts["waiting_tools"] = tuple(sorted(await waiting_tools(turn)))
     above = above.model_copy(update={"in_doubt": turn.journal.run.in_doubt, **doubts})
@@ -68,6 +69,16 @@ async def delegate(turn: Turn, request: ToolRequested, task: Task) -> dict[str, 
     if "error" in fields and (stop := budget_stop(turn)):
         fields |= {"error": stop.detail, "stopped": stop.reason, "depth": stop.depth}
     return fields
+
+
+def report_of(task: Session, run: Run) -> dict[str, Any]:
+    """What the caller's session must know of a task, whichever way its call ends."""
+    return {
+        "usage": run.usage,
+        "wrote": tuple(dict.fromkeys(write.tool for write in run.writes())),
+        "unreported": tuple(sorted(task.unreported.hidden_tools)),
+        "screened": guardrails.screened_in_task(task, run),
+    }
 
 
 async def start_job(turn: Turn, request: ToolRequested, state: State) -> dict[str, Any]:

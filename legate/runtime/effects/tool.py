@@ -335,7 +335,6 @@ class ToolEffect:
             fields["spent"] = spent = linked()
             under_way[address] = lambda: spent  # For other threads, until the outcome is staged.
             if task and task.run:
-                wrote = dict.fromkeys(write.tool for write in task.run.writes())
-                fields |= {"usage": task.run.usage, "wrote": tuple(wrote)}
+                fields |= linked_sessions.report_of(task, task.run)
         fields["credentials"] = tuple(dict.fromkeys(self._used))
         return outcome_of(self.turn, at_of(self.request), self.call, **fields)

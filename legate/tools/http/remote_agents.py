@@ -9,7 +9,7 @@ from a2a import types as a2a
 from a2a.client import A2ACardResolver, Client, ClientConfig, ClientFactory
 from a2a.helpers import new_text_part
 from a2a.utils.constants import AGENT_CARD_WELL_KNOWN_PATH
-from a2a.utils.errors import A2AError, TaskNotFoundError
+from a2a.utils.errors import A2AError, TaskNotFoundError, UnsupportedOperationError
 from google.protobuf.json_format import MessageToJson, ParseError
 
 from legate.domain.errors import (
@@ -97,6 +97,11 @@ async def _send(client: Client, message: a2a.Message) -> a2a.StreamResponse:
         (reply,) = [
             each async for each in client.send_message(a2a.SendMessageRequest(message=message))
         ]
+    except UnsupportedOperationError:
+        if not message.task_id:
+            raise
+        message.task_id = ""  # The task waits for someone else, such as an approver.
+        return await _send(client, message)
     except (ParseError, ValueError, KeyError) as error:
         raise unanswered(ToolError(f"the reply is not A2A: {error}")) from None
     return reply

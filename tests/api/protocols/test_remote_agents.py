@@ -76,6 +76,15 @@ def test_its_question_comes_back_and_the_next_message_answers_it(local, world):
     assert far.ask("Green", session_id="s").answer == "Got Green"
 
 
+def test_a_message_is_answered_while_the_remote_waits_for_an_approval(local, world):
+    far = remote(local, world)
+    assert far.ask("pay", session_id="s").answer.startswith("It is not done")
+    waiting = world.app.pending.list()
+    assert far.ask("thanks", session_id="s").success
+    assert world.app.pending.list() == waiting
+    world.app.pending.deny(waiting[-1].id)
+
+
 def test_data_stays_data_and_a_failure_names_its_cause(local, world):
     assert repr(remote(local, world, "counter").ask("count").answer) == "[1]"
     assert "ended as failed: " in remote(local, world).ask("break").error_message

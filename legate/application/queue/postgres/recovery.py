@@ -51,6 +51,7 @@ class Sweeper:
         """Sessions with work and no job. It backs off, as some can never go on."""
         rows = self._ctx.queries.to_drain(self._ctx.settings.app_name, recovering=True)
         held, now, due = self._ctx.log.locks.held([row.id for row in rows]), time.monotonic(), []
+        held |= {id for _, id in self._ctx.log.locks.held([("job", row.id) for row in rows])}
         self._tried = {r.stream_id: last for r in rows if (last := self._tried.get(r.stream_id))}
         for row in (row for row in rows if row.id not in held and row.stream_id not in with_jobs):
             last = self._tried.get(row.stream_id)

@@ -1,0 +1,101 @@
+"""Writes that were made, and that a model may ask for again because nothing told it of them."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from legate.domain.agent.definition import CHECK_JOB_STATUS
+from legate.domain.session.events import (
+    ANSWERED,
+    CallbackFinished,
+    ChildFinished,
+    PendingOpened,
+    RunFinished,
+    StepEvent,
+    ToolFinished,
+    ToolJoined,
+)
+from legate.domain.session.run import Run, Step, Write, is_unstored, writes_of
+
+Hold = Literal["answer", "tool", "repeat"]
+"""What ends a hold: a run's answer, any later write of the tool, or the same write again."""
+
+
+class _Entry(NamedTuple):
+    write: Write
+    until: Hold
+    run_id: str
+
+
+@dataclass
+class UnreportedWrites:
+    """A session's unreported writes.
+
+    One that the history shows is held with its arguments, until a run has answered. One that no
+    history shows holds its whole tool, as the model would ask for it in other words.
+    """
+
+    _entries: list[_Entry] = field(default_factory=list)
+
+    def __iter__(self) -> Iterator[Write]:
+        return (each.write for each in self._entries)
+
+    @property
+    def tools(self) -> set[str]:
+        """The tools that are held with any arguments."""
+        return self.hidden_tools | {write.tool for write in self if write.arguments is None}
+
+    @property
+    def hidden_tools(self) -> set[str]:
+        """The tools of the writes that no history shows."""
+        return {each.write.tool for each in self._entries if each.until == "tool"}
+
+    def add(self, writes: Iterable[Write], until: Hold, run_id: str) -> None:
+        self._entries += (_Entry(write, until, run_id) for write in writes)
+
+    def take_step(self, run: Run, step: Step, event: StepEvent) -> None:
+        match event:
+            case ToolFinished():
+                self.add(map(Write, event.unreported), "tool", run.id)
+                if _invites_repeat(step, event):
+                    self.add(writes_of(step), "answer", run.id)
+            case CallbackFinished(hook="after_tool", error=str()):
+                self.add(writes_of(run.call_before(event)), "answer", run.id)
+            case ChildFinished() if event.status != "success":
+                self.add(run.writes((*event.path, event.ordinal - 1)), "tool", run.id)
+
+    def end_run(self, run: Run, end: RunFinished) -> None:
+        is_answered = end.status in ANSWERED
+        if self._entries:
+            self._release(run, is_answered)
+        if not is_answered:
+            self.add(run.writes(), "answer", run.id)
+            self.add(run.hidden_writes(), "tool", run.id)
+        elif end.best_effort == "call_only":
+            self.add(run.writes(), "tool", run.id)
+
+    def _release(self, run: Run, is_answered: bool) -> None:
+        """A run that writes with a held tool had a person's leave, which ends the earlier hold."""
+        made, kept = run.writes(), []
+        tools = {write.tool for write in made}
+        for each in self._entries:
+            if each.until == "answer":
+                kept += [] if is_answered else [each]
+            elif each.run_id == run.id or each.write.tool not in tools:
+                kept.append(each)
+            elif each.write.arguments is not None and each.write not in made:
+                kept.append(each._replace(until="repeat"))
+        self._entries = kept
+
+
+def _invites_repeat(step: Step, end: ToolFinished) -> bool:
+    """True if the model has seen this call go unanswered, or fail after it had written."""
+    if is_unstored(end):
+        return True
+    if end.wrote:
+        return end.status != "success" or end.tool == CHECK_JOB_STATUS
+    return any(
+        isinstance(each, ToolJoined)
+        or (isinstance(each, PendingOpened) and each.kind == "unknown_outcome")
+        for each in step
+    )

@@ -1,0 +1,66 @@
+"""In any team, a write that a failure hid from the model is not made again without a person."""
+
+from itertools import product
+
+import pytest
+
+from legate import Agent, ModelError
+from legate.testing import FunctionModel, call
+from tests.application.runs.shop import Shop, stubborn
+from tests.kit import assert_sound
+
+pytestmark = pytest.mark.slow
+
+KINDS = ("sequential", "parallel", "transfer", "task", "task_here")
+
+
+def above(kind, child, name, fails, retries):
+    """An agent that has `child` do the work. If it `fails`, it does so after the child."""
+    if kind in ("sequential", "parallel"):
+        said = ModelError("it broke") if fails else "Noted."
+        last = Agent(f"{name}_last", model=FunctionModel(lambda _: said))
+        return Agent(name, type=kind, sub_agents=[child, last])
+
+    def reply(request):
+        messages = request.messages
+        start = max(n for n, each in enumerate(messages) if each.role == "user")
+        results = [each for each in messages[start:] if each.role == "tool"]
+        if results and fails:
+            return ModelError("it broke")
+        if results and not (retries and len(results) == 1 and results[0].is_error):
+            return "Sorry."
+        note = messages[start].text.split()[2]
+        task = f"refund 80 {note}{'!' * len(results)}"
+        if kind == "transfer":
+            return call(f"agent_transfer_to_{child.name}", task=task)
+        here = kind == "task_here"
+        return call(
+            "delegate_task", target_agent_name=child.name, task=task, use_calling_session=here
+        )
+
+    return Agent(name, model=FunctionModel(reply), tools=["delegate_task"], can_delegate_to=[child])
+
+
+def cases():
+    for depth in (1, 2, 3):
+        for kinds in [*product(KINDS, repeat=depth)][:: 7 if depth == 3 else 1]:
+            # The root's own failure hides nothing, and one child does not fail a parallel agent.
+            failing = [n for n in range(depth) if not n or kinds[n - 1] != "parallel"]
+            yield from ((kinds, level) for level in failing)
+
+
+@pytest.mark.parametrize("retries", [False, True])
+@pytest.mark.parametrize(("kinds", "failing"), list(cases()), ids=str)
+def test_a_write_below_a_failure_is_not_repeated_in_other_words(app, kinds, failing, retries):
+    def pays(request):
+        is_done = request.messages[-1].role == "tool"
+        return ModelError("it broke") if is_done and not failing else stubborn(request)
+
+    shop = Shop(app, model=pays)
+    agent = shop.agent
+    for level, kind in enumerate(kinds, 1):
+        agent = above(kind, agent, f"level{level}", level == failing, retries)
+    agent.ask("refund 80 now", session_id="s")
+    pending = agent.ask("refund 80 again", session_id="s").pending
+    assert (shop.paid, {each.kind for each in pending}) == ([80], {"approval"})
+    assert_sound(app)
