@@ -72,8 +72,12 @@ class Workspace:
 
     def differences(self) -> list[Difference]:
         prefix = {name: f"{name}/" if len(self.sandboxes) > 1 else "" for name in self.writable}
-        found = ((name, *sandbox.diff(prefix[name])) for name, sandbox in self.writable.items())
-        return [Difference(resource=n, diff=diff, token=token) for n, diff, token in found if diff]
+        found = ((each, *each.diff(prefix[name])) for name, each in self.writable.items())
+        return [
+            Difference(resource=each.name, diff=diff, token=token, final=tuple(each.final()))
+            for each, diff, token in found
+            if diff
+        ]
 
     def close(self, keeping: Iterable[str] = ()) -> None:
         """Remove the sandboxes, except for what the resources in `keeping` need for a rollback."""

@@ -136,6 +136,10 @@ class StreamKey:
         salting.update(nonce)
         return salting.finalize()
 
+    def for_files(self) -> bytes:
+        """A key for what is kept of this stream outside the store."""
+        return self.salt(b"a key for the stream's files")  # No nonce is this long.
+
 
 def tombstone(kind: str, last: Row, time: int, actor_id: str) -> StoredEvent:
     """The row that ends an erased stream. It has no seal, salt or nonce."""

@@ -51,6 +51,8 @@ class DoneRow(Frozen):
     text: str
     check: str | None
     met: bool | None
+    final: bool = False
+    """True if it names a part of the change that cannot be rolled back."""
 
 
 class PlanDetail(PlanRow):
@@ -191,6 +193,9 @@ def _done(plan: ChangePlan) -> Iterator[DoneRow]:
     for number, item in enumerate(plan.order.done, 1):
         met = passed.get(item.check) if item.check else number in plan.ticked or None
         yield DoneRow(number=number, text=item.text, check=item.check, met=met)
+    for number, text in plan.finals.items():
+        met = number in plan.ticked or None
+        yield DoneRow(number=number, text=text, check=None, met=met, final=True)
 
 
 def outline(decisions: list[DecisionRow]) -> list[tuple[int, DecisionRow]]:

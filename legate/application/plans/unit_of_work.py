@@ -11,7 +11,7 @@ from legate.application.credentials.resolver import using, values_of
 from legate.application.plans.agent_runner import Host, is_namesake, outcome_of
 from legate.application.plans.invariants import covering
 from legate.application.plans.markers import markers
-from legate.application.plans.queries import find_plan
+from legate.application.plans.queries import find_plan, plan_ref
 from legate.application.repositories.resources import private_paths, sandboxes
 from legate.application.repositories.sessions import read_outline, read_session
 from legate.application.results import OnEvent
@@ -147,5 +147,8 @@ def workspace_of(ctx: AppContext, plan: PlanCreated) -> Workspace:
         with using(name, mask):
             return values_of(ctx, ctx.keyring.registry().credential(name), mask)
 
-    around = Surroundings(plan.name, plan.order.goal, private_paths(ctx), secrets)
+    def key() -> bytes:
+        return ctx.log.key(plan_ref(ctx.log, plan.name)).for_files()
+
+    around = Surroundings(plan.name, plan.order.goal, private_paths(ctx), secrets, key)
     return Workspace(plan, sandboxes(ctx) / plan.name, around)

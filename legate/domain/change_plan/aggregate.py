@@ -113,7 +113,13 @@ class ChangePlan:
 
     @property
     def digest(self) -> str:
-        return digest([each.model_dump() for each in self.differences])[:16]
+        return digest([each.model_dump(exclude_defaults=True) for each in self.differences])[:16]
+
+    @property
+    def finals(self) -> dict[int, str]:
+        """What cannot be rolled back, by a number to tick that follows the definition of done."""
+        texts = (f"{each.resource}: {text}" for each in self.differences for text in each.final)
+        return dict(enumerate(texts, len(self.order.done) + 1))
 
     @property
     def under_way(self) -> Attempt | None:

@@ -188,6 +188,8 @@ def finish_apply(plan: ChangePlan, error: str | None = None) -> list[p.PlanEvent
 def begin_rollback(plan: ChangePlan, error: str | None = None) -> list[p.PlanEvent]:
     """Begin the rollback, or record the `error` of its dry run."""
     require(plan, "rollback")
+    if plan.finals:
+        error = f"the plan was applied as final ({'; '.join(plan.finals.values())})"
     return [p.RollbackRefused(error=error) if error else p.RollbackBegun()]
 
 
@@ -233,12 +235,14 @@ def _estimate(operations: Sequence[p.Operation], strategy: Spend) -> Spend:
 
 
 def _unticked(plan: ChangePlan, ticked: Sequence[int]) -> str | None:
-    """Say what is wrong, unless exactly the items without a check are ticked."""
+    """Say what is wrong, unless exactly the items without a check and the final ones are ticked."""
     manual = {n: item.text for n, item in enumerate(plan.order.done, 1) if not item.check}
-    if surplus := set(ticked) - manual.keys():
+    if surplus := set(ticked) - manual.keys() - plan.finals.keys():
         return f"the definition of done has no item {min(surplus)} to tick"
     if left := [f"{number} ({text})" for number, text in manual.items() if number not in ticked]:
         return f"the definition of done has unticked items: {', '.join(left)}"
+    if left := [f"{n} ({text})" for n, text in plan.finals.items() if n not in ticked]:
+        return f"what cannot be rolled back needs its own tick: {', '.join(left)}"
     return None
 
 

@@ -54,6 +54,8 @@ class Difference(Frozen):
     resource: str
     diff: str
     token: str
+    final: tuple[str, ...] = ()
+    """What of it cannot be rolled back."""
 
 
 class PlanEvent(DomainEvent):

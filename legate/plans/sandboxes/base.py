@@ -6,12 +6,14 @@ import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from legate.domain.change_plan.resources import Resource
 from legate.domain.errors import ConfigurationError, ConflictError, ToolError
 from legate.domain.values import Json
-from legate.plans.sandboxes.disk import remove, write_text
+from legate.plans.sandboxes.disk import remove, writing
+from legate.plans.sandboxes.seal import Seal
 
 BASE = "base"
 """The label of the checkpoint that a sandbox opens with."""
@@ -32,13 +34,14 @@ class Surroundings:
     """What a sandbox knows of its plan.
 
     `private` are Legate's own files, which it never copies. `secrets` returns the values of a
-    stored credential.
+    stored credential, and `key` the plan's own key.
     """
 
     plan: str
     goal: str
     private: Sequence[Path]
     secrets: Callable[[str], Mapping[str, str]]
+    key: Callable[[], bytes]
 
 
 class Sandbox(ABC):
@@ -89,6 +92,10 @@ class Sandbox(ABC):
     def diff(self, prefix: str) -> tuple[str, str]:
         """Return the working state's unified diff from the base, and a token for that change."""
 
+    def final(self) -> Sequence[str]:
+        """Say what of the last `diff` cannot be rolled back. A reviewer must tick each item."""
+        return ()
+
     @abstractmethod
     def apply(self, token: str, *, dry_run: bool) -> None:
         """Make the change real, or finish doing so. Raises ConflictError if the base has moved."""
@@ -118,12 +125,20 @@ class Sandbox(ABC):
         return self._around.secrets(name) if name else {}
 
     def remember(self, key: str, value: Json) -> None:
-        """Store a value in the sandbox's folder, atomically."""
-        write_text(self.folder / f"{key}.json", json.dumps(value))
+        """Store a value in the sandbox's folder, sealed and atomically."""
+        with writing(self.folder / f"{key}.sealed") as file:
+            file.write(self._seal.close(json.dumps(value).encode(), key))
+        (self.folder / f"{key}.json").unlink(missing_ok=True)
 
     def recall(self, key: str) -> Json:
-        file = self.folder / f"{key}.json"
-        return json.loads(file.read_bytes()) if file.exists() else None
+        if (file := self.folder / f"{key}.sealed").exists():
+            return json.loads(self._seal.open(file.read_bytes(), key))
+        plain = self.folder / f"{key}.json"  # As format 1 wrote it.
+        return json.loads(plain.read_bytes()) if plain.exists() else None
+
+    @cached_property
+    def _seal(self) -> Seal:
+        return Seal(self._around.key())
 
     def _moved(self, how: str) -> ConflictError:
         return ConflictError(
