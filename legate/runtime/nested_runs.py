@@ -79,6 +79,12 @@ class Meter:
         usages = (usage for each in runs for usage in each.run.usages[each.usages :])
         return {"spent": self(), "usage": total_of(usages)}
 
+    def has_unreported_writes(self) -> bool:
+        """True if a nested run may have written, and gave no answer."""
+        runs = (each.run for each in self._runs.copy().values())
+        unanswered = (run for run in runs if not run.finished or run.finished.status != "success")
+        return any(run.may_have_written() for run in unanswered)
+
     def stop(self) -> Stopped | None:
         """The stop for the caller, if it has nested runs and one of its budgets is reached."""
         return budget_stop(self._turn) if self._runs else None

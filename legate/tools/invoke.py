@@ -45,6 +45,7 @@ _LOST_REPLY = {
     *("TimeoutError", "ReadTimeout", "ReadTimeoutError", "WriteTimeout", "ReadError", "WriteError"),
     *("ConnectionResetError", "ConnectionAbortedError", "RemoteProtocolError", "IncompleteRead"),
     *("ServerDisconnectedError", "ChunkedEncodingError", "ClientPayloadError"),
+    *("IncompleteReadError", "TimeoutExpired"),
 }
 _NEVER_SENT = {"ConnectTimeout", "ConnectTimeoutError", "ConnectionTimeoutError", "PoolTimeout"}
 _logger = logging.getLogger("legate")
@@ -176,6 +177,8 @@ def _is_unanswered(error: BaseException | None) -> bool:
             return True
         if isinstance(error, LegateError) and error.__suppress_context__ and not error.__cause__:
             return False  # Our own clients have said whether it was sent.
+        if isinstance(error, ToolTimeoutError) and not (error.__cause__ or error.__context__):
+            return True  # The tool's own code raised it.
         seen.append(error)
         error = error.__cause__ or error.__context__
     return False

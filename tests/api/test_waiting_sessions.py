@@ -89,3 +89,17 @@ def test_an_agent_that_was_made_before_the_server_serves_everyone(legate):
         for user in ("ann", "bob"):
             assert ok(say(api, "refund 30", session_id=user, user_id=user))["success"]
     assert shop.paid == [30, 30]
+
+
+@pytest.mark.parametrize("is_alive", [True, False])
+def test_a_definition_that_was_made_for_one_user_serves_no_other(legate, api, is_alive):
+    def flow(user):
+        arguments = {"message": f"for {user}"}
+        return Agent("flow", type="tool", tools=["echo"], arguments=arguments, app=legate)
+
+    (agent := flow("ann")).ask("hello", user_id="ann")
+    if not is_alive:
+        del agent
+        gc.collect()
+    assert "another user" in ok(say(api, "hello", "flow", user_id="bob"))["error_message"]
+    assert ok(say(api, "hello", "flow", session_id="own", user_id="ann"))["success"]

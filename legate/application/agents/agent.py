@@ -300,9 +300,9 @@ class Agent(DefinedAgent):
     async def _ask(
         self, request: RunRequest, on_event: OnEvent | None, on_text: OnText | None = None
     ) -> Result:
-        if request.user_id:
-            note_user(self._spec, request.user_id)
         started = await self._start()
+        if request.user_id:
+            note_user(started.ctx.settings.database, self._spec, request.user_id)
         started.check(request)
         with logs.about(request.session_id, request.run_id):
             team, app_name = await started.bind(request), started.ctx.settings.app_name

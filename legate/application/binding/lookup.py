@@ -7,6 +7,7 @@ from collections.abc import Collection
 from legate.application.binding.state import may_be_personal, stateful_part
 from legate.application.context import AppContext
 from legate.application.definitions.registry import (
+    defined_for,
     is_made_at_import,
     is_made_while_serving,
     may_stand_in,
@@ -110,6 +111,8 @@ def check_serves(ctx: AppContext, spec: AgentSpec, session: Session, user_id: st
     """Raise if an agent that was found by its name may be for another user than the session's."""
     user_id = user_id or (session.started.user_id if session.started else None)
     is_foreign = is_personal(ctx, spec) and not (user_id and user_id == only_user(spec))
+    is_defined_for_other = defined_for(ctx.settings.database, spec) not in (None, user_id)
+    is_foreign |= is_defined_for_other and not is_shared(ctx, spec)
     waiting = [call.started for call in session.deferred.values()]
     waiting += [session.open_run.started] if session.open_run else []
     others = [run for run in waiting if run.agent == spec.name and run.instances]
@@ -119,7 +122,7 @@ def check_serves(ctx: AppContext, spec: AgentSpec, session: Session, user_id: st
         and may_be_personal(spec)
     ):
         raise ConflictError(
-            f"the agent {spec.name!r} here holds state, which may be another user's; call "
+            f"the agent {spec.name!r} here may have been made for another user; call "
             "`agent.ask` on an agent for this user, or `app.register(agent)` if one serves everyone"
         )
 

@@ -9,6 +9,7 @@ from types import FrameType
 from typing import NamedTuple
 
 from legate.application.definitions.spec import AgentSpec
+from legate.domain.agent.definition import Definition
 from legate.store.locations import Location
 
 
@@ -25,6 +26,7 @@ _alive: weakref.WeakKeyDictionary[AgentSpec, _Place | None] = weakref.WeakKeyDic
 _made_at: Counter[_Place] = Counter()
 _asked_for: weakref.WeakKeyDictionary[AgentSpec, set[str]] = weakref.WeakKeyDictionary()
 _before_server: dict[Location, set[str | None]] = {}
+_per_request: dict[tuple[Location, str], tuple[Definition, set[str]]] = {}
 _trusted: dict[tuple[Location, str], AgentSpec] = {}
 
 
@@ -64,10 +66,23 @@ def may_stand_in(spec: AgentSpec, instances: Collection[str]) -> bool:
     return bool(place and is_made_at_import(spec) and (began_at_import or not place.by_call))
 
 
-def note_user(spec: AgentSpec, user_id: str) -> None:
+def note_user(store: Location, spec: AgentSpec, user_id: str) -> None:
     """Note that the program has asked this agent on a user's behalf."""
-    if len(users := _asked_for.setdefault(spec, set())) < 2:
-        users.add(user_id)
+    known = [_asked_for.setdefault(spec, set())]
+    if is_made_while_serving(store, spec) and not is_made_at_import(spec):
+        latest = _per_request.get((store, spec.name))
+        if not latest or latest[0] != spec.definition:
+            latest = _per_request[store, spec.name] = spec.definition, set()
+        known.append(latest[1])
+    for users in known:
+        if len(users) < 2:
+            users.add(user_id)
+
+
+def defined_for(store: Location, spec: AgentSpec) -> str | None:
+    """The one user for whom requests have made agents with this definition, which may name them."""
+    definition, users = _per_request.get((store, spec.name), (None, ()))
+    return next(iter(users)) if definition == spec.definition and len(users) == 1 else None
 
 
 def only_user(spec: AgentSpec) -> str | None:

@@ -481,9 +481,11 @@ class ToolFinished(StepEvent):
     wrote: tuple[str, ...] = ()
     """The tools that made a write in a linked session."""
     unreported: tuple[str, ...] = ()
-    """Those of them whose write the task's own agent was not told of."""
+    """The tools whose writes, in a task or a nested run, no answer has reported."""
     screened: dict[str, str] = {}
     """The task as it was left for each agent there whose callbacks blocked or rewrote it."""
+    questions: tuple[str, ...] = ()
+    """What the call, or its task, had asked the user when their next message ended it."""
     connection: str | None = None
     """Names the process of an MCP server that the call was sent to."""
     notice: str = ""

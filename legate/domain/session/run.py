@@ -335,12 +335,16 @@ class Run:
         steps = (self.steps.get((*event.path, n), []) for n in range(event.ordinal - 1, 0, -1))
         return next((step for step in steps if step and isinstance(step[0], ToolRequested)), [])
 
-    def deferred(self, scope: Path = ()) -> list[ToolFinished]:
-        """The outcomes of the calls within the scope that go on waiting."""
+    def outcomes(self, scope: Path = ()) -> list[ToolFinished]:
+        """The outcomes of the calls within the scope, in order."""
         ends = (
             step[-1] for address, step in sorted(self.steps.items()) if is_within(address, scope)
         )
-        return [end for end in ends if isinstance(end, ToolFinished) and end.status == "deferred"]
+        return [end for end in ends if isinstance(end, ToolFinished)]
+
+    def deferred(self, scope: Path = ()) -> list[ToolFinished]:
+        """The outcomes of the calls within the scope that go on waiting."""
+        return [end for end in self.outcomes(scope) if end.status == "deferred"]
 
     def clashes(self, split: Path) -> tuple[str, ...]:
         """The keys that a branch of a split overwrites, and that an earlier branch changed."""

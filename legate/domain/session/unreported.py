@@ -57,10 +57,12 @@ class UnreportedWrites:
         match event:
             case ToolFinished():
                 self.add(map(Write, event.unreported), "tool", run.id)
-                if _invites_repeat(step, event):
+                if is_unstored(event):
+                    self._add_failed(step, run.id)
+                elif _invites_repeat(step, event):
                     self.add(writes_of(step), "answer", run.id)
             case CallbackFinished(hook="after_tool", error=str()):
-                self.add(writes_of(run.call_before(event)), "answer", run.id)
+                self._add_failed(run.call_before(event), run.id)
             case ChildFinished() if event.status != "success":
                 self.add(run.writes((*event.path, event.ordinal - 1)), "tool", run.id)
 
@@ -73,6 +75,10 @@ class UnreportedWrites:
             self.add(run.hidden_writes(), "tool", run.id)
         elif end.best_effort == "call_only":
             self.add(run.writes(), "tool", run.id)
+
+    def _add_failed(self, step: Step, run_id: str) -> None:
+        """Hold the tool of a write that was made, and that the model was shown as an error."""
+        self.add((Write(each.tool) for each in writes_of(step)), "answer", run_id)
 
     def _release(self, run: Run, is_answered: bool) -> None:
         """A run that writes with a held tool had a person's leave, which ends the earlier hold."""
@@ -90,8 +96,6 @@ class UnreportedWrites:
 
 def _invites_repeat(step: Step, end: ToolFinished) -> bool:
     """True if the model has seen this call go unanswered, or fail after it had written."""
-    if is_unstored(end):
-        return True
     if end.wrote:
         return end.status != "success" or end.tool == CHECK_JOB_STATUS
     return any(

@@ -28,7 +28,7 @@ from legate.domain.session.run import Step, request_of
 from legate.runtime.context.truncation import shorten
 from legate.runtime.effects import linked_sessions, tool_rules
 from legate.runtime.effects.requests import has_expired, new_request
-from legate.runtime.effects.tool_stops import CRASHED, end_call
+from legate.runtime.effects.tool_stops import CRASHED, asked_of_user, end_call, open_questions
 from legate.runtime.environment import LiveEnvironment
 from legate.runtime.journal import At, Journal, Parked, Stopped, at_of
 from legate.runtime.links import Task
@@ -208,6 +208,10 @@ class ToolEffect:
         fields, deferred_as, opened = end_call(self.session, self.request, step, stop, unrun)
         if stop.reason == "budget" and stop.detail:
             fields["error"] += f": {stop.detail}"
+        if stop.reason == "superseded":
+            task = self.session.tasks.get(self.request.address)
+            fields["questions"] = tuple(open_questions(step, task))
+            fields["error"] += asked_of_user(fields["questions"])
         events: list[StepEvent] = [opened] if opened else [] if step else [self.request]
         if deferred_as:
             events.append(self._defer(deferred_as))
@@ -329,6 +333,8 @@ class ToolEffect:
         linked, task = under_way.get(address), self.session.tasks.pop(address, None)
         if isinstance(linked, Meter):  # It stays, as a nested run may outlast the call.
             fields |= linked.used()
+            if linked.has_unreported_writes():
+                fields["unreported"] = (self.request.tool,)
         elif fields.get("status") == "deferred":  # The call that joins it counts it all.
             under_way.pop(address, None)
         elif linked:

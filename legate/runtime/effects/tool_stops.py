@@ -1,5 +1,6 @@
 """What becomes of an unfinished tool call when its run ends. It needs only the record."""
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from legate.domain.session.aggregate import Session
@@ -71,9 +72,26 @@ def end_call(
 
 
 def still_waiting(run: Run, scope: Path = ()) -> str:
-    """A clause for the model about the calls within the scope that were deferred, if any were."""
+    """Clauses for the model about the calls within the scope that wait, or asked the user."""
     tools = ", ".join(dict.fromkeys(end.tool for end in run.deferred(scope)))
-    return tools and f"; its call of {tools} still waits for a person, so do not repeat it"
+    waits = tools and f"; its call of {tools} still waits for a person, so do not repeat it"
+    return waits + asked_of_user(q for end in run.outcomes(scope) for q in end.questions)
+
+
+def open_questions(step: Step, task: Session | None) -> list[str]:
+    """What a call asks the user, itself or in its task."""
+    match step:
+        case [*_, PendingOpened(kind="question", arguments={"question": str(question)})]:
+            return [question]
+    if not (task and (run := task.open_run)):
+        return []
+    steps = sorted(run.steps.items())
+    return [q for address, own in steps for q in open_questions(own, task.tasks.get(address))]
+
+
+def asked_of_user(questions: Iterable[str]) -> str:
+    asked = " ".join(f'"{each}"' for each in questions)
+    return asked and f"; it asked the user {asked}, and the user's next message is the answer"
 
 
 def _waits(step: Step) -> bool:

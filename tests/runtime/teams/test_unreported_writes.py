@@ -1,17 +1,20 @@
 """In any team, a write that a failure hid from the model is not made again without a person."""
 
+from asyncio import IncompleteReadError
 from itertools import product
+from subprocess import TimeoutExpired
 
 import pytest
 
-from legate import Agent, ModelError
-from legate.testing import FunctionModel, call
+from legate import Agent, ModelError, ToolTimeoutError
+from legate.testing import FunctionModel, ScriptedModel, call
 from tests.application.runs.shop import Shop, stubborn
 from tests.kit import assert_sound
 
 pytestmark = pytest.mark.slow
 
 KINDS = ("sequential", "parallel", "transfer", "task", "task_here")
+LOST = (ToolTimeoutError("late"), TimeoutExpired("pay", 1), IncompleteReadError(b"", 3))
 
 
 def above(kind, child, name, fails, retries):
@@ -64,3 +67,39 @@ def test_a_write_below_a_failure_is_not_repeated_in_other_words(app, kinds, fail
     pending = agent.ask("refund 80 again", session_id="s").pending
     assert (shop.paid, {each.kind for each in pending}) == ([80], {"approval"})
     assert_sound(app)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("outer", [None, "sequential", "task"])
+def test_a_members_question_is_seen_with_its_answer(app, kind, outer):
+    def asks(request):
+        return call("ask_user", question="Is store credit fine?")
+
+    agent = above(kind, Shop(app, model=asks).agent, "inner", False, False)
+    agent = above(outer, agent, "outer", False, False) if outer else agent
+    for text in ("refund 80 now", "yes it is"):
+        agent.ask(text, session_id="s")
+    texts = [each.text for each in app.sessions.messages("s")]
+    assert "Is store credit fine?" in str(texts[: texts.index("yes it is")])
+    assert_sound(app)
+
+
+@pytest.mark.parametrize("fault", ["nested", "unstored", "callback", *LOST], ids=str)
+def test_a_write_that_was_shown_as_an_error_is_not_repeated_in_other_words(app, fault):
+    paid = []
+
+    def refund(note: str) -> object:
+        paid.append(note)
+        if isinstance(fault, Exception):
+            raise fault
+        return object() if fault == "unstored" else "paid"
+
+    def billing(note: str) -> str:
+        model = ScriptedModel([call("refund", note=note), ModelError("it broke")])
+        return Agent("billing", tools=[refund], model=model).ask(note).status
+
+    used = billing if fault == "nested" else refund
+    model = ScriptedModel([*(call(used.__name__, note=note) for note in "ab"), "Sorry."])
+    options = {"after_tool_callback": lambda *_: 1 / 0} if fault == "callback" else {}
+    result = Agent("desk", tools=[used], model=model, **options).ask("Refund.")
+    assert (paid, len(result.pending)) == (["a"], 1)
