@@ -5,7 +5,7 @@ unexport PYTHONDONTWRITEBYTECODE
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
 PARALLEL := --numprocesses auto --dist worksteal --quiet
 
-.PHONY: demo test lint check format test-slow test-postgres test-real soak bench bench-service bench-workers bench-retrieval bench-erasure constraints
+.PHONY: demo test lint check format test-slow test-postgres test-real soak bench bench-service bench-workers bench-retrieval bench-erasure bench-plans constraints
 
 demo: .venv/.local  ## A tour on a real model. ARGS=--recorded needs no download
 	@$(BIN)/legate demo $(ARGS)
@@ -58,6 +58,9 @@ bench-retrieval: .venv/.dev
 
 bench-erasure: .venv/.dev
 	$(BIN)/python benchmarks/erasure.py $(ARGS)
+
+bench-plans: .venv/.dev
+	$(BIN)/python benchmarks/plans.py $(ARGS)
 
 constraints: .venv/.dev  ## Pin the dependencies. ARGS=--upgrade moves the pins
 	$(BIN)/uv pip compile pyproject.toml --extra dev --quiet --no-header --no-annotate \

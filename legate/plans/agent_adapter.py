@@ -8,7 +8,7 @@ from legate.domain.agent.definition import Definition
 from legate.domain.agent.mcp import McpServer
 from legate.domain.values import Json
 from legate.plans.sandboxes.base import Sandbox
-from legate.plans.sandboxes.embedded import EmbeddedDatabase
+from legate.plans.sandboxes.databases.embedded import EmbeddedDatabase
 from legate.plans.workspace import Workspace
 from legate.tools.tool import Tool, spec_of, variant
 

@@ -40,8 +40,8 @@ _BUILT_IN = (
     ResourceType("git", ("workspace",)),
     ResourceType("directory", ("files",)),
     ResourceType("file", ("files",)),
-    ResourceType("sqlite", ("copied",)),
-    ResourceType("duckdb", ("copied",)),
+    ResourceType("sqlite", ("copied",), {"max_rows": 200_000}),
+    ResourceType("duckdb", ("copied",), {"max_rows": 200_000}),
     ResourceType("postgresql", ("remote",), {"max_rows": 200_000}),
     ResourceType("mysql", ("remote",), {"max_rows": 200_000}),
     ResourceType("lsp", fields={"command": [], "languages": {}, "settings": {}, "env": {}}),
@@ -54,10 +54,10 @@ _SANDBOXES = {
     "git": ("git", "Repository", None),
     "directory": ("folders", "Directory", None),
     "file": ("folders", "File", None),
-    "sqlite": ("sqlite", "Sqlite", None),
-    "duckdb": ("duckdb", "DuckDb", "duckdb"),
-    "postgresql": ("postgresql", "PostgreSql", "psycopg"),
-    "mysql": ("mysql", "MySql", "pymysql"),
+    "sqlite": ("databases.sqlite", "Sqlite", None),
+    "duckdb": ("databases.duckdb", "DuckDb", "duckdb"),
+    "postgresql": ("databases.postgresql", "PostgreSql", "psycopg"),
+    "mysql": ("databases.mysql", "MySql", "pymysql"),
 }
 """Each one's module, class and driver, imported only when it is used."""
 _KINDS = {bool: "true or false", str: "text", list: "a list of texts", dict: "an object"}

@@ -111,7 +111,7 @@ class _Tools:
     def run_sql(self, statement: str, context: ToolContext, resource: str | None = None) -> Json:
         """Run one SQL statement, to read or to change a database. Use no transaction.
 
-        Generated ids can differ when the plan is applied, so find new rows by their other values.
+        Generated ids can change before the plan is reviewed, so find new rows by other values.
         """
         database = self._workspace.pick(self._workspace.databases, resource, "database")
         may_write = database.name in self._workspace.writable

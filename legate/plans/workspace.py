@@ -17,8 +17,8 @@ from legate.knowledge.links import followed
 from legate.plans import shell
 from legate.plans.resource_types import Types
 from legate.plans.sandboxes.base import Sandbox, Surroundings
+from legate.plans.sandboxes.databases.embedded import EmbeddedDatabase
 from legate.plans.sandboxes.disk import write_text
-from legate.plans.sandboxes.embedded import EmbeddedDatabase
 from legate.plans.sandboxes.git import Repository
 from legate.plans.shell import Mount, Outcome, Shell
 

@@ -42,7 +42,7 @@ def mariadb(folder):
         ["mariadb-install-db", *common, "--skip-test-db"], check=True, capture_output=True
     )
     (folder / "init.sql").write_text(
-        f"GRANT ALL ON *.* TO legate@'127.0.0.1' IDENTIFIED BY '{PASSWORD}';"
+        f"GRANT ALL ON *.* TO legate@'127.0.0.1' IDENTIFIED BY '{PASSWORD}' WITH GRANT OPTION;"
     )
     port = _free_port()
     own = [

@@ -4,7 +4,7 @@ from contextlib import closing
 
 import pytest
 
-from legate import ConfigurationError, ConflictError
+from legate import ConflictError
 from tests.plans import worlds
 from tests.plans.conftest import on
 from tests.plans.kit import executed, results, run_sql
@@ -76,11 +76,15 @@ def test_additions_to_the_schema_are_shown_applied_and_rolled_back(app, world):
 
 
 @on(worlds.PostgreSql)
-def test_the_diff_says_when_a_change_is_final(app, world):
+def test_a_final_change_needs_its_own_tick(app, world):
     plan = tried(app, "ALTER TABLE items DROP COLUMN price")
-    assert app.plans.diff(plan.id).startswith("# The change of it cannot be rolled back")
-    with pytest.raises(ConflictError, match="did more to its schema than add to it"):
-        app.plans.rollback(app.plans.apply(plan.id).id)
+    assert [(each.final, each.text) for each in plan.done] == [
+        (True, "it: ALTER TABLE items DROP COLUMN price is final")
+    ]
+    with pytest.raises(ConflictError, match="needs its own tick: 1"):
+        app.plans.apply(plan.id)
+    with pytest.raises(ConflictError, match="was applied as final"):
+        app.plans.rollback(app.plans.apply(plan.id, ticked=[1]).id)
 
 
 @servers
@@ -112,7 +116,7 @@ def test_rollback_does_not_cascade_into_a_later_row(app, world):
     )
     plan = app.plans.apply(tried(app, "INSERT INTO items VALUES (9, 'new', 1)").id)
     world.sql("INSERT INTO sales VALUES (9)")
-    with pytest.raises(ConflictError, match=r"later edits in it: `?sales"):
+    with pytest.raises(ConflictError, match=r"later edits in it: .*sales"):
         app.plans.rollback(plan.id)
     assert world.sql("SELECT * FROM sales") == [(9,)]
 
@@ -156,10 +160,11 @@ def test_rebase_shows_the_rows_that_the_statements_now_change(app, world):
 
 
 @servers
-def test_a_table_past_the_limit_is_refused(app, world):
+def test_a_change_past_the_limit_is_refused(app, world):
     app.resources.add("it", world.type, world.location, fields={"max_rows": 2}, replace=True)
-    with pytest.raises(ConfigurationError, match="too large to compare: max_rows is 2"):
-        executed(app, world.script)
+    plan = tried(app, "DELETE FROM items", "DELETE FROM items WHERE id = 1")
+    assert "max_rows is 2" in results(app, plan)[0]
+    assert app.plans.diff(plan.id).startswith("# items: 1 deleted")
 
 
 @on(worlds.Sqlite)
@@ -183,20 +188,24 @@ def test_a_database_that_a_program_has_open_in_wal_mode_is_applied_in_place(app,
         "COMMENT ON COLUMN items.id IS 'key'",
         "DROP TYPE base.place; CREATE TYPE base.place AS STRUCT(town TEXT)",
         "CREATE OR REPLACE MACRO less(b, a) AS a - b",
+        "CREATE OR REPLACE MACRO more(a, b := 6) AS a + b",
         "CREATE TRIGGER t AFTER INSERT ON items FOR EACH STATEMENT DELETE FROM base.t",
     ],
-    ids=["sequence", "comment", "type", "macro", "trigger"],
+    ids=["sequence", "comment", "type", "macro", "default", "trigger"],
 )
 def test_all_of_the_schema_counts_as_a_change(app, world, change):
     world.sql(
         "CREATE SEQUENCE s; CREATE SCHEMA base; CREATE TABLE base.t (a INT); "
-        "CREATE TYPE base.place AS STRUCT(street TEXT); CREATE MACRO less(a, b) AS a - b"
+        "CREATE TYPE base.place AS STRUCT(street TEXT); CREATE MACRO less(a, b) AS a - b; "
+        "CREATE MACRO more(a, b := 5) AS a + b"
     )
-    assert "(schema)" in app.plans.diff(tried(app, change).id)
-    plan = tried(app, "DELETE FROM items")
+    plan, other = tried(app, change), tried(app, "DELETE FROM items")
+    assert "(schema)" in app.plans.diff(plan.id)
+    for step in (app.plans.apply, app.plans.rollback):
+        step(plan.id)
     world.sql(change)
-    with pytest.raises(ConflictError, match="has moved"):
-        app.plans.apply(plan.id)
+    app.plans.apply(other.id)
+    assert tried(app, change).changed == (["it"] if "nextval" in change else [])
 
 
 @on(worlds.Sqlite)
@@ -221,9 +230,10 @@ def test_a_check_fails_on_zero_of_any_type(app, world):
 @pytest.mark.parametrize(
     ("statement", "is_final"),
     [
-        ("TRUNCATE items RESTART IDENTITY", True),
+        ("ALTER TABLE items ADD luck FLOAT DEFAULT random()", True),
+        ("ALTER TABLE items ADD sold BOOL NOT NULL DEFAULT true", False),
         ("ALTER TABLE items ADD tenant INT,\nENABLE ROW LEVEL SECURITY", True),
-        ("TRUNCATE items", False),
+        ("DELETE FROM items", False),
         ('ALTER TABLE "Order Items" ADD a NUMERIC(5, 2), ADD b INT', False),
         ("CREATE INDEX ON parted (id)", False),
         ("UPDATE ONLY items SET price = 2", False),
@@ -236,7 +246,7 @@ def test_a_change_is_called_final_or_can_be_rolled_back(app, world, statement, i
         "INSERT INTO heir VALUES (1, 'heir', 1)"
     )
     before, plan = sorted(world.state()), tried(app, statement)
-    assert ("cannot be rolled back" in app.plans.diff(plan.id)) == is_final
+    assert (plan.changed, bool(plan.done)) == (["it"], is_final)
     if not is_final:
         assert app.plans.rollback(app.plans.apply(plan.id).id).status == "rolled_back"
         assert sorted(world.state()) == before
@@ -250,15 +260,16 @@ def test_a_time_that_the_server_does_not_make_is_the_one_that_was_reviewed(app, 
     world.sql("INSERT INTO source VALUES ('2020-01-01')")
     plan = tried(app, "UPDATE days SET day = (SELECT day FROM source)")
     world.sql("UPDATE source SET day = '2021-01-01'")
-    with pytest.raises(ConflictError, match="give other values"):
-        app.plans.apply(plan.id)
+    app.plans.apply(plan.id)
+    assert str(world.sql("SELECT day FROM days")[0][0]) == "2020-01-01"
 
 
 @servers
-def test_a_time_that_the_server_makes_may_differ(app, world):
+def test_a_time_that_the_server_makes_is_the_one_that_was_reviewed(app, world):
     world.sql(f"CREATE TABLE seen (at {'DATETIME' if world.type == 'mysql' else 'TIMESTAMP'}(6))")
     plan = tried(app, "INSERT INTO seen VALUES (CURRENT_TIMESTAMP(6))")
-    assert app.plans.apply(plan.id).status == "applied"
+    app.plans.apply(plan.id)
+    assert str(world.sql("SELECT at FROM seen")[0][0]).rstrip("0") in app.plans.diff(plan.id)
 
 
 @on(worlds.PostgreSql)
@@ -287,18 +298,20 @@ def test_trials_use_up_no_number_of_a_sequence_in_a_default(app, world):
 
 
 @on(worlds.PostgreSql)
-def test_the_diff_says_when_only_a_tables_owner_can_roll_back(app, world, cluster):
+def test_a_role_that_cannot_hold_back_a_trigger_is_refused_if_that_writes(app, world, cluster):
     role = f"clerk_{uuid.uuid4().hex}"
     cluster.administer(f"CREATE ROLE {role}; GRANT {role} TO legate")
     world.sql(
-        f"GRANT ALL ON items TO {role}; CREATE TRIGGER t BEFORE UPDATE ON items "
-        "FOR EACH ROW EXECUTE FUNCTION suppress_redundant_updates_trigger()"
+        "CREATE TABLE seen (item INT); CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS "
+        "'BEGIN INSERT INTO seen SELECT NEW.id WHERE NEW.price = 0; RETURN NEW; END'; "
+        "CREATE TRIGGER t AFTER UPDATE ON items FOR EACH ROW EXECUTE FUNCTION note(); "
+        f"GRANT ALL ON items, seen TO {role}"
     )
     lowered = f"{world.location}?options=-crole%3D{role}"
     app.resources.add("it", "postgresql", lowered, replace=True)
-    assert app.plans.diff(tried(app, "UPDATE items SET price = 0").id).startswith(
-        "# Only the owner of items"
-    )
+    plan = tried(app, "UPDATE items SET price = 0", "UPDATE items SET price = 3")
+    assert "only the owner of items can hold back its triggers" in results(app, plan)[0]
+    assert app.plans.rollback(app.plans.apply(plan.id).id).status == "rolled_back"
 
 
 @on(worlds.Sqlite)
@@ -309,3 +322,5 @@ def test_a_programs_own_collation_an_rtree_and_a_pragma_that_would_be_forgotten(
     plan = tried(app, "PRAGMA foreign_keys = OFF;", "CREATE VIRTUAL TABLE r USING rtree(id, a, b)")
     assert "lasts one call" in results(app, plan)[0]
     assert "USING rtree" in app.plans.diff(plan.id)
+    app.plans.rollback(app.plans.apply(plan.id).id)
+    assert world.sql("SELECT name FROM sqlite_master") == [("items",), ("names",)]

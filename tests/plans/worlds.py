@@ -136,7 +136,7 @@ class Sqlite:
         ],
     }
     check = "sql: SELECT count(*) = 0 FROM items WHERE price < 0"
-    shown = '"name": "pen", "price": '
+    shown = "# items: 1 updated (price: 1), 1 deleted, 1 inserted\n"
     register = Directory.register
 
     def __init__(self, request=None):

@@ -1,0 +1,144 @@
+"""What every database's sandbox does alike: it applies the reviewed steps, or their inverse."""
+
+import hashlib
+import json
+import time
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from typing import ClassVar, TypeVar
+
+from legate.domain.errors import ConflictError
+from legate.plans.sandboxes.base import Sandbox, some
+from legate.plans.sandboxes.databases.changes import RowStep, SchemaStep, Step, dump, inverse, load
+from legate.plans.sandboxes.databases.connection import Connection, Mismatch
+from legate.plans.sandboxes.databases.review import diff_of
+
+T = TypeVar("T")
+
+_TRIES = 6
+_MAX_ROWS = 200_000
+_FOR_ROLLBACK = ("opened", "identity", "final", "performed", "apply", "rollback")
+
+
+class Database(Sandbox):
+    _connection: ClassVar[type[Connection]]
+
+    def final(self) -> Sequence[str]:
+        return list(self.recall("final") or ())
+
+    def apply(self, token: str, *, dry_run: bool) -> None:
+        if self._has_committed("apply"):
+            return
+        reviewed = self.recall("reviewed") or {}
+        self._check_reviewed(token, reviewed.get("token", ""))
+        try:
+            self._perform("apply", list(map(load, reviewed["steps"])), dry_run)
+        except Mismatch as mismatch:
+            raise self._moved(f"the plan conflicts with {some(mismatch.what)}") from None
+
+    def rollback(self, *, dry_run: bool) -> None:
+        if not self._has_committed("apply") or self._has_committed("rollback"):
+            return
+        if final := self.final():
+            raise ConflictError(f"{self.name} cannot be rolled back: {final[0]}")
+        try:
+            self._perform("rollback", inverse(list(map(load, self.recall("performed")))), dry_run)
+        except Mismatch as mismatch:
+            raise self._edited_since(mismatch.what) from None
+
+    def undo(self) -> None:
+        super().undo()
+        self.remember("apply", None)
+        self.remember("rollback", None)
+
+    def close(self) -> None:
+        super().close()
+        if self.recall("apply"):
+            for file in self.folder.glob("*.sealed"):
+                if file.stem not in _FOR_ROLLBACK:
+                    file.unlink()
+
+    @property
+    def max_rows(self) -> int:
+        return int(self.fields.get("max_rows", _MAX_ROWS))
+
+    @abstractmethod
+    def _connect(self, is_trial: bool) -> Connection:
+        """Begin a transaction on the real database. A trial's is never committed."""
+
+    @abstractmethod
+    def _identity(self, connection: Connection) -> str:
+        """Return what tells this database from another that its location may come to lead to."""
+
+    def _transact(self, act: Callable[[Connection], T], is_trial: bool = False) -> T:
+        """Do something in a transaction, again if another transaction was in the way."""
+        kind, tries = self._connection, 0
+        while True:
+            try:
+                with closing(self._connect(is_trial)) as connection:
+                    self._check_identity(connection)
+                    return act(connection)
+            except kind.errors as error:
+                if not kind.is_passing(error):
+                    raise ConflictError(f"{self.name}: {kind.say(error)}") from None
+                if (tries := tries + 1) == _TRIES:
+                    raise ConflictError(f"{self.name} stays busy: {kind.say(error)}") from None
+                time.sleep(0.05 * tries)
+
+    def _check_identity(self, connection: Connection) -> None:
+        now = self._identity(connection)
+        if (known := self.recall("identity")) is None:
+            self.remember("identity", now)
+        elif known != now:
+            raise ConflictError(
+                f"the location of {self.name} now leads to another database than the plan read"
+            )
+
+    def _review(
+        self, prefix: str, statements: Sequence[str], steps: Sequence[Step], final: Sequence[str]
+    ) -> tuple[str, str]:
+        """Keep the steps as the change to apply, and return their diff and token."""
+        dumped = list(map(dump, steps))
+        token = hashlib.sha256(json.dumps(dumped).encode()).hexdigest()[:32]
+        self.remember("final", list(final))
+        self.remember("reviewed", {"token": token, "steps": dumped})
+        return diff_of(prefix, statements, steps), token
+
+    def _rehearse_rollback(self, connection: Connection, steps: Sequence[Step]) -> list[str]:
+        """Take back steps that the transaction has made, and return what is final."""
+        lasting = (step for step in steps if isinstance(step, SchemaStep) and not step.undo)
+        final = [f"{' '.join(step.statements[0].split())[:200]} is final" for step in lasting]
+        notes = (step.notes.get("final") for step in steps if isinstance(step, RowStep))
+        if final := list(dict.fromkeys([*final, *filter(None, notes)])):
+            return final
+        try:
+            for step in inverse(steps):
+                connection.perform(step)
+        except Mismatch as mismatch:
+            return [f"a rollback could not restore {some(mismatch.what)}"]
+        return []
+
+    def _perform(self, key: str, steps: Sequence[Step], dry_run: bool) -> None:
+        def perform(connection: Connection) -> None:
+            made = [connection.perform(step) for step in steps]
+            if dry_run:
+                return
+            if key == "apply":
+                self.remember("performed", list(map(dump, made)))
+            self.remember(key, {"receipt": connection.receipt(made)})
+            connection.commit()
+            self.remember(key, {"committed": True})
+
+        try:
+            self._transact(perform)
+        except ConflictError:
+            if not self._has_committed(key):  # The commit's own reply may be what was lost.
+                raise
+
+    def _has_committed(self, key: str) -> bool:
+        if not (kept := self.recall(key)) or kept.get("committed"):
+            return bool(kept)
+        committed = self._transact(lambda connection: connection.confirms(kept["receipt"]))
+        self.remember(key, {"committed": True} if committed else None)
+        return committed

@@ -1,0 +1,383 @@
+"""A MySQL or MariaDB database. Checksums that the server makes show what a statement changed.
+
+A change of its schema commits by itself, and so is refused.
+"""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing, suppress
+from functools import cached_property, partial
+from typing import Any, Self
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+import pymysql
+from pymysql.converters import encoders
+
+from legate.domain.errors import ToolError
+from legate.domain.values import Json
+from legate.plans.sandboxes.databases.changes import (
+    Column,
+    Row,
+    RowChange,
+    RowChanges,
+    RowStep,
+    Step,
+    Table,
+    between,
+    with_key_changes,
+)
+from legate.plans.sandboxes.databases.connection import MARK, Batch, Mismatch, any_of, batches_of
+from legate.plans.sandboxes.databases.mysql_reach import ForeignKey, Name, Reach
+from legate.plans.sandboxes.databases.results import identifier, result_of
+from legate.plans.sandboxes.databases.review import name_of
+from legate.plans.sandboxes.databases.server import Result, ServerConnection, ServerDatabase
+
+_COLUMNS = f"""
+    SELECT column_name, data_type, column_type, column_key, extra FROM information_schema.columns
+    WHERE table_schema = {MARK} AND table_name = {MARK} ORDER BY ordinal_position"""
+_UNIQUE = f"""
+    SELECT column_name FROM information_schema.statistics
+    WHERE table_schema = {MARK} AND table_name = {MARK} AND NOT non_unique"""
+_WRITES = "SHOW STATUS WHERE variable_name IN ('Handler_write', 'Handler_update', 'Handler_delete')"
+_BINARY = re.compile(r"binary|blob|^bit|geom|point|linestring|polygon")
+_GENERATED = re.compile("(VIRTUAL|STORED) GENERATED")
+_CHANGES_OLD_ROWS = re.compile(r"\b(UPDATE|DELETE|REPLACE)\b", re.I)
+_ONLY_ENCODERS: Any = encoders
+_PASSING = (1205, 1213, 1020)
+_READ_ONLY = 1792
+_COUNTER = " auto_increment"
+_BUCKETS = 16_384
+_ROWS_AT_ONCE = 400
+_ROUNDS = 5
+_HIDDEN_KEYS = (
+    "rows of tables that this role cannot see may refer to the rows that it deletes or rekeys, and "
+    "go with them; a role with REFERENCES ON *.* can tell"
+)
+
+
+class MySqlConnection(ServerConnection):
+    errors = (pymysql.Error,)
+    _for_update = " FOR UPDATE"
+    _another: Callable[[], "MySqlConnection"]
+    _zone = "@zone"
+    _has_written = False
+
+    @classmethod
+    def begin(
+        cls, url: str, login: Mapping[str, str], fields: Mapping[str, Json], is_trial: bool
+    ) -> Self:
+        """Connect without decoders, so that values come as the server's own text."""
+        parts, seconds = urlsplit(url), math.ceil(fields["timeout"])
+        options: dict[str, Any] = dict(parse_qsl(parts.query))
+        verified = {"ssl_verify_cert": True, "ssl_verify_identity": True}
+        driver = pymysql.connect(
+            host=parts.hostname,
+            port=parts.port or 3306,
+            user=login.get("username") or unquote(parts.username or ""),
+            password=login.get("password") or unquote(parts.password or ""),
+            database=unquote(parts.path.strip("/")),
+            unix_socket=options.get("unix_socket"),
+            read_timeout=seconds + 1,
+            conv=_ONLY_ENCODERS,
+            **({"ssl_ca": options["ssl_ca"], **verified} if "ssl_ca" in options else {}),
+        )
+        connection = cls(driver, fields)
+        connection._another = partial(cls.begin, url, login, fields, is_trial)
+        connection._limit(seconds)
+        waits = f"innodb_lock_wait_timeout = 1, lock_wait_timeout = 1, wait_timeout = {seconds + 1}"
+        connection.run(f"SET {waits}, @zone = @@time_zone, @mode = @@sql_mode")
+        connection.run("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+        return connection
+
+    @classmethod
+    def say(cls, error: Exception) -> str:
+        return str(error.args[-1]) if error.args else type(error).__name__
+
+    @classmethod
+    def is_passing(cls, error: Exception) -> bool:
+        return bool(error.args) and error.args[0] in _PASSING
+
+    def identity(self) -> Json:
+        return list(self.run("SELECT DATABASE(), @@server_id, @@datadir")[0])
+
+    def describe(self, spelt: str) -> Table | None:
+        if not (name := self._reach.name_of(spelt)):
+            return None
+        found = self.run(_COLUMNS, name)
+        stored = [each for each in found if not _GENERATED.search(each[4])]
+        key = [n for n, each in enumerate(stored) if each[3] == "PRI"]
+        parents = {key.parent for key in self._reach.foreign_keys if key.child == name}
+        return Table(
+            name=name[1] if name[0] == self._reach.database else ".".join(name),
+            spelt=spelt,
+            columns=tuple(_column(*each) for each in stored),
+            key=tuple(key) if len(key) == sum(each[3] == "PRI" for each in found) else (),
+            parents=tuple(sorted(map(self._reach.spelt, parents))),
+        )
+
+    def select(
+        self, table: Table, where: str, values: Sequence[Any] = (), lock: bool = False
+    ) -> list[Row]:
+        self._use_zone_of(table)
+        return super().select(table, where, values, lock)
+
+    def read(self, sql: str, seconds: float) -> Result:
+        """A function can write even to a table without transactions, unless this is read-only."""
+        if not self._has_written:
+            self.driver.rollback()
+            self.run("START TRANSACTION READ ONLY")
+        else:
+            with closing(self._another()) as other:
+                try:
+                    other.read(sql, seconds)
+                except pymysql.Error as error:
+                    if error.args[0] == _READ_ONLY:
+                        raise
+        self._limit(seconds)
+        return self._run_given(sql)
+
+    def capture(self, sql: str) -> tuple[Result, Step]:
+        tables = self._described(self._reach.of_statement(sql))
+        # A write sees rows that the snapshot does not, and only a key can tell them apart later.
+        locks = {t: not t.key and bool(_CHANGES_OLD_ROWS.search(sql)) for t in tables}
+        before = {table: self._checksums(table, locks[table]) for table in tables}
+        self.run("SAVEPOINT trying")
+        self.run("SET timestamp = DEFAULT")
+        self.run(f"SET timestamp = {(now := self.run('SELECT @@timestamp')[0][0])}")
+        result, after = self._run_given(sql), {}
+        for table in tables:
+            if buckets := {n for n, *_ in before[table] ^ self._checksums(table, locks[table])}:
+                after[table] = buckets, self._rows_in(table, buckets, locks[table])
+        self.run("ROLLBACK TO SAVEPOINT trying")
+        if any(code == "1196" for _, code, _ in self.run("SHOW WARNINGS")):
+            raise ToolError(
+                "that is refused: a trigger that this role cannot see has written to a table "
+                "without transactions, and that write stays"
+            )
+        changes = {t: self._changes(t, *found, locks[t]) for t, found in after.items()}
+        changes = {table: own for table, own in changes.items() if own}
+        if sum(map(len, changes.values())) > self.fields["max_rows"]:
+            raise self.too_many(", ".join(table.name for table in changes))
+        is_final = not self._reach.sees_all and any(
+            map(self._may_cascade, changes, changes.values())
+        )
+        return result, RowStep(changes, {"time": now, "final": is_final and _HIDDEN_KEYS})
+
+    def _change_rows(self, step: RowStep) -> RowStep:
+        self._has_written = True
+        time = step.notes.get("time", "DEFAULT")  # So that triggers and defaults give the same.
+        self.run(f"SET timestamp = {time}, sql_mode = concat(@mode, ',NO_AUTO_VALUE_ON_ZERO')")
+        self._check_children(step.tables)
+        names = filter(None, (self._reach.name_of(table.spelt) for table in step.tables))
+        if (reached := self._reach.of_triggers(names)) is not None:
+            self._write_past_triggers(step.tables, self._described(reached))
+        else:
+            self._write_all(batches_of(step.tables))
+            self._check_after(step.tables)
+        return step
+
+    def _write(self, batch: Batch) -> int:
+        self._use_zone_of(batch.table)
+        before, count = self._writes(), super()._write(batch)
+        name = self._reach.name_of(batch.table.spelt)
+        if self._writes() - before > count and name and self._reach.of_triggers([name]) is None:
+            raise Mismatch(f"a trigger on {batch.table.name}, which this role cannot see")
+        return count
+
+    def _write_past_triggers(self, wanted: RowChanges, reached: Sequence[Table]) -> None:
+        """Write, and put right what triggers do meanwhile, since they cannot be disabled."""
+        regions = {table: self._region(table) for table in (*wanted, *reached)}
+        watch = {t: partial(self._watched, t, regions[t], wanted.get(t, ())) for t in regions}
+        now = {table: rows() for table, rows in watch.items()}
+        rest = {table: self._rest(table, now[table]) for table in reached}
+        goals = {table: _after(table, now[table], wanted.get(table, ())) for table in now}
+        for round in range(_ROUNDS):
+            todo = {t: between(t, (row[:-1] for row in now[t]), goals[t]) for t in now}
+            if not any(todo.values()):
+                break
+            for table, changes in todo.items():
+                self._check_own(table, changes, wanted.get(table, ()))
+            with suppress(Mismatch):  # A trigger may have made the row that failed.
+                self._write_all(batches_of(todo if round else wanted))
+            now = {table: rows() for table, rows in watch.items()}
+        else:
+            left = (name_of(t, own[0].rows[0]) for t, own in todo.items() if own)
+            raise Mismatch(*(f"{name}, which a trigger or a constraint holds" for name in left))
+        if moved := [table for table in reached if self._rest(table, now[table]) != rest[table]]:
+            raise Mismatch(*(f"rows of {table.name} that are not in the diff" for table in moved))
+
+    def _region(self, table: Table) -> str:
+        """A condition for the rows that a trigger may add, as far as they can be found."""
+        if not table.key:
+            return f"TRUE LIMIT {self.fields['max_rows']}"
+        if not (counter := next((c for c in table.columns if c.type.endswith(_COUNTER)), None)):
+            return "FALSE"
+        [(last,)] = self.run(f"SELECT coalesce(max({counter.spelt}), 0) FROM {table.spelt}")
+        return f"{counter.spelt} > {last}"
+
+    def _watched(self, table: Table, region: str, changes: Sequence[RowChange]) -> list[Row]:
+        """The rows of a region and of a change, each followed by its checksum."""
+        checksum = Column(name="", spelt="", type="", read=_checksum(table.columns))
+        summed = table.model_copy(update={"columns": (*table.columns, checksum)})
+        rows = self.select(summed, region)
+        if not table.key:
+            if len(rows) == self.fields["max_rows"]:
+                raise Mismatch(f"{table.name}, which has no key and more rows than max_rows")
+            return rows
+        named = self.current(summed, (row for each in changes for row in each.rows))
+        return list((named | {table.key_of(row): row for row in rows}).values())
+
+    def _rest(self, table: Table, watched: Sequence[Row]) -> int:
+        """The checksum of a table's other rows."""
+        [(total,)] = self.run(f"SELECT sum({_checksum(table.columns)}) FROM {table.spelt}")
+        return int(total or 0) - sum(int(str(row[-1])) for row in watched)
+
+    def _check_own(self, table: Table, todo: Sequence[RowChange], own: Sequence[RowChange]) -> None:
+        """Raise if a row that a trigger seems to have added is one that someone else committed."""
+        keys = {table.key_of(row) for each in own for row in each.rows}
+        if table.key and (
+            added := [old for old, _ in todo if old and table.key_of(old) not in keys]
+        ):
+            with closing(self._another()) as other:
+                if found := other.current(table, added):
+                    raise Mismatch(*(name_of(table, row) for row in found.values()))
+
+    def _check_children(self, tables: RowChanges) -> None:
+        """Raise if a row that is not in the change refers to one that it deletes or rekeys."""
+        by_name = {table.spelt: table for table in tables}
+        for key in self._reach.foreign_keys:
+            parent = by_name.get(self._reach.spelt(key.parent))
+            if parent and (gone := _gone(parent, tables[parent], key)):
+                (child,) = self._described([key.child])
+                own = tables.get(by_name.get(child.spelt, child), ())
+                known = Counter(old for old, _ in own if old)
+                columns = [Column(name=n, spelt=_spelt(n), type="", read="") for n in key.columns]
+                for start in range(0, len(gone), _ROWS_AT_ONCE):
+                    some = gone[start : start + _ROWS_AT_ONCE]
+                    values = [value for row in some for value in row]
+                    found = self.select(child, any_of(columns, len(some)), values, lock=True)
+                    if others := Counter(found) - known:
+                        raise Mismatch(*(name_of(child, row) for row in others))
+
+    def _may_cascade(self, table: Table, changes: Sequence[RowChange]) -> bool:
+        unique = {name for (name,) in self.run(_UNIQUE, self._reach.name_of(table.spelt) or ())}
+        changed = {table.columns[n].name for each in changes for n in each.changed}
+        return bool(unique) and (bool(unique & changed) or any(not new for _, new in changes))
+
+    def _checksums(self, table: Table, lock: bool) -> set[tuple[str, str, str]]:
+        self._use_zone_of(table)
+        what = f"{_bucket(table)}, count(*), sum({_checksum(table.columns)})"
+        locking = " LOCK IN SHARE MODE" if lock else ""
+        return set(self.run(f"SELECT {what} FROM {table.spelt} GROUP BY 1{locking}"))
+
+    def _rows_in(self, table: Table, buckets: set[str], lock: bool) -> list[Row]:
+        limit = 5 * self.fields["max_rows"]  # A bucket also has rows that did not change.
+        where = f"{_bucket(table)} IN ({', '.join(buckets)}) LIMIT {limit + 1}"
+        if len(rows := self.select(table, where, lock=lock)) > limit:
+            raise self.too_many(table.name)
+        return rows
+
+    def _changes(
+        self, table: Table, buckets: set[str], after: list[Row], lock: bool
+    ) -> list[RowChange]:
+        changes = between(table, self._rows_in(table, buckets, lock), after)
+        if table.key:  # The statement saw the latest rows, which may be newer than the snapshot.
+            latest = self.current(table, (each.rows[0] for each in changes), lock=True)
+            changes = between(table, latest.values(), (new for _, new in changes if new))
+        return with_key_changes(table, changes)
+
+    def _described(self, names: Sequence[Name]) -> list[Table]:
+        return list(filter(None, (self.describe(self._reach.spelt(name)) for name in names)))
+
+    def _same(self, column: Column) -> str:
+        text = column.read if _BINARY.search(column.type) else f"CAST({column.read} AS CHAR)"
+        return f"CAST({text} AS BINARY) <=> {MARK}"
+
+    def _run_given(self, sql: str) -> Result:
+        self._zone = "@zone"
+        self.run("SET time_zone = @zone, sql_mode = @mode")
+        cursor = self._cursor()
+        cursor.execute(sql)
+        return result_of(cursor)
+
+    def _use_zone_of(self, table: Table) -> None:
+        """Read and write a TIMESTAMP in UTC, in which no hour comes twice."""
+        has_instants = any(column.type.startswith("timestamp") for column in table.columns)
+        if (zone := "'+00:00'" if has_instants else "@zone") != self._zone:
+            self.run(f"SET time_zone = {zone}")
+            self._zone = zone
+
+    def _writes(self) -> int:
+        """Count the rows that this connection has written. MySQL would add its temporary ones."""
+        return sum(int(count) for _, count in self.run(_WRITES)) if self._is_mariadb else 0
+
+    def _limit(self, seconds: float) -> None:
+        name, scale = (
+            ("max_statement_time", 1) if self._is_mariadb else ("max_execution_time", 1000)
+        )
+        self.run(f"SET {name} = {math.ceil(seconds * scale)}")
+
+    @property
+    def _is_mariadb(self) -> bool:
+        return "MariaDB" in self.driver.get_server_info()
+
+    @cached_property
+    def _reach(self) -> Reach:
+        return Reach(self.run)
+
+
+class MySql(ServerDatabase):
+    dialect = "MySQL"
+    _connection = MySqlConnection
+    _schemes = ("mysql", "mariadb")
+    _writes = ("INSERT", "UPDATE", "DELETE", "REPLACE")
+    _outside = re.compile(
+        r"\b(OUTFILE|DUMPFILE|LOAD_FILE|NEXTVAL|SETVAL|NEXT\s+VALUE\s+FOR)\b|/\*M?!", re.I
+    )
+
+
+def _column(name: str, kind: str, type: str, key: str, extra: str) -> Column:
+    return Column(
+        name=name,
+        spelt=_spelt(name),
+        type=type + _COUNTER if "auto_increment" in extra else type,
+        read=f"{_spelt(name)} + 0e0" if kind == "float" else _spelt(name),  # For all its digits.
+        is_automatic="on update" in extra.lower(),
+    )
+
+
+def _checksum(columns: Sequence[Column]) -> str:
+    """SQL for a number that depends on every value, and on which of them are null."""
+    each = (f"coalesce(crc32({column.read}), '')" for column in columns)
+    return f"crc32(concat_ws(',', {', '.join(each)}))"
+
+
+def _bucket(table: Table) -> str:
+    return f"{_checksum([table.columns[n] for n in table.key] or table.columns)} MOD {_BUCKETS}"
+
+
+def _after(table: Table, watched: Sequence[Row], changes: Sequence[RowChange]) -> list[Row]:
+    """The watched rows as the changes leave them."""
+    rows = Counter(row[:-1] for row in watched)
+    rows.subtract(old for old, _ in changes if old)
+    new = [new for _, new in changes if new]
+    taken = set(map(table.key_of, +rows)) if table.key else set()
+    if other := [*-rows, *(row for row in new if table.key_of(row) in taken)]:
+        raise Mismatch(*(name_of(table, row) for row in other))
+    return [*rows.elements(), *new]
+
+
+def _gone(parent: Table, changes: Sequence[RowChange], key: ForeignKey) -> list[Row]:
+    """The values that a foreign key may refer to, of the rows that lose them."""
+    names = [column.name.lower() for column in parent.columns]
+    if any(name.lower() not in names for name in key.referred):
+        raise Mismatch(f"a foreign key on a generated column of {parent.name}")
+    places = [names.index(name.lower()) for name in key.referred]
+    losing = (each for each in changes if not each.after or set(places) & set(each.changed))
+    return [tuple(old[n] for n in places) for old, _ in losing if old]
+
+
+def _spelt(name: str) -> str:
+    return identifier(name, quote="`")

@@ -1,0 +1,129 @@
+"""Which tables a MySQL statement can reach, through views, routines, triggers and foreign keys."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from legate.domain.errors import ToolError
+from legate.plans.sandboxes.databases.results import identifier, mentions
+
+_USERS = "NOT IN ('information_schema', 'performance_schema', 'sys')"
+_TABLES = f"""
+    SELECT table_schema, table_name FROM information_schema.tables WHERE table_schema {_USERS}"""
+_PROGRAMS = f"""
+    SELECT table_schema, table_name, view_definition FROM information_schema.views
+        WHERE table_schema {_USERS}
+    UNION ALL SELECT routine_schema, routine_name, routine_definition
+        FROM information_schema.routines WHERE routine_schema {_USERS}"""
+_TRIGGERS = """
+    SELECT action_statement FROM information_schema.triggers
+    WHERE event_object_schema = \0 AND event_object_table = \0"""
+_TRANSACTIONS = """
+    SELECT transactions FROM information_schema.tables t JOIN information_schema.engines e
+    ON e.engine = t.engine WHERE table_schema = \0 AND table_name = \0"""
+_KEYS = f"""
+    SELECT table_schema, table_name, constraint_name, referenced_table_schema,
+        referenced_table_name, column_name, referenced_column_name
+    FROM information_schema.key_column_usage
+    WHERE table_schema {_USERS} AND referenced_table_name IS NOT NULL ORDER BY ordinal_position"""
+_SEES_ALL = """
+    SELECT 1 FROM information_schema.user_privileges WHERE privilege_type = 'REFERENCES'
+    AND replace(grantee, '''', '') = current_user()"""
+
+Name = tuple[str, str]
+"""A database, and a table in it."""
+
+
+@dataclass
+class ForeignKey:
+    child: Name
+    parent: Name
+    columns: list[str] = field(default_factory=list)
+    referred: list[str] = field(default_factory=list)
+
+
+class Reach:
+    """A view of the server's catalogue, which holds only what the role may see."""
+
+    def __init__(self, run: Callable[..., list[Any]]) -> None:
+        self._run = run
+        self.database: str = run("SELECT DATABASE()")[0][0]
+
+    @cached_property
+    def sees_all(self) -> bool:
+        """True if no foreign key on the server is hidden from the role."""
+        return bool(self._run(_SEES_ALL))
+
+    @cached_property
+    def foreign_keys(self) -> list[ForeignKey]:
+        keys: dict[tuple[str, ...], ForeignKey] = {}
+        for schema, table, name, other, parent, column, referred in self._run(_KEYS):
+            key = keys.setdefault(
+                (schema, table, name), ForeignKey((schema, table), (other, parent))
+            )
+            key.columns.append(column)
+            key.referred.append(referred)
+        return list(keys.values())
+
+    def spelt(self, name: Name) -> str:
+        return identifier(*(name[1:] if name[0] == self.database else name), quote="`")
+
+    def name_of(self, spelt: str) -> Name | None:
+        return self._tables.get(spelt)
+
+    def of_statement(self, sql: str) -> list[Name]:
+        """Return the tables that a statement may change. Raises if one has no transactions."""
+        tables = self._closure([(self.database, sql)])
+        for name in tables:
+            if self._run(_TRANSACTIONS, name) != [("YES",)]:
+                raise ToolError(
+                    f"the table {name[1]} has no transactions, so MySQL could not roll it back"
+                )
+        return tables
+
+    def of_triggers(self, tables: Iterable[Name]) -> list[Name] | None:
+        """Return the tables that these tables' triggers may change, or None if they have none."""
+        texts = [text for name in tables for text in self._triggers(name)]
+        return self._closure(texts) if texts else None
+
+    @cached_property
+    def _tables(self) -> dict[str, Name]:
+        return {self.spelt(name): name for name in self._run(_TABLES)}
+
+    @cached_property
+    def _programs(self) -> dict[Name, str | None]:
+        return {(schema, name): text for schema, name, text in self._run(_PROGRAMS)}
+
+    def _triggers(self, name: Name) -> list[tuple[str, str]]:
+        texts = [text for (text,) in self._run(_TRIGGERS, name)]
+        if not all(texts):
+            raise ToolError(f"that is refused, as this role cannot read the triggers of {name[1]}")
+        return [(name[0], text) for text in texts]
+
+    def _closure(self, texts: list[tuple[str, str]]) -> list[Name]:
+        """Follow texts, each with the database that it runs in, to all that they name."""
+        tables: dict[Name, None] = {}
+        seen = set[Name]()
+        for database, text in texts:
+            for name in set(self._named(database, text)) - seen:
+                seen.add(name)
+                if name not in self._programs:
+                    tables[name] = None
+                    texts += self._triggers(name)
+                elif body := self._programs[name]:
+                    texts.append((name[0], body))
+                else:
+                    raise ToolError(
+                        f"that is refused, as this role cannot read what {name[1]} does"
+                    )
+        found = list(tables)
+        for name in found:  # A cascade sets off no trigger.
+            found += {key.child for key in self.foreign_keys if key.parent == name} - set(found)
+        return sorted(found)
+
+    def _named(self, database: str, text: str) -> Iterator[Name]:
+        for schema, name in (*self._tables.values(), *self._programs):
+            is_near = name.lower() in text.lower().replace("``", "`")
+            if is_near and mentions(text, name) and (schema == database or mentions(text, schema)):
+                yield schema, name

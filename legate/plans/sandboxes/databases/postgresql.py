@@ -1,0 +1,331 @@
+"""A PostgreSQL database. Its row versions show what a statement changed, and its counters where."""
+
+import re
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, Self
+
+import psycopg
+from psycopg.conninfo import conninfo_to_dict
+
+from legate.domain.errors import ConfigurationError, ConflictError, ToolError
+from legate.domain.values import Json
+from legate.plans.sandboxes.base import some
+from legate.plans.sandboxes.databases import postgresql_schema as schema
+from legate.plans.sandboxes.databases.changes import (
+    Column,
+    Guard,
+    RowChange,
+    RowStep,
+    SchemaStep,
+    Step,
+    Table,
+    between,
+    with_key_changes,
+)
+from legate.plans.sandboxes.databases.connection import MARK, Mismatch, batches_of
+from legate.plans.sandboxes.databases.results import mentions, result_of
+from legate.plans.sandboxes.databases.server import Result, ServerConnection, ServerDatabase
+
+_ON_SCHEMA = ("CREATE", "ALTER", "DROP", "COMMENT", "GRANT", "REVOKE")
+_PASSING = ("40001", "40P01", "55P03")
+_LOCK_MS = 500  # Others queue behind a transaction that waits for a table.
+_IDENTITY = """
+    SELECT system_identifier::text, oid::text, current_schemas(false)::text
+    FROM pg_control_system(), pg_database WHERE datname = current_database()"""
+_RELATIONS = f"""
+    SELECT oid::regclass::text, relname, relkind = 'f', has_table_privilege(oid, 'SELECT')
+    FROM pg_class WHERE relkind IN ('r', 'f') AND {schema.IS_OWN}"""
+_WRITES = """
+    SELECT oid::regclass::text, n FROM pg_class, LATERAL (SELECT
+        pg_stat_get_xact_tuples_inserted(oid) + pg_stat_get_xact_tuples_updated(oid)
+        + pg_stat_get_xact_tuples_deleted(oid)) counted(n) WHERE relkind IN ('r', 'm') AND n > 0"""
+_FOREIGN_WRITES = """
+    SELECT relname FROM pg_locks JOIN pg_class c ON c.oid = relation
+    WHERE pid = pg_backend_pid() AND relkind = 'f' AND mode = 'RowExclusiveLock'"""
+_COLUMNS = f"""
+    SELECT attname, quote_ident(attname), format_type(atttypid, atttypmod), attnum = ANY((
+        SELECT indkey[0:indnkeyatts - 1] FROM pg_index
+        WHERE indrelid = a.attrelid AND indisunique AND indisvalid AND indpred IS NULL
+        AND NOT EXISTS (SELECT FROM unnest(indkey) k LEFT JOIN pg_attribute o
+            ON o.attrelid = indrelid AND o.attnum = k
+            WHERE o.attnotnull IS NOT TRUE OR o.attgenerated <> '')
+        ORDER BY indisprimary DESC, indexrelid LIMIT 1)::int2[])
+    FROM pg_attribute a WHERE attrelid = to_regclass({MARK}) AND attnum > 0 AND NOT attisdropped
+    AND attgenerated = '' ORDER BY attnum"""
+_PARENTS = f"""
+    SELECT DISTINCT confrelid::regclass::text FROM pg_constraint
+    WHERE conrelid = to_regclass({MARK}) AND contype = 'f' ORDER BY 1"""
+_TRIGGERS = f"""
+    SELECT tgrelid::regclass::text, quote_ident(tgname), tgenabled = 'A',
+        pg_has_role(relowner, 'USAGE')
+    FROM pg_trigger JOIN pg_class c ON c.oid = tgrelid
+    WHERE tgrelid = ANY({MARK}::regclass[]) AND NOT tgisinternal AND tgenabled IN ('O', 'A')"""
+_SEQUENCES = "SELECT seqrelid::int8, seqrelid::regclass::text FROM pg_sequence"
+# A version that a transaction no older than this one made, or ended. The bound is for frozen rows.
+_MADE = "age(xmin) BETWEEN -10000000 AND 0"
+_ENDED = """xmax <> '0' AND (age(xmax) BETWEEN -10000000 AND 0
+    OR mxid_age(xmax) BETWEEN 0 AND mxid_age('1') - {})"""
+
+
+class PostgreSqlConnection(ServerConnection):
+    errors = (psycopg.Error,)
+    _for_update = " FOR UPDATE"
+    _first_sequences: frozenset[int] | None = None
+
+    @classmethod
+    def begin(
+        cls, url: str, login: Mapping[str, str], fields: Mapping[str, Json], is_trial: bool
+    ) -> Self:
+        try:
+            given: dict[str, Any] = conninfo_to_dict(url)
+        except psycopg.Error:  # Its text may quote the password.
+            raise ConfigurationError("the location is not a URL that PostgreSQL reads") from None
+        keys = {"user": login.get("username"), "password": login.get("password")}
+        given |= {key: value for key, value in keys.items() if value}
+        driver = psycopg.connect(**{"connect_timeout": 10, **given, "client_encoding": "UTF8"})
+        levels = psycopg.IsolationLevel
+        driver.isolation_level = levels.REPEATABLE_READ if is_trial else levels.READ_COMMITTED
+        driver.prepare_threshold = None
+        limit = round(fields["timeout"] * 1000)
+        driver.execute(
+            f"SET LOCAL statement_timeout = {limit}; SET LOCAL lock_timeout = {_LOCK_MS}; "
+            f"SET LOCAL idle_in_transaction_session_timeout = {limit}; "
+            "SET LOCAL extra_float_digits = 3; SET LOCAL DateStyle = ISO; SET LOCAL jit = off"
+        )
+        return cls(driver, fields)
+
+    @classmethod
+    def is_passing(cls, error: Exception) -> bool:
+        return getattr(error, "sqlstate", None) in _PASSING
+
+    def identity(self) -> Json:
+        return list(self.run(_IDENTITY)[0])
+
+    def describe(self, spelt: str) -> Table | None:
+        if not (found := self.run(_COLUMNS, [spelt])):
+            return None
+        columns = [Column(name=n, spelt=s, type=t, read=f"{s}::text") for n, s, t, _ in found]
+        return Table(
+            name=spelt,
+            spelt=spelt,
+            columns=tuple(columns),
+            key=tuple(place for place, each in enumerate(found) if each[3]),
+            parents=tuple(name for (name,) in self.run(_PARENTS, [spelt])),
+        )
+
+    def objects(self) -> Iterable[str]:
+        return (each[0] for each in self.run(schema.OBJECTS))
+
+    def value_of(self, guard: Guard) -> str:
+        value = super().value_of(guard)
+        self.run("SET LOCAL row_security = on")
+        return value
+
+    def read(self, sql: str, seconds: float) -> Result:
+        self.run(f"SET TRANSACTION READ ONLY; SET LOCAL statement_timeout = {seconds * 1000:.0f}")
+        return self._run_given(sql)
+
+    def capture(self, sql: str) -> tuple[Result, Step]:
+        self.run("SELECT pg_current_xact_id()")  # Ages count from it.
+        if self.run("SHOW track_counts") != [("on",)]:
+            raise ToolError("the server has track_counts off, so no change can be followed")
+        relations = self.run(_RELATIONS)
+        self._refuse_foreign(
+            name for _, name, is_far, _ in relations if is_far and mentions(sql, name)
+        )
+        if sql.upper().startswith(_ON_SCHEMA):
+            return self._capture_schema(sql)
+        readable = {spelt for spelt, _, is_far, may_read in relations if may_read and not is_far}
+        watched = readable & {spelt for spelt, name, *_ in relations if mentions(sql, name)}
+        while True:
+            with self._trying():
+                start = self.run("SELECT mxid_age('1')")[0][0]
+                cursors = {name: self._watch(name, n, start) for n, name in enumerate(watched)}
+                result, written = self._run_counted(sql)
+                if unseen := sorted(written.keys() - readable):
+                    raise ToolError(f"that is refused, as it changes {_unseen(unseen)}")
+                if written.keys() <= watched:
+                    changes = (self._changes(*cursors[name]) for name in sorted(written))
+                    tables = {table: own for table, own in changes if own}
+                    return result, RowStep(tables, {"sequences": self._new_sequences()})
+            watched |= written.keys()
+
+    def receipt(self, steps: Sequence[Step]) -> Json:
+        return self.run("SELECT pg_current_xact_id()::text")[0][0]
+
+    def confirms(self, receipt: Json) -> bool:
+        while True:  # Until the connection's time is up.
+            [(status,)] = self.run(f"SELECT pg_xact_status({MARK}::xid8)", [receipt])
+            if status is None:
+                raise ConflictError(f"the server no longer knows the plan's transaction {receipt}")
+            if status != "in progress":
+                return bool(status == "committed")
+            time.sleep(0.05)
+
+    def _change_rows(self, step: RowStep) -> RowStep:
+        """Write with triggers disabled, as the step holds all that they did."""
+        triggers = self.run(_TRIGGERS, [[table.spelt for table in step.tables]])
+        own = [each[:3] for each in triggers if each[3]]
+        for table, name, _ in own:
+            self.run(f"ALTER TABLE ONLY {table} DISABLE TRIGGER {name}")
+        try:
+            self._write_exactly(step)
+        except Mismatch as mismatch:
+            if others := sorted({table for table, *_, is_own in triggers if not is_own}):
+                cure = f"only the owner of {some(others)} can hold back its triggers"
+                raise Mismatch(*mismatch.what[:3], cure) from None
+            raise
+        for table, name, always in own:
+            self.run(f"ALTER TABLE ONLY {table} ENABLE {'ALWAYS' if always else ''} TRIGGER {name}")
+        for name, value in step.notes.get("sequences", {}).items():
+            if name in self._new_sequences(used=False):
+                self.run(f"SELECT setval({MARK}, {MARK})", [name, value])
+        return step
+
+    def _write_exactly(self, step: RowStep) -> None:
+        self.run("SET CONSTRAINTS ALL DEFERRED; SAVEPOINT ordering")
+        batches, before = batches_of(step.tables), self._writes()
+        if (order := self._write_all(batches)) != batches:  # The counters include failed writes.
+            self.run("ROLLBACK TO SAVEPOINT ordering")
+            before = self._writes()
+            for batch in order:
+                self._write(batch)
+        self.run("RELEASE SAVEPOINT ordering; SET CONSTRAINTS ALL IMMEDIATE")
+        self._check_after(step.tables)
+        wanted = Counter({table.spelt: len(own) for table, own in step.tables.items()})
+        if surplus := self._writes() - before - wanted:
+            raise Mismatch(*(f"rows of {name} that are not in the diff" for name in surplus))
+
+    def _alter(self, step: SchemaStep) -> None:
+        self._new_sequences(used=False)
+        super()._alter(step)
+
+    def _source(self, table: Table) -> str:
+        return f"ONLY {table.spelt}"
+
+    def _insert(self, table: Table, verb: str = "INSERT", clause: str = "") -> str:
+        return super()._insert(table, clause=" OVERRIDING SYSTEM VALUE")
+
+    def _delete_one(self, table: Table) -> str:
+        same = " AND ".join(map(self._same, table.columns))
+        one = f"SELECT ctid FROM ONLY {table.spelt} WHERE {same} LIMIT 1 FOR UPDATE"
+        return f"DELETE FROM ONLY {table.spelt} WHERE ctid = ({one})"
+
+    @contextmanager
+    def _trying(self) -> Iterator[None]:
+        self.run("SAVEPOINT trying")
+        yield
+        self.run("ROLLBACK TO SAVEPOINT trying; RELEASE SAVEPOINT trying")
+
+    def _run_given(self, sql: str) -> Result:
+        cursor = self._cursor()
+        with self.driver.pipeline():  # In which the server takes no second statement.
+            cursor.execute(sql)
+        return result_of(cursor)
+
+    def _run_counted(self, sql: str) -> tuple[Result, Counter[str]]:
+        before = self._writes()
+        self.run("SET CONSTRAINTS ALL DEFERRED")
+        result = self._run_given(sql)
+        self.run("SET CONSTRAINTS ALL IMMEDIATE")
+        self._refuse_foreign(name for (name,) in self.run(_FOREIGN_WRITES))
+        written = self._writes() - before
+        if written.total() > self.fields["max_rows"]:
+            raise self.too_many(some(sorted(written)))
+        return result, written
+
+    def _writes(self) -> Counter[str]:
+        """Count the rows that this transaction has written in each table, seen or not."""
+        return Counter(dict(self.run(_WRITES)))
+
+    def _watch(self, name: str, number: int, multixact_age: int) -> tuple[Table, str]:
+        """Open a cursor that, read after a statement, gives the old versions of its rows."""
+        if not (table := self.describe(name)):
+            raise ToolError(f"{name} has no column, so its rows cannot be shown")
+        query = _versions(table, f"{_MADE} OR {_ENDED.format(multixact_age)}")
+        self.run(f"DECLARE watch_{number} NO SCROLL CURSOR FOR {query}")
+        return table, f"watch_{number}"
+
+    def _changes(self, table: Table, cursor: str) -> tuple[Table, list[RowChange]]:
+        limit = 5 * self.fields["max_rows"]  # It includes earlier steps' rows, and others' locks.
+        old = {row[0]: row[1:] for row in self.run(f"FETCH {limit} FROM {cursor}")}
+        if len(old) == limit:
+            raise self.too_many(table.name)
+        new = [row[1:] for row in self.run(_versions(table, _MADE)) if row[0] not in old]
+        alive = f"SELECT ctid::text FROM ONLY {table.spelt} WHERE ctid = ANY({MARK}::tid[])"
+        for (place,) in self.run(alive, [list(old)]):
+            del old[place]
+        return table, with_key_changes(table, between(table, old.values(), new))
+
+    def _new_sequences(self, used: bool = True) -> dict[str, int | None]:
+        """The last value of each sequence that this transaction has made, and so makes anew."""
+        found = dict(self.run(_SEQUENCES))
+        if self._first_sequences is None:
+            self._first_sequences = frozenset(found)
+        last = f"SELECT pg_sequence_last_value({MARK})"
+        names = (found[oid] for oid in found.keys() - self._first_sequences)
+        values = {name: self.run(last, [name])[0][0] for name in names}
+        return {name: value for name, value in values.items() if value is not None or not used}
+
+    def _capture_schema(self, sql: str) -> tuple[Result, Step]:
+        before, old = self._stores(), set(self.objects())
+        with self._trying():
+            result, after = self._run_given(sql), self._stores()
+            objects = [schema.Object(*each) for each in self.run(schema.OBJECTS)]
+            tables, columns = schema.only_in(after, before)
+            if filled := [name for name in tables if self.run(f"SELECT 1 FROM {name} LIMIT 1")]:
+                raise ToolError(
+                    f"that is refused, as no diff would show the rows of {some(filled)}; "
+                    "create it WITH NO DATA, and then INSERT"
+                )
+        made = [each for each in objects if each.text not in old]
+        dropped = old - {each.text for each in objects}
+        with self._trying():
+            guards = schema.content_guards(*schema.only_in(before, after))
+            guards = [each.model_copy(update={"value": self.value_of(each)}) for each in guards]
+        if not (made or dropped) and schema.ONLY_ADDS.match(sql):
+            return result, RowStep({})
+        return result, SchemaStep(
+            statements=(sql,),
+            dropped=tuple(sorted(dropped)),
+            made=tuple(sorted({each.text for each in made})),
+            guards=tuple(guards),
+            undo=schema.drops(made) if schema.ONLY_ADDS.match(sql) and not dropped else (),
+            undo_guards=schema.unused_guards(tables, columns),
+        )
+
+    def _stores(self) -> list[schema.Store]:
+        return [schema.Store(*each) for each in self.run(schema.STORES)]
+
+    def _refuse_foreign(self, names: Iterable[str]) -> None:
+        if name := next(iter(names), None):
+            raise ToolError(f"{name} is a foreign table, which a transaction here does not cover")
+
+
+class PostgreSql(ServerDatabase):
+    dialect = "PostgreSQL"
+    _connection = PostgreSqlConnection
+    _schemes = ("postgresql", "postgres")
+    _writes = ("INSERT", "UPDATE", "DELETE", "MERGE", *_ON_SCHEMA)
+    _outside = re.compile(
+        r"\b(setval|set_config|dblink\w*|lo_(im|ex)port|pg_(terminate|cancel)_backend"
+        r"|pg_(read|file|ls|reload|rotate|switch|promote|stat_reset)\w*|pg_\w*replication\w*)"
+        r"(?=\"?\s*\()",
+        re.I,
+    )
+
+
+def _versions(table: Table, where: str) -> str:
+    reads = ", ".join(column.read for column in table.columns)
+    return f"SELECT ctid::text, {reads} FROM ONLY {table.spelt} WHERE {where}"
+
+
+def _unseen(tables: Sequence[str]) -> str:
+    if any(name.startswith("pg_largeobject") for name in tables):
+        return "large objects, which no diff shows"
+    if any(name.startswith("pg_") for name in tables):
+        return "the schema from within a function or a trigger"
+    return f"{some(tables)}, which this role cannot read"

@@ -1,0 +1,121 @@
+"""The objects of a PostgreSQL database, and the data that dropping one of them destroys."""
+
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from legate.plans.sandboxes.databases.changes import Guard
+
+IS_OWN = "relnamespace::regnamespace::text !~ '^(pg_|information_schema$)'"
+OBJECTS = f"""
+    WITH own AS (SELECT oid, oid::regclass::text AS name, relkind FROM pg_class WHERE {IS_OWN})
+    SELECT format('VIEW %s AS %s', name, pg_get_viewdef(oid)), 'DROP VIEW ' || name, name, 1
+        FROM own WHERE relkind = 'v'
+    UNION ALL SELECT format('MATERIALIZED VIEW %s AS %s', name, pg_get_viewdef(oid)), '', name, 1
+        FROM own WHERE relkind = 'm'
+    UNION ALL SELECT 'TABLE ' || name, 'DROP TABLE ' || name, name, 5
+        FROM own WHERE relkind IN ('r', 'p')
+    UNION ALL SELECT pg_describe_object('pg_class'::regclass, oid, 0), '', name, 6
+        FROM own WHERE relkind IN ('S', 'f')
+    UNION ALL SELECT pg_get_indexdef(oid), 'DROP INDEX IF EXISTS ' || name,
+        indrelid::regclass::text, CASE relkind WHEN 'I' THEN 2 ELSE 3 END
+        FROM own JOIN pg_index ON indexrelid = own.oid
+        WHERE NOT EXISTS (SELECT FROM pg_constraint WHERE conindid = own.oid AND contype <> 'f')
+    UNION ALL SELECT format('CONSTRAINT %I ON %s %s', conname, name, pg_get_constraintdef(c.oid)),
+        CASE WHEN conislocal THEN format('ALTER TABLE %s DROP CONSTRAINT %I', name, conname) END,
+        name, 2 FROM own JOIN pg_constraint c ON conrelid = own.oid
+    UNION ALL SELECT pg_get_triggerdef(t.oid), '', name, 6
+        FROM own JOIN pg_trigger t ON tgrelid = own.oid AND NOT tgisinternal
+    UNION ALL SELECT pg_get_ruledef(r.oid), '', name, 6
+        FROM own JOIN pg_rewrite r ON ev_class = own.oid AND rulename <> '_RETURN'
+    UNION ALL SELECT format('COLUMN %s.%I %s', name, attname, format_type(atttypid, atttypmod))
+        || CASE WHEN attnotnull THEN ' NOT NULL' ELSE '' END
+        || coalesce(' DEFAULT ' || pg_get_expr(adbin, adrelid), ''),
+        CASE WHEN attislocal THEN format('ALTER TABLE %s DROP COLUMN %I', name, attname) END,
+        name, 4
+        FROM own JOIN pg_attribute ON attrelid = own.oid AND attnum > 0 AND NOT attisdropped
+        LEFT JOIN pg_attrdef ON adrelid = attrelid AND adnum = attnum WHERE relkind IN ('r', 'p')
+    UNION ALL SELECT 'schema ' || quote_ident(nspname), '', '', 6 FROM pg_namespace
+        WHERE nspname !~ '^pg_'
+    UNION ALL SELECT pg_describe_object(classid, objid, 0), '', '', 6 FROM pg_depend
+        WHERE objid >= 16384 AND classid NOT IN ('pg_class'::regclass, 'pg_attrdef'::regclass,
+            'pg_constraint'::regclass, 'pg_trigger'::regclass, 'pg_rewrite'::regclass)
+        GROUP BY classid, objid HAVING NOT bool_or(deptype IN ('i', 'e'))"""
+"""Each object's text, the SQL that drops it, its table, and its place in the order of dropping."""
+STORES = f"""
+    SELECT c.oid::int8, attnum, c.oid::regclass::text, quote_ident(attname),
+        format_type(atttypid, atttypmod)
+    FROM pg_class c JOIN pg_attribute ON attrelid = c.oid AND attnum > 0 AND NOT attisdropped
+    WHERE relkind = 'r' AND attgenerated = '' AND {IS_OWN}"""
+_NOT_ADDING = "ALTER|DROP|ENABLE|DISABLE|FORCE|NO|SET|RESET|OWNER|CLUSTER|INHERIT|OF|NOT|REPLICA"
+ONLY_ADDS = re.compile(
+    r"(CREATE\s+(UNIQUE\s+)?(TABLE|INDEX|VIEW)"
+    r'|ALTER\s+TABLE\s+(IF\s+EXISTS\s+)?(ONLY\s+)?("[^"]*"|[^\s"])+\s+'
+    rf"ADD(?!.*,\s*({_NOT_ADDING}|VALIDATE)\b))\b",
+    re.I | re.S,
+)
+
+
+class Object(NamedTuple):
+    text: str
+    drop: str | None
+    table: str
+    order: int
+
+
+class Store(NamedTuple):
+    """A column that holds data. Its `oid` and `number` outlast a renaming."""
+
+    oid: int
+    number: int
+    table: str
+    column: str
+    type: str
+
+
+def drops(made: Iterable[Object]) -> tuple[str, ...]:
+    """Return the statements that drop new objects. A table takes its own with it."""
+    objects = sorted(made, key=lambda each: each.order)
+    tables = {each.table for each in objects if each.text.startswith("TABLE ")}
+    apart = (each for each in objects if each.table not in tables or each.text.startswith("TABLE "))
+    return tuple(each.drop for each in apart if each.drop)
+
+
+def only_in(these: Iterable[Store], those: list[Store]) -> tuple[list[str], list[Store]]:
+    """Return the tables that only `these` have, and such columns of the other tables."""
+    oids, places = {each.oid for each in those}, {each[:2] for each in those}
+    apart = [each for each in these if each[:2] not in places]
+    tables = dict.fromkeys(each.table for each in apart if each.oid not in oids)
+    return list(tables), [each for each in apart if each.oid in oids]
+
+
+def content_guards(tables: Iterable[str], columns: Iterable[Store]) -> list[Guard]:
+    """Return guards, yet without values, on all that these tables and columns hold."""
+    parts = [(f"the rows of {table}", table, "ROW(t.*)::text") for table in tables]
+    parts += [
+        (f"the values of {c.table}.{c.column}", c.table, f"{c.column}::text") for c in columns
+    ]
+    return [
+        _guard(name, table, f"sum(hashtextextended({value}, 0))") for name, table, value in parts
+    ]
+
+
+def unused_guards(tables: Iterable[str], columns: Iterable[Store]) -> tuple[Guard, ...]:
+    """Return guards that new tables are empty, and that new columns have their first value."""
+    guards = [_guard(f"the rows of {table}", table, "count(*)") for table in tables]
+    for each in columns:
+        table = each.table.replace("'", "''")
+        first = (
+            f"SELECT (attmissingval::text::text[])[1]::{each.type}::text FROM pg_attribute "
+            f"WHERE attrelid = '{table}'::regclass "
+            f"AND quote_ident(attname) = '{each.column.replace(chr(39), chr(39) * 2)}'"
+        )
+        count = f"count(*) FILTER (WHERE t.{each.column}::text IS DISTINCT FROM ({first}))"
+        guards.append(_guard(f"the values of {each.table}.{each.column}", each.table, count))
+    return tuple(guards)
+
+
+def _guard(name: str, table: str, value: str) -> Guard:
+    # With row security off, a query fails rather than leave out rows.
+    lock = f"LOCK TABLE ONLY {table}; SET LOCAL row_security = off"
+    return Guard(name=name, sql=f"SELECT {value} FROM ONLY {table} t", lock=lock)

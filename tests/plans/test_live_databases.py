@@ -1,0 +1,439 @@
+"""What was reviewed is what is applied, while an application goes on using the database."""
+
+import os
+import uuid
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from legate import ConflictError
+from tests.plans import worlds
+from tests.plans.conftest import on
+from tests.plans.kit import command, executed, results
+from tests.plans.test_databases import every, servers, tried
+
+pytestmark = pytest.mark.slow
+
+with_cascades = on(worlds.Sqlite, worlds.PostgreSql, worlds.MySql)
+CHILD = "(id INT PRIMARY KEY, item INT, FOREIGN KEY (item) REFERENCES {} (id) ON DELETE CASCADE)"
+
+
+def run(world, *statements):
+    for statement in statements:
+        world.sql(statement)
+
+
+def there_and_back(app, world, plan, query="SELECT * FROM items ORDER BY id"):
+    """Apply and roll back, and return what a query gave in between."""
+    assert plan.changed, results(app, plan)
+    before = world.sql(query)
+    app.plans.apply(plan.id)
+    applied = world.sql(query)
+    app.plans.rollback(plan.id)
+    assert world.sql(query) == before
+    return applied
+
+
+def as_clerk(app, world, *grants):
+    """Register the resource under a MariaDB user that has only these grants."""
+    user = f"c{uuid.uuid4().hex[:12]}"
+    world.sql(f"CREATE USER {user}@'127.0.0.1'")
+    run(world, *(f"GRANT {grant} TO {user}@'127.0.0.1'" for grant in grants))
+    location = f"mysql://{user}@127.0.0.1:{world.port}/{world.database}"
+    app.resources.add("it", "mysql", location, replace=True)
+
+
+@every
+def test_others_changes_elsewhere_are_no_conflict_and_a_real_one_names_its_row(app, world):
+    world.sql("CREATE TABLE visits (n INT)")
+    plan = tried(app, "UPDATE items SET price = 0 WHERE id < 3")
+    run(world, "INSERT INTO visits VALUES (1)", "UPDATE items SET name = 'jet' WHERE id = 2")
+    with pytest.raises(ConflictError, match=r'conflicts with items \{"id": "?2"?\};'):
+        app.plans.apply(plan.id)
+    app.plans.rebase(plan.id)
+    run(world, "INSERT INTO items VALUES (0, 'new', 4)", "DELETE FROM items WHERE id = 3")
+    app.plans.apply(plan.id)
+    world.sql("INSERT INTO visits VALUES (2)")
+    assert world.state() == [(0, "new", 4), (1, "pen", 0), (2, "jet", 0)]
+    app.plans.rollback(plan.id)
+    assert world.state() == [(0, "new", 4), (1, "pen", -5), (2, "jet", 7)]
+    assert world.sql("SELECT count(*) FROM visits") == [(2,)]
+
+
+@every
+def test_the_diff_has_every_row_and_only_its_changed_columns(app, world):
+    world.sql("CREATE TABLE users (id INT PRIMARY KEY, mail TEXT, balance INT, pin TEXT)")
+    rows = ", ".join(f"({n}, 'U{n}@X', 5, 'p1n')" for n in range(1, 3001))
+    world.sql(f"INSERT INTO users VALUES {rows}")
+    change = "mail = lower(mail), balance = CASE WHEN id > 2000 THEN 0 ELSE balance END"
+    diff = app.plans.diff(tried(app, f"UPDATE users SET {change}").id).replace('"', "")
+    assert diff.startswith("# users: 3,000 updated (mail: 3,000, balance: 1,000)\n")
+    assert f"+UPDATE users SET {change};\n" in diff
+    assert "-{id: 3000, mail: U3000@X, balance: 5}\n+{id: 3000, mail: u3000@x, balance: 0}" in diff
+    assert (diff.count("\n+{"), "p1n" in diff) == (3000, False)
+
+
+@every
+def test_large_values_are_shown_by_size_and_kept_sealed(app, world, home):
+    kind = {"mysql": "LONGTEXT"}.get(world.type, "TEXT")
+    world.sql(f"CREATE TABLE docs (id INT PRIMARY KEY, name TEXT, body {kind})")
+    run(world, *(f"INSERT INTO docs VALUES ({n}, 'a', '{'hush' * 75_000}')" for n in range(9)))
+    plan = tried(app, "UPDATE docs SET name = 'b'", "DELETE FROM docs WHERE id = 0")
+    assert len(diff := app.plans.diff(plan.id)) < 1000
+    assert '"body": "<300,000 bytes, sha256 ' in diff
+    app.plans.apply(plan.id)
+    kept = (file for file in (home / "sandboxes").rglob("*") if file.is_file())
+    assert not any(b"hushhush" in file.read_bytes() for file in kept)
+    app.plans.rollback(plan.id)
+    assert world.sql("SELECT sum(length(body)), max(name) FROM docs") == [(2_700_000, "a")]
+
+
+@with_cascades
+def test_no_cascade_reaches_a_row_that_came_after_the_review(app, world):
+    run(world, f"CREATE TABLE sales {CHILD.format('items')}", "INSERT INTO sales VALUES (1, 3)")
+    plan = tried(app, "DELETE FROM items WHERE id = 3")
+    world.sql("INSERT INTO sales VALUES (2, 3)")
+    with pytest.raises(ConflictError, match=r"conflicts with .*sales"):
+        app.plans.apply(plan.id)
+    assert "# sales: 2 deleted" in app.plans.diff(app.plans.rebase(plan.id).id)
+    assert there_and_back(app, world, plan, "SELECT * FROM sales ORDER BY id") == []
+
+
+@with_cascades
+def test_a_new_key_and_a_swap_of_unique_values_are_applied_and_taken_back(app, world):
+    run(
+        world,
+        "CREATE TABLE p (id INT PRIMARY KEY, code VARCHAR(5) UNIQUE)",
+        "CREATE TABLE c (p INT, n INT, PRIMARY KEY (p, n), "
+        "FOREIGN KEY (p) REFERENCES p (id) ON UPDATE CASCADE ON DELETE CASCADE)",
+        "INSERT INTO p VALUES (1, 'a'), (2, 'b')",
+        "INSERT INTO c VALUES (1, 1), (1, 2), (2, 1)",
+    )
+    swap = (
+        f"UPDATE p SET code = '{to}' WHERE id = {n}" for to, n in zip("xab", "121", strict=True)
+    )
+    plan = tried(app, *swap, "UPDATE p SET id = 9 WHERE id = 1")
+    joined = "SELECT id, code, n FROM p JOIN c ON c.p = id ORDER BY id, n"
+    assert there_and_back(app, world, plan, joined) == [(2, "a", 1), (9, "b", 1), (9, "b", 2)]
+
+
+@every
+def test_a_column_that_came_after_the_review_is_not_lost(app, world):
+    plan = tried(app, "DELETE FROM items WHERE id = 3")
+    run(world, "ALTER TABLE items ADD note TEXT", "UPDATE items SET note = 'kept'")
+    with pytest.raises(ConflictError, match="conflicts with the columns of items"):
+        app.plans.apply(plan.id)
+
+
+@on(worlds.Sqlite, worlds.DuckDb, worlds.PostgreSql)
+@pytest.mark.parametrize(
+    ("made", "later"),
+    [
+        ("CREATE TABLE tags (a INT)", "INSERT INTO tags VALUES (1)"),
+        ("ALTER TABLE items ADD stock INT DEFAULT 2", "UPDATE items SET stock = 3 WHERE id = 1"),
+    ],
+    ids=["table", "column"],
+)
+def test_rollback_drops_nothing_that_has_come_into_use(app, world, made, later):
+    plan = tried(app, made)
+    world.sql("INSERT INTO items VALUES (8, 'meanwhile', 1)")
+    app.plans.apply(plan.id)
+    world.sql(later)
+    with pytest.raises(ConflictError, match=r"later edits in it: the (rows|values) of"):
+        app.plans.rollback(plan.id)
+
+
+@on(worlds.Sqlite, worlds.DuckDb, worlds.PostgreSql)
+@pytest.mark.parametrize("statement", ["DROP TABLE items", "ALTER TABLE items DROP COLUMN name"])
+def test_no_drop_takes_data_that_came_after_the_review(app, world, statement):
+    plan = tried(app, statement)
+    world.sql("INSERT INTO items VALUES (8, 'meanwhile', 1)")
+    with pytest.raises(ConflictError, match=r"conflicts with the (rows|values) of .*items"):
+        app.plans.apply(plan.id, ticked=[each.number for each in plan.done])
+    plan = app.plans.rebase(plan.id)
+    if world.type == "postgresql":
+        assert app.plans.apply(plan.id, ticked=[1]).status == "applied"
+    else:
+        app.plans.rollback(app.plans.apply(plan.id).id)
+    assert world.type == "postgresql" or len(world.state()[-1]) == 3
+
+
+@on(worlds.Sqlite, worlds.DuckDb)
+def test_renaming_keeps_the_applications_rows(app, world):
+    plan = tried(app, "ALTER TABLE items RENAME price TO cost", "ALTER TABLE items RENAME TO goods")
+    world.sql("INSERT INTO items VALUES (8, 'meanwhile', 1)")
+    app.plans.apply(plan.id)
+    assert world.sql("SELECT sum(cost) FROM goods") == [(4,)]
+    app.plans.rollback(plan.id)
+    assert world.sql("SELECT sum(price) FROM items") == [(4,)]
+
+
+@on(worlds.Sqlite)
+def test_what_a_command_did_to_the_copy_is_reviewed_and_rebased(app, world, confined):
+    script = (
+        "import sqlite3, sys; c = sqlite3.connect(sys.argv[1]); c.execute(sys.argv[2]); c.commit()"
+    )
+    worlds.Directory().register(app, "code")
+    line = f'python3 -c "{script}" "$LEGATE_RESOURCE_IT" "DELETE FROM items WHERE id = 2"'
+    plan = executed(app, {"Run": [command(line)]}, "code", "it")
+    world.edit()
+    assert "a command or another tool" in app.plans.diff(app.plans.rebase(plan.id).id)
+    assert there_and_back(app, world, plan) == [(1, "pen", -9), (3, "café", 1)]
+
+
+@on(worlds.Sqlite)
+def test_a_full_text_index_stays_whole(app, world):
+    run(
+        world,
+        "CREATE VIRTUAL TABLE found USING fts5(name)",
+        "CREATE TRIGGER t AFTER INSERT ON items BEGIN INSERT INTO found VALUES (NEW.name); END",
+    )
+    plan = tried(app, "INSERT INTO items VALUES (7, 'red pen', 1)")
+    assert there_and_back(app, world, plan, "SELECT * FROM found('red')") == [("red pen",)]
+    world.sql("INSERT INTO found (found) VALUES ('integrity-check')")
+
+
+@on(worlds.Sqlite)
+def test_another_file_in_its_place_is_another_database(app, world):
+    plan = app.plans.apply(tried(app, "DELETE FROM items WHERE id = 3").id)
+    world.sql("VACUUM INTO 'other'")
+    Path("other").replace(world.location)
+    with pytest.raises(ConflictError, match="another database than the plan read"):
+        app.plans.rollback(plan.id)
+
+
+@on(worlds.DuckDb)
+def test_a_row_goes_with_its_parent_and_every_type_comes_back(app, world):
+    world.sql(
+        "CREATE TABLE odd (item INT REFERENCES items (id), l VARCHAR[], s STRUCT(a TEXT), "
+        "m MAP(TEXT, DOUBLE), b BLOB, t TIMESTAMPTZ, n TEXT COLLATE NOCASE); "
+        "INSERT INTO odd VALUES "
+        r"(3, ['a, ''b''', NULL, 'NULL'], {'a': '}'}, MAP {'k': 0.1}, '\x00\xff', now(), 'x')"
+    )
+    plan = tried(app, "DELETE FROM odd", "DELETE FROM items WHERE id = 3")
+    assert there_and_back(app, world, plan, "SELECT odd::VARCHAR FROM odd") == []
+    assert tried(app, "UPDATE odd SET n = 'X'").changed == ["it"]
+
+
+@servers
+def test_a_plan_is_pinned_to_the_database_that_it_read(app, world, request):
+    os.environ["SHOP_URL"] = world.location.replace("://", "+driver://")
+    app.resources.add("it", world.type, "ENV:SHOP_URL", replace=True)
+    plan = app.plans.apply(tried(app, "DELETE FROM items WHERE id = 3").id)
+    (other := type(world)(request)).sql("DELETE FROM items WHERE id = 3")
+    os.environ["SHOP_URL"] = other.location
+    with pytest.raises(ConflictError, match="another database than the plan read"):
+        app.plans.rollback(plan.id)
+    assert len(other.state()) == 2
+
+
+@on(worlds.PostgreSql)
+@pytest.mark.parametrize("url", ["oracle://ann:pw7@h/db", "postgresql://ann:pw7%zz@h/db?x"])
+def test_no_error_quotes_the_password_of_a_location(app, world, url):
+    os.environ["SHOP_URL"] = url
+    app.resources.add("it", world.type, "ENV:SHOP_URL", replace=True)
+    with pytest.raises(Exception, match="location") as raised:
+        tried(app)
+    assert "pw7" not in str(raised.value)
+
+
+@servers
+def test_inserts_keep_their_ids_while_the_application_inserts(app, world):
+    world.sql("CREATE TABLE orders (id SERIAL PRIMARY KEY, n INT)")
+    plan = tried(app, "INSERT INTO orders (n) VALUES (1)", "SELECT id FROM orders")
+    [[told]] = results(app, plan)[1]["rows"]
+    world.sql("INSERT INTO orders (n) VALUES (2)")
+    found = there_and_back(app, world, plan, "SELECT id, n FROM orders ORDER BY n")
+    assert (found[0], len(found)) == ((int(told), 1), 2)
+
+
+@on(worlds.PostgreSql)
+def test_a_new_tables_sequence_goes_on_after_its_rows(app, world):
+    made = "CREATE TABLE t (id INT GENERATED ALWAYS AS IDENTITY PRIMARY KEY, n INT)"
+    app.plans.apply(tried(app, made, *(f"INSERT INTO t (n) VALUES ({n})" for n in (1, 2))).id)
+    assert world.sql("INSERT INTO t (n) VALUES (1) RETURNING id") == [(3,)]
+
+
+@on(worlds.PostgreSql)
+def test_archiving_loses_no_row_that_came_meanwhile(app, world):
+    world.sql(
+        "CREATE TABLE ev (n INT); CREATE TABLE archive (n INT); INSERT INTO ev VALUES (1), (1)"
+    )
+    copies = "CREATE TABLE copy AS TABLE ev", "INSERT INTO archive SELECT * FROM ev"
+    plan = tried(app, *copies, "TRUNCATE ev", "DELETE FROM ev")
+    unseen, _, truncated, _ = results(app, plan)
+    assert ("WITH NO DATA" in unseen, "use DELETE" in truncated) == (True, True)
+    world.sql("INSERT INTO ev VALUES (1), (2)")
+    both = "SELECT 'ev', n FROM ev UNION ALL SELECT 'old', n FROM archive ORDER BY 1, 2"
+    assert there_and_back(app, world, plan, both) == [("ev", 1), ("ev", 2), ("old", 1), ("old", 1)]
+
+
+@on(worlds.PostgreSql)
+def test_a_grant_goes_to_the_user_who_was_reviewed(app, world):
+    world.sql(
+        "CREATE TABLE users (id UUID PRIMARY KEY DEFAULT gen_random_uuid(), "
+        "name TEXT, oncall BOOL);"
+        "CREATE TABLE grants (who UUID, at TIMESTAMPTZ DEFAULT now());"
+        "INSERT INTO users (name, oncall) VALUES ('ann', true), ('bob', false)"
+    )
+    plan = tried(app, "INSERT INTO grants (who) SELECT id FROM users WHERE oncall")
+    world.sql("UPDATE users SET oncall = NOT oncall")
+    granted = "SELECT name FROM grants JOIN users ON id = who"
+    assert there_and_back(app, world, plan, granted) == [("ann",)]
+
+
+@on(worlds.PostgreSql)
+def test_all_that_a_drop_takes_with_it_is_shown_and_nothing_else_goes(app, world):
+    world.sql(
+        "CREATE VIEW v AS TABLE items; CREATE MATERIALIZED VIEW m AS TABLE v; "
+        "CREATE FUNCTION f(v) RETURNS INT RETURN 1"
+    )
+    diff = app.plans.diff((plan := tried(app, "DROP VIEW v CASCADE")).id)
+    assert ("\n-MATERIALIZED VIEW m " in diff, "\n-function f(v)" in diff) == (True, True)
+    world.sql("CREATE VIEW later AS TABLE v")
+    with pytest.raises(ConflictError, match="conflicts with its schema"):
+        app.plans.apply(plan.id, ticked=[1])
+
+
+@on(worlds.PostgreSql)
+@pytest.mark.parametrize(
+    ("hiding", "said"),
+    [
+        (
+            "ALTER TABLE sales ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY",
+            "not in the diff",
+        ),
+        ("ALTER TABLE sales OWNER TO admin", "sales, which this role cannot read"),
+        (
+            "SET ROLE legate; SELECT lo_from_bytea(77, 'x'); "
+            "CREATE FUNCTION unlink() RETURNS trigger "
+            "LANGUAGE plpgsql AS 'BEGIN PERFORM lo_unlink(77); RETURN OLD; END'; "
+            "CREATE TRIGGER t BEFORE DELETE ON sales FOR EACH ROW EXECUTE FUNCTION unlink()",
+            "large objects",
+        ),
+    ],
+    ids=["row security", "no grant", "large object"],
+)
+def test_a_cascade_into_what_cannot_be_seen_is_refused(app, world, cluster, hiding, said):
+    run(world, f"CREATE TABLE sales {CHILD.format('items')}", "INSERT INTO sales VALUES (1, 3)")
+    cluster.administer(hiding, world.location.rpartition("/")[2])
+    plan = tried(app, "DELETE FROM items WHERE id = 3")
+    assert (said in results(app, plan)[0], plan.changed) == (True, []), results(app, plan)
+
+
+@on(worlds.PostgreSql)
+def test_a_row_that_another_transaction_refers_to_is_followed(app, world):
+    world.sql(f"CREATE TABLE sales {CHILD.format('items')}")
+    with closing(world.connect()) as other, other.transaction():
+        other.execute("INSERT INTO sales VALUES (1, 2)")
+        plan = tried(app, "UPDATE items SET price = 0 WHERE id = 1")
+        with closing(world.connect()) as holder, holder.transaction():
+            holder.execute("LOCK TABLE items IN ROW EXCLUSIVE MODE")
+            busy = tried(app, "ALTER TABLE items ADD n INT")
+    assert "stays busy: canceling statement due to lock timeout" in results(app, busy)[0]
+    assert there_and_back(app, world, plan)[0] == (1, "pen", 0)
+
+
+@on(worlds.MySql)
+def test_an_upsert_gives_each_row_its_own_value(app, world):
+    run(
+        world,
+        "CREATE TABLE stock (id SERIAL PRIMARY KEY, sku CHAR(1) UNIQUE, qty INT)",
+        "INSERT INTO stock (sku, qty) VALUES ('a', 1), ('b', 2), ('c', 3)",
+    )
+    values = "(sku, qty) VALUES ('a', 10), ('b', 20), ('c', 30)"
+    plan = tried(app, f"INSERT INTO stock {values} ON DUPLICATE KEY UPDATE qty = qty + VALUES(qty)")
+    found = there_and_back(app, world, plan, "SELECT qty FROM stock ORDER BY id")
+    assert found == [(11,), (22,), (33,)]
+
+
+@on(worlds.MySql)
+@pytest.mark.parametrize("grants", [None, "ALL ON items", "ALL ON *", "REFERENCES ON *.*"])
+def test_a_cascade_into_another_database_is_seen_refused_or_final(app, world, grants):
+    sales = f"far{world.database}.sales"
+    run(
+        world,
+        f"CREATE DATABASE far{world.database}",
+        f"CREATE TABLE {sales} {CHILD.format(f'{world.database}.items')}",
+        f"INSERT INTO {sales} VALUES (1, 3)",
+    )
+    if grants:
+        as_clerk(app, world, "ALL ON items", grants)
+    plan = tried(app, "DELETE FROM items WHERE id = 3")
+    if not grants:
+        assert there_and_back(app, world, plan, f"SELECT * FROM {sales}") == []
+    elif grants.startswith("REFERENCES"):
+        assert ("SELECT command denied" in results(app, plan)[0], plan.changed) == (True, [])
+    else:
+        with pytest.raises(ConflictError, match=r"own tick: 1 \(it: rows of tables that this role"):
+            app.plans.apply(plan.id)
+        assert not tried(app, "UPDATE items SET price = 0").done
+
+
+@on(worlds.MySql)
+def test_a_time_in_autumns_repeated_hour_comes_back(app, world):
+    zone = 77
+    run(  # Summer time, until 01:00 UTC on 25 October 2026.
+        world,
+        f"INSERT INTO mysql.time_zone VALUES ({zone}, 'N')",
+        f"INSERT INTO mysql.time_zone_name VALUES ('{world.database}', {zone})",
+        "INSERT INTO mysql.time_zone_transition_type (time_zone_id, transition_type_id, `offset`, "
+        f"is_dst) VALUES ({zone}, 0, 7200, 1), ({zone}, 1, 3600, 0)",
+        f"INSERT INTO mysql.time_zone_transition VALUES ({zone}, 1, 0), ({zone}, 1792890000, 1)",
+        "CREATE TABLE t (id INT PRIMARY KEY, at TIMESTAMP)",
+        "INSERT INTO t VALUES (1, from_unixtime(1792888200)), (2, from_unixtime(1792891800))",
+        f"SET GLOBAL time_zone = '{world.database}'",
+    )
+    try:
+        assert len(world.sql("SELECT DISTINCT concat(at) FROM t")) == 1
+        plan = tried(app, "DELETE FROM t")
+        assert there_and_back(app, world, plan, "SELECT unix_timestamp(at) FROM t") == []
+    finally:
+        world.sql("SET GLOBAL time_zone = SYSTEM")
+
+
+@on(worlds.MySql)
+def test_no_function_or_trigger_writes_to_a_table_without_transactions(app, world):
+    run(
+        world,
+        "CREATE TABLE plain (n INT) ENGINE = MyISAM",
+        "CREATE FUNCTION f() RETURNS INT BEGIN INSERT INTO plain VALUES (1); RETURN 1; END",
+        "CREATE TRIGGER t BEFORE DELETE ON items FOR EACH ROW SET @x = f()",
+    )
+    writes = "UPDATE items SET price = f()", "DELETE FROM items"
+    refused = results(app, tried(app, "SELECT f()", read_only=True))
+    refused += results(app, tried(app, *writes))
+    world.sql("DROP TRIGGER t")
+    refused += results(app, tried(app, "DELETE FROM items", "SELECT f()"))[1:]
+    assert ([type(each) for each in refused], world.sql("SELECT * FROM plain")) == ([str] * 4, [])
+
+
+@on(worlds.MySql)
+def test_what_triggers_do_is_applied_once_and_as_it_was_reviewed(app, world):
+    run(
+        world,
+        "CREATE TABLE audit (id SERIAL PRIMARY KEY, item INT, at DATETIME(6) DEFAULT now(6))",
+        "CREATE TRIGGER t BEFORE INSERT ON items FOR EACH ROW "
+        "INSERT INTO audit (item) VALUES (NEW.id)",
+        "CREATE TRIGGER u BEFORE UPDATE ON items FOR EACH ROW SET NEW.price = OLD.price + 1",
+    )
+    plan = tried(app, "INSERT INTO items VALUES (7, 'new', 1)")
+    world.sql("INSERT INTO items VALUES (8, 'theirs', 1)")
+    found = there_and_back(app, world, plan, "SELECT id, item, concat(at) FROM audit ORDER BY item")
+    assert [row[1] for row in found] == [7, 8]
+    assert f'"{found[0][0]}", "item": "7", "at": "{found[0][2]}"' in app.plans.diff(plan.id)
+    (final,) = tried(app, "UPDATE items SET name = 'x' WHERE id = 1").done
+    assert "a rollback could not restore items" in final.text
+
+
+@on(worlds.MySql)
+def test_a_trigger_that_the_role_cannot_see_is_noticed(app, world):
+    run(
+        world,
+        "CREATE TABLE audit (n INT)",
+        "CREATE TRIGGER t AFTER UPDATE ON items FOR EACH ROW INSERT INTO audit VALUES (1)",
+    )
+    as_clerk(app, world, "SELECT, UPDATE ON items")
+    plan = tried(app, "UPDATE items SET price = 0")
+    assert ("trigger" in results(app, plan)[0], plan.changed) == (True, [])
