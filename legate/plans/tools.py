@@ -8,15 +8,17 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
+from legate.auth.url_passwords import MASK
 from legate.domain.errors import ToolArgumentError, ToolError
 from legate.domain.values import Json
-from legate.plans import shell
+from legate.plans import masks, shell
 from legate.plans.sandboxes import trees
 from legate.plans.sandboxes.base import Sandbox
 from legate.plans.sandboxes.disk import write_text
 from legate.plans.workspace import Workspace
-from legate.tools.context import ToolContext
-from legate.tools.tool import Tool, tool
+from legate.runtime.masking import holds_mask
+from legate.tools.context import ToolContext, access_of
+from legate.tools.tool import Tool, tool, unmasking
 
 _MAX_FILE_BYTES = 2_000_000
 _MAX_READ_CHARS = 16_000
@@ -31,7 +33,7 @@ def tools_for(workspace: Workspace, may_write: bool) -> list[Tool]:
     writes: list[Callable[..., Any]] = [own.write_file, own.edit_file]
     made = [tool(effect="read")(each) for each in reads if workspace.with_files]
     if any(each.has_files for each in changed):
-        made += map(tool(effect="idempotent"), writes)
+        made += (unmasking(tool(effect="idempotent")(each)) for each in writes)
         made.append(tool(effect="idempotent", approval=not shell.is_confined())(own.run_command))
     if any(each.dialect for each in changed):
         made.append(tool(effect="idempotent")(own.run_sql))
@@ -76,11 +78,22 @@ class _Tools:
         with self._workspace.lock:
             return _listing(matches(), _MAX_MATCHES, "no matches")
 
-    def write_file(self, path: str, content: str) -> str:
+    def write_file(self, path: str, content: str, context: ToolContext) -> Json:
         """Create a file, or replace the whole of one."""
         with self._at(path, to_change=True) as (sandbox, inner):
-            write_text(sandbox.work / inner, content)
-        return f"wrote {path}"
+            file = sandbox.work / inner
+
+            def write() -> str:
+                text = content
+                if holds_mask(content):
+                    before = _text(file, path) if file.exists() else ""
+                    text = masks.rewritten(before, content, access_of(context).masked)
+                write_text(file, text)
+                return f"wrote {path}"
+
+            if not holds_mask(content):
+                return write()
+            return self._workspace.once(context.idempotency_key, [sandbox], write, atomic=True)
 
     def edit_file(self, path: str, old: str, new: str, context: ToolContext) -> Json:
         """Replace the text `old`, which must occur exactly once in the file, with `new`."""
@@ -91,9 +104,13 @@ class _Tools:
                 text = _text(file, path)
                 ends = "\r\n" if "\r\n" in text and "\r" not in old + new else "\n"
                 before, after = old.replace("\n", ends), new.replace("\n", ends)
-                if (count := text.count(before)) != 1 or not old:
+                mask = access_of(context).masked if holds_mask([old, new]) else None
+                if (count := (mask(text) if mask else text).count(before)) != 1 or not old:
                     raise ToolArgumentError(f"`old` occurs {count} times in {path}, and not once")
-                write_text(file, text.replace(before, after))
+                if mask:
+                    write_text(file, masks.edited(text, before, after, mask))
+                else:
+                    write_text(file, text.replace(before, after))
                 return f"edited {path}"
 
             return self._workspace.once(context.idempotency_key, [sandbox], edit, atomic=True)
@@ -132,6 +149,8 @@ class _Tools:
         """Lock the workspace and resolve a path. Errors name the path as the agent wrote it."""
         with self._workspace.lock:
             try:
+                if to_change and holds_mask(path):
+                    raise ToolError(f"the path holds {MASK}, which stands for a hidden secret")
                 sandbox, inner = self._workspace.find(path)
                 if to_change and sandbox.name not in self._workspace.writable:
                     raise ToolError(f"{sandbox.name} may only be read")

@@ -59,6 +59,7 @@ class Tool:
     _kind: Kind = "plain"
     _reads: dict[str, list[Json]] = {}
     _restartable = False
+    _unmasks = False
 
     def activate(self) -> Any:
         """Called when the first agent that has this tool starts."""
@@ -139,6 +140,16 @@ def restartable(made: Tool, **reads: list[Json]) -> Tool:
     made._restartable, made._reads = True, reads
     vars(made).pop("_spec", None)
     return made
+
+
+def unmasking(made: Tool) -> Tool:
+    """Mark a tool that may be given masked text: it puts the real values back, or refuses."""
+    made._unmasks = True
+    return made
+
+
+def unmasks(tool: Tool) -> bool:
+    return tool._unmasks
 
 
 def variant(tool: Tool, **changed: Any) -> Tool:

@@ -14,7 +14,7 @@ from legate.runtime.masking import holds_mask
 from legate.runtime.rules import profiles_today, refusal_today
 from legate.runtime.turn import Turn
 from legate.tools.invoke import argument_fault
-from legate.tools.tool import parameters_of, reads_state, spec_of
+from legate.tools.tool import parameters_of, reads_state, spec_of, unmasks
 from legate.tools.user_code import USER_FAULTS
 
 _HOLDS_MASK = (
@@ -67,11 +67,15 @@ def refusal(turn: Turn, request: ToolRequested) -> str | None:
     assert effect
     if recorded := turn.chain.refusal(spec.names, effect):
         return recorded
-    if effect != "read" and holds_mask(request.arguments):
+    if effect != "read" and holds_mask(request.arguments) and not _unmasks(turn, request.tool):
         return _HOLDS_MASK
     if not team.goes_on or (effect == "read" and turn.journal.session.copied):
         return None
     return refusal_today(team.members, turn.chain.agents, spec, effect)
+
+
+def _unmasks(turn: Turn, name: str) -> bool:
+    return turn.effects.has_tool(name) and unmasks(turn.effects.tool(name))
 
 
 def is_in_doubt(turn: Turn, request: ToolRequested) -> bool:
