@@ -38,7 +38,7 @@ def test_a_plan_fixes_a_failing_test_and_is_merged_as_one_commit(app, world):
 
 
 @on(worlds.Git)
-@pytest.mark.parametrize("path", ["test_calc.py", "docs/add.md"])
+@pytest.mark.parametrize("path", ["calc.py", "docs/add.md"])
 def test_a_dirty_working_tree_stops_apply(app, world, path):
     plan = executed(app, world.script)
     world.put(path, "mine\n")
@@ -47,7 +47,7 @@ def test_a_dirty_working_tree_stops_apply(app, world, path):
     with pytest.raises(ConflictError, match=f"is dirty: commit, stash or remove {path}. Nothing"):
         app.plans.apply(plan.id)
     assert world.state() == before
-    world.git("checkout", path) if path == "test_calc.py" else (world.root / path).unlink()
+    world.git("checkout", path) if path == "calc.py" else (world.root / path).unlink()
     assert app.plans.apply(plan.id).status == "applied"
 
 
@@ -74,7 +74,7 @@ def test_rebase_takes_in_what_moved_and_corrections_build_on_it(app, world):
     plan = executed(app, None, agent=agent, checks=["cat new.txt"])
     world.put("new.txt", "theirs")
     isinstance(world, worlds.Git) and world.commit()
-    with pytest.raises(ConflictError, match=f"has moved: .*`legate plan rebase {plan.id}`"):
+    with pytest.raises(ConflictError, match=r"the check 'cat new\.txt' fails"):
         app.plans.apply(plan.id)
     app.plans.rebase(plan.id)
     assert "new.txt" not in app.plans.diff(plan.id)

@@ -132,8 +132,10 @@ def test_a_package_adds_a_type_by_its_entry_point(app, monkeypatch):
     import notes
 
     del notes.KEPT["../escape"]
-    app.plans.apply(executed(app, script).id)
-    assert notes.KEPT == {"a.txt": b"a", "b.txt": b"b"}
+    plan = app.plans.apply(executed(app, {"Note": [write("a.txt", "A"), write("b.txt", "b")]}).id)
+    assert notes.KEPT == {"a.txt": b"A", "b.txt": b"b"}
+    app.plans.rollback(plan.id)
+    assert notes.KEPT == {"a.txt": b"a"}
 
 
 def test_each_resource_has_its_own_credential_or_is_not_added(app):

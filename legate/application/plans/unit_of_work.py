@@ -150,5 +150,5 @@ def workspace_of(ctx: AppContext, plan: PlanCreated) -> Workspace:
     def key() -> bytes:
         return ctx.log.key(plan_ref(ctx.log, plan.name)).for_files()
 
-    around = Surroundings(plan.name, plan.order.goal, private_paths(ctx), secrets, key)
+    around = Surroundings(plan.name, plan.order.goal, private_paths(ctx), secrets, key, ctx.masker)
     return Workspace(plan, sandboxes(ctx) / plan.name, around)

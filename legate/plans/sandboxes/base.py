@@ -42,6 +42,8 @@ class Surroundings:
     private: Sequence[Path]
     secrets: Callable[[str], Mapping[str, str]]
     key: Callable[[], bytes]
+    masker: Callable[[], Callable[[str], str]]
+    """Returns the function that masks secrets in the log."""
 
 
 class Sandbox(ABC):

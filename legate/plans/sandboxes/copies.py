@@ -1,20 +1,25 @@
-"""Sandboxes that are a copy of files."""
+"""Sandboxes that are a copy of files. Apply and rollback touch only the files that differ."""
 
+import logging
 import time
 from abc import abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
 
-from legate.domain.errors import ConfigurationError
+from legate.domain.errors import ConfigurationError, ConflictError
 from legate.domain.values import Json, digest
+from legate.plans import masks
 from legate.plans.sandboxes import trees
 from legate.plans.sandboxes.base import BASE, Sandbox, some
-from legate.plans.sandboxes.disk import Blobs
+from legate.plans.sandboxes.disk import Blobs, remove, sha256
+from legate.plans.sandboxes.files import format1
 from legate.plans.sandboxes.trees import LINK, Changes, Entry, Tree
 
-_PLAIN = 0o644
+PLAIN = 0o644
+"""The mode of every file in a store that keeps none."""
 
 
 class Copy(Sandbox):
@@ -31,70 +36,89 @@ class Copy(Sandbox):
 
     def open(self) -> None:
         self.work.mkdir(parents=True, exist_ok=True)
-        self._keep({BASE: self._real(self._within_limits())})
+        self._keep({BASE: self._copied()})
         self.restore(BASE)
 
     def checkpoint(self, label: str) -> None:
         self._keep(self._trees() | {label: self._working()})
 
     def restore(self, label: str) -> None:
-        wanted = trees.changes(self._working(), self._trees()[label])
-        for name, entry in trees.removals_first({n: new for n, (_, new) in wanted.items()}):
-            trees.put(self.work, name, entry, self._blobs, sync=False)
+        trees.patch(self.work, trees.changes(self._working(), self._trees()[label]), self._blobs)
 
     def diff(self, prefix: str) -> tuple[str, str]:
         changes = self._changes()
-        diffs = (trees.unified(prefix + n, *change, self._blobs) for n, change in changes.items())
-        return "".join(diffs), digest(ascii(changes))
+        self.remember("digests", self._read_before)  # So that apply reads no unchanged file.
+        return self._unified(prefix, changes), digest(ascii(changes))
 
     def apply(self, token: str, *, dry_run: bool) -> None:
-        changes = self._changes()
+        changes, begun = self._changes(), self._applied()
         self._check_reviewed(token, digest(ascii(changes)))
-        if not self._applied():
-            self._check_storable(changes)
-            if moved := list(self._moves(self._real(self._within_limits()))):
-                if both := [name for name in moved if name in changes]:
-                    raise self._conflict(both)
-                raise self._moved(f"{some(moved)} changed")
-        elif edited := self._edited(changes):
+        if dry_run:
+            format1.check_review(self, lambda: self._unified("", changes))
+        left, edited = self._compare(changes)
+        self._check_writable(left, back=False)
+        if others := [other for name in edited for other in self._in_the_way(name, changes)]:
+            raise ConflictError(f"the plan puts a file where {self.name} has {some(others)}")
+        if edited:
             raise self._conflict(edited)
-        if not dry_run:
-            self._blobs.sync(_digests(changes.values()))
-            self.remember("applied", changes)
-            self._put_all({name: new for name, (_, new) in changes.items()})
+        if same := [name for name in changes if name not in left and name not in begun]:
+            raise self._moved(f"{some(same)} changed as in the plan")
+        if dry_run:
+            return
+        self._blobs.sync(_digests(entry for pair in changes.values() for entry in pair))
+        if not begun:
+            self._prepare(changes)
+        self.remember("applied", changes)
+        untouched = set(left)
+        try:
+            self._write(left, trees.origins(changes), untouched, back=False)
+        except Exception:  # So that `undo` leaves alone what only another program has written.
+            self.remember("applied", {n: c for n, c in changes.items() if n not in untouched})
+            raise
 
     def rollback(self, *, dry_run: bool) -> None:
-        changes = self._applied()
-        if edited := self._edited(changes):
+        left, edited = self._compare(trees.inverse(self._applied()))
+        self._check_writable(left, back=True)
+        if edited:
             raise self._edited_since(edited)
-        if not dry_run:
-            self._put_all({name: old for name, (old, _) in changes.items()}, back=True)
+        try:
+            for content, sealed in self._sealed().items():
+                if not self._blobs[content].exists():
+                    self._seal.open_file(sealed, self._blobs[content], content)
+            if not dry_run:
+                self._write(left, {}, set(), back=True)
+        finally:
+            self._seal_contents()
 
     def undo(self) -> None:
-        changes = self._applied()
-        edited = self._edited(changes)
-        self._put_all(
-            {name: old for name, (old, _) in changes.items() if name not in edited}, back=True
-        )
+        left, edited = self._compare(trees.inverse(self._applied()))
+        left = {name: change for name, change in left.items() if name not in edited}
+        if left:
+            self._check_writable(left, back=True)
+        self._write(left, {}, set(), back=True)
+        if edited:
+            kept = "%s: others have written %s, which may hold the plan's change too"
+            logging.getLogger("legate").warning(kept, self.name, some(edited))
         self.remember("applied", {})
+        self._prepare({})
 
     def rebase(self, labels: Sequence[str]) -> None:
-        kept, real = self._trees(), self._real(self._within_limits())
-        moved, rebased = self._moves(real), {}
+        kept, real = self._trees(), self._copied()
+        moved, rebased = trees.changes(kept[BASE], real), {}
         for label in (BASE, *labels):
             own = trees.changes(kept[BASE], kept[label])
             if both := [n for n in own if n in moved and own[n][1] != moved[n][1]]:
                 raise self._conflict(both)
-            rebased[label] = trees.patched(real, own)
-            folders = {above.as_posix() for name in rebased[label] for above in Path(name).parents}
-            if both := sorted(folders & rebased[label].keys()):
+            rebased[label] = tree = trees.patched(real, own)
+            if both := [name for name in trees.folders_of(tree) if name in tree]:
                 raise self._conflict(both)
         self._keep(rebased)
 
     def close(self) -> None:
         super().close()
-        self._blobs.keep_only(_digests(self._applied().values()))
+        self._seal_contents()
         self._keep({})
+        self.remember("digests", {})
 
     @cached_property
     def _blobs(self) -> Blobs:
@@ -109,17 +133,90 @@ class Copy(Sandbox):
         )
 
     @abstractmethod
-    def _real(self, names: Iterable[str]) -> Tree:
-        """Return the real entries of those paths that exist."""
+    def _real(self, names: Iterable[str], digest: Callable[[Path], str]) -> Tree:
+        """Return the real entries of those paths that exist. `digest` reads a file's content."""
 
     @abstractmethod
-    def _put_real(self, name: str, entry: Entry | None) -> None: ...
+    def _check_writable(self, changes: Changes, back: bool) -> None:
+        """Raise if making these changes, which are a rollback if `back`, would lose something."""
 
     @abstractmethod
-    def _check_storable(self, changes: Changes) -> None: ...
+    def _replace(self, name: str, old: Entry | None, new: Entry | None, origin: str) -> bool:
+        """Make a real path `new`, or return False if it is no longer `old`.
+
+        A file that is created gets the properties that `origin` had before the apply, if any.
+        """
+
+    def _in_the_way(self, name: str, changes: Changes) -> list[str]:
+        """Return the real files above a path or inside it that are not the plan's."""
+        return []
+
+    def _prepare(self, changes: Changes) -> None:
+        """Remember what a rollback of these changes needs, apart from contents."""
+        return
+
+    def _arrange(self, names: Iterable[str], back: bool) -> None:
+        """Get ready to write these files, after the deletions."""
+        return
 
     def _as_stored(self, entry: Entry) -> Entry:
         return entry
+
+    def _unified(self, prefix: str, changes: Changes) -> str:
+        diffs = (trees.unified(prefix + n, *change, self._blobs) for n, change in changes.items())
+        return masks.numbered("".join(diffs), self._around.masker())
+
+    def _compare(self, changes: Changes) -> tuple[Changes, list[str]]:
+        """Return the changes that are not yet real, and which of those meet another's edit."""
+        real = self._real(changes, sha256)
+        left = {name: (old, new) for name, (old, new) in changes.items() if real.get(name) != new}
+        return left, [
+            name
+            for name, (old, _) in left.items()
+            if real.get(name) != old or (not old and self._in_the_way(name, changes))
+        ]
+
+    def _write(
+        self, changes: Changes, origins: Mapping[str, list[str]], untouched: set[str], back: bool
+    ) -> None:
+        """Make changes real, and take each path that may have been written out of `untouched`."""
+
+        def write(name: str) -> None:
+            untouched.discard(name)
+            if not self._replace(name, *changes[name], origins.get(name, [name])[0]):
+                untouched.add(name)
+                raise self._edited_since([name]) if back else self._conflict([name])
+
+        for name in (name for name, (_, new) in changes.items() if not new):
+            write(name)
+        self._arrange(written := [name for name, (_, new) in changes.items() if new], back)
+        for name in written:
+            write(name)
+
+    def _sealed(self) -> dict[str, Path]:
+        """Return where each content that a rollback needs is sealed. No name gives its digest."""
+        contents = sorted(_digests(old for old, _ in self._applied().values()))
+        return {content: self.folder / "sealed" / str(n) for n, content in enumerate(contents)}
+
+    def _seal_contents(self) -> None:
+        """Seal the contents that a rollback needs, and remove all that are not sealed."""
+        for content, sealed in self._sealed().items():
+            if not sealed.exists() and self._blobs[content].exists():
+                self._seal.close_file(self._blobs[content], sealed, content)
+        self._blobs.clear()
+
+    @contextmanager
+    def _scratch(self) -> Iterator[Path]:
+        """Lend a path for a real file's content."""
+        remove(path := self.folder / "fetched")
+        try:
+            yield path
+        finally:
+            remove(path)
+
+    def _copied(self) -> Tree:
+        """Copy the contents of all the real files, and return their entries."""
+        return self._real(self._within_limits(), self._blobs.add)
 
     def _within_limits(self) -> list[str]:
         sizes = {n: size for n, size in self.listing().items() if not self.leaves_out(Path(n))}
@@ -128,6 +225,11 @@ class Copy(Sandbox):
                 raise ConfigurationError(
                     f"{self.name} holds {name!r}, which cannot be a file's path"
                 )
+        if both := [name for name in trees.folders_of(sizes) if name in sizes]:
+            raise ConfigurationError(
+                f"{self.name} holds both {both[0]} and files under {both[0]}/, which no folder "
+                f"can; rename one, or put {both[0]}/* in the field `ignore`"
+            )
         for limit, found in (("max_files", len(sizes)), ("max_bytes", sum(sizes.values()))):
             if found > self.fields[limit]:
                 raise ConfigurationError(
@@ -144,32 +246,18 @@ class Copy(Sandbox):
     def _digest(self, path: Path) -> str:
         """Return a file's digest, from a cache unless the file has changed or is very recent."""
         now = path.stat()
-        key = (path, now.st_ino, now.st_size, now.st_ctime_ns)
+        key = f"{now.st_ino} {now.st_size} {now.st_ctime_ns}"
         digest = self._read_before.get(key) or self._blobs.add(path)
         if time.time_ns() - now.st_ctime_ns > 2e9:
             self._read_before[key] = digest
         return digest
 
     @cached_property
-    def _read_before(self) -> dict[object, str]:
-        return {}
+    def _read_before(self) -> dict[str, str]:
+        return self.recall("digests") or {}
 
     def _changes(self) -> Changes:
         return trees.changes(self._trees()[BASE], self._working())
-
-    def _moves(self, real: Tree) -> Changes:
-        return trees.changes(self._trees()[BASE], real)
-
-    def _edited(self, changes: Changes) -> list[str]:
-        """Return the paths whose real state is neither the one before the plan nor after it."""
-        real = self._real(changes)
-        return [name for name, states in changes.items() if real.get(name) not in states]
-
-    def _put_all(self, wanted: dict[str, Entry | None], back: bool = False) -> None:
-        real = self._real(wanted)
-        for name, entry in trees.removals_first(wanted):
-            if real.get(name) != entry:
-                self._put_real(name, entry)
 
     def _applied(self) -> Changes:
         return _read(self.recall("applied") or {})
@@ -186,7 +274,18 @@ class Copy(Sandbox):
         self.remember("checkpoints", {"base": base, "changes": changes})
 
 
-class CopiedFiles(Copy):
+class Store(Copy):
+    """A copy of a store that has neither permissions nor links."""
+
+    def _as_stored(self, entry: Entry) -> Entry:
+        return entry if entry.mode == LINK else Entry(entry.content, PLAIN)
+
+    def _check_writable(self, changes: Changes, back: bool) -> None:
+        if links := [name for name, (_, new) in changes.items() if new and new.mode == LINK]:
+            raise ConfigurationError(f"{self.name} cannot hold links, such as {some(links)}")
+
+
+class CopiedFiles(Store):
     """For a store of files: write `listing`, `download`, `upload` and `delete`.
 
     Checkpoints, the diff, a crash-proof apply and rollback come of those.
@@ -202,32 +301,27 @@ class CopiedFiles(Copy):
     @abstractmethod
     def delete(self, path: str) -> None: ...
 
-    def _real(self, names: Iterable[str]) -> Tree:
-        tree, fetched = {}, self.folder / "fetched"
-        for name in self.listing().keys() & set(names):
-            self.download(name, fetched)
-            tree[name] = Entry(self._blobs.add(fetched), _PLAIN)
-            fetched.unlink()
-        return tree
+    def _real(self, names: Iterable[str], digest: Callable[[Path], str]) -> Tree:
+        return {name: self._fetch(name, digest) for name in self.listing().keys() & set(names)}
 
-    def _put_real(self, name: str, entry: Entry | None) -> None:
-        if entry:
-            self.upload(name, self._blobs[entry.content])
+    def _replace(self, name: str, old: Entry | None, new: Entry | None, origin: str) -> bool:
+        if old and self._fetch(name, sha256) != old:
+            return False
+        if new:
+            self.upload(name, self._blobs[new.content])
         else:
             self.delete(name)
+        return True
 
-    def _as_stored(self, entry: Entry) -> Entry:
-        """Drop an entry's permissions, which a store of files does not keep."""
-        return entry if entry.mode == LINK else Entry(entry.content, _PLAIN)
-
-    def _check_storable(self, changes: Changes) -> None:
-        if links := [name for name, (_, new) in changes.items() if new and new.mode == LINK]:
-            raise ConfigurationError(f"{self.name} cannot hold links, such as {some(links)}")
+    def _fetch(self, name: str, digest: Callable[[Path], str]) -> Entry:
+        with self._scratch() as fetched:
+            self.download(name, fetched)
+            return Entry(digest(fetched), PLAIN)
 
 
 def _read(changes: Json) -> Changes:
     return {n: (old and Entry(*old), new and Entry(*new)) for n, (old, new) in changes.items()}
 
 
-def _digests(changes: Iterable[tuple[Entry | None, Entry | None]]) -> set[str]:
-    return {entry.content for pair in changes for entry in pair if entry and entry.mode != LINK}
+def _digests(entries: Iterable[Entry | None]) -> set[str]:
+    return {entry.content for entry in entries if entry and entry.mode != LINK}

@@ -3,7 +3,7 @@
 import hashlib
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -77,16 +77,17 @@ class Blobs:
         return self._folder / digest
 
     def add(self, path: Path) -> str:
-        if not self[digest := sha256(path)].exists():
-            copy(path, self[digest], sync=False)
+        """Keep a file's contents. The copy gives the digest, as the file may be growing."""
+        if self[digest := sha256(path)].exists():
+            return digest
+        copy(path, incoming := self._folder / "incoming", sync=False)
+        incoming.replace(self[digest := sha256(incoming)])
         return digest
 
-    def sync(self, digests: set[str]) -> None:
+    def sync(self, digests: Iterable[str]) -> None:
         for digest in digests:
             with self[digest].open("rb") as file:
                 os.fsync(file.fileno())
 
-    def keep_only(self, digests: set[str]) -> None:
-        for path in self._folder.glob("*"):
-            if path.name not in digests:
-                path.unlink()
+    def clear(self) -> None:
+        remove(self._folder)

@@ -4,17 +4,20 @@ import logging
 import os
 import re
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
 
 from legate.domain.errors import ConfigurationError, ConflictError
-from legate.plans.sandboxes.base import BASE, Sandbox, existing
+from legate.plans import masks
+from legate.plans.sandboxes.base import BASE, Sandbox, existing, some
 from legate.plans.sandboxes.disk import remove
+from legate.plans.sandboxes.files import format1
 from legate.plans.sandboxes.git_checkout import Checkout
 from legate.plans.sandboxes.git_process import WHOLE_TREE, Git, GitFailed
 
 _SUBJECT_CHARS = 72
+_TRIES = 3
 
 
 class Repository(Sandbox):
@@ -83,25 +86,37 @@ class Repository(Sandbox):
         plain = self._private.at(self.folder / "objects", GIT_INDEX_FILE=self.folder / "none")
         prefixes = f"--src-prefix=a/{prefix}", f"--dst-prefix=b/{prefix}"
         diff = plain("diff-tree", "-p", "-M", *prefixes, base, tree)
-        return diff.decode(errors="backslashreplace"), f"{base}:{tree}"
+        text = diff.decode(errors="backslashreplace")
+        return masks.numbered(text, self._around.masker()), f"{base}:{tree}"
 
     def apply(self, token: str, *, dry_run: bool) -> None:
         kept, checkout = self.recall("checkpoints"), self._checkout
         base, tree = kept["commit"], self._working()
         self._check_reviewed(token, f"{base}:{tree}")
+        if dry_run:
+            format1.check_review(self, lambda: self.diff("")[0])
         checkout.recover()
-        if checkout.holds((self.recall("applied") or {}).get("commit")):
+        is_applied = checkout.holds((self.recall("applied") or {}).get("commit"))
+        if is_applied and not checkout.holds(self.recall("reverted")):
             return
         if checkout.branch != kept["branch"]:
             raise self._moved(f"it is on {checkout.branch}, and the plan began on {kept['branch']}")
-        if (head := checkout.head) != base:
-            self._merged(head, tree)
-            raise self._moved(f"{checkout.branch} is at {head[:8]}, and was at {base[:8]}")
-        checkout.check_clean(self._private.changed(base, tree, "--diff-filter=A"))
-        if not dry_run:
-            commit = self._commit(tree, base)
-            self.remember("applied", {"base": base, "commit": commit})
-            checkout.advance(commit)
+
+        def apply_on(head: str) -> None:
+            paths = self._private.changed(base, tree)
+            result, edited = self._carried(self._private, base, tree, head)
+            if edited:
+                self._merged(head, tree)  # Raises if a rebase would not help.
+                raise self._moved(f"{some(edited)} changed")
+            checkout.check_unused(paths)
+            checkout.check_clean(paths, self._private.changed(base, tree, "--diff-filter=A"))
+            if not dry_run:
+                commit = self._commit(result, head)
+                self.remember("applied", {"base": head, "commit": commit})
+                self.remember("reverted", None)
+                checkout.advance(head, commit)
+
+        self._on_head(apply_on)
 
     def rollback(self, *, dry_run: bool) -> None:
         """Revert by a new commit, since the plan's commit may have been pushed."""
@@ -112,21 +127,29 @@ class Repository(Sandbox):
         base, commit = applied["base"], applied["commit"]
         if not checkout.holds(commit):
             raise ConflictError(f"{checkout.branch} of {self.name} lacks the commit {commit[:8]}")
-        paths = self._real.changed(base, commit)
-        later = {*self._real.changed(commit, "HEAD"), *checkout.dirty()}
-        if edited := [path for path in paths if path in later]:
-            raise self._edited_since(edited)
-        checkout.check_clean(self._real.changed(base, commit, "--diff-filter=D"))
-        if not dry_run:
-            tree = self._tree_with(commit, base)
-            message = f'Revert "{self._subject}"\n\nThis reverts commit {commit}.\n'
-            self.remember("reverted", revert := self._real.commit(tree, "HEAD", message))
-            checkout.advance(revert)
+
+        def revert_on(head: str) -> None:
+            paths = self._real.changed(base, commit)
+            result, edited = self._carried(self._real, commit, base, head)
+            checkout.check_unused(paths)
+            if edited := edited or checkout.dirty(paths):
+                raise self._edited_since(edited)
+            checkout.check_clean(paths, self._real.changed(base, commit, "--diff-filter=D"))
+            if not dry_run:
+                message = f'Revert "{self._subject}"\n\nThis reverts commit {commit}.\n'
+                self.remember("reverted", revert := self._real.commit(result, head, message))
+                checkout.advance(head, revert)
+
+        self._on_head(revert_on)
 
     def undo(self) -> None:
-        self._checkout.recover()
-        if (applied := self.recall("applied")) and self._checkout.head == applied["commit"]:
-            self._checkout.advance(applied["base"])
+        applied, checkout = self.recall("applied"), self._checkout
+        checkout.recover()
+        if applied and checkout.head == applied["commit"]:
+            checkout.check_unused(self._real.changed(applied["base"], applied["commit"]))
+            checkout.retreat(applied["commit"], applied["base"])
+        elif applied and checkout.holds(applied["commit"]):  # Another commit has come on top.
+            self.rollback(dry_run=False)
         self.remember("applied", None)
 
     def rebase(self, labels: Sequence[str]) -> None:
@@ -140,7 +163,8 @@ class Repository(Sandbox):
             left = "%s is gone. If it was moved, prune its worktrees and delete its branch %s"
             logging.getLogger("legate").warning(left, self.location, self._branch)
         super().close()
-        shutil.rmtree(self.folder / "objects", ignore_errors=True)
+        for name in ("objects", "index", "scratch"):
+            remove(self.folder / name)
 
     @property
     def _branch(self) -> str:
@@ -217,14 +241,32 @@ class Repository(Sandbox):
         self._real("update-ref", f"refs/heads/{self._branch}", commit)
         return commit
 
-    def _tree_with(self, old: str, new: str) -> str:
-        """Return the tree of HEAD with the changes from `old` to `new` applied."""
-        scratch = self._real.at(self._real.folder, GIT_INDEX_FILE=self.folder / "scratch")
-        (self.folder / "scratch.lock").unlink(missing_ok=True)
-        scratch("read-tree", "HEAD")
-        patch = self._real("diff-tree", "-p", "--binary", "--no-renames", old, new)
-        scratch("apply", "--cached", "--whitespace=nowarn", input=patch)
-        return scratch.text("write-tree")
+    def _carried(self, git: Git, old: str, new: str, head: str) -> tuple[str, list[str]]:
+        """Make the change from `old` to `new` on `head`, whole file by whole file.
+
+        Returns the tree, and the paths at which `head` has changes that this would overwrite.
+        """
+        git = git.at(git.folder, GIT_INDEX_FILE=(index := self.folder / "scratch"))
+        remove(index.with_suffix(".lock"))
+        git("read-tree", head)
+        wanted = git.entries_changed(old, new)
+        lines = (f"{entry}\t{path}\0" for path, (_, entry) in wanted.items())
+        git("update-index", "-z", "--index-info", input=os.fsencode("".join(lines)))
+        tree = git.text("write-tree")
+        index.unlink()
+        made = git.entries_changed(head, tree)
+        return tree, sorted({path for path, _ in wanted.items() ^ made.items()})
+
+    def _on_head(self, act: Callable[[str], None]) -> None:
+        """Act on HEAD, and again if that fails because a commit was made meanwhile."""
+        for tries_left in reversed(range(_TRIES)):
+            head = self._checkout.head
+            try:
+                return act(head)
+            except GitFailed:
+                if not tries_left or self._checkout.head == head:
+                    raise
+        return None
 
     def _remove_worktree(self) -> None:
         """Remove the worktree and its branch, even if a crash left them half made."""

@@ -1,15 +1,19 @@
 """Move the user's checkout to a commit, and repair a move that was interrupted."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from legate.domain.errors import ConflictError
 from legate.plans.sandboxes import trees
 from legate.plans.sandboxes.base import some
 from legate.plans.sandboxes.disk import write_text
+from legate.plans.sandboxes.files import open_files
 from legate.plans.sandboxes.git_process import Git
 
 _STAGE = ("update-index", "--add", "--remove", "--replace", "-z", "--stdin")
+_PATHS_PER_COMMAND = 200
 
 
 class Checkout:
@@ -17,6 +21,7 @@ class Checkout:
         self._git = git
         self._moving = folder / "moving"
         self._scratch = folder / "scratch"
+        self._work = folder / "work"
         self._name = name
 
     @property
@@ -30,29 +35,44 @@ class Checkout:
     def holds(self, commit: str | None) -> bool:
         return bool(commit and self._git.succeeds("merge-base", "--is-ancestor", commit, "HEAD"))
 
-    def dirty(self) -> list[str]:
-        """Return the tracked files that have changes, staged or not."""
+    def dirty(self, paths: list[str]) -> list[str]:
+        """Return the tracked files at these paths that have changes, staged or not."""
         git = self._git.at(self._git.folder, GIT_OPTIONAL_LOCKS="0")
-        lines = git.names("status", "--porcelain", "--no-renames", "--untracked-files=no")
-        return [line[3:] for line in lines]
+        status = "status", "--porcelain", "--no-renames", "--untracked-files=no", "--"
+        starts = range(0, len(paths), _PATHS_PER_COMMAND)
+        batches = (paths[start : start + _PATHS_PER_COMMAND] for start in starts)
+        return [line[3:] for batch in batches for line in git.names(*status, *batch)]
 
-    def check_clean(self, to_create: list[str]) -> None:
+    def check_clean(self, paths: list[str], to_create: list[str]) -> None:
+        """Raise if uncommitted work is at the paths to change, or in the way of new ones."""
+        tracked = set(paths) - set(to_create)
         in_the_way = {trees.obstacle(self._git.folder, name) for name in to_create} - {""}
-        untracked = in_the_way and in_the_way - set(self._git.names("ls-files"))
-        if dirty := self.dirty() + sorted(untracked):
+        if dirty := sorted({*self.dirty(paths), *in_the_way - tracked}):
             raise ConflictError(
                 f"the working tree of {self._name} is dirty: commit, stash or remove {some(dirty)}"
             )
 
-    def advance(self, commit: str) -> None:
-        """Move to a commit by a fast-forward merge, or backwards to undo one."""
-        forwards = not self.holds(commit)
-        write_text(self._moving, f"{self.head} {commit}")
+    def check_unused(self, paths: list[str]) -> None:
+        open_files.check_unused(self._git.folder, paths, self._work)
+
+    def advance(self, parent: str, commit: str) -> None:
+        """Move to a commit by a fast-forward merge. Uncommitted work elsewhere is not touched."""
+        options = "--quiet", "--ff-only", "--no-overwrite-ignore", "--no-autostash"
+        with self._move(parent, commit):
+            self._git("merge", *options, commit)
+
+    def retreat(self, commit: str, parent: str) -> None:
+        """Undo an advance. `git reset` would also unstage what the user has staged."""
+        with self._move(commit, parent):
+            self._git.succeeds("update-index", "-q", "--refresh")
+            self._git("read-tree", "-m", "-u", commit, parent)
+            self._git("update-ref", "HEAD", parent, commit)
+
+    @contextmanager
+    def _move(self, old: str, new: str) -> Iterator[None]:
+        write_text(self._moving, f"{old} {new}")
         try:
-            if forwards:
-                self._git("merge", "--quiet", "--ff-only", "--no-overwrite-ignore", commit)
-            else:
-                self._git("reset", "--quiet", "--keep", commit)
+            yield
         except ConflictError:
             self.recover(died=False)
             raise

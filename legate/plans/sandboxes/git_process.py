@@ -82,6 +82,13 @@ class Git:
             "diff-tree", "-r", "--name-only", "--no-renames", *options, old, new, "--"
         )
 
+    def entries_changed(self, old: str, new: str) -> dict[str, tuple[str, str]]:
+        """Return each changed path's mode and object id, before and after. Zeros stand for none."""
+        words = self.names("diff-tree", "-r", "--raw", "--no-renames", old, new, "--")
+        fields = (each.removeprefix(":").split() for each in words[::2])
+        pairs = ((f"{each[0]} {each[2]}", f"{each[1]} {each[3]}") for each in fields)
+        return dict(zip(words[1::2], pairs, strict=True))
+
     def commit(self, tree: str, parent: str, message: str) -> str:
         """Make a commit as the user, or as Legate if git knows of no user."""
         known = all(self.succeeds("var", f"GIT_{who}_IDENT") for who in ("AUTHOR", "COMMITTER"))

@@ -1,7 +1,7 @@
-"""A prefix of a bucket in S3 or a store like it. It plugs in as any package's type would."""
+"""A prefix of a bucket in S3 or a store like it. Each write is on condition of an ETag."""
 
 import mimetypes
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from importlib.util import find_spec
@@ -10,16 +10,22 @@ from pathlib import Path
 from typing import Any
 
 from legate.domain.errors import ConfigurationError, ConflictError
+from legate.domain.values import Json, digest
 from legate.extras import missing_extra
-from legate.plans import CopiedFiles, ResourceType
+from legate.plans.sandboxes import trees
+from legate.plans.sandboxes.base import ResourceType, some
+from legate.plans.sandboxes.copies import PLAIN, Store
+from legate.plans.sandboxes.disk import sha256
+from legate.plans.sandboxes.files import format1
+from legate.plans.sandboxes.files.s3_objects import UNSUPPORTED, Properties, code_of, properties_of
+from legate.plans.sandboxes.trees import Changes, Entry, Tree, quoted
 
-_KEPT_HEADERS = (
-    *("CacheControl", "ContentDisposition", "ContentEncoding", "ContentLanguage", "ContentType"),
-    *("Metadata", "ServerSideEncryption", "SSEKMSKeyId", "StorageClass"),
-)
+_MISSING = ("404", "NoSuchKey")
+_DENIED = ("403", "AccessDenied")
+_CONDITION_FAILED = ("PreconditionFailed", "ConditionalRequestConflict", *_MISSING)
 
 
-class Bucket(CopiedFiles):
+class Bucket(Store):
     @classmethod
     def locate(cls, location: str) -> str:
         if not find_spec("boto3"):
@@ -29,40 +35,169 @@ class Bucket(CopiedFiles):
         return location.rstrip("/")
 
     def listing(self) -> Mapping[str, int]:
+        copied = (each for each in self._listed("") if not self.leaves_out(Path(each[0])))
+        return dict(islice(copied, self.fields["max_files"] + 1))
+
+    def diff(self, prefix: str) -> tuple[str, str]:
+        """Return the diff, after lines that say which new objects keep which properties."""
+        (diff, token), changes = super().diff(prefix), self._changes()
+        self.remember("final", _losses(self._properties_in(changes)))
+        origins = trees.origins(changes)
+        sources = {source for each in origins.values() for source in each}
+        deletes = any(not new and name not in sources for name, (_, new) in changes.items())
+        notes = []
+        for name in (name for name, (old, _) in changes.items() if not old):
+            if name in origins:
+                source = quoted(prefix + origins[name][0])
+                notes.append(f"{quoted(prefix + name)} gets the tags, ACL and headers of {source}")
+            elif deletes:
+                notes.append(
+                    f"{quoted(prefix + name)} gets no deleted object's tags, ACL or headers"
+                )
+        return "".join(f"# {note}\n" for note in notes) + diff, token
+
+    def final(self) -> Sequence[str]:
+        return tuple(self.recall("final") or ())
+
+    def _real(self, names: Iterable[str], digest: Callable[[Path], str]) -> Tree:
+        fetched = ((name, self._fetch(name, digest)) for name in names)
+        return {name: entry for name, entry in fetched if entry}
+
+    def _in_the_way(self, name: str, changes: Changes) -> list[str]:
+        """Return the keys above or under a new one, as some stores then hide one of the two."""
+        above = (key for key in trees.folders_of([name]) if key not in changes and self._head(key))
+        under = (key for key, _ in self._listed(f"{name}/") if key not in changes)
+        return [*above, *islice(under, 1)]
+
+    def _check_writable(self, changes: Changes, back: bool) -> None:
+        super()._check_writable(changes, back)
+        found = self._properties_in(changes)
+        self._check_properties(found)
+        for name, sources in () if back else trees.origins(changes).items():
+            known = [found[source] for source in sources if source in found]
+            if any(each != known[0] for each in known):
+                raise ConflictError(
+                    f"{name} may be a move of any of {some(sources)}, whose tags, ACL or headers "
+                    "differ; move them in separate plans"
+                )
+
+    def _replace(self, name: str, old: Entry | None, new: Entry | None, origin: str) -> bool:
+        if not old:
+            assert new
+            kept = self.recall(_record(origin, new)) or format1.headers(self, origin)
+            guessed = {"ContentType": mimetypes.guess_type(name)[0] or "application/octet-stream"}
+            return self._put(name, new, (kept or guessed) | {"IfNoneMatch": "*"})
+        if not (head := self._head(name)) or self._entry(name, head["ETag"]) != old:
+            return False
+        properties = self._properties(name, head)
+        self._check_properties({name: properties})
+        if not new:
+            self.remember(_record(name, old), properties.arguments)
+        # Some stores ignore the condition on a delete, or on an object that has been deleted.
+        if (self._head(name) or {}).get("ETag") != head["ETag"]:
+            return False
+        if new:
+            return self._put(name, new, properties.arguments | {"IfMatch": head["ETag"]})
+        return self._delete(name, head["ETag"])
+
+    def _put(self, name: str, entry: Entry, arguments: dict[str, Json]) -> bool:
+        with self._client() as client, self._blobs[entry.content].open("rb") as file:
+            try:
+                client.put_object(**self._object(name), Body=file, **arguments)
+            except client.exceptions.ClientError as error:
+                if code_of(error) not in _CONDITION_FAILED:
+                    raise
+                # If an answer was lost, boto3's second try has met its first.
+                retried = error.response["ResponseMetadata"].get("RetryAttempts")
+                return bool(retried) and self._fetch(name, sha256) == entry
+        return True
+
+    def _delete(self, name: str, etag: str) -> bool:
+        with self._client() as client:
+            try:
+                client.delete_object(**self._object(name), IfMatch=etag)
+            except client.exceptions.ClientError as error:
+                if code_of(error) in _CONDITION_FAILED:
+                    return code_of(error) in _MISSING
+                if code_of(error) not in UNSUPPORTED:
+                    raise
+                client.delete_object(**self._object(name))
+        return True
+
+    def _check_properties(self, found: Mapping[str, Properties]) -> None:
+        if barred := [f"{name} {each.barred}" for name, each in found.items() if each.barred]:
+            raise ConflictError(f"{self.name} cannot be changed: {some(barred)}")
+        losses = _losses({name: each for name, each in found.items() if name not in self._created})
+        if unseen := [loss for loss in losses if loss not in self.final()]:
+            raise ConflictError(
+                f"{some(unseen)}, and the review did not say so; before an apply, "
+                f"`legate plan rebase {self._around.plan}` makes a new diff"
+            )
+
+    def _properties_in(self, changes: Changes) -> dict[str, Properties]:
+        """Return the properties of the objects that these changes replace or delete."""
+        heads = ((name, self._head(name)) for name, (old, _) in changes.items() if old)
+        return {name: self._properties(name, head) for name, head in heads if head}
+
+    def _properties(self, name: str, head: dict[str, Any]) -> Properties:
+        with self._client() as client:
+            return properties_of(client, self._object(name), head)
+
+    def _listed(self, folder: str) -> Iterator[tuple[str, int]]:
+        """Yield the path and size of each object whose path begins with `folder`."""
         start = self._object("")
         with self._client() as client:
             paginator = client.get_paginator("list_objects_v2")
-            pages = paginator.paginate(Bucket=start["Bucket"], Prefix=start["Key"])
-            found = (each for page in pages for each in page.get("Contents", ()))
-            files = (each for each in found if not each["Key"].endswith("/"))
-            sizes = ((each["Key"].removeprefix(start["Key"]), each["Size"]) for each in files)
-            copied = (each for each in sizes if not self.leaves_out(Path(each[0])))
-            return dict(islice(copied, self.fields["max_files"] + 1))
+            for page in paginator.paginate(Bucket=start["Bucket"], Prefix=start["Key"] + folder):
+                files = (each for each in page.get("Contents", ()) if not each["Key"].endswith("/"))
+                yield from (
+                    (each["Key"].removeprefix(start["Key"]), each["Size"]) for each in files
+                )
 
-    def download(self, path: str, target: Path) -> None:
-        """Download an object, and keep its headers for when it is replaced or restored."""
-        with self._client() as client, target.open("wb") as file:
-            found = client.get_object(**self._object(path))
-            file.writelines(found["Body"].iter_chunks(2**20))
-        self._headers[path] = {name: found[name] for name in _KEPT_HEADERS if found.get(name)}
+    def _entry(self, name: str, etag: str) -> Entry | None:
+        """Return an object's entry, or None if it no longer has this ETag."""
+        if (name, etag) not in self._fetched:
+            self._fetch(name, sha256)
+        return self._fetched.get((name, etag))
 
-    def upload(self, path: str, source: Path) -> None:
-        guessed = {"ContentType": mimetypes.guess_type(path)[0] or "application/octet-stream"}
-        headers = self._headers.get(path) or (self.recall("deleted") or {}).get(path) or guessed
-        with self._client() as client, source.open("rb") as file:
-            client.put_object(**self._object(path), Body=file, **headers)
+    def _fetch(self, name: str, digest: Callable[[Path], str]) -> Entry | None:
+        if not (found := self._ask("get_object", name)):
+            return None
+        with self._client(), self._scratch() as path:
+            with path.open("wb") as file:
+                file.writelines(found["Body"].iter_chunks(2**20))
+            self._fetched[name, found["ETag"]] = entry = Entry(digest(path), PLAIN)
+        return entry
 
-    def delete(self, path: str) -> None:
-        self.remember("deleted", (self.recall("deleted") or {}) | {path: self._headers[path]})
+    def _head(self, name: str) -> dict[str, Any] | None:
+        return self._ask("head_object", name)
+
+    def _ask(self, operation: str, name: str) -> dict[str, Any] | None:
+        """Make a request about an object. Returns None if there is no such object."""
         with self._client() as client:
-            client.delete_object(**self._object(path))
+            try:
+                return dict(getattr(client, operation)(**self._object(name)))
+            except client.exceptions.ClientError as error:
+                if code_of(error) in _DENIED:  # Amazon says so of a missing key, to some roles.
+                    if name in dict(islice(self._listed(name), 1)):
+                        raise
+                elif code_of(error) not in _MISSING:
+                    raise
+        return None
 
     def _object(self, path: str) -> dict[str, str]:
         bucket, _, key = f"{self.location.removeprefix('s3://')}/{path}".partition("/")
         return {"Bucket": bucket, "Key": key}
 
     @cached_property
-    def _headers(self) -> dict[str, dict[str, Any]]:
+    def _created(self) -> set[str]:
+        """The objects that the plan makes, which have nothing to lose when it is taken back."""
+        changes = self._changes() if self.work.exists() else self._applied()
+        return {name for name, (old, _) in changes.items() if not old}
+
+    @cached_property
+    def _fetched(self) -> dict[tuple[str, str], Entry]:
+        """The entries of the objects that have been read, by path and ETag."""
         return {}
 
     @cached_property
@@ -87,6 +222,15 @@ class Bucket(CopiedFiles):
             yield self._connected
         except (BotoCoreError, ClientError, ValueError) as error:
             raise ConflictError(f"{self.name} at {self.location}: {error}") from None
+
+
+def _losses(found: Mapping[str, Properties]) -> list[str]:
+    return [f"{quoted(name)} loses its {what}" for name in found for what in found[name].lost]
+
+
+def _record(name: str, entry: Entry) -> str:
+    """Return the key under which a deleted object's properties are remembered."""
+    return f"deleted-{digest([name, entry.content])}"
 
 
 TYPE = ResourceType(

@@ -3,7 +3,9 @@
 import difflib
 import os
 import stat
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -28,8 +30,14 @@ def walk(root: Path, skips: Callable[[Path], bool]) -> Iterator[str]:
     """Yield the files and links under a folder, sorted. No link is followed."""
     folders = [root]
     for folder in folders:
-        for path in sorted(folder.iterdir()):
-            if path.name == SPARE or skips(path):
+        try:
+            paths = sorted(folder.iterdir())
+        except FileNotFoundError:
+            if folder == root:
+                raise
+            continue  # Another program has just removed it.
+        for path in paths:
+            if path.name.startswith(SPARE) or skips(path):
                 continue
             if path.is_symlink() or path.is_file():
                 yield path.relative_to(root).as_posix()
@@ -42,9 +50,17 @@ def entry_at(root: Path, name: str, digest: Callable[[Path], str]) -> Entry | No
     path = root / name
     if any((root / above).is_symlink() for above in Path(name).parents[:-1]):
         return None
-    if path.is_symlink():
-        return Entry(str(path.readlink()), LINK)
-    return Entry(digest(path), stat.S_IMODE(path.stat().st_mode)) if path.is_file() else None
+    with suppress(FileNotFoundError):
+        if path.is_symlink():
+            return Entry(str(path.readlink()), LINK)
+        if path.is_file():
+            return Entry(digest(path), stat.S_IMODE(path.stat().st_mode))
+    return None
+
+
+def folders_of(names: Iterable[str]) -> list[str]:
+    """Return the folders that hold these paths, parents first."""
+    return sorted({folder.as_posix() for name in names for folder in Path(name).parents[:-1]})
 
 
 def obstacle(root: Path, name: str) -> str:
@@ -65,27 +81,47 @@ def patched(tree: Tree, changes: Changes) -> Tree:
     return {name: entry for name, entry in entries.items() if entry}
 
 
-def removals_first(wanted: dict[str, Entry | None]) -> list[tuple[str, Entry | None]]:
-    """Order removals first, so that a file can replace a folder, and a folder a file."""
-    return sorted(wanted.items(), key=lambda item: item[1] is not None)
+def inverse(changes: Changes) -> Changes:
+    return {name: (new, old) for name, (old, new) in changes.items()}
 
 
-def put(root: Path, name: str, entry: Entry | None, blobs: Blobs, sync: bool) -> None:
-    path = root / name
-    if entry is None:
-        if entry_at(root, name, lambda _: ""):
-            path.unlink()
-        return None
+def origins(changes: Changes) -> dict[str, list[str]]:
+    """Return for each new file the deleted ones with its content, which it may be a move of.
+
+    Of several, only those with the same last name count, if there are any.
+    """
+    deleted: dict[tuple[str, ...], list[str]] = defaultdict(list)
+    for name, (old, new) in changes.items():
+        if old and not new:
+            deleted[old.content,].append(name)
+            deleted[old.content, Path(name).name].append(name)
+    found = {
+        name: deleted[new.content, Path(name).name] or deleted[new.content,]
+        for name, (old, new) in changes.items()
+        if new and not old
+    }
+    return {name: sources for name, sources in found.items() if sources}
+
+
+def patch(root: Path, changes: Changes, blobs: Blobs) -> None:
+    """Change a sandbox's own folder. Removals come first, so that a file can replace a folder."""
+    for name in (name for name, (_, new) in changes.items() if not new):
+        (root / name).unlink()
+    for path, entry in ((root / name, new) for name, (_, new) in changes.items() if new):
+        remove_empty(path)
+        if entry.mode == LINK:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.unlink(missing_ok=True)
+            path.symlink_to(entry.content)
+        else:
+            copy(blobs[entry.content], path, entry.mode, sync=False)
+
+
+def remove_empty(path: Path) -> None:
+    """If a path is a folder, remove it and the folders in it. Raises if they hold anything else."""
     if path.is_dir() and not path.is_symlink():
         for folder, _, _ in os.walk(path, topdown=False):
             Path(folder).rmdir()
-    if entry.mode != LINK:
-        return copy(blobs[entry.content], path, entry.mode, sync)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    (spare := path.with_name(SPARE)).unlink(missing_ok=True)
-    spare.symlink_to(entry.content)
-    spare.replace(path)
-    return None
 
 
 def unified(name: str, before: Entry | None, after: Entry | None, blobs: Blobs) -> str:
