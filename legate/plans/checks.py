@@ -8,7 +8,6 @@ from legate.domain.change_plan.events import Finding, PlanCreated
 from legate.domain.change_plan.invariants import Enforced
 from legate.domain.errors import ConfigurationError, LegateError
 from legate.domain.values import as_text
-from legate.plans import shell
 from legate.plans.workspace import Workspace
 
 _SQL = re.compile(r"\s*sql(?:\s+([\w.-]+))?\s*:(.*)", re.I | re.S)
@@ -69,9 +68,9 @@ def _outcome(
 ) -> tuple[bool | None, str]:
     if sql := _SQL.fullmatch(command):
         return _query(workspace, sql[2], sql[1] or resource)
-    if not (trusted or shell.is_confined()):
+    if not (trusted or workspace.confines(resource)):
         return None, _UNCONFINED
-    exit_code, output = workspace.run(command, resource)
+    exit_code, output = workspace.run(command, resource, keep=False)
     end = "it ran out of time" if exit_code is None else f"exit status {exit_code}"
     said = output[-_OUTPUT_CHARS:].rstrip()
     return exit_code == 0, said if exit_code == 0 else f"{said}\n{end}".strip()

@@ -59,6 +59,8 @@ def _setting(plan: ChangePlan, workspace: Workspace) -> list[str]:
         several = len(workspace.with_files) > 1
         files = f"files, whose paths begin with {name}/" if several else "files, by relative paths"
         kind = f"a {each.dialect} database" if each.dialect else files
+        if each.runs_commands:
+            kind = "a container image, whose files only commands reach, each in a new container"
         access = None if name in workspace.writable else "read-only"
         about = [kind, access, each.fields["description"]]
         resources.append(f"{name}: {'; '.join(filter(None, about))}")

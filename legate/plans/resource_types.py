@@ -44,6 +44,11 @@ _BUILT_IN = (
     ResourceType("duckdb", ("copied",), {"max_rows": 200_000}),
     ResourceType("postgresql", ("remote",), {"max_rows": 200_000}),
     ResourceType("mysql", ("remote",), {"max_rows": 200_000}),
+    ResourceType(
+        "container", fields={"max_memory": 2**30, "max_processes": 512, "user": "", "env": {}}
+    ),
+    ResourceType("container.podman", ("container",)),
+    ResourceType("container.docker", ("container",)),
     ResourceType("lsp", fields={"command": [], "languages": {}, "settings": {}, "env": {}}),
     *(
         ResourceType(f"lsp.{name}", ("lsp",), {"command": command.split(), "languages": languages})
@@ -58,6 +63,8 @@ _SANDBOXES = {
     "duckdb": ("databases.duckdb", "DuckDb", "duckdb"),
     "postgresql": ("databases.postgresql", "PostgreSql", "psycopg"),
     "mysql": ("databases.mysql", "MySql", "pymysql"),
+    "container.podman": ("containers", "PodmanImage", None),
+    "container.docker": ("containers", "DockerImage", None),
 }
 """Each one's module, class and driver, imported only when it is used."""
 _KINDS = {bool: "true or false", str: "text", list: "a list of texts", dict: "an object"}

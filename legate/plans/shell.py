@@ -63,6 +63,11 @@ def programs() -> Iterator[Path]:
     yield from map(Path, {sys.prefix, sys.base_prefix})
 
 
+def check_command(command: str) -> None:
+    if "\0" in command or len(command.encode()) > _MAX_COMMAND_BYTES:
+        raise ToolArgumentError("a command is at most 100 kB of text, without NUL")
+
+
 class Shell:
     """Runs commands that see the system's programs and the `mounts`, except what is `hidden`."""
 
@@ -78,28 +83,37 @@ class Shell:
         hidden: Sequence[Path],
         seconds: float,
     ) -> Outcome:
-        if "\0" in command or len(command.encode()) > _MAX_COMMAND_BYTES:
-            raise ToolArgumentError("a command is at most 100 kB of text, without NUL")
         words = ["/bin/sh", "-c", command]
         with tempfile.TemporaryDirectory(prefix="legate-", ignore_cleanup_errors=True) as home:
             if confined := is_confined():
                 words = under_bubblewrap(words, folder, mounts, hidden)
             scratch = dict.fromkeys(("HOME", "TMPDIR"), "/tmp" if confined else home)
-            with subprocess.Popen(
-                words,
-                cwd=home if confined else folder,
-                env=_environment() | scratch | dict(variables),
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                start_new_session=True,
-            ) as process:
-                self._running.add(process.pid)
-                try:
-                    return _outcome(process, time.monotonic() + seconds)
-                finally:
-                    self._running.discard(process.pid)
-                    _kill(process.pid)
+            environment = _environment() | scratch | dict(variables)
+            return self.capture(words, environment, seconds, home if confined else folder)
+
+    def capture(
+        self,
+        words: Sequence[str],
+        environment: Mapping[str, str],
+        seconds: float,
+        folder: Path | str | None = None,
+    ) -> Outcome:
+        """Run a program, unconfined, until it ends, runs out of time or is stopped."""
+        with subprocess.Popen(
+            words,
+            cwd=folder,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+        ) as process:
+            self._running.add(process.pid)
+            try:
+                return _outcome(process, time.monotonic() + seconds)
+            finally:
+                self._running.discard(process.pid)
+                _kill(process.pid)
 
     def stop(self) -> None:
         for group in list(self._running):

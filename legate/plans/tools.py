@@ -34,12 +34,34 @@ def tools_for(workspace: Workspace, may_write: bool) -> list[Tool]:
     made = [tool(effect="read")(each) for each in reads if workspace.with_files]
     if any(each.has_files for each in changed):
         made += (unmasking(tool(effect="idempotent")(each)) for each in writes)
-        made.append(tool(effect="idempotent", approval=not shell.is_confined())(own.run_command))
+    if any(each.has_files or each.runs_commands for each in changed):
+        made.append(tool(effect="idempotent", approval=_approval(workspace))(own.run_command))
+    elif workspace.containers:
+        made.append(tool(effect="read")(own.inspect_image))
     if any(each.dialect for each in changed):
         made.append(tool(effect="idempotent")(own.run_sql))
     elif workspace.databases:
         made.append(tool(effect="read", name="run_sql")(own.read_sql))
     return made
+
+
+def _approval(workspace: Workspace) -> bool | Callable[[dict[str, Json]], bool]:
+    """Return which commands need approval: those that nothing confines."""
+    if all(map(workspace.confines, workspace.sandboxes)):
+        return False
+    if not workspace.containers:
+        return True
+
+    def rule(arguments: dict[str, Json]) -> bool:
+        name = arguments.get("resource") or workspace.command_target(None).name
+        return name not in list(workspace.containers)
+
+    return rule
+
+
+def _result(outcome: shell.Outcome) -> dict[str, Json]:
+    late = {"error": "it ran out of time, and was stopped"} if outcome.exit_code is None else {}
+    return {"exit_code": outcome.exit_code, "output": outcome.output, **late}
 
 
 class _Tools:
@@ -119,11 +141,18 @@ class _Tools:
         """Run a shell command in a resource's folder. It has a time limit and no network."""
 
         def run() -> Json:
-            exit_code, output = self._workspace.run(command, resource)
-            late = {"error": "it ran out of time, and was stopped"} if exit_code is None else {}
-            return {"exit_code": exit_code, "output": output, **late}
+            result = _result(self._workspace.run(command, resource))
+            target = self._workspace.command_target(resource)
+            if target.runs_commands and target.name not in self._workspace.writable:
+                result["note"] = f"{target.name} may only be read, so no change was kept"
+            return result
 
         return self._workspace.once(context.idempotency_key, self._workspace.writable.values(), run)
+
+    def inspect_image(self, command: str, resource: str | None = None) -> Json:
+        """Run a shell command in a container of an image, to look at it. No change is kept."""
+        image = self._workspace.pick(self._workspace.containers, resource, "image")
+        return _result(self._workspace.run(command, image.name, keep=False))
 
     def run_sql(self, statement: str, context: ToolContext, resource: str | None = None) -> Json:
         """Run one SQL statement, to read or to change a database. Use no transaction.

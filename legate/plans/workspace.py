@@ -40,6 +40,7 @@ class Workspace:
         }
         self.with_files = {name: s for name, s in self.sandboxes.items() if s.has_files}
         self.databases = {name: s for name, s in self.sandboxes.items() if s.dialect}
+        self.containers = {name: s for name, s in self.sandboxes.items() if s.runs_commands}
         self.writable = {
             name: each
             for name, each in self.sandboxes.items()
@@ -85,6 +86,7 @@ class Workspace:
             sandbox.folder.mkdir(parents=True, exist_ok=True)
             sandbox.close()
             if name not in keeping:
+                sandbox.discard()
                 shutil.rmtree(sandbox.folder)
         for file in self.folder.glob("knowledge.db*"):
             file.unlink()
@@ -153,18 +155,33 @@ class Workspace:
             raise ToolArgumentError(unknown(kind, name, among))
         return among[name or next(iter(among))]
 
-    def run(self, command: str, resource: str | None) -> Outcome:
-        """Run a command in a resource's folder: by default the first named one that has files."""
+    def command_target(self, resource: str | None) -> Sandbox:
+        """Return where a command runs: by default the first named resource that can have one."""
+        if resource:
+            return self.pick(self.sandboxes, resource, "resource")
         named = [self.sandboxes[name] for name in self._plan.order.resources]
-        first = next((each for each in named if each.has_files), named[0])
-        sandbox = self.pick(self.sandboxes, resource, "resource") if resource else first
-        sandbox.work.mkdir(exist_ok=True)
+        return next((each for each in named if each.has_files or each.runs_commands), named[0])
+
+    def confines(self, resource: str | None) -> bool:
+        """True if a command in this resource can reach nothing but the sandbox."""
+        return self.command_target(resource).runs_commands or shell.is_confined()
+
+    def run(self, command: str, resource: str | None, keep: bool = True) -> Outcome:
+        """Run a command in a resource. Without `keep`, a container's changes are dropped."""
+        shell.check_command(command)
+        sandbox = self.command_target(resource)
         variables = {f"LEGATE_ARG_{k.upper()}": v for k, v in self._plan.arguments.items()}
-        for name, each in self.sandboxes.items():
+        own = {name: str(value) for name, value in sandbox.fields.get("env", {}).items()}
+        if sandbox.runs_commands:
+            with self.lock:
+                keep = keep and sandbox.name in self.writable
+                return sandbox.run(command, variables | own, self._shell, keep)
+        sandbox.work.mkdir(exist_ok=True)
+        for name, each in self._on_host().items():
             file = each.working_copy.name if isinstance(each, EmbeddedDatabase) else ""
             spelt = re.sub(r"\W", "_", name).upper()
             variables[f"LEGATE_RESOURCE_{spelt}"] = str(_seen_at(each) / file)
-        variables |= {name: str(value) for name, value in sandbox.fields.get("env", {}).items()}
+        variables |= own
         limit = sandbox.fields["timeout"]
         with self.lock:
             mounts = self._mounts()
@@ -202,9 +219,12 @@ class Workspace:
             raise ToolArgumentError(f"a path begins with one of: {', '.join(self.with_files)}")
         return self.with_files[path.parts[0]], Path(*path.parts[1:])
 
+    def _on_host(self) -> dict[str, Sandbox]:
+        return {name: s for name, s in self.sandboxes.items() if name not in self.containers}
+
     def _mounts(self) -> list[Mount]:
         """Mount each copy at its real folder's path, so that editable installs lead to it."""
-        present = [each for each in self.sandboxes.values() if each.work.exists()]
+        present = [each for each in self._on_host().values() if each.work.exists()]
         mounts = [Mount(each.work, _seen_at(each), each.name in self.writable) for each in present]
         shared = list(shell.programs())
         for each in present:

@@ -14,6 +14,7 @@ from legate.domain.errors import ConfigurationError, ConflictError, ToolError
 from legate.domain.values import Json
 from legate.plans.sandboxes.disk import remove, writing
 from legate.plans.sandboxes.seal import Seal
+from legate.plans.shell import Outcome, Shell
 
 BASE = "base"
 """The label of the checkpoint that a sandbox opens with."""
@@ -56,6 +57,8 @@ class Sandbox(ABC):
     """Whether `work` holds files for the agent to read and write."""
     dialect: str | None = None
     """What `query` speaks, if anything."""
+    runs_commands = False
+    """Whether `run` confines commands by itself, in place of bubblewrap."""
 
     def __init__(self, resource: Resource, folder: Path, surroundings: Surroundings) -> None:
         self.name = resource.name
@@ -117,9 +120,17 @@ class Sandbox(ABC):
     def query(self, statement: str, *, may_write: bool) -> dict[str, Json]:
         raise ToolError(f"{self.name} is not a database")
 
+    def run(self, command: str, variables: Mapping[str, str], shell: Shell, keep: bool) -> Outcome:
+        """Run a command through `shell.capture`. Unless told to `keep` them, drop its changes."""
+        raise ToolError(f"{self.name} runs no commands")
+
     def close(self) -> None:
         """Give up the working state, and keep what `rollback` needs."""
         remove(self.work)
+
+    def discard(self) -> None:
+        """After `close`, give up what `rollback` needs outside of `folder`."""
+        return
 
     def credential(self) -> Mapping[str, str]:
         """Return the values of the stored credential that the field `credential` names, if any."""
