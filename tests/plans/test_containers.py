@@ -11,12 +11,17 @@ import subprocess
 import tarfile
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
 from legate import ConfigurationError, ConflictError, Legate
+from legate.domain.change_plan.resources import Resource
+from legate.plans.resource_types import Types
 from legate.plans.sandboxes import containers
+from legate.plans.sandboxes.base import Surroundings
+from legate.plans.shell import Shell
 from legate.testing import call
 from tests.kit import assert_sound
 from tests.plans import worlds
@@ -38,7 +43,14 @@ tmp_dir = "{0}/tmp"
 [network]
 network_config_dir = "{0}/networks"
 """
-STORAGE_CONF = '[storage]\ndriver = "vfs"\ngraphroot = "{0}/root"\nrunroot = "{0}/run"\n'
+STORAGE_CONF = """\
+[storage]
+driver = "overlay"
+graphroot = "{0}/root"
+runroot = "{0}/run"
+[storage.options.overlay]
+skip_mount_home = "true"
+"""
 SETTINGS = (
     *('ENTRYPOINT ["/bin/echo"]', 'CMD ["hi"]', "ENV MODE=live", "USER 7:7", "WORKDIR /app"),
     *("LABEL team=a", "VOLUME /data", "EXPOSE 80", "STOPSIGNAL SIGINT"),
@@ -157,12 +169,12 @@ def test_a_plan_changes_an_image_and_is_rolled_back(app, image, home, unconfined
 
 def test_a_moved_tag_stops_apply_until_the_plan_is_rebased(app, image):
     image()
-    plan = executed(app, GREET)
-    import_image(TAG, FILES | {"etc/motd": "theirs\n"})
+    plan = executed(app, {"Edit": [command("echo hello > /etc/motd; rm -r /old")]})
+    import_image(TAG, FILES | {"etc/motd": "theirs\n", "old/new": "theirs\n"})
     moved = inspect()["Id"]
     with pytest.raises(ConflictError, match="the base of it has moved"):
         app.plans.apply(plan.id)
-    with pytest.raises(ConflictError, match="merge conflict with it in etc/motd"):
+    with pytest.raises(ConflictError, match="merge conflict with it in etc/motd, old/new;"):
         app.plans.rebase(plan.id)
     assert inspect()["Id"] == moved
 
@@ -170,14 +182,6 @@ def test_a_moved_tag_stops_apply_until_the_plan_is_rebased(app, image):
     app.plans.rebase(plan.id)
     app.plans.apply(plan.id)
     assert output_of("cat /etc/motd /etc/theirs; echo $MODE") == "hello\ntheirs\nnew\n"
-
-
-def test_a_rebase_does_not_delete_a_file_that_is_new_in_a_deleted_folder(app, image):
-    image()
-    plan = executed(app, {"Tidy": [command("rm -r /old")]})
-    import_image(TAG, FILES | {"old/new": "theirs\n"})
-    with pytest.raises(ConflictError, match="merge conflict with it in old/new"):
-        app.plans.rebase(plan.id)
 
 
 def test_a_later_move_stops_rollback_and_deleting_the_plan_leaves_nothing(app, image):
@@ -200,7 +204,7 @@ def test_a_rollback_leaves_a_container_of_the_new_image_alone(app, image):
 
 
 def test_commands_have_no_network_and_limited_memory_processes_and_time(app, image):
-    image(max_memory=2**25, max_processes=20, timeout=3)
+    image(max_memory=2**25, max_processes=20, timeout=2)
     held = everything()
     lines = (
         "ls /sys/class/net",
@@ -223,19 +227,18 @@ def test_a_write_that_an_image_cannot_keep_fails(app, image):
     lines = "cat /data/seed; echo x > /data/new", "echo x >> /etc/hosts", "touch /etc/.wh.motd"
     plan = executed(app, {"Try": list(map(command, lines))})
     volume, hosts, whiteout = results(app, plan)
-    assert volume["output"].startswith("seed\n") or volume["output"].endswith("seed\n")
+    assert "seed\n" in volume["output"]
     assert all("Read-only file system" in each["output"] for each in (volume, hosts))
-    assert "cannot hold a name" in str(whiteout)
+    assert "no name may begin with .wh." in str(whiteout)
     assert app.plans.diff(plan.id) == ""
 
 
 def test_a_correction_returns_to_the_checkpoint(app, image):
     image()
     script = {name: [command(f"echo {name.strip('~')} >> /log")] for name in ("a", "b", "~c")}
-    plan = executed(app, script, agent=(agent := worker(app, script)))
+    plan = executed(app, None, agent=(agent := worker(app, script)))
     app.plans.correct(plan.id, 2, "c")
-    app.plans.apply(plan.id)
-    assert output_of("cat /log") == "a\nc\n"
+    assert app.plans.diff(plan.id).endswith("@@\n+a\n+c\n")
     assert "a container image" in agent.requests[0].messages[-1].text
 
 
@@ -274,40 +277,53 @@ def test_beside_a_folder_only_commands_outside_the_container_need_approval(app, 
 
 def test_a_kill_during_apply_or_rollback_is_mended_by_the_next_command(app, image):
     image()
-    before, held, agent, met = inspect()["Id"], everything(), worker(app, GREET), set()
-    for instant in itertools.count(step=3):
-        plan = executed(app, None, agent=agent)
-        died = dies(instant, {}, "apply", plan.id)
+    before, held, plan = inspect()["Id"], everything(), executed(app, GREET)
+    for verb, status in ("apply", "review"), ("rollback", "applied"):
+        tagged = inspect()["Id"]
+        for instant in itertools.count():
+            assert dies(instant, {}, verb, plan.id)
+            assert inspect()["Id"] == tagged
+            if app.plans.get(plan.id).status != status:
+                break
         app.plans.recover()
-        if (status := app.plans.get(plan.id).status) == "review":
-            assert inspect()["Id"] == before
-            app.plans.apply(plan.id)
-        assert output_of("cat /etc/motd") == "hello\n"
-        met.add((died, status))
-
-        died |= dies(instant // 3, {}, "rollback", plan.id)
-        app.plans.recover()
-        if app.plans.get(plan.id).status == "applied":
-            app.plans.rollback(plan.id)
-        assert everything() == held
-        if not died:
-            break
-    assert met == {(True, "review"), (True, "applied"), (False, "applied")}
+        assert (inspect()["Id"] == before) == (verb == "rollback")
+    assert (app.plans.get(plan.id).status, everything()) == ("rolled_back", held)
 
 
-def test_a_kill_just_after_the_tag_moved_is_completed(app, image, tmp_path, monkeypatch):
+def test_a_kill_while_podman_moves_a_tag_or_removes_an_image_is_mended(app, image, tmp_path):
     image()
-    plan = executed(app, GREET)
-    (tmp_path / "bin").mkdir()
-    (tmp_path / "bin/podman").write_text(
-        f'#!/bin/sh\n[ "$1" = tag ] && kill -9 $PPID\nexec {shutil.which("podman")} "$@"\n'
-    )
-    (tmp_path / "bin/podman").chmod(0o755)
-    with monkeypatch.context() as patch:
-        patch.setenv("PATH", str(tmp_path / "bin"), prepend=":")
-        assert dies(None, {}, "apply", plan.id)
-    assert [row.status for row in app.plans.recover()] == ["applied"]
+    held, plan = everything(), executed(app, GREET)
+    (shim := tmp_path / "podman").write_text(f"""#!/bin/sh
+[ "$1" = "$KILLED_IN" ] && kill -9 $PPID
+exec {shutil.which("podman")} "$@"
+""")
+    shim.chmod(0o755)
+
+    def dies_in(word, verb):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("PATH", str(tmp_path), prepend=":")
+            patch.setenv("KILLED_IN", word)
+            assert dies(None, {}, verb, plan.id)
+        return [row.status for row in app.plans.recover()]
+
+    assert dies_in("tag", "apply") == ["applied"]
     assert output_of("cat /etc/motd") == "hello\n"
+    assert (dies_in("rmi", "rollback"), everything()) == (["rolled_back"], held)
+
+
+def test_a_stop_ends_the_container(image, tmp_path):
+    image()
+    resource = Resource(
+        name="it", type="container.podman", location=TAG, fields=Types().fields("container")
+    )
+    around = Surroundings("plan", "Wait", (), dict, lambda: bytes(32))
+    sandbox, shell = containers.PodmanImage(resource, tmp_path, around), Shell()
+    sandbox.open()
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(sandbox.run, "sleep 600", {}, shell, keep=True)
+        wait_until(lambda: podman("ps", "-q"))
+        shell.stop()
+    assert (running.result().exit_code, podman("ps", "-aq")) == (-signal.SIGKILL, "")
 
 
 def execute_for_ever(plan_id):
@@ -341,8 +357,8 @@ def test_a_location_must_be_the_tag_of_a_local_image(app, storage, location, mes
         app.resources.add("it", "container.podman", location)
 
 
-def test_an_image_without_a_shell_is_refused(app, image):
+def test_an_image_in_which_no_command_can_run_is_refused(app, image):
     image()
-    import_image(TAG, {"bin/sh": "not a program"})
+    import_image(TAG, {}, "USER nobody-here")
     with pytest.raises(ConfigurationError, match="/bin/sh cannot run in a container"):
         executed(app, GREET)

@@ -64,11 +64,7 @@ class Engine:
             if error.says(_UNKNOWN):
                 return None
             raise
-        return found
-
-    def image_id(self, reference: str) -> str | None:
-        found = self.image(reference)
-        return _bare(found["Id"]) if found else None
+        return found | {"Id": _bare(found["Id"])}
 
     def tags(self, repository: str) -> dict[str, str]:
         """Map each tag of a repository to its image's id."""

@@ -72,15 +72,12 @@ class Image(Sandbox):
                 ) from None
 
     def run(self, command: str, variables: Mapping[str, str], shell: Shell, keep: bool) -> Outcome:
-        engine = self._engine
         with self._container(self._labels()[_HEAD], command, variables) as name:
             start = [self.program, "start", "--attach", name]
-            outcome = shell.capture(start, engine.environment(), self.fields["timeout"])
+            outcome = shell.capture(start, self._engine.environment(), self.fields["timeout"])
             if outcome.exit_code is None or outcome.exit_code < 0:  # Only the client was killed.
-                engine("stop", name)
-            if keep and (changed := engine("container", "diff", name)):
-                if f"/{image_archive.WHITEOUT}" in changed:
-                    raise ToolError("an image cannot hold a name that begins with .wh.; undone")
+                self._engine("stop", name)
+            if keep and self._has_changes(name):
                 self._commit(name)
         return outcome
 
@@ -166,18 +163,20 @@ class Image(Sandbox):
         self.remember("labels", labels)
 
     def _tagged(self) -> str | None:
-        return self._engine.image_id(self.location)
+        image = self._engine.image(self.location)
+        return image["Id"] if image else None
 
     def _new_tag(self) -> str:
         return f"localhost/{self._prefix}:{time.time_ns()}"
 
     def _pin_tagged(self) -> str:
         """Give the resource's image a tag of the plan's, so that no prune takes it."""
-        if not (image := self._tagged()):
+        if not (image := self._engine.image(self.location)):
             raise ConfigurationError(f"{self.program} has no image {self.location}")
         self._keep(self._labels())  # From now on, `close` has something to remove.
-        self._engine("tag", image, self._new_tag())
-        return image
+        self._engine("tag", image["Id"], self._new_tag())
+        self.remember(f"volumes-{image['Id']}", sorted(image["Config"].get("Volumes") or ()))
+        return str(image["Id"])
 
     def _inspect(self, image: str) -> dict[str, Json]:
         if not (found := self._engine.image(image)):
@@ -185,9 +184,6 @@ class Image(Sandbox):
                 f"the image {image[:12]}, which the plan needs for {self.name}, has been removed"
             )
         return found
-
-    def _id_of(self, tag: str) -> str:
-        return str(self._inspect(tag)["Id"]).removeprefix("sha256:")
 
     def _move_tag(self, image: str, dry_run: bool) -> None:
         self._inspect(image)
@@ -213,7 +209,6 @@ class Image(Sandbox):
             *(f"--env={name}={value}" for name, value in (variables or {}).items()),
             *(f"--volume={source}:{target}:ro" for source, target in self._mounts()),
         ]
-        self._inspect(image)
         return self._engine.container(self._prefix, [*options, image, "-c", command])
 
     def _mounts(self) -> Iterator[tuple[str | Path, str]]:
@@ -224,13 +219,23 @@ class Image(Sandbox):
                     file.write(text.encode())
             yield path, f"/etc/{name}"
         base = self._labels()[BASE]
-        for number, target in enumerate(sorted(self._inspect(base)["Config"].get("Volumes") or ())):
+        for number, target in enumerate(self.recall(f"volumes-{base}")):
             yield f"{self._prefix}-{base[:12]}-{number}", target
+
+    def _has_changes(self, container: str) -> bool:
+        """True if a container has changed a file. Raises if a commit would misread its name."""
+        listed = self._engine("container", "diff", container)
+        if f"/{image_archive.WHITEOUT}" in listed:
+            raise ToolError("the command was undone: in an image, no name may begin with .wh.")
+        # An engine's list may miss a file whose size and time are as they were.
+        written = "container", "inspect", "--size", "--format", "{{.SizeRw}}", container
+        return bool(listed) or self._engine(*written) != "0"
 
     def _commit(self, container: str) -> None:
         self._engine("commit", container, tag := self._new_tag())
-        self._keep(self._labels() | {_HEAD: self._id_of(tag)})
-        if len(self._inspect(tag)["RootFS"]["Layers"]) > _MAX_LAYERS:
+        image = self._inspect(tag)
+        self._keep(self._labels() | {_HEAD: image["Id"]})
+        if len(image["RootFS"]["Layers"]) > _MAX_LAYERS:
             self.diff("")  # That merges the plan's layers into one.
 
     @contextmanager
@@ -271,7 +276,7 @@ class Image(Sandbox):
         image_archive.write_image(image, saved, layer, tag, f"Legate plan {self._around.plan}")
         saved.unlink()
         self._engine("load", "--input", image)
-        return self._id_of(tag)
+        return str(self._inspect(tag)["Id"])
 
 
 class PodmanImage(Image):
