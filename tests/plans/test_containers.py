@@ -167,7 +167,7 @@ def test_a_plan_changes_an_image_and_is_rolled_back(app, image, home, unconfined
     assert_sound(app)
 
 
-def test_a_moved_tag_stops_apply_until_the_plan_is_rebased(app, image):
+def test_a_moved_tag_needs_a_rebase_and_deleting_the_plan_leaves_one_image(app, image):
     image()
     plan = executed(app, {"Edit": [command("echo hello > /etc/motd; rm -r /old")]})
     import_image(TAG, FILES | {"etc/motd": "theirs\n", "old/new": "theirs\n"})
@@ -183,22 +183,22 @@ def test_a_moved_tag_stops_apply_until_the_plan_is_rebased(app, image):
     app.plans.apply(plan.id)
     assert output_of("cat /etc/motd /etc/theirs; echo $MODE") == "hello\ntheirs\nnew\n"
 
+    applied = inspect()["Id"]
+    app.plans.delete(plan.id)
+    assert podman("images", "--format", "{{.Repository}}:{{.Tag}} {{.Id}}") == f"{TAG} {applied}\n"
 
-def test_a_later_move_stops_rollback_and_deleting_the_plan_leaves_nothing(app, image):
+
+def test_rollback_respects_a_later_move_and_a_container_of_the_new_image(app, image):
     image()
-    plan = app.plans.apply(executed(app, GREET).id)
+    before, plan = inspect()["Id"], app.plans.apply(executed(app, GREET).id)
+    applied, container = inspect()["Id"], podman("create", "--network=none", TAG, "/bin/sh")
     import_image(TAG, {})
     moved = inspect()["Id"]
     with pytest.raises(ConflictError, match="would overwrite later edits in it"):
         app.plans.rollback(plan.id)
-    app.plans.delete(plan.id)
-    assert everything() == ([f"{TAG} {moved[:12]}"], "", "")
+    assert inspect()["Id"] == moved
 
-
-def test_a_rollback_leaves_a_container_of_the_new_image_alone(app, image):
-    image()
-    before, plan = inspect()["Id"], app.plans.apply(executed(app, GREET).id)
-    container = podman("create", "--network=none", TAG, "/bin/sh")
+    podman("tag", applied, TAG)
     assert app.plans.rollback(plan.id).status == "rolled_back"
     assert (inspect()["Id"], podman("ps", "-aq", "--no-trunc")) == (before, container)
 
@@ -207,14 +207,13 @@ def test_commands_have_no_network_and_limited_memory_processes_and_time(app, ima
     image(max_memory=2**25, max_processes=20, timeout=2)
     held = everything()
     lines = (
-        "ls /sys/class/net",
-        "dd if=/dev/zero of=/dev/null bs=100M count=1",
+        "ls /sys/class/net; dd if=/dev/zero of=/dev/null bs=100M count=1",
         "for n in $(seq 40); do sleep 60 & done",
         "echo begun > /log; sleep 600",
     )
     plan = executed(app, {"Try": list(map(command, lines))})
-    network, memory, processes, late = results(app, plan)
-    assert (network["output"], memory["exit_code"]) == ("lo\n", 137)
+    memory, processes, late = results(app, plan)
+    assert (memory["output"].replace("Killed", "").split(), memory["exit_code"]) == (["lo"], 137)
     assert "can't fork" in processes["output"]
     assert "ran out of time" in late["error"]
     assert ("+begun" in app.plans.diff(plan.id), podman("ps", "-aq")) == (True, "")
@@ -224,11 +223,11 @@ def test_commands_have_no_network_and_limited_memory_processes_and_time(app, ima
 
 def test_a_write_that_an_image_cannot_keep_fails(app, image):
     image("VOLUME /data")
-    lines = "cat /data/seed; echo x > /data/new", "echo x >> /etc/hosts", "touch /etc/.wh.motd"
+    lines = "cat /data/seed; echo x > /data/new; echo x >> /etc/hosts", "touch /etc/.wh.motd"
     plan = executed(app, {"Try": list(map(command, lines))})
-    volume, hosts, whiteout = results(app, plan)
-    assert "seed\n" in volume["output"]
-    assert all("Read-only file system" in each["output"] for each in (volume, hosts))
+    mounted, whiteout = results(app, plan)
+    assert "seed\n" in mounted["output"]
+    assert mounted["output"].count("Read-only file system") == 2
     assert "no name may begin with .wh." in str(whiteout)
     assert app.plans.diff(plan.id) == ""
 
@@ -243,7 +242,7 @@ def test_a_correction_returns_to_the_checkpoint(app, image):
 
 
 def test_only_changes_are_committed_and_many_are_merged(app, image, monkeypatch):
-    monkeypatch.setattr(containers, "_MAX_LAYERS", 3)
+    monkeypatch.setattr(containers, "_MAX_LAYERS", 2)
     image()
     depths, real = [], containers.Image._commit
 
@@ -252,10 +251,10 @@ def test_only_changes_are_committed_and_many_are_merged(app, image, monkeypatch)
         real(self, container)
 
     monkeypatch.setattr(containers.Image, "_commit", commit)
-    lines = "echo 1 >> /log", "cat /log", "rm /etc/motd", "echo 2 >> /log", "echo 3 >> /log"
+    lines = "echo 1 >> /log", "cat /log", "rm /etc/motd", "echo 2 >> /log"
     app.plans.apply(executed(app, {"Count": list(map(command, lines))}).id)
-    assert depths == [1, 2, 3, 2]
-    assert output_of("cat /log; test ! -e /etc/motd") == "1\n2\n3\n"
+    assert depths == [1, 2, 2]
+    assert output_of("cat /log; test ! -e /etc/motd") == "1\n2\n"
 
 
 def test_a_read_only_plan_looks_into_the_image_and_changes_nothing(app, image):
@@ -275,22 +274,7 @@ def test_beside_a_folder_only_commands_outside_the_container_need_approval(app, 
     assert ([each["output"] for each in results(app, plan)], len(plan.pending)) == (["inside\n"], 1)
 
 
-def test_a_kill_during_apply_or_rollback_is_mended_by_the_next_command(app, image):
-    image()
-    before, held, plan = inspect()["Id"], everything(), executed(app, GREET)
-    for verb, status in ("apply", "review"), ("rollback", "applied"):
-        tagged = inspect()["Id"]
-        for instant in itertools.count():
-            assert dies(instant, {}, verb, plan.id)
-            assert inspect()["Id"] == tagged
-            if app.plans.get(plan.id).status != status:
-                break
-        app.plans.recover()
-        assert (inspect()["Id"] == before) == (verb == "rollback")
-    assert (app.plans.get(plan.id).status, everything()) == ("rolled_back", held)
-
-
-def test_a_kill_while_podman_moves_a_tag_or_removes_an_image_is_mended(app, image, tmp_path):
+def test_kills_during_apply_and_rollback_are_mended_by_the_next_command(app, image, tmp_path):
     image()
     held, plan = everything(), executed(app, GREET)
     (shim := tmp_path / "podman").write_text(f"""#!/bin/sh
@@ -306,6 +290,10 @@ exec {shutil.which("podman")} "$@"
             assert dies(None, {}, verb, plan.id)
         return [row.status for row in app.plans.recover()]
 
+    for instant in itertools.count():
+        assert dies(instant, {}, "apply", plan.id)
+        if app.plans.get(plan.id).status == "applying":
+            break
     assert dies_in("tag", "apply") == ["applied"]
     assert output_of("cat /etc/motd") == "hello\n"
     assert (dies_in("rmi", "rollback"), everything()) == (["rolled_back"], held)

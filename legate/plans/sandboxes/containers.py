@@ -209,7 +209,7 @@ class Image(Sandbox):
             *(f"--env={name}={value}" for name, value in (variables or {}).items()),
             *(f"--volume={source}:{target}:ro" for source, target in self._mounts()),
         ]
-        return self._engine.container(self._prefix, [*options, image, "-c", command])
+        return self._engine.container(self._prefix, [*options, image, "-c", "--", command])
 
     def _mounts(self) -> Iterator[tuple[str | Path, str]]:
         """Yield a mount for each path that a commit leaves out, so that a write there can fail."""

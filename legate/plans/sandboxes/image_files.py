@@ -76,8 +76,10 @@ class Export:
             content = f"of {member.size:,} bytes, sha256 {digest.hexdigest()}"
         elif member.issym():
             content = f"to {quoted(member.linkname)}"
+        elif member.ischr() or member.isblk():
+            content = f"{member.devmajor}:{member.devminor}"
         else:
-            content = f"{member.devmajor}:{member.devminor}" if member.isdev() else ""
+            content = ""
         attributes = (
             quoted(f"{key.removeprefix(_ATTRIBUTE)}={value}")
             for key, value in sorted(member.pax_headers.items())
