@@ -44,11 +44,22 @@ class PlanErased(Erased):
     topic = "plan.erased"
 
 
+class InvariantsErased(Erased):
+    topic = "invariant.erased"
+
+
 class RequestErased(Erased):
     topic = "request.erased"
 
 
 TOMBSTONES: dict[str, type[Erased]] = {
     kind.topic: kind
-    for kind in (SessionErased, UserErased, SecretErased, PlanErased, RequestErased)
+    for kind in (
+        SessionErased,
+        UserErased,
+        SecretErased,
+        PlanErased,
+        InvariantsErased,
+        RequestErased,
+    )
 }

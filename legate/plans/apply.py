@@ -8,8 +8,9 @@ from collections.abc import Callable, Sequence
 
 from legate.domain.change_plan import commands
 from legate.domain.change_plan.aggregate import OPEN, UNFINISHED
-from legate.domain.errors import ConflictError, LegateError
+from legate.domain.errors import ConflictError
 from legate.plans import gates
+from legate.plans.faults import FAULTS, reason_of
 from legate.plans.ports import UnitOfWork
 from legate.plans.sandboxes.base import Sandbox
 
@@ -18,7 +19,8 @@ def apply(uow: UnitOfWork, digest: str | None, ticked: Sequence[int]) -> None:
     def dry_run() -> None:
         uow.workspace.restore(gates.checkpoint_of(uow))
         _apply_each(uow, dry_run=True)
-        gates.check_all(uow, "apply", trusted=True)
+        with uow.stoppable():
+            gates.check_all(uow, "apply", trusted=True)
 
     commands.require_reviewed(uow.plan, digest)
     uow.workspace.require()
@@ -98,11 +100,9 @@ def _changed(uow: UnitOfWork) -> list[tuple[Sandbox, str]]:
 
 
 def _error_of(work: Callable[[], None]) -> str | None:
-    """Do the work, and return the reason if it fails. The reason is never empty."""
+    """Do the work, and return the reason if it fails."""
     try:
         work()
-    except (LegateError, OSError) as error:
-        if isinstance(error, OSError) and error.filename:
-            return f"{error.filename2 or error.filename}: {error.strerror}"
-        return str(error) or type(error).__name__
+    except FAULTS as error:
+        return reason_of(error)
     return None

@@ -38,6 +38,12 @@ class UnitOfWork(Protocol):
     def cancel_session(self) -> Spend:
         """Cancel the plan's open session, if it has one, and return what that has spent."""
 
+    def stoppable(self) -> AbstractContextManager[None]:
+        """Within the block, a request to stop cancels the open session and kills commands."""
+
+    def raise_if_stopped(self) -> None:
+        """Raise ConflictError if a stop has been requested since this command began."""
+
     def lock_resources(self) -> AbstractContextManager[None]:
         """Keep other plans from applying to the plan's resources, or rolling them back."""
 

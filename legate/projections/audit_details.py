@@ -112,7 +112,7 @@ def audit_detail(event: DomainEvent) -> str | None:
             return event.reason[:_CHARS]
         case p.BudgetSet():
             return to_json(event.budget.model_dump(exclude_none=True))
-        case p.Applied() | p.RollbackBegun() | p.RolledBack() | PlanErased():
+        case p.StopRequested() | p.Applied() | p.RollbackBegun() | p.RolledBack() | PlanErased():
             return ""
         case ResourceRemoved() | TypeRemoved() | ActionRemoved():
             return ""

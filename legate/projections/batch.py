@@ -7,7 +7,7 @@ from typing import Any
 
 from sqlalchemy import Connection, Table, Update, bindparam, select
 
-from legate.domain.events import PlanErased, SessionErased, UserErased
+from legate.domain.events import InvariantsErased, PlanErased, SessionErased, UserErased
 from legate.domain.messages import ToolCall
 from legate.domain.session import events as e
 from legate.domain.system_events import ExportMade
@@ -73,7 +73,7 @@ class Batch:
             )
         if isinstance(event, e.SessionStarted):
             self._sessions[recorded.stream_id] = _new_session(position, recorded, event)
-        if isinstance(event, SessionErased | UserErased | PlanErased):
+        if isinstance(event, SessionErased | UserErased | PlanErased | InvariantsErased):
             self._erased.append((recorded.stream_id, position))
         if not (session := self._sessions.get(recorded.stream_id)):
             return

@@ -14,6 +14,7 @@ from sqlalchemy import (
     exists,
     func,
     literal,
+    null,
     select,
     type_coerce,
 )
@@ -84,8 +85,8 @@ class Queries:
     def plans(
         self, equal: Mapping[str, str | None], limit: int | None = None, cursor: str | None = None
     ) -> Page[PlanRow]:
-        """Change plans, newest first."""
-        query = select(tables.plans).where(*_equal(tables.plans, equal))
+        """Change plans, newest first. Only the log has the reason for a rejection."""
+        query = select(tables.plans, null().label("rejection")).where(*_equal(tables.plans, equal))
         return self._page(PlanRow, tables.plans, query, limit, cursor, newest=True)
 
     def run_times(self, stream_id: str) -> dict[str, datetime]:

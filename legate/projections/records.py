@@ -205,6 +205,8 @@ class PlanRow(Frozen):
     error: str | None
     created_at: datetime
     updated_at: datetime
+    rejection: str | None = None
+    """The reason that was given for rejecting it."""
 
 
 class AuditRow(Frozen):

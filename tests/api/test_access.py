@@ -36,6 +36,7 @@ OPERATORS = {
     *("POST /plans", "POST /plans/recover", "POST /ui/plans/create", "POST /ui/plans/step"),
     *(f"POST /plans/{{plan_id}}/{word}" for word in ("strategize", "execute", "correct", "check")),
     *(f"POST /plans/{{plan_id}}/{word}" for word in ("rebase", "apply", "reject", "rollback")),
+    "POST /plans/{plan_id}/stop",
     *("GET /knowledge/search", "POST /knowledge/query"),
     "POST /v1/chat/completions",
     "POST /a2a/{name}",

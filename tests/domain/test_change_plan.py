@@ -22,6 +22,7 @@ A, B = p.Operation(text="a"), p.Operation(text="b")
 FIRST = p.Decided(number=1, version=1, parent=None, operation=A)
 SECOND = p.Decided(number=2, version=1, parent="1.1", operation=B)
 DIFF = p.Difference(resource="it", diff="+x\n", token="t")
+FINAL = p.Executed(differences=(DIFF.model_copy(update={"final": ("a", "b")}),))
 SPENT = Spend(steps=2, tokens=200, cost=0.5)
 
 
@@ -68,6 +69,7 @@ def plan(status, *more, **terms):
         ("check", "review"),
         ("rebase", "strategized review"),
         ("apply", "review"),
+        ("stop", "created strategizing strategized executing review"),
         ("reject", "created strategizing strategized executing review"),
         ("budget", "created strategizing strategized executing review"),
         ("rollback", "applied"),
@@ -95,6 +97,7 @@ def test_which_statuses_allow_a_step(step, expected):
         (commands.correct, [1, "c", "", Spend()]),
         (commands.submit, [[]]),
         (commands.record_checks, [[]]),
+        (commands.request_stop, []),
         (commands.begin_apply, [None, []]),
         (commands.begin_rollback, []),
         (commands.reject, ["", Spend()]),
@@ -157,9 +160,10 @@ def test_a_correction_closes_the_open_session_and_renews_the_later_decisions():
 
 def test_only_finished_work_of_a_reviewable_size_goes_to_review():
     plan("executing").when(commands.submit, [DIFF]).refuses(ConflictError, "operations left")
-    done, huge = plan("created", *WORK), DIFF.model_copy(update={"diff": "x" * 2_000_001})
+    done, huge = plan("created", *WORK), DIFF.model_copy(update={"diff": "é" * 8_000_001})
     done.when(commands.submit, [DIFF]).then(p.Executed(differences=(DIFF,)))
-    done.when(commands.submit, [huge]).refuses(ConflictError, "more than 2,000,000 characters")
+    done.when(commands.submit, [huge]).refuses(ConflictError, "holds at most 16,000,000")
+    plan("review").when(commands.submit, [DIFF]).then()
     assert plan("review", read_only=True).aggregate.status == "answered"
 
 
@@ -199,6 +203,36 @@ def test_an_apply_begins_with_the_reviewed_diff_and_every_item_ticked():
 def test_a_gate_that_stops_an_apply_is_recorded(findings, ticked, error, refusal):
     scenario = plan("review", p.Checked(findings=findings), done=["x"])
     scenario.when(commands.begin_apply, None, ticked, error).then(p.ApplyRefused(error=refusal))
+
+
+def test_each_final_part_needs_a_tick_that_is_numbered_after_the_definition_of_done():
+    scenario = plan("review", FINAL, done=["x"])
+    assert scenario.aggregate.finals == {2: "it: a", 3: "it: b"}
+    scenario.when(commands.begin_apply, None, [1, 2]).then(
+        p.ApplyRefused(error="what cannot be rolled back needs its own tick: 3 (it: b)")
+    )
+    scenario.when(commands.begin_apply, None, [1, 2, 3]).then(
+        p.ApplyBegun(digest=scenario.aggregate.digest, ticked=(1, 2, 3))
+    )
+
+
+def test_final_parts_belong_to_the_reviewed_diff_and_go_with_a_correction():
+    assert plan("review", FINAL).aggregate.digest != plan("review").aggregate.digest
+    assert plan("review", FINAL, p.Corrected(decisions=(SECOND,))).aggregate.finals == {}
+
+
+def test_a_plan_with_a_final_part_is_not_rolled_back():
+    plan("review", FINAL, *APPLIED[-2:]).when(commands.begin_rollback).then(
+        p.RollbackRefused(error="a part of the change cannot be rolled back (it: a; it: b)")
+    )
+
+
+def test_an_open_plan_records_once_why_its_step_ended():
+    halted = p.Halted(error="stopped")
+    plan("executing").when(commands.request_stop).then(p.StopRequested())
+    plan("executing").when(commands.halt, "stopped").then(halted)
+    plan("executing", halted, p.StopRequested()).when(commands.halt, "stopped").then()
+    plan("applied").when(commands.halt, "stopped").then()
 
 
 def test_an_apply_finishes_once():

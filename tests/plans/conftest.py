@@ -3,7 +3,10 @@ import shutil
 
 import pytest
 
+from legate import Legate
+from legate.api import create_app
 from legate.plans import shell
+from tests.api.serving import TOKEN, served
 from tests.cli.conftest import cli, project, refused, start  # noqa: F401
 from tests.plans import servers, worlds
 
@@ -22,6 +25,12 @@ def on(*kinds):
 def world(request, app):
     os.environ.update(GIT_CONFIG_GLOBAL=os.devnull, AWS_EC2_METADATA_DISABLED="true")
     return getattr(request, "param", worlds.Directory)(request).register(app)
+
+
+@pytest.fixture
+def site(home):
+    with Legate(api_token=TOKEN) as legate, served(create_app(legate)) as client:
+        yield str(client.base_url)
 
 
 @pytest.fixture(scope="session")

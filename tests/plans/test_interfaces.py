@@ -7,9 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from legate import Legate
-from legate.api import create_app
-from tests.api.serving import TOKEN, client_of, eventually, ok, problem, served
+from tests.api.serving import TOKEN, client_of, eventually, ok, problem
 from tests.api.web.conftest import chromium  # noqa: F401
 from tests.api.web.visitors import Visitor, Window
 from tests.plans import worlds
@@ -36,12 +34,6 @@ def coder(app, serve):
     app.agents.save(
         "coder", model=serve(OpenAIServer(reply)).model, prices={"input": 1, "output": 2}
     )
-
-
-@pytest.fixture
-def site(home):
-    with Legate(api_token=TOKEN) as legate, served(create_app(legate)) as client:
-        yield str(client.base_url)
 
 
 def test_a_plan_from_goal_to_rollback_on_the_command_line(cli, refused):
@@ -182,9 +174,15 @@ def test_the_pages_lead_a_plan_through_an_approval_to_its_rejection(app, world, 
         assert "New plan" in admin.read("plans")
         admin.press("plans/create", goal=MARKUP, agent="coder", resources="it", check="false")
         id = app.plans.get("last").id
-        assert "2. Document it" in admin.press("plans/step", id=id, step="strategize")
-        admin.press("plans/step", id=id, step="correct", decision="1", text="Run")
-        assert "touch ran" in admin.press("plans/step", id=id, step="execute")
+
+        def take(step, **fields):
+            admin.press("plans/step", id=id, step=step, **fields)
+            eventually(lambda: not app.plans.get(id).progress)
+            return admin.read(f"plans/{id}")
+
+        assert "2. Document it" in take("strategize")
+        take("correct", decision="1", text="Run")
+        assert "touch ran" in take("execute")
         admin.press("inbox/decide", id=app.pending.list()[0].id, decision="approve")
         page = admin.get(f"plans/{id}").text
         assert ("b/ran" in page, "not run" in page, "<script>alert" in page) == (True, True, False)

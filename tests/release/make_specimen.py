@@ -153,9 +153,15 @@ def plans(app):
     (notes / "new.md").write_text("")
     app.plans.rollback(plan.id)
     app.plans.reject(executed(app, None, agent=agent).id)
-    app.plans.delete(
-        app.plans.reject(app.plans.create("Nothing", agent=agent.name, resources=["it"]).id).id
-    )
+    terms = {"agent": agent.name, "resources": ["it"]}
+    slow = app.plans.create("Wait", invariants=[{"text": "Slow", "check": "sleep 60"}], **terms)
+    (running := threading.Thread(target=refused, args=(app.plans.execute, slow))).start()
+    eventually(lambda: app.plans.get(slow.id).progress)
+    app.plans.stop(slow.id)
+    running.join()
+    app.plans.reject(slow.id, reason="It is too slow.")
+    erased = app.plans.create("Nothing", invariants=["Be brief"], **terms)
+    app.plans.delete(app.plans.reject(erased.id).id)
     app.resources.remove("it")
     app.resources.remove_type("notebook")
 

@@ -9,7 +9,7 @@ from legate.api import problems
 from legate.api.access import App, guard_of, needs
 from legate.api.paging import Listing, Paging
 from legate.api.schemas import NO_QUERY, Command, NoBody
-from legate.application.plans.queries import DecisionRow, PlanDetail
+from legate.application.plans.queries import DecisionRow, DoneRow, PlanDetail
 from legate.domain.change_plan.actions import Check, Criterion, PlanBudget
 from legate.domain.change_plan.aggregate import PlanStatus
 from legate.domain.limits import Dollars
@@ -58,7 +58,7 @@ class Correction(Command):
 
 class PlanApproval(Command):
     digest: str = Field(description="Of the diff that was reviewed.")
-    ticked: list[int] = Field([], description="Items of the definition of done, by number.")
+    ticked: list[int] = Field([], description="Items of `done`, the final ones too, by number.")
 
 
 class Rejection(Command):
@@ -69,6 +69,7 @@ class PlanDiff(BaseModel):
     id: str
     digest: str | None
     diff: str
+    final: list[DoneRow] = Field(description="What cannot be rolled back. Each needs its tick.")
 
 
 class BudgetChange(Command):
@@ -118,8 +119,8 @@ def get_plan(legate: App, plan_id: PlanId) -> PlanDetail:
 @_one.get("/diff")
 def get_plan_diff(legate: App, plan_id: PlanId) -> PlanDiff:
     """Get the diff of what applying the plan changes."""
-    digest = legate.plans.get(plan_id).digest
-    return PlanDiff(id=plan_id, digest=digest, diff=legate.plans.diff(plan_id))
+    plan, diff = legate.plans.get(plan_id), legate.plans.diff(plan_id)
+    return PlanDiff(id=plan_id, digest=plan.digest, diff=diff, final=plan.finals)
 
 
 @_one.get("/tree")
@@ -158,6 +159,12 @@ async def rebase_plan(legate: App, plan_id: PlanId, _: NoBody = None) -> PlanDet
     return await legate.plans.rebase_async(plan_id)
 
 
+@_one.post("/stop", openapi_extra=_OPERATOR)
+async def stop_plan(legate: App, plan_id: PlanId, _: NoBody = None) -> PlanDetail:
+    """Stop the step that is running, if any. An apply or rollback that has begun gives 409."""
+    return await legate.plans.stop_async(plan_id)
+
+
 @_one.post("/apply", openapi_extra=_OPERATOR)
 async def apply_plan(legate: App, plan_id: PlanId, asked: PlanApproval) -> PlanDetail:
     """Make the change real. A gate that blocks it gives 409."""
@@ -184,7 +191,7 @@ async def set_plan_budget(legate: App, plan_id: PlanId, limits: BudgetChange) ->
 
 @_one.delete("", status_code=204)
 async def delete_plan(legate: App, plan_id: PlanId, _: NoBody = None) -> None:
-    """Erase a plan that has ended, with its sessions."""
+    """Erase a plan that has ended, with its sessions and its own invariants."""
     await legate.plans.delete_async(plan_id)
 
 

@@ -18,7 +18,7 @@ from legate.application.sync import threaded
 from legate.application.views import decisions
 from legate.domain.api_tokens import Role, may
 from legate.domain.errors import StoreError
-from legate.formatting import wording
+from legate.formatting import diffs, wording
 from legate.formatting.text import exact, safe
 
 STATIC = f"/ui/static/{__version__}"
@@ -102,7 +102,12 @@ def _templates() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.globals |= {"wording": wording, "choices": decisions, "marked": markup.marked}
+    templates.globals |= {
+        "wording": wording,
+        "choices": decisions,
+        "marked": markup.marked,
+        "parse_diff": diffs.parse,
+    }
     templates.filters |= {
         "markdown": markup.markdown,
         "pretty": wording.pretty,

@@ -1,18 +1,22 @@
 """Queries on change plans. None of them writes to the log."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from itertools import islice
 from typing import Literal, TypeVar
 
 from legate.application.context import AppContext
 from legate.application.plans.agent_runner import is_namesake
+from legate.application.plans.progress import Progress, is_running, progress_of
+from legate.application.plans.receipts import lost_ending
 from legate.application.repositories.sessions import read_outline, read_session
 from legate.application.runs.suspension import result_of
 from legate.domain.change_plan import events as p
 from legate.domain.change_plan.actions import PlanBudget
 from legate.domain.change_plan.aggregate import UNFINISHED, ChangePlan
-from legate.domain.errors import NotFoundError
+from legate.domain.errors import IntegrityError, NotFoundError
 from legate.domain.limits import Spend
+from legate.domain.session.aggregate import Session
 from legate.domain.values import Frozen, canonical
 from legate.projections.records import Page, Pending, PlanRow
 from legate.store.log import Log
@@ -23,6 +27,7 @@ from legate.store.stream import Stream
 R = TypeVar("R", bound=PlanRow)
 
 GOAL = "goal"
+_WORKING = ("strategizing", "executing")
 
 
 class DecisionRow(Frozen):
@@ -76,6 +81,13 @@ class PlanDetail(PlanRow):
     digest: str | None
     changed: list[str]
     answer: str | None
+    progress: Progress | None
+    """What it is doing, while a command is at work on it."""
+
+    @property
+    def finals(self) -> list[DoneRow]:
+        """The items of `done` that name what cannot be rolled back."""
+        return [item for item in self.done if item.final]
 
 
 def plan_ref(log: Log, reference: str) -> StreamRef:
@@ -102,7 +114,7 @@ def rows_of(
 ) -> Page[PlanRow]:
     """Return the read model's rows whose columns have these values, newest first."""
     page = ctx.queries.plans(equal, limit, cursor)
-    return Page((_note_interruption(ctx.log, row) for row in page), page.next_cursor)
+    return Page((_explained(ctx, _with_rejection(ctx.log, r)) for r in page), page.next_cursor)
 
 
 def own_sessions(log: Log, plan: ChangePlan) -> list[str]:
@@ -110,14 +122,16 @@ def own_sessions(log: Log, plan: ChangePlan) -> list[str]:
     return [name for name in named if not is_namesake(read_outline(log, name), plan)]
 
 
-def detail_of(log: Log, name: StreamRef) -> PlanDetail:
+def detail_of(ctx: AppContext, name: StreamRef) -> PlanDetail:
     """Describe a plan from one reading of its stream, so that its status and diff agree."""
+    log = ctx.log
+    is_live = is_running(log, name.name)  # Asked first, so that a plan at rest is read at rest.
     plan, correctors, events = ChangePlan(), {}, list(log.read(name))
     for recorded in events:
         plan.evolve(recorded.event)
         if isinstance(recorded.event, p.Corrected):
             correctors[recorded.event.decisions[0].id] = log.actor_name(recorded.actor_id)
-    session = read_session(log, plan.under_way.opened.session) if plan.under_way else None
+    session = _open_session(log, plan)
     running, executing = session.spent if session else Spend(), plan.status == "executing"
     actual = plan.spent([each for each in plan.attempts if each.opened.decision])
     last = plan.outcome(plan.current[-1].id) if plan.current else None
@@ -128,6 +142,7 @@ def detail_of(log: Log, name: StreamRef) -> PlanDetail:
         agent=plan.order.agent,
         resources=list(plan.order.resources),
         error=plan.error,
+        rejection=plan.rejection,
         created_at=to_datetime(events[0].time),
         updated_at=to_datetime(events[-1].time),
         action=plan.created.action,
@@ -140,23 +155,55 @@ def detail_of(log: Log, name: StreamRef) -> PlanDetail:
         spent=plan.spent().plus(running),
         budget=plan.budget,
         sessions=own_sessions(log, plan),
-        pending=result_of(log, session).pending if session and session.started else [],
+        pending=_pending(log, session),
         digest=plan.digest if plan.differences or plan.status == "review" else None,
         changed=[each.resource for each in plan.differences],
         answer=last.answer if last else None,
+        progress=progress_of(log, plan) if is_live else None,
     )
-    return _note_interruption(log, detail)
+    return _explained(ctx, detail)
 
 
-def _note_interruption(log: Log, row: R) -> R:
-    """Say in the `error` how to complete an apply or rollback that no live process is doing."""
-    if row.status not in UNFINISHED or log.locks.is_held(("plan", row.id)):
+def _open_session(log: Log, plan: ChangePlan) -> Session | None:
+    return read_session(log, plan.under_way.opened.session) if plan.under_way else None
+
+
+def _pending(log: Log, session: Session | None) -> list[Pending]:
+    return result_of(log, session).pending if session and session.started else []
+
+
+def _with_rejection(log: Log, row: PlanRow) -> PlanRow:
+    """Add the reason of a rejection from its one event, as the stream may hold a huge diff."""
+    name = log.find("plan", row.id) if row.status == "rejected" else None
+    if name and (seq := log.recorder.latest_seq(name.stream_id, p.Rejected.topic, None)):
+        with suppress(IntegrityError):  # One damaged plan must not hide the others.
+            event = next(log.read(name, seq - 1, page=1)).event
+            assert isinstance(event, p.Rejected)
+            return row.model_copy(update={"rejection": event.reason or None})
+    return row
+
+
+def _explained(ctx: AppContext, row: R) -> R:
+    """Say in the `error` why a plan is not as its status suggests, and what to do about it."""
+    error = lost_ending(ctx.settings, row.id, row.status) or _interruption(row)
+    if not error or is_running(ctx.log, row.id):
         return row
-    if Stream(log, "plan", row.id, ChangePlan()).aggregate.status != row.status:
+    plan = Stream(ctx.log, "plan", row.id, ChangePlan()).aggregate
+    if plan.status != row.status:
         return row  # Its process finished after the row was read.
-    step = "apply" if row.status == "applying" else "rollback"
-    error = f"the {step} was interrupted; `legate plan recover` on its machine completes it"
+    if error == _interruption(row) and _pending(ctx.log, _open_session(ctx.log, plan)):
+        return row
     return row.model_copy(update={"error": error})
+
+
+def _interruption(row: PlanRow) -> str | None:
+    """Return the error of a plan in mid-step, for the case that no one is at work on it."""
+    if row.status in UNFINISHED:
+        step = "apply" if row.status == "applying" else "rollback"
+        return f"the {step} was interrupted; `legate plan recover` on its machine completes it"
+    if row.status in _WORKING and not row.error:
+        return f"the work was interrupted; `legate plan execute {row.id}` goes on with it"
+    return None
 
 
 def _tree(plan: ChangePlan, correctors: dict[str, str]) -> Iterator[DecisionRow]:

@@ -7,6 +7,7 @@ from typing import Any, Unpack, get_args
 
 from legate.application.arguments import type_checked
 from legate.application.context import AppContext
+from legate.application.plans import receipts, stopping
 from legate.application.plans.actions import Terms, order_of
 from legate.application.plans.invariants import open_set
 from legate.application.plans.queries import (
@@ -33,9 +34,9 @@ from legate.application.sessions.erasure import erase_sessions, purge
 from legate.application.sync import run_blocking, threaded
 from legate.domain.change_plan import commands
 from legate.domain.change_plan.actions import ActionSaved, Criterion
-from legate.domain.change_plan.aggregate import ChangePlan, PlanStatus
+from legate.domain.change_plan.aggregate import UNFINISHED, ChangePlan, PlanStatus
 from legate.domain.change_plan.invariants import make_invariant, set_name
-from legate.domain.errors import ConfigurationError, NotFoundError
+from legate.domain.errors import ConfigurationError, ConflictError, NotFoundError
 from legate.domain.validation import listed, parsed, text_of, unknown
 from legate.plans import apply, checks, execute
 from legate.projections.records import Page, PlanRow
@@ -48,8 +49,8 @@ class Plans:
     """Create, run, review and apply change plans. An id may be a unique prefix, or `last`.
 
     If the agent fails in a step, the returned plan has an `error`, and if it waits for a person,
-    `pending` requests. A gate that blocks a step raises ConflictError. Every command first does
-    what `recover` does; queries never write.
+    `pending` requests. A step that a gate blocks, or that is stopped, raises ConflictError. Every
+    command but `stop` first does what `recover` does; queries never write.
     """
 
     def __init__(self, ctx: AppContext, runner: Runner) -> None:
@@ -81,11 +82,11 @@ class Plans:
         own = [make_invariant(each.text, each.check, "plan", id) for each in items]
         stream, scope = Stream(log, "plan", id, ChangePlan()), open_set(log, set_name("plan", id))
         ctx.execute_masked(stream, lambda _: [created], (scope, lambda known: known.add(*own)))
-        return detail_of(log, stream.name)
+        return detail_of(ctx, stream.name)
 
     def get(self, id: str) -> PlanDetail:
         """Return a plan with its decisions, checks and cost."""
-        return detail_of(self._ctx.log, plan_ref(self._ctx.log, id))
+        return detail_of(self._ctx, plan_ref(self._ctx.log, id))
 
     def status(self, id: str) -> PlanRow:
         """Return a plan's status, as `list` shows it."""
@@ -137,20 +138,30 @@ class Plans:
         """Move the plan onto its resources as they are now, for a new diff and new checks."""
         return self._run(id, execute.rebase)
 
+    def stop(self, id: str) -> PlanDetail:
+        """Stop the step that any process is taking on the plan, if any. `execute` goes on with it.
+
+        Waits up to 30 seconds: the plan still has `progress` if its step has yet to end. Raises
+        ConflictError if an apply or a rollback has begun.
+        """
+        stream = find_plan(self._ctx.log, id)
+        stopping.stop(self._ctx, stream)
+        return detail_of(self._ctx, stream.name)
+
     def apply(
         self, id: str, *, digest: str | None = None, ticked: Sequence[int] = ()
     ) -> PlanDetail:
         """Make the change real, if every gate lets it pass.
 
         With `digest`, only if the diff is still that one. `ticked` are the numbers of the items
-        of the definition of done that you vouch for.
+        in the plan's `done` that you vouch for, or accept as final.
         """
         return self._run(id, lambda uow: apply.apply(uow, digest, ticked))
 
     def reject(self, id: str, *, reason: str = "") -> PlanDetail:
         """End the plan, and remove its sandbox."""
         said = reason and text_of(reason, "a reason")
-        return self._run(id, lambda uow: apply.reject(uow, said))
+        return self._run(id, lambda uow: apply.reject(uow, said), closing=True)
 
     def rollback(self, id: str) -> PlanDetail:
         """Undo an applied plan, unless that would overwrite a later edit."""
@@ -161,7 +172,7 @@ class Plans:
         return self._run(id, lambda uow: uow.execute(commands.set_budget, budget))
 
     def delete(self, id: str) -> None:
-        """Erase a plan that has ended, with its sessions and what a rollback would need."""
+        """Erase a plan that has ended, with its sessions, invariants and files."""
         ctx = self._ctx
         recover_plans(self._ctx, self._runner)
         with lock_plan(self._ctx, self._runner, id) as uow:
@@ -169,7 +180,10 @@ class Plans:
             uow.workspace.close()
             found = (ctx.log.find("session", name) for name in own_sessions(ctx.log, uow.plan))
             erase_sessions(self._runner, list(filter(None, found)))
-            run_blocking(erase_stream(ctx.log, uow.stream.name, run_blocking(ctx.actor_id())))
+            invariants = ctx.log.find("invariant", set_name("plan", uow.plan.id))
+            for name in filter(None, (invariants, uow.stream.name)):
+                run_blocking(erase_stream(ctx.log, name, run_blocking(ctx.actor_id())))
+            receipts.remove(ctx.settings, uow.plan.id)
         purge(ctx)
 
     def recover(self) -> builtins.list[PlanRow]:
@@ -177,7 +191,10 @@ class Plans:
 
         An apply that cannot be completed is undone. Returns the plans that it found.
         """
-        return [self.status(id) for id in recover_plans(self._ctx, self._runner)]
+        ctx = self._ctx
+        rows = (row for status in UNFINISHED for row in self.list(status=status))
+        ended = [row.id for row in rows if receipts.lost_ending(ctx.settings, row.id, row.status)]
+        return [self.status(id) for id in recover_plans(ctx, self._runner, ended)]
 
     create_async = threaded(create)
     get_async = threaded(get)
@@ -189,6 +206,7 @@ class Plans:
     correct_async = threaded(correct)
     check_async = threaded(check)
     rebase_async = threaded(rebase)
+    stop_async = threaded(stop)
     apply_async = threaded(apply)
     reject_async = threaded(reject)
     rollback_async = threaded(rollback)
@@ -197,12 +215,19 @@ class Plans:
     recover_async = threaded(recover)
 
     def _run(
-        self, id: str, step: Callable[[PlanUnitOfWork], object], on_event: OnEvent | None = None
+        self,
+        id: str,
+        step: Callable[[PlanUnitOfWork], object],
+        on_event: OnEvent | None = None,
+        closing: bool = False,
     ) -> PlanDetail:
+        """Take a step under the plan's lock. Only a `closing` one may follow a lost ending."""
         recover_plans(self._ctx, self._runner)
         with lock_plan(self._ctx, self._runner, id, on_event) as uow:
+            if not closing:
+                _refuse_if_ended(uow)
             step(uow)
-        return detail_of(self._ctx.log, uow.stream.name)
+        return detail_of(self._ctx, uow.stream.name)
 
 
 @threaded
@@ -217,5 +242,11 @@ def resume_plan(
         attempt = uow.plan.under_way
         if not attempt or attempt.opened.session != session_id:
             return None
+        _refuse_if_ended(uow)
         (execute.execute if attempt.opened.decision else execute.strategize)(uow)
         return result_of(log, read_session(log, uow.plan.attempts[-1].opened.session))
+
+
+def _refuse_if_ended(uow: PlanUnitOfWork) -> None:
+    if ending := uow.lost_ending():
+        raise ConflictError(f"{ending}. Nothing was changed")

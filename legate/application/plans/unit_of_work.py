@@ -1,22 +1,25 @@
 """Lock a plan for one command, and recover plans whose command was interrupted."""
 
 import logging
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import cached_property
 
 from legate.application.actors import acting_as
 from legate.application.context import AppContext
 from legate.application.credentials.resolver import using, values_of
+from legate.application.plans import receipts
 from legate.application.plans.agent_runner import Host, is_namesake, outcome_of
 from legate.application.plans.invariants import covering
 from legate.application.plans.markers import markers
 from legate.application.plans.queries import find_plan, plan_ref
+from legate.application.plans.stopping import StopSignal
 from legate.application.repositories.resources import private_paths, sandboxes
 from legate.application.repositories.sessions import read_outline, read_session
 from legate.application.results import OnEvent
 from legate.application.runs.runner import Runner
 from legate.application.sync import entered, run_blocking
+from legate.domain.change_plan import commands
 from legate.domain.change_plan.aggregate import ChangePlan
 from legate.domain.change_plan.events import PlanCreated, SessionClosed
 from legate.domain.change_plan.invariants import Invariant
@@ -40,12 +43,18 @@ class PlanUnitOfWork:
     """Implements `legate.plans.ports.UnitOfWork` with the log and the runner."""
 
     def __init__(
-        self, ctx: AppContext, runner: Runner, stream: Stream[ChangePlan], on_event: OnEvent | None
+        self,
+        ctx: AppContext,
+        runner: Runner,
+        stream: Stream[ChangePlan],
+        stop: StopSignal,
+        on_event: OnEvent | None,
     ) -> None:
         self.stream = stream
         self.plan = stream.aggregate
         self._ctx = ctx
         self._runner = runner
+        self._stop = stop
         self._on_event = on_event
         self._hosts: dict[bool, Host] = {}
 
@@ -76,6 +85,23 @@ class PlanUnitOfWork:
             run_blocking(self._runner.cancel(attempt.opened.session))
         return (self.outcome(attempt.opened.session) or SessionClosed()).spent
 
+    def stoppable(self) -> AbstractContextManager[None]:
+        workspace = self.workspace
+
+        def interrupt() -> None:
+            self.cancel_session()  # First, or the agent would go on from its killed command.
+            workspace.stop_calls()
+
+        return self._stop.watching(interrupt)
+
+    def raise_if_stopped(self) -> None:
+        if self._stop.is_set():
+            raise ConflictError("the step was stopped on request")
+
+    def lost_ending(self) -> str | None:
+        """Say how the plan ended, if the log has lost that in a restore."""
+        return receipts.lost_ending(self._ctx.settings, self.plan.id, self.plan.status)
+
     @contextmanager
     def lock_resources(self) -> Iterator[None]:
         with ExitStack() as stack:
@@ -90,6 +116,7 @@ class PlanUnitOfWork:
         marker.parent.mkdir(exist_ok=True)
         marker.touch()
         yield
+        receipts.write(self._ctx.settings, self.plan.id, self.plan.status)
         marker.unlink()
 
     def close(self) -> None:
@@ -107,7 +134,7 @@ def lock_plan(
 ) -> Iterator[PlanUnitOfWork]:
     """Lock a plan and load it. Unless told to `wait`, raises PlanLocked if it is in use."""
     stream = find_plan(ctx.log, reference)
-    id = stream.aggregate.id
+    id, stop = stream.aggregate.id, StopSignal(ctx.log, stream)
     with ExitStack() as stack:
         try:
             stack.enter_context(entered(ctx.log.locks.hold(("plan", id), wait)))
@@ -116,28 +143,34 @@ def lock_plan(
         stream.refresh()
         if stream.aggregate.erased:
             raise NotFoundError(f"plan {id} has been erased")
-        uow = PlanUnitOfWork(ctx, runner, stream, on_event)
+        uow = PlanUnitOfWork(ctx, runner, stream, stop, on_event)
         stack.callback(uow.close)
         yield uow
 
 
-def recover_plans(ctx: AppContext, runner: Runner) -> list[str]:
-    """Complete what dead processes on this machine left of plans, and return those plans' ids."""
+def recover_plans(ctx: AppContext, runner: Runner, others: Iterable[str] = ()) -> list[str]:
+    """Complete what dead processes on this machine left of plans, and these `others`.
+
+    Returns the ids of the plans that it found.
+    """
     found = []
-    for marker in sorted(markers(ctx.settings).glob("*")):
+    for id in sorted({*others, *(marker.name for marker in markers(ctx.settings).glob("*"))}):
         try:
-            with acting_as("recovery"), lock_plan(ctx, runner, marker.name) as uow:
+            with acting_as("recovery"), lock_plan(ctx, runner, id) as uow:
                 before = uow.plan.status
                 with uow.lock_resources(), uow.recoverable():
+                    if uow.lost_ending():  # The work is done, and must not be done again.
+                        uow.execute(commands.finish_apply)
+                        uow.execute(commands.finish_rollback)
                     apply.complete(uow)
                 if uow.plan.status != before:
                     outcome = uow.plan.error or f"it is now {uow.plan.status.replace('_', ' ')}"
-                    _logger.warning("plan %s had been interrupted: %s", marker.name, outcome)
+                    _logger.warning("plan %s had been interrupted: %s", id, outcome)
         except (PlanLocked, NotFoundError):  # Its process lives, or it is another store's plan.
             continue
         except (LegateError, OSError) as error:
-            _logger.warning("plan %s cannot be recovered: %s", marker.name, error)
-        found.append(marker.name)
+            _logger.warning("plan %s cannot be recovered: %s", id, error)
+        found.append(id)
     return found
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from datetime import datetime, timedelta
 
 from legate.application.context import AppContext
+from legate.application.plans.progress import is_running
 from legate.application.repositories.agents import open_agent
 from legate.application.repositories.tools import find_tool
 from legate.domain.errors import NotFoundError
@@ -29,7 +30,7 @@ class WebQueries:
         return open_agent(self._ctx, name).aggregate.exists
 
     def is_plan_locked(self, plan_id: str) -> bool:
-        return self._ctx.log.locks.is_held(("plan", plan_id))
+        return is_running(self._ctx.log, plan_id)
 
     def log_size(self) -> int:
         return self._ctx.log.position()

@@ -1,4 +1,4 @@
-"""Print a plan's status, decisions, checks and diff."""
+"""Print a plan's status, decisions and checks."""
 
 from __future__ import annotations
 
@@ -18,22 +18,24 @@ if TYPE_CHECKING:
 _NEXT = {
     **dict.fromkeys(("created", "strategizing"), ("strategize", "execute")),
     "strategized": ("execute", "correct"),
-    "executing": ("execute", "reject"),
+    "executing": ("execute", "correct", "reject"),
     "review": ("diff", "apply", "correct", "reject"),
     "applied": ("rollback",),
 }
-_LINES: dict[str, Style] = {"+": "good", "-": "bad", "@": "tool", "#": "warn", "d": "bold"}
 _MARKS = {"done": "✓", "replaced": "✗", "begun": "…", "to do": "○"}
 _OUTPUT_LINES = 12
 
 
 def print_detail(plan: PlanDetail) -> None:
-    limits = plan.budget.model_dump(exclude_none=True)
+    limits, now = plan.budget.model_dump(exclude_none=True), plan.progress
     values = {
         "Plan": plan.id,
         "Goal": plan.goal,
         "Status": plan.status.replace("_", " ") + (" (read-only)" if plan.read_only else ""),
-        "Stopped by": plan.error,
+        "Running": now and now.step,
+        "Its agent is": now and now.activity,
+        "Stopped by": None if now else plan.error,
+        "Rejected because": plan.rejection,
         "Action": plan.action,
         "Agent": plan.agent,
         "Resources": plan.resources,
@@ -48,6 +50,7 @@ def print_detail(plan: PlanDetail) -> None:
         out.line()
         print_tree(plan, whole=False)
     print_checks(plan, out)
+    print_finals(plan, out)
 
 
 def print_tree(plan: PlanDetail, whole: bool = True) -> None:
@@ -79,7 +82,7 @@ def print_tree(plan: PlanDetail, whole: bool = True) -> None:
 
 
 def print_checks(plan: PlanDetail, screen: Screen) -> None:
-    by_hand = [item for item in plan.done if not item.check]
+    by_hand = [item for item in plan.done if not (item.check or item.final)]
     if plan.checks or by_hand:
         screen.line()
     for finding in plan.checks:
@@ -89,9 +92,21 @@ def print_checks(plan: PlanDetail, screen: Screen) -> None:
         screen.line(("✓ ", "good") if item.met else "○ ", f"done: {item.text}", (how, "dim"))
 
 
-def print_diff(diff: str, screen: Screen) -> None:
-    for line in diff.removesuffix("\n").split("\n") if diff else ():
-        screen.text(line.removesuffix("\r"), _LINES.get(line[:1], ""))
+def print_finals(plan: PlanDetail, screen: Screen) -> None:
+    """Print the parts of the change that cannot be rolled back."""
+    if not plan.finals or plan.status == "rejected":
+        return
+    when = " once it is applied" if plan.status == "review" else ""
+    screen.line()
+    screen.line((f"This plan cannot be rolled back{when}, as these parts of it are final:", "bad"))
+    for item in plan.finals:
+        how = " (accepted)" if item.met else f" (to accept: --tick {item.number})"
+        screen.line((f"! {item.text}", "bad"), (how, "dim"))
+
+
+def print_rejection(plan: PlanDetail) -> None:
+    if plan.rejection:
+        err.warn(f"The plan was rejected because: {plan.rejection}")
 
 
 def print_next_steps(plan: PlanDetail) -> None:
@@ -101,7 +116,7 @@ def print_next_steps(plan: PlanDetail) -> None:
         print_request(request, err)
     if plan.pending:
         err.warn("The plan waits, and goes on once that is decided.")
-    elif verbs := _NEXT.get(plan.status):
+    elif verbs := _next_verbs(plan):
         err.hint(f"Next: {command_prefix()} plan {'|'.join(verbs)} {plan.id}")
 
 
@@ -110,6 +125,13 @@ def exit_status(plan: PlanDetail) -> int:
         print_error(plan.error)
         return 1
     return 3 if plan.pending else 0
+
+
+def _next_verbs(plan: PlanDetail) -> tuple[str, ...]:
+    if plan.status == "applied" and (plan.progress or plan.finals):
+        return ()
+    verbs = _NEXT.get(plan.status, ())
+    return ("show", "stop") if verbs and plan.progress else verbs
 
 
 def _print_finding(finding: Finding, screen: Screen) -> None:

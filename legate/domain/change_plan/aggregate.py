@@ -56,9 +56,9 @@ def status_after(event: DomainEvent, status: PlanStatus, read_only: bool) -> Pla
 
 
 def error_after(event: DomainEvent, error: str | None) -> str | None:
-    """Return what stopped a plan's last step, after an event."""
+    """Return what stopped a plan's last step, after an event. Most events clear it."""
     match event:
-        case p.Reconciled() | p.Checked():
+        case p.Checked() | p.StopRequested():
             return error
         case p.InvariantViolated():
             return f"the invariant {event.invariant.text!r} does not hold"
@@ -97,6 +97,8 @@ class ChangePlan:
     ticked: tuple[int, ...] = ()
     error: str | None = None
     """What stopped the last step."""
+    rejection: str | None = None
+    """The reason that was given for rejecting it."""
     erased: bool = False
 
     @property
@@ -168,6 +170,8 @@ class ChangePlan:
                 self.ticked = event.ticked
             case p.ApplyRefused():
                 self.ticked = ()
+            case p.Rejected():
+                self.rejection = event.reason or None
             case Erased():
                 self.erased = True
         self.status = status_after(event, self.status, self.order.read_only)

@@ -16,11 +16,11 @@ from legate.domain.limits import Spend
 from legate.domain.validation import parsed, text_of
 
 MAX_OPERATIONS = 50
-MAX_DIFF_CHARS = 2_000_000
+MAX_DIFF_BYTES = 16_000_000  # The rest of an event's 16 MiB is for tokens, names and masks.
 _FIRST_REQUEST_TOKENS = 1000
 _TOKENS_A_STEP = 300
 
-Step = p.Gate | Literal["rebase", "reject", "rollback", "budget", "diff", "delete"]
+Step = p.Gate | Literal["rebase", "stop", "reject", "rollback", "budget", "diff", "delete"]
 
 # For each step, how a refusal words it, and the statuses that allow it.
 _STEPS: dict[Step, tuple[str, tuple[PlanStatus, ...]]] = {
@@ -30,6 +30,7 @@ _STEPS: dict[Step, tuple[str, tuple[PlanStatus, ...]]] = {
     "check": ("checked", ("review",)),
     "rebase": ("rebased", ("strategized", "review")),
     "apply": ("applied", ("review",)),
+    "stop": ("stopped", OPEN),
     "reject": ("rejected", OPEN),
     "rollback": ("rolled back", ("applied",)),
     "budget": ("given a budget", OPEN),
@@ -155,12 +156,26 @@ def submit(plan: ChangePlan, differences: Sequence[p.Difference]) -> list[p.Plan
     require(plan, "execute")
     if plan.next_decision or not plan.current:
         raise ConflictError(f"plan {plan.id} has operations left to carry out")
-    if sum(len(each.diff) for each in differences) > MAX_DIFF_CHARS:
+    size = sum(len(each.diff.encode(errors="backslashreplace")) for each in differences)
+    if size > MAX_DIFF_BYTES:
         raise ConflictError(
-            f"the diff has more than {MAX_DIFF_CHARS:,} characters, which no one could review; "
-            "correct the plan, or reject it"
+            f"the diff has {size:,} bytes, and a plan holds at most {MAX_DIFF_BYTES:,}; "
+            "correct the plan so that it changes less, or reject it"
         )
+    if plan.status == "review" and plan.differences == tuple(differences):
+        return []
     return [p.Executed(differences=tuple(differences))]
+
+
+def request_stop(plan: ChangePlan) -> list[p.PlanEvent]:
+    """Ask the running step to stop. An apply or a rollback that has begun cannot be."""
+    require(plan, "stop")
+    return [p.StopRequested()]
+
+
+def halt(plan: ChangePlan, error: str) -> list[p.PlanEvent]:
+    """Record why a step ended early, unless the plan says so already or has ended."""
+    return [p.Halted(error=error)] if plan.status in OPEN and plan.error != error else []
 
 
 def record_checks(plan: ChangePlan, findings: Sequence[p.Finding]) -> list[p.PlanEvent]:
@@ -189,7 +204,7 @@ def begin_rollback(plan: ChangePlan, error: str | None = None) -> list[p.PlanEve
     """Begin the rollback, or record the `error` of its dry run."""
     require(plan, "rollback")
     if plan.finals:
-        error = f"the plan was applied as final ({'; '.join(plan.finals.values())})"
+        error = f"a part of the change cannot be rolled back ({'; '.join(plan.finals.values())})"
     return [p.RollbackRefused(error=error) if error else p.RollbackBegun()]
 
 

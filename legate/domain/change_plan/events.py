@@ -133,6 +133,19 @@ class Checked(PlanEvent):
     findings: tuple[Finding, ...] = ()
 
 
+class StopRequested(PlanEvent):
+    """The actor asked the command that is at work on the plan to stop."""
+
+    topic = "plan.stop_requested"
+
+
+class Halted(PlanEvent):
+    """A step ended early, on request or by a fault outside its sessions. It can be repeated."""
+
+    topic = "plan.halted"
+    error: str
+
+
 class ApplyBegun(PlanEvent):
     """The actor approved the diff with this `digest`, and `ticked` these items as done."""
 

@@ -10,22 +10,26 @@ from legate.cli.app import open_app
 from legate.cli.commands.plan import options
 from legate.cli.options import Force, Limit, Quiet, Reason, argument, flag, group, many, option
 from legate.cli.parsing import pairs
+from legate.cli.remote.options import command_prefix
+from legate.cli.render.diff import print_diff, print_preview
 from legate.cli.render.lists import print_list, screenful
 from legate.cli.render.plan import (
     exit_status,
     print_checks,
     print_detail,
-    print_diff,
+    print_finals,
     print_next_steps,
+    print_rejection,
     print_tree,
 )
 from legate.cli.render.result import print_progress
-from legate.cli.render.terminal import ask, confirm, err, out, print_outcome
+from legate.cli.render.terminal import ask, confirm, err, one_line, out, print_outcome
 
 if TYPE_CHECKING:
-    from legate.application.plans.queries import PlanDetail
+    from legate.application.plans.queries import DoneRow, PlanDetail
     from legate.application.plans.service import Plans
     from legate.application.results import OnEvent
+    from legate.projections.records import PlanRow
 
 commands = group()
 
@@ -108,26 +112,44 @@ def rebase(plan_id: PlanId) -> None:
 
 
 @commands.command()
+def stop(plan_id: PlanId) -> None:
+    """Stop the step that is running, in any process. `plan execute` goes on with it."""
+    with open_app() as app:
+        before = app.plans.get(plan_id)
+        plan = app.plans.stop(before.id)
+        said = "is stopped" if before.progress else "is not running"
+        if plan.progress:
+            said = "is asked to stop, and does so when its present call has ended"
+        print_outcome(plan, f"Plan {plan.id} {said}.")
+    if not out.as_json:
+        print_next_steps(plan)
+
+
+@commands.command()
 def diff(plan_id: PlanId) -> None:
     """Print what applying it changes, as a unified diff."""
     with open_app() as app:
         plan = app.plans.get(plan_id)
         text = app.plans.diff(plan.id)
         if out.as_json:
-            out.json({"id": plan.id, "digest": plan.digest, "diff": text})
+            out.json({"id": plan.id, "digest": plan.digest, "diff": text, "final": plan.finals})
         elif not text:
             err.line("The plan changes nothing.")
         elif out.stream.isatty():
             print_diff(text, out)
         else:
             out.stream.write(text)  # Exactly, for `git apply`.
+            out.stream.flush()
+    if not out.as_json:
+        print_finals(plan, err)
+        print_rejection(plan)
 
 
 @commands.command()
 def apply(
     plan_id: PlanId,
     ticked: Annotated[
-        list[int] | None, many("--tick", "N", "Confirm that this --done item is met.")
+        list[int] | None, many("--tick", "N", "Confirm a --done item, or accept a final part.")
     ] = None,
     digest: Annotated[str | None, option("HEX", "Only if the diff still has this digest.")] = None,
     force: Force = False,
@@ -137,11 +159,12 @@ def apply(
         app.plans.recover()  # It may change the status, which decides whether to ask.
         plan, ticks = app.plans.get(plan_id), list(ticked or ())
         if plan.status == "review" and not force:
-            print_diff(app.plans.diff(plan.id), err)
+            print_preview(app.plans.diff(plan.id), err, f"{command_prefix()} plan diff {plan.id}")
             print_checks(plan, err)
+            print_finals(plan, err)
             if sys.stdin.isatty():
                 unticked = [item for item in plan.done if not (item.check or item.number in ticks)]
-                ticks += [item.number for item in unticked if ask(f"Is this done: {item.text}?")]
+                ticks += [item.number for item in unticked if ask(_question(item))]
             confirm(f"apply plan {plan.id}", force)
         plan = app.plans.apply(plan.id, digest=digest or plan.digest, ticked=ticks)
         if not out.as_json:
@@ -168,7 +191,8 @@ def rollback(plan_id: PlanId, force: Force = False) -> None:
     with open_app() as app:
         app.plans.recover()  # It may change the status, which decides whether to ask.
         plan = app.plans.get(plan_id)
-        confirm(f"roll back plan {plan.id}", force or plan.status != "applied")
+        is_refused = plan.status != "applied" or bool(plan.finals)
+        confirm(f"roll back plan {plan.id}", force or is_refused)
         plan = app.plans.rollback(plan.id)
         print_outcome(plan, f"Plan {plan.id} is rolled back.")
 
@@ -196,7 +220,7 @@ def budget(
 
 @commands.command()
 def delete(plan_id: PlanId, force: Force = False) -> None:
-    """Erase a plan that has ended, with its diff and its sessions."""
+    """Erase a plan that has ended, with its diff, its sessions and its own invariants."""
     with open_app() as app:
         id = app.plans.get(plan_id).id
         confirm(f"erase plan {id}, which can then not be rolled back", force)
@@ -210,11 +234,13 @@ def tree(plan_id: PlanId) -> None:
     with open_app() as app:
         plan = app.plans.get(plan_id)
         out.json(plan.decisions) if out.as_json else print_tree(plan)
+    if not out.as_json:
+        print_rejection(plan)
 
 
 @commands.command()
 def show(plan_id: PlanId) -> None:
-    """Show a plan's status, cost, operations and checks."""
+    """Show a plan's status, progress, cost, operations and checks."""
     with open_app() as app:
         plan = app.plans.get(plan_id)
         out.json(plan) if out.as_json else print_detail(plan)
@@ -232,9 +258,18 @@ def list_(
         advice = "There are no plans; `legate plan create` makes one."
         print_list(
             rows,
-            ["id", "status", ("UPDATED", lambda row: row.updated_at), "resources", "goal"],
+            ["id", "status", ("UPDATED", lambda row: row.updated_at), "resources", ("GOAL", _goal)],
             empty="No plan matches." if status else advice,
         )
+
+
+def _goal(row: "PlanRow") -> str:
+    return f"{row.goal} (rejected because: {row.rejection})" if row.rejection else row.goal
+
+
+def _question(item: "DoneRow") -> str:
+    lead = "Do you accept that this cannot be rolled back" if item.final else "Is this done"
+    return f"{lead}: {one_line(item.text)}?"
 
 
 def _step(run: Callable[["Plans", "OnEvent | None"], "PlanDetail"], quiet: bool = False) -> None:
