@@ -104,8 +104,8 @@ def parse(text: str) -> Diff:
 
 
 def body_line(text: str) -> Line:
-    """Classify a line of a hunk, and show the carriage return of a CRLF."""
-    shown = f"{text[:-1]}␍" if text.endswith("\r") else text
+    """Classify a line of a hunk, and show the carriage return of a CRLF as git does."""
+    shown = f"{text[:-1]}^M" if text.endswith("\r") else text
     return Line(_KINDS.get(text[:1], "context"), shown)
 
 

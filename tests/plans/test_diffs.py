@@ -21,7 +21,7 @@ def test_a_hunk_is_as_long_as_its_counts_say_and_a_line_end_is_shown():
         ("removed", "----"),
         ("added", "+++i"),
         ("context", " # kept"),
-        ("removed", "-end␍"),
+        ("removed", "-end^M"),
         ("added", "+end"),
         ("place", "\\ No newline at end of file"),
         ("header", "diff --git a/old b/new"),
@@ -33,7 +33,7 @@ def test_a_hunk_is_as_long_as_its_counts_say_and_a_line_end_is_shown():
 )
 def test_no_line_is_lost(text):
     shown = [line.text for line in parse(text).lines()]
-    assert shown == text.replace("\r", "␍").removesuffix("\n").split("\n")
+    assert shown == text.replace("\r", "^M").removesuffix("\n").split("\n")
 
 
 def test_the_statements_come_first_and_only_labelled_rows_become_tables():

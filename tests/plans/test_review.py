@@ -55,7 +55,7 @@ def test_the_page_has_the_summary_the_statements_and_old_beside_new(given, site)
     )
     assert 'Key Column Old New id: 1 price -5 5 email "A@x" "a@x" id: 2 price 7 null' in text
     assert '1 row deleted id name photo 3 "café" "<300,000 bytes' in text
-    for painted in ('"removed">--- comment<', '"added">+++i<', '"removed">-end␍<'):
+    for painted in ('"removed">--- comment<', '"added">+++i<', '"removed">-end^M<'):
         assert painted in html
     assert "<script>alert" in text
     assert "<script>alert" not in html
@@ -87,7 +87,7 @@ def test_a_prompt_shows_line_ends_and_a_pipe_gets_the_diff_exactly(given, cli):
     given.diff = GIT.replace("+++i", "+++i\x1b[2J")
     id = given.plan().id
     asked = cli("plan", "apply", id, status=2).err
-    assert ("-end␍\n+end\n" in asked, "\x1b" in asked, "Only" in asked) == (True, False, False)
+    assert ("-end^M\n+end\n" in asked, "\x1b" in asked, "Only" in asked) == (True, False, False)
     assert cli("plan", "diff", id).out == given.diff
 
 
