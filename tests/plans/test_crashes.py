@@ -58,7 +58,8 @@ def test_a_kill_at_any_instant_of_apply_or_rollback_is_mended_by_the_next_comman
             assert world.is_mended()
             app.plans.rollback(plan.id)
         assert world.state() == before
-        assert [each.name for each in (home / "sandboxes").rglob("*")] == ["unsettled"]
+        left = (each for each in (home / "sandboxes").rglob("*") if each.parent.name != "receipts")
+        assert sorted(each.name for each in left) == ["receipts", "unsettled"]
         assert not isinstance(world, worlds.Git) or not world.leftovers()
         if not died:
             break
