@@ -18,7 +18,6 @@ from legate.application.sync import run_blocking
 from legate.domain.errors import ConfigurationError
 from legate.domain.events import DomainEvent
 from legate.domain.session.events import StepEvent
-from legate.domain.values import canonical
 from legate.projections.records import Event
 from legate.runtime.masking import Masker
 from legate.store.bootstrap import recorder_at
@@ -113,7 +112,7 @@ class AppContext:
         mask = self.masker()
 
         def masked(command: Decide[Any]) -> Decide[Any]:
-            return lambda state: [e.model_validate(canonical(e, mask=mask)) for e in command(state)]
+            return lambda state: [event.masked(mask) for event in command(state)]
 
         others = [(each, masked(command)) for each, command in along]
         return run_blocking(self.execute(stream, masked(decide), along=others))

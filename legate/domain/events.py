@@ -5,9 +5,9 @@ To change an event, raise its `schema_version` and add an upcaster for the versi
 """
 
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
-from legate.domain.values import Frozen, Json
+from legate.domain.values import Frozen, Json, canonical
 
 TOPICS: dict[str, type["DomainEvent"]] = {}
 UPCASTERS: dict[tuple[str, int], Callable[[dict[str, Json]], dict[str, Json]]] = {}
@@ -22,6 +22,10 @@ class DomainEvent(Frozen):
         super().__init_subclass__(**options)
         if "topic" in vars(cls):
             TOPICS[cls.topic] = cls
+
+    def masked(self, mask: Callable[[str], str]) -> Self:
+        """The event with every secret in its texts masked."""
+        return self.model_validate(canonical(self, mask=mask))
 
 
 class Erased(DomainEvent):

@@ -7,7 +7,7 @@ import pytest
 from legate import ConfigurationError, ConflictError, LegateError
 from legate.plans import resource_types
 from tests.plans import worlds
-from tests.plans.kit import call, executed, results, run_sql, write
+from tests.plans.kit import call, executed, results, run_sql, worker, write
 
 
 def test_a_type_with_two_parents_merges_their_fields(app):
@@ -146,3 +146,9 @@ def test_each_resource_has_its_own_credential_or_is_not_added(app):
         with pytest.raises(ConfigurationError, match=r"username|%40"):
             app.resources.add("other", "postgresql", url)
     assert (len(app.resources.list()), len(app.auth.credentials())) == (2, 2)
+
+
+def test_a_password_that_is_part_of_the_type_and_the_location_leaves_them_whole(app):
+    added = app.resources.add("db", "postgresql", "postgresql://postgres:postgres@db/postgres")
+    assert (added.type, added.location) == ("postgresql", "postgresql://db/postgres")
+    assert app.plans.create("Look", agent=worker(app, {}).name, resources=["db"]).id

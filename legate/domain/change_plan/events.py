@@ -1,6 +1,7 @@
 """The events of a change plan. (`plan.made` is a session's, and about a strategy's steps.)"""
 
-from typing import Literal
+from collections.abc import Callable
+from typing import Literal, Self
 
 from legate.domain.change_plan.actions import Order, PlanBudget, Severity
 from legate.domain.change_plan.invariants import Enforced, Invariant
@@ -72,6 +73,10 @@ class PlanCreated(PlanEvent):
     resources: tuple[Resource, ...]
     action: str | None = None
     arguments: dict[str, str] = {}
+
+    def masked(self, mask: Callable[[str], str]) -> Self:
+        resources = tuple(each.masked(mask) for each in self.resources)
+        return super().masked(mask).model_copy(update={"resources": resources})
 
 
 class BudgetSet(PlanEvent):

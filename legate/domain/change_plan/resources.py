@@ -1,14 +1,14 @@
 """Resources, the things that plans change, and the types that give them their fields."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
-from typing import Generic, TypeVar
+from typing import Generic, Self, TypeVar
 
 from legate.domain.errors import ConfigurationError, ConflictError, NotFoundError
 from legate.domain.events import DomainEvent
 from legate.domain.validation import check_name, unknown
-from legate.domain.values import Frozen, Json
+from legate.domain.values import Frozen, Json, canonical
 
 E = TypeVar("E", bound=DomainEvent)
 
@@ -20,6 +20,11 @@ class Resource(Frozen):
     fields: dict[str, Json] = {}
     depends_on: tuple[str, ...] = ()
 
+    def masked(self, mask: Callable[[str], str]) -> Self:
+        """Only the fields are masked: a location has no password, and `postgres` may be one."""
+        own = {key: value for key, value in self.fields.items() if key != "credential"}
+        return self.model_copy(update={"fields": self.fields | canonical(own, mask=mask)})
+
 
 class ResourceAdded(DomainEvent):
     """A resource is registered. Its `fields` hold only what it sets over its type's."""
@@ -27,6 +32,9 @@ class ResourceAdded(DomainEvent):
     topic = "resource.added"
     name: str
     resource: Resource
+
+    def masked(self, mask: Callable[[str], str]) -> Self:
+        return self.model_copy(update={"resource": self.resource.masked(mask)})
 
 
 class ResourceRemoved(DomainEvent):
