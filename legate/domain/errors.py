@@ -96,6 +96,10 @@ class ToolArgumentError(ToolError):
     """A tool's arguments are not what it accepts."""
 
 
+class PartlyDone(ToolError):
+    """A tool has failed, and may have had some of its effect."""
+
+
 class ToolAuthError(ToolError):
     """A credential could not be used, so the request was not sent."""
 

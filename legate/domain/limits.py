@@ -149,6 +149,8 @@ class InheritedLimits(Frozen):
     job: bool = False
     in_doubt: bool = False
     doubted_tools: tuple[str, ...] = ()
+    is_resent: bool = False
+    """True if the message may be a second copy of one whose run, in another session, wrote."""
     unknown_tools: tuple[str, ...] = ()
     """The tools whose calls need approval, as they could repeat a write of one above."""
     waiting_tools: tuple[str, ...] = ()

@@ -58,7 +58,7 @@ class ArgumentsModel:
 
 def _build(parameters: list[Hinted]) -> tuple[type[BaseModel], dict[str, Json]]:
     fields: dict[str, Any] = {}
-    config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+    config = ConfigDict(extra="forbid", coerce_numbers_to_str=True, allow_inf_nan=False)
     for parameter, hint in parameters:
         if parameter.kind is not parameter.VAR_KEYWORD:
             # By alias, as names such as `schema` or `_id` cannot be a model's fields.

@@ -83,7 +83,7 @@ def test_a_final_change_needs_its_own_tick(app, world):
     ]
     with pytest.raises(ConflictError, match="needs its own tick: 1"):
         app.plans.apply(plan.id)
-    with pytest.raises(ConflictError, match="was applied as final"):
+    with pytest.raises(ConflictError, match="a part of the change cannot be rolled back"):
         app.plans.rollback(app.plans.apply(plan.id, ticked=[1]).id)
 
 

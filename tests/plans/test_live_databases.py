@@ -1,6 +1,7 @@
 """What was reviewed is what is applied, while an application goes on using the database."""
 
 import os
+import signal
 import uuid
 from contextlib import closing
 from pathlib import Path
@@ -8,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from legate import ConflictError
+from tests.kit import spawn
 from tests.plans import worlds
 from tests.plans.conftest import on
 from tests.plans.kit import command, executed, results
@@ -302,9 +304,9 @@ def test_all_that_a_drop_takes_with_it_is_shown_and_nothing_else_goes(app, world
     [
         (
             "ALTER TABLE sales ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY",
-            "not in the diff",
+            "cannot read every row",
         ),
-        ("ALTER TABLE sales OWNER TO admin", "sales, which this role cannot read"),
+        ("ALTER TABLE sales OWNER TO admin", "sales, of which this role cannot read"),
         (
             "SET ROLE legate; SELECT lo_from_bytea(77, 'x'); "
             "CREATE FUNCTION unlink() RETURNS trigger "
@@ -437,3 +439,119 @@ def test_a_trigger_that_the_role_cannot_see_is_noticed(app, world):
     as_clerk(app, world, "SELECT, UPDATE ON items")
     plan = tried(app, "UPDATE items SET price = 0")
     assert ("trigger" in results(app, plan)[0], plan.changed) == (True, [])
+
+
+KILLED = """
+import os, signal, legate
+from legate.plans.sandboxes.databases import connection, duckdb
+kind = duckdb._Replacing if {type!r} == "duckdb" else connection.Connection
+def commit(self, real=kind.commit):
+    if {committed}:
+        real(self)
+    os.kill(os.getpid(), signal.SIGKILL)
+kind.commit = commit
+legate.Legate().plans.apply("last")
+"""
+
+
+@every
+@pytest.mark.parametrize("committed", [False, True])
+def test_recovery_never_guesses_whether_a_commit_went_through(app, world, committed):
+    plan = tried(app, "UPDATE items SET price = 0")
+    assert spawn(KILLED.format(type=world.type, committed=committed)).wait() == -signal.SIGKILL
+    world.sql(f"UPDATE items SET price = {44 if committed else 0} WHERE id = 1")
+    app.plans.recover()
+    plan, prices = app.plans.get(plan.id), [row[2] for row in world.state()]
+    assert (plan.status, prices) == (
+        ("applied", [44, 0, 0]) if committed else ("review", [0, 7, 1])
+    )
+    if not committed:
+        assert ("may or may not" in plan.error) == (world.type == "mysql")
+    assert world.type != "sqlite" or world.sql("SELECT name FROM sqlite_master") == [("items",)]
+
+
+@on(worlds.MySql)
+def test_a_key_in_another_case_keeps_its_children(app, world):
+    run(
+        world,
+        "CREATE TABLE users (mail VARCHAR(9) PRIMARY KEY, n INT, at TIMESTAMP(6) "
+        "DEFAULT now(6) ON UPDATE now(6))",
+        "CREATE TABLE logins (mail VARCHAR(9), FOREIGN KEY (mail) REFERENCES users (mail) "
+        "ON UPDATE CASCADE ON DELETE CASCADE)",
+        "INSERT INTO users (mail, n) VALUES ('Ann', 1)",
+        "INSERT INTO logins VALUES ('Ann'), ('Ann')",
+    )
+    logins, lower = "SELECT * FROM logins", "UPDATE users SET mail = lower(mail)"
+    assert there_and_back(app, world, tried(app, lower), logins) == [("ann",), ("ann",)]
+    assert "refused" in results(app, tried(app, f"{lower}, n = 2"))[0]
+    assert tried(app, "REPLACE INTO users (mail, n) VALUES ('ann', 2)").done[0].final
+
+
+@on(worlds.MySql)
+def test_a_table_with_a_column_that_the_role_cannot_read_is_refused(app, world):
+    as_clerk(app, world, "SELECT (id, name), DELETE ON items")
+    assert "denied" in results(app, tried(app, "DELETE FROM items WHERE id = 3"))[0]
+
+
+@on(worlds.PostgreSql)
+def test_no_statement_on_the_schema_changes_rows_unseen(app, world):
+    world.sql(
+        "CREATE FUNCTION f() RETURNS INT LANGUAGE sql AS 'DELETE FROM items; SELECT 1'; "
+        "CREATE TABLE t (a INT); INSERT INTO t VALUES (1)"
+    )
+    plan = tried(
+        app,
+        "CREATE TABLE gone AS WITH d AS (DELETE FROM items WHERE false RETURNING *) TABLE d",
+        "ALTER TABLE t ADD b INT DEFAULT f()",
+    )
+    assert ([each[:15] for each in results(app, plan)], plan.changed) == (
+        ["that is refused"] * 2,
+        [],
+    )
+    hidden = "ALTER TABLE items ADD n INT, -- and\n ALTER price TYPE INT USING price / 10"
+    plan = tried(app, hidden)
+    assert plan.done[0].final
+    world.edit()
+    with pytest.raises(ConflictError, match=r"the values of items\.price"):
+        app.plans.apply(plan.id, ticked=[1])
+
+
+@on(worlds.PostgreSql)
+def test_a_new_type_that_kept_every_value_must_keep_later_ones_too(app, world):
+    world.sql("CREATE TABLE t (n NUMERIC); INSERT INTO t VALUES (1)")
+    plan = tried(app, "ALTER TABLE t ALTER n TYPE INT")
+    world.sql("INSERT INTO t VALUES (2.5)")
+    with pytest.raises(ConflictError, match=r"the values of t\.n"):
+        app.plans.apply(plan.id, ticked=[1])
+    world.sql("UPDATE t SET n = 2")
+    assert app.plans.apply(plan.id, ticked=[1]).status == "applied"
+
+
+@on(worlds.PostgreSql)
+def test_a_change_that_could_never_be_applied_says_so_before_the_review(app, world):
+    added = "ALTER TABLE items ADD at TIMESTAMP DEFAULT now()"
+    with pytest.raises(ConflictError, match="differ in each transaction"):
+        tried(app, added, "UPDATE items SET price = 0")
+
+
+@on(worlds.Sqlite)
+def test_a_table_that_comes_back_reuses_no_id_and_a_view_keeps_its_trigger(app, world):
+    view = "CREATE VIEW v AS SELECT {}"
+    trigger = "CREATE TRIGGER g INSTEAD OF DELETE ON v BEGIN SELECT 1; END"
+    run(world, "CREATE TABLE t (id INTEGER PRIMARY KEY AUTOINCREMENT)", view.format(1), trigger)
+    run(world, "INSERT INTO t VALUES (1), (3)", "DELETE FROM t WHERE id = 3")
+    plan = tried(app, "DROP TABLE t", "DROP VIEW v", view.format(2), trigger)
+    assert there_and_back(app, world, plan, "SELECT * FROM v") == [(2,)]
+    assert world.sql("INSERT INTO t VALUES (NULL) RETURNING id") == [(4,)]
+
+
+@on(worlds.DuckDb)
+def test_what_text_cannot_hold_is_final_and_a_sequence_in_use_is_not_dropped(app, world):
+    world.sql(
+        "CREATE TABLE t (u UNION(n INT, s TEXT)); INSERT INTO t VALUES (1); CREATE SEQUENCE s"
+    )
+    assert "whose type has no exact text" in tried(app, "DELETE FROM t").done[0].text
+    plan = tried(app, "DROP SEQUENCE s")
+    world.sql("SELECT nextval('s')")
+    with pytest.raises(ConflictError, match="conflicts with the sequence"):
+        app.plans.apply(plan.id)

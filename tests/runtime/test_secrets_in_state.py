@@ -31,12 +31,12 @@ def test_a_write_that_could_not_be_stored_is_repeated_only_by_a_person(app, afte
         """Pay."""
         return [send.run(to), after(context)]
 
-    replies = [call("pay", to="ada"), call("pay", to="bo"), call("pay", to="ada")]
+    replies = [call("pay", to="ada"), call("pay", to="Ada L.")]
     agent, model = scripted(app, replies, tools=[pay], after_tool_callback=callback)
     result = agent.ask("go", session_id="s")
     assert told in model.requests[1].messages[-1].text
-    assert (result.status, sent()) == ("suspended", ["ada", "bo"])
-    assert "would repeat it" in result.pending[0].why
+    assert (result.status, sent()) == ("suspended", ["ada"])
+    assert "could repeat it" in result.pending[0].why
     assert app.sessions.state("s") == {}
     assert SECRET not in app.sessions.export("s")
     assert_sound(app)

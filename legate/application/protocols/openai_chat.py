@@ -14,10 +14,12 @@ from itertools import islice
 from legate.application.actors import actor_name
 from legate.application.context import AppContext
 from legate.application.protocols.messages import Messenger, Update, check_own, suspended_in
+from legate.application.protocols.resent_chats import may_repeat, note_request
 from legate.application.repositories.request_names import request_name
 from legate.application.repositories.sessions import find_session, fold, user_of
-from legate.application.results import ExactId, new_request
+from legate.application.results import ExactId, Ticket, new_request
 from legate.domain.events import DomainEvent
+from legate.domain.limits import InheritedLimits
 from legate.domain.messages import Message
 from legate.domain.session import events as e
 from legate.domain.session.aggregate import Session
@@ -29,6 +31,7 @@ from legate.store.locks import KeyedLock
 from legate.store.recorder import StreamRef
 from legate.store.stream import Events, Stream
 
+_RESENT_MESSAGES = 4
 _continuing = KeyedLock()
 
 
@@ -46,6 +49,10 @@ class Chat:
         said = [(message.role, message.text.strip()) for message in messages]
         whole = [actor_name(), self.user_id, self.agent, said, *part]
         return digest(canonical(whole, "the conversation"))
+
+    def turn_digest(self, message: Message, reply: Message) -> str:
+        """Identify a turn, whoever's it is: a guest may sign in, and go on."""
+        return replace(self, user_id=None).digest([message, reply], "turn")
 
 
 class Chats:
@@ -66,7 +73,11 @@ class Chats:
             key = ("chat", idempotency_key, chat.session_id or "", chat.digest(chat.messages))
         replied = any(message.role == "assistant" for message in earlier)
         # Of two requests that go on from one reply, the second must see that the first did.
-        async with _continuing.hold(so_far if replied else request.session_id):
+        asked = _unanswered(chat)
+        async with (
+            _continuing.hold(so_far if replied else request.session_id),
+            ctx.log.locks.hold(("chat", asked[0])),
+        ):
             session = await _session_at(ctx, so_far) if replied and not chat.session_id else None
             if session and user_of(ctx.log, session.name) == request.user_id:
                 request = replace(request, session_id=session.name)
@@ -74,9 +85,13 @@ class Chats:
             if not ctx.log.find("session", request.session_id):
                 history = await _screened(ctx, chat, earlier) if is_guarded else earlier
                 request = replace(request, history=_masked(ctx, history))
+            if not key and await may_repeat(ctx.log, asked, request.session_id):
+                request = replace(request, limits=InheritedLimits(is_resent=True))
             waiting = None if screens else suspended_in(ctx, request.session_id)
             updates = self._messenger.send(chat.agent, request, key, waiting)
             ticket = await anext(updates)
+            assert isinstance(ticket, Ticket)
+            await note_request(ctx, asked[-1], ticket)
         async with aclosing(updates):
             yield ticket
             async for update in updates:
@@ -89,7 +104,7 @@ class Chats:
         if not chat.session_id and self._messenger.is_guarded(chat.agent):
             # A client may send this turn again in another conversation.
             input = chat.messages[len(_split(chat.messages, True)[0]) :]
-            digests += [chat.digest([message, answer], "turn") for message in input]
+            digests += [chat.turn_digest(message, answer) for message in input]
         stream_id = find_session(log, ExactId(session_id)).stream_id
         last = log.recorder.last_row(stream_id)
         assert last
@@ -97,6 +112,13 @@ class Chats:
             name = await request_name(log, each)
             replied = ChatReplied(name=name, stream=stream_id, seq=last.originator_version)
             await self._ctx.execute(Stream(log, "request", name, Events()), partial(_note, replied))
+
+
+def _unanswered(chat: Chat) -> list[str]:
+    """The conversation as it was at each of its last messages that have no reply, oldest first."""
+    count = len(chat.messages)
+    first = max(len(_split(chat.messages, True)[0]), count - _RESENT_MESSAGES)
+    return [chat.digest(chat.messages[: n + 1], chat.session_id or "") for n in range(first, count)]
 
 
 def _note(replied: ChatReplied, known: Events) -> list[DomainEvent]:
@@ -124,7 +146,7 @@ async def _screened(ctx: AppContext, chat: Chat, messages: Sequence[Message]) ->
         if message.role == "user":
             input.append(message)
             continue
-        changes = [await _change(ctx, chat.digest([each, message], "turn")) for each in input]
+        changes = [await _change(ctx, chat.turn_digest(each, message)) for each in input]
         text = ctx.masker()(_split(input, True)[1]) if input else ""
         if same := next((new for old, new in filter(None, changes) if old == text), None):
             kept.append(Message(role="user", text=same))

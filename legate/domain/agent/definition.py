@@ -25,6 +25,8 @@ WORKFLOWS = ("sequential", "parallel", "loop", "graph")
 DELEGATE_TASK = "delegate_task"
 CHECK_JOB_STATUS = "check_job_status"
 ASK_REMOTE_AGENT = "ask_remote_agent"
+NOT_DONE = "It is not done, and says: "
+"""How the answer of a remote agent begins whose task waits for someone."""
 ONLY_FOR_PLAN = ("max_replans", "fallback_mode")
 REACT_ITERATIONS = 25
 AgentType = Literal["llm", "sequential", "parallel", "loop", "graph", "tool", "a2a"]

@@ -163,6 +163,7 @@ def enqueue(
         state=dict(state),
         transfer_to=request.transfer_to,
         ends_wait=suspended,
+        is_resent=request.limits.is_resent,
         guest=request.guest,
     )
     return [*opening, queued]

@@ -185,6 +185,7 @@ class RunQueued(RunEvent):
     state: dict[str, Json] = {}
     transfer_to: str | None = None
     ends_wait: bool = False
+    is_resent: bool = False
     guest: bool = False
 
 

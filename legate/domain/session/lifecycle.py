@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from legate.domain.errors import ConflictError
+from legate.domain.limits import InheritedLimits
 from legate.domain.session.aggregate import Session
 from legate.domain.session.commands import NOT_FROM_USER, WITHDRAWN, closed_to_messages
 from legate.domain.session.deferred import DeferredCall
@@ -136,6 +137,11 @@ def next_in_queue(
     ids = session.name, first.run_id
     return Start(
         RunRequest(
-            first.input, *ids, state=first.state, transfer_to=first.transfer_to, guest=first.guest
+            first.input,
+            *ids,
+            state=first.state,
+            transfer_to=first.transfer_to,
+            guest=first.guest,
+            limits=InheritedLimits(is_resent=first.is_resent),
         )
     )

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from legate.domain.agent.definition import CHECK_JOB_STATUS
+from legate.domain.errors import PartlyDone
 from legate.domain.session.events import (
     ANSWERED,
     CallbackFinished,
@@ -57,7 +58,9 @@ class UnreportedWrites:
         match event:
             case ToolFinished():
                 self.add(map(Write, event.unreported), "tool", run.id)
-                if is_unstored(event):
+                if event.error_class == PartlyDone.__name__:
+                    self.add([Write(event.tool)], "tool", run.id)
+                elif is_unstored(event):
                     self._add_failed(step, run.id)
                 elif _invites_repeat(step, event):
                     self.add(writes_of(step), "answer", run.id)

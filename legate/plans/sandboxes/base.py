@@ -47,6 +47,10 @@ class Surroundings:
     """Returns the function that masks secrets in the log."""
 
 
+class PartlyApplied(ConflictError):
+    """An apply has failed, and some of it stays or may stay."""
+
+
 class Sandbox(ABC):
     """One resource within one plan.
 

@@ -32,6 +32,7 @@ async def unknown_tools(turn: Turn) -> set[str]:
     session = turn.journal.session
     if not (session.has_links or session.parent):
         return set()
+    await turn.journal.commit()  # A task that calls no model may not be in the log yet.
     requests = await turn.effects.links.requests(turn.effects.caller.stream_id)
     return {each.tool for each in requests if each.kind == "unknown_outcome"}
 
@@ -55,7 +56,9 @@ async def delegate(turn: Turn, request: ToolRequested, task: Task) -> dict[str, 
     unknown = repeats.unknown_tools(own) | {write.tool for write in own.unreported}
     doubts = {"doubted_tools": doubted, "unknown_tools": tuple(sorted(unknown))}
     doubts["waiting_tools"] = tuple(sorted(await waiting_tools(turn)))
-    above = above.model_copy(update={"in_doubt": turn.journal.run.in_doubt, **doubts})
+    run = turn.journal.run
+    flags = {"in_doubt": run.in_doubt, "is_resent": run.started.above.is_resent}
+    above = above.model_copy(update=flags | doubts)
     bound = effects.team.led_by(task.agent)
     link = Link(session_id(turn, request), effects.caller, bound, task.text, above, _kept(turn))
 

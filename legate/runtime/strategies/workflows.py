@@ -3,7 +3,7 @@
 from collections import Counter
 from functools import partial
 
-from legate.domain.agent.definition import ASK_REMOTE_AGENT
+from legate.domain.agent.definition import ASK_REMOTE_AGENT, NOT_DONE
 from legate.domain.agent.graphs import END
 from legate.domain.messages import ToolCall, ToolSpec
 from legate.domain.session.events import BestEffort
@@ -122,7 +122,13 @@ async def one_call(turn: Turn) -> Answer:
 async def remote_call(turn: Turn) -> Answer:
     """Run an agent of type `a2a`, which passes its input to a remote agent."""
     arguments: Json = {"url": turn.definition.url, "message": turn.conversation[0].text}
-    return await _answer_by(turn, ToolCall(name=ASK_REMOTE_AGENT, arguments=arguments))
+    answer = await _answer_by(turn, ToolCall(name=ASK_REMOTE_AGENT, arguments=arguments))
+    is_waiting = isinstance(answer.value, str) and answer.value.startswith(NOT_DONE)
+    # The next step would take its work for done, and the next task would begin it afresh.
+    is_final = turn.recipient.is_step or bool(turn.journal.run.started.above.agents)
+    if is_waiting and is_final and behaviour_of(turn.journal.run).reports_incomplete:
+        raise RunFailed(answer.value)
+    return answer
 
 
 async def _answer_by(turn: Turn, call: ToolCall) -> Answer:

@@ -12,8 +12,10 @@ from a2a.utils.constants import AGENT_CARD_WELL_KNOWN_PATH
 from a2a.utils.errors import A2AError, TaskNotFoundError, UnsupportedOperationError
 from google.protobuf.json_format import MessageToJson, ParseError
 
+from legate.domain.agent.definition import NOT_DONE
 from legate.domain.errors import (
     LegateError,
+    PartlyDone,
     ToolError,
     ToolHttpError,
     ToolNetworkError,
@@ -53,10 +55,10 @@ async def ask(context: ToolContext, url: str, text: str) -> Json:
     context.state[key] = {"context_id": task.context_id, "task_id": task.id}
     said = list(task.status.message.parts)
     if task.status.state in _ASKING:
-        return f"It is not done, and says: {as_text(_answer(said))}"
+        return f"{NOT_DONE}{as_text(_answer(said))}"
     if task.status.state != _State.TASK_STATE_COMPLETED:
         state = _State.Name(task.status.state).removeprefix("TASK_STATE_").lower()
-        raise ToolError(f"the task at {url} ended as {state}: {as_text(_answer(said))}")
+        raise PartlyDone(f"the task at {url} ended as {state}: {as_text(_answer(said))}")
     return _answer([part for artifact in task.artifacts for part in artifact.parts] or said)
 
 

@@ -143,7 +143,7 @@ def test_an_erased_session_is_not_found_again(world, talk):
     log = world.app._ctx.log
     digests = len(log.names("request"))
     world.app.sessions.delete(erased)
-    assert len(log.names("request")) == digests - 1
+    assert len(log.names("request")) == digests - 2
     assert talk.say("more") == "Heard secret | more"
     assert talk.session != erased
 

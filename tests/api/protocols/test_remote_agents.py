@@ -85,6 +85,23 @@ def test_a_message_is_answered_while_the_remote_waits_for_an_approval(local, wor
     world.app.pending.deny(waiting[-1].id)
 
 
+@pytest.mark.parametrize("linked", [False, True])
+@pytest.mark.parametrize("task", ["break", "ask"])
+def test_a_task_that_failed_or_cannot_go_on_is_not_sent_again_unasked(local, world, task, linked):
+    far = remote(local, world)
+    given = {"target_agent_name": "far", "task": task, "use_calling_session": not linked}
+    model = ScriptedModel([*[call("delegate_task", **given)] * 2, "Done."])
+    boss = Agent("boss", model=model, tools=["delegate_task"], can_delegate_to=[far], app=local)
+    held = [each.kind for each in boss.ask("go").pending]
+    assert held == ([] if (task, linked) == ("ask", False) else ["approval"])
+
+
+def test_a_workflow_does_not_go_on_after_a_remote_step_that_is_not_done(local, world):
+    last = Agent("last", model=ScriptedModel([]), app=local)
+    flow = Agent("flow", type="sequential", sub_agents=[remote(local, world), last], app=local)
+    assert "far failed: It is not done" in flow.ask("ask").error_message
+
+
 def test_data_stays_data_and_a_failure_names_its_cause(local, world):
     assert repr(remote(local, world, "counter").ask("count").answer) == "[1]"
     assert "ended as failed: " in remote(local, world).ask("break").error_message

@@ -95,6 +95,7 @@ def test_gauges_show_the_queue_and_who_waits(app, client):
     says("payer", calling("pay"), tools=[pay], app=app).ask("Pay")
     slow = says("slow", calling("wait"), tools=[wait], app=app)
     slow.start()
+    app.register(slow)
     for _ in range(3):
         ok(client.post("/api/v1/agents/slow/runs", json={"input": "Go", "session_id": "s"}), 202)
     assert eventually(lambda: gauges() == [1, 2, 1])

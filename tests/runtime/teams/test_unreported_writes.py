@@ -6,9 +6,9 @@ from subprocess import TimeoutExpired
 
 import pytest
 
-from legate import Agent, ModelError, ToolTimeoutError
+from legate import Agent, ModelError, ToolTimeoutError, tool
 from legate.testing import FunctionModel, ScriptedModel, call
-from tests.application.runs.shop import Shop, stubborn
+from tests.application.runs.shop import Shop, inbox, stubborn
 from tests.kit import assert_sound
 
 pytestmark = pytest.mark.slow
@@ -103,3 +103,34 @@ def test_a_write_that_was_shown_as_an_error_is_not_repeated_in_other_words(app, 
     options = {"after_tool_callback": lambda *_: 1 / 0} if fault == "callback" else {}
     result = Agent("desk", tools=[used], model=model, **options).ask("Refund.")
     assert (paid, len(result.pending)) == (["a"], 1)
+
+
+def test_a_task_without_a_model_does_not_repeat_an_unknown_write(app):
+    paid = []
+
+    def refund() -> None:
+        paid.append(1)
+        raise TimeoutError
+
+    tasks = [call("delegate_task", target_agent_name="till", task=task) for task in "ab"]
+    team = {
+        "tools": ["delegate_task"],
+        "can_delegate_to": [Agent("till", type="tool", tools=[refund])],
+    }
+    desk = Agent("desk", model=ScriptedModel(tasks), **team)
+    for text in ("Refund.", "Again."):
+        desk.ask(text, session_id="s")
+    assert (paid, sorted(inbox(app))) == (
+        [1],
+        [("approval", "refund"), ("unknown_outcome", "refund")],
+    )
+
+
+def test_no_amount_that_is_not_a_number_passes_an_approval_rule(app):
+    @tool(approval=lambda amount: amount > 100)
+    def refund(amount: float) -> None:
+        raise AssertionError
+
+    model = ScriptedModel([call("refund", amount="NaN"), "Sorry."])
+    Agent("desk", tools=[refund], model=model).ask("Refund.")
+    assert "finite number" in model.requests[1].messages[-1].text

@@ -90,6 +90,8 @@ class SchemaStep(Frozen):
     dropped: tuple[str, ...] = ()
     made: tuple[str, ...] = ()
     guards: tuple[Guard, ...] = ()
+    unchanged: tuple[Guard, ...] = ()
+    """Queries that must give after the step what they gave before it."""
     undo: tuple[str, ...] = ()
     undo_guards: tuple[Guard, ...] = ()
     is_loose: bool = False
@@ -135,7 +137,8 @@ def with_key_changes(table: Table, changes: Sequence[RowChange]) -> list[RowChan
     """Join each delete and insert that differ only in the key, as foreign keys treat an update."""
 
     def rest(row: Row) -> Row:
-        return tuple(value for place, value in enumerate(row) if place not in table.key)
+        own = (n for n, column in enumerate(table.columns) if not column.is_automatic)
+        return tuple(row[place] for place in own if place not in table.key)
 
     if not table.key:
         return list(changes)

@@ -25,7 +25,8 @@ _NAME = r'(?:"(?:[^"]|"")*"|`[^`]*`|\[[^\]]*\]|\w+)'
 _ALTER = rf"ALTER\s+TABLE\s+(?P<table>(?P<schema>{_NAME}\.)?{_NAME})\s+"
 _LITERAL = r"\s*(?:'|[-+.\d]|NULL\b|TRUE\b|FALSE\b)"
 _ADD = re.compile(
-    rf"{_ALTER}ADD\s+(?:COLUMN\s+)?(?:IF\s+NOT\s+EXISTS\s+)?(?P<column>{_NAME})"
+    rf"{_ALTER}ADD\s+(?!(?:PRIMARY|UNIQUE|FOREIGN|CHECK|CONSTRAINT)\b)"
+    rf"(?:COLUMN\s+)?(?P<column>{_NAME})"
     rf"(?!.*\bDEFAULT\b(?!{_LITERAL}))",
     re.I | re.S,
 )
@@ -45,6 +46,13 @@ class Definition(NamedTuple):
     """The tables that have its data."""
     is_late: bool = False
     """True if it is made after the rows, as an index that only the new rows fit."""
+    after_create: tuple[str, ...] = ()
+    position: str = ""
+    """For a sequence, a query of where it stands."""
+
+    @property
+    def has_dependants(self) -> bool:
+        return bool(self.holds) or self.drop.startswith("DROP VIEW")
 
 
 class FileConnection(Connection):
@@ -88,6 +96,7 @@ class Comparison:
 
     def alter(self, statement: str) -> None:
         """Repeat a statement that adds a column or renames. Else its table would be rebuilt."""
+        statement = re.sub(r"(?i)\bIF\s+NOT\s+EXISTS\s+", "", statement, count=1)
         if not (found := _RENAME.match(statement) or _ADD.match(statement)):
             return
         table, column, new = found["table"], found["column"], found.groupdict().get("new")
@@ -113,7 +122,7 @@ class Comparison:
         new, others = wanted.definitions(), self._scratch.other_steps(wanted)
         wanted.close()
         old, texts = self._scratch.definitions(), {each.text for each in new}
-        rebuilt = {each.table for each in old if each.holds and each.text not in texts}
+        rebuilt = {each.table for each in old if each.has_dependants and each.text not in texts}
         gone = [each for each in old if each.text not in texts or each.table in rebuilt]
         for each in sorted(gone, key=lambda each: each.is_late)[::-1]:
             self._drop(each)
@@ -144,22 +153,28 @@ class Comparison:
             rows = self._scratch.select(table, f"1 = 1 LIMIT {self._max_rows + 1}")
             self._take(RowStep({table: [RowChange(row, None) for row in rows]} if rows else {}))
         guards = self._guards(definition)
-        undo = (definition.create,) if is_table or not definition.holds else ()
-        self._alter(definition.drop, guards=guards, undo=undo)
+        undo = (definition.create, *definition.after_create)
+        self._alter((definition.drop,), undo if is_table or not definition.holds else (), guards)
 
     def _create(self, definition: Definition) -> None:
-        step = self._alter(definition.create, undo=(definition.drop,))
+        step = self._alter((definition.create, *definition.after_create), (definition.drop,))
         self.steps[-1] = step.model_copy(update={"undo_guards": self._guards(definition)})
 
-    def _alter(self, sql: str, undo: tuple[str, ...], guards: tuple[Guard, ...] = ()) -> SchemaStep:
-        dropped, made = self._scratch.effect_of([sql])
-        step = SchemaStep(statements=(sql,), dropped=dropped, made=made, guards=guards, undo=undo)
+    def _alter(
+        self, statements: tuple[str, ...], undo: tuple[str, ...], guards: tuple[Guard, ...] = ()
+    ) -> SchemaStep:
+        dropped, made = self._scratch.effect_of(statements)
+        step = SchemaStep(
+            statements=statements, dropped=dropped, made=made, guards=guards, undo=undo
+        )
         self.steps.append(step)
         return step
 
     def _guards(self, definition: Definition) -> tuple[Guard, ...]:
         name = f"the rows of {definition.table}"
-        guards = (Guard(name=name, sql=f"SELECT count(*) FROM {each}") for each in definition.holds)
+        guards = [Guard(name=name, sql=f"SELECT count(*) FROM {each}") for each in definition.holds]
+        if definition.position:
+            guards.append(Guard(name=f"the sequence {definition.table}", sql=definition.position))
         return tuple(g.model_copy(update={"value": self._scratch.value_of(g)}) for g in guards)
 
     def _take(self, step: RowStep) -> None:

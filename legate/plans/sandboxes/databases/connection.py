@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import time
 from abc import ABC, abstractmethod
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, ClassVar, Literal, NamedTuple
@@ -21,16 +20,13 @@ from legate.plans.sandboxes.databases.changes import (
     SchemaStep,
     Step,
     Table,
-    dump_row,
     exact,
-    load_row,
 )
 from legate.plans.sandboxes.databases.review import name_of
 
 MARK = "\0"
 """A parameter's place in SQL. No name can hold it, as one can hold `?` or `%s`."""
 _KEYS_AT_ONCE = 400
-_WITNESSES = 15
 
 
 class Mismatch(Exception):
@@ -134,27 +130,17 @@ class Connection(ABC):
         sql = f"SELECT {reads} FROM {self._source(table)} WHERE {where}"
         return self.run(sql + self._for_update if lock else sql, values)
 
+    @abstractmethod
     def receipt(self, steps: Sequence[Step]) -> Json:
-        """Return what tells later whether this transaction committed: some rows, counted."""
-        counts: Counter[tuple[Table, Row]] = Counter()
-        for step in (step for step in steps if isinstance(step, RowStep)):
-            for table, changes in step.tables.items():
-                counts.update((table, new) for _, new in changes if new)
-                counts.subtract((table, old) for old, _ in changes if old)
-        # The application can take a row away by any change, but is unlikely to make the same.
-        chosen = list(+counts or -counts)[:_WITNESSES]
-        return [
-            [table.model_dump(), dump_row(row), self._count(table, row), counts[table, row] > 0]
-            for table, row in chosen
-        ]
+        """Return what tells later whether this transaction, which made these steps, committed."""
 
-    def confirms(self, receipt: Json) -> bool:
-        def agrees(table: Json, row: Json, count: int, is_new: bool) -> bool:
-            now = self._count(Table.model_validate(table), load_row(row))
-            return now >= count if is_new else now <= count
+    @abstractmethod
+    def confirms(self, receipt: Json) -> bool | None:
+        """Whether a receipt's transaction committed, or None if that cannot be told."""
 
-        votes = [agrees(*witness) for witness in receipt]
-        return any(votes) if receipt and receipt[0][3] else all(votes)
+    def forget(self, receipt: Json) -> None:
+        """Remove what a receipt left in the database, once the commit is known."""
+        return
 
     @abstractmethod
     def _change_rows(self, step: RowStep) -> RowStep:
@@ -177,16 +163,14 @@ class Connection(ABC):
         """A condition that the column has exactly a parameter's value, which may be null."""
         return f"{column.read} IS NOT DISTINCT FROM {MARK}"
 
-    def _count(self, table: Table, row: Row) -> int:
-        if table.key:
-            return list(self.current(table, [row], lock=True).values()).count(row)
-        return len(self.select(table, " AND ".join(map(self._same, table.columns)), row))
-
     def _alter(self, step: SchemaStep) -> None:
         if moved := [guard.name for guard in step.guards if self.value_of(guard) != guard.value]:
             raise Mismatch(*moved)
+        before = {guard: self.value_of(guard) for guard in step.unchanged}
         if self.effect_of(step.statements) != (step.dropped, step.made) and not step.is_loose:
             raise Mismatch("its schema")
+        if changed := [g.name for g, value in before.items() if self.value_of(g) != value]:
+            raise Mismatch(*changed)
 
     def _check_before(self, table: Table, changes: Sequence[RowChange]) -> None:
         """Lock the old rows, and raise unless they and their table are as they were."""
@@ -316,7 +300,14 @@ def batches_of(tables: RowChanges) -> list[Batch]:
             kind = "update" if all(each) else "insert" if each.after else "delete"
             found.setdefault((table.spelt, kind, each.changed), []).append(each)
     batches = [Batch(by_name[name], kind, at, own) for (name, kind, at), own in found.items()]
-    deletes = [each for each in batches[::-1] if each.kind == "delete"]
+    # Within a table too, a row tends to come after the one that it refers to.
+    deletes = [
+        each._replace(changes=each.changes[::-1])
+        if each.table.spelt in each.table.parents
+        else each
+        for each in batches[::-1]
+        if each.kind == "delete"
+    ]
     return [
         *(each for each in deletes if not each.table.key),
         *(each for each in batches if each.kind == "insert"),

@@ -5,11 +5,12 @@ import json
 import time
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
+from functools import partial
 from typing import ClassVar, TypeVar
 
 from legate.domain.errors import ConflictError
-from legate.plans.sandboxes.base import Sandbox, some
+from legate.plans.sandboxes.base import PartlyApplied, Sandbox, some
 from legate.plans.sandboxes.databases.changes import RowStep, SchemaStep, Step, dump, inverse, load
 from legate.plans.sandboxes.databases.connection import Connection, Mismatch
 from legate.plans.sandboxes.databases.review import diff_of
@@ -126,9 +127,10 @@ class Database(Sandbox):
                 return
             if key == "apply":
                 self.remember("performed", list(map(dump, made)))
-            self.remember(key, {"receipt": connection.receipt(made)})
+            self.remember(key, {"receipt": (receipt := connection.receipt(made))})
             connection.commit()
-            self.remember(key, {"committed": True})
+            self.remember(key, {"committed": True, "receipt": receipt})
+            self._forget(key, connection)
 
         try:
             self._transact(perform)
@@ -137,8 +139,24 @@ class Database(Sandbox):
                 raise
 
     def _has_committed(self, key: str) -> bool:
-        if not (kept := self.recall(key)) or kept.get("committed"):
+        """Raises PartlyApplied, once, if the database cannot tell."""
+        if not (kept := self.recall(key)) or "receipt" not in kept:
             return bool(kept)
-        committed = self._transact(lambda connection: connection.confirms(kept["receipt"]))
-        self.remember(key, {"committed": True} if committed else None)
-        return committed
+        if not kept.get("committed"):
+            committed = self._transact(lambda connection: connection.confirms(kept["receipt"]))
+            self.remember(key, kept | {"committed": True} if committed else None)
+            if committed is None:
+                raise PartlyApplied(
+                    f"the {key} was interrupted at its commit, and its rows in {self.name} have "
+                    "changed since, so it may or may not have gone through; compare them "
+                    "with the diff"
+                )
+            if not committed:
+                return False
+        with suppress(ConflictError):
+            self._transact(partial(self._forget, key))
+        return True
+
+    def _forget(self, key: str, connection: Connection) -> None:
+        connection.forget(self.recall(key)["receipt"])
+        self.remember(key, {"committed": True})

@@ -47,6 +47,7 @@ _CONFINED = {
 }
 _OWN = "database_name = current_database()"
 _GIVEN = f"""(SELECT unnest(from_json({MARK}, '[["VARCHAR"]]')) AS given)"""
+_LOST_IN_TEXT = re.compile(r"\b(VARIANT|UNION)\b")
 _START = re.compile(r" START (-?\d+)")
 _SEQUENCES = (
     f"SELECT schema_name, sequence_name, sql, increment_by FROM duckdb_sequences() WHERE {_OWN}"
@@ -56,6 +57,7 @@ _COMMENTED = {"TABLE": "tables", "VIEW": "views", "INDEX": "indexes", "SEQUENCE"
 
 class DuckDbConnection(FileConnection):
     errors = (duckdb.Error,)
+    real: Path
     _path: Path
     _known_macros: list[Definition] | None = None
 
@@ -77,6 +79,12 @@ class DuckDbConnection(FileConnection):
 
     def commit(self) -> None:
         self.run("CHECKPOINT")
+
+    def receipt(self, steps: Sequence[Step]) -> Json:
+        return self.real.stat().st_ino
+
+    def confirms(self, receipt: Json) -> bool:
+        return bool(receipt != self.real.stat().st_ino)
 
     def describe(self, spelt: str) -> Table | None:
         return next((table for table in self.tables() if table.spelt == spelt), None)
@@ -116,7 +124,9 @@ class DuckDbConnection(FileConnection):
             self._known_macros = list(self._macros())
         found = [*self._schemas(), *self._types(), *self._known_macros]
         for *path, sql, _ in self.run(_SEQUENCES):
-            found.append(Definition(_START.sub("", sql), sql, f"DROP SEQUENCE {identifier(*path)}"))
+            name, text = identifier(*path), _START.sub("", sql)
+            drop = f"DROP SEQUENCE {name}"
+            found.append(Definition(text, sql, drop, name, position=_position(*path)))
         return [*found, *self._tables_in_order(), *self._late(), *self._comments()]
 
     def differing(
@@ -144,14 +154,14 @@ class DuckDbConnection(FileConnection):
         for schema, name, sql, increment in wanted.run(_SEQUENCES):
             old = now.get((schema, name), sql)
             if old != sql and _START.sub("", old) == _START.sub("", sql):
-                own = f"schema_name = {_literal(schema)} AND sequence_name = {_literal(name)}"
-                query = f"SELECT max(sql) FROM duckdb_sequences() WHERE {_OWN} AND {own}"
                 last = int(_START.findall(sql)[-1]) - increment
                 step = SchemaStep(
                     statements=(f"SELECT setval({_literal(identifier(schema, name))}, {last})",),
                     dropped=(old,),
                     made=(sql,),
-                    guards=(Guard(name=f"the sequence {name}", sql=query, value=old),),
+                    guards=(
+                        Guard(name=f"the sequence {name}", sql=_position(schema, name), value=old),
+                    ),
                     undo=("SELECT 1",),
                     is_loose=True,
                 )
@@ -181,6 +191,10 @@ class DuckDbConnection(FileConnection):
 
     def _write(self, batch: Batch) -> int:
         table, columns = batch.table, batch.table.columns
+        for place in range(len(columns)) if batch.kind == "insert" else batch.places:
+            is_written = any(new and new[place] is not None for _, new in batch.changes)
+            if is_written and _LOST_IN_TEXT.search(columns[place].type):
+                raise Mismatch(f"{table.name}.{columns[place].name}, whose type has no exact text")
         key = " AND ".join(_equal(columns[place], place) for place in table.key)
         if batch.kind == "insert":
             names = ", ".join(column.spelt for column in columns)
@@ -282,14 +296,7 @@ class DuckDbConnection(FileConnection):
 class _Replacing(DuckDbConnection):
     """A copy of the real file, which stays locked, and which a commit replaces."""
 
-    real: Path
     held: ExitStack
-
-    def receipt(self, steps: Sequence[Step]) -> Json:
-        return self.real.stat().st_ino
-
-    def confirms(self, receipt: Json) -> bool:
-        return bool(receipt != self.real.stat().st_ino)
 
     def commit(self) -> None:
         super().commit()
@@ -367,6 +374,11 @@ def _log_of(path: Path) -> Path:
 
 def _literal(text: str) -> str:
     return identifier(text, quote="'")
+
+
+def _position(schema: str, sequence: str) -> str:
+    own = f"schema_name = {_literal(schema)} AND sequence_name = {_literal(sequence)}"
+    return f"SELECT max(sql) FROM duckdb_sequences() WHERE {_OWN} AND {own}"
 
 
 def _given(column: Column, place: int) -> str:

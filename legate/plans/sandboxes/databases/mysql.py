@@ -26,6 +26,8 @@ from legate.plans.sandboxes.databases.changes import (
     Step,
     Table,
     between,
+    dump_row,
+    load_row,
     with_key_changes,
 )
 from legate.plans.sandboxes.databases.connection import MARK, Batch, Mismatch, any_of, batches_of
@@ -51,6 +53,7 @@ _COUNTER = " auto_increment"
 _BUCKETS = 16_384
 _ROWS_AT_ONCE = 400
 _ROUNDS = 5
+_WITNESSES = 10
 _HIDDEN_KEYS = (
     "rows of tables that this role cannot see may refer to the rows that it deletes or rekeys, and "
     "go with them; a role with REFERENCES ON *.* can tell"
@@ -63,6 +66,7 @@ class MySqlConnection(ServerConnection):
     _another: Callable[[], "MySqlConnection"]
     _zone = "@zone"
     _has_written = False
+    _own: RowChanges
 
     @classmethod
     def begin(
@@ -105,6 +109,7 @@ class MySqlConnection(ServerConnection):
     def describe(self, spelt: str) -> Table | None:
         if not (name := self._reach.name_of(spelt)):
             return None
+        self.run(f"SELECT * FROM {spelt} LIMIT 0")  # It fails if a column is hidden from the role.
         found = self.run(_COLUMNS, name)
         stored = [each for each in found if not _GENERATED.search(each[4])]
         key = [n for n, each in enumerate(stored) if each[3] == "PRI"]
@@ -165,10 +170,42 @@ class MySqlConnection(ServerConnection):
         )
         return result, RowStep(changes, {"time": now, "final": is_final and _HIDDEN_KEYS})
 
+    def receipt(self, steps: Sequence[Step]) -> Json:
+        """MySQL forgets its transactions, so count some of the old rows and some of the new."""
+        counts: Counter[tuple[Table, Row]] = Counter()
+        for step in (step for step in steps if isinstance(step, RowStep)):
+            for table, changes in step.tables.items():
+                counts.update((table, new) for _, new in changes if new)
+                counts.subtract((table, old) for old, _ in changes if old)
+        return [
+            [
+                [t.model_dump(), dump_row(row), self._count(t, row)]
+                for t, row in [*side][:_WITNESSES]
+            ]
+            for side in (-counts, +counts)
+        ]
+
+    def confirms(self, receipt: Json) -> bool | None:
+        """Another writer can take any row away, so only a row that is there counts as evidence."""
+        old, new = (
+            [self._count(Table.model_validate(t), load_row(row)) - count for t, row, count in side]
+            for side in receipt
+        )
+        has_old, has_new = any(more > 0 for more in old), any(more >= 0 for more in new)
+        if has_old != has_new:
+            return has_new
+        return None if old and new else not new
+
+    def _count(self, table: Table, row: Row) -> int:
+        if table.key:
+            return list(self.current(table, [row], lock=True).values()).count(row)
+        return len(self.select(table, " AND ".join(map(self._same, table.columns)), row))
+
     def _change_rows(self, step: RowStep) -> RowStep:
         self._has_written = True
         time = step.notes.get("time", "DEFAULT")  # So that triggers and defaults give the same.
         self.run(f"SET timestamp = {time}, sql_mode = concat(@mode, ',NO_AUTO_VALUE_ON_ZERO')")
+        self._own = step.tables
         self._check_children(step.tables)
         names = filter(None, (self._reach.name_of(table.spelt) for table in step.tables))
         if (reached := self._reach.of_triggers(names)) is not None:
@@ -179,6 +216,8 @@ class MySqlConnection(ServerConnection):
         return step
 
     def _write(self, batch: Batch) -> int:
+        if batch.kind == "delete":  # A new row may be its child too, by a key in another case.
+            self._check_children({batch.table: batch.changes})
         self._use_zone_of(batch.table)
         before, count = self._writes(), super()._write(batch)
         name = self._reach.name_of(batch.table.spelt)
@@ -251,8 +290,10 @@ class MySqlConnection(ServerConnection):
             parent = by_name.get(self._reach.spelt(key.parent))
             if parent and (gone := _gone(parent, tables[parent], key)):
                 (child,) = self._described([key.child])
-                own = tables.get(by_name.get(child.spelt, child), ())
-                known = Counter(old for old, _ in own if old)
+                own = (c for t, each in self._own.items() if t.spelt == child.spelt for c in each)
+                known = Counter(
+                    old for old, new in own if old and (tables is self._own or child.key)
+                )
                 columns = [Column(name=n, spelt=_spelt(n), type="", read="") for n in key.columns]
                 for start in range(0, len(gone), _ROWS_AT_ONCE):
                     some = gone[start : start + _ROWS_AT_ONCE]

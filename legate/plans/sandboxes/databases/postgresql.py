@@ -36,7 +36,8 @@ _IDENTITY = """
     SELECT system_identifier::text, oid::text, current_schemas(false)::text
     FROM pg_control_system(), pg_database WHERE datname = current_database()"""
 _RELATIONS = f"""
-    SELECT oid::regclass::text, relname, relkind = 'f', has_table_privilege(oid, 'SELECT')
+    SELECT oid::regclass::text, relname, relkind = 'f',
+        has_table_privilege(oid, 'SELECT') AND NOT row_security_active(oid)
     FROM pg_class WHERE relkind IN ('r', 'f') AND {schema.IS_OWN}"""
 _WRITES = """
     SELECT oid::regclass::text, n FROM pg_class, LATERAL (SELECT
@@ -107,7 +108,7 @@ class PostgreSqlConnection(ServerConnection):
     def describe(self, spelt: str) -> Table | None:
         if not (found := self.run(_COLUMNS, [spelt])):
             return None
-        columns = [Column(name=n, spelt=s, type=t, read=f"{s}::text") for n, s, t, _ in found]
+        columns = [Column(name=n, spelt=s, type=t, read=_as_text(s, t)) for n, s, t, _ in found]
         return Table(
             name=spelt,
             spelt=spelt,
@@ -126,7 +127,7 @@ class PostgreSqlConnection(ServerConnection):
 
     def read(self, sql: str, seconds: float) -> Result:
         self.run(f"SET TRANSACTION READ ONLY; SET LOCAL statement_timeout = {seconds * 1000:.0f}")
-        return self._run_given(sql)
+        return result_of(self._execute(sql))
 
     def capture(self, sql: str) -> tuple[Result, Step]:
         self.run("SELECT pg_current_xact_id()")  # Ages count from it.
@@ -201,7 +202,15 @@ class PostgreSqlConnection(ServerConnection):
 
     def _alter(self, step: SchemaStep) -> None:
         self._new_sequences(used=False)
+        before = self._writes()
         super()._alter(step)
+        if written := self._written_since(before):
+            raise Mismatch(*(f"rows of {name} that are not in the diff" for name in written))
+
+    def _written_since(self, before: Counter[str]) -> list[str]:
+        """The tables, but for the catalogue, whose rows a statement on the schema has changed."""
+        tables = {name for name, *_ in self.run(_RELATIONS)} | {"pg_largeobject"}
+        return sorted(tables & (self._writes() - before).keys())
 
     def _source(self, table: Table) -> str:
         return f"ONLY {table.spelt}"
@@ -220,16 +229,16 @@ class PostgreSqlConnection(ServerConnection):
         yield
         self.run("ROLLBACK TO SAVEPOINT trying; RELEASE SAVEPOINT trying")
 
-    def _run_given(self, sql: str) -> Result:
+    def _execute(self, sql: str) -> Any:
         cursor = self._cursor()
         with self.driver.pipeline():  # In which the server takes no second statement.
             cursor.execute(sql)
-        return result_of(cursor)
+        return cursor
 
     def _run_counted(self, sql: str) -> tuple[Result, Counter[str]]:
         before = self._writes()
         self.run("SET CONSTRAINTS ALL DEFERRED")
-        result = self._run_given(sql)
+        result = result_of(self._execute(sql))
         self.run("SET CONSTRAINTS ALL IMMEDIATE")
         self._refuse_foreign(name for (name,) in self.run(_FOREIGN_WRITES))
         written = self._writes() - before
@@ -273,29 +282,34 @@ class PostgreSqlConnection(ServerConnection):
     def _capture_schema(self, sql: str) -> tuple[Result, Step]:
         before, old = self._stores(), set(self.objects())
         with self._trying():
-            result, after = self._run_given(sql), self._stores()
-            objects = [schema.Object(*each) for each in self.run(schema.OBJECTS)]
+            cursor = self._execute(sql)
+            after, objects = self._stores(), [schema.Object(*o) for o in self.run(schema.OBJECTS)]
             tables, columns = schema.only_in(after, before)
-            if filled := [name for name in tables if self.run(f"SELECT 1 FROM {name} LIMIT 1")]:
+            if tables and cursor.statusmessage.startswith("SELECT"):
                 raise ToolError(
-                    f"that is refused, as no diff would show the rows of {some(filled)}; "
+                    f"that is refused, as no diff would show the rows of {some(tables)}; "
                     "create it WITH NO DATA, and then INSERT"
                 )
-        made = [each for each in objects if each.text not in old]
-        dropped = old - {each.text for each in objects}
+            converted = self._valued(schema.content_guards([], schema.retyped(sql, before, after)))
         with self._trying():
-            guards = schema.content_guards(*schema.only_in(before, after))
-            guards = [each.model_copy(update={"value": self.value_of(each)}) for each in guards]
-        if not (made or dropped) and schema.ONLY_ADDS.match(sql):
-            return result, RowStep({})
-        return result, SchemaStep(
+            guards = self._valued(schema.content_guards(*schema.only_in(before, after)))
+            as_now = self._valued(converted)
+        made = [each for each in objects if each.text not in old]
+        dropped, only_adds = old - {each.text for each in objects}, schema.only_adds(sql)
+        if only_adds and not (made or dropped):
+            return result_of(cursor), RowStep({})
+        return result_of(cursor), SchemaStep(
             statements=(sql,),
             dropped=tuple(sorted(dropped)),
             made=tuple(sorted({each.text for each in made})),
-            guards=tuple(guards),
-            undo=schema.drops(made) if schema.ONLY_ADDS.match(sql) and not dropped else (),
+            guards=(*guards, *(each for each in as_now if each not in converted)),
+            unchanged=tuple(each for each in as_now if each in converted),
+            undo=schema.drops(made) if only_adds and not dropped else (),
             undo_guards=schema.unused_guards(tables, columns),
         )
+
+    def _valued(self, guards: Iterable[Guard]) -> list[Guard]:
+        return [each.model_copy(update={"value": self.value_of(each)}) for each in guards]
 
     def _stores(self) -> list[schema.Store]:
         return [schema.Store(*each) for each in self.run(schema.STORES)]
@@ -318,6 +332,11 @@ class PostgreSql(ServerDatabase):
     )
 
 
+def _as_text(column: str, type: str) -> str:
+    padded = f"CASE WHEN {column} IS NOT NULL THEN concat({column}) END"  # A cast would trim it.
+    return padded if type == "bpchar" else f"{column}::text"
+
+
 def _versions(table: Table, where: str) -> str:
     reads = ", ".join(column.read for column in table.columns)
     return f"SELECT ctid::text, {reads} FROM ONLY {table.spelt} WHERE {where}"
@@ -328,4 +347,4 @@ def _unseen(tables: Sequence[str]) -> str:
         return "large objects, which no diff shows"
     if any(name.startswith("pg_") for name in tables):
         return "the schema from within a function or a trigger"
-    return f"{some(tables)}, which this role cannot read"
+    return f"{some(tables)}, of which this role cannot read every row"

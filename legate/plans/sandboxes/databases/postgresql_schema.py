@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from legate.plans.sandboxes.databases.changes import Guard
+from legate.plans.sandboxes.databases.results import mentions
 
 IS_OWN = "relnamespace::regnamespace::text !~ '^(pg_|information_schema$)'"
 OBJECTS = f"""
@@ -48,7 +49,8 @@ STORES = f"""
     FROM pg_class c JOIN pg_attribute ON attrelid = c.oid AND attnum > 0 AND NOT attisdropped
     WHERE relkind = 'r' AND attgenerated = '' AND {IS_OWN}"""
 _NOT_ADDING = "ALTER|DROP|ENABLE|DISABLE|FORCE|NO|SET|RESET|OWNER|CLUSTER|INHERIT|OF|NOT|REPLICA"
-ONLY_ADDS = re.compile(
+_QUOTED_OR_COMMENT = re.compile(r"""('[^']*'|"[^"]*")|--[^\r\n]*|/\*.*?\*/""", re.S)
+_ONLY_ADDS = re.compile(
     r"(CREATE\s+(UNIQUE\s+)?(TABLE|INDEX|VIEW)"
     r'|ALTER\s+TABLE\s+(IF\s+EXISTS\s+)?(ONLY\s+)?("[^"]*"|[^\s"])+\s+'
     rf"ADD(?!.*,\s*({_NOT_ADDING}|VALIDATE)\b))\b",
@@ -71,6 +73,27 @@ class Store(NamedTuple):
     table: str
     column: str
     type: str
+
+
+def only_adds(sql: str) -> bool:
+    """True for a statement that dropping what it made takes back."""
+    bare = _QUOTED_OR_COMMENT.sub(lambda found: found[1] or " ", sql)
+    return bool(_ONLY_ADDS.match(bare)) and "*/" not in bare  # Comments may nest.
+
+
+def retyped(sql: str, before: Iterable[Store], after: Iterable[Store]) -> list[Store]:
+    """Return the columns whose values a statement may convert."""
+    types, computes = {each[:2]: each.type for each in before}, mentions(sql, "USING")
+
+    def is_named(each: Store) -> bool:
+        return all(mentions(sql, n.rpartition(".")[2].strip('"')) for n in each[2:4])
+
+    return [
+        each
+        for each in after
+        if each[:2] in types
+        if types[each[:2]] != each.type or (computes and mentions(sql, "TYPE") and is_named(each))
+    ]
 
 
 def drops(made: Iterable[Object]) -> tuple[str, ...]:

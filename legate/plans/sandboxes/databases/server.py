@@ -7,6 +7,7 @@ import os
 import re
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import ClassVar, Self, TypeVar
 from urllib.parse import SplitResult, urlsplit
 
@@ -110,7 +111,15 @@ class ServerDatabase(Database):
 
         if not (old := self._statements):
             return "", ""
-        new, steps, final = self._try(run, ConflictError)
+        for _ in range(_TRIES):
+            new, steps, final = self._try(run, ConflictError)
+            if self._try(partial(self._fit, statements=new), ConflictError):
+                break
+        else:
+            raise ConflictError(
+                f"the rows that the plan changes in {self.name} differ in each transaction: "
+                "another program keeps changing them, or a new column has a default such as now()"
+            )
         kept = self.recall("checkpoints")
         self.remember("checkpoints", {k: new if own == old else own for k, own in kept.items()})
         self.remember("working", new)

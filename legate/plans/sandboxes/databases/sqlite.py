@@ -1,5 +1,6 @@
 """A SQLite database."""
 
+import os
 import re
 import sqlite3
 import time
@@ -11,7 +12,7 @@ from pathlib import Path
 from typing import Self
 
 from legate.domain.errors import ToolError
-from legate.domain.values import Json, digest
+from legate.domain.values import Json
 from legate.plans.sandboxes.databases.changes import (
     Column,
     Row,
@@ -43,6 +44,9 @@ _FOREIGN_KEYS = """
     FROM sqlite_master t, pragma_foreign_key_list(t.name) k
     JOIN sqlite_master p ON p.name = k."table" COLLATE NOCASE AND p.type = 'table'
     WHERE t.type = 'table' AND t.rootpage ORDER BY 1, 2, k.seq"""
+_COUNTED = "SELECT 1 FROM sqlite_master WHERE name = ? AND sql LIKE '%AUTOINCREMENT%'"
+_SETS_COUNTER = re.compile(r"(DELETE\s+FROM|UPDATE|INTO)\W+(main\W+)?sqlite_sequence\b", re.I)
+_RECEIPT = "legate_commit_"
 _ROWID = "rowid"
 _VALUES_AT_ONCE = 400
 
@@ -51,8 +55,7 @@ class SqliteConnection(FileConnection):
     """It writes with triggers dropped and foreign keys off, as a step holds all that they did."""
 
     errors = (sqlite3.Error, UnicodeEncodeError)
-    _first_schema: str | None = None
-    _counters: Sequence[tuple[int, str]] = ()
+    _first_counters: dict[str, int] | None = None
 
     @classmethod
     def open(cls, path: Path, fields: Mapping[str, Json], begin: str = "BEGIN") -> Self:
@@ -90,7 +93,7 @@ class SqliteConnection(FileConnection):
     def definitions(self) -> list[Definition]:
         shadows = [row[1] for row in self.run("PRAGMA main.table_list") if row[2] == "shadow"]
         query = f"SELECT type, name, tbl_name, sql, rootpage FROM main.sqlite_master WHERE {_OWN}"
-        found, spelt = [], dict[str, str]()
+        found, spelt, counters = [], dict[str, str](), self._counters()
         for kind, name, table, sql, root in self.run(f"{query} ORDER BY rowid"):
             drop, own = f"DROP {kind.upper()} {identifier(name)}", identifier(table)
             own = spelt.setdefault(table.lower(), own)
@@ -98,7 +101,12 @@ class SqliteConnection(FileConnection):
                 found.append(Definition(sql, sql, drop, own, is_late=True))
             elif name not in shadows:
                 held = [name] if root else [s for s in shadows if s.rpartition("_")[0] == name]
-                found.append(Definition(sql, sql, drop, own, tuple(map(identifier, held))))
+                values = f"{identifier(name, quote=chr(39))}, {counters.get(name)}"
+                after = (
+                    (f"INSERT INTO sqlite_sequence VALUES ({values})",) if name in counters else ()
+                )
+                holds = tuple(map(identifier, held))
+                found.append(Definition(sql, sql, drop, own, holds, after_create=after))
         for name in _HEADER:
             if value := self.run(f"PRAGMA {name}")[0][0]:
                 sql = f"PRAGMA {name} = {value}"
@@ -136,23 +144,31 @@ class SqliteConnection(FileConnection):
         return "0" if hidden else f"{column} COLLATE BINARY IS NOT ({default or 'NULL'})"
 
     def receipt(self, steps: Sequence[Step]) -> Json:
-        now = digest(sorted(self.objects()))
-        return super().receipt(steps) if self._first_schema in (None, now) else now
+        """SQLite forgets its transactions, so an empty view marks this one until it is known."""
+        self.run(f"CREATE VIEW {(name := _RECEIPT + os.urandom(8).hex())} AS SELECT 1")
+        return name
 
     def confirms(self, receipt: Json) -> bool:
-        is_schema = isinstance(receipt, str)
-        return receipt == digest(sorted(self.objects())) if is_schema else super().confirms(receipt)
+        return bool(self.run("SELECT 1 FROM sqlite_master WHERE name = ?", [receipt]))
+
+    def forget(self, receipt: Json) -> None:
+        self.run(f"DROP VIEW IF EXISTS {receipt}")
+        self.driver.commit()
 
     def commit(self) -> None:
-        for last, name in self._counters:  # A table that was rebuilt reuses no id.
-            self.run("UPDATE sqlite_sequence SET seq = max(seq, ?) WHERE name = ?", [last, name])
+        for name, last in (self._first_counters or {}).items():  # A rebuilt table reuses no id.
+            if self.run(_COUNTED, [name]) and last > self._counters().get(name, 0):
+                self.run("DELETE FROM sqlite_sequence WHERE name = ?", [name])
+                self.run("INSERT INTO sqlite_sequence VALUES (?, ?)", [name, last])
         super().commit()
 
+    def _counters(self) -> dict[str, int]:
+        has_any = self.describe('"sqlite_sequence"')
+        return dict(self.run("SELECT name, seq FROM main.sqlite_sequence")) if has_any else {}
+
     def _alter(self, step: SchemaStep) -> None:
-        if not self._first_schema:
-            self._first_schema = digest(sorted(self.objects()))
-            if self.describe('"sqlite_sequence"'):
-                self._counters = self.run("SELECT seq, name FROM sqlite_sequence")
+        if self._first_counters is None:
+            self._first_counters = self._counters()
         super()._alter(step)
 
     def _change_rows(self, step: RowStep) -> RowStep:
@@ -241,6 +257,8 @@ class Sqlite(EmbeddedDatabase):
         deadline, result = time.monotonic() + self.fields["timeout"], {}
         if _KEYS_OFF_ALONE.fullmatch(script):
             raise ToolError("that pragma lasts one call, so send it with the statements it is for")
+        if _SETS_COUNTER.search(script):
+            raise ToolError("sqlite_sequence is not for a plan to change, as ids could be reused")
         with closing(_open(self.working_copy)) as connection:
             connection.execute("PRAGMA foreign_keys = ON")
             connection.execute(f"PRAGMA query_only = {not may_write}")

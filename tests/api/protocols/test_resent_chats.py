@@ -1,0 +1,63 @@
+"""A chat client that sends a conversation again, or goes on with it as another user."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from legate import Agent, ModelError
+from legate.testing import FunctionModel
+from tests.application.runs.shop import Shop, stubborn
+
+pytestmark = pytest.mark.slow
+
+
+def chat(api, *texts, agent="shop", key=None, **fields):
+    """Texts that end in a full stop are the agent's."""
+    messages = [{"role": "assistant" if t.endswith(".") else "user", "content": t} for t in texts]
+    body, headers = {"model": agent, "messages": messages} | fields, {"Idempotency-Key": key}
+    url = api.base_url.join("/v1/chat/completions")
+    return api.post(url, json=body, headers=headers if key else {}).json()
+
+
+@pytest.mark.parametrize("earlier", [(), ("hello", "You are welcome.")])
+def test_a_double_click_and_a_retry_pay_once(legate, api, earlier):
+    legate.register((shop := Shop(legate)).agent)
+    for text in earlier[:1]:
+        chat(api, text)
+    with ThreadPoolExecutor(2) as pool:
+        replies = list(pool.map(lambda _: chat(api, *earlier, "refund 30"), range(2)))
+    replies.append(chat(api, *earlier, "refund 30"))
+    statuses = sorted(each["legate"]["status"] for each in replies)
+    assert (shop.paid, statuses) == ([30], ["success", "suspended", "suspended"])
+    chat(api, *earlier, "refund 30", key="meant")
+    chat(api, *earlier, "refund 30", user="bob")
+    assert shop.paid == [30] * 3
+
+
+def test_a_new_message_after_a_failure_does_not_pay_again(legate, api):
+    def reply(request):
+        return stubborn(request) if request.messages[-1].role == "user" else ModelError("it broke")
+
+    legate.register((shop := Shop(legate, model=reply)).agent)
+    assert "error" in chat(api, "refund 30")
+    assert chat(api, "refund 30", "refund 30 please")["legate"]["status"] == "suspended"
+    assert shop.paid == [30]
+
+
+def test_a_guests_message_stays_screened_once_they_sign_in(legate, api):
+    heard = []
+
+    def reply(request):
+        heard.extend(each.text for each in request.messages)
+        return "Noted."
+
+    def guard(request, context):
+        text = request.messages[-1].text
+        return text.replace("4111", "[card]") if "4111" in text else None
+
+    legate.register(
+        Agent("safe", model=FunctionModel(reply), before_model_callback=guard, app=legate)
+    )
+    chat(api, "card 4111", agent="safe")
+    chat(api, "card 4111", "Noted.", "thanks", agent="safe", user="ann")
+    assert ("thanks" in heard, "4111" in str(heard)) == (True, False)
