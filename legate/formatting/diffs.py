@@ -13,6 +13,7 @@ Kind = Literal["note", "header", "place", "added", "removed", "context"]
 _PLACE = re.compile(r"@@ -\d+(?:,(\d{1,9}))? \+\d+(?:,(\d{1,9}))? @@ ?(.*)")
 _KINDS: dict[str, Kind] = {"+": "added", "-": "removed", "\\": "place"}
 _GIT = "diff --git "
+_UNSHOWN = re.compile(r"Binary files |(old|new|deleted) file of [1-9]")
 
 
 class Line(NamedTuple):
@@ -48,6 +49,15 @@ class File:
         paths = [line[4:] for line in self.header if line.startswith(("--- ", "+++ "))]
         named = [re.sub(r'^("?)[ab]/', r"\1", path) for path in paths if path != "/dev/null"]
         return named[-1].rstrip("\t") if named else "".join(self.header[:1]).removeprefix(_GIT)
+
+    @property
+    def is_deleted(self) -> bool:
+        return any(line.startswith("deleted ") for line in self.header)
+
+    @property
+    def hides_lines(self) -> bool:
+        """True for a file that is binary, or too large for its lines to be shown."""
+        return not self.hunks and any(map(_UNSHOWN.match, self.header))
 
     @property
     def is_statements(self) -> bool:

@@ -8,11 +8,12 @@ from collections.abc import Callable, Sequence
 
 from legate.domain.change_plan import commands
 from legate.domain.change_plan.aggregate import OPEN, UNFINISHED
+from legate.domain.change_plan.resources import in_order
 from legate.domain.errors import ConflictError
 from legate.plans import gates
 from legate.plans.faults import FAULTS, reason_of
 from legate.plans.ports import UnitOfWork
-from legate.plans.sandboxes.base import Sandbox
+from legate.plans.sandboxes.base import PartlyApplied, Sandbox
 
 
 def apply(uow: UnitOfWork, digest: str | None, ticked: Sequence[int]) -> None:
@@ -46,17 +47,16 @@ def reject(uow: UnitOfWork, reason: str) -> None:
 def complete(uow: UnitOfWork) -> None:
     """Finish an apply or rollback that has begun, and remove the sandboxes of an ended plan.
 
-    An apply that cannot be finished is undone.
+    An apply that cannot be finished is undone, as far as it can be.
     """
     plan = uow.plan
     if plan.status == "applying":
-        error = _error_of(lambda: _apply_each(uow, dry_run=False))
-        if error and (undo_error := _error_of(lambda: _undo_each(uow))):
-            raise ConflictError(
-                f"plan {plan.id} could be neither applied ({error}) nor undone ({undo_error}); "
-                "`legate plan recover` tries again"
-            )
-        uow.execute(commands.finish_apply, error)
+        try:
+            _apply_each(uow, dry_run=False)
+        except FAULTS as failure:
+            uow.execute(commands.finish_apply, reason_of(failure), _undo_each(uow, failure))
+        else:
+            uow.execute(commands.finish_apply)
     elif plan.status == "rolling_back":
         error = _error_of(lambda: _roll_back_each(uow, dry_run=False))
         uow.execute(commands.finish_rollback, error)
@@ -85,14 +85,33 @@ def _roll_back_each(uow: UnitOfWork, dry_run: bool) -> None:
         sandbox.rollback(dry_run=dry_run)
 
 
-def _undo_each(uow: UnitOfWork) -> None:
-    for sandbox, _ in reversed(_changed(uow)):
-        sandbox.undo()
+def _undo_each(uow: UnitOfWork, failure: Exception) -> list[str]:
+    """Undo an apply that has failed, and say what of it remains."""
+    remains = [reason_of(failure)] if isinstance(failure, PartlyApplied) else []
+    try:
+        for sandbox, _ in reversed(_changed(uow)):
+            try:
+                sandbox.undo()
+            except PartlyApplied as partly:
+                remains.append(reason_of(partly))
+    except FAULTS as error:
+        raise ConflictError(
+            f"plan {uow.plan.id} could be neither applied ({reason_of(failure)}) nor undone "
+            f"({reason_of(error)}); `legate plan recover` tries again"
+        ) from None
+    return remains
 
 
 def _changed(uow: UnitOfWork) -> list[tuple[Sandbox, str]]:
-    """Return the sandboxes in the diff with their tokens, each after those that it depends on."""
-    found = [(uow.workspace.sandboxes[d.resource], d.token) for d in uow.plan.differences]
+    """Return the sandboxes in the diff with their tokens, each after those that it depends on.
+
+    Those with final parts come last if they can, as a conflict after them could not be undone.
+    """
+    needs = {each.name: each.depends_on for each in uow.plan.created.resources}
+    direct = [name for each in uow.plan.differences for name in needs[each.resource]]
+    needed = in_order(direct, needs, "resource")
+    ordered = sorted(uow.plan.differences, key=lambda d: bool(d.final) and d.resource not in needed)
+    found = [(uow.workspace.sandboxes[d.resource], d.token) for d in ordered]
     for sandbox, _ in found:
         if not sandbox.recall("opened"):
             raise ConflictError(f"{sandbox.folder} was deleted, or is on another machine")

@@ -45,8 +45,8 @@ def _live(environment, folder, instant, script, verb, plan_id):
 
     def git(self, *words, real=Git.__call__, **options):
         output = real(self, *words, **options)
-        if (
-            words[0] in ("worktree", "merge", "update-ref", "branch", "read-tree")
+        if "merge" in words or (
+            words[0] in ("worktree", "update-ref", "branch", "read-tree")
             and words[1] != "--show-current"
         ):
             tick()

@@ -350,3 +350,12 @@ def test_an_image_in_which_no_command_can_run_is_refused(app, image):
     import_image(TAG, {}, "USER nobody-here")
     with pytest.raises(ConfigurationError, match="/bin/sh cannot run in a container"):
         executed(app, GREET)
+
+
+def test_the_diff_shows_that_a_secret_became_another(app, image):
+    image()
+    for name in ("first", "second"):
+        app.resources.add(name, "mysql", f"mysql://ann:{name}-secret@127.0.0.1/shop")
+    import_image(TAG, {"etc/a": "key=first-secret\n", "etc/b": "key=second-secret\n"})
+    plan = executed(app, {"Copy": [command("cp /etc/b /etc/a")]})
+    assert "-key=[secret 1]\n+key=[secret 2]\n" in app.plans.diff(plan.id)

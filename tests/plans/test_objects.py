@@ -146,6 +146,37 @@ def test_an_object_keeps_its_tags_acl_and_headers(app, world, intercept, confine
     assert (properties(world, "page"), stored["site/page"]) == ((HEADERS, tags), public)
 
 
+@pytest.mark.parametrize(
+    ("line", "name"),
+    [("mv page calc.py", "calc.py"), ("mv page page.old; echo new > page", "page.old")],
+)
+def test_content_keeps_its_properties_though_its_old_or_new_key_stays(
+    app, world, confined, line, name
+):
+    world.client.put_object(**at(world, "page"), Body=b"page", Tagging="team=web", **HEADERS)
+    before = world.state(), properties(world, "page"), properties(world, "calc.py")
+    plan = app.plans.apply(executed(app, {"Move": [command(line)]}).id)
+    assert f"# {name} gets the tags, ACL and headers of page\n" in app.plans.diff(plan.id)
+    assert properties(world, name) == (HEADERS, {"team": "web"})
+    app.plans.rollback(plan.id)
+    assert (world.state(), properties(world, "page"), properties(world, "calc.py")) == before
+
+
+def test_an_undo_says_what_a_final_part_has_lost(app, world, intercept):
+    def restricted(operation, arguments, send):
+        if operation == "GetObjectAcl":
+            raise denied(world, operation)
+        if operation == "PutObject":
+            world.put("docs/add.md", "theirs")
+        return send()
+
+    intercept(restricted)
+    plan = executed(app, world.script)
+    with pytest.raises(ConflictError, match=r"not wholly undone in it: calc\.py loses its ACL"):
+        app.plans.apply(plan.id, ticked=[1])
+    assert not world.is_mended()
+
+
 def test_the_diff_says_that_a_moved_and_edited_object_is_a_new_one(app, world, confined):
     plan = executed(app, {"Move": [command("mv calc.py sum.py; echo >> sum.py")]})
     assert "# sum.py gets no deleted object's tags, ACL or headers\n" in app.plans.diff(plan.id)
@@ -174,7 +205,7 @@ def test_an_acl_that_cannot_be_read_is_final(app, world, intercept):
         app.plans.apply(plan.id)
     app.plans.apply(plan.id, ticked=[1])
     assert world.is_mended()
-    with pytest.raises(ConflictError, match="applied as final"):
+    with pytest.raises(ConflictError, match="a part of the change cannot be rolled back"):
         app.plans.rollback(plan.id)
 
 

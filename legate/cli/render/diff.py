@@ -54,7 +54,13 @@ def _start(diff: diffs.Diff) -> Iterator[diffs.Line]:
 def _summary(files: list[diffs.File]) -> str:
     signs = [line[:1] for file in files for hunk in file.hunks for line in hunk.body]
     added, removed = signs.count("+"), signs.count("-")
-    return f"{count(len(files), 'file')}: {count(added, 'line')} added, {removed:,} removed"
+    changed = count(len(files), "file")
+    if deleted := sum(file.is_deleted for file in files):
+        changed += f", {deleted:,} of them deleted"
+    summary = f"{changed}: {count(added, 'line')} added, {removed:,} removed"
+    if hidden := sum(file.hides_lines for file in files):
+        summary += f", not counting {count(hidden, 'binary or large file')}"
+    return summary
 
 
 def _print(lines: Iterable[diffs.Line], screen: Screen) -> None:

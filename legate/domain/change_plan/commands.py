@@ -193,11 +193,16 @@ def begin_apply(
     return [p.ApplyBegun(digest=plan.digest, ticked=tuple(sorted(set(ticked))))]
 
 
-def finish_apply(plan: ChangePlan, error: str | None = None) -> list[p.PlanEvent]:
-    """Record that the apply succeeded, or that it failed with `error` and has been undone."""
+def finish_apply(
+    plan: ChangePlan, error: str | None = None, remains: Sequence[str] = ()
+) -> list[p.PlanEvent]:
+    """Record that the apply succeeded, or failed with `error` and was undone but for `remains`."""
     if plan.status != "applying":
         return []
-    return [p.ApplyRefused(error=f"{error}; the apply was undone") if error else p.Applied()]
+    if not error:
+        return [p.Applied()]
+    parts = dict.fromkeys([error, *(remains or ["the apply was undone"])])
+    return [p.ApplyRefused(error="; ".join(parts))]
 
 
 def begin_rollback(plan: ChangePlan, error: str | None = None) -> list[p.PlanEvent]:

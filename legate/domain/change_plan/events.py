@@ -160,7 +160,7 @@ class ApplyBegun(PlanEvent):
 
 
 class ApplyRefused(PlanEvent):
-    """An apply was refused or undone, so the resources are unchanged."""
+    """An apply was refused or undone. The resources are unchanged, unless `error` says so."""
 
     topic = "plan.apply_refused"
     error: str

@@ -15,6 +15,7 @@ from pathlib import Path
 
 from legate.domain.errors import ConfigurationError, ConflictError, ToolError
 from legate.domain.values import Json
+from legate.plans import masks
 from legate.plans.sandboxes import image_archive, image_files
 from legate.plans.sandboxes.base import BASE, Sandbox
 from legate.plans.sandboxes.container_engine import Engine, EngineFailed
@@ -100,7 +101,7 @@ class Image(Sandbox):
             text = "".join(image_files.unified(changes, before, after, prefix))
             built = self._build(base, before, image_files.with_hard_links(changes, after), after)
         self._keep({label: built if id == head else id for label, id in labels.items()})
-        return text, built
+        return masks.numbered(text, self._around.masker()), built
 
     def apply(self, token: str, *, dry_run: bool) -> None:
         labels = self._labels()

@@ -1,6 +1,5 @@
 """Sandboxes that are a copy of files. Apply and rollback touch only the files that differ."""
 
-import logging
 import time
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -13,9 +12,10 @@ from legate.domain.errors import ConfigurationError, ConflictError
 from legate.domain.values import Json, digest
 from legate.plans import masks
 from legate.plans.sandboxes import trees
-from legate.plans.sandboxes.base import BASE, Sandbox, some
+from legate.plans.sandboxes.base import BASE, PartlyApplied, Sandbox, some
 from legate.plans.sandboxes.disk import Blobs, remove, sha256
 from legate.plans.sandboxes.files import format1
+from legate.plans.sandboxes.files.open_files import InUse
 from legate.plans.sandboxes.trees import LINK, Changes, Entry, Tree
 
 PLAIN = 0o644
@@ -51,10 +51,13 @@ class Copy(Sandbox):
         return self._unified(prefix, changes), digest(ascii(changes))
 
     def apply(self, token: str, *, dry_run: bool) -> None:
+        if dry_run and self._has_begun:  # What an earlier apply has left is not this one's.
+            self._forget()
         changes, begun = self._changes(), self._applied()
         self._check_reviewed(token, digest(ascii(changes)))
         if dry_run:
             format1.check_review(self, lambda: self._unified("", changes))
+            format1.check_moves(self, changes)
         left, edited = self._compare(changes)
         self._check_writable(left, back=False)
         if others := [other for name in edited for other in self._in_the_way(name, changes)]:
@@ -66,12 +69,14 @@ class Copy(Sandbox):
         if dry_run:
             return
         self._blobs.sync(_digests(entry for pair in changes.values() for entry in pair))
-        if not begun:
+        origins = trees.origins(changes)
+        if not self._has_begun:
             self._prepare(changes)
+            self.remember("moved", list(origins))
         self.remember("applied", changes)
         untouched = set(left)
         try:
-            self._write(left, trees.origins(changes), untouched, back=False)
+            self._write(left, origins, untouched, back=False)
         except Exception:  # So that `undo` leaves alone what only another program has written.
             self.remember("applied", {n: c for n, c in changes.items() if n not in untouched})
             raise
@@ -86,7 +91,7 @@ class Copy(Sandbox):
                 if not self._blobs[content].exists():
                     self._seal.open_file(sealed, self._blobs[content], content)
             if not dry_run:
-                self._write(left, {}, set(), back=True)
+                self._write_back(left)
         finally:
             self._seal_contents()
 
@@ -95,12 +100,15 @@ class Copy(Sandbox):
         left = {name: change for name, change in left.items() if name not in edited}
         if left:
             self._check_writable(left, back=True)
-        self._write(left, {}, set(), back=True)
+        self._write_back(left)
+        remains = self._lost()
         if edited:
-            kept = "%s: others have written %s, which may hold the plan's change too"
-            logging.getLogger("legate").warning(kept, self.name, some(edited))
-        self.remember("applied", {})
-        self._prepare({})
+            remains.append(
+                f"others have written {some(edited)}, which may hold the plan's change too"
+            )
+        if remains:
+            raise PartlyApplied(f"the apply was not wholly undone in {self.name}: {some(remains)}")
+        self._forget()
 
     def rebase(self, labels: Sequence[str]) -> None:
         kept, real = self._trees(), self._copied()
@@ -124,6 +132,10 @@ class Copy(Sandbox):
     def _blobs(self) -> Blobs:
         return Blobs(self.folder / "blobs")
 
+    @property
+    def _has_begun(self) -> bool:
+        return self.recall("applied") is not None
+
     def _skips(self, relative: Path) -> bool:
         """True for a path that is neither copied nor applied."""
         name, patterns = relative.as_posix(), self.fields["ignore"]
@@ -144,7 +156,7 @@ class Copy(Sandbox):
     def _replace(self, name: str, old: Entry | None, new: Entry | None, origin: str) -> bool:
         """Make a real path `new`, or return False if it is no longer `old`.
 
-        A file that is created gets the properties that `origin` had before the apply, if any.
+        The file gets the properties that `origin` had before the apply, if it names one.
         """
 
     def _in_the_way(self, name: str, changes: Changes) -> list[str]:
@@ -154,6 +166,14 @@ class Copy(Sandbox):
     def _prepare(self, changes: Changes) -> None:
         """Remember what a rollback of these changes needs, apart from contents."""
         return
+
+    def _forget(self) -> None:
+        """Forget that an apply has begun."""
+        self.remember("applied", None)
+
+    def _lost(self) -> list[str]:
+        """Say what the files that have been written do not get back."""
+        return []
 
     def _arrange(self, names: Iterable[str], back: bool) -> None:
         """Get ready to write these files, after the deletions."""
@@ -183,7 +203,12 @@ class Copy(Sandbox):
 
         def write(name: str) -> None:
             untouched.discard(name)
-            if not self._replace(name, *changes[name], origins.get(name, [name])[0]):
+            try:
+                is_written = self._replace(name, *changes[name], origins.get(name, [""])[0])
+            except InUse:
+                untouched.add(name)
+                raise
+            if not is_written:
                 untouched.add(name)
                 raise self._edited_since([name]) if back else self._conflict([name])
 
@@ -192,6 +217,12 @@ class Copy(Sandbox):
         self._arrange(written := [name for name, (_, new) in changes.items() if new], back)
         for name in written:
             write(name)
+
+    def _write_back(self, changes: Changes) -> None:
+        """Write old files, and give those that were deleted or moved over their own properties."""
+        moved = set(self.recall("moved") or ())
+        origins = {name: [name] for name, (old, _) in changes.items() if not old or name in moved}
+        self._write(changes, origins, set(), back=True)
 
     def _sealed(self) -> dict[str, Path]:
         """Return where each content that a rollback needs is sealed. No name gives its digest."""

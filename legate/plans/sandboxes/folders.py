@@ -12,23 +12,19 @@ from pathlib import Path
 
 from legate.domain.errors import ConfigurationError, ConflictError
 from legate.plans.sandboxes import trees
-from legate.plans.sandboxes.base import BASE, existing, some
-from legate.plans.sandboxes.copies import Copy
+from legate.plans.sandboxes.base import existing, some
 from legate.plans.sandboxes.disk import SPARE, remove
-from legate.plans.sandboxes.files import format1, open_files
+from legate.plans.sandboxes.files import format1, layouts, open_files
 from legate.plans.sandboxes.files.attributes import Attributes, can_recreate
 from legate.plans.sandboxes.files.swap import swap
+from legate.plans.sandboxes.folder_copy import FolderCopy
 from legate.plans.sandboxes.trees import LINK, Changes, Entry, Tree, folders_of
 
 
-class Directory(Copy):
+class Directory(FolderCopy):
     @classmethod
     def locate(cls, location: str) -> str:
         return str(existing(location, "a folder", Path.is_dir))
-
-    @property
-    def root(self) -> Path:
-        return Path(self.location)
 
     @property
     def stands_for(self) -> Path | None:
@@ -49,9 +45,11 @@ class Directory(Copy):
             raise ConfigurationError(
                 f"{error.filename} may not be read; leave it out with the field `ignore`"
             ) from None
-        for folder in folders_of(self._trees()[BASE]):  # So that a private one is moved as such.
-            with suppress(FileNotFoundError):
-                (self.work / folder).chmod((self.root / folder).stat().st_mode | stat.S_IRWXU)
+
+    def rollback(self, *, dry_run: bool) -> None:
+        if edited := self._other_modes(self._modes_applied()):
+            raise self._edited_since(edited)
+        super().rollback(dry_run=dry_run)
 
     def _skips(self, relative: Path) -> bool:
         return super()._skips(relative) or self.root / relative in self._around.private
@@ -84,20 +82,49 @@ class Directory(Copy):
         open_files.check_unused(self.root, changes, self.work)
         if back:
             return
-        folders = (name for name in self._folders_around(changes) if self._goes(name))
-        present = (name for name in (*changes, *folders) if os.path.lexists(self.root / name))
+        folders, origins = self._folder_changes(), self._folder_origins()
+        self._check_folders(folders, origins)
+        removed = (name for name in self._folders_around(changes) if self._goes(name))
+        names = dict.fromkeys((*changes, *removed, *origins.values()))
+        present = (name for name in names if os.path.lexists(self.root / name))
         if lost := [name for name in present if not can_recreate(self.root / name)]:
             raise ConflictError(
                 f"this user could not give {some(lost)} the same owner and group again; "
                 "apply the plan as the owner, or as root"
             )
 
+    def _check_folders(self, folders: layouts.Changes, origins: Mapping[str, str]) -> None:
+        if edited := self._other_modes(_of_modes(folders)):
+            raise self._moved(f"the mode of {some(edited)} changed")
+        made = {name: new for name, (old, new) in folders.items() if old is None}
+        taken = [
+            name
+            for name, mode in layouts.modes(self.root, () if self._has_begun else made).items()
+            if name in origins or not (mode == made[name] or self._is_usual(made[name]))
+        ]
+        if taken:
+            raise ConflictError(
+                f"the plan makes the folder {some(taken)}, which {self.name} has already; "
+                f"remove it if it is empty, or `legate plan rebase {self._around.plan}`"
+            )
+
     def _prepare(self, changes: Changes) -> None:
         files = {n: Attributes.of(self.root / n) for n, (old, _) in changes.items() if old}
         folders = {
             name: Attributes.of(self.root / name) if self._is_folder(name) else None
-            for name in self._folders_around(changes)
+            for name in (*self._folders_around(changes), *self._folder_origins().values())
         }
+        self.remember("modes", _of_modes(self._folder_changes()))
+        self._keep_attributes(files, folders)
+
+    def _forget(self) -> None:
+        super()._forget()
+        self.remember("modes", {})
+        self._keep_attributes({}, {})
+
+    def _keep_attributes(
+        self, files: Mapping[str, Attributes], folders: Mapping[str, Attributes | None]
+    ) -> None:
         self.remember("attributes", {"files": files, "folders": folders})
         vars(self).pop("_before", None)
 
@@ -111,16 +138,37 @@ class Directory(Copy):
                 remove(self.root / name / self._spare)
                 if name in folders and (not folders[name] if back else self._goes(name)):
                     (self.root / name).rmdir()
-        for name in sorted(folders) if back else folders_of(names):
-            path = self.root / name
-            if os.path.lexists(path) or trees.obstacle(self.root, name):
-                continue
-            if not back:
-                path.mkdir((self.work / name).stat().st_mode | stat.S_IRWXU, exist_ok=True)
-            elif attributes := folders[name]:
-                (spare := path.with_name(self._spare)).mkdir()
-                attributes.give_to(spare)
-                spare.rename(path)
+        if back:
+            self._make_old_folders()
+        else:
+            self._make_new_folders(names)
+        modes = self._modes_applied()
+        for name, mode in layouts.modes(self.root, modes).items():
+            old, new = reversed(modes[name]) if back else modes[name]
+            if mode == old and new is not None:
+                (self.root / name).chmod(new)
+
+    def _make_old_folders(self) -> None:
+        for name, attributes in sorted(self._before["folders"].items()):
+            if attributes and self._is_free(name):
+                self._make_folder(name, attributes)
+
+    def _make_new_folders(self, files: Iterable[str]) -> None:
+        made = [name for name, (old, _) in self._folder_changes().items() if old is None]
+        names = sorted({*made, *folders_of([*made, *files])})
+        origins = self._folder_origins()
+        for name, mode in layouts.modes(self.work, names).items():
+            if self._is_free(name):
+                moved = self._before["folders"].get(origins.get(name, ""))
+                self._make_folder(name, (moved or Attributes(0))._replace(mode=mode))
+
+    def _make_folder(self, name: str, attributes: Attributes) -> None:
+        (spare := (self.root / name).with_name(self._spare)).mkdir()
+        if attributes.extended is None:  # It inherits from its parent, as after `mkdir`.
+            inherited = spare.stat().st_mode & stat.S_ISGID
+            attributes = attributes._replace(mode=attributes.mode | inherited)
+        attributes.give_to(spare)
+        spare.rename(self.root / name)
 
     def _replace(self, name: str, old: Entry | None, new: Entry | None, origin: str) -> bool:
         path = self.root / name
@@ -133,8 +181,8 @@ class Directory(Copy):
         try:
             if new:
                 is_edit = old and LINK not in (old.mode, new.mode)
-                attributes = Attributes.of(path) if is_edit else self._before["files"].get(origin)
-                self._stage(spare, new, attributes)
+                kept = self._before["files"].get(origin or ("" if is_edit else name))
+                self._stage(spare, new, kept or (Attributes.of(path) if is_edit else None))
             return swap(path, old, spare)
         except FileNotFoundError:
             if old and not os.path.lexists(path):
@@ -168,17 +216,24 @@ class Directory(Copy):
             for kind, found in kept.items()
         }
 
+    def _modes_applied(self) -> layouts.Changes:
+        return self.recall("modes") or {}
+
+    def _other_modes(self, modes: layouts.Changes) -> list[str]:
+        """Return the real folders that have neither their old mode nor their new one."""
+        real = layouts.modes(self.root, modes)
+        return [name for name in modes if real.get(name) not in modes[name]]
+
     def _folders_around(self, changes: Changes) -> list[str]:
-        """Return the folders above the changed paths, and those that a file is to replace."""
+        """Return the changed folders, those above a change, and those that a file is to replace."""
+        folders = self._folder_changes()
         replaced = (self.root / name for name in changes if self._is_folder(name))
         inside = (Path(folder) for path in replaced for folder, _, _ in os.walk(path))
-        return [*folders_of(changes), *(str(path.relative_to(self.root)) for path in inside)]
+        around = [*folders, *folders_of([*changes, *folders])]
+        return [*around, *(str(path.relative_to(self.root)) for path in inside)]
 
-    def _is_folder(self, name: str) -> bool:
-        return (self.root / name).is_dir() and not trees.obstacle(self.root, name)
-
-    def _goes(self, folder: str) -> bool:
-        return not (self.work / folder).is_dir()
+    def _is_free(self, name: str) -> bool:
+        return not (os.path.lexists(self.root / name) or trees.obstacle(self.root, name))
 
 
 class File(Directory):
@@ -198,3 +253,8 @@ class File(Directory):
 
     def _skips(self, relative: Path) -> bool:
         return relative != Path(Path(self.location).name)
+
+
+def _of_modes(folders: layouts.Changes) -> layouts.Changes:
+    """Return the changes to folders that are neither made nor removed."""
+    return {name: change for name, change in folders.items() if None not in change}

@@ -10,9 +10,11 @@ from pathlib import Path
 
 from legate.domain.errors import ConfigurationError, ConflictError
 from legate.plans import masks
-from legate.plans.sandboxes.base import BASE, Sandbox, existing, some
+from legate.plans.sandboxes import git_branch
+from legate.plans.sandboxes.base import BASE, PartlyApplied, Sandbox, existing, some
 from legate.plans.sandboxes.disk import remove
 from legate.plans.sandboxes.files import format1
+from legate.plans.sandboxes.files.open_files import InUse
 from legate.plans.sandboxes.git_checkout import Checkout
 from legate.plans.sandboxes.git_process import WHOLE_TREE, Git, GitFailed
 
@@ -70,14 +72,22 @@ class Repository(Sandbox):
 
     def checkpoint(self, label: str) -> None:
         kept = self.recall("checkpoints")
+        self._own(self._worktree.text("rev-parse", "HEAD"))  # A command may have made a commit.
         self.remember("checkpoints", kept | {"trees": kept["trees"] | {label: self._working()}})
 
     def restore(self, label: str) -> None:
         kept = self.recall("checkpoints")
+        is_moved = self._worktree.text("rev-parse", "HEAD") != kept["commit"]
+        if is_moved and (rescued := self._rescue()):
+            raise ConflictError(
+                f"{self._branch} has commits that are in no diff, and that the plan will not "
+                f"apply. They are kept on {some(rescued)}; repeat this step to go on without them"
+            )
         self._working()
         self._private("read-tree", "--reset", "-u", kept["trees"][label])
         self._private("clean", "-ffdxq")
-        if self._worktree.text("rev-parse", "HEAD") != kept["commit"]:
+        if is_moved:
+            self._worktree("symbolic-ref", "HEAD", f"refs/heads/{self._branch}")
             self._worktree("reset", "--quiet", kept["commit"])
 
     def diff(self, prefix: str) -> tuple[str, str]:
@@ -96,9 +106,11 @@ class Repository(Sandbox):
         if dry_run:
             format1.check_review(self, lambda: self.diff("")[0])
         checkout.recover()
-        is_applied = checkout.holds((self.recall("applied") or {}).get("commit"))
-        if is_applied and not checkout.holds(self.recall("reverted")):
+        applied = self.recall("applied") or {}
+        if applied.get("token", token) == token and self._stays(applied.get("commit")):
             return
+        if dry_run and applied:  # What an earlier apply has left is not this one's to undo.
+            self.remember("applied", None)
         if checkout.branch != kept["branch"]:
             raise self._moved(f"it is on {checkout.branch}, and the plan began on {kept['branch']}")
 
@@ -109,12 +121,18 @@ class Repository(Sandbox):
                 self._merged(head, tree)  # Raises if a rebase would not help.
                 raise self._moved(f"{some(edited)} changed")
             checkout.check_unused(paths)
-            checkout.check_clean(paths, self._private.changed(base, tree, "--diff-filter=A"))
-            if not dry_run:
-                commit = self._commit(result, head)
-                self.remember("applied", {"base": head, "commit": commit})
-                self.remember("reverted", None)
+            checkout.check_clean(self._private.entries_changed(base, tree))
+            if dry_run:
+                return
+            commit = self._commit(result, head)
+            self.remember("applied", {"base": head, "commit": commit, "token": token})
+            self.remember("reverted", None)
+            try:
                 checkout.advance(head, commit)
+            except GitFailed:
+                if not checkout.holds(commit):
+                    self.remember("applied", None)
+                raise
 
         self._on_head(apply_on)
 
@@ -122,8 +140,9 @@ class Repository(Sandbox):
         """Revert by a new commit, since the plan's commit may have been pushed."""
         applied, checkout = self.recall("applied"), self._checkout
         checkout.recover()
-        if checkout.holds(self.recall("reverted")):
+        if checkout.holds(self.recall("reverted"), self._tip):
             return
+        self._check_branch()
         base, commit = applied["base"], applied["commit"]
         if not checkout.holds(commit):
             raise ConflictError(f"{checkout.branch} of {self.name} lacks the commit {commit[:8]}")
@@ -134,7 +153,7 @@ class Repository(Sandbox):
             checkout.check_unused(paths)
             if edited := edited or checkout.dirty(paths):
                 raise self._edited_since(edited)
-            checkout.check_clean(paths, self._real.changed(base, commit, "--diff-filter=D"))
+            checkout.check_clean(self._real.entries_changed(commit, base))
             if not dry_run:
                 message = f'Revert "{self._subject}"\n\nThis reverts commit {commit}.\n'
                 self.remember("reverted", revert := self._real.commit(result, head, message))
@@ -145,15 +164,30 @@ class Repository(Sandbox):
     def undo(self) -> None:
         applied, checkout = self.recall("applied"), self._checkout
         checkout.recover()
-        if applied and checkout.head == applied["commit"]:
-            checkout.check_unused(self._real.changed(applied["base"], applied["commit"]))
-            checkout.retreat(applied["commit"], applied["base"])
-        elif applied and checkout.holds(applied["commit"]):  # Another commit has come on top.
-            self.rollback(dry_run=False)
+        if not applied:
+            return
+        base, commit = applied["base"], applied["commit"]
+        if self._stays(commit):
+            try:
+                self._take_back(base, commit)
+            except (InUse, GitFailed):  # These pass, so a recovery tries again.
+                raise
+            except ConflictError as error:
+                stays = f"the plan's commit {commit[:8]} stays in {self.name}"
+                raise PartlyApplied(f"{stays}, as it could not be taken back: {error}") from None
+        else:  # It was never merged, or it has been amended, rebased or reset.
+            paths = self._real.changed(base, commit)
+            differing = {*self._real.changed(base, self._tip), *checkout.dirty(paths)}
+            if edited := [path for path in paths if path in differing]:
+                raise PartlyApplied(
+                    f"others have changed {some(edited)} in {self.name}, which may hold the "
+                    f"plan's commit {commit[:8]} too"
+                )
         self.remember("applied", None)
 
     def rebase(self, labels: Sequence[str]) -> None:
         trees, head = self.recall("checkpoints")["trees"], self._checkout.head
+        self._own(self.recall("checkpoints")["commit"])
         self._keep(head, {label: self._merged(head, trees[label]) for label in labels})
 
     def close(self) -> None:
@@ -169,6 +203,11 @@ class Repository(Sandbox):
     @property
     def _branch(self) -> str:
         return f"legate/plan-{self._around.plan}"
+
+    @property
+    def _tip(self) -> str:
+        """The last commit of the branch that the plan is applied to."""
+        return self._checkout.tip(self.recall("checkpoints")["branch"])
 
     @property
     def _subject(self) -> str:
@@ -202,6 +241,41 @@ class Repository(Sandbox):
             GIT_ALTERNATE_OBJECT_DIRECTORIES=f'"{shared}"',  # Or a colon would split it.
         )
 
+    def _stays(self, commit: str | None) -> bool:
+        """True if the plan's commit is on its branch, and has not been reverted."""
+        holds, tip = self._checkout.holds, self._tip
+        return holds(commit, tip) and not holds(self.recall("reverted"), tip)
+
+    def _check_branch(self) -> None:
+        branch, checkout = self.recall("checkpoints")["branch"], self._checkout
+        if checkout.branch != branch and checkout.has_branch(branch):
+            raise ConflictError(
+                f"{self.name} is on {checkout.branch}, and the plan was applied to {branch}; "
+                "check that out first"
+            )
+
+    def _take_back(self, base: str, commit: str) -> None:
+        checkout = self._checkout
+        self._check_branch()
+        if checkout.head != commit:  # Another commit has come on top.
+            self.rollback(dry_run=False)
+            return
+        checkout.check_unused(self._real.changed(base, commit))
+        checkout.check_clean(self._real.entries_changed(commit, base))
+        checkout.retreat(commit, base)
+
+    def _own(self, commit: str) -> None:
+        """Note that a commit on the plan's branch is no person's."""
+        if commit not in (own := self.recall("own") or []):
+            self.remember("own", [*own, commit])
+
+    def _rescue(self) -> list[str]:
+        """Move a person's commits in the worktree to branches of their own, and name those."""
+        admin, kept = self.recall("admin"), self.recall("checkpoints")
+        tips = [f"worktrees/{Path(admin).name}/HEAD"] if admin else []
+        own = [*(self.recall("own") or ()), *([kept["commit"]] if kept else ())]
+        return git_branch.rescue(self._real, self._branch, tips, own)
+
     def _keep(self, commit: str, trees: dict[str, str]) -> None:
         trees = trees | {BASE: self._real.text("rev-parse", f"{commit}^{{tree}}")}
         kept = {"commit": commit, "branch": self._checkout.branch, "trees": trees}
@@ -215,7 +289,27 @@ class Repository(Sandbox):
         self._real.wait_for_others()
         (self.folder / "index.lock").unlink(missing_ok=True)
         self._private("add", "--all")
+        if moved := self._moved_and_ignored():
+            listed = b"\0".join(map(os.fsencode, moved))
+            self._private("update-index", "--add", "-z", "--stdin", input=listed)
         return self._private.text("write-tree")
+
+    def _moved_and_ignored(self) -> list[str]:
+        """Return the tracked files that have moved to a folder in which git would ignore them."""
+        git, base = self._private, self.recall("checkpoints")["commit"]
+        words = git.names("diff-index", "--cached", "--diff-filter=D", base, "--")
+        gone = {
+            (Path(name).name, entry.split()[2])
+            for entry, name in zip(words[::2], words[1::2], strict=True)
+        }
+        names = {name for name, _ in gone}
+        ignored = git.names("ls-files", "--others") if gone else ()
+        return [
+            str(path)
+            for path in map(Path, ignored)
+            if path.name in names and not (self.work / path).is_symlink()
+            if (path.name, git.text("hash-object", "--", path)) in gone
+        ]
 
     def _merged(self, head: str, tree: str) -> str:
         """Merge a tree with HEAD. Both are put on the old base, which the history may have lost."""
@@ -238,6 +332,8 @@ class Repository(Sandbox):
         body = "" if goal == self._subject else f"{goal}\n\n"
         message = f"{self._subject}\n\n{body}Legate-Plan: {self._around.plan}\n"
         commit = self._real.commit(tree, base, message)
+        self._own(commit)
+        self._warn_of(self._rescue())
         self._real("update-ref", f"refs/heads/{self._branch}", commit)
         return commit
 
@@ -268,9 +364,15 @@ class Repository(Sandbox):
                     raise
         return None
 
+    def _warn_of(self, rescued: Sequence[str]) -> None:
+        if rescued:
+            kept = "%s: commits on %s that are in no diff are kept on %s"
+            logging.getLogger("legate").warning(kept, self.name, self._branch, some(rescued))
+
     def _remove_worktree(self) -> None:
         """Remove the worktree and its branch, even if a crash left them half made."""
         self._real.wait_for_others()
+        self._warn_of(self._rescue())
         remove(self.work)
         self._real.succeeds("worktree", "remove", "--force", "--force", self.work)
         self._real.succeeds("branch", "--delete", "--force", self._branch)

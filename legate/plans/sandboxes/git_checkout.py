@@ -14,6 +14,8 @@ from legate.plans.sandboxes.git_process import Git
 
 _STAGE = ("update-index", "--add", "--remove", "--replace", "-z", "--stdin")
 _PATHS_PER_COMMAND = 200
+_NOTHING, _SUBMODULE, _FILE = "000000", "160000", "100"
+"""How the mode of an entry begins."""
 
 
 class Checkout:
@@ -32,8 +34,17 @@ class Checkout:
     def branch(self) -> str:
         return self._git.text("branch", "--show-current") or "a detached HEAD"
 
-    def holds(self, commit: str | None) -> bool:
-        return bool(commit and self._git.succeeds("merge-base", "--is-ancestor", commit, "HEAD"))
+    def has_branch(self, branch: str) -> bool:
+        return self._git.succeeds("show-ref", "--verify", f"refs/heads/{branch}")
+
+    def tip(self, branch: str) -> str:
+        """Return a branch's last commit, or HEAD if there is no such branch."""
+        if not self.has_branch(branch):
+            return self.head
+        return self._git.text("rev-parse", f"refs/heads/{branch}")
+
+    def holds(self, commit: str | None, tip: str = "HEAD") -> bool:
+        return bool(commit and self._git.succeeds("merge-base", "--is-ancestor", commit, tip))
 
     def dirty(self, paths: list[str]) -> list[str]:
         """Return the tracked files at these paths that have changes, staged or not."""
@@ -43,13 +54,19 @@ class Checkout:
         batches = (paths[start : start + _PATHS_PER_COMMAND] for start in starts)
         return [line[3:] for batch in batches for line in git.names(*status, *batch)]
 
-    def check_clean(self, paths: list[str], to_create: list[str]) -> None:
-        """Raise if uncommitted work is at the paths to change, or in the way of new ones."""
-        tracked = set(paths) - set(to_create)
-        in_the_way = {trees.obstacle(self._git.folder, name) for name in to_create} - {""}
-        if dirty := sorted({*self.dirty(paths), *in_the_way - tracked}):
+    def check_clean(self, entries: dict[str, tuple[str, str]]) -> None:
+        """Raise if changing these entries would overwrite anything that no commit holds."""
+        own = self._git.path("--git-dir")
+        if (own / "rebase-merge").exists() or (own / "rebase-apply").exists():
+            raise ConflictError(f"{self._name} is in the middle of a rebase; finish or abort it")
+        if dirty := sorted({*self.dirty(list(entries)), *self._in_the_way(entries)}):
             raise ConflictError(
                 f"the working tree of {self._name} is dirty: commit, stash or remove {some(dirty)}"
+            )
+        if filtered := list(self._filtered(entries)):
+            raise ConflictError(
+                f"a git filter keeps a part of {some(filtered)} out of the commits of "
+                f"{self._name}, and it would be lost; move the file away, and `git restore` it"
             )
 
     def check_unused(self, paths: list[str]) -> None:
@@ -58,8 +75,11 @@ class Checkout:
     def advance(self, parent: str, commit: str) -> None:
         """Move to a commit by a fast-forward merge. Uncommitted work elsewhere is not touched."""
         options = "--quiet", "--ff-only", "--no-overwrite-ignore", "--no-autostash"
+        # The user's own options, such as --squash, could make it something else.
+        plain = f"--config-env=branch.{self.branch}.mergeoptions=LEGATE_NO_OPTIONS"
+        git = self._git.at(self._git.folder, LEGATE_NO_OPTIONS="")
         with self._move(parent, commit):
-            self._git("merge", *options, commit)
+            git(plain, "merge", *options, commit)
 
     def retreat(self, commit: str, parent: str) -> None:
         """Undo an advance. `git reset` would also unstage what the user has staged."""
@@ -93,6 +113,34 @@ class Checkout:
             both = "--staged", "--worktree", "--pathspec-from-file=-", "--pathspec-file-nul"
             self._git("restore", "--quiet", f"--source={old}", *both, input=listed)
         self._moving.unlink()
+
+    def _in_the_way(self, entries: dict[str, tuple[str, str]]) -> Iterator[str]:
+        """Yield the files, ignored or in a submodule too, that new entries would replace."""
+        root = self._git.folder
+        tracked = {name for name, (old, _) in entries.items() if not old.startswith(_NOTHING)}
+        for name, (old, new) in entries.items():
+            if new.startswith(_NOTHING):
+                continue
+            if obstacle := trees.obstacle(root, name):
+                if obstacle not in tracked or old.startswith(_SUBMODULE):
+                    yield obstacle
+            elif (root / name).is_dir() and not new.startswith(_SUBMODULE):
+                inside = (f"{name}/{each}" for each in trees.walk(root / name, lambda _: False))
+                yield from (path for path in inside if path not in tracked)
+
+    def _filtered(self, entries: dict[str, tuple[str, str]]) -> Iterator[str]:
+        """Yield the files that git could not write again, as a clean filter drops a part."""
+        files = (name for name, (old, _) in entries.items() if old.startswith(_FILE))
+        listed = b"\0".join(map(os.fsencode, files))
+        words = self._git("check-attr", "-z", "--stdin", "filter", input=listed).split(b"\0")
+        for name, filter_ in zip(map(os.fsdecode, words[::3]), words[2::3], strict=False):
+            path, blob = self._git.folder / name, entries[name][0].split()[1]
+            if filter_ in (b"unspecified", b"unset") or not path.is_file():
+                continue
+            forms = (("blob",), ("--filters", f"--path={name}"))
+            written = (self._git("cat-file", *form, blob) for form in forms)
+            if path.read_bytes() not in written:
+                yield name
 
     def _locks(self) -> list[Path]:
         own, common = self._git.path("--git-dir"), self._git.path("--git-common-dir")

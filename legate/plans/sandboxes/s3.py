@@ -39,18 +39,18 @@ class Bucket(Store):
         return dict(islice(copied, self.fields["max_files"] + 1))
 
     def diff(self, prefix: str) -> tuple[str, str]:
-        """Return the diff, after lines that say which new objects keep which properties."""
+        """Return the diff, after lines that say which objects get whose properties."""
         (diff, token), changes = super().diff(prefix), self._changes()
         self.remember("final", _losses(self._properties_in(changes)))
         origins = trees.origins(changes)
         sources = {source for each in origins.values() for source in each}
         deletes = any(not new and name not in sources for name, (_, new) in changes.items())
         notes = []
-        for name in (name for name, (old, _) in changes.items() if not old):
+        for name, (old, _) in changes.items():
             if name in origins:
                 source = quoted(prefix + origins[name][0])
                 notes.append(f"{quoted(prefix + name)} gets the tags, ACL and headers of {source}")
-            elif deletes:
+            elif deletes and not old:
                 notes.append(
                     f"{quoted(prefix + name)} gets no deleted object's tags, ACL or headers"
                 )
@@ -81,23 +81,35 @@ class Bucket(Store):
                     "differ; move them in separate plans"
                 )
 
+    def _prepare(self, changes: Changes) -> None:
+        """Remember the properties of moved objects, which may be written after their new names."""
+        sources = {each[0] for each in trees.origins(changes).values()}
+        for name, properties in self._properties_in({n: changes[n] for n in sources}).items():
+            if old := changes[name][0]:
+                self.remember(_record(name, old), properties.arguments)
+
+    def _lost(self) -> list[str]:
+        written = tuple(f"{quoted(name)} loses " for name in self._applied())
+        return [loss for loss in self.final() if loss.startswith(written)]
+
     def _replace(self, name: str, old: Entry | None, new: Entry | None, origin: str) -> bool:
+        kept = self.recall(_record(origin, new)) if new and origin else None
         if not old:
             assert new
-            kept = self.recall(_record(origin, new)) or format1.headers(self, origin)
+            kept = kept or format1.headers(self, origin)
             guessed = {"ContentType": mimetypes.guess_type(name)[0] or "application/octet-stream"}
             return self._put(name, new, (kept or guessed) | {"IfNoneMatch": "*"})
         if not (head := self._head(name)) or self._entry(name, head["ETag"]) != old:
             return False
         properties = self._properties(name, head)
         self._check_properties({name: properties})
-        if not new:
+        if origin or not new:
             self.remember(_record(name, old), properties.arguments)
         # Some stores ignore the condition on a delete, or on an object that has been deleted.
         if (self._head(name) or {}).get("ETag") != head["ETag"]:
             return False
         if new:
-            return self._put(name, new, properties.arguments | {"IfMatch": head["ETag"]})
+            return self._put(name, new, (kept or properties.arguments) | {"IfMatch": head["ETag"]})
         return self._delete(name, head["ETag"])
 
     def _put(self, name: str, entry: Entry, arguments: dict[str, Json]) -> bool:

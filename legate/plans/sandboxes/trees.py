@@ -1,6 +1,7 @@
 """A folder as a map of paths to contents, and the difference between two of them."""
 
 import difflib
+import hashlib
 import os
 import stat
 from collections import defaultdict
@@ -9,10 +10,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from legate.formatting.wording import count
 from legate.plans.sandboxes.disk import SPARE, Blobs, copy
 
 LINK = 0
 _MAX_DIFFED_BYTES = 2_000_000
+_EMPTY = hashlib.sha256().hexdigest()
+"""The content of an empty file, which is no sign of a move."""
 
 
 class Entry(NamedTuple):
@@ -86,20 +90,21 @@ def inverse(changes: Changes) -> Changes:
 
 
 def origins(changes: Changes) -> dict[str, list[str]]:
-    """Return for each new file the deleted ones with its content, which it may be a move of.
+    """Return for each written file those that have lost its content, which it may be a move of.
 
-    Of several, only those with the same last name count, if there are any.
+    Of several, only deleted ones count, and those with the same last name, if there are any.
     """
-    deleted: dict[tuple[str, ...], list[str]] = defaultdict(list)
+    left: dict[tuple[object, ...], list[str]] = defaultdict(list)
     for name, (old, new) in changes.items():
-        if old and not new:
-            deleted[old.content,].append(name)
-            deleted[old.content, Path(name).name].append(name)
-    found = {
-        name: deleted[new.content, Path(name).name] or deleted[new.content,]
-        for name, (old, new) in changes.items()
-        if new and not old
-    }
+        if old and not (new and old.content in (new.content, _EMPTY)):
+            left[not new, old.content].append(name)
+            left[not new, old.content, Path(name).name].append(name)
+    found = {}
+    for name, (old, new) in changes.items():
+        if new and not (old and new.content in (old.content, _EMPTY)):
+            keys = ((new.content, Path(name).name), (new.content,))
+            choices = (left[deleted, *key] for deleted in (True, False) for key in keys)
+            found[name] = next(filter(None, choices), [])
     return {name: sources for name, sources in found.items() if sources}
 
 
@@ -138,7 +143,9 @@ def unified(name: str, before: Entry | None, after: Entry | None, blobs: Blobs) 
         return "".join(lines)
     one, other = _lines(before, blobs), _lines(after, blobs)
     if one is None or other is None:
-        return "".join([*lines, f"Binary files {old} and {new} differ\n"])
+        sides = {"old": before, "new": after}
+        sizes = (f"{side} {_size(entry, blobs)}\n" for side, entry in sides.items() if entry)
+        return "".join([*lines, f"Binary files {old} and {new} differ\n", *sizes])
     for line in difflib.unified_diff(one, other, old, new):
         lines.append(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n")
     return "".join(lines)
@@ -157,6 +164,18 @@ def quoted(name: str) -> str:
 def _mode(entry: Entry | None) -> str:
     assert entry
     return "120000" if entry.mode == LINK else f"10{entry.mode:04o}"
+
+
+def _size(entry: Entry, blobs: Blobs) -> str:
+    """Describe a content that the diff does not show."""
+    if entry.mode == LINK:
+        return f"link to {quoted(entry.content)}"
+    size, lines, is_text = 0, 0, True
+    with blobs[entry.content].open("rb") as file:
+        while chunk := file.read(2**20):
+            size, lines = size + len(chunk), lines + chunk.count(b"\n")
+            is_text = is_text and b"\0" not in chunk
+    return f"file of {count(size, 'byte')}" + (f", {count(lines, 'line')}" if is_text else "")
 
 
 def _lines(entry: Entry | None, blobs: Blobs) -> list[str] | None:

@@ -10,7 +10,7 @@ from legate.domain.errors import ConflictError
 from legate.domain.values import Json
 from legate.plans.sandboxes.base import Sandbox
 from legate.plans.sandboxes.files.attributes import Attributes
-from legate.plans.sandboxes.trees import folders_of
+from legate.plans.sandboxes.trees import Changes, folders_of, origins
 
 
 def check_review(sandbox: Sandbox, diff: Callable[[], str]) -> None:
@@ -20,6 +20,18 @@ def check_review(sandbox: Sandbox, diff: Callable[[], str]) -> None:
             f"the diff of {sandbox.name} hides a change to masked text; "
             "`legate plan rebase` makes one that shows it"
         )
+
+
+def check_moves(sandbox: Sandbox, changes: Changes) -> None:
+    """Raise if a file moves from or to one that stays, of which the reviewed diff said nothing."""
+    if not (sandbox.folder / "checkpoints.json").exists():
+        return
+    for name, (source, *_) in origins(changes).items():
+        if changes[name][0] or changes[source][1]:
+            raise ConflictError(
+                f"the diff of {sandbox.name} does not say that {name} gets the properties of "
+                f"{source}; `legate plan rebase` makes one that does"
+            )
 
 
 def folders(sandbox: Sandbox) -> dict[str, Attributes | None]:

@@ -1,0 +1,105 @@
+"""Folders that a plan makes, moves, removes or gives another mode."""
+
+import os
+
+import pytest
+
+from legate import ConflictError
+from tests.plans.kit import command, executed, worker
+from tests.plans.test_live_files import NOBODY, as_root, attributes_in, on_linux
+
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("confined")]
+
+
+def mode_of(path):
+    return path.stat().st_mode & 0o7777
+
+
+@on_linux
+@as_root
+@pytest.mark.parametrize(
+    ("line", "source", "target"),
+    [
+        ("mv old new", "old", "new"),
+        ("mv old new; mkdir -m 2770 old", "old", "new"),
+        ("mv old/notes.txt calc.py", "old/notes.txt", "calc.py"),
+    ],
+)
+def test_what_is_moved_keeps_its_owner_mode_and_attributes(app, world, line, source, target):
+    os.chown(world.root / source, NOBODY, NOBODY)
+    (world.root / source).chmod(0o2770 if source == "old" else 0o660)
+    os.setxattr(world.root / source, "user.kind", b"uploads")
+    before = attributes_in(world.root)
+    plan = app.plans.apply(executed(app, {"Move": [command(line)]}).id)
+    assert f"owner, group and attributes of {source}\n" in app.plans.diff(plan.id)
+    assert attributes_in(world.root)[target] == before[source]
+    app.plans.rollback(plan.id)
+    assert attributes_in(world.root) == before
+
+
+def test_a_private_folder_is_moved_as_one_after_a_correction(app, world):
+    (world.root / "old").chmod(0o700)
+    agent = worker(app, {"Remove": [command("rm -r old")], "~Move": [command("mv old new")]})
+    plan = app.plans.correct(executed(app, None, agent=agent).id, 1, "Move")
+    app.plans.apply(plan.id)
+    assert mode_of(world.root / "new") == 0o700
+
+
+def test_an_empty_folder_and_a_mode_are_shown_applied_and_rolled_back(app, world):
+    (old := world.root / "old").chmod(0o755)
+    plan = executed(app, {"Change": [command("chmod 700 old; mkdir -m 750 logs")]})
+    assert app.plans.diff(plan.id) == (
+        "# new folder logs gets mode 0750\n# folder old goes from mode 0755 to 0700\n"
+    )
+    app.plans.apply(plan.id)
+    assert (mode_of(old), mode_of(world.root / "logs")) == (0o700, 0o750)
+    old.chmod(0o711)
+    with pytest.raises(ConflictError, match="later edits in it: old"):
+        app.plans.rollback(plan.id)
+    old.chmod(0o700)
+    app.plans.rollback(plan.id)
+    assert (mode_of(old), (world.root / "logs").exists()) == (0o755, False)
+
+
+def test_another_s_change_of_mode_needs_a_new_review(app, world):
+    plan = executed(app, {"Change": [command("chmod 700 old")]})
+    (world.root / "old").chmod(0o770)
+    with pytest.raises(ConflictError, match="the mode of old changed"):
+        app.plans.apply(plan.id)
+    assert "from mode 0770 to 0700" in app.plans.diff(app.plans.rebase(plan.id).id)
+
+
+def test_a_move_onto_an_empty_folder_that_was_not_copied_is_refused(app, world):
+    (world.root / "new").mkdir()
+    plan = executed(app, {"Move": [command("mv old new")]})
+    with pytest.raises(ConflictError, match="makes the folder new, which it has already"):
+        app.plans.apply(plan.id)
+
+
+def test_a_folder_that_a_replaced_operation_removed_stays(app, world):
+    script = {"Empty": [command("rm old/*")], "Remove": [command("rmdir old")], "~Keep": []}
+    agent = worker(app, script)
+    plan = executed(app, None, agent=agent)
+    assert "# folder old is removed" in app.plans.diff(plan.id)
+    app.plans.correct(plan.id, 2, "Keep")
+    assert "folder old" not in app.plans.diff(plan.id)
+    app.plans.apply(plan.id)
+    assert list((world.root / "old").iterdir()) == []
+
+
+def test_a_removed_folder_that_a_rebase_fills_again_keeps_its_mode(app, world):
+    (world.root / "old").chmod(0o700)
+    plan = executed(app, {"Remove": [command("rm -r old")]})
+    world.put("old/theirs", "x")
+    app.plans.apply(app.plans.rebase(plan.id).id)
+    assert (mode_of(world.root / "old"), (world.root / "old/theirs").exists()) == (0o700, True)
+
+
+def test_the_review_gives_the_size_of_what_it_cannot_show(app, world, cli):
+    world.put("big.csv", "1,ann,x\n" * 300_000)
+    plan = executed(app, {"Cut": [command("seq 1200 > b.txt; rm -r old; echo 1 > big.csv")]})
+    sizes = "old file of 2,400,000 bytes, 300,000 lines\nnew file of 2 bytes, 1 line\n"
+    assert sizes in app.plans.diff(plan.id)
+    assert (
+        "3 files, 1 of them deleted: 1,200 lines added, 1 removed, not counting 1 binary or large"
+    ) in " ".join(cli("plan", "apply", plan.id, status=2).err.split())

@@ -1,0 +1,66 @@
+"""Applies that cannot be wholly undone, and the order that makes them rare."""
+
+import pytest
+
+from legate import ConflictError
+from legate.plans.sandboxes.base import PartlyApplied
+from legate.plans.sandboxes.folders import Directory
+from tests.plans import worlds
+from tests.plans.kit import executed, write
+
+pytestmark = pytest.mark.slow
+
+
+def plan_on(app, **needs):
+    """A plan that mends a folder for each name, which depends on the given ones."""
+    folders = {name: worlds.Directory(name=name) for name in needs}
+    for name, folder in folders.items():
+        app.resources.add(name, "directory", folder.root, depends_on=needs[name])
+    changed = [name for name in needs if name != "unchanged"]
+    writes = [write(f"{name}/calc.py", worlds.MENDED) for name in changed]
+    return folders, executed(app, {"Mend": writes}, *changed)
+
+
+def before_each_apply(monkeypatch, act):
+    def apply(self, token, *, dry_run, real=Directory.apply):
+        dry_run or act(self.name)
+        real(self, token, dry_run=dry_run)
+
+    monkeypatch.setattr(Directory, "apply", apply)
+
+
+def test_an_apply_that_says_what_stays_is_undone_elsewhere(app, monkeypatch):
+    def fail(name):
+        if name == "b":
+            raise PartlyApplied("half of b stays")
+
+    folders, plan = plan_on(app, a=[], b=["a"])
+    before_each_apply(monkeypatch, fail)
+    with pytest.raises(ConflictError, match=r"^half of b stays$"):
+        app.plans.apply(plan.id)
+    assert (app.plans.get(plan.id).status, folders["a"].is_mended()) == ("review", False)
+
+
+def test_an_undo_names_what_others_have_written_and_goes_on(app, monkeypatch):
+    folders, plan = plan_on(app, a=[], b=["a"], c=["b"])
+    before_each_apply(monkeypatch, lambda name: name == "c" and [folders[n].edit() for n in "bc"])
+    with pytest.raises(ConflictError, match=r"not wholly undone in b: .* calc\.py, .* too$"):
+        app.plans.apply(plan.id)
+    assert (app.plans.get(plan.id).status, folders["a"].is_mended()) == ("review", False)
+
+
+@pytest.mark.parametrize(
+    ("needs", "expected"),
+    [
+        ({"final": [], "other": []}, ["other", "final"]),
+        ({"final": [], "unchanged": ["final"], "other": ["unchanged"]}, ["final", "other"]),
+    ],
+)
+def test_a_resource_with_final_parts_comes_last_unless_it_is_needed(
+    app, monkeypatch, needs, expected
+):
+    monkeypatch.setattr(Directory, "final", lambda self: ["lost"] if self.name == "final" else [])
+    (_, plan), order = plan_on(app, **needs), []
+    before_each_apply(monkeypatch, order.append)
+    app.plans.apply(plan.id, ticked=[1])
+    assert order == expected
