@@ -143,7 +143,7 @@ def test_the_reviewed_change_is_applied_and_taken_back_beside_another_writer(
     app, world, request, monkeypatch, tmp_path, seed
 ):
     chance, written = random.Random(seed), []
-    statements = [statement(chance, world.type) for _ in range(7)]
+    statements = list(dict.fromkeys(statement(chance, world.type) for _ in range(7)))
     make(world)
     before = rows(world)
     bag = world.sql("SELECT rowid, v, n FROM bag") if world.type == "sqlite" else ()

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from legate import ConflictError
+from legate.plans.sandboxes.databases.mysql import MySqlConnection
 from tests.kit import spawn
 from tests.plans import worlds
 from tests.plans.conftest import on
@@ -555,3 +556,61 @@ def test_what_text_cannot_hold_is_final_and_a_sequence_in_use_is_not_dropped(app
     world.sql("SELECT nextval('s')")
     with pytest.raises(ConflictError, match="conflicts with the sequence"):
         app.plans.apply(plan.id)
+
+
+@on(worlds.MySql)
+def test_like_changes_of_two_rows_do_not_cancel_in_a_checksum(app, world):
+    run(
+        world,
+        "CREATE TABLE o (id INT PRIMARY KEY, c INT)",
+        "INSERT INTO o SELECT seq, 1 FROM seq_1_to_30000",
+    )
+    in_one_bucket = "crc32(crc32(id)) MOD 16384 < 600"
+    [(count,)] = world.sql(f"SELECT count(*) FROM o WHERE {in_one_bucket}")
+    plan = tried(app, f"UPDATE o SET c = 7 WHERE {in_one_bucket}")
+    assert app.plans.diff(plan.id).startswith(f"# o: {count:,} updated")
+
+
+@on(worlds.MySql)
+def test_a_trigger_deletes_no_row_that_comes_during_the_apply(app, world, monkeypatch):
+    run(
+        world,
+        "CREATE TABLE notes (id INT PRIMARY KEY, item INT)",
+        "INSERT INTO notes VALUES (1, 3)",
+        "CREATE TRIGGER t AFTER DELETE ON items FOR EACH ROW DELETE FROM notes WHERE item = OLD.id",
+    )
+    plan, applies = tried(app, "DELETE FROM items WHERE id = 3"), []
+
+    def check_children(self, tables, real=MySqlConnection._check_children):
+        if self not in applies and (applies.append(self) or len(applies) == 2):  # Past the dry run.
+            self.run("SELECT count(*) FROM notes")
+            world.sql("INSERT INTO notes VALUES (2, 3)")
+        real(self, tables)
+
+    monkeypatch.setattr(MySqlConnection, "_check_children", check_children)
+    with pytest.raises(ConflictError, match="rows of notes that are not in the diff"):
+        app.plans.apply(plan.id)
+    assert world.sql("SELECT id FROM notes") == [(1,), (2,)]
+
+
+@on(worlds.PostgreSql)
+def test_anothers_trigger_on_a_table_without_a_key_is_refused_or_final(app, world, cluster):
+    cluster.administer(
+        "CREATE TABLE t (tag TEXT, at DATE); INSERT INTO t VALUES ('a', '2020-01-01'); "
+        "CREATE FUNCTION f() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN NEW.at = now(); "
+        "RETURN NEW; END'; CREATE TRIGGER g BEFORE INSERT ON t FOR EACH ROW "
+        "EXECUTE FUNCTION f(); GRANT ALL ON t TO legate",
+        world.location.rpartition("/")[2],
+    )
+    plan = tried(app, "UPDATE t SET tag = 'b'", "DELETE FROM t")
+    assert ("only the owner of t" in results(app, plan)[0], plan.done[0].final) == (True, True)
+
+
+@on(worlds.PostgreSql)
+def test_a_value_that_moves_to_another_row_stops_the_drop_of_its_column(app, world):
+    renamed = "UPDATE items SET name = 'x'", "ALTER TABLE items RENAME TO goods"
+    assert [type(each) for each in results(app, tried(app, *renamed))] == [dict, dict]
+    plan = tried(app, "ALTER TABLE items DROP price")
+    world.sql("UPDATE items SET price = 2 - price WHERE id < 3")
+    with pytest.raises(ConflictError, match=r"the values of items\.price"):
+        app.plans.apply(plan.id, ticked=[1])

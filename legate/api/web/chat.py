@@ -43,11 +43,14 @@ async def suggest_example(page: CurrentPage, fields: FormFields) -> Response:
 
 @router.post("/ui/chat/send", openapi_extra=needs("operator"))
 async def send_message(page: CurrentPage, service: Serving, fields: FormFields) -> Response:
-    """Queue a message. If the session waits on one question, the message is its answer."""
+    """Queue a message. If the session waits on one question, the message is its answer.
+
+    An agent with a guardrail takes that answer as a message too, so that it is screened.
+    """
     if fields.text("id"):  # Raises for an erased session, which a message would start anew.
         waiting = await page.legate.pending.list_async(session_id=fields.id())
         match [each for each in waiting if each.kind == "question"]:
-            case [Pending(id=id)]:
+            case [Pending(id=id)] if not service.messenger.screens_answers(fields["agent"]):
                 await decide_and_resume(
                     page.legate, service, id, "answer", fields.text("input"), ""
                 )

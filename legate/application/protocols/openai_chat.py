@@ -14,7 +14,7 @@ from itertools import islice
 from legate.application.actors import actor_name
 from legate.application.context import AppContext
 from legate.application.protocols.messages import Messenger, Update, check_own, suspended_in
-from legate.application.protocols.resent_chats import may_repeat, note_request
+from legate.application.protocols.resent_chats import may_repeat, note_request, note_run
 from legate.application.repositories.request_names import request_name
 from legate.application.repositories.sessions import find_session, fold, user_of
 from legate.application.results import ExactId, Ticket, new_request
@@ -24,14 +24,14 @@ from legate.domain.messages import Message
 from legate.domain.session import events as e
 from legate.domain.session.aggregate import Session
 from legate.domain.session.run import Run
-from legate.domain.system_events import ChatReplied
+from legate.domain.system_events import ChatReplied, RequestAccepted
 from legate.domain.values import canonical, digest
 from legate.runtime.guardrails import WITHHELD
 from legate.store.locks import KeyedLock
 from legate.store.recorder import StreamRef
 from legate.store.stream import Events, Stream
 
-_RESENT_MESSAGES = 4
+_RESENT_MESSAGES = 6
 _continuing = KeyedLock()
 
 
@@ -50,9 +50,12 @@ class Chat:
         whole = [actor_name(), self.user_id, self.agent, said, *part]
         return digest(canonical(whole, "the conversation"))
 
-    def turn_digest(self, message: Message, reply: Message) -> str:
-        """Identify a turn, whoever's it is: a guest may sign in, and go on."""
-        return replace(self, user_id=None).digest([message, reply], "turn")
+    def start_digest(self, count: int) -> str:
+        return self.digest(self.messages[:count], "start", self.session_id or "")
+
+    def turn_digest(self, *messages: Message) -> str:
+        """Identify a message or a turn, whoever's it is: a guest may sign in, and go on."""
+        return replace(self, user_id=None).digest(messages, "turn")
 
 
 class Chats:
@@ -65,33 +68,42 @@ class Chats:
     async def send(self, chat: Chat, idempotency_key: str | None) -> AsyncGenerator[Update, None]:
         """Like `Messenger.send`, in the session that the chat came from, or else in a new one."""
         ctx, screens = self._ctx, self._messenger.screens_answers(chat.agent)
-        is_guarded = not chat.session_id and self._messenger.is_guarded(chat.agent)
-        earlier, text = _split(chat.messages, is_guarded)
+        is_guarded = self._messenger.is_guarded(chat.agent)
+        has_history = chat.session_id and ctx.log.find("session", canonical(chat.session_id))
+        earlier, text = _split(chat.messages, is_guarded and not has_history)
         request = new_request(text, chat.session_id, chat.user_id or ...)
         so_far, key = chat.digest(earlier), None
         if idempotency_key:
             key = ("chat", idempotency_key, chat.session_id or "", chat.digest(chat.messages))
         replied = any(message.role == "assistant" for message in earlier)
         # Of two requests that go on from one reply, the second must see that the first did.
-        asked = _unanswered(chat)
+        whole = chat.start_digest(len(chat.messages))
         async with (
             _continuing.hold(so_far if replied else request.session_id),
-            ctx.log.locks.hold(("chat", asked[0])),
+            ctx.log.locks.hold(("chat", whole)),
         ):
             session = await _session_at(ctx, so_far) if replied and not chat.session_id else None
             if session and user_of(ctx.log, session.name) == request.user_id:
                 request = replace(request, session_id=session.name)
             check_own(ctx, chat.agent, request)
+            starts = [whole]
             if not ctx.log.find("session", request.session_id):
                 history = await _screened(ctx, chat, earlier) if is_guarded else earlier
                 request = replace(request, history=_masked(ctx, history))
-            if not key and await may_repeat(ctx.log, asked, request.session_id):
+                starts += _earlier_starts(chat)  # This session has no result of their runs.
+            if not key and await may_repeat(ctx.log, starts):
                 request = replace(request, limits=InheritedLimits(is_resent=True))
             waiting = None if screens else suspended_in(ctx, request.session_id)
             updates = self._messenger.send(chat.agent, request, key, waiting)
             ticket = await anext(updates)
             assert isinstance(ticket, Ticket)
-            await note_request(ctx, asked[-1], ticket)
+            await note_request(ctx, whole, ticket)
+            if (
+                replied and chat.user_id
+            ):  # The user may edit this message, and send it in its place.
+                await note_request(ctx, chat.start_digest(len(earlier)), ticket)
+            for message in chat.messages[len(earlier) :] if is_guarded else ():
+                await note_run(ctx, await request_name(ctx.log, chat.turn_digest(message)), ticket)
         async with aclosing(updates):
             yield ticket
             async for update in updates:
@@ -101,7 +113,7 @@ class Chats:
         """Record a reply before the client has it all, so its next request finds the session."""
         log, answer = self._ctx.log, Message(role="assistant", text=reply)
         digests = [chat.digest([*chat.messages, answer])]
-        if not chat.session_id and self._messenger.is_guarded(chat.agent):
+        if self._messenger.is_guarded(chat.agent):
             # A client may send this turn again in another conversation.
             input = chat.messages[len(_split(chat.messages, True)[0]) :]
             digests += [chat.turn_digest(message, answer) for message in input]
@@ -114,11 +126,10 @@ class Chats:
             await self._ctx.execute(Stream(log, "request", name, Events()), partial(_note, replied))
 
 
-def _unanswered(chat: Chat) -> list[str]:
-    """The conversation as it was at each of its last messages that have no reply, oldest first."""
+def _earlier_starts(chat: Chat) -> list[str]:
+    """The conversation as it was at each of its last few messages."""
     count = len(chat.messages)
-    first = max(len(_split(chat.messages, True)[0]), count - _RESENT_MESSAGES)
-    return [chat.digest(chat.messages[: n + 1], chat.session_id or "") for n in range(first, count)]
+    return [chat.start_digest(n) for n in range(max(count - _RESENT_MESSAGES, 1), count)]
 
 
 def _note(replied: ChatReplied, known: Events) -> list[DomainEvent]:
@@ -146,7 +157,7 @@ async def _screened(ctx: AppContext, chat: Chat, messages: Sequence[Message]) ->
         if message.role == "user":
             input.append(message)
             continue
-        changes = [await _change(ctx, chat.turn_digest(each, message)) for each in input]
+        changes = [await _change(ctx, chat, each, message) for each in input]
         text = ctx.masker()(_split(input, True)[1]) if input else ""
         if same := next((new for old, new in filter(None, changes) if old == text), None):
             kept.append(Message(role="user", text=same))
@@ -157,15 +168,31 @@ async def _screened(ctx: AppContext, chat: Chat, messages: Sequence[Message]) ->
     return kept + input
 
 
-async def _change(ctx: AppContext, turn: str) -> tuple[str, str] | None:
-    """The input of a turn that was answered, and what callbacks made of it, if they changed it."""
-    for replied in await _replies_at(ctx, turn):
-        assert isinstance(replied, ChatReplied)
-        if session := ctx.log.recorder.name_of(replied.stream):
-            then, _ = await asyncio.to_thread(fold, ctx.log.read(session), replied.seq)
+async def _change(
+    ctx: AppContext, chat: Chat, message: Message, reply: Message
+) -> tuple[str, str] | None:
+    """The input of a turn that was run, and what callbacks made of it, if they changed it.
+
+    A reply that the client cut short is not known, so then the message alone finds its run.
+    """
+    known = await _replies_at(ctx, chat.turn_digest(message, reply))
+    for each in known or await _replies_at(ctx, chat.turn_digest(message)):
+        assert isinstance(each, ChatReplied | RequestAccepted)
+        if session := ctx.log.recorder.name_of(each.stream):
+            then = await asyncio.to_thread(_as_left_by, ctx, session, each)
             if (run := then.run) and (text := _kept_input(then, run)) != run.started.input:
                 return run.started.input, text
     return None
+
+
+def _as_left_by(
+    ctx: AppContext, session: StreamRef, note: ChatReplied | RequestAccepted
+) -> Session:
+    events = list(ctx.log.read(session))
+    if isinstance(note, ChatReplied):
+        return fold(events, note.seq)[0]
+    own = (each.seq for each in events if getattr(each.event, "run_id", None) == note.run_id)
+    return fold(events, max(own, default=1))[0]
 
 
 def _kept_input(session: Session, run: Run) -> str:

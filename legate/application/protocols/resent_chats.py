@@ -25,20 +25,23 @@ _KEPT = 5  # Of a greeting that thousands send, a few show whether it leads to a
 
 async def note_request(ctx: AppContext, conversation: str, ticket: Ticket) -> None:
     """Record the run that a conversation has started."""
-    name = await _name(ctx.log, conversation, 0)
+    await note_run(ctx, await _name(ctx.log, conversation, 0), ticket)
+
+
+async def note_run(ctx: AppContext, name: str, ticket: Ticket) -> None:
     stream_id = find_session(ctx.log, ExactId(ticket.session_id)).stream_id
     accepted = RequestAccepted(name=name, stream=stream_id, run_id=ticket.run_id)
     stream = Stream(ctx.log, "request", name, Events())
     await ctx.execute(stream, partial(_note, accepted), sync=False)
 
 
-async def may_repeat(log: Log, conversations: Iterable[str], session_id: str) -> bool:
-    """True if one of these has lately started a run in another session that may have written."""
+async def may_repeat(log: Log, conversations: Iterable[str]) -> bool:
+    """True if one of these has lately started a run that may have written."""
     for conversation in conversations:
         for periods_ago in (0, 1):
             known = log.find("request", await _name(log, conversation, periods_ago))
             for each in [recorded.event for recorded in log.read(known)] if known else ():
-                if await asyncio.to_thread(_may_have_written, log, each, session_id):
+                if await asyncio.to_thread(_may_have_written, log, each):
                     return True
     return False
 
@@ -51,10 +54,10 @@ def _note(accepted: RequestAccepted, known: Events) -> list[DomainEvent]:
     return [] if len(known) >= _KEPT or accepted in known else [accepted]
 
 
-def _may_have_written(log: Log, accepted: DomainEvent, own_session: str) -> bool:
+def _may_have_written(log: Log, accepted: DomainEvent) -> bool:
     assert isinstance(accepted, RequestAccepted)
     session = log.recorder.name_of(accepted.stream)
-    if not session or session.name == own_session:
+    if not session:
         return False
     for event in (recorded.event for recorded in log.read(session)):
         if getattr(event, "run_id", None) == accepted.run_id:

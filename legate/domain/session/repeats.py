@@ -20,7 +20,7 @@ def why_repeat(
 
     `is_same` says whether other arguments come to the same as the call's.
     """
-    if session.require_open_run().started.above.is_resent:
+    if session.is_resent:
         return RESENT
     if call.tool in unknown_tools(session):
         return UNKNOWN.format(call.tool)

@@ -56,8 +56,7 @@ async def delegate(turn: Turn, request: ToolRequested, task: Task) -> dict[str, 
     unknown = repeats.unknown_tools(own) | {write.tool for write in own.unreported}
     doubts = {"doubted_tools": doubted, "unknown_tools": tuple(sorted(unknown))}
     doubts["waiting_tools"] = tuple(sorted(await waiting_tools(turn)))
-    run = turn.journal.run
-    flags = {"in_doubt": run.in_doubt, "is_resent": run.started.above.is_resent}
+    flags = {"in_doubt": turn.journal.run.in_doubt, "is_resent": own.is_resent}
     above = above.model_copy(update=flags | doubts)
     bound = effects.team.led_by(task.agent)
     link = Link(session_id(turn, request), effects.caller, bound, task.text, above, _kept(turn))

@@ -91,6 +91,8 @@ async def why_write_waits(turn: Turn, request: ToolRequested) -> str | None:
             return why
         if request.tool in await linked_sessions.unknown_tools(turn):
             return UNKNOWN.format(request.tool)
+    if request.tool in await linked_sessions.waiting_tools(turn):
+        return REWORDED.format(request.tool)
     if session.guards_writes:
         return "a write in a fork or an imported session needs approval"
     today = profiles_today(team.members, chain.agents) if team.goes_on else ()

@@ -44,7 +44,9 @@ def test_a_new_message_after_a_failure_does_not_pay_again(legate, api):
     assert shop.paid == [30]
 
 
-def test_a_guests_message_stays_screened_once_they_sign_in(legate, api):
+@pytest.mark.parametrize("said", ["Noted.", "No."], ids=["whole", "cut short"])
+@pytest.mark.parametrize("named", [False, True])
+def test_a_guests_message_stays_screened_once_they_sign_in(legate, api, said, named):
     heard = []
 
     def reply(request):
@@ -58,6 +60,26 @@ def test_a_guests_message_stays_screened_once_they_sign_in(legate, api):
     legate.register(
         Agent("safe", model=FunctionModel(reply), before_model_callback=guard, app=legate)
     )
-    chat(api, "card 4111", agent="safe")
-    chat(api, "card 4111", "Noted.", "thanks", agent="safe", user="ann")
+    first, second = ({"session_id": name} if named else {} for name in "ab")
+    chat(api, "card 4111", agent="safe", **first)
+    chat(api, "card 4111", said, "thanks", agent="safe", user="ann", **second)
     assert ("thanks" in heard, "4111" in str(heard)) == (True, False)
+
+
+def test_insisting_editing_or_stopping_after_a_write_does_not_pay_again(legate, api):
+    legate.register((shop := Shop(legate)).agent)
+    start = "hello", "You are welcome."
+    for texts in (start[:1], (*start, "refund 30")):
+        chat(api, *texts, user="ann")
+    held = chat(api, *start, "refund 30 edited", user="ann")["legate"]
+    insisted = chat(api, "refund 30 please", user="ann", session_id=held["session_id"])["legate"]
+    stopped = chat(api, *start, "refund 30", "Rep.", "refund 30 again", user="ann")["legate"]
+    assert [each["status"] for each in (held, insisted, stopped)] == ["suspended"] * 3
+    assert shop.paid == [30]
+
+
+def test_a_retry_in_a_named_session_pays_once(legate, api):
+    legate.register((shop := Shop(legate)).agent)
+    for _ in range(2):
+        chat(api, "refund 30", session_id="named")
+    assert shop.paid == [30]

@@ -22,9 +22,6 @@ function compose(input, draft) {
   });
   composer.addEventListener("submit", () => {
     if (!composer.ariaBusy) sending = input.value;
-    const waiting = [...document.querySelectorAll(".request")].map((card) => card.dataset.kind).join();
-    const isAnswer = waiting === "" || waiting === "question";
-    composer.dataset.confirm = isAnswer ? "" : "The run waits for a decision, and a new message ends it. Send it?";
   });
   composer.addEventListener("sent", () => {
     input.value = input.value.replace(sending, ""); // What was typed meanwhile stays.

@@ -16,7 +16,7 @@ from legate.cli.commands.agent.decisions import decide
 from legate.cli.commands.agent.execute import SessionOption, UserOption, resolve_session
 from legate.cli.options import AgentName
 from legate.cli.remote.options import command_prefix
-from legate.cli.render.pending import print_choices
+from legate.cli.render.pending import print_choices, print_request
 from legate.cli.render.result import (
     EXIT_STATUSES,
     json_of,
@@ -113,6 +113,9 @@ class _Chat:
 
     def _decide_pending(self) -> None:
         while self.waiting:
+            if self.waiting[0].kind == "question" and self._is_guarded():
+                print_request(self.waiting[0], err, choices=False)
+                return  # The next message answers it, and is screened.
             try:
                 result = decide(self.app, self.waiting[0], _read)
             except ConflictError as error:  # Someone else was quicker.
@@ -124,6 +127,11 @@ class _Chat:
                 return
             print_answer(result, self.screen)
             self._keep(result)
+
+    def _is_guarded(self) -> bool:
+        events = self.app.sessions.events(self.session_id)
+        hooks = {each.data.get("hook") for each in events if each.type == "callback.finished"}
+        return not hooks.isdisjoint(("before_agent", "before_model"))
 
     def _keep(self, result: "Result") -> None:
         print_errors(result)

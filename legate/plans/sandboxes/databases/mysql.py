@@ -31,7 +31,7 @@ from legate.plans.sandboxes.databases.changes import (
     with_key_changes,
 )
 from legate.plans.sandboxes.databases.connection import MARK, Batch, Mismatch, any_of, batches_of
-from legate.plans.sandboxes.databases.mysql_reach import ForeignKey, Name, Reach
+from legate.plans.sandboxes.databases.mysql_reach import CHANGES_OLD_ROWS, ForeignKey, Name, Reach
 from legate.plans.sandboxes.databases.results import identifier, result_of
 from legate.plans.sandboxes.databases.review import name_of
 from legate.plans.sandboxes.databases.server import Result, ServerConnection, ServerDatabase
@@ -45,7 +45,6 @@ _UNIQUE = f"""
 _WRITES = "SHOW STATUS WHERE variable_name IN ('Handler_write', 'Handler_update', 'Handler_delete')"
 _BINARY = re.compile(r"binary|blob|^bit|geom|point|linestring|polygon")
 _GENERATED = re.compile("(VIRTUAL|STORED) GENERATED")
-_CHANGES_OLD_ROWS = re.compile(r"\b(UPDATE|DELETE|REPLACE)\b", re.I)
 _ONLY_ENCODERS: Any = encoders
 _PASSING = (1205, 1213, 1020)
 _READ_ONLY = 1792
@@ -146,7 +145,7 @@ class MySqlConnection(ServerConnection):
     def capture(self, sql: str) -> tuple[Result, Step]:
         tables = self._described(self._reach.of_statement(sql))
         # A write sees rows that the snapshot does not, and only a key can tell them apart later.
-        locks = {t: not t.key and bool(_CHANGES_OLD_ROWS.search(sql)) for t in tables}
+        locks = {t: not t.key and bool(CHANGES_OLD_ROWS.search(sql)) for t in tables}
         before = {table: self._checksums(table, locks[table]) for table in tables}
         self.run("SAVEPOINT trying")
         self.run("SET timestamp = DEFAULT")
@@ -208,8 +207,10 @@ class MySqlConnection(ServerConnection):
         self._own = step.tables
         self._check_children(step.tables)
         names = filter(None, (self._reach.name_of(table.spelt) for table in step.tables))
-        if (reached := self._reach.of_triggers(names)) is not None:
-            self._write_past_triggers(step.tables, self._described(reached))
+        if triggers := self._reach.of_triggers(names):
+            self._write_past_triggers(
+                step.tables, self._described(triggers.tables), triggers.destroy
+            )
         else:
             self._write_all(batches_of(step.tables))
             self._check_after(step.tables)
@@ -221,16 +222,22 @@ class MySqlConnection(ServerConnection):
         self._use_zone_of(batch.table)
         before, count = self._writes(), super()._write(batch)
         name = self._reach.name_of(batch.table.spelt)
-        if self._writes() - before > count and name and self._reach.of_triggers([name]) is None:
+        if self._writes() - before > count and name and not self._reach.of_triggers([name]):
             raise Mismatch(f"a trigger on {batch.table.name}, which this role cannot see")
         return count
 
-    def _write_past_triggers(self, wanted: RowChanges, reached: Sequence[Table]) -> None:
-        """Write, and put right what triggers do meanwhile, since they cannot be disabled."""
-        regions = {table: self._region(table) for table in (*wanted, *reached)}
-        watch = {t: partial(self._watched, t, regions[t], wanted.get(t, ())) for t in regions}
+    def _write_past_triggers(self, wanted: RowChanges, reached: list[Table], lock: bool) -> None:
+        """Write, and put right what triggers do meanwhile, since they cannot be disabled.
+
+        One that updates or deletes acts on rows that no snapshot shows, so it needs a `lock`.
+        """
+        locks = {table: lock and table in reached for table in (*wanted, *reached)}
+        watch = {
+            table: partial(self._watched, table, self._region(table), wanted.get(table, ()), own)
+            for table, own in locks.items()
+        }
         now = {table: rows() for table, rows in watch.items()}
-        rest = {table: self._rest(table, now[table]) for table in reached}
+        rest = {table: self._rest(table, now[table], lock) for table in reached}
         goals = {table: _after(table, now[table], wanted.get(table, ())) for table in now}
         for round in range(_ROUNDS):
             todo = {t: between(t, (row[:-1] for row in now[t]), goals[t]) for t in now}
@@ -244,7 +251,9 @@ class MySqlConnection(ServerConnection):
         else:
             left = (name_of(t, own[0].rows[0]) for t, own in todo.items() if own)
             raise Mismatch(*(f"{name}, which a trigger or a constraint holds" for name in left))
-        if moved := [table for table in reached if self._rest(table, now[table]) != rest[table]]:
+        if moved := [
+            table for table in reached if self._rest(table, now[table], lock) != rest[table]
+        ]:
             raise Mismatch(*(f"rows of {table.name} that are not in the diff" for table in moved))
 
     def _region(self, table: Table) -> str:
@@ -256,21 +265,24 @@ class MySqlConnection(ServerConnection):
         [(last,)] = self.run(f"SELECT coalesce(max({counter.spelt}), 0) FROM {table.spelt}")
         return f"{counter.spelt} > {last}"
 
-    def _watched(self, table: Table, region: str, changes: Sequence[RowChange]) -> list[Row]:
+    def _watched(
+        self, table: Table, region: str, changes: Sequence[RowChange], lock: bool
+    ) -> list[Row]:
         """The rows of a region and of a change, each followed by its checksum."""
         checksum = Column(name="", spelt="", type="", read=_checksum(table.columns))
         summed = table.model_copy(update={"columns": (*table.columns, checksum)})
-        rows = self.select(summed, region)
+        rows = self.select(summed, region, lock=lock)
         if not table.key:
             if len(rows) == self.fields["max_rows"]:
                 raise Mismatch(f"{table.name}, which has no key and more rows than max_rows")
             return rows
-        named = self.current(summed, (row for each in changes for row in each.rows))
+        named = self.current(summed, (row for each in changes for row in each.rows), lock)
         return list((named | {table.key_of(row): row for row in rows}).values())
 
-    def _rest(self, table: Table, watched: Sequence[Row]) -> int:
+    def _rest(self, table: Table, watched: Sequence[Row], lock: bool) -> int:
         """The checksum of a table's other rows."""
-        [(total,)] = self.run(f"SELECT sum({_checksum(table.columns)}) FROM {table.spelt}")
+        query = f"SELECT sum({_checksum(table.columns)}) FROM {table.spelt}"
+        [(total,)] = self.run(query + self._for_update if lock else query)
         return int(total or 0) - sum(int(str(row[-1])) for row in watched)
 
     def _check_own(self, table: Table, todo: Sequence[RowChange], own: Sequence[RowChange]) -> None:
@@ -389,14 +401,21 @@ def _column(name: str, kind: str, type: str, key: str, extra: str) -> Column:
     )
 
 
-def _checksum(columns: Sequence[Column]) -> str:
-    """SQL for a number that depends on every value, and on which of them are null."""
+def _joined(columns: Sequence[Column]) -> str:
+    """SQL for a short text that depends on every value, and on which of them are null."""
     each = (f"coalesce(crc32({column.read}), '')" for column in columns)
-    return f"crc32(concat_ws(',', {', '.join(each)}))"
+    return f"concat_ws(',', {', '.join(each)})"
+
+
+def _checksum(columns: Sequence[Column]) -> str:
+    """SQL for a row's number. With a CRC, like changes of two rows could cancel in a sum."""
+    return f"CAST(conv(left(sha2({_joined(columns)}, 256), 15), 16, 10) AS UNSIGNED)"
 
 
 def _bucket(table: Table) -> str:
-    return f"{_checksum([table.columns[n] for n in table.key] or table.columns)} MOD {_BUCKETS}"
+    return (
+        f"crc32({_joined([table.columns[n] for n in table.key] or table.columns)}) MOD {_BUCKETS}"
+    )
 
 
 def _after(table: Table, watched: Sequence[Row], changes: Sequence[RowChange]) -> list[Row]:

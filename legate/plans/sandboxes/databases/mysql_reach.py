@@ -1,9 +1,10 @@
 """Which tables a MySQL statement can reach, through views, routines, triggers and foreign keys."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from legate.domain.errors import ToolError
 from legate.plans.sandboxes.databases.results import identifier, mentions
@@ -31,6 +32,8 @@ _SEES_ALL = """
     SELECT 1 FROM information_schema.user_privileges WHERE privilege_type = 'REFERENCES'
     AND replace(grantee, '''', '') = current_user()"""
 
+CHANGES_OLD_ROWS = re.compile(r"\b(UPDATE|DELETE|REPLACE)\b", re.I)
+
 Name = tuple[str, str]
 """A database, and a table in it."""
 
@@ -41,6 +44,12 @@ class ForeignKey:
     parent: Name
     columns: list[str] = field(default_factory=list)
     referred: list[str] = field(default_factory=list)
+
+
+class Triggers(NamedTuple):
+    tables: list[Name]
+    destroy: bool
+    """True if they may update or delete, and not only insert."""
 
 
 class Reach:
@@ -82,10 +91,12 @@ class Reach:
                 )
         return tables
 
-    def of_triggers(self, tables: Iterable[Name]) -> list[Name] | None:
-        """Return the tables that these tables' triggers may change, or None if they have none."""
-        texts = [text for name in tables for text in self._triggers(name)]
-        return self._closure(texts) if texts else None
+    def of_triggers(self, tables: Iterable[Name]) -> Triggers | None:
+        """Return what these tables' triggers may change, or None if they have none."""
+        if not (texts := [text for name in tables for text in self._triggers(name)]):
+            return None
+        reached = self._closure(texts)
+        return Triggers(reached, any(CHANGES_OLD_ROWS.search(text) for _, text in texts))
 
     @cached_property
     def _tables(self) -> dict[str, Name]:
@@ -102,7 +113,10 @@ class Reach:
         return [(name[0], text) for text in texts]
 
     def _closure(self, texts: list[tuple[str, str]]) -> list[Name]:
-        """Follow texts, each with the database that it runs in, to all that they name."""
+        """Follow texts, each with the database that it runs in, to all that they name.
+
+        The routines and triggers on the way are added to `texts`.
+        """
         tables: dict[Name, None] = {}
         seen = set[Name]()
         for database, text in texts:

@@ -1,5 +1,6 @@
 """A PostgreSQL database. Its row versions show what a statement changed, and its counters where."""
 
+import json
 import re
 import time
 from collections import Counter
@@ -25,7 +26,7 @@ from legate.plans.sandboxes.databases.changes import (
     between,
     with_key_changes,
 )
-from legate.plans.sandboxes.databases.connection import MARK, Mismatch, batches_of
+from legate.plans.sandboxes.databases.connection import MARK, Batch, Mismatch, batches_of
 from legate.plans.sandboxes.databases.results import mentions, result_of
 from legate.plans.sandboxes.databases.server import Result, ServerConnection, ServerDatabase
 
@@ -40,7 +41,7 @@ _RELATIONS = f"""
         has_table_privilege(oid, 'SELECT') AND NOT row_security_active(oid)
     FROM pg_class WHERE relkind IN ('r', 'f') AND {schema.IS_OWN}"""
 _WRITES = """
-    SELECT oid::regclass::text, n FROM pg_class, LATERAL (SELECT
+    SELECT oid::regclass::text, oid, n FROM pg_class, LATERAL (SELECT
         pg_stat_get_xact_tuples_inserted(oid) + pg_stat_get_xact_tuples_updated(oid)
         + pg_stat_get_xact_tuples_deleted(oid)) counted(n) WHERE relkind IN ('r', 'm') AND n > 0"""
 _FOREIGN_WRITES = """
@@ -63,7 +64,17 @@ _TRIGGERS = f"""
     SELECT tgrelid::regclass::text, quote_ident(tgname), tgenabled = 'A',
         pg_has_role(relowner, 'USAGE')
     FROM pg_trigger JOIN pg_class c ON c.oid = tgrelid
-    WHERE tgrelid = ANY({MARK}::regclass[]) AND NOT tgisinternal AND tgenabled IN ('O', 'A')"""
+    WHERE tgrelid IN (SELECT to_regclass(unnest({MARK}::text[])))
+    AND NOT tgisinternal AND tgenabled IN ('O', 'A')"""
+_DELETE_ALIKE = f"""
+    WITH given AS (
+        SELECT value, count(*) AS times FROM jsonb_array_elements({MARK}::jsonb) GROUP BY 1),
+    alike AS (SELECT place, times, row_number() OVER (PARTITION BY value) AS n FROM given JOIN
+        (SELECT ctid AS place, to_jsonb(ARRAY[{{reads}}]) AS value FROM ONLY {{table}})
+        own USING (value)),
+    gone AS (DELETE FROM ONLY {{table}}
+        WHERE ctid = ANY(ARRAY(SELECT place FROM alike WHERE n <= times)) RETURNING 1)
+    SELECT count(*) FROM gone"""
 _SEQUENCES = "SELECT seqrelid::int8, seqrelid::regclass::text FROM pg_sequence"
 # A version that a transaction no older than this one made, or ended. The bound is for frozen rows.
 _MADE = "age(xmin) BETWEEN -10000000 AND 0"
@@ -73,7 +84,7 @@ _ENDED = """xmax <> '0' AND (age(xmax) BETWEEN -10000000 AND 0
 
 class PostgreSqlConnection(ServerConnection):
     errors = (psycopg.Error,)
-    _for_update = " FOR UPDATE"
+    _for_update = " FOR NO KEY UPDATE"
     _first_sequences: frozenset[int] | None = None
 
     @classmethod
@@ -166,16 +177,27 @@ class PostgreSqlConnection(ServerConnection):
                 return bool(status == "committed")
             time.sleep(0.05)
 
+    def perform(self, step: Step) -> Step:
+        """Lock tables before rows, or a writer that waits for a row would hold the table."""
+        names = [table.spelt for table in step.tables] if isinstance(step, RowStep) else []
+        for table in sorted({each[0] for each in self.run(_TRIGGERS, [names]) if each[3]}):
+            self.run(f"LOCK TABLE ONLY {table} IN SHARE ROW EXCLUSIVE MODE")
+        return super().perform(step)
+
     def _change_rows(self, step: RowStep) -> RowStep:
         """Write with triggers disabled, as the step holds all that they did."""
         triggers = self.run(_TRIGGERS, [[table.spelt for table in step.tables]])
         own = [each[:3] for each in triggers if each[3]]
         for table, name, _ in own:
             self.run(f"ALTER TABLE ONLY {table} DISABLE TRIGGER {name}")
+        others = sorted({table for table, *_, is_own in triggers if not is_own})
         try:
+            for table, changes in step.tables.items():
+                if table.spelt in others and not table.key and any(new for _, new in changes):
+                    raise Mismatch(f"new rows of {table.name}, which has no key to check them by")
             self._write_exactly(step)
         except Mismatch as mismatch:
-            if others := sorted({table for table, *_, is_own in triggers if not is_own}):
+            if others:
                 cure = f"only the owner of {some(others)} can hold back its triggers"
                 raise Mismatch(*mismatch.what[:3], cure) from None
             raise
@@ -202,15 +224,12 @@ class PostgreSqlConnection(ServerConnection):
 
     def _alter(self, step: SchemaStep) -> None:
         self._new_sequences(used=False)
-        before = self._writes()
+        before = {oid: count for _, oid, count in self.run(_WRITES)}  # A name may change.
         super()._alter(step)
-        if written := self._written_since(before):
-            raise Mismatch(*(f"rows of {name} that are not in the diff" for name in written))
-
-    def _written_since(self, before: Counter[str]) -> list[str]:
-        """The tables, but for the catalogue, whose rows a statement on the schema has changed."""
         tables = {name for name, *_ in self.run(_RELATIONS)} | {"pg_largeobject"}
-        return sorted(tables & (self._writes() - before).keys())
+        written = (name for name, oid, count in self.run(_WRITES) if count > before.get(oid, 0))
+        if unseen := sorted(tables.intersection(written)):
+            raise Mismatch(*(f"rows of {name} that are not in the diff" for name in unseen))
 
     def _source(self, table: Table) -> str:
         return f"ONLY {table.spelt}"
@@ -218,10 +237,16 @@ class PostgreSqlConnection(ServerConnection):
     def _insert(self, table: Table, verb: str = "INSERT", clause: str = "") -> str:
         return super()._insert(table, clause=" OVERRIDING SYSTEM VALUE")
 
-    def _delete_one(self, table: Table) -> str:
-        same = " AND ".join(map(self._same, table.columns))
-        one = f"SELECT ctid FROM ONLY {table.spelt} WHERE {same} LIMIT 1 FOR UPDATE"
-        return f"DELETE FROM ONLY {table.spelt} WHERE ctid = ({one})"
+    def _write(self, batch: Batch) -> int:
+        """Delete from a table without a key in one scan, as a table's lock may be held."""
+        if batch.table.key or batch.kind != "delete":
+            return super()._write(batch)
+        table, rows = batch.table, json.dumps([old for old, _ in batch.changes])
+        reads = ", ".join(column.read for column in table.columns)
+        [(count,)] = self.run(_DELETE_ALIKE.format(table=table.spelt, reads=reads), [rows])
+        if count != len(batch.changes):
+            raise Mismatch(f"a row of {table.name}")
+        return int(count)
 
     @contextmanager
     def _trying(self) -> Iterator[None]:
@@ -248,7 +273,7 @@ class PostgreSqlConnection(ServerConnection):
 
     def _writes(self) -> Counter[str]:
         """Count the rows that this transaction has written in each table, seen or not."""
-        return Counter(dict(self.run(_WRITES)))
+        return Counter({name: count for name, _, count in self.run(_WRITES)})
 
     def _watch(self, name: str, number: int, multixact_age: int) -> tuple[Table, str]:
         """Open a cursor that, read after a statement, gives the old versions of its rows."""
@@ -290,10 +315,13 @@ class PostgreSqlConnection(ServerConnection):
                     f"that is refused, as no diff would show the rows of {some(tables)}; "
                     "create it WITH NO DATA, and then INSERT"
                 )
-            converted = self._valued(schema.content_guards([], schema.retyped(sql, before, after)))
+            retyped = schema.retyped(sql, before, after)
+            values = {each: self._valued([schema.values_guard(each)])[0] for each in retyped}
         with self._trying():
-            guards = self._valued(schema.content_guards(*schema.only_in(before, after)))
-            as_now = self._valued(converted)
+            kept = {each: own for each, own in values.items() if self.value_of(own) == own.value}
+            old_tables, old_columns = schema.only_in(before, after)
+            converted = (each for each in values if each not in kept)
+            guards = self._valued(schema.content_guards(old_tables, [*old_columns, *converted]))
         made = [each for each in objects if each.text not in old]
         dropped, only_adds = old - {each.text for each in objects}, schema.only_adds(sql)
         if only_adds and not (made or dropped):
@@ -302,8 +330,8 @@ class PostgreSqlConnection(ServerConnection):
             statements=(sql,),
             dropped=tuple(sorted(dropped)),
             made=tuple(sorted({each.text for each in made})),
-            guards=(*guards, *(each for each in as_now if each not in converted)),
-            unchanged=tuple(each for each in as_now if each in converted),
+            guards=tuple(guards),
+            unchanged=tuple(kept.values()),
             undo=schema.drops(made) if only_adds and not dropped else (),
             undo_guards=schema.unused_guards(tables, columns),
         )

@@ -45,7 +45,10 @@ OBJECTS = f"""
 """Each object's text, the SQL that drops it, its table, and its place in the order of dropping."""
 STORES = f"""
     SELECT c.oid::int8, attnum, c.oid::regclass::text, quote_ident(attname),
-        format_type(atttypid, atttypmod)
+        format_type(atttypid, atttypmod), coalesce((
+            SELECT string_agg('t.' || quote_ident(k.attname), ', ' ORDER BY k.attnum)
+            FROM pg_index JOIN pg_attribute k ON k.attrelid = indrelid AND k.attnum = ANY(indkey)
+            WHERE indrelid = c.oid AND indisprimary), 't.*')
     FROM pg_class c JOIN pg_attribute ON attrelid = c.oid AND attnum > 0 AND NOT attisdropped
     WHERE relkind = 'r' AND attgenerated = '' AND {IS_OWN}"""
 _NOT_ADDING = "ALTER|DROP|ENABLE|DISABLE|FORCE|NO|SET|RESET|OWNER|CLUSTER|INHERIT|OF|NOT|REPLICA"
@@ -73,6 +76,8 @@ class Store(NamedTuple):
     table: str
     column: str
     type: str
+    key: str
+    """What tells the rows of its table apart."""
 
 
 def only_adds(sql: str) -> bool:
@@ -81,15 +86,16 @@ def only_adds(sql: str) -> bool:
     return bool(_ONLY_ADDS.match(bare)) and "*/" not in bare  # Comments may nest.
 
 
-def retyped(sql: str, before: Iterable[Store], after: Iterable[Store]) -> list[Store]:
+def retyped(sql: str, before: list[Store], after: Iterable[Store]) -> list[Store]:
     """Return the columns whose values a statement may convert."""
     types, computes = {each[:2]: each.type for each in before}, mentions(sql, "USING")
+    keys = {each[:2]: each.key for each in before}
 
     def is_named(each: Store) -> bool:
         return all(mentions(sql, n.rpartition(".")[2].strip('"')) for n in each[2:4])
 
     return [
-        each
+        each._replace(key=keys[each[:2]])
         for each in after
         if each[:2] in types
         if types[each[:2]] != each.type or (computes and mentions(sql, "TYPE") and is_named(each))
@@ -114,13 +120,14 @@ def only_in(these: Iterable[Store], those: list[Store]) -> tuple[list[str], list
 
 def content_guards(tables: Iterable[str], columns: Iterable[Store]) -> list[Guard]:
     """Return guards, yet without values, on all that these tables and columns hold."""
-    parts = [(f"the rows of {table}", table, "ROW(t.*)::text") for table in tables]
-    parts += [
-        (f"the values of {c.table}.{c.column}", c.table, f"{c.column}::text") for c in columns
-    ]
-    return [
-        _guard(name, table, f"sum(hashtextextended({value}, 0))") for name, table, value in parts
-    ]
+    parts = [(f"the rows of {table}", table, "t.*") for table in tables]
+    parts += [(_values_of(c), c.table, f"{c.key}, t.{c.column}") for c in columns]
+    return [_guard(name, table, _sum_of(f"ROW({values})")) for name, table, values in parts]
+
+
+def values_guard(store: Store) -> Guard:
+    """Return a guard, yet without a value, on a column's values as text."""
+    return _guard(_values_of(store), store.table, _sum_of(f"t.{store.column}"))
 
 
 def unused_guards(tables: Iterable[str], columns: Iterable[Store]) -> tuple[Guard, ...]:
@@ -134,8 +141,16 @@ def unused_guards(tables: Iterable[str], columns: Iterable[Store]) -> tuple[Guar
             f"AND quote_ident(attname) = '{each.column.replace(chr(39), chr(39) * 2)}'"
         )
         count = f"count(*) FILTER (WHERE t.{each.column}::text IS DISTINCT FROM ({first}))"
-        guards.append(_guard(f"the values of {each.table}.{each.column}", each.table, count))
+        guards.append(_guard(_values_of(each), each.table, count))
     return tuple(guards)
+
+
+def _values_of(store: Store) -> str:
+    return f"the values of {store.table}.{store.column}"
+
+
+def _sum_of(value: str) -> str:
+    return f"sum(hashtextextended({value}::text, 0))"
 
 
 def _guard(name: str, table: str, value: str) -> Guard:
