@@ -150,7 +150,9 @@ class InheritedLimits(Frozen):
     in_doubt: bool = False
     doubted_tools: tuple[str, ...] = ()
     is_resent: bool = False
-    """True if the message may be a second copy of one whose run, in another session, wrote."""
+    """True if the message may be a second copy of one whose run wrote."""
+    since_resent: tuple[str, ...] = ()
+    """The tools that a person has let write since."""
     unknown_tools: tuple[str, ...] = ()
     """The tools whose calls need approval, as they could repeat a write of one above."""
     waiting_tools: tuple[str, ...] = ()

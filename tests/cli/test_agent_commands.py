@@ -212,3 +212,22 @@ def test_a_webhook_without_a_secret_gets_a_warning(cli):
 def test_a_saved_agent_is_not_replaced_by_a_generated_file_unasked(cli, refused):
     cli("agent", "save", "a", "--instruction", "Mine.")
     assert "legate agent export a" in refused("agent", "generate", "a")
+
+
+def test_a_chats_answer_to_a_question_passes_the_guardrail(cli):
+    Path("legate.toml").touch()
+    Path("agents").mkdir(exist_ok=True)
+    Path("agents/safe.py").write_text("""
+from legate import Agent
+from legate.testing import FunctionModel, call
+
+def reply(request):
+    said = request.messages[-1].text
+    return call("ask_user", question="Which card?") if said == "Pay." else f"Heard {said}"
+
+def guard(request, context):
+    return "[card]" if "4111" in request.messages[-1].text else None
+
+safe = Agent("safe", model=FunctionModel(reply), tools=["ask_user"], before_model_callback=guard)
+""")
+    assert "Heard [card]" in cli("agent", "chat", "safe", stdin=b"Pay.\n4111\n").out

@@ -38,6 +38,7 @@ def _free_port():
 def mariadb(folder):
     common = ["--no-defaults", f"--datadir={folder / 'data'}", f"--user={getpass.getuser()}"]
     common += ["--innodb-log-file-size=4M", "--innodb-flush-log-at-trx-commit=0"]
+    common.append(f"--tmpdir={folder}")  # A server that starts deletes any other's files there.
     subprocess.run(
         ["mariadb-install-db", *common, "--skip-test-db"], check=True, capture_output=True
     )

@@ -9,7 +9,9 @@ from pathlib import Path
 import pytest
 
 from legate import ConflictError
+from legate.plans.sandboxes.databases.database import Database
 from legate.plans.sandboxes.databases.mysql import MySqlConnection
+from legate.plans.sandboxes.folders import Directory
 from tests.kit import spawn
 from tests.plans import worlds
 from tests.plans.conftest import on
@@ -614,3 +616,75 @@ def test_a_value_that_moves_to_another_row_stops_the_drop_of_its_column(app, wor
     world.sql("UPDATE items SET price = 2 - price WHERE id < 3")
     with pytest.raises(ConflictError, match=r"the values of items\.price"):
         app.plans.apply(plan.id, ticked=[1])
+
+
+@on(worlds.MySql)
+@pytest.mark.parametrize(
+    ("statement", "committed", "then"),
+    [
+        ("DELETE FROM items WHERE id = 3", False, "UPDATE items SET price = 2"),
+        ("INSERT INTO items VALUES (4, 'job', 1)", True, "DELETE FROM items WHERE id = 4"),
+    ],
+    ids=["delete", "insert"],
+)
+def test_a_row_that_is_gone_proves_no_commit(app, world, statement, committed, then):
+    plan = tried(app, statement)
+    assert spawn(KILLED.format(type="mysql", committed=committed)).wait() == -signal.SIGKILL
+    world.sql(then)
+    app.plans.recover()
+    plan = app.plans.get(plan.id)
+    assert (plan.status, "may or may not" in plan.error, len(world.state())) == ("review", True, 3)
+
+
+@on(worlds.Sqlite)
+@pytest.mark.parametrize("mishap", ["kill", "edit"])
+def test_an_undo_that_is_interrupted_or_refused_claims_nothing_false(
+    app, world, monkeypatch, mishap
+):
+    folder, before = worlds.Directory().register(app, "zz"), world.state()
+    plan = executed(app, world.script | folder.script, "it", "zz")
+
+    def fail(self, token, *, dry_run):
+        if not dry_run:
+            world.edit() if mishap == "edit" else None
+            raise ConflictError("it is in use")
+
+    def die(self):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Directory, "apply", fail)
+        patch.setattr(Database, "_start_afresh", die)
+        with pytest.raises(KeyboardInterrupt if mishap == "kill" else ConflictError):
+            app.plans.apply(plan.id)
+    app.plans.recover()
+    if mishap == "edit":
+        plan = app.plans.get(plan.id)
+        assert (plan.status, "the change of it stays" in plan.error) == ("review", True)
+    else:
+        assert (world.is_mended(), folder.is_mended()) == (True, True)
+        app.plans.rollback(plan.id)
+        assert world.state() == before
+
+
+@on(worlds.PostgreSql)
+def test_a_conversion_is_guarded_in_every_partition_and_in_its_sources(app, world):
+    world.sql(
+        "CREATE TABLE t (k INT, v NUMERIC, w NUMERIC) PARTITION BY LIST (k); "
+        "CREATE TABLE given PARTITION OF t DEFAULT; INSERT INTO t VALUES (1, 1.5, 1), (2, 1, 1)"
+    )
+    plan = tried(app, "DELETE FROM t WHERE k = 2", "ALTER TABLE t ALTER v TYPE NUMERIC USING v + w")
+    assert "# given: 1 deleted" in app.plans.diff(plan.id)
+    world.sql("UPDATE t SET w = NULL WHERE k = 1")
+    with pytest.raises(ConflictError, match=r"the values of given\."):
+        app.plans.apply(plan.id, ticked=[1])
+
+
+@on(worlds.Sqlite)
+def test_a_child_in_another_case_keeps_its_parent(app, world):
+    run(world, "CREATE TABLE p (k TEXT COLLATE NOCASE PRIMARY KEY)", "INSERT INTO p VALUES ('a')")
+    world.sql("CREATE TABLE c (k TEXT REFERENCES p)")
+    plan = tried(app, "DELETE FROM p")
+    world.sql("INSERT INTO c VALUES ('A')")
+    with pytest.raises(ConflictError, match="would lose its parent"):
+        app.plans.apply(plan.id)

@@ -98,9 +98,8 @@ class Chats:
             ticket = await anext(updates)
             assert isinstance(ticket, Ticket)
             await note_request(ctx, whole, ticket)
-            if (
-                replied and chat.user_id
-            ):  # The user may edit this message, and send it in its place.
+            # A user may edit this message and send it again. A greeting starts all their chats.
+            if chat.user_id and any(message.role == "user" for message in earlier):
                 await note_request(ctx, chat.start_digest(len(earlier)), ticket)
             for message in chat.messages[len(earlier) :] if is_guarded else ():
                 await note_run(ctx, await request_name(ctx.log, chat.turn_digest(message)), ticket)
@@ -127,9 +126,12 @@ class Chats:
 
 
 def _earlier_starts(chat: Chat) -> list[str]:
-    """The conversation as it was at each of its last few messages."""
-    count = len(chat.messages)
-    return [chat.start_digest(n) for n in range(max(count - _RESENT_MESSAGES, 1), count)]
+    """The conversation as it was at each of its last few messages, also before a sign-in."""
+    count, chats = len(chat.messages), [chat]
+    if chat.user_id and any(message.role == "assistant" for message in chat.messages):
+        chats.append(replace(chat, user_id=None))
+    counts = range(max(count - _RESENT_MESSAGES, 1), count)
+    return [each.start_digest(n) for each in chats for n in counts]
 
 
 def _note(replied: ChatReplied, known: Events) -> list[DomainEvent]:

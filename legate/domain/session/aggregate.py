@@ -95,8 +95,8 @@ class Session:
     deferred: dict[str, DeferredCall] = field(default_factory=dict)
     """The calls of ended runs that still wait, or whose end the model has yet to learn."""
     unreported: UnreportedWrites = field(default_factory=UnreportedWrites)
-    is_resent: bool = False
-    """True from a message that may be a second copy of one that wrote, until a write is made."""
+    since_resent: set[str] | None = None
+    """The tools that have written since a message that may be a second copy of one that wrote."""
     has_links: bool = False
     """True once it has had a delegated task or a job."""
     tasks: dict[Path, "Session"] = field(default_factory=dict)
@@ -204,7 +204,8 @@ class Session:
             case RunStarted():
                 self.queue.pop(event.run_id, None)
                 self._had_guest |= event.guest
-                self.is_resent |= event.above.is_resent
+                if event.above.is_resent:
+                    self.since_resent = set(event.above.since_resent)
                 self._take_notice(event)
                 messages = self.history, [Message(role="user", text=event.input)]
                 state = states.apply(self.state, states.unshared(event.changes))
@@ -235,7 +236,8 @@ class Session:
                         self.screened[len(self.history)] = event.screened
                     self.history += self.run.expand(event.conversation)
                     self.unreported.end_run(self.run, event)
-                    self.is_resent = self.is_resent and not self.run.writes()
+                    if self.since_resent is not None:
+                        self.since_resent |= {write.tool for write in self.run.writes()}
             case ContentStored():
                 self.contents[event.digest] = event.value
             case SessionStarted():

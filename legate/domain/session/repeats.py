@@ -9,6 +9,7 @@ from legate.domain.values import Json
 
 UNKNOWN = "an earlier call of {} may have had its effect, and this one could repeat it"
 REPEATED = "{} has just made this write, and this call would repeat it"
+TWICE = "the model has asked for this call of {} twice, and this is the second"
 RESENT = "the same conversation was sent a moment ago, and its run may have made this write"
 REWORDED = "an earlier call of {} was waiting at the time, and may be the same in other words"
 
@@ -20,7 +21,7 @@ def why_repeat(
 
     `is_same` says whether other arguments come to the same as the call's.
     """
-    if session.is_resent:
+    if session.since_resent is not None and call.tool not in session.since_resent:
         return RESENT
     if call.tool in unknown_tools(session):
         return UNKNOWN.format(call.tool)

@@ -56,7 +56,8 @@ async def delegate(turn: Turn, request: ToolRequested, task: Task) -> dict[str, 
     unknown = repeats.unknown_tools(own) | {write.tool for write in own.unreported}
     doubts = {"doubted_tools": doubted, "unknown_tools": tuple(sorted(unknown))}
     doubts["waiting_tools"] = tuple(sorted(await waiting_tools(turn)))
-    flags = {"in_doubt": turn.journal.run.in_doubt, "is_resent": own.is_resent}
+    flags = {"in_doubt": turn.journal.run.in_doubt, "is_resent": own.since_resent is not None}
+    doubts["since_resent"] = tuple(sorted(own.since_resent or ()))
     above = above.model_copy(update=flags | doubts)
     bound = effects.team.led_by(task.agent)
     link = Link(session_id(turn, request), effects.caller, bound, task.text, above, _kept(turn))

@@ -81,6 +81,8 @@ class ToolEffect:
     call: ToolCall
     given: dict[str, Any] | None
     task: Task | None
+    beside: Sequence[ToolCall] = ()
+    """The calls before it in the same reply."""
     _used: Sequence[str] = ()
 
     def __post_init__(self) -> None:
@@ -248,7 +250,7 @@ class ToolEffect:
             self.effects.tool(name)  # Parks if this process lacks it.
             return []
         why = (
-            await tool_rules.why_write_waits(self.turn, self.request)
+            await tool_rules.why_write_waits(self.turn, self.request, self.beside)
             if self.changes_world
             else None
         )

@@ -1,5 +1,6 @@
 """A message's tool calls, each between its callbacks."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -20,7 +21,9 @@ async def make_calls(turn: Turn, message: Message, follows_up: bool = False) -> 
 
     If it `follows_up` a deferred call, the `before_tool` callbacks have let that pass already.
     """
-    outcomes = await turn.branch.split([partial(_call, turn, c, follows_up) for c in message.calls])
+    calls = message.calls
+    each = [partial(_call, turn, call, calls[:n], follows_up) for n, call in enumerate(calls)]
+    outcomes = await turn.branch.split(each)
     turn.conversation += [message, *(outcome.message for outcome in outcomes)]
     for outcome in sorted(outcomes, key=lambda outcome: outcome.depth):
         if outcome.stopped:
@@ -29,7 +32,9 @@ async def make_calls(turn: Turn, message: Message, follows_up: bool = False) -> 
     return outcomes
 
 
-async def _call(turn: Turn, call: ToolCall, follows_up: bool, branch: Branch) -> ToolFinished:
+async def _call(
+    turn: Turn, call: ToolCall, beside: Sequence[ToolCall], follows_up: bool, branch: Branch
+) -> ToolFinished:
     spec = turn.tools.get(call.name)
     can_run = spec is not None and isinstance(call.arguments, dict)
     given = await _before(turn, call, branch) if can_run and turn.hooks and not follows_up else None
@@ -47,7 +52,7 @@ async def _call(turn: Turn, call: ToolCall, follows_up: bool, branch: Branch) ->
         outcome = await hand_over(turn, call, request, task, branch, follows_up)
     else:
         linked = task if isinstance(task, Task) else None
-        effect = ToolEffect(turn, request, call, given, linked)
+        effect = ToolEffect(turn, request, call, given, linked, beside)
         outcome = await turn.journal.perform(effect, must_finish=effect.must_finish)
     if outcome.status != "success" or given or not turn.hooks:
         return outcome

@@ -1,5 +1,6 @@
 """The rules that a call must pass, apart from its tool's own. Only a live run consults them."""
 
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from functools import partial
 
@@ -7,7 +8,8 @@ from legate.auth.url_passwords import MASK
 from legate.domain.messages import ToolCall
 from legate.domain.session.deferred import DeferredCall
 from legate.domain.session.events import ToolRequested
-from legate.domain.session.repeats import REPEATED, REWORDED, UNKNOWN, why_repeat
+from legate.domain.session.repeats import REPEATED, REWORDED, TWICE, UNKNOWN, why_repeat
+from legate.domain.session.run import Write
 from legate.domain.values import Json
 from legate.runtime.effects import linked_sessions
 from legate.runtime.masking import holds_mask
@@ -83,7 +85,18 @@ def is_in_doubt(turn: Turn, request: ToolRequested) -> bool:
     return turn.journal.run.in_doubt or request.tool in turn.journal.session.doubted_tools
 
 
-async def why_write_waits(turn: Turn, request: ToolRequested) -> str | None:
+def _is_asked_twice(turn: Turn, request: ToolRequested, beside: Sequence[ToolCall]) -> bool:
+    """True if one reply or one plan has the same write twice. Its model has seen neither result."""
+    earlier = [Write(call.name, call.arguments) for call in beside]
+    if turn.definition.planning_strategy == "plan" and not turn.blueprint().planner:
+        earlier += turn.journal.run.writes(turn.branch.path)
+    alike = (each.arguments for each in earlier if each.tool == request.tool)
+    return request.effect == "write" and any(_is_same(turn, request, each) for each in alike)
+
+
+async def why_write_waits(
+    turn: Turn, request: ToolRequested, beside: Sequence[ToolCall]
+) -> str | None:
     """Why a call that changes the world needs approval."""
     session, chain, team = turn.journal.session, turn.chain, turn.effects.team
     if not is_in_doubt(turn, request):  # Otherwise a person is asked in any case.
@@ -93,6 +106,8 @@ async def why_write_waits(turn: Turn, request: ToolRequested) -> str | None:
             return UNKNOWN.format(request.tool)
     if request.tool in await linked_sessions.waiting_tools(turn):
         return REWORDED.format(request.tool)
+    if _is_asked_twice(turn, request, beside):
+        return TWICE.format(request.tool)
     if session.guards_writes:
         return "a write in a fork or an imported session needs approval"
     today = profiles_today(team.members, chain.agents) if team.goes_on else ()

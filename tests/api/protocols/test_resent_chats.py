@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from legate import Agent, ModelError
-from legate.testing import FunctionModel
+from legate.testing import FunctionModel, call
 from tests.application.runs.shop import Shop, stubborn
 
 pytestmark = pytest.mark.slow
@@ -82,4 +82,32 @@ def test_a_retry_in_a_named_session_pays_once(legate, api):
     legate.register((shop := Shop(legate)).agent)
     for _ in range(2):
         chat(api, "refund 30", session_id="named")
+    assert shop.paid == [30]
+
+
+def test_approving_one_tool_releases_no_other(legate, api):
+    made = []
+
+    def note() -> None:
+        made.append("note")
+
+    def pay() -> None:
+        made.append("pay")
+
+    def reply(request):
+        last = request.messages[-1]
+        return "Done." if last.role == "tool" else [call(name) for name in last.text.split()]
+
+    legate.register(Agent("shop", tools=[note, pay], model=FunctionModel(reply), app=legate))
+    session = [chat(api, "note pay") for _ in range(2)][1]["legate"]["session_id"]
+    for each in legate.pending.list():
+        (legate.pending.approve if each.tool == "note" else legate.pending.deny)(each.id)
+    held = chat(api, "pay note", session_id=session)["legate"]["pending"]
+    assert (sorted(made), [each["tool"] for each in held]) == (["note"] * 3 + ["pay"], ["pay"])
+
+
+def test_a_guest_who_signs_in_is_not_paid_again(legate, api):
+    legate.register((shop := Shop(legate)).agent)
+    chat(api, "refund 30")
+    chat(api, "refund 30", "Rep.", "refund 30 please", user="ann")
     assert shop.paid == [30]

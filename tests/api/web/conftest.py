@@ -8,7 +8,6 @@ from legate.api import create_app
 from tests.api.serving import TOKEN, served
 from tests.api.web import shop
 from tests.api.web.visitors import Visitor, Window
-from tests.cli.conftest import cli  # noqa: F401
 from tests.servers.openai import OpenAIServer
 
 

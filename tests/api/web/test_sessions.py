@@ -223,19 +223,15 @@ def test_the_demos_recording_is_forked_with_another_price(admin, legate):
     assert "refunded 9.00 EUR" in admin.read("/sessions/f")
 
 
-@pytest.mark.parametrize("chat", ["web", "terminal"])
-def test_an_answer_to_a_question_passes_the_guardrail(admin, legate, cli, chat):
+def test_an_answer_to_a_question_passes_the_guardrail(admin, legate):
     def guard(request, context):
         return "[card]" if "4111" in request.messages[-1].text else None
 
     model = ScriptedModel([call("ask_user", question="Which card?"), "Thanks."])
     safe = Agent("safe", model=model, tools=["ask_user"], before_model_callback=guard, app=legate)
     legate.register(safe)
-    if chat == "web":
-        safe.ask("Pay.", session_id="s")
-        admin.press("chat/send", agent="safe", id="s", input="4111")
-    else:
-        cli("agent", "chat", "safe", stdin=b"Pay.\n4111\n")
+    safe.ask("Pay.", session_id="s")
+    admin.press("chat/send", agent="safe", id="s", input="4111")
     assert eventually(lambda: len(model.requests) == 2)
     assert model.requests[1].messages[-1].text == "[card]"
 

@@ -1,5 +1,6 @@
 """In any team, a write that a failure hid from the model is not made again without a person."""
 
+import json
 from asyncio import IncompleteReadError
 from itertools import product
 from subprocess import TimeoutExpired
@@ -134,3 +135,14 @@ def test_no_amount_that_is_not_a_number_passes_an_approval_rule(app):
     model = ScriptedModel([call("refund", amount="NaN"), "Sorry."])
     Agent("desk", tools=[refund], model=model).ask("Refund.")
     assert "finite number" in model.requests[1].messages[-1].text
+
+
+@pytest.mark.parametrize("strategy", ["react", "plan"])
+def test_a_write_that_a_model_asks_for_twice_at_once_is_made_once(app, strategy):
+    amounts = (30, "30", 31)
+    steps = [{"tool": "refund", "arguments": {"amount": each}} for each in amounts]
+    calls = [call("refund", amount=each) for each in amounts]
+    reply = json.dumps({"steps": steps}) if strategy == "plan" else calls
+    shop = Shop(app, model=lambda _: reply, agent={"planning_strategy": strategy})
+    (request,) = shop.ask("Refund.").pending
+    assert (shop.paid.count(30), "twice" in request.why) == (1, True)

@@ -22,6 +22,10 @@ _MAX_ROWS = 200_000
 _FOR_ROLLBACK = ("opened", "identity", "final", "performed", "apply", "rollback")
 
 
+class _Irreversible(ConflictError):
+    """A rollback is refused, and another try would be too."""
+
+
 class Database(Sandbox):
     _connection: ClassVar[type[Connection]]
 
@@ -29,6 +33,8 @@ class Database(Sandbox):
         return list(self.recall("final") or ())
 
     def apply(self, token: str, *, dry_run: bool) -> None:
+        if self._has_committed("rollback"):  # An undo was interrupted after its commit.
+            self._start_afresh()
         if self._has_committed("apply"):
             return
         reviewed = self.recall("reviewed") or {}
@@ -42,16 +48,18 @@ class Database(Sandbox):
         if not self._has_committed("apply") or self._has_committed("rollback"):
             return
         if final := self.final():
-            raise ConflictError(f"{self.name} cannot be rolled back: {final[0]}")
+            raise _Irreversible(f"{self.name} cannot be rolled back: {final[0]}")
         try:
             self._perform("rollback", inverse(list(map(load, self.recall("performed")))), dry_run)
         except Mismatch as mismatch:
-            raise self._edited_since(mismatch.what) from None
+            raise _Irreversible(str(self._edited_since(mismatch.what))) from None
 
     def undo(self) -> None:
-        super().undo()
-        self.remember("apply", None)
-        self.remember("rollback", None)
+        try:
+            super().undo()
+        except _Irreversible as error:
+            raise PartlyApplied(f"the change of {self.name} stays, as {error}") from None
+        self._start_afresh()
 
     def close(self) -> None:
         super().close()
@@ -87,6 +95,11 @@ class Database(Sandbox):
                     raise ConflictError(f"{self.name} stays busy: {kind.say(error)}") from None
                 time.sleep(0.05 * tries)
 
+    def _start_afresh(self) -> None:
+        """Forget the commits. In this order, a crash between the two leaves nothing `applied`."""
+        self.remember("apply", None)
+        self.remember("rollback", None)
+
     def _check_identity(self, connection: Connection) -> None:
         now = self._identity(connection)
         if (known := self.recall("identity")) is None:
@@ -102,6 +115,7 @@ class Database(Sandbox):
         """Keep the steps as the change to apply, and return their diff and token."""
         dumped = list(map(dump, steps))
         token = hashlib.sha256(json.dumps(dumped).encode()).hexdigest()[:32]
+        self._start_afresh()
         self.remember("final", list(final))
         self.remember("reviewed", {"token": token, "steps": dumped})
         return diff_of(prefix, statements, steps), token

@@ -193,7 +193,9 @@ class MySqlConnection(ServerConnection):
         has_old, has_new = any(more > 0 for more in old), any(more >= 0 for more in new)
         if has_old != has_new:
             return has_new
-        return None if old and new else not new
+        gone = ((Table.model_validate(table), load_row(row)) for table, row, _ in receipt[0])
+        is_deleted = not new and all(t.key and not self.current(t, [row]) for t, row in gone)
+        return is_deleted or None
 
     def _count(self, table: Table, row: Row) -> int:
         if table.key:

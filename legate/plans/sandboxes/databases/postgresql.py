@@ -67,13 +67,14 @@ _TRIGGERS = f"""
     WHERE tgrelid IN (SELECT to_regclass(unnest({MARK}::text[])))
     AND NOT tgisinternal AND tgenabled IN ('O', 'A')"""
 _DELETE_ALIKE = f"""
-    WITH given AS (
-        SELECT value, count(*) AS times FROM jsonb_array_elements({MARK}::jsonb) GROUP BY 1),
-    alike AS (SELECT place, times, row_number() OVER (PARTITION BY value) AS n FROM given JOIN
-        (SELECT ctid AS place, to_jsonb(ARRAY[{{reads}}]) AS value FROM ONLY {{table}})
-        own USING (value)),
-    gone AS (DELETE FROM ONLY {{table}}
-        WHERE ctid = ANY(ARRAY(SELECT place FROM alike WHERE n <= times)) RETURNING 1)
+    WITH gone AS (DELETE FROM ONLY {{table}} WHERE ctid = ANY(ARRAY(
+        SELECT place FROM (
+            SELECT place, times, row_number() OVER (PARTITION BY value) AS n
+            FROM (SELECT value, count(*) AS times FROM jsonb_array_elements({MARK}::jsonb)
+                GROUP BY 1) given
+            JOIN (SELECT ctid AS place, to_jsonb(ARRAY[{{reads}}]) AS value
+                FROM ONLY {{table}}) own USING (value)
+        ) alike WHERE n <= times)) RETURNING 1)
     SELECT count(*) FROM gone"""
 _SEQUENCES = "SELECT seqrelid::int8, seqrelid::regclass::text FROM pg_sequence"
 # A version that a transaction no older than this one made, or ended. The bound is for frozen rows.
@@ -320,7 +321,7 @@ class PostgreSqlConnection(ServerConnection):
         with self._trying():
             kept = {each: own for each, own in values.items() if self.value_of(own) == own.value}
             old_tables, old_columns = schema.only_in(before, after)
-            converted = (each for each in values if each not in kept)
+            converted = [*values] if len(kept) < len(values) else []
             guards = self._valued(schema.content_guards(old_tables, [*old_columns, *converted]))
         made = [each for each in objects if each.text not in old]
         dropped, only_adds = old - {each.text for each in objects}, schema.only_adds(sql)

@@ -48,7 +48,7 @@ STORES = f"""
         format_type(atttypid, atttypmod), coalesce((
             SELECT string_agg('t.' || quote_ident(k.attname), ', ' ORDER BY k.attnum)
             FROM pg_index JOIN pg_attribute k ON k.attrelid = indrelid AND k.attnum = ANY(indkey)
-            WHERE indrelid = c.oid AND indisprimary), 't.*')
+            WHERE indrelid = c.oid AND indisprimary), 't.*'), relfilenode::int8
     FROM pg_class c JOIN pg_attribute ON attrelid = c.oid AND attnum > 0 AND NOT attisdropped
     WHERE relkind = 'r' AND attgenerated = '' AND {IS_OWN}"""
 _NOT_ADDING = "ALTER|DROP|ENABLE|DISABLE|FORCE|NO|SET|RESET|OWNER|CLUSTER|INHERIT|OF|NOT|REPLICA"
@@ -78,6 +78,8 @@ class Store(NamedTuple):
     type: str
     key: str
     """What tells the rows of its table apart."""
+    file: int
+    """It changes when the table is rewritten."""
 
 
 def only_adds(sql: str) -> bool:
@@ -87,18 +89,14 @@ def only_adds(sql: str) -> bool:
 
 
 def retyped(sql: str, before: list[Store], after: Iterable[Store]) -> list[Store]:
-    """Return the columns whose values a statement may convert."""
-    types, computes = {each[:2]: each.type for each in before}, mentions(sql, "USING")
-    keys = {each[:2]: each.key for each in before}
-
-    def is_named(each: Store) -> bool:
-        return all(mentions(sql, n.rpartition(".")[2].strip('"')) for n in each[2:4])
-
+    """Return the columns whose values a statement may convert, or compute those from."""
+    old = {each[:2]: each for each in before}
     return [
-        each._replace(key=keys[each[:2]])
+        was
         for each in after
-        if each[:2] in types
-        if types[each[:2]] != each.type or (computes and mentions(sql, "TYPE") and is_named(each))
+        if (was := old.get(each[:2]))
+        if was.type != each.type
+        or (was.file != each.file and mentions(sql, each.column.strip('"')))
     ]
 
 

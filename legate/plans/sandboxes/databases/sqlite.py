@@ -44,7 +44,7 @@ _FOREIGN_KEYS = """
     FROM sqlite_master t, pragma_foreign_key_list(t.name) k
     JOIN sqlite_master p ON p.name = k."table" COLLATE NOCASE AND p.type = 'table'
     WHERE t.type = 'table' AND t.rootpage ORDER BY 1, 2, k.seq"""
-_COUNTED = "SELECT 1 FROM sqlite_master WHERE name = ? AND sql LIKE '%AUTOINCREMENT%'"
+_HAS_WORD = "SELECT 1 FROM sqlite_master WHERE name = ? AND sql LIKE ?"
 _SETS_COUNTER = re.compile(r"(DELETE\s+FROM|UPDATE|INTO)\W+(main\W+)?sqlite_sequence\b", re.I)
 _RECEIPT = "legate_commit_"
 _ROWID = "rowid"
@@ -157,7 +157,8 @@ class SqliteConnection(FileConnection):
 
     def commit(self) -> None:
         for name, last in (self._first_counters or {}).items():  # A rebuilt table reuses no id.
-            if self.run(_COUNTED, [name]) and last > self._counters().get(name, 0):
+            is_counted = self.run(_HAS_WORD, [name, "%AUTOINCREMENT%"])
+            if is_counted and last > self._counters().get(name, 0):
                 self.run("DELETE FROM sqlite_sequence WHERE name = ?", [name])
                 self.run("INSERT INTO sqlite_sequence VALUES (?, ?)", [name, last])
         super().commit()
@@ -230,8 +231,10 @@ class SqliteConnection(FileConnection):
             has = any_of([_column(name) for name in referred], 1)
             exists = f"SELECT 1 FROM {identifier(parent)} WHERE {has}"
             missing = [value for value in values if not self.run(exists, value)]
-            columns = [_column(name) for name in own]
-            names = ", ".join(column.spelt for column in columns)
+            names = ", ".join(map(identifier, own))
+            # The parent's collation decides which children are its own.
+            folded = " COLLATE NOCASE" if self.run(_HAS_WORD, [parent, "%NOCASE%"]) else ""
+            columns = [c.model_copy(update={"spelt": c.spelt + folded}) for c in map(_column, own)]
             for start in range(0, len(missing), _VALUES_AT_ONCE):
                 some = missing[start : start + _VALUES_AT_ONCE]
                 rows = f"{identifier(child)} WHERE {any_of(columns, len(some))}"
