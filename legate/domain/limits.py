@@ -149,6 +149,8 @@ class InheritedLimits(Frozen):
     job: bool = False
     in_doubt: bool = False
     doubted_tools: tuple[str, ...] = ()
+    is_twin: bool = False
+    """True within the second of two identical tasks that one reply gave."""
     is_resent: bool = False
     """True if the message may be a second copy of one whose run wrote."""
     since_resent: tuple[str, ...] = ()

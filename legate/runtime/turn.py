@@ -118,6 +118,7 @@ class Turn:
             workflows=(*above.workflows, own.name) if own.type in WORKFLOWS else above.workflows,
             delegations=depth if above.delegations is None else min(depth, above.delegations),
             job=above.job,
+            is_twin=above.is_twin,
         )
         self.hooks = self._callback_owners()
         self.budgets = list(budgets)

@@ -103,3 +103,10 @@ def test_a_definition_that_was_made_for_one_user_serves_no_other(legate, api, is
         gc.collect()
     assert "another user" in ok(say(api, "hello", "flow", user_id="bob"))["error_message"]
     assert ok(say(api, "hello", "flow", session_id="own", user_id="ann"))["success"]
+
+
+def test_an_idempotency_key_gives_no_one_another_users_answer(api, shop):
+    for user, status in (("ann", 200), ("bob", 409), ("ann", 200)):
+        body = {"input": "hello", "user_id": user, "wait": True}
+        sent = api.post("/agents/shop/runs", json=body, headers={"Idempotency-Key": "1"})
+        assert sent.status_code == status

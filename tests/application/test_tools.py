@@ -114,7 +114,7 @@ def test_a_tool_cannot_change_what_was_recorded_of_its_arguments(app):
 def test_each_call_has_its_ids_and_a_key_of_its_own(app):
     seen = []
 
-    @tool(effect="idempotent")
+    @tool(effect="read")
     def remember(context: ToolContext):
         seen.append(context)
 

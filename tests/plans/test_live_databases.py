@@ -1,6 +1,7 @@
 """What was reviewed is what is applied, while an application goes on using the database."""
 
 import os
+import shutil
 import signal
 import uuid
 from contextlib import closing
@@ -506,9 +507,10 @@ def test_no_statement_on_the_schema_changes_rows_unseen(app, world):
         app,
         "CREATE TABLE gone AS WITH d AS (DELETE FROM items WHERE false RETURNING *) TABLE d",
         "ALTER TABLE t ADD b INT DEFAULT f()",
+        "ALTER TYPE address DROP ATTRIBUTE street",
     )
     assert ([each[:15] for each in results(app, plan)], plan.changed) == (
-        ["that is refused"] * 2,
+        ["that is refused"] * 3,
         [],
     )
     hidden = "ALTER TABLE items ADD n INT, -- and\n ALTER price TYPE INT USING price / 10"
@@ -654,13 +656,16 @@ def test_an_undo_that_is_interrupted_or_refused_claims_nothing_false(
 
     with monkeypatch.context() as patch:
         patch.setattr(Directory, "apply", fail)
-        patch.setattr(Database, "_start_afresh", die)
+        if mishap == "kill":
+            patch.setattr(Database, "_start_afresh", die)
         with pytest.raises(KeyboardInterrupt if mishap == "kill" else ConflictError):
             app.plans.apply(plan.id)
     app.plans.recover()
     if mishap == "edit":
         plan = app.plans.get(plan.id)
-        assert (plan.status, "the change of it stays" in plan.error) == ("review", True)
+        assert (plan.status, "the change of it may stay" in plan.error) == ("review", True)
+        with pytest.raises(ConflictError, match="conflicts with items"):
+            app.plans.apply(plan.id)
     else:
         assert (world.is_mended(), folder.is_mended()) == (True, True)
         app.plans.rollback(plan.id)
@@ -675,7 +680,10 @@ def test_a_conversion_is_guarded_in_every_partition_and_in_its_sources(app, worl
     )
     plan = tried(app, "DELETE FROM t WHERE k = 2", "ALTER TABLE t ALTER v TYPE NUMERIC USING v + w")
     assert "# given: 1 deleted" in app.plans.diff(plan.id)
-    world.sql("UPDATE t SET w = NULL WHERE k = 1")
+    world.sql("CREATE TABLE later PARTITION OF t FOR VALUES IN (9)")
+    with pytest.raises(ConflictError, match="the partitions of given"):
+        app.plans.apply(plan.id, ticked=[1])
+    world.sql("DROP TABLE later; UPDATE t SET w = NULL WHERE k = 1")
     with pytest.raises(ConflictError, match=r"the values of given\."):
         app.plans.apply(plan.id, ticked=[1])
 
@@ -688,3 +696,23 @@ def test_a_child_in_another_case_keeps_its_parent(app, world):
     world.sql("INSERT INTO c VALUES ('A')")
     with pytest.raises(ConflictError, match="would lose its parent"):
         app.plans.apply(plan.id)
+
+
+@on(worlds.MySql)
+def test_rows_that_a_worker_has_consumed_do_not_pass_for_the_plans_delete(app, world):
+    world.sql("INSERT INTO items SELECT seq, 'job', 0 FROM seq_4_to_200")
+    plan = tried(app, "DELETE FROM items")
+    assert spawn(KILLED.format(type="mysql", committed=False)).wait() == -signal.SIGKILL
+    world.sql("DELETE FROM items WHERE id < 150")
+    app.plans.recover()
+    assert (app.plans.get(plan.id).status, len(world.state())) == ("review", 51)
+
+
+@on(worlds.DuckDb)
+def test_a_file_that_another_program_replaced_does_not_pass_for_the_commit(app, world):
+    plan, before = tried(app, "DELETE FROM items"), world.state()
+    assert spawn(KILLED.format(type="duckdb", committed=False)).wait() == -signal.SIGKILL
+    Path(shutil.copy(world.location, "compacted")).replace(world.location)
+    app.plans.recover()
+    assert (app.plans.get(plan.id).status, world.state()) == ("review", before)
+    assert not list(Path().glob(".*.legate"))

@@ -9,10 +9,11 @@ from legate.application.definitions.registry import note_server
 from legate.application.queue.backend import QueueBackend
 from legate.application.queue.local import LocalQueue
 from legate.application.queue.messages import Key, enqueue, ticket_for, withdraw
+from legate.application.repositories.sessions import user_of
 from legate.application.results import Result, Ticket
 from legate.application.runs.pool import RunPool
 from legate.application.runs.runner import Runner
-from legate.domain.errors import Overloaded
+from legate.domain.errors import ConflictError, Overloaded
 from legate.domain.session.requests import RunRequest
 from legate.store.locks import KeyedLock
 
@@ -69,6 +70,8 @@ class Dispatcher:
     async def _submit(self, agent: str, request: RunRequest, key: Key | None) -> Ticket:
         request = request.masked(self._ctx.masker())
         if key and (first := await ticket_for(self._ctx.log, key, agent, request.text)):
+            if request.user_id not in (None, user_of(self._ctx.log, first.session_id)):
+                raise ConflictError("the idempotency key was used before, for another user")
             return await self._accepted(first)
         if self.pool.closing:
             raise Overloaded("the server is shutting down")

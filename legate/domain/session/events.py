@@ -479,6 +479,8 @@ class ToolFinished(StepEvent):
     credentials: tuple[str, ...] = ()
     usage: Usage = NO_USAGE
     """The tokens behind `spent`."""
+    keyed: bool = False
+    """True for an `idempotent` call that could read its key, which a new call would not share."""
     wrote: tuple[str, ...] = ()
     """The tools that made a write in a linked session."""
     unreported: tuple[str, ...] = ()

@@ -118,6 +118,8 @@ def writes_of(step: Step) -> list[Write]:
             ToolFinished(status="success", given_by=None | "person"),
         ]:
             return [Write(call.tool, call.arguments)]
+        case [ToolRequested() as call, *_, ToolFinished(status="success", keyed=True)]:
+            return [Write(call.tool, call.arguments)]
         case [ToolRequested(effect="write" | "idempotent") as call, *_, end] if is_unstored(end):
             return [Write(call.tool, call.arguments)]
     return []

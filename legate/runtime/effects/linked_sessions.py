@@ -6,7 +6,7 @@ from typing import Any
 from legate.domain.limits import InheritedLimits, Safety
 from legate.domain.session import repeats
 from legate.domain.session.aggregate import Session
-from legate.domain.session.events import ToolRequested
+from legate.domain.session.events import ANSWERED, ToolRequested
 from legate.domain.session.run import Run
 from legate.domain.session.state import State
 from legate.domain.values import digest, to_json
@@ -76,10 +76,12 @@ async def delegate(turn: Turn, request: ToolRequested, task: Task) -> dict[str, 
 
 def report_of(task: Session, run: Run) -> dict[str, Any]:
     """What the caller's session must know of a task, whichever way its call ends."""
+    wrote = tuple(dict.fromkeys(write.tool for write in run.writes()))
+    has_failed = run.finished and run.finished.status not in ANSWERED
     return {
         "usage": run.usage,
-        "wrote": tuple(dict.fromkeys(write.tool for write in run.writes())),
-        "unreported": tuple(sorted(task.unreported.hidden_tools)),
+        "wrote": wrote,
+        "unreported": wrote if has_failed else tuple(sorted(task.unreported.hidden_tools)),
         "screened": guardrails.screened_in_task(task, run),
     }
 

@@ -177,6 +177,7 @@ class ToolEffect:
                 if unknown.late:
                     self.effects.settle(asked.id, unknown.late)
                 return asked
+            fields["keyed"] = tool_rules.is_keyed(self.turn, self.request)
             failed = fields["status"] == "error"
             if failed and self.request.effect == "write" and self._is_signalled:
                 return self._ask("unknown_outcome", f"{_FAILED_IN_SHUTDOWN}: {fields['error']}")

@@ -1,6 +1,7 @@
 """A message's tool calls, each between its callbacks."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -39,6 +40,8 @@ async def _call(
     can_run = spec is not None and isinstance(call.arguments, dict)
     given = await _before(turn, call, branch) if can_run and turn.hooks and not follows_up else None
     task = task_of(turn, call) if spec and spec.kind == "delegation" else None
+    if isinstance(task, Task) and any(_is_same_task(turn, task, each) for each in beside):
+        task = replace(task, above=task.above.model_copy(update={"is_twin": True}))
     if isinstance(task, str):
         given = given or {"status": "refused", "error": task}
     request = ToolRequested(
@@ -59,6 +62,12 @@ async def _call(
     if spec and spec.kind == "job" and behaviour_of(turn.journal.run).screens_in_jobs:
         return outcome
     return await _after(turn, call, outcome, branch)
+
+
+def _is_same_task(turn: Turn, task: Task, call: ToolCall) -> bool:
+    spec = turn.tools.get(call.name)
+    other = task_of(turn, call) if spec and spec.kind == "delegation" else None
+    return isinstance(other, Task) and (other.agent, other.text) == (task.agent, task.text)
 
 
 async def _before(turn: Turn, call: ToolCall, branch: Branch) -> dict[str, Any] | None:

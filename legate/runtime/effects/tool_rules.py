@@ -91,7 +91,15 @@ def _is_asked_twice(turn: Turn, request: ToolRequested, beside: Sequence[ToolCal
     if turn.definition.planning_strategy == "plan" and not turn.blueprint().planner:
         earlier += turn.journal.run.writes(turn.branch.path)
     alike = (each.arguments for each in earlier if each.tool == request.tool)
-    return request.effect == "write" and any(_is_same(turn, request, each) for each in alike)
+    writes = request.effect == "write" or is_keyed(turn, request)
+    return writes and any(_is_same(turn, request, each) for each in alike)
+
+
+def is_keyed(turn: Turn, request: ToolRequested) -> bool:
+    """True for an `idempotent` call that may owe that to its key. A plan's own tools need not."""
+    effects, name = turn.effects, request.tool
+    is_real = request.effect == "idempotent" and not turn.journal.session.host
+    return is_real and effects.has_tool(name) and reads_state(effects.tool(name))
 
 
 async def why_write_waits(
@@ -106,7 +114,7 @@ async def why_write_waits(
             return UNKNOWN.format(request.tool)
     if request.tool in await linked_sessions.waiting_tools(turn):
         return REWORDED.format(request.tool)
-    if _is_asked_twice(turn, request, beside):
+    if chain.is_twin or _is_asked_twice(turn, request, beside):
         return TWICE.format(request.tool)
     if session.guards_writes:
         return "a write in a fork or an imported session needs approval"

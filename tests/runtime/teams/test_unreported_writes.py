@@ -7,7 +7,7 @@ from subprocess import TimeoutExpired
 
 import pytest
 
-from legate import Agent, ModelError, ToolTimeoutError, tool
+from legate import Agent, ModelError, ToolContext, ToolTimeoutError, tool
 from legate.testing import FunctionModel, ScriptedModel, call
 from tests.application.runs.shop import Shop, inbox, stubborn
 from tests.kit import assert_sound
@@ -146,3 +146,29 @@ def test_a_write_that_a_model_asks_for_twice_at_once_is_made_once(app, strategy)
     shop = Shop(app, model=lambda _: reply, agent={"planning_strategy": strategy})
     (request,) = shop.ask("Refund.").pending
     assert (shop.paid.count(30), "twice" in request.why) == (1, True)
+
+
+@pytest.mark.parametrize("here", [False, True])
+@pytest.mark.parametrize("effect", ["write", "idempotent"])
+@pytest.mark.parametrize("way", ["twice", "again"])
+def test_a_task_that_is_given_twice_or_again_pays_once(app, way, effect, here):
+    keys = []
+
+    @tool(effect=effect)
+    def refund(context: ToolContext) -> None:
+        keys.append(context.idempotency_key)
+
+    def pays(request):
+        is_done = request.messages[-1].role == "tool"
+        return call("refund") if not is_done else "Paid." if way == "twice" else ModelError("down")
+
+    billing = Agent("billing", tools=[refund], model=FunctionModel(pays))
+    task = call("delegate_task", target_agent_name="billing", task="Pay", use_calling_session=here)
+    model = ScriptedModel([[task, task]] if way == "twice" else [task, "Sorry.", task])
+    desk = Agent("desk", model=model, tools=["delegate_task"], can_delegate_to=[billing])
+    for _ in range(1 if way == "twice" else 2):
+        desk.ask("Refund.", session_id="s")
+    assert (len(keys), inbox(app)) == (1, [("approval", "refund")])
+    app.pending.approve(app.pending.list()[0].id)
+    assert len(keys) == 2
+    assert_sound(app)

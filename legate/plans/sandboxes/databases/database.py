@@ -58,7 +58,8 @@ class Database(Sandbox):
         try:
             super().undo()
         except _Irreversible as error:
-            raise PartlyApplied(f"the change of {self.name} stays, as {error}") from None
+            self._start_afresh()  # The next apply must look at the rows again.
+            raise PartlyApplied(f"the change of {self.name} may stay, as {error}") from None
         self._start_afresh()
 
     def close(self) -> None:
@@ -115,7 +116,6 @@ class Database(Sandbox):
         """Keep the steps as the change to apply, and return their diff and token."""
         dumped = list(map(dump, steps))
         token = hashlib.sha256(json.dumps(dumped).encode()).hexdigest()[:32]
-        self._start_afresh()
         self.remember("final", list(final))
         self.remember("reviewed", {"token": token, "steps": dumped})
         return diff_of(prefix, statements, steps), token

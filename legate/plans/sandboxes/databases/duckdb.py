@@ -81,10 +81,21 @@ class DuckDbConnection(FileConnection):
         self.run("CHECKPOINT")
 
     def receipt(self, steps: Sequence[Step]) -> Json:
-        return self.real.stat().st_ino
+        """Put the new file beside the real one, and return the inodes of both."""
+        self.run("CHECKPOINT")
+        self.driver.close()
+        self._staged.unlink(missing_ok=True)
+        self._staged.hardlink_to(self.real)  # So that the copy takes after it.
+        copy(self._path, self._staged)
+        return [file.stat().st_ino for file in (self.real, self._staged)]
 
-    def confirms(self, receipt: Json) -> bool:
-        return bool(receipt != self.real.stat().st_ino)
+    def confirms(self, receipt: Json) -> bool | None:
+        inode = self.real.stat().st_ino
+        return bool(inode == receipt[1]) if inode in receipt else None
+
+    @property
+    def _staged(self) -> Path:
+        return self.real.with_name(f".{self.real.name}.legate")
 
     def describe(self, spelt: str) -> Table | None:
         return next((table for table in self.tables() if table.spelt == spelt), None)
@@ -299,12 +310,11 @@ class _Replacing(DuckDbConnection):
     held: ExitStack
 
     def commit(self) -> None:
-        super().commit()
-        self.driver.close()
-        copy(self._path, self.real)
+        self._staged.replace(self.real)
 
     def close(self) -> None:
         with self.held:
+            self._staged.unlink(missing_ok=True)
             super().close()
 
 

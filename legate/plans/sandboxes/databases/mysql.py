@@ -170,37 +170,44 @@ class MySqlConnection(ServerConnection):
         return result, RowStep(changes, {"time": now, "final": is_final and _HIDDEN_KEYS})
 
     def receipt(self, steps: Sequence[Step]) -> Json:
-        """MySQL forgets its transactions, so count some of the old rows and some of the new."""
-        counts: Counter[tuple[Table, Row]] = Counter()
+        """MySQL forgets its transactions, so keep the old rows and the new, with their counts.
+
+        Counting a row without a key takes a scan, so only a few of those are kept.
+        """
+        counts: dict[Table, Counter[Row]] = {}
         for step in (step for step in steps if isinstance(step, RowStep)):
             for table, changes in step.tables.items():
-                counts.update((table, new) for _, new in changes if new)
-                counts.subtract((table, old) for old, _ in changes if old)
-        return [
-            [
-                [t.model_dump(), dump_row(row), self._count(t, row)]
-                for t, row in [*side][:_WITNESSES]
-            ]
-            for side in (-counts, +counts)
-        ]
+                counts.setdefault(table, Counter()).update(new for _, new in changes if new)
+                counts[table].subtract(old for old, _ in changes if old)
+        receipt = []
+        for table, own in counts.items():
+            sides = [[*side][: None if table.key else _WITNESSES] for side in (-own, +own)]
+            counted = [[*zip(map(dump_row, s), self._counts(table, s), strict=True)] for s in sides]
+            receipt.append([table.model_dump(), *counted])
+        return receipt
 
     def confirms(self, receipt: Json) -> bool | None:
         """Another writer can take any row away, so only a row that is there counts as evidence."""
-        old, new = (
-            [self._count(Table.model_validate(t), load_row(row)) - count for t, row, count in side]
-            for side in receipt
-        )
-        has_old, has_new = any(more > 0 for more in old), any(more >= 0 for more in new)
-        if has_old != has_new:
-            return has_new
-        gone = ((Table.model_validate(table), load_row(row)) for table, row, _ in receipt[0])
-        is_deleted = not new and all(t.key and not self.current(t, [row]) for t, row in gone)
-        return is_deleted or None
+        has_old = has_new = False
+        is_all_deleted = True
+        for dumped, old, new in receipt:
+            table = Table.model_validate(dumped)
+            has_old |= any(more > 0 for more in self._surplus(table, old))
+            has_new |= any(more >= 0 for more in self._surplus(table, new))
+            rows = [load_row(row) for row, _ in old]
+            is_all_deleted &= bool(table.key) and not (new or self.current(table, rows))
+        return has_new if has_old != has_new else is_all_deleted or None
 
-    def _count(self, table: Table, row: Row) -> int:
+    def _surplus(self, table: Table, counted: Json) -> list[int]:
+        now = self._counts(table, [load_row(row) for row, _ in counted])
+        return [count - then for count, (_, then) in zip(now, counted, strict=True)]
+
+    def _counts(self, table: Table, rows: Sequence[Row]) -> list[int]:
         if table.key:
-            return list(self.current(table, [row], lock=True).values()).count(row)
-        return len(self.select(table, " AND ".join(map(self._same, table.columns)), row))
+            found = set(self.current(table, rows).values())
+            return [int(row in found) for row in rows]
+        same = " AND ".join(map(self._same, table.columns))
+        return [len(self.select(table, same, row)) for row in rows]
 
     def _change_rows(self, step: RowStep) -> RowStep:
         self._has_written = True

@@ -306,6 +306,8 @@ class PostgreSqlConnection(ServerConnection):
         return {name: value for name, value in values.items() if value is not None or not used}
 
     def _capture_schema(self, sql: str) -> tuple[Result, Step]:
+        if re.match(r"ALTER\s+TYPE\b.*\b(DROP|ALTER)\s+ATTRIBUTE\b", sql, re.I | re.S):
+            raise ToolError("that is refused, as no diff would show the values that it takes away")
         before, old = self._stores(), set(self.objects())
         with self._trying():
             cursor = self._execute(sql)
@@ -323,6 +325,9 @@ class PostgreSqlConnection(ServerConnection):
             old_tables, old_columns = schema.only_in(before, after)
             converted = [*values] if len(kept) < len(values) else []
             guards = self._valued(schema.content_guards(old_tables, [*old_columns, *converted]))
+            guards += self._valued(
+                map(schema.family_guard, sorted({each.table for each in values}))
+            )
         made = [each for each in objects if each.text not in old]
         dropped, only_adds = old - {each.text for each in objects}, schema.only_adds(sql)
         if only_adds and not (made or dropped):

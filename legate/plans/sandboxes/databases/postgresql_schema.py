@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from legate.plans.sandboxes.databases.changes import Guard
-from legate.plans.sandboxes.databases.results import mentions
+from legate.plans.sandboxes.databases.results import identifier, mentions
 
 IS_OWN = "relnamespace::regnamespace::text !~ '^(pg_|information_schema$)'"
 OBJECTS = f"""
@@ -128,15 +128,22 @@ def values_guard(store: Store) -> Guard:
     return _guard(_values_of(store), store.table, _sum_of(f"t.{store.column}"))
 
 
+def family_guard(table: str) -> Guard:
+    """Return a guard, yet without a value, that a table has no new partition beside or below it."""
+    own = f"{identifier(table, quote=chr(39))}::regclass"
+    tree = f"SELECT relid FROM pg_partition_tree(pg_partition_root({own}))"
+    sql = f"SELECT count(*) FROM pg_inherits WHERE inhparent = {own} OR inhparent IN ({tree})"
+    return Guard(name=f"the partitions of {table}", sql=sql)
+
+
 def unused_guards(tables: Iterable[str], columns: Iterable[Store]) -> tuple[Guard, ...]:
     """Return guards that new tables are empty, and that new columns have their first value."""
     guards = [_guard(f"the rows of {table}", table, "count(*)") for table in tables]
     for each in columns:
-        table = each.table.replace("'", "''")
+        table, column = (identifier(name, quote="'") for name in (each.table, each.column))
         first = (
             f"SELECT (attmissingval::text::text[])[1]::{each.type}::text FROM pg_attribute "
-            f"WHERE attrelid = '{table}'::regclass "
-            f"AND quote_ident(attname) = '{each.column.replace(chr(39), chr(39) * 2)}'"
+            f"WHERE attrelid = {table}::regclass AND quote_ident(attname) = {column}"
         )
         count = f"count(*) FILTER (WHERE t.{each.column}::text IS DISTINCT FROM ({first}))"
         guards.append(_guard(_values_of(each), each.table, count))
