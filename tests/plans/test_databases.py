@@ -9,6 +9,8 @@ from tests.plans import worlds
 from tests.plans.conftest import on
 from tests.plans.kit import executed, results, run_sql
 
+pytestmark = pytest.mark.slow
+
 servers = on(worlds.PostgreSql, worlds.MySql)
 every = on(worlds.Sqlite, worlds.DuckDb, worlds.PostgreSql, worlds.MySql)
 

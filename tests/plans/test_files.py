@@ -12,6 +12,8 @@ from tests.plans import worlds
 from tests.plans.conftest import on
 from tests.plans.kit import call, command, executed, results, worker, write
 
+pytestmark = pytest.mark.slow
+
 both = on(worlds.Git, worlds.Directory)
 
 

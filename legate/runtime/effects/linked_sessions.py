@@ -81,7 +81,9 @@ def report_of(task: Session, run: Run) -> dict[str, Any]:
     return {
         "usage": run.usage,
         "wrote": wrote,
-        "unreported": wrote if has_failed else tuple(sorted(task.unreported.hidden_tools)),
+        "unreported": tuple(
+            sorted(task.unreported.hidden_tools.union(wrote if has_failed else ()))
+        ),
         "screened": guardrails.screened_in_task(task, run),
     }
 

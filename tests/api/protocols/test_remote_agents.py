@@ -18,6 +18,8 @@ from legate.testing import ScriptedModel, call
 from tests.api.serving import TOKEN, eventually, served
 from tests.kit import assert_sound
 
+pytestmark = pytest.mark.slow
+
 
 class Shouter(AgentExecutor):
     async def execute(self, context, event_queue):
