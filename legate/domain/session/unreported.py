@@ -84,8 +84,12 @@ class UnreportedWrites:
         self.add((Write(each.tool) for each in writes_of(step)), "answer", run_id)
 
     def _release(self, run: Run, is_answered: bool) -> None:
-        """A run that writes with a held tool had a person's leave, which ends the earlier hold."""
-        made, kept = run.writes(), []
+        """A run that writes with a held tool had a person's leave, which ends the earlier hold.
+
+        A call that has waited since an earlier run may be another order, and ends none.
+        """
+        asked_anew = (step for address, step in run.steps.items() if address not in run.origins)
+        made, kept = [write for step in asked_anew for write in writes_of(step)], []
         tools = {write.tool for write in made}
         for each in self._entries:
             if each.until == "answer":

@@ -172,3 +172,24 @@ def test_a_task_that_is_given_twice_or_again_pays_once(app, way, effect, here):
     app.pending.approve(app.pending.list()[0].id)
     assert len(keys) == 2
     assert_sound(app)
+
+
+@pytest.mark.parametrize("here", [False, True])
+def test_approving_another_order_ends_no_hold(app, here):
+    def pays(request):
+        last = request.messages[-1]
+        return ModelError("it broke") if last.text == "paid 40" else stubborn(request)
+
+    def hands_on(request):
+        last = request.messages[-1]
+        given = {"target_agent_name": "shop", "use_calling_session": here}
+        tasks = [each for each in last.text.split(", ") if each.startswith("refund")]
+        return [call("delegate_task", task=each, **given) for each in tasks] or "Fine."
+
+    shop = Shop(app, model=pays, approval=lambda amount: amount > 100)
+    team = {"tools": ["delegate_task"], "can_delegate_to": [shop.agent]}
+    desk = Agent("desk", model=FunctionModel(hands_on), **team)
+    (large,) = desk.ask("refund 40, refund 400", session_id="s").pending
+    desk.ask("thanks", session_id="s")
+    app.pending.approve(large.id)
+    assert (len(desk.ask("refund 40 again", session_id="s").pending), shop.paid) == (1, [40, 400])

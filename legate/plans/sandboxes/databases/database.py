@@ -33,6 +33,7 @@ class Database(Sandbox):
         return list(self.recall("final") or ())
 
     def apply(self, token: str, *, dry_run: bool) -> None:
+        self._check_settled()
         if self._has_committed("rollback"):  # An undo was interrupted after its commit.
             self._start_afresh()
         if self._has_committed("apply"):
@@ -55,12 +56,18 @@ class Database(Sandbox):
             raise _Irreversible(str(self._edited_since(mismatch.what))) from None
 
     def undo(self) -> None:
+        self._check_settled()
         try:
             super().undo()
-        except _Irreversible as error:
-            self._start_afresh()  # The next apply must look at the rows again.
-            raise PartlyApplied(f"the change of {self.name} may stay, as {error}") from None
+        except (_Irreversible, PartlyApplied) as error:
+            self.remember("unsettled", f"the change of {self.name} may stay, as {error}")
+            self._check_settled()
         self._start_afresh()
+
+    def rebase(self, labels: Sequence[str]) -> None:
+        """The next diff is made on the database as it is, with whatever of an apply has stayed."""
+        self._start_afresh()
+        self.remember("unsettled", None)
 
     def close(self) -> None:
         super().close()
@@ -95,6 +102,11 @@ class Database(Sandbox):
                 if (tries := tries + 1) == _TRIES:
                     raise ConflictError(f"{self.name} stays busy: {kind.say(error)}") from None
                 time.sleep(0.05 * tries)
+
+    def _check_settled(self) -> None:
+        """Raise if an apply may have left its change, which another would skip or repeat."""
+        if why := self.recall("unsettled"):
+            raise PartlyApplied(f"{why}; look at the rows, and then reject the plan or rebase it")
 
     def _start_afresh(self) -> None:
         """Forget the commits. In this order, a crash between the two leaves nothing `applied`."""
@@ -158,13 +170,15 @@ class Database(Sandbox):
             return bool(kept)
         if not kept.get("committed"):
             committed = self._transact(lambda connection: connection.confirms(kept["receipt"]))
+            unknown = (
+                f"the {key} was interrupted at its commit, and its rows in {self.name} do not "
+                "show how that ended, so it may or may not have gone through"
+            )
+            if committed is None and key == "apply":
+                self.remember("unsettled", unknown)
             self.remember(key, kept | {"committed": True} if committed else None)
             if committed is None:
-                raise PartlyApplied(
-                    f"the {key} was interrupted at its commit, and its rows in {self.name} have "
-                    "changed since, so it may or may not have gone through; compare them "
-                    "with the diff"
-                )
+                raise PartlyApplied(unknown)
             if not committed:
                 return False
         with suppress(ConflictError):

@@ -81,17 +81,16 @@ class DuckDbConnection(FileConnection):
         self.run("CHECKPOINT")
 
     def receipt(self, steps: Sequence[Step]) -> Json:
-        """Put the new file beside the real one, and return the inodes of both."""
+        """Put the new file beside the real one, and return its inode."""
         self.run("CHECKPOINT")
         self.driver.close()
         self._staged.unlink(missing_ok=True)
         self._staged.hardlink_to(self.real)  # So that the copy takes after it.
         copy(self._path, self._staged)
-        return [file.stat().st_ino for file in (self.real, self._staged)]
+        return self._staged.stat().st_ino
 
     def confirms(self, receipt: Json) -> bool | None:
-        inode = self.real.stat().st_ino
-        return bool(inode == receipt[1]) if inode in receipt else None
+        return False if self._staged.exists() else self.real.stat().st_ino == receipt or None
 
     @property
     def _staged(self) -> Path:

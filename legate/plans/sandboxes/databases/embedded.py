@@ -108,6 +108,7 @@ class EmbeddedDatabase(Database):
         self.remember("working", None)
         self.remember("rebased", [*labels, BASE])
         self._finish_rebase()
+        super().rebase(labels)
 
     def close(self) -> None:
         """A file's blocks are freed when it is last closed, so no one need wait for that."""

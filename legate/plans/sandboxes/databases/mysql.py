@@ -188,26 +188,28 @@ class MySqlConnection(ServerConnection):
 
     def confirms(self, receipt: Json) -> bool | None:
         """Another writer can take any row away, so only a row that is there counts as evidence."""
-        has_old = has_new = False
-        is_all_deleted = True
+        has_old, is_all_deleted, are_there = False, True, []
         for dumped, old, new in receipt:
             table = Table.model_validate(dumped)
             has_old |= any(more > 0 for more in self._surplus(table, old))
-            has_new |= any(more >= 0 for more in self._surplus(table, new))
+            are_there += [more >= 0 for more in self._surplus(table, new)]
             rows = [load_row(row) for row, _ in old]
-            is_all_deleted &= bool(table.key) and not (new or self.current(table, rows))
-        return has_new if has_old != has_new else is_all_deleted or None
+            is_all_deleted &= bool(table.key) and not (new or self.current(table, rows, lock=True))
+        if has_old:
+            return None if any(are_there) else False
+        return is_all_deleted or 2 * sum(are_there) > len(are_there) or None
 
     def _surplus(self, table: Table, counted: Json) -> list[int]:
-        now = self._counts(table, [load_row(row) for row, _ in counted])
+        """The lock waits for a commit that is still under way."""
+        now = self._counts(table, [load_row(row) for row, _ in counted], lock=True)
         return [count - then for count, (_, then) in zip(now, counted, strict=True)]
 
-    def _counts(self, table: Table, rows: Sequence[Row]) -> list[int]:
+    def _counts(self, table: Table, rows: Sequence[Row], lock: bool = False) -> list[int]:
         if table.key:
-            found = set(self.current(table, rows).values())
+            found = set(self.current(table, rows, lock).values())
             return [int(row in found) for row in rows]
         same = " AND ".join(map(self._same, table.columns))
-        return [len(self.select(table, same, row)) for row in rows]
+        return [len(self.select(table, same, row, lock)) for row in rows]
 
     def _change_rows(self, step: RowStep) -> RowStep:
         self._has_written = True
