@@ -16,7 +16,7 @@ from legate.plans.sandboxes.folders import Directory
 from tests.kit import spawn
 from tests.plans import worlds
 from tests.plans.conftest import on
-from tests.plans.kit import command, executed, results
+from tests.plans.kit import command, executed, results, run_sql
 from tests.plans.test_databases import every, servers, tried
 
 pytestmark = pytest.mark.slow
@@ -649,7 +649,10 @@ def test_an_undo_that_is_interrupted_or_refused_claims_nothing_false(
     app, world, monkeypatch, mishap
 ):
     folder, before = worlds.Directory().register(app, "zz"), world.state()
-    plan = executed(app, world.script | folder.script, "it", "zz")
+    raising = {"Raise": [run_sql("UPDATE items SET price = price + 1")]}
+    plan = executed(
+        app, (raising if mishap == "edit" else world.script) | folder.script, "it", "zz"
+    )
 
     def fail(self, token, *, dry_run):
         if not dry_run:
@@ -672,6 +675,10 @@ def test_an_undo_that_is_interrupted_or_refused_claims_nothing_false(
         for _ in range(2):
             with pytest.raises(ConflictError, match="reject the plan or rebase it"):
                 app.plans.apply(app.plans.execute(plan.id).id)
+        folder.edit()
+        for step, said in ((app.plans.rebase, "conflict"), (app.plans.apply, "makes a new diff")):
+            with pytest.raises(ConflictError, match=said):
+                step(plan.id)
     else:
         assert (world.is_mended(), folder.is_mended()) == (True, True)
         app.plans.rollback(plan.id)
@@ -722,3 +729,19 @@ def test_a_file_that_another_program_replaced_does_not_pass_for_the_commit(app, 
     app.plans.recover()
     assert (app.plans.get(plan.id).status, world.state()) == ("applied", [])
     assert not list(Path().glob(".*.legate"))
+
+
+@on(worlds.MySql)
+@pytest.mark.parametrize("verb", ["apply", "rollback"])
+def test_a_commit_that_is_not_known_is_neither_denied_nor_made_again(app, world, verb):
+    run(world, "CREATE TABLE t (n INT)", "INSERT INTO t VALUES (1), (2), (3)")
+    plan = tried(app, "DELETE FROM t")
+    if verb == "rollback":
+        app.plans.apply(plan.id)
+    killed = KILLED.format(type="mysql", committed=True).replace(".apply(", f".{verb}(")
+    assert spawn(killed).wait() == -signal.SIGKILL
+    world.sql("INSERT INTO t VALUES (1)" if verb == "apply" else "UPDATE t SET n = 9 WHERE n < 3")
+    rows = world.sql("SELECT * FROM t")
+    with pytest.raises(ConflictError, match="may or may not have gone through"):
+        getattr(app.plans, verb)(plan.id)
+    assert world.sql("SELECT * FROM t") == rows

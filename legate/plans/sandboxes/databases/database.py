@@ -19,7 +19,7 @@ T = TypeVar("T")
 
 _TRIES = 6
 _MAX_ROWS = 200_000
-_FOR_ROLLBACK = ("opened", "identity", "final", "performed", "apply", "rollback")
+_FOR_ROLLBACK = ("opened", "identity", "final", "performed", "apply", "rollback", "unsettled")
 
 
 class _Irreversible(ConflictError):
@@ -46,6 +46,7 @@ class Database(Sandbox):
             raise self._moved(f"the plan conflicts with {some(mismatch.what)}") from None
 
     def rollback(self, *, dry_run: bool) -> None:
+        self._check_settled()
         if not self._has_committed("apply") or self._has_committed("rollback"):
             return
         if final := self.final():
@@ -66,8 +67,10 @@ class Database(Sandbox):
 
     def rebase(self, labels: Sequence[str]) -> None:
         """The next diff is made on the database as it is, with whatever of an apply has stayed."""
-        self._start_afresh()
-        self.remember("unsettled", None)
+        if self.recall("unsettled"):
+            self.remember("reviewed", None)  # Another resource may yet refuse the rebase.
+            self._start_afresh()
+            self.remember("unsettled", None)
 
     def close(self) -> None:
         super().close()
@@ -104,9 +107,11 @@ class Database(Sandbox):
                 time.sleep(0.05 * tries)
 
     def _check_settled(self) -> None:
-        """Raise if an apply may have left its change, which another would skip or repeat."""
+        """Raise if a commit may have left its change, which another would skip or repeat."""
         if why := self.recall("unsettled"):
-            raise PartlyApplied(f"{why}; look at the rows, and then reject the plan or rebase it")
+            raise PartlyApplied(
+                f"{why}; look at the rows, and if in review, reject the plan or rebase it"
+            )
 
     def _start_afresh(self) -> None:
         """Forget the commits. In this order, a crash between the two leaves nothing `applied`."""
@@ -174,7 +179,7 @@ class Database(Sandbox):
                 f"the {key} was interrupted at its commit, and its rows in {self.name} do not "
                 "show how that ended, so it may or may not have gone through"
             )
-            if committed is None and key == "apply":
+            if committed is None:
                 self.remember("unsettled", unknown)
             self.remember(key, kept | {"committed": True} if committed else None)
             if committed is None:

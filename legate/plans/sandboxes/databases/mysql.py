@@ -188,16 +188,16 @@ class MySqlConnection(ServerConnection):
 
     def confirms(self, receipt: Json) -> bool | None:
         """Another writer can take any row away, so only a row that is there counts as evidence."""
-        has_old, is_all_deleted, are_there = False, True, []
+        is_all_deleted, are_old, are_new = True, [], []
         for dumped, old, new in receipt:
             table = Table.model_validate(dumped)
-            has_old |= any(more > 0 for more in self._surplus(table, old))
-            are_there += [more >= 0 for more in self._surplus(table, new)]
+            are_old += [more > 0 for more in self._surplus(table, old)]
+            are_new += [more >= 0 for more in self._surplus(table, new)]
             rows = [load_row(row) for row, _ in old]
             is_all_deleted &= bool(table.key) and not (new or self.current(table, rows, lock=True))
-        if has_old:
-            return None if any(are_there) else False
-        return is_all_deleted or 2 * sum(are_there) > len(are_there) or None
+        if any(are_old):
+            return False if not any(are_new) and 2 * sum(are_old) > len(are_old) else None
+        return is_all_deleted or 2 * sum(are_new) > len(are_new) or None
 
     def _surplus(self, table: Table, counted: Json) -> list[int]:
         """The lock waits for a commit that is still under way."""
