@@ -174,7 +174,7 @@ def test_a_run_shares_its_slot_with_one_job_at_a_time(api, legate, gauge):
             return [call("check_job_status", job_id=each, wait_seconds=1) for each in jobs]
         return "started" if jobs else [call("work")] * RUNS
 
-    tools = [tool(name="work", background=True)(gauge.work)]
+    tools = [tool(name="work", effect="idempotent", background=True)(gauge.work)]
     options = {"tools": tools, "planning_strategy": "react", "app": legate}
     legate.register(Agent("a", model=FunctionModel(reply), **options))
     assert ok(api.post("/agents/a/runs", json={"input": "go", "wait": True}))["answer"] == "started"
@@ -270,7 +270,7 @@ def test_a_job_that_waits_for_a_slot_is_not_interrupted(api, legate, gauge):
     def reply(request):
         return "started" if results_in(request) else [call("work")] * RUNS
 
-    tools = [tool(name="work", background=True)(gauge.work)]
+    tools = [tool(name="work", effect="idempotent", background=True)(gauge.work)]
     legate.register(Agent("a", model=FunctionModel(reply), tools=tools, app=legate))
     assert ok(api.post("/agents/a/runs", json={"input": "go", "wait": True}))["answer"] == "started"
     assert eventually(lambda: gauge.now == MAX_RUNS)
