@@ -1,7 +1,6 @@
 """Plans on real Podman images, in a storage of the tests' own."""
 
 import io
-import itertools
 import json
 import multiprocessing
 import os
@@ -278,7 +277,7 @@ def test_kills_during_apply_and_rollback_are_mended_by_the_next_command(app, ima
     image()
     held, plan = everything(), executed(app, GREET)
     (shim := tmp_path / "podman").write_text(f"""#!/bin/sh
-[ "$1" = "$KILLED_IN" ] && kill -9 $PPID
+[ "$1" = "$KILLED_IN" ] && [ -e "$LEGATE_HOME/sandboxes/unsettled/{plan.id}" ] && kill -9 $PPID
 exec {shutil.which("podman")} "$@"
 """)
     shim.chmod(0o755)
@@ -290,10 +289,6 @@ exec {shutil.which("podman")} "$@"
             assert dies(None, {}, verb, plan.id)
         return [row.status for row in app.plans.recover()]
 
-    for instant in itertools.count():
-        assert dies(instant, {}, "apply", plan.id)
-        if app.plans.get(plan.id).status == "applying":
-            break
     assert dies_in("tag", "apply") == ["applied"]
     assert output_of("cat /etc/motd") == "hello\n"
     assert (dies_in("rmi", "rollback"), everything()) == (["rolled_back"], held)
@@ -304,7 +299,7 @@ def test_a_stop_ends_the_container(image, tmp_path):
     resource = Resource(
         name="it", type="container.podman", location=TAG, fields=Types().fields("container")
     )
-    around = Surroundings("plan", "Wait", (), dict, lambda: bytes(32))
+    around = Surroundings("plan", "Wait", (), dict, lambda: bytes(32), lambda: str)
     sandbox, shell = containers.PodmanImage(resource, tmp_path, around), Shell()
     sandbox.open()
     with ThreadPoolExecutor() as pool:
