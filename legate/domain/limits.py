@@ -110,6 +110,15 @@ class Budget(Frozen):
                     limits[f"run_{measure}"] = min(rest, limits.get(f"run_{measure}", rest))
         return Budget(**limits)
 
+    def share(self, total: Spend, ways: int, own: Spend) -> "Budget":
+        """The budget with run limits for one of `ways` users, which has spent `own` of `total`."""
+        rest, limits = self.left(total, Spend()), {}
+        for measure, used in own:
+            if (left := getattr(rest, f"run_{measure}")) is not None:
+                part = left / ways if measure == "cost" else left // ways
+                limits[f"run_{measure}"] = (used or 0) + part
+        return self.model_copy(update=limits)
+
     def exceeded(self, scope: Scope, total: Spend) -> str | None:
         """The first measure, such as `steps`, of which `total` is more than the limit."""
         limits = ((measure, used, getattr(self, f"{scope}_{measure}")) for measure, used in total)

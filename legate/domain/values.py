@@ -179,7 +179,7 @@ class _Canonicaliser:
         if (plain := plain_form(value)) is not value:
             return plain
         reason = f"holds a value of type {type(value).__name__}, which has no JSON form"
-        raise self._refusal(f"{reason}; make a list of it" if is_iterator else reason)
+        raise self._refusal(f"{reason}; make a {'list' if is_iterator else 'dict or text'} of it")
 
     def _count(self, size: int) -> None:
         self._size += size

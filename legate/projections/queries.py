@@ -255,6 +255,18 @@ class Queries:
         query = select(_sessions.id).where(below, _sessions.status.in_(["running", "suspended"]))
         return [row.id for row in self._all(query)]
 
+    def alongside(self, session_id: str) -> list[str]:
+        """The sessions with the same parent as this one that had not ended when it began."""
+        own = tables.sessions.alias().c
+        is_open = _sessions.status.in_(["running", "suspended"])
+        query = select(_sessions.id).where(
+            own.id == session_id,
+            _sessions.id != session_id,
+            _sessions.parent_stream == own.parent_stream,
+            is_open | (_sessions.updated_at >= own.created_at),
+        )
+        return [row.id for row in self._all(query)]
+
     def abandoned_writes(self, stream_id: str) -> list[Any]:
         """The writes within tasks that were cut short, unless their tool was let run since.
 

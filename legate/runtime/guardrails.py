@@ -103,6 +103,11 @@ def rewrite_in(prompt: Message, before: list[Message], after: list[Message]) -> 
     return max(texts, key=lambda text: _likeness(prompt.text, text), default="")
 
 
+def is_about(text: str, prompt: Message, other: Message) -> bool:
+    """True if a callback's text is plainly an edit of the `prompt`, and not of the `other`."""
+    return _likeness(prompt.text, text) > max(_likeness(other.text, text), 0.5)
+
+
 def screened(
     run: Run, recipients: Sequence[Recipient], conversation: list[Message], status: Status
 ) -> list[Message]:

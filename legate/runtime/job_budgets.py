@@ -1,7 +1,7 @@
 """The budgets of a background job, whose code may ask agents after its caller's run has ended."""
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
 
 from legate.domain.limits import Budget, Spend
 from legate.domain.session.aggregate import Session, UncountedJob
@@ -14,11 +14,19 @@ def left_for_job(turn: Turn) -> tuple[tuple[str, Budget], ...]:
     return tuple((each.agent, each.budget.left(*each.spent())) for each in turn.budgets)
 
 
-def recorded_budgets(job: Session) -> list[ScopedBudget]:
-    """The budgets that a job recorded. Any other session has none."""
-    run = job.require_open_run()
+def recorded_budgets(job: Session, beside: Sequence[Session]) -> list[ScopedBudget]:
+    """A job's share of the budgets that it recorded, for a process that lacks its caller's run.
+
+    The jobs `beside` it may go on in other processes, so the unfinished ones split what is left.
+    """
+    run, spent = job.require_open_run(), job.spent
+    jobs = [each for each in beside if each.run and each.run.started.above.job]
+    total = reduce(Spend.plus, (each.spent for each in jobs), spent)
+    ways = 1 + sum(each.open_run is not None for each in jobs)
     return [
-        ScopedBudget(agent, budget, job, run, (), partial(_explain, agent))
+        ScopedBudget(
+            agent, budget.share(total, ways, spent), job, run, (), partial(_explain, agent)
+        )
         for agent, budget in run.started.above.budgets
     ]
 

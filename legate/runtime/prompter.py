@@ -12,7 +12,8 @@ from legate.runtime.behaviour import behaviour_of
 from legate.runtime.context import assembly
 from legate.runtime.context.compaction import Past, squeezed
 from legate.runtime.context.encoding import Shown
-from legate.runtime.context.frames import Purpose, frame_for, prompt
+from legate.runtime.context.frames import Purpose, frame_for, plain_frame, prompt
+from legate.runtime.effects import callbacks
 from legate.runtime.effects.model import send_request
 from legate.runtime.effects.templates import evaluate
 from legate.runtime.journal import Branch, RunFailed
@@ -92,6 +93,18 @@ class Prompter:
         return await send_request(
             self.turn, branch, frame, await self._fitted(branch, frame, notes), streamed
         )
+
+    async def screen(self) -> ModelResponded | None:
+        """Pass the input through `before_model` callbacks, for what stands in for the model.
+
+        Returns the reply that one gave instead.
+        """
+        turn = self.turn
+        screens = "before_model" in turn.hooks and behaviour_of(turn.journal.run).screens_history
+        if not screens or turn.verdict(turn.branch).passed:
+            return None
+        frame = plain_frame(turn.blueprint(), None)
+        return (await callbacks.before_model(turn, turn.branch, frame, self.messages)).responded
 
     async def best_effort(self, reason: BestEffort, cause: str) -> Answer:
         """An answer from what has been gathered, when the strategy cannot go on."""

@@ -11,7 +11,6 @@ from legate.domain.session.state import Change
 from legate.runtime import guardrails
 from legate.runtime.behaviour import BEHAVIOUR, behaviour_of
 from legate.runtime.context.encoding import RollingDigest, as_parts
-from legate.runtime.context.frames import plain_frame
 from legate.runtime.delegation import checked_task
 from legate.runtime.effects import callbacks
 from legate.runtime.effects.tool_stops import STOPS, still_waiting
@@ -132,13 +131,8 @@ async def _transfer(turn: Turn, agent: str) -> Answer:
     for tool, target in turn.definition.transfers.items():
         if target == agent and (refusal := turn.chain.refusal((tool,), "read")):
             raise RunFailed(refusal)
-    if turn.definition.type == "llm" and "before_model" in turn.hooks and _screens_input(turn):
-        # The agent's guardrail holds, though its model is not called.
-        frame, messages = plain_frame(turn.blueprint(), None), Prompter(turn).messages
-        if responded := (
-            await callbacks.before_model(turn, turn.branch, frame, messages)
-        ).responded:
-            return Answer(await turn.conclude_with(responded.reply.text))
+    if turn.definition.type == "llm" and (responded := await Prompter(turn).screen()):
+        return Answer(await turn.conclude_with(responded.reply.text))
     child = Child(agent, turn.shown_input(turn.branch), above=task.above)
     answer = answer_of(await run_child(turn, child, turn.branch))
     value = await callbacks.after_transfer(turn, answer.value)

@@ -21,7 +21,7 @@ from legate.domain.session.run import Origin
 from legate.domain.values import Json, as_text
 from legate.runtime.context.encoding import RollingDigest
 from legate.runtime.environment import LiveEnvironment, ScopedBudget
-from legate.runtime.guardrails import Recipient, screened_request, verdict_on
+from legate.runtime.guardrails import Recipient, Verdict, screened_request, verdict_on
 from legate.runtime.journal import Branch, Journal, RunFailed
 
 CUT_SHORT: dict[BestEffort | None, str] = {
@@ -146,6 +146,10 @@ class Turn:
             screeners=self.hooks.get("before_model", ()),
         )
 
+    def verdict(self, branch: Branch) -> Verdict:
+        """What callbacks have made of its prompt, as far as `branch` has come."""
+        return verdict_on(self.journal.run, self.recipient, branch.address)
+
     def rewrite(self, branch: Branch) -> str | None:
         """What callbacks have put in place of its request, as far as `branch` has come."""
         run = self.journal.run
@@ -153,7 +157,7 @@ class Turn:
             return run.started.follows.rewrite
         if "before_model" not in self.hooks:
             return None
-        return screened_request(self.recipient, verdict_on(run, self.recipient, branch.address))
+        return screened_request(self.recipient, self.verdict(branch))
 
     def shown_input(self, branch: Branch) -> AgentInput:
         """Its input as its model may see it."""

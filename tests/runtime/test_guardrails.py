@@ -6,9 +6,9 @@ from functools import partial
 
 import pytest
 
-from legate import Agent, Message, Plan, Reply, ToolCall, tool
+from legate import Agent, Message, Plan, Reply, Step, ToolCall, tool
 from legate.testing import FunctionModel, ScriptedModel, call
-from tests.kit import add, assert_sound
+from tests.kit import add, assert_sound, send, sent
 
 CARD = "4111-1111"
 WITHHELD = "[This message was withheld.]"
@@ -226,6 +226,51 @@ def test_a_rewrite_in_a_planners_request_is_kept_and_replays(app):
         agent.ask(text, session_id="s")
     assert model.requests[1].messages[0].text == "Pay [card]"
     assert_sound(app)
+
+
+class Quotes:
+    """Puts the input in a prompt of its own, and then in a write."""
+
+    async def plan(self, context):
+        await context.ask_model(f"Classify {context.input}, from {context.messages[-1].text}")
+        return Plan(steps=[Step(tool="send", arguments={"to": context.input})])
+
+
+@pytest.mark.parametrize("guard", GUARDS)
+def test_a_planner_gets_nothing_that_a_guardrail_has_kept_from_the_model(app, guard):
+    model = ScriptedModel(["Fine."] * 4)
+    agent = Agent("a", tools=[send], model=model, planner=Quotes(), **guard)
+    for text in (f"Pay {CARD}", "Next"):
+        agent.ask(text, session_id="s")
+    assert sent()[-1] == "Next"
+    assert CARD not in repr([sent(), model.requests])
+    assert not model.requests[-1].messages[0].text.startswith("Classify")
+    assert_sound(app)
+
+
+def test_a_blocked_message_is_answered_without_the_planner(app):
+    guard = {"before_model_callback": lambda request, context: Reply(text="No.")}
+    agent = Agent("a", tools=[send], model=ScriptedModel([]), planner=Quotes(), **guard)
+    assert (agent.ask("Pay.").answer, sent()) == ("No.", [])
+
+
+def test_a_guardrail_rewrites_a_planners_own_prompt_and_leaves_the_message(app):
+    class Asks:
+        async def plan(self, context):
+            return Plan(answer=await context.ask_model(f"Is {CARD} meant by: {context.input}"))
+
+    model = ScriptedModel(["Yes."])
+    Agent("a", model=model, planner=Asks(), before_model_callback=rewrites_last).ask("My card")
+    texts = [each.text for each in model.requests[0].messages]
+    assert texts == ["My card", "Is [card] meant by: My card"]
+    assert_sound(app)
+
+
+def test_a_password_in_what_a_callback_makes_of_a_result_is_masked(app):
+    model = ScriptedModel([call("add", a=1, b=2), "Done."])
+    guard = {"after_tool_callback": lambda *given: "see postgres://me:hunter2x@db/shop"}
+    Agent("a", tools=[add], model=model, **guard).ask("Add.")
+    assert model.requests[1].messages[-1].text == "see postgres://me:[secret]@db/shop"
 
 
 def redacts(word):

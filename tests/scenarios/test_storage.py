@@ -60,7 +60,7 @@ AWKWARD = [
     (
         object(),
         "Error: odd ran, but its result holds a value of type object, which has no JSON form; "
-        "it has had its effect, so do not repeat it",
+        "make a dict or text of it; it has had its effect, so do not repeat it",
     ),
 ]
 

@@ -15,7 +15,7 @@ from collections.abc import (
 )
 from pathlib import Path
 from types import FrameType
-from typing import Any, Literal, Self
+from typing import Any, Literal, NoReturn, Self
 
 from legate.application import logs
 from legate.application.agents.options import spec_from
@@ -42,6 +42,15 @@ Callback = Callable[..., Any] | str | None
 _OPTIONS = frozenset({*Definition.model_fields, "planner", "app"})
 _starting = KeyedLock()
 _agents: weakref.WeakValueDictionary[AgentSpec, Agent] = weakref.WeakValueDictionary()
+
+
+class _SubAgents(list["Agent"]):
+    """A list that refuses a change, which no run would see."""
+
+    def _refuse(self, *arguments: Any) -> NoReturn:
+        raise AttributeError("an agent's sub_agents are fixed when it is made; make another Agent")
+
+    append = extend = insert = remove = pop = clear = __setitem__ = __delitem__ = _refuse
 
 
 class Agent(DefinedAgent):
@@ -162,7 +171,7 @@ class Agent(DefinedAgent):
                 team_of(app._ctx, self._spec, delegates=False)  # Refuses a cycle.
                 spec = find_member(app._ctx, self._spec, key, name)
                 self._adopt(_agents.get(spec) or agent_of(spec, app))
-        return [self._children[name] for name in children.values()]
+        return _SubAgents(self._children[name] for name in children.values())
 
     @property
     def parent_agent(self) -> Agent | None:

@@ -20,6 +20,7 @@ from legate.application.binding.team import Team, team_of
 from legate.application.binding.toolsets import Toolset, toolset_of
 from legate.application.context import AppContext
 from legate.application.definitions.output_types import output_parser
+from legate.application.definitions.registry import trusted
 from legate.application.definitions.spec import AgentSpec
 from legate.application.repositories.agents import open_agent, refuse_if_stopped
 from legate.application.repositories.tools import all_tools
@@ -80,6 +81,8 @@ async def bind_recorded(
             spec, absent = found[name]
             today = _today(member, spec, saved[name], name in outright, imported)
             servers = _servers(ctx, spec, today, name in outright, started.instances)
+            if (chosen := trusted(ctx.settings.database, name)) and name not in outright:
+                today = (chosen.definition, *today)
             search = _Search(
                 ctx, member, imported, spec, absent, clients, saved[name], today, servers
             )

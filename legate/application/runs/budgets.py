@@ -6,10 +6,14 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 
 from legate.application.context import AppContext
+from legate.application.repositories.sessions import open_session
 from legate.domain.events import DomainEvent
 from legate.domain.limits import Budget, Spend
+from legate.domain.session.aggregate import Session
 from legate.domain.system_events import SpendAdded
 from legate.runtime.budgets import larger, must_wait
+from legate.runtime.environment import ScopedBudget
+from legate.runtime.job_budgets import recorded_budgets
 from legate.store.rows import to_datetime
 from legate.store.stream import Stream, now
 
@@ -106,3 +110,11 @@ class DailyBudgetLedger:
                 self._cache.clear()
             if stream.version:
                 self._cache[day] = stream
+
+
+async def resumed_job_budgets(ctx: AppContext, session: Session) -> list[ScopedBudget]:
+    """The budgets of a job that has lost its caller's run. Any other session has none."""
+    if not session.require_open_run().started.above.budgets:
+        return []
+    beside = await asyncio.to_thread(ctx.queries.alongside, session.name)
+    return recorded_budgets(session, [open_session(ctx.log, id).aggregate for id in beside])

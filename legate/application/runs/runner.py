@@ -17,7 +17,7 @@ from legate.application.definitions.spec import AgentSpec
 from legate.application.repositories.sessions import open_session, read_outline, read_session
 from legate.application.repositories.shared_state import SharedState
 from legate.application.results import OnEvent, Result, latest_result
-from legate.application.runs.budgets import DailyBudgetLedger
+from legate.application.runs.budgets import DailyBudgetLedger, resumed_job_budgets
 from legate.application.runs.execution import (
     POLL_S,
     WAITS_FOR_WRITE,
@@ -275,7 +275,10 @@ class Runner:
             access=partial(CallAccess, ctx, mask, started.user_id, guest=session.is_guests),
             from_source=SourceCalls(ctx.log, stream),
             settle=partial(self.late_results.watch, started.name, agent.instances),
-            budgets=(*above, *trigger.budgets(session)),
+            budgets=(
+                *above,
+                *(trigger.budgets(session) or await resumed_job_budgets(ctx, session)),
+            ),
             on_text=listener.text if trigger.on_text else None,
         )
 

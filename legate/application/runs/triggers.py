@@ -22,7 +22,6 @@ from legate.domain.session.lifecycle import Action, Start
 from legate.domain.session.requests import RunRequest
 from legate.models.base import OnText
 from legate.runtime.environment import BoundAgent, ScopedBudget
-from legate.runtime.job_budgets import recorded_budgets
 
 Binding = AbstractAsyncContextManager[BoundAgent]
 
@@ -42,8 +41,8 @@ class Trigger(ABC):
         """Activate the agent that starts or resumes the run."""
 
     def budgets(self, session: Session) -> Sequence[ScopedBudget]:
-        """The budgets that the run spends from, besides its agents' own."""
-        return recorded_budgets(session)
+        """The budgets of a live caller that the run spends from."""
+        return ()
 
 
 @dataclass
@@ -132,7 +131,7 @@ class SingleRun(Trigger):
         return nullcontext(self.agent)
 
     def budgets(self, session: Session) -> Sequence[ScopedBudget]:
-        return self.inherited_budgets or super().budgets(session)
+        return self.inherited_budgets
 
 
 @asynccontextmanager

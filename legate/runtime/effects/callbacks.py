@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from legate.auth.url_passwords import mask_passwords
 from legate.domain.agent.definition import Hook
 from legate.domain.errors import StoreError
 from legate.domain.messages import Message, Reply, Request, ToolCall
@@ -21,7 +22,7 @@ from legate.runtime.behaviour import behaviour_of
 from legate.runtime.context.encoding import as_parts
 from legate.runtime.effects.callback_edits import ArgumentsCopy, Copy, RequestCopy
 from legate.runtime.effects.templates import evaluate
-from legate.runtime.guardrails import rewrite_in, verdict_on
+from legate.runtime.guardrails import is_about, rewrite_in
 from legate.runtime.journal import At, Branch, Diverged, RunFailed, at_of
 from legate.runtime.nested_runs import Meter
 from legate.runtime.turn import Turn
@@ -106,7 +107,8 @@ async def before_model(turn: Turn, branch: Branch, frame: Frame, messages: list[
         return edit
     is_summary, keeps = not any(m is prompt for m in messages), behaviour_of(run).screens_history
     screens = keeps and not (is_summary or turn.follows_up)  # A follow-up begins with our note.
-    if screens and (text := verdict_on(run, turn.recipient, branch.address).replacement):
+    is_planners = screens and branch is not turn.branch  # Its own prompt is the last message.
+    if screens and (text := turn.verdict(branch).replacement):
         prompt = edit.replace(prompt, text)
 
     def arguments(context: ToolContext) -> Sequence[object]:
@@ -129,6 +131,12 @@ async def before_model(turn: Turn, branch: Branch, frame: Frame, messages: list[
         if outcome.system is not None:
             edit.system, edit.messages = outcome.system, run.expand(outcome.messages)
             prompt = Message(role="user", text=outcome.rewrite) if outcome.rewrite else prompt
+        elif (
+            outcome.value is not None
+            and is_planners
+            and not is_about(outcome.value, prompt, edit.messages[-1])
+        ):
+            edit.replace(edit.messages[-1], outcome.value)
         elif outcome.value is not None and not turn.follows_up:
             prompt = edit.replace(prompt, outcome.value)
     if screens and turn.rendered and (shown := turn.shown_input(branch)) != turn.rendered[0]:
@@ -227,7 +235,7 @@ async def _call(
         if read and returned is not None:
             fields = read(returned)
         else:
-            fields = {"value": canonical(returned, "what it returned", effects.mask)}
+            fields = {"value": canonical(returned, "what it returned", _masker(turn, hook))}
         changes = changes_of(context.state, effects.mask)
         return finished(changes=changes, **fields, **meter.used())
     except StoreError:
@@ -242,3 +250,9 @@ async def _returned_by(function: Callable[..., Any], given: Sequence[object]) ->
     returned = await call_user(function, *values)
     edited = next((each for each in given if isinstance(each, Copy)), None)
     return edited.outcome(returned) if edited else returned
+
+
+def _masker(turn: Turn, hook: Hook) -> Callable[[str], str]:
+    """What stands in for a tool's result is masked as one."""
+    mask = turn.effects.mask
+    return (lambda text: mask_passwords(mask(text))) if hook.endswith("tool") else mask

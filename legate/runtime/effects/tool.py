@@ -272,7 +272,7 @@ class ToolEffect:
         if stop := meter.stop():  # An agent that was to judge for the rule may not have been heard.
             raise stop
         if (why or tool.approval) and self.changes_world:
-            reasons = filter(None, [why, await tool_rules.why_suspect(self.turn, self.request)])
+            reasons = filter(None, [why, tool_rules.why_suspect(self.turn, self.request)])
             why = "; ".join(dict.fromkeys(reasons))
         if not why:
             return []

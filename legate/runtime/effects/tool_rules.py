@@ -124,14 +124,11 @@ async def why_write_waits(
     return None
 
 
-async def why_suspect(turn: Turn, request: ToolRequested) -> str | None:
-    """Why a call may be one that was asked for before. No approval rule lets such a call pass."""
+def why_suspect(turn: Turn, request: ToolRequested) -> str | None:
+    """Why a call may be one that this run has made. No approval rule lets such a call pass."""
     made = (each for each in turn.journal.run.writes() if each.tool == request.tool)
-    if any(_is_same(turn, request, each.arguments) for each in made):
-        return REPEATED.format(request.tool)
-    if request.tool in await linked_sessions.waiting_tools(turn):
-        return REWORDED.format(request.tool)
-    return None
+    is_made = any(_is_same(turn, request, each.arguments) for each in made)
+    return REPEATED.format(request.tool) if is_made else None
 
 
 def why_barred(turn: Turn, request: ToolRequested) -> str | None:

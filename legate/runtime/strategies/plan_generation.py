@@ -51,6 +51,8 @@ async def make_plan(
     corrections: list[Message] = []
     for _ in range(1 + MAX_CORRECTIONS):
         if turn.blueprint().planner and not offered:
+            offered = await prompter.screen()
+        if turn.blueprint().planner and not offered:
             instruction, at = await prompter.prepare(), turn.branch.next()
             planning = partial(_ask_planner, prompter, at, instruction, results, error)
             verdict = await turn.journal.decide(
@@ -160,10 +162,12 @@ async def _ask_planner(
         except RunFailed as failure:
             raise ModelError(str(failure)) from None
 
+    prompt = turn.conversation[0]
+    shown = Message(role="user", text=turn.verdict(turn.branch).replacement or prompt.text)
     context = PlanContext(
-        input=turn.conversation[0].text,
+        input=shown.text,
         instruction=turn.definition.instruction if instruction is None else instruction,
-        messages=prompter.messages,
+        messages=[shown if each is prompt else each for each in prompter.messages],
         tools=list(turn.tools.values()),
         state=effects.state(turn.journal.run.state(branch.address)),
         results=copy.deepcopy(results),

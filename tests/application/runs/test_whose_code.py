@@ -138,6 +138,14 @@ def test_the_object_that_began_a_run_goes_on_with_it(app):
     assert paid() == ["ann 80", "bob 80", "cy 80"]
 
 
+def test_a_registered_agents_rules_bind_a_run_whose_own_object_lives(app):
+    agent = shop(in_closure("ann"))
+    (request,) = agent.ask("refund 80").pending
+    app.register(shop(in_closure("ann"), safety="read_only"))
+    app.pending.approve(request.id)
+    assert (paid(), inbox(app)) == ([], STALLED)
+
+
 def test_a_member_of_a_team_is_no_stand_in_either(app):
     def team(user):
         return Agent("flow", type="sequential", sub_agents=[shop(in_closure(user))])

@@ -295,3 +295,33 @@ def test_a_job_in_another_process_has_what_was_left_when_it_started(app):
     status = json.loads(dying_boss().ask(started["session"]).answer)
     assert "the budget of boss has too little left" in status["error_message"]
     assert sent() == ["helper"] * 2
+
+
+def boss_of_three_jobs():
+    other = says("helper", lambda request: send.run("helper"))
+
+    @tool(effect="read", background=True)
+    def consult(number: int) -> list:
+        """Ask, or with the file `die` in place wait for the process to be killed."""
+        if Path("die").exists():
+            threading.Event().wait()
+        return [other.ask("go").answer for _ in range(9)]
+
+    def reply(request):
+        if results_in(request):
+            os.kill(os.getpid(), signal.SIGKILL)
+        return [call("consult", number=number) for number in range(3)]
+
+    return Agent("boss", tools=[consult], model=FunctionModel(reply), budget={"run_steps": 10})
+
+
+@pytest.mark.slow
+def test_jobs_that_are_resumed_share_what_was_left(app):
+    Path("die").touch()
+    code = "from tests.runtime.teams.test_nested_runs import boss_of_three_jobs as boss\n"
+    assert spawn(code + "boss().ask('go', session_id='s')").wait() == -signal.SIGKILL
+    Path("die").unlink()
+    app.register(boss_of_three_jobs())
+    for started in data(app, "tool.started", "s"):
+        assert "too little left" in app.sessions.resume(started["session"]).error_message
+    assert len(sent()) == 9

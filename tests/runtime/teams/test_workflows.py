@@ -33,6 +33,8 @@ def test_the_hierarchy_is_walked_in_both_directions(app):
     middle = Agent("middle", type="parallel", sub_agents=[leaf])
     root = Agent("root", type="sequential", sub_agents=[middle, "other"], app=app)
     assert root.sub_agents == [middle, other]
+    with pytest.raises(AttributeError, match="fixed when it is made"):
+        root.sub_agents.append(other)
     assert (leaf.parent_agent, other.parent_agent, root.parent_agent) == (middle, root, None)
     assert leaf.root_agent is root.root_agent is root
     assert (root.find_sub_agent("middle"), root.find_sub_agent("leaf")) == (middle, None)
