@@ -236,10 +236,11 @@ class Connection(ABC):
     def _write(self, batch: Batch) -> int:
         """Make a batch, and return how many rows that changed. A cascade may have done some."""
         table, columns = batch.table, batch.table.columns
-        key = any_of([columns[place] for place in table.key], 1)
+        rows: Sequence[Row]
         if batch.kind == "insert":
-            sql, rows = self._insert(table), [new for _, new in batch.changes]
+            sql, rows = self._insert(table), [new for _, new in batch.changes if new]
         elif batch.kind == "update":
+            key = any_of([columns[place] for place in table.key], 1)
             places = [*batch.places, *(n for n, c in enumerate(columns) if c.is_automatic)]
             sets = ", ".join(f"{columns[n].spelt} = {MARK}" for n in dict.fromkeys(places))
             same = " AND ".join(self._same(columns[n]) for n in batch.places)
@@ -252,11 +253,8 @@ class Connection(ABC):
                 for old, new in batch.changes
                 if old and new
             ]
-        elif table.key:
-            sql = f"DELETE FROM {self._source(table)} WHERE {key}"
-            rows = [table.key_of(old) for old, _ in batch.changes if old]
         else:
-            sql, rows = self._delete_one(table), [old for old, _ in batch.changes]
+            sql, rows = self._delete(table, [old for old, _ in batch.changes if old])
         cursor = self._cursor()
         cursor.executemany(self._with_marks(sql), rows)
         if not table.key and cursor.rowcount != len(rows):
@@ -268,10 +266,10 @@ class Connection(ABC):
         marks = ", ".join(MARK for _ in table.columns)
         return f"{verb} INTO {table.spelt} ({names}){clause} VALUES ({marks})"
 
-    def _delete_one(self, table: Table) -> str:
-        """SQL that deletes one row of a table without a key, matching every column."""
-        same = " AND ".join(map(self._same, table.columns))
-        return f"DELETE FROM {table.spelt} WHERE {same} LIMIT 1"
+    def _delete(self, table: Table, rows: Sequence[Row]) -> tuple[str, Sequence[Row]]:
+        """Return SQL that deletes a row by its key, and its parameters for each of these."""
+        key = any_of([table.columns[place] for place in table.key], 1)
+        return f"DELETE FROM {self._source(table)} WHERE {key}", list(map(table.key_of, rows))
 
 
 def any_of(columns: Sequence[Column], count: int) -> str:

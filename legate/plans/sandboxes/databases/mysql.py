@@ -7,7 +7,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from functools import cached_property, partial
 from typing import Any, Self
 from urllib.parse import parse_qsl, unquote, urlsplit
@@ -26,12 +26,13 @@ from legate.plans.sandboxes.databases.changes import (
     Step,
     Table,
     between,
-    dump_row,
-    load_row,
     with_key_changes,
 )
 from legate.plans.sandboxes.databases.connection import MARK, Batch, Mismatch, any_of, batches_of
+from legate.plans.sandboxes.databases.mysql_checksums import bucket_of, checksum_of
 from legate.plans.sandboxes.databases.mysql_reach import CHANGES_OLD_ROWS, ForeignKey, Name, Reach
+from legate.plans.sandboxes.databases.mysql_receipts import Receipts
+from legate.plans.sandboxes.databases.mysql_triggers import COUNTER, TriggerWriter
 from legate.plans.sandboxes.databases.results import identifier, result_of
 from legate.plans.sandboxes.databases.review import name_of
 from legate.plans.sandboxes.databases.server import Result, ServerConnection, ServerDatabase
@@ -48,11 +49,7 @@ _GENERATED = re.compile("(VIRTUAL|STORED) GENERATED")
 _ONLY_ENCODERS: Any = encoders
 _PASSING = (1205, 1213, 1020)
 _READ_ONLY = 1792
-_COUNTER = " auto_increment"
-_BUCKETS = 16_384
 _ROWS_AT_ONCE = 400
-_ROUNDS = 5
-_WITNESSES = 10
 _HIDDEN_KEYS = (
     "rows of tables that this role cannot see may refer to the rows that it deletes or rekeys, and "
     "go with them; a role with REFERENCES ON *.* can tell"
@@ -170,41 +167,12 @@ class MySqlConnection(ServerConnection):
         return result, RowStep(changes, {"time": now, "final": is_final and _HIDDEN_KEYS})
 
     def receipt(self, steps: Sequence[Step]) -> Json:
-        """MySQL forgets its transactions, so keep the old rows and the new, with their counts.
-
-        Counting a row without a key takes a scan, so only a few of those are kept.
-        """
-        counts: dict[Table, Counter[Row]] = {}
-        for step in (step for step in steps if isinstance(step, RowStep)):
-            for table, changes in step.tables.items():
-                counts.setdefault(table, Counter()).update(new for _, new in changes if new)
-                counts[table].subtract(old for old, _ in changes if old)
-        receipt = []
-        for table, own in counts.items():
-            sides = [[*side][: None if table.key else _WITNESSES] for side in (-own, +own)]
-            counted = [[*zip(map(dump_row, s), self._counts(table, s), strict=True)] for s in sides]
-            receipt.append([table.model_dump(), *counted])
-        return receipt
+        return Receipts(self, self._counts).make(steps)
 
     def confirms(self, receipt: Json) -> bool | None:
-        """Another writer can take any row away, so only a row that is there counts as evidence."""
-        is_all_deleted, are_old, are_new = True, [], []
-        for dumped, old, new in receipt:
-            table = Table.model_validate(dumped)
-            are_old += [more > 0 for more in self._surplus(table, old)]
-            are_new += [more >= 0 for more in self._surplus(table, new)]
-            rows = [load_row(row) for row, _ in old]
-            is_all_deleted &= bool(table.key) and not (new or self.current(table, rows, lock=True))
-        if any(are_old):
-            return False if not any(are_new) and 2 * sum(are_old) > len(are_old) else None
-        return is_all_deleted or 2 * sum(are_new) > len(are_new) or None
+        return Receipts(self, self._counts).confirms(receipt)
 
-    def _surplus(self, table: Table, counted: Json) -> list[int]:
-        """The lock waits for a commit that is still under way."""
-        now = self._counts(table, [load_row(row) for row, _ in counted], lock=True)
-        return [count - then for count, (_, then) in zip(now, counted, strict=True)]
-
-    def _counts(self, table: Table, rows: Sequence[Row], lock: bool = False) -> list[int]:
+    def _counts(self, table: Table, rows: Sequence[Row], lock: bool) -> list[int]:
         if table.key:
             found = set(self.current(table, rows, lock).values())
             return [int(row in found) for row in rows]
@@ -219,9 +187,8 @@ class MySqlConnection(ServerConnection):
         self._check_children(step.tables)
         names = filter(None, (self._reach.name_of(table.spelt) for table in step.tables))
         if triggers := self._reach.of_triggers(names):
-            self._write_past_triggers(
-                step.tables, self._described(triggers.tables), triggers.destroy
-            )
+            writer = TriggerWriter(self, self._write_all, self._another)
+            writer.write(step.tables, self._described(triggers.tables), triggers.destroy)
         else:
             self._write_all(batches_of(step.tables))
             self._check_after(step.tables)
@@ -237,74 +204,12 @@ class MySqlConnection(ServerConnection):
             raise Mismatch(f"a trigger on {batch.table.name}, which this role cannot see")
         return count
 
-    def _write_past_triggers(self, wanted: RowChanges, reached: list[Table], lock: bool) -> None:
-        """Write, and put right what triggers do meanwhile, since they cannot be disabled.
-
-        One that updates or deletes acts on rows that no snapshot shows, so it needs a `lock`.
-        """
-        locks = {table: lock and table in reached for table in (*wanted, *reached)}
-        watch = {
-            table: partial(self._watched, table, self._region(table), wanted.get(table, ()), own)
-            for table, own in locks.items()
-        }
-        now = {table: rows() for table, rows in watch.items()}
-        rest = {table: self._rest(table, now[table], lock) for table in reached}
-        goals = {table: _after(table, now[table], wanted.get(table, ())) for table in now}
-        for round in range(_ROUNDS):
-            todo = {t: between(t, (row[:-1] for row in now[t]), goals[t]) for t in now}
-            if not any(todo.values()):
-                break
-            for table, changes in todo.items():
-                self._check_own(table, changes, wanted.get(table, ()))
-            with suppress(Mismatch):  # A trigger may have made the row that failed.
-                self._write_all(batches_of(todo if round else wanted))
-            now = {table: rows() for table, rows in watch.items()}
-        else:
-            left = (name_of(t, own[0].rows[0]) for t, own in todo.items() if own)
-            raise Mismatch(*(f"{name}, which a trigger or a constraint holds" for name in left))
-        if moved := [
-            table for table in reached if self._rest(table, now[table], lock) != rest[table]
-        ]:
-            raise Mismatch(*(f"rows of {table.name} that are not in the diff" for table in moved))
-
-    def _region(self, table: Table) -> str:
-        """A condition for the rows that a trigger may add, as far as they can be found."""
-        if not table.key:
-            return f"TRUE LIMIT {self.fields['max_rows']}"
-        if not (counter := next((c for c in table.columns if c.type.endswith(_COUNTER)), None)):
-            return "FALSE"
-        [(last,)] = self.run(f"SELECT coalesce(max({counter.spelt}), 0) FROM {table.spelt}")
-        return f"{counter.spelt} > {last}"
-
-    def _watched(
-        self, table: Table, region: str, changes: Sequence[RowChange], lock: bool
-    ) -> list[Row]:
-        """The rows of a region and of a change, each followed by its checksum."""
-        checksum = Column(name="", spelt="", type="", read=_checksum(table.columns))
-        summed = table.model_copy(update={"columns": (*table.columns, checksum)})
-        rows = self.select(summed, region, lock=lock)
-        if not table.key:
-            if len(rows) == self.fields["max_rows"]:
-                raise Mismatch(f"{table.name}, which has no key and more rows than max_rows")
-            return rows
-        named = self.current(summed, (row for each in changes for row in each.rows), lock)
-        return list((named | {table.key_of(row): row for row in rows}).values())
-
-    def _rest(self, table: Table, watched: Sequence[Row], lock: bool) -> int:
-        """The checksum of a table's other rows."""
-        query = f"SELECT sum({_checksum(table.columns)}) FROM {table.spelt}"
-        [(total,)] = self.run(query + self._for_update if lock else query)
-        return int(total or 0) - sum(int(str(row[-1])) for row in watched)
-
-    def _check_own(self, table: Table, todo: Sequence[RowChange], own: Sequence[RowChange]) -> None:
-        """Raise if a row that a trigger seems to have added is one that someone else committed."""
-        keys = {table.key_of(row) for each in own for row in each.rows}
-        if table.key and (
-            added := [old for old, _ in todo if old and table.key_of(old) not in keys]
-        ):
-            with closing(self._another()) as other:
-                if found := other.current(table, added):
-                    raise Mismatch(*(name_of(table, row) for row in found.values()))
+    def _delete(self, table: Table, rows: Sequence[Row]) -> tuple[str, Sequence[Row]]:
+        """Without a key, delete one row that matches in every column."""
+        if table.key:
+            return super()._delete(table, rows)
+        same = " AND ".join(map(self._same, table.columns))
+        return f"DELETE FROM {table.spelt} WHERE {same} LIMIT 1", rows
 
     def _check_children(self, tables: RowChanges) -> None:
         """Raise if a row that is not in the change refers to one that it deletes or rekeys."""
@@ -332,13 +237,13 @@ class MySqlConnection(ServerConnection):
 
     def _checksums(self, table: Table, lock: bool) -> set[tuple[str, str, str]]:
         self._use_zone_of(table)
-        what = f"{_bucket(table)}, count(*), sum({_checksum(table.columns)})"
+        what = f"{bucket_of(table)}, count(*), sum({checksum_of(table.columns)})"
         locking = " LOCK IN SHARE MODE" if lock else ""
         return set(self.run(f"SELECT {what} FROM {table.spelt} GROUP BY 1{locking}"))
 
     def _rows_in(self, table: Table, buckets: set[str], lock: bool) -> list[Row]:
         limit = 5 * self.fields["max_rows"]  # A bucket also has rows that did not change.
-        where = f"{_bucket(table)} IN ({', '.join(buckets)}) LIMIT {limit + 1}"
+        where = f"{bucket_of(table)} IN ({', '.join(buckets)}) LIMIT {limit + 1}"
         if len(rows := self.select(table, where, lock=lock)) > limit:
             raise self.too_many(table.name)
         return rows
@@ -406,38 +311,10 @@ def _column(name: str, kind: str, type: str, key: str, extra: str) -> Column:
     return Column(
         name=name,
         spelt=_spelt(name),
-        type=type + _COUNTER if "auto_increment" in extra else type,
+        type=type + COUNTER if "auto_increment" in extra else type,
         read=f"{_spelt(name)} + 0e0" if kind == "float" else _spelt(name),  # For all its digits.
         is_automatic="on update" in extra.lower(),
     )
-
-
-def _joined(columns: Sequence[Column]) -> str:
-    """SQL for a short text that depends on every value, and on which of them are null."""
-    each = (f"coalesce(crc32({column.read}), '')" for column in columns)
-    return f"concat_ws(',', {', '.join(each)})"
-
-
-def _checksum(columns: Sequence[Column]) -> str:
-    """SQL for a row's number. With a CRC, like changes of two rows could cancel in a sum."""
-    return f"CAST(conv(left(sha2({_joined(columns)}, 256), 15), 16, 10) AS UNSIGNED)"
-
-
-def _bucket(table: Table) -> str:
-    return (
-        f"crc32({_joined([table.columns[n] for n in table.key] or table.columns)}) MOD {_BUCKETS}"
-    )
-
-
-def _after(table: Table, watched: Sequence[Row], changes: Sequence[RowChange]) -> list[Row]:
-    """The watched rows as the changes leave them."""
-    rows = Counter(row[:-1] for row in watched)
-    rows.subtract(old for old, _ in changes if old)
-    new = [new for _, new in changes if new]
-    taken = set(map(table.key_of, +rows)) if table.key else set()
-    if other := [*-rows, *(row for row in new if table.key_of(row) in taken)]:
-        raise Mismatch(*(name_of(table, row) for row in other))
-    return [*rows.elements(), *new]
 
 
 def _gone(parent: Table, changes: Sequence[RowChange], key: ForeignKey) -> list[Row]:
