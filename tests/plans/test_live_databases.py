@@ -744,4 +744,5 @@ def test_a_commit_that_is_not_known_is_neither_denied_nor_made_again(app, world,
     rows = world.sql("SELECT * FROM t")
     with pytest.raises(ConflictError, match="may or may not have gone through"):
         getattr(app.plans, verb)(plan.id)
+    assert app.plans.get(plan.id).error.count("may or may not") == 1
     assert world.sql("SELECT * FROM t") == rows

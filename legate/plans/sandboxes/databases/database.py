@@ -60,7 +60,7 @@ class Database(Sandbox):
         self._check_settled()
         try:
             super().undo()
-        except (_Irreversible, PartlyApplied) as error:
+        except _Irreversible as error:
             self.remember("unsettled", f"the change of {self.name} may stay, as {error}")
             self._check_settled()
         self._start_afresh()
@@ -182,8 +182,7 @@ class Database(Sandbox):
             if committed is None:
                 self.remember("unsettled", unknown)
             self.remember(key, kept | {"committed": True} if committed else None)
-            if committed is None:
-                raise PartlyApplied(unknown)
+            self._check_settled()
             if not committed:
                 return False
         with suppress(ConflictError):
