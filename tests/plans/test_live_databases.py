@@ -746,3 +746,28 @@ def test_a_commit_that_is_not_known_is_neither_denied_nor_made_again(app, world,
         getattr(app.plans, verb)(plan.id)
     assert app.plans.get(plan.id).error.count("may or may not") == 1
     assert world.sql("SELECT * FROM t") == rows
+
+
+@on(worlds.MySql)
+@pytest.mark.parametrize("key", ["PRIMARY KEY", ""])
+@pytest.mark.parametrize(
+    ("charset", "odd", "twin"),  # Each pair is the same in Unicode.
+    [("cp1250", "C381", "C33F"), ("cp932", "8790", "81E0"), ("ascii", "E9", "3F")],
+)
+def test_bytes_that_unicode_cannot_hold_are_carried_exactly(app, world, charset, odd, twin, key):
+    text = f"VARCHAR(9) CHARACTER SET {charset} COLLATE {charset}_bin"
+    run(
+        world,
+        f"CREATE TABLE t (k {text} {key}, v {text}, n INT)",
+        f"INSERT INTO t VALUES (X'{twin}', X'{twin}', 1), (X'{odd}', X'{odd}', 1)",
+        f"INSERT INTO t VALUES ('a', X'{odd}', 2), ('b', X'{twin}', 3), ('c', NULL, 4)",
+    )
+    plan = tried(
+        app,
+        f"DELETE FROM t WHERE hex(k) = '{odd}'",
+        f"UPDATE t SET v = X'{twin}' WHERE n = 2",
+        f"UPDATE t SET v = X'{odd}' WHERE n > 2",
+    )
+    assert f'"v": "\\\\x{odd.lower()}"' in app.plans.diff(plan.id)
+    found = there_and_back(app, world, plan, "SELECT hex(k), hex(v) FROM t ORDER BY n, 1")
+    assert found == [(twin, twin), ("61", twin), ("62", odd), ("63", odd)]

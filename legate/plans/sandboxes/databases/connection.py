@@ -159,7 +159,7 @@ class Connection(ABC):
     def _source(self, table: Table) -> str:
         return table.spelt
 
-    def _same(self, column: Column) -> str:
+    def _same(self, table: Table, column: Column) -> str:
         """A condition that the column has exactly a parameter's value, which may be null."""
         return f"{column.read} IS NOT DISTINCT FROM {MARK}"
 
@@ -243,7 +243,7 @@ class Connection(ABC):
             key = any_of([columns[place] for place in table.key], 1)
             places = [*batch.places, *(n for n, c in enumerate(columns) if c.is_automatic)]
             sets = ", ".join(f"{columns[n].spelt} = {MARK}" for n in dict.fromkeys(places))
-            same = " AND ".join(self._same(columns[n]) for n in batch.places)
+            same = " AND ".join(self._same(table, columns[n]) for n in batch.places)
             sql = f"UPDATE {self._source(table)} SET {sets} WHERE {key} AND {same}"
             rows = [
                 (

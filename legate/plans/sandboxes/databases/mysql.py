@@ -81,6 +81,7 @@ class MySqlConnection(ServerConnection):
             unix_socket=options.get("unix_socket"),
             read_timeout=seconds + 1,
             conv=_ONLY_ENCODERS,
+            binary_prefix=True,  # Or PyMySQL 1.1 sends bytes as text, which the server converts.
             **({"ssl_ca": options["ssl_ca"], **verified} if "ssl_ca" in options else {}),
         )
         connection = cls(driver, fields)
@@ -121,8 +122,15 @@ class MySqlConnection(ServerConnection):
     def select(
         self, table: Table, where: str, values: Sequence[Any] = (), lock: bool = False
     ) -> list[Row]:
+        """Give text as its stored bytes if it would not come back from Unicode as it is."""
         self._use_zone_of(table)
-        return super().select(table, where, values, lock)
+        charsets = self._reach.charsets(table.spelt)
+        raw = {
+            n: _raw(c, charsets[c.name]) for n, c in enumerate(table.columns) if c.name in charsets
+        }
+        wider = table.model_copy(update={"columns": (*table.columns, *raw.values())})
+        rows = super().select(wider, where, values, lock)
+        return [_with_raw(row, list(raw)) for row in rows] if raw else rows
 
     def read(self, sql: str, seconds: float) -> Result:
         """A function can write even to a table without transactions, unless this is read-only."""
@@ -176,7 +184,7 @@ class MySqlConnection(ServerConnection):
         if table.key:
             found = set(self.current(table, rows, lock).values())
             return [int(row in found) for row in rows]
-        same = " AND ".join(map(self._same, table.columns))
+        same = self._alike(table)
         return [len(self.select(table, same, row, lock)) for row in rows]
 
     def _change_rows(self, step: RowStep) -> RowStep:
@@ -208,7 +216,7 @@ class MySqlConnection(ServerConnection):
         """Without a key, delete one row that matches in every column."""
         if table.key:
             return super()._delete(table, rows)
-        same = " AND ".join(map(self._same, table.columns))
+        same = self._alike(table)
         return f"DELETE FROM {table.spelt} WHERE {same} LIMIT 1", rows
 
     def _check_children(self, tables: RowChanges) -> None:
@@ -260,7 +268,14 @@ class MySqlConnection(ServerConnection):
     def _described(self, names: Sequence[Name]) -> list[Table]:
         return list(filter(None, (self.describe(self._reach.spelt(name)) for name in names)))
 
-    def _same(self, column: Column) -> str:
+    def _alike(self, table: Table) -> str:
+        """A condition that a row has exactly the parameters' values."""
+        return " AND ".join(self._same(table, column) for column in table.columns)
+
+    def _same(self, table: Table, column: Column) -> str:
+        if charset := self._reach.charsets(table.spelt).get(column.name):
+            given = f"CAST(CONVERT({MARK} USING {charset}) AS BINARY)"
+            return f"CAST({column.spelt} AS BINARY) <=> {given}"
         text = column.read if _BINARY.search(column.type) else f"CAST({column.read} AS CHAR)"
         return f"CAST({text} AS BINARY) <=> {MARK}"
 
@@ -315,6 +330,19 @@ def _column(name: str, kind: str, type: str, key: str, extra: str) -> Column:
         read=f"{_spelt(name)} + 0e0" if kind == "float" else _spelt(name),  # For all its digits.
         is_automatic="on update" in extra.lower(),
     )
+
+
+def _raw(column: Column, charset: str) -> Column:
+    """A column that has another's bytes where Unicode would change them, and is null elsewhere."""
+    back = f"CONVERT(CONVERT({column.spelt} USING utf8mb4) USING {charset})"
+    read = f"nullif(CAST({column.spelt} AS BINARY), CAST({back} AS BINARY))"
+    return column.model_copy(update={"read": read})
+
+
+def _with_raw(row: Row, places: Sequence[int]) -> Row:
+    """Move a row's last values, from `_raw` columns, into these places unless they are null."""
+    raw = dict(zip(places, row[-len(places) :], strict=True))
+    return tuple(raw.get(n) or value for n, value in enumerate(row[: -len(places)]))
 
 
 def _gone(parent: Table, changes: Sequence[RowChange], key: ForeignKey) -> list[Row]:

@@ -23,6 +23,10 @@ _TRIGGERS = """
 _TRANSACTIONS = """
     SELECT transactions FROM information_schema.tables t JOIN information_schema.engines e
     ON e.engine = t.engine WHERE table_schema = \0 AND table_name = \0"""
+_CHARSETS = """
+    SELECT column_name, character_set_name FROM information_schema.columns
+    WHERE table_schema = \0 AND table_name = \0
+    AND character_set_name NOT IN ('utf8', 'utf8mb3', 'utf8mb4', 'binary')"""
 _KEYS = f"""
     SELECT table_schema, table_name, constraint_name, referenced_table_schema,
         referenced_table_name, column_name, referenced_column_name
@@ -58,6 +62,7 @@ class Reach:
     def __init__(self, run: Callable[..., list[Any]]) -> None:
         self._run = run
         self.database: str = run("SELECT DATABASE()")[0][0]
+        self._charsets: dict[str, dict[str, str]] = {}
 
     @cached_property
     def sees_all(self) -> bool:
@@ -80,6 +85,12 @@ class Reach:
 
     def name_of(self, spelt: str) -> Name | None:
         return self._tables.get(spelt)
+
+    def charsets(self, spelt: str) -> dict[str, str]:
+        """Return the character set of each of a table's text columns that is not in UTF-8."""
+        if spelt not in self._charsets and (name := self.name_of(spelt)):
+            self._charsets[spelt] = dict(self._run(_CHARSETS, name))
+        return self._charsets.get(spelt, {})
 
     def of_statement(self, sql: str) -> list[Name]:
         """Return the tables that a statement may change. Raises if one has no transactions."""
