@@ -48,6 +48,7 @@ def as_clerk(app, world, *grants):
     run(world, *(f"GRANT {grant} TO {user}@'127.0.0.1'" for grant in grants))
     location = f"mysql://{user}@127.0.0.1:{world.port}/{world.database}"
     app.resources.add("it", "mysql", location, replace=True)
+    return f"{user}@'127.0.0.1'"
 
 
 @every
@@ -434,15 +435,63 @@ def test_what_triggers_do_is_applied_once_and_as_it_was_reviewed(app, world):
 
 
 @on(worlds.MySql)
-def test_a_trigger_that_the_role_cannot_see_is_noticed(app, world):
+@pytest.mark.parametrize(
+    "grants",
+    [
+        ["SELECT, UPDATE ON items"],
+        ["SELECT, UPDATE (price) ON items", "TRIGGER ON audit"],
+        ["SELECT, UPDATE ON *", "TRIGGER ON `shop%`.*"],  # The server uses the nearer one alone.
+    ],
+)
+def test_a_trigger_that_the_role_cannot_see_is_never_run(app, world, grants):
+    run(
+        world,
+        "CREATE TABLE audit (n INT) ENGINE = MyISAM",
+        "CREATE TRIGGER t AFTER UPDATE ON items FOR EACH ROW INSERT INTO audit VALUES (1)",
+    )
+    as_clerk(app, world, *grants)
+    plan = tried(app, "UPDATE items SET price = 0")
+    assert f"needs GRANT TRIGGER ON `{world.database}`.`items`" in results(app, plan)[0]
+    assert (plan.changed, world.sql("SELECT * FROM audit")) == ([], [])
+
+
+@on(worlds.MySql)
+@pytest.mark.parametrize(
+    "grant", ["TRIGGER ON items", "TRIGGER ON `sho_%`.*", "TRIGGER ON *.*", ""]
+)
+def test_a_role_needs_trigger_on_the_tables_that_it_writes_and_no_others(app, world, grant):
+    run(world, "CREATE TABLE rates (n INT)", "INSERT INTO rates VALUES (2)")
+    user = as_clerk(app, world, "SELECT, UPDATE ON items", "SELECT ON rates")
+    statement, role = "UPDATE items SET price = (SELECT n FROM rates)", f"r{world.database}"
+    assert "needs GRANT TRIGGER" in results(app, tried(app, statement))[0]
+    if grant:
+        world.sql(f"GRANT {grant} TO {user}")
+    else:
+        run(world, f"CREATE ROLE {role}", f"GRANT TRIGGER ON items TO {role}")
+        run(world, f"GRANT {role} TO {user}", f"SET DEFAULT ROLE {role} FOR {user}")
+    assert there_and_back(app, world, tried(app, statement))[0] == (1, "pen", 2)
+
+
+@on(worlds.MySql)
+def test_a_trigger_grant_that_is_revoked_after_the_review_stops_the_apply(app, world):
+    user = as_clerk(app, world, "ALL ON items")
+    plan, before = tried(app, "UPDATE items SET price = 0"), world.state()
+    world.sql(f"REVOKE TRIGGER ON items FROM {user}")
+    with pytest.raises(ConflictError, match=r"needs GRANT TRIGGER .* Nothing was changed"):
+        app.plans.apply(plan.id)
+    assert world.state() == before
+
+
+@on(worlds.MySql)
+def test_a_trigger_that_may_write_to_a_hidden_table_is_final(app, world):
     run(
         world,
         "CREATE TABLE audit (n INT)",
         "CREATE TRIGGER t AFTER UPDATE ON items FOR EACH ROW INSERT INTO audit VALUES (1)",
     )
-    as_clerk(app, world, "SELECT, UPDATE ON items")
-    plan = tried(app, "UPDATE items SET price = 0")
-    assert ("trigger" in results(app, plan)[0], plan.changed) == (True, [])
+    as_clerk(app, world, "ALL ON items")
+    (final,) = tried(app, "UPDATE items SET price = 0").done
+    assert "its triggers may write to tables that this role cannot see" in final.text
 
 
 KILLED = """
@@ -493,7 +542,7 @@ def test_a_key_in_another_case_keeps_its_children(app, world):
 
 @on(worlds.MySql)
 def test_a_table_with_a_column_that_the_role_cannot_read_is_refused(app, world):
-    as_clerk(app, world, "SELECT (id, name), DELETE ON items")
+    as_clerk(app, world, "TRIGGER ON items", "SELECT (id, name), DELETE ON items")
     assert "denied" in results(app, tried(app, "DELETE FROM items WHERE id = 3"))[0]
 
 

@@ -6,7 +6,7 @@ A change of its schema commits by itself, and so is refused.
 import math
 import re
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing
 from functools import cached_property, partial
 from typing import Any, Self
@@ -30,7 +30,13 @@ from legate.plans.sandboxes.databases.changes import (
 )
 from legate.plans.sandboxes.databases.connection import MARK, Batch, Mismatch, any_of, batches_of
 from legate.plans.sandboxes.databases.mysql_checksums import bucket_of, checksum_of
-from legate.plans.sandboxes.databases.mysql_reach import CHANGES_OLD_ROWS, ForeignKey, Name, Reach
+from legate.plans.sandboxes.databases.mysql_reach import (
+    CHANGES_OLD_ROWS,
+    ForeignKey,
+    Name,
+    Reach,
+    Triggers,
+)
 from legate.plans.sandboxes.databases.mysql_receipts import Receipts
 from legate.plans.sandboxes.databases.mysql_triggers import COUNTER, TriggerWriter
 from legate.plans.sandboxes.databases.results import identifier, result_of
@@ -43,7 +49,6 @@ _COLUMNS = f"""
 _UNIQUE = f"""
     SELECT column_name FROM information_schema.statistics
     WHERE table_schema = {MARK} AND table_name = {MARK} AND NOT non_unique"""
-_WRITES = "SHOW STATUS WHERE variable_name IN ('Handler_write', 'Handler_update', 'Handler_delete')"
 _BINARY = re.compile(r"binary|blob|^bit|geom|point|linestring|polygon")
 _GENERATED = re.compile("(VIRTUAL|STORED) GENERATED")
 _ONLY_ENCODERS: Any = encoders
@@ -53,6 +58,10 @@ _ROWS_AT_ONCE = 400
 _HIDDEN_KEYS = (
     "rows of tables that this role cannot see may refer to the rows that it deletes or rekeys, and "
     "go with them; a role with REFERENCES ON *.* can tell"
+)
+_HIDDEN_WRITES = (
+    "its triggers may write to tables that this role cannot see; a role with REFERENCES ON *.* "
+    "can tell"
 )
 
 
@@ -162,17 +171,14 @@ class MySqlConnection(ServerConnection):
         self.run("ROLLBACK TO SAVEPOINT trying")
         if any(code == "1196" for _, code, _ in self.run("SHOW WARNINGS")):
             raise ToolError(
-                "that is refused: a trigger that this role cannot see has written to a table "
-                "without transactions, and that write stays"
+                "that is refused: it has written to a table without transactions that this role "
+                "cannot see, and that write stays"
             )
         changes = {t: self._changes(t, *found, locks[t]) for t, found in after.items()}
         changes = {table: own for table, own in changes.items() if own}
         if sum(map(len, changes.values())) > self.fields["max_rows"]:
             raise self.too_many(", ".join(table.name for table in changes))
-        is_final = not self._reach.sees_all and any(
-            map(self._may_cascade, changes, changes.values())
-        )
-        return result, RowStep(changes, {"time": now, "final": is_final and _HIDDEN_KEYS})
+        return result, RowStep(changes, {"time": now, "final": self._unseen(changes)})
 
     def receipt(self, steps: Sequence[Step]) -> Json:
         return Receipts(self, self._counts).make(steps)
@@ -193,8 +199,7 @@ class MySqlConnection(ServerConnection):
         self.run(f"SET timestamp = {time}, sql_mode = concat(@mode, ',NO_AUTO_VALUE_ON_ZERO')")
         self._own = step.tables
         self._check_children(step.tables)
-        names = filter(None, (self._reach.name_of(table.spelt) for table in step.tables))
-        if triggers := self._reach.of_triggers(names):
+        if triggers := self._triggers_of(step.tables):
             writer = TriggerWriter(self, self._write_all, self._another)
             writer.write(step.tables, self._described(triggers.tables), triggers.destroy)
         else:
@@ -206,11 +211,7 @@ class MySqlConnection(ServerConnection):
         if batch.kind == "delete":  # A new row may be its child too, by a key in another case.
             self._check_children({batch.table: batch.changes})
         self._use_zone_of(batch.table)
-        before, count = self._writes(), super()._write(batch)
-        name = self._reach.name_of(batch.table.spelt)
-        if self._writes() - before > count and name and not self._reach.of_triggers([name]):
-            raise Mismatch(f"a trigger on {batch.table.name}, which this role cannot see")
-        return count
+        return super()._write(batch)
 
     def _delete(self, table: Table, rows: Sequence[Row]) -> tuple[str, Sequence[Row]]:
         """Without a key, delete one row that matches in every column."""
@@ -237,6 +238,17 @@ class MySqlConnection(ServerConnection):
                     found = self.select(child, any_of(columns, len(some)), values, lock=True)
                     if others := Counter(found) - known:
                         raise Mismatch(*(name_of(child, row) for row in others))
+
+    def _unseen(self, changes: RowChanges) -> str | None:
+        """Say what these changes may do to tables that are hidden from the role."""
+        if self._reach.sees_all:
+            return None
+        if any(map(self._may_cascade, changes, changes.values())):
+            return _HIDDEN_KEYS
+        return _HIDDEN_WRITES if self._triggers_of(changes) else None
+
+    def _triggers_of(self, tables: Iterable[Table]) -> Triggers | None:
+        return self._reach.of_triggers(filter(None, (self._reach.name_of(t.spelt) for t in tables)))
 
     def _may_cascade(self, table: Table, changes: Sequence[RowChange]) -> bool:
         unique = {name for (name,) in self.run(_UNIQUE, self._reach.name_of(table.spelt) or ())}
@@ -292,10 +304,6 @@ class MySqlConnection(ServerConnection):
         if (zone := "'+00:00'" if has_instants else "@zone") != self._zone:
             self.run(f"SET time_zone = {zone}")
             self._zone = zone
-
-    def _writes(self) -> int:
-        """Count the rows that this connection has written. MySQL would add its temporary ones."""
-        return sum(int(count) for _, count in self.run(_WRITES)) if self._is_mariadb else 0
 
     def _limit(self, seconds: float) -> None:
         name, scale = (

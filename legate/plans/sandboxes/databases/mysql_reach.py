@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from legate.domain.errors import ToolError
+from legate.plans.sandboxes.databases.mysql_grants import Grants
 from legate.plans.sandboxes.databases.results import identifier, mentions
 
 _USERS = "NOT IN ('information_schema', 'performance_schema', 'sys')"
@@ -94,7 +95,7 @@ class Reach:
 
     def of_statement(self, sql: str) -> list[Name]:
         """Return the tables that a statement may change. Raises if one has no transactions."""
-        tables = self._closure([(self.database, sql)])
+        tables = self._closure([(self.database, sql)], is_own=True)
         for name in tables:
             if self._run(_TRANSACTIONS, name) != [("YES",)]:
                 raise ToolError(
@@ -106,7 +107,7 @@ class Reach:
         """Return what these tables' triggers may change, or None if they have none."""
         if not (texts := [text for name in tables for text in self._triggers(name)]):
             return None
-        reached = self._closure(texts)
+        reached = self._closure(texts, is_own=False)
         return Triggers(reached, any(CHANGES_OLD_ROWS.search(text) for _, text in texts))
 
     @cached_property
@@ -117,23 +118,39 @@ class Reach:
     def _programs(self) -> dict[Name, str | None]:
         return {(schema, name): text for schema, name, text in self._run(_PROGRAMS)}
 
+    @cached_property
+    def _grants(self) -> Grants:
+        is_literal = self._run(
+            "SHOW VARIABLES WHERE variable_name = 'partial_revokes' AND value = 'ON'"
+        )
+        return Grants((line for (line,) in self._run("SHOW GRANTS")), has_wildcards=not is_literal)
+
     def _triggers(self, name: Name) -> list[tuple[str, str]]:
+        """Return a table's triggers. Without a grant, the catalogue may list none of them."""
         texts = [text for (text,) in self._run(_TRIGGERS, name)]
-        if not all(texts):
-            raise ToolError(f"that is refused, as this role cannot read the triggers of {name[1]}")
+        if not (all(texts) and self._grants.shows_triggers(*name)):
+            raise ToolError(
+                f"that is refused, as this role cannot tell what triggers {name[1]} has; "
+                f"it needs GRANT TRIGGER ON {identifier(*name, quote='`')}"
+            )
         return [(name[0], text) for text in texts]
 
-    def _closure(self, texts: list[tuple[str, str]]) -> list[Name]:
+    def _closure(self, texts: list[tuple[str, str]], is_own: bool) -> list[Name]:
         """Follow texts, each with the database that it runs in, to all that they name.
 
-        The routines and triggers on the way are added to `texts`.
+        The routines and triggers on the way are added to `texts`. If `is_own`, the first text runs
+        with the role's rights. Any other may run with its definer's.
         """
         tables: dict[Name, None] = {}
         seen = set[Name]()
-        for database, text in texts:
+        for number, (database, text) in enumerate(texts):
             for name in set(self._named(database, text)) - seen:
+                is_table = name not in self._programs
+                if is_table and is_own and not number and not self._grants.may_write(*name):
+                    tables[name] = None  # It is only read, so none of its triggers fires.
+                    continue
                 seen.add(name)
-                if name not in self._programs:
+                if is_table:
                     tables[name] = None
                     texts += self._triggers(name)
                 elif body := self._programs[name]:
