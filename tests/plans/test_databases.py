@@ -326,3 +326,42 @@ def test_a_programs_own_collation_an_rtree_and_a_pragma_that_would_be_forgotten(
     assert "USING rtree" in app.plans.diff(plan.id)
     app.plans.rollback(app.plans.apply(plan.id).id)
     assert world.sql("SELECT name FROM sqlite_master") == [("items",), ("names",)]
+
+
+@servers
+def test_a_refused_word_is_harmless_in_a_literal_or_a_comment(app, world):
+    text = "into outfile 'x' /*! setval(1)"
+    literal = "'" + text.replace("'", "''") + "'"
+    other = f'"{text}"' if world.type == "mysql" else f"$a${text}$a$"
+    plan = tried(
+        app,
+        f"UPDATE items /* it's no setval(1) */ SET name = {literal} WHERE id = 1",
+        f"UPDATE items SET name = {other} WHERE id = 2 -- nor load_file(1), setval(1)",
+        "WITH w AS (SELECT 'delete' AS dumpfile) SELECT dumpfile FROM w",
+    )
+    assert results(app, plan)[2]["rows"] == [["delete"]]
+    assert "WITH" not in app.plans.diff(plan.id)
+    app.plans.apply(plan.id)
+    assert [name for _, name, _ in world.state()] == [text, text, "café"]
+
+
+@servers
+def test_no_quote_hides_a_refused_word(app, world):
+    statements = {
+        "mysql": [
+            r"SELECT 'a\'' INTO OUTFILE 'made.db'",
+            r"SELECT 'a\' INTO OUTFILE 'made.db' -- '",
+            "SELECT 1 # it's\nINTO OUTFILE /* ' */ \"made.db\"",
+            "SELECT 1 AS `'` INTO DUMPFILE 'made.db'",
+            "SELECT 1 /*! INTO OUTFILE 'made.db' */",
+        ],
+        "postgresql": [
+            r"SELECT E'\'', setval('s', 1)",
+            "SELECT $$'$$, 1 AS a$$, \"setval\"/**/('s', 1), 2 AS b$$",
+            "SELECT /* /* */ ' */ setval('s', 1)",
+            "SELECT query_to_xml('SELECT setval(''s'', 1)', true, true, '')",
+            "CREATE FUNCTION f() RETURNS int8 LANGUAGE sql AS $$SELECT setval('s', 1)$$",
+        ],
+    }[world.type]
+    refusals = results(app, tried(app, *statements))
+    assert ["could not roll it back" in each for each in refusals] == [True] * 5, refusals

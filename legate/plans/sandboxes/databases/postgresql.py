@@ -27,10 +27,11 @@ from legate.plans.sandboxes.databases.changes import (
     with_key_changes,
 )
 from legate.plans.sandboxes.databases.connection import MARK, Batch, Mismatch, batches_of
-from legate.plans.sandboxes.databases.results import mentions, result_of
+from legate.plans.sandboxes.databases.results import mentions, quoted_by, result_of
 from legate.plans.sandboxes.databases.server import Result, ServerConnection, ServerDatabase
 
 _ON_SCHEMA = ("CREATE", "ALTER", "DROP", "COMMENT", "GRANT", "REVOKE")
+_RUNS_TEXT = re.compile(r"^(CREATE|ALTER)\b|\b(query_to_xml|ts_stat|ts_rewrite|crosstab)", re.I)
 _PASSING = ("40001", "40P01", "55P03")
 _LOCK_MS = 500  # Others queue behind a transaction that waits for a table.
 _IDENTITY = """
@@ -353,6 +354,15 @@ class PostgreSqlConnection(ServerConnection):
             raise ToolError(f"{name} is a foreign table, which a transaction here does not cover")
 
 
+def _lexer(escapes: bool) -> re.Pattern[str]:
+    """All that follows a nested comment is taken for code."""
+    plain, escaped = quoted_by("'", escapes), quoted_by("'", True)
+    literal = rf"{plain}|[Ee]{escaped}|(?P<tag>\$\w*\$).*?(?P=tag)"
+    comment = r"--[^\r\n]*|/\*(?:(?!/\*).)*?\*/"
+    other = r'"[^"]*"|/\*.*|[\w\x80-\U0010ffff][\w$\x80-\U0010ffff]*'
+    return re.compile(rf"(?P<literal>{literal})|(?P<comment>{comment})|{other}", re.S)
+
+
 class PostgreSql(ServerDatabase):
     dialect = "PostgreSQL"
     _connection = PostgreSqlConnection
@@ -364,6 +374,13 @@ class PostgreSql(ServerDatabase):
         r"(?=\"?\s*\()",
         re.I,
     )
+    _lexers = (_lexer(escapes=False), _lexer(escapes=True))
+
+    def _find(self, words: re.Pattern[str], sql: str) -> str | None:
+        """Search the literals too if they may be code, as a function's body is."""
+        if _RUNS_TEXT.search(sql) and (found := words.search(sql)):
+            return found[0]
+        return super()._find(words, sql)
 
 
 def _as_text(column: str, type: str) -> str:

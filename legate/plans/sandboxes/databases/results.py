@@ -38,3 +38,9 @@ def mentions(text: str, name: str) -> bool:
 
 def identifier(*names: str, quote: str = '"') -> str:
     return ".".join(quote + name.replace(quote, quote * 2) + quote for name in names)
+
+
+def quoted_by(quote: str, escapes: bool) -> str:
+    """Return a regular expression for quoted text, in which a backslash may escape."""
+    other = rf"[^{quote}\\]|\\." if escapes else f"[^{quote}]"
+    return f"{quote}(?:{other}|{quote}{quote})*+{quote}"

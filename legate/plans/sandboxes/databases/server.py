@@ -31,7 +31,7 @@ READ_SECONDS = 10
 _TRIES = 3
 _READS = ("SELECT", "WITH", "SHOW", "EXPLAIN", "DESCRIBE", "VALUES", "TABLE")
 _WRITE_WITHIN = re.compile(r"\b(INSERT|UPDATE|DELETE|MERGE)\b", re.I)
-_OWN_VALUES = re.compile(r"INSERT\b(?!.*\b(SELECT|TABLE|CONFLICT|DUPLICATE|IGNORE)\b)", re.I | re.S)
+_OTHER_VALUES = re.compile(r"\b(SELECT|TABLE|CONFLICT|DUPLICATE|IGNORE)\b", re.I)
 
 
 class ServerConnection(Connection):
@@ -64,6 +64,9 @@ class ServerDatabase(Database):
     _writes: ClassVar[tuple[str, ...]]
     _outside: ClassVar[re.Pattern[str]]
     """What reaches past a transaction."""
+    _lexers: ClassVar[tuple[re.Pattern[str], ...]]
+    """One for each way that the server may be set to read quotes. Each finds a `literal`, a
+    `comment`, or something else that may hold quotes."""
 
     @classmethod
     def locate(cls, location: str) -> str:
@@ -176,12 +179,21 @@ class ServerDatabase(Database):
                 f"{verb or 'that'} is refused, as {self.dialect} could not roll it back in a plan; "
                 f"begin one statement with one of {', '.join(('SELECT', *self._writes))}"
             )
-        if found := self._outside.search(sql):
-            raise ToolError(f"{found[0]} is refused, as {self.dialect} could not roll it back")
-        writes = verb in self._writes or (verb == "WITH" and bool(_WRITE_WITHIN.search(sql)))
+        if found := self._find(self._outside, sql):
+            raise ToolError(f"{found} is refused, as {self.dialect} could not roll it back")
+        writes = verb in self._writes or (verb == "WITH" and bool(self._find(_WRITE_WITHIN, sql)))
         if writes and not may_write:
             raise ToolError(f"{self.name} may only be read here")
         return writes
+
+    def _find(self, words: re.Pattern[str], sql: str) -> str | None:
+        """Return a match that is outside a statement's string literals and comments."""
+
+        def blank(token: re.Match[str]) -> str:
+            return "''" if token["literal"] else " " if token["comment"] else token[0]
+
+        matches = (words.search(lexer.sub(blank, sql)) for lexer in self._lexers)
+        return next((found[0] for found in matches if found), None)
 
     def _try(
         self, act: Callable[[ServerConnection], T], failure: type[ToolError | ConflictError]
@@ -217,7 +229,8 @@ class ServerDatabase(Database):
         """An insert of given values keeps its step, and so the ids that the agent was told."""
         sql = statement["sql"]
         failures: tuple[type[Exception], ...] = (ToolError, *connection.errors)
-        if _OWN_VALUES.match(sql) and self._fit(connection, [statement]):
+        is_given = sql.upper().startswith("INSERT") and not self._find(_OTHER_VALUES, sql)
+        if is_given and self._fit(connection, [statement]):
             return statement
         try:
             step = connection.capture(sql)[1]
