@@ -741,7 +741,7 @@ def test_a_conversion_is_guarded_in_every_partition_and_in_its_sources(app, worl
         "CREATE TABLE given PARTITION OF t DEFAULT; INSERT INTO t VALUES (1, 1.5, 1), (2, 1, 1)"
     )
     plan = tried(app, "DELETE FROM t WHERE k = 2", "ALTER TABLE t ALTER v TYPE NUMERIC USING v + w")
-    assert "# given: 1 deleted" in app.plans.diff(plan.id)
+    assert "# given (before statement 2): 1 deleted" in app.plans.diff(plan.id)
     world.sql("CREATE TABLE later PARTITION OF t FOR VALUES IN (9)")
     with pytest.raises(ConflictError, match="the partitions of given"):
         app.plans.apply(plan.id, ticked=[1])
@@ -820,3 +820,40 @@ def test_bytes_that_unicode_cannot_hold_are_carried_exactly(app, world, charset,
     assert f'"v": "\\\\x{odd.lower()}"' in app.plans.diff(plan.id)
     found = there_and_back(app, world, plan, "SELECT hex(k), hex(v) FROM t ORDER BY n, 1")
     assert found == [(twin, twin), ("61", twin), ("62", odd), ("63", odd)]
+
+
+@on(worlds.PostgreSql)
+def test_a_column_that_takes_an_old_name_is_not_shown_as_the_old_one(app, world):
+    plan = tried(
+        app,
+        "UPDATE items SET price = 0 WHERE id = 2",
+        "ALTER TABLE items RENAME price TO cost",
+        "ALTER TABLE items ADD price INT",
+        "UPDATE items SET price = 7 WHERE id = 2",
+    )
+    diff = app.plans.diff(plan.id).replace('"', "")
+    assert diff.startswith(
+        "# items (before statement 2): 1 updated (price: 1)\n# items: 1 updated (price: 1)\n"
+    )
+    assert "-{id: 2, price: 7}\n+{id: 2, price: 0}\n" in diff
+    assert "-{id: 2, price: null}\n+{id: 2, price: 7}\n" in diff
+    assert "statement 2\n-COLUMN items.price integer\n+COLUMN items.cost integer\n" in diff
+    assert "statement 3\n+COLUMN items.price integer\n" in diff
+    app.plans.apply(plan.id, ticked=[1])
+    assert world.state()[1] == (2, "ink", 0, 7)
+
+
+@on(worlds.PostgreSql)
+def test_rows_are_shown_by_the_key_that_they_had_at_the_time(app, world):
+    run(world, "CREATE TABLE t (a INT, b INT NOT NULL)", "INSERT INTO t VALUES (1, 10), (2, 20)")
+    plan = tried(
+        app,
+        "UPDATE t SET b = 11 WHERE a = 1",
+        "ALTER TABLE t ADD PRIMARY KEY (b)",
+        "UPDATE t SET a = 5 WHERE b = 11",
+    )
+    diff = app.plans.diff(plan.id).replace('"', "")
+    assert diff.startswith("# t (before statement 2): 1 updated (b: 1)\n# t: 1 updated (a: 1)\n")
+    assert "-{a: 1, b: 10}\n+{a: 1, b: 11}\n" in diff
+    assert "-{b: 11, a: 1}\n+{b: 11, a: 5}\n" in diff
+    assert there_and_back(app, world, plan, "SELECT * FROM t ORDER BY b") == [(5, 11), (2, 20)]

@@ -28,6 +28,7 @@ class _Irreversible(ConflictError):
 
 class Database(Sandbox):
     _connection: ClassVar[type[Connection]]
+    _has_step_per_statement: ClassVar[bool] = False
 
     def final(self) -> Sequence[str]:
         return list(self.recall("final") or ())
@@ -135,7 +136,7 @@ class Database(Sandbox):
         token = hashlib.sha256(json.dumps(dumped).encode()).hexdigest()[:32]
         self.remember("final", list(final))
         self.remember("reviewed", {"token": token, "steps": dumped})
-        return diff_of(prefix, statements, steps), token
+        return diff_of(prefix, statements, steps, self._has_step_per_statement), token
 
     def _rehearse_rollback(self, connection: Connection, steps: Sequence[Step]) -> list[str]:
         """Take back steps that the transaction has made, and return what is final."""

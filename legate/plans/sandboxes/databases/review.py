@@ -11,6 +11,7 @@ from legate.plans.sandboxes.databases.changes import (
     Row,
     RowChange,
     RowStep,
+    SchemaStep,
     Step,
     Table,
     Value,
@@ -78,24 +79,26 @@ class _NetChange:
         return [*keyed, *map(dict, (+self.keyless).elements())]
 
 
-def diff_of(prefix: str, statements: Sequence[str], steps: Sequence[Step]) -> str:
-    """Return the diff, which is empty if the steps come to no change."""
-    tables: dict[str, _NetChange] = {}
-    schema, is_altered = Counter[str](), False
-    for step in steps:
-        if isinstance(step, RowStep):
-            for table, changes in step.tables.items():
-                tables.setdefault(table.name, _NetChange()).add(table, changes)
-        else:
-            is_altered = True
-            schema.update(step.made)
-            schema.subtract(step.dropped)
-    parts = [_table(prefix + name, change) for name, change in sorted(tables.items())]
+def diff_of(prefix: str, statements: Sequence[str], steps: Sequence[Step], in_stages: bool) -> str:
+    """Return the diff, which is empty if the steps come to no change.
+
+    With `in_stages`, each step is one statement's, and nothing is summed across a change of the
+    schema, after which a name may mean another table or column, and rows may have another key.
+    """
+    parts: list[tuple[str, str]] = []
+    hunks, start = [], 0
+    for place, step in enumerate(steps):
+        if in_stages and isinstance(step, SchemaStep):
+            parts += _tables(prefix, steps[start:place], f" (before statement {place + 1})")
+            hunks.append(_schema([step], f" statement {place + 1}"))
+            start = place + 1
+    parts += _tables(prefix, steps[start:])
+    hunks.append(_schema(steps[start:]))
     summaries, rows = ("".join(part[n] for part in parts) for n in (0, 1))
-    if not (rows or is_altered):
+    if not (rows or any(isinstance(step, SchemaStep) for step in steps)):
         return ""
     listed = _file(f"{prefix}(statements)", _hunk([], statements))
-    return summaries + listed + _file(f"{prefix}(schema)", _hunk(-schema, +schema)) + rows
+    return summaries + listed + _file(f"{prefix}(schema)", "".join(hunks)) + rows
 
 
 def name_of(table: Table, row: Row) -> str:
@@ -103,6 +106,23 @@ def name_of(table: Table, row: Row) -> str:
     places = table.shown_key or table.key
     values = {table.columns[place].name: row[place] for place in places}
     return f"{table.name} {_line(values, values)}" if places else f"a row of {table.name}"
+
+
+def _schema(steps: Sequence[Step], title: str = "") -> str:
+    """Return a hunk with what these steps together do to the schema."""
+    objects = Counter[str]()
+    for step in (step for step in steps if isinstance(step, SchemaStep)):
+        objects.update(step.made)
+        objects.subtract(step.dropped)
+    return _hunk(-objects, +objects, title)
+
+
+def _tables(prefix: str, steps: Sequence[Step], suffix: str = "") -> list[tuple[str, str]]:
+    tables: dict[str, _NetChange] = {}
+    for step in (step for step in steps if isinstance(step, RowStep)):
+        for table, changes in step.tables.items():
+            tables.setdefault(table.name, _NetChange()).add(table, changes)
+    return [_table(prefix + name + suffix, change) for name, change in sorted(tables.items())]
 
 
 def _table(name: str, change: _NetChange) -> tuple[str, str]:

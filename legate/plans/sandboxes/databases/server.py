@@ -60,6 +60,7 @@ class ServerConnection(Connection):
 
 class ServerDatabase(Database):
     _connection: ClassVar[type[ServerConnection]]
+    _has_step_per_statement = True
     _schemes: ClassVar[tuple[str, ...]]
     _writes: ClassVar[tuple[str, ...]]
     _outside: ClassVar[re.Pattern[str]]
