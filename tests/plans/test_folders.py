@@ -103,3 +103,38 @@ def test_the_review_gives_the_size_of_what_it_cannot_show(app, world, cli):
     assert (
         "3 files, 1 of them deleted: 1,200 lines added, 1 removed, not counting 1 binary or large"
     ) in " ".join(cli("plan", "apply", plan.id, status=2).err.split())
+
+
+@pytest.fixture
+def macos(tmp_path, monkeypatch):
+    """Sets the lines that macOS's `ls` gives after a path's own."""
+    (ls := tmp_path / "ls").write_text(
+        f'#!/bin/sh\necho "-rw-r--r--@ 1 $2"; cat "{tmp_path}/ls-$(basename "$2")" || true\n'
+    )
+    ls.chmod(0o755)
+    monkeypatch.setattr("legate.plans.sandboxes.files.attributes._MACOS_LS", str(ls))
+    return lambda name, lines: (tmp_path / f"ls-{name}").write_text(lines)
+
+
+@pytest.mark.parametrize("lines", ["\tcom.apple.ResourceFork\t286 \n", " 0: user:ann deny read\n"])
+@pytest.mark.parametrize(
+    ("line", "name"), [("echo >> calc.py", "calc.py"), ("mv old new", "old"), ("rm -r old", "old")]
+)
+def test_attributes_that_macos_would_lose_are_refused(app, world, macos, line, name, lines):
+    plan, before = executed(app, {"Change": [command(line)]}), world.state()
+    macos(name, lines)
+    with pytest.raises(ConflictError, match=f"{name} would lose an ACL .* Nothing was changed"):
+        app.plans.apply(plan.id)
+    assert world.state() == before
+    macos(name, "\tcom.apple.provenance\t11 \n")
+    assert app.plans.apply(plan.id).status == "applied"
+
+
+def test_a_rollback_on_macos_loses_no_acl_that_was_set_since(app, world, macos):
+    plan = app.plans.apply(executed(app, world.script).id)
+    macos("calc.py", " 0: user:ann deny read\n")
+    with pytest.raises(ConflictError, match=r"calc\.py would lose an ACL"):
+        app.plans.rollback(plan.id)
+    macos("calc.py", " 0: user:ann inherited deny read\n")
+    app.plans.rollback(plan.id)
+    assert not world.is_mended()

@@ -15,7 +15,7 @@ from legate.plans.sandboxes import trees
 from legate.plans.sandboxes.base import existing, some
 from legate.plans.sandboxes.disk import SPARE, remove
 from legate.plans.sandboxes.files import format1, layouts, open_files
-from legate.plans.sandboxes.files.attributes import Attributes, can_recreate
+from legate.plans.sandboxes.files.attributes import Attributes, can_recreate, would_be_lost
 from legate.plans.sandboxes.files.swap import swap
 from legate.plans.sandboxes.folder_copy import FolderCopy
 from legate.plans.sandboxes.trees import LINK, Changes, Entry, Tree, folders_of
@@ -81,16 +81,27 @@ class Directory(FolderCopy):
             raise ConflictError(f"{self.root} is missing")
         open_files.check_unused(self.root, changes, self.work)
         if back:
+            self._check_attributes((name for name in changes if all(changes[name])), back)
             return
         folders, origins = self._folder_changes(), self._folder_origins()
         self._check_folders(folders, origins)
         removed = (name for name in self._folders_around(changes) if self._goes(name))
         names = dict.fromkeys((*changes, *removed, *origins.values()))
-        present = (name for name in names if os.path.lexists(self.root / name))
+        present = [name for name in names if os.path.lexists(self.root / name)]
+        self._check_attributes(present, back)
         if lost := [name for name in present if not can_recreate(self.root / name)]:
             raise ConflictError(
                 f"this user could not give {some(lost)} the same owner and group again; "
                 "apply the plan as the owner, or as root"
+            )
+
+    def _check_attributes(self, names: Iterable[str], back: bool) -> None:
+        """The apply itself may have given a file the ACL that its folder hands down."""
+        present = (name for name in names if os.path.lexists(self.root / name))
+        if lost := [n for n in present if would_be_lost(self.root / n, inherited=not back)]:
+            raise ConflictError(
+                f"{some(lost)} would lose an ACL or extended attributes, which cannot be kept on "
+                "macOS; see them with `ls -lde@`, and remove them with `chmod -N` and `xattr -c`"
             )
 
     def _check_folders(self, folders: layouts.Changes, origins: Mapping[str, str]) -> None:

@@ -2,12 +2,16 @@
 
 import errno
 import os
+import re
 import stat
+import subprocess
 import sys
 from pathlib import Path
 from typing import NamedTuple, Self
 
 _SET_BY_SYSTEM = ("security.selinux", "security.ima", "security.evm")
+_SET_BY_MACOS = ("com.apple.provenance", "com.apple.macl", "com.apple.lastuseddate#PS")
+_MACOS_LS = "/bin/ls" if sys.platform == "darwin" else None
 
 
 class Attributes(NamedTuple):
@@ -44,6 +48,23 @@ def can_recreate(path: Path) -> bool:
     if sys.platform != "linux" or path.parent.stat().st_mode & stat.S_ISGID:
         groups.add(path.parent.stat().st_gid)
     return user == 0 or (found.st_uid == user and found.st_gid in groups)
+
+
+def would_be_lost(path: Path, inherited: bool) -> bool:
+    """True on macOS, where Python can copy neither, for an ACL or an extended attribute.
+
+    ACL entries that come from a folder above count only if `inherited`.
+    """
+    if not _MACOS_LS:
+        return False
+    listed = subprocess.run([_MACOS_LS, "-ldeq@", path], capture_output=True)
+    if listed.returncode:
+        raise OSError(f"cannot read the ACL and extended attributes of {path}")
+    text = os.fsdecode(listed.stdout)
+    names, entries = re.findall(r"^\t(.*)\t", text, re.M), re.findall(r"^ *\d+: .*", text, re.M)
+    return any(name not in _SET_BY_MACOS for name in names) or any(
+        inherited or " inherited " not in entry for entry in entries
+    )
 
 
 def _extended(path: Path) -> dict[str, str]:
