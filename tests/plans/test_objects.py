@@ -264,3 +264,42 @@ def test_an_object_can_become_a_folder_and_come_back(app, world, confined):
     assert world.state()["site/calc.py/a"] == before["site/calc.py"]
     app.plans.rollback(plan.id)
     assert world.state() == before
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_tag_that_is_set_during_the_write_is_kept(app, world, intercept, confined, change):
+    (line, name), late = CHANGES[change], [{"TagSet": [{"Key": "hold", "Value": "yes"}]}]
+    enabled = {"Status": "Enabled"}
+    world.client.put_bucket_versioning(Bucket=world.bucket, VersioningConfiguration=enabled)
+    world.client.put_object(**at(world, "page"), Body=b"page", Tagging="team=web", **HEADERS)
+    plan = executed(app, {"Change": [command(line)]})
+    assert "no old version" not in app.plans.diff(plan.id)
+
+    def race(operation, arguments, send):
+        if operation in ("PutObject", "DeleteObject") and late:
+            world.client.put_object_tagging(**at(world, "page"), Tagging=late.pop())
+        return send()
+
+    intercept(race)
+    app.plans.apply(plan.id)
+    assert not name or properties(world, name) == (HEADERS, {"hold": "yes"})
+    app.plans.rollback(plan.id)
+    assert properties(world, "page") == (HEADERS, {"hold": "yes"})
+
+
+@pytest.mark.parametrize("is_versioned", [False, True])
+def test_the_diff_says_where_a_late_tag_could_not_be_seen(app, world, intercept, is_versioned):
+    def restricted(operation, arguments, send):
+        if "VersionId" in arguments:
+            raise denied(world, operation)
+        return send()
+
+    if is_versioned:
+        enabled = {"Status": "Enabled"}
+        world.client.put_bucket_versioning(Bucket=world.bucket, VersioningConfiguration=enabled)
+        world.put("calc.py", worlds.BROKEN)
+    intercept(restricted)
+    plan = executed(app, world.script)
+    assert app.plans.diff(plan.id).startswith("# no old version of calc.py can be read, so a tag")
+    app.plans.apply(plan.id)
+    assert world.is_mended()

@@ -41,7 +41,7 @@ class Bucket(Store):
     def diff(self, prefix: str) -> tuple[str, str]:
         """Return the diff, after lines that say which objects get whose properties."""
         (diff, token), changes = super().diff(prefix), self._changes()
-        self.remember("final", _losses(self._properties_in(changes)))
+        self.remember("final", _losses(found := self._properties_in(changes)))
         origins = trees.origins(changes)
         sources = {source for each in origins.values() for source in each}
         deletes = any(not new and name not in sources for name, (_, new) in changes.items())
@@ -54,6 +54,11 @@ class Bucket(Store):
                 notes.append(
                     f"{quoted(prefix + name)} gets no deleted object's tags, ACL or headers"
                 )
+        if blind := [quoted(prefix + n) for n in found if self._hides_late_changes(n, found[n])]:
+            notes.append(
+                f"no old version of {some(blind)} can be read, so a tag or an ACL that is set "
+                "during the write itself cannot be seen or kept"
+            )
         return "".join(f"# {note}\n" for note in notes) + diff, token
 
     def final(self) -> Sequence[str]:
@@ -103,14 +108,42 @@ class Bucket(Store):
             return False
         properties = self._properties(name, head)
         self._check_properties({name: properties})
-        if origin or not new:
+        if is_recorded := bool(origin or not new):
             self.remember(_record(name, old), properties.arguments)
         # Some stores ignore the condition on a delete, or on an object that has been deleted.
         if (self._head(name) or {}).get("ETag") != head["ETag"]:
             return False
         if new:
-            return self._put(name, new, (kept or properties.arguments) | {"IfMatch": head["ETag"]})
-        return self._delete(name, head["ETag"])
+            arguments = (kept or properties.arguments) | {"IfMatch": head["ETag"]}
+            is_written = self._put(name, new, arguments)
+        else:
+            is_written = self._delete(name, head["ETag"])
+        late = self._of_version(name, head, properties) if is_written else None
+        if late and late != properties:
+            if is_recorded:
+                self.remember(_record(name, old), late.arguments)
+            if new and not kept:
+                self._mend(name, new, late)
+        return is_written
+
+    def _of_version(self, name: str, head: dict[str, Any], read: Properties) -> Properties | None:
+        """Read properties again from the object's version, if one is kept and may be read.
+
+        No ETag covers tags or an ACL, so only that shows a change that came during the write.
+        """
+        if (version := head.get("VersionId", "null")) == "null":
+            return None
+        with self._client() as client:
+            found = properties_of(client, self._object(name) | {"VersionId": version}, head)
+        return found if found.lost == read.lost else None
+
+    def _hides_late_changes(self, name: str, read: Properties) -> bool:
+        return bool((head := self._head(name)) and not self._of_version(name, head, read))
+
+    def _mend(self, name: str, entry: Entry, properties: Properties) -> None:
+        """Write an object again with these properties, unless another has written it since."""
+        if (head := self._head(name)) and self._entry(name, head["ETag"]) == entry:
+            self._put(name, entry, properties.arguments | {"IfMatch": head["ETag"]})
 
     def _put(self, name: str, entry: Entry, arguments: dict[str, Json]) -> bool:
         with self._client() as client, self._blobs[entry.content].open("rb") as file:

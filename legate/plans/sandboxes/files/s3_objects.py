@@ -55,6 +55,8 @@ def properties_of(client: Any, place: dict[str, str], head: dict[str, Any]) -> P
         except client.exceptions.ClientError as error:
             if code_of(error) == "AccessDenied":
                 lost.append(f"{what}, which may not be read")
+            elif code_of(error) == "NoSuchKey" and what == "ACL" and "VersionId" in place:
+                continue  # MinIO, which stores no ACL, looks at the latest version instead.
             elif code_of(error) not in UNSUPPORTED:
                 raise
     return Properties(arguments, lost)
