@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import logging
 import os
+import re
 import weakref
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from legate import forks
@@ -15,6 +16,7 @@ from legate.application.keyring import Keyring
 from legate.application.rewinds import check_for_rewind
 from legate.application.settings import Settings, with_dotenv_hint
 from legate.application.sync import run_blocking
+from legate.domain.agent.mcp import is_secret_name
 from legate.domain.errors import ConfigurationError
 from legate.domain.events import DomainEvent
 from legate.domain.session.events import StepEvent
@@ -34,6 +36,8 @@ if TYPE_CHECKING:
 A = TypeVar("A", bound=Aggregate)
 
 _SECRET_VARIABLES = ("GOOGLE_API_KEY", "GEMINI_API_KEY", "OPENAI_API_KEY", "HF_TOKEN")
+# Long, with a digit, and no path: a plain word would be masked in ordinary text.
+_KEY = re.compile(r"(?![/~.])(?=.*[0-9])(?=.*[A-Za-z])\S{16,}")
 
 _logger = logging.getLogger("legate")
 
@@ -119,6 +123,7 @@ class AppContext:
 
     def masker(self) -> Masker:
         known = [os.environ.get(name, "").strip() for name in self.secret_variables]
+        known += _keys_in_environment()
         stored = [self._log.secret, *self.keyring.secrets()] if self._log else []
         stored.append(getattr(self.settings.database, "password", ""))
         # Kept, as log lines are masked by the maskers that are alive.
@@ -164,3 +169,14 @@ class AppContext:
 def _close_all(closers: list[Callable[[], object]]) -> None:
     while closers:
         closers.pop()()
+
+
+def _keys_in_environment() -> list[str]:
+    """The values that look like keys, of the variables that are named like secrets."""
+    values = (os.environ.get(name, "").strip() for name in _named_like_secrets(tuple(os.environ)))
+    return [value for value in values if _KEY.fullmatch(value)]
+
+
+@lru_cache(1)
+def _named_like_secrets(names: tuple[str, ...]) -> list[str]:
+    return [name for name in names if is_secret_name(name) and "PUBLI" not in name.upper()]

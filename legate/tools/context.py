@@ -155,13 +155,14 @@ class ToolContext:
     _access: Access = field(repr=False)
     _loop: asyncio.AbstractEventLoop = field(default_factory=asyncio.get_running_loop, repr=False)
     _connections: list[str] = field(default_factory=list, repr=False)
+    _lost: set[str] = field(default_factory=set, repr=False)
 
     @property
     def http(self) -> Any:
         """A guarded `httpx` client that adds mapped credentials: async in async code."""
         from legate.tools.http.client import client_for
 
-        return client_for(self._access, self._loop)
+        return client_for(self._access, self._loop, self._lost)
 
     def secret(self, credential: str, field: str | None = None) -> str:
         """A value of a stored credential: by default its key, token or password."""
@@ -175,3 +176,8 @@ def access_of(context: ToolContext) -> Access:
 def connections_of(context: ToolContext) -> list[str]:
     """The ids of the connections to an MCP server that the call has been sent on, in order."""
     return context._connections
+
+
+def lost_requests_of(context: ToolContext) -> set[str]:
+    """The writes of `context.http` that got no answer, whatever the tool made of that."""
+    return context._lost

@@ -56,3 +56,22 @@ def test_the_password_in_a_server_s_variable_is_masked_alone(app, monkeypatch):
     with agent:
         agent.ask("go")
     assert model.requests[-1].messages[-1].text == "refused: [secret]"
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "is_masked"),
+    [
+        ("STRIPE_SECRET_KEY", "sk_test_a1b2c3d4e5f6g7", True),
+        ("STRIPE_PUBLISHABLE_KEY", "pk_test_a1b2c3d4e5f6g7", False),
+        ("POSTGRES_PASSWORD", "postgres", False),
+        ("SIGNING_KEY", "/etc/keys/2026/signing.pem", False),
+    ],
+)
+def test_a_key_in_any_variable_is_masked(app, monkeypatch, name, value, is_masked):
+    def charge() -> None:
+        raise ValueError(f"refused {value}")
+
+    monkeypatch.setenv(name, value)
+    model = ScriptedModel([call("charge"), "Sorry."])
+    Agent("a", tools=[charge], model=model).ask("Pay.")
+    assert model.requests[1].messages[-1].text.endswith("[secret]" if is_masked else value)

@@ -428,7 +428,7 @@ def _session_event(event: DomainEvent, actor: str) -> Description | None:
             brief, facts = dotted(changed.brief, note), {"By": actor, "Applies": "to the next run"}
             return replace(changed, note=note, brief=brief, facts=facts, compared=compared)
         case e.StateClashed() | e.ScopeClashed():
-            other = "branch" if isinstance(event, e.StateClashed) else "session"
+            other = "step" if isinstance(event, e.StateClashed) else "session"
             text = f"{', '.join(event.keys)}: the unseen change of another {other} is overwritten"
             return Description("clash", text, "state", "warn")
     return None

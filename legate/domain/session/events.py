@@ -600,7 +600,7 @@ class OutputStored(StepEvent):
 
 
 class StateClashed(StepEvent):
-    """Of the branches that have just merged, a later one overwrote an earlier one's changes."""
+    """A branch that has just merged, or a call that has waited, overwrote an unseen change."""
 
     topic = "state.clashed"
     keys: tuple[str, ...]

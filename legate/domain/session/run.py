@@ -359,6 +359,14 @@ class Run:
                     keys.append(change.key)
         return tuple(dict.fromkeys(keys))
 
+    def overwritten(self, call: Path, changes: Iterable[Change]) -> tuple[str, ...]:
+        """The session's keys that a call overwrites, and that changed while it waited."""
+        if call not in self.origins:
+            return ()
+        then, now = self.origins[call].state, self.state(call)
+        keys = (each.key for each in changes if each.overwrites)
+        return tuple(dict.fromkeys(key for key in keys if then.get(key) != now.get(key)))
+
     def spent(self, scope: Path = ()) -> Spend:
         """What the paths within a scope have used, their linked sessions and nested runs too."""
         calls, usages, others = 0, [], []

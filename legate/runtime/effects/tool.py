@@ -35,7 +35,7 @@ from legate.runtime.links import Task
 from legate.runtime.nested_runs import Meter
 from legate.runtime.turn import Turn
 from legate.tools.builtin import ask_user
-from legate.tools.context import access_of, connections_of
+from legate.tools.context import access_of, connections_of, lost_requests_of
 from legate.tools.invoke import (
     MAY_HAVE_HAPPENED,
     OutcomeUnknown,
@@ -51,6 +51,10 @@ _STOPPED_FOR_CONSENT = (
     "with @tool(credentials=[…]) it asks before it begins"
 )
 _FAILED_IN_SHUTDOWN = "the signal that stopped the run may have cut this call short"
+_OVERWROTE = (
+    f"{NOT_FROM_USER} This call worked on the state as it was when the call was asked for, and "
+    "has overwritten later changes to: {}. Say so in your report."
+)
 _MAY_REPEAT = "the store went back to an earlier point, and this call may have been made since"
 
 
@@ -183,6 +187,12 @@ class ToolEffect:
                 return self._ask("unknown_outcome", f"{_FAILED_IN_SHUTDOWN}: {fields['error']}")
             if stop := meter.stop():
                 fields |= {"error": stop.detail, "stopped": stop.reason, "depth": stop.depth}
+            if self.changes_world and lost_requests_of(context):
+                fields["unreported"] = (self.request.tool,)
+            if keys := self.journal.run.overwritten(
+                self.request.address, fields.get("changes", ())
+            ):
+                fields["notice"] = _OVERWROTE.format(", ".join(keys))
             if used := connections_of(context):
                 fields |= {"connection": used[-1], "notice": self._restart_notice(used[-1])}
         return self._finish(**fields, duration_ms=round((time.perf_counter() - began) * 1000))

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from legate.domain.messages import Message, ToolCall
-from legate.domain.session.events import ToolFinished, ToolRequested
+from legate.domain.session.events import StateClashed, ToolFinished, ToolRequested
 from legate.runtime.behaviour import behaviour_of
 from legate.runtime.delegation import hand_over, task_of
 from legate.runtime.effects import callbacks
@@ -57,6 +57,8 @@ async def _call(
         linked = task if isinstance(task, Task) else None
         effect = ToolEffect(turn, request, call, given, linked, beside)
         outcome = await turn.journal.perform(effect, must_finish=effect.must_finish)
+        if keys := turn.journal.run.overwritten(request.address, outcome.changes):
+            turn.journal.note(StateClashed(**branch.next(), keys=keys))
     if outcome.status != "success" or given or not turn.hooks:
         return outcome
     if spec and spec.kind == "job" and behaviour_of(turn.journal.run).screens_in_jobs:

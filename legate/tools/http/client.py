@@ -1,16 +1,23 @@
 """The clients behind `ToolContext.http`: httpx's own, which raise on an error status."""
 
 import asyncio
-from collections.abc import Coroutine, Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import httpx
 
-from legate.auth.access import Access
+from legate.auth.access import Access, ConsentNeeded
 from legate.auth.exchange import SAFE_METHODS, TIMEOUT, shown
-from legate.domain.errors import ToolError, ToolHttpError, ToolNetworkError, unanswered
+from legate.domain.errors import (
+    ToolError,
+    ToolHttpError,
+    ToolNetworkError,
+    is_unanswered,
+    unanswered,
+)
 from legate.tools.http.auth import AuthorizingTransport
+from legate.tools.invoke import GATEWAY_FAILURES
 
 T = TypeVar("T")
 
@@ -25,12 +32,17 @@ _SETTINGS: dict[str, Any] = {
 }
 
 
-def client_for(access: Access, loop: asyncio.AbstractEventLoop) -> httpx.Client | httpx.AsyncClient:
-    """Make a client, async if a loop is running. It holds nothing open, and needs no closing."""
-    transport = AuthorizingTransport(access, loop)
+def client_for(
+    access: Access, loop: asyncio.AbstractEventLoop, lost: set[str] | None = None
+) -> httpx.Client | httpx.AsyncClient:
+    """Make a client, async if a loop is running. It holds nothing open, and needs no closing.
+
+    It keeps in `lost` each write that has had no answer.
+    """
+    transport, lost = AuthorizingTransport(access, loop), set() if lost is None else lost
     if _running_loop():
-        return _AsyncClient(access, transport)
-    return _Client(access, _FromThread(transport, loop))
+        return _AsyncClient(access, transport, lost)
+    return _Client(access, _FromThread(transport, loop), lost)
 
 
 def http_error(response: httpx.Response, access: Access) -> ToolHttpError:
@@ -45,14 +57,15 @@ def http_error(response: httpx.Response, access: Access) -> ToolHttpError:
 
 
 class _AsyncClient(httpx.AsyncClient):
-    def __init__(self, access: Access, transport: httpx.AsyncBaseTransport) -> None:
+    def __init__(self, access: Access, transport: httpx.AsyncBaseTransport, lost: set[str]) -> None:
         super().__init__(transport=transport, **_SETTINGS)
+        self._lost = lost
         self._access = access
 
     async def send(self, request: httpx.Request, **options: Any) -> httpx.Response:
         await request.aread()  # A redirect or a retry sends the body again.
-        with _redirect_errors(request):
-            response = await super().send(request, **options)
+        with _noting_loss(request, self._lost) as answered, _redirect_errors(request):
+            answered(response := await super().send(request, **options))
         if _must_raise(response):
             await response.aread()
             raise http_error(response, self._access)
@@ -60,14 +73,15 @@ class _AsyncClient(httpx.AsyncClient):
 
 
 class _Client(httpx.Client):
-    def __init__(self, access: Access, transport: httpx.BaseTransport) -> None:
+    def __init__(self, access: Access, transport: httpx.BaseTransport, lost: set[str]) -> None:
         super().__init__(transport=transport, **_SETTINGS)
+        self._lost = lost
         self._access = access
 
     def send(self, request: httpx.Request, **options: Any) -> httpx.Response:
         request.read()
-        with _redirect_errors(request):
-            response = super().send(request, **options)
+        with _noting_loss(request, self._lost) as answered, _redirect_errors(request):
+            answered(response := super().send(request, **options))
         if _must_raise(response):
             response.read()
             raise http_error(response, self._access)
@@ -76,6 +90,29 @@ class _Client(httpx.Client):
 
 def _must_raise(response: httpx.Response) -> bool:
     return response.is_error and response.request.extensions.get("raise_for_status", True)
+
+
+@contextmanager
+def _noting_loss(
+    request: httpx.Request, lost: set[str]
+) -> Iterator[Callable[[httpx.Response], None]]:
+    """Count a write as lost until it is answered. The tool may catch the error, or cancel it."""
+    name = f"{request.method} {request.url}"
+    was_lost = name in lost
+
+    def answered(response: httpx.Response) -> None:
+        # A repeat that succeeds has told the tool how things stand.
+        if response.is_success or not (was_lost or response.status_code in GATEWAY_FAILURES):
+            lost.discard(name)
+
+    if request.method not in SAFE_METHODS:
+        lost.add(name)
+    try:
+        yield answered
+    except (Exception, ConsentNeeded) as error:
+        if not (was_lost or is_unanswered(error)):
+            lost.discard(name)
+        raise
 
 
 @contextmanager

@@ -9,9 +9,9 @@ import pytest
 from legate import Agent, ConflictError, Legate, Reply, ToolContext, Usage, tool
 from legate.application.runs.approvals import resume_decided
 from legate.application.sync import run_blocking
-from legate.testing import FunctionModel, call
+from legate.testing import FunctionModel, ScriptedModel, call
 from tests.application.runs.shop import Shop, inbox, stubborn
-from tests.kit import assert_sound
+from tests.kit import assert_sound, data
 
 
 @pytest.fixture(params=["react", "plan"])
@@ -311,3 +311,19 @@ def test_the_same_call_in_another_state_has_its_own_request(app, desk):
     answers = {app.pending.approve(each.id).answer for each in app.pending.list()}
     assert answers == {f"Report: {order} for refund 80" for order in "AB"}
     assert sorted(app.sessions.state("s")["paid"]) == ["A", "B"]
+
+
+def test_a_call_that_overwrites_a_change_made_while_it_waited_is_a_clash(app):
+    @tool(approval=True)
+    def pay(context: ToolContext) -> None:
+        context.state["balance"] -= 30
+        context.state["paid"] = True
+
+    model = ScriptedModel([call("pay"), "Noted.", "Paid."])
+    agent = Agent("a", tools=[pay], model=model)
+    (request,) = agent.ask("Pay.", session_id="s", state={"balance": 100}).pending
+    agent.ask("I have added 50.", session_id="s", state={"balance": 150})
+    app.pending.approve(request.id)
+    assert data(app, "state.clashed", "s")[0]["keys"] == ["balance"]
+    assert "overwritten later changes to: balance." in model.requests[-1].messages[-1].text
+    assert_sound(app)

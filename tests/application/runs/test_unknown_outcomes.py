@@ -4,6 +4,8 @@ import asyncio
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from urllib.error import HTTPError
 
 import httpx
@@ -268,6 +270,43 @@ def test_other_clients_lost_replies_are_recognised(app, error, requests):
 
     Shop(app, hold=fail).ask("refund 80")
     assert inbox(app) == requests
+
+
+@pytest.mark.parametrize(
+    ("replies", "tries", "posts", "kinds"),
+    [
+        ([None], 1, 1, [("approval", "refund")]),
+        ([504], 1, 1, [("approval", "refund")]),
+        ([None, 409], 2, 2, [("approval", "refund")]),
+        ([None, 200, 200], 2, 3, []),
+        ([400, 200], 1, 2, []),
+    ],
+)
+def test_a_lost_reply_that_the_tool_catches_holds_its_next_call(
+    app, monkeypatch, replies, tries, posts, kinds
+):
+    monkeypatch.setenv("LEGATE_ALLOW_PRIVATE_TOOL_URLS", "1")
+    received = []
+
+    class Bank(BaseHTTPRequestHandler):
+        def do_POST(self):
+            received.append(status := replies[len(received)])
+            if status:
+                self.send_response_only(status)
+                self.end_headers()
+
+    def refund(amount: int, context: ToolContext) -> str:
+        for _ in range(tries):
+            with suppress(Exception):
+                return str(context.http.post(f"http://127.0.0.1:{server.server_port}/"))
+        return "failed"
+
+    with HTTPServer(("127.0.0.1", 0), Bank) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        model = ScriptedModel([call("refund", amount=1), call("refund", amount=2), "Done."])
+        Agent("a", tools=[refund], model=model).ask("refund 1")
+        server.shutdown()
+    assert (len(received), inbox(app)) == (posts, kinds)
 
 
 def losing_first_reply(paid):
