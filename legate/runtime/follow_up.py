@@ -23,7 +23,10 @@ _TASK = "Make the call that was waiting, and report on it."
 
 async def follow_up(turn: Turn, follows: FollowUp) -> Answer:
     if follows.member == turn.member:
-        return await _report(turn, follows.call)
+        turn.later_steps = follows.later_steps
+        answer = await _report(turn, follows.call)
+        planned_again = turn.later_steps is not follows.later_steps
+        return answer if planned_again or not follows.later_steps else _call_only(answer)
     route = (*follows.above.agents, follows.member)
     below = route[route.index(turn.definition.name) + 1]
     assert below
@@ -31,7 +34,11 @@ async def follow_up(turn: Turn, follows: FollowUp) -> Answer:
         answer = await _report(turn, _delegation(turn, below))
     else:
         answer = await _pass_up(turn, below)
-    return replace(answer, best_effort="call_only") if follows.above.workflows else answer
+    return _call_only(answer) if follows.above.workflows else answer
+
+
+def _call_only(answer: Answer) -> Answer:
+    return replace(answer, best_effort="call_only")
 
 
 async def _report(turn: Turn, call: ToolCall) -> Answer:

@@ -4,7 +4,7 @@ It is all read from the record, since a replay runs no planner, and so none of i
 """
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 from functools import reduce
@@ -119,6 +119,21 @@ def screened(
     text = input.text if run.started.follows else _input(run.started.input, verdicts, status)
     kept = input if text == input.text else Message(role="user", text=text)
     return [kept, *(_with_tasks(message, lambda task: tasks.get(task, task)) for message in rest)]
+
+
+def screened_so_far(run: Run, recipients: Sequence[Recipient], request: str) -> str:
+    """A workflow's request, as the callbacks of the steps that have run have left it."""
+    verdicts = [(each, verdict_on(run, each)) for each in sorted(recipients, key=lambda r: r.path)]
+    return _input(request, verdicts, "success")
+
+
+def is_blocked_by(agents: Collection[str], run: Run) -> bool:
+    """True if a `before_model` callback of one of these agents has blocked a step's request."""
+    return any(
+        (first.error is not None or (first.reply and not first.reply.calls))
+        for first, *_ in run.steps.values()
+        if isinstance(first, CallbackFinished) and first.screened and first.agent in agents
+    )
 
 
 def for_delegates(run: Run, recipients: Sequence[Recipient], input: str) -> dict[str, str]:

@@ -29,7 +29,7 @@ CUT_SHORT: dict[BestEffort | None, str] = {
     "loop": "the model kept repeating a call, and was stopped",
     "truncated": "the answer was cut off at the model's output limit",
     "partial": "some of the parallel agents failed",
-    "call_only": "the call was carried out, but not the rest of the workflow that asked for it",
+    "call_only": "the call was carried out, but not the steps that were to follow it",
 }
 """The best efforts that leave a run `incomplete`, and how its error says so."""
 
@@ -111,6 +111,8 @@ class Turn:
         self.rendered: tuple[AgentInput, str] | None = None
         """The input that the instruction was last rendered with, and the text that it gave."""
         self.conversation = [message]
+        self.later_steps: tuple[str, ...] = ()
+        """The tools of the steps that are to follow the present one in its plan."""
         depth = own.max_delegation_depth
         self.chain = InheritedLimits(
             agents=(*above.agents, own.name),

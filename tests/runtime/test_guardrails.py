@@ -507,3 +507,25 @@ def test_a_nested_delegate_does_not_see_the_tasks_above_one_that_it_screened(app
         desk.ask(text, session_id="s")
     assert ("Go on." in str(heard), CARD in str(heard)) == (True, False)
     assert_sound(app)
+
+
+@pytest.mark.parametrize("guard", GUARDS[2:])
+def test_a_workflows_answer_shows_the_input_as_it_was_screened(app, guard):
+    model = ScriptedModel(["Fine."] * 2)
+    steps = [Agent("step", model=model)]
+    flow = Agent("f", type="sequential", sub_agents=steps, answer="Re: {{ input }}", **guard)
+    answers = [flow.ask(text, session_id="s").answer for text in (f"Pay {CARD}", "Next")]
+    assert CARD not in repr([answers, model.requests])
+    assert answers[1] == "Re: Next"
+    assert_sound(app)
+
+
+def test_a_workflow_writes_nothing_for_a_message_that_it_has_blocked(app):
+    def guard(request, context):
+        return Reply(text="No.") if CARD in context.input else None
+
+    mail = Agent("mail", type="tool", tools=[send], arguments={"to": "ann"})
+    steps = [Agent("step", model=ScriptedModel(["Fine."])), mail]
+    flow = Agent("f", type="sequential", sub_agents=steps, before_model_callback=guard)
+    assert "has blocked this message" in flow.ask(CARD).error_message
+    assert (flow.ask("Hello.").status, sent()) == ("success", ["ann"])

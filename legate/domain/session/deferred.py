@@ -96,6 +96,7 @@ class DeferredCall:
             earlier=self.deferred.earlier,
             member=self.deferred.child,
             above=self.deferred.above,
+            later_steps=self.deferred.later_steps,
             transferred=follows.transferred if follows else bool(self.started.transfer_to),
         )
 

@@ -139,6 +139,8 @@ class FollowUp(Frozen):
     """The agent that made the call, unless that is the run's own."""
     above: InheritedLimits = InheritedLimits()
     """The limits that the agent had inherited."""
+    later_steps: tuple[str, ...] = ()
+    """The tools of the steps that were to follow the call in its plan."""
     transferred: bool = False
     """True if the run's own agent had handed its input straight on."""
 
@@ -436,6 +438,8 @@ class ToolDeferred(StepEvent):
     above: InheritedLimits = InheritedLimits()
     spent: Spend | None = None
     """What its linked session has used so far."""
+    later_steps: tuple[str, ...] = ()
+    """The tools of the steps that were to follow it in its plan."""
 
 
 class ToolJoined(StepEvent):

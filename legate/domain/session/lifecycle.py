@@ -57,6 +57,8 @@ def stop_reason(session: Session, request: RunRequest) -> Stop | None:
 def follow_up(session: Session, call: DeferredCall, run_id: str) -> RunRequest:
     """The request for a run that carries out a deferred call, and lets the model report."""
     text = f"{NOT_FROM_USER} The wait for {call.origin.tool} is over. Report how the call went."
+    if later := ", ".join(call.deferred.later_steps):
+        text += f" These steps were to follow it, and have not run: {later}."
     started = call.started
     return RunRequest(text, session.name, run_id, limits=started.above, follows=call.follow_up())
 

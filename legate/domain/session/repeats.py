@@ -9,6 +9,7 @@ from legate.domain.values import Json
 
 UNKNOWN = "an earlier call of {} may have had its effect, and this one could repeat it"
 REPEATED = "{} has just made this write, and this call would repeat it"
+IN_JOB = "the job {} was started for the same call, and no check has found it ended"
 TWICE = "the model has asked for this call of {} twice, and this is the second"
 RESENT = "the same conversation was sent a moment ago, and its run may have made this write"
 REWORDED = "an earlier call of {} was waiting at the time, and may be the same in other words"
@@ -25,6 +26,9 @@ def why_repeat(
         return RESENT
     if call.tool in unknown_tools(session):
         return UNKNOWN.format(call.tool)
+    for job, write in session.unreported.jobs.items():
+        if write.tool == call.tool and is_same(write.arguments):
+            return IN_JOB.format(job)
     if any(each.tool == call.tool and is_same(each.arguments) for each in session.unreported):
         return REPEATED.format(call.tool)
     return UNKNOWN.format(call.tool) if call.tool in session.unreported.tools else None

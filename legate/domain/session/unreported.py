@@ -15,6 +15,8 @@ from legate.domain.session.events import (
     StepEvent,
     ToolFinished,
     ToolJoined,
+    ToolRequested,
+    ToolStarted,
 )
 from legate.domain.session.run import Run, Step, Write, is_unstored, writes_of
 
@@ -37,6 +39,8 @@ class UnreportedWrites:
     """
 
     _entries: list[_Entry] = field(default_factory=list)
+    jobs: dict[str, Write] = field(default_factory=dict)
+    """The writes of the jobs that no check has found ended."""
 
     def __iter__(self) -> Iterator[Write]:
         return (each.write for each in self._entries)
@@ -57,6 +61,7 @@ class UnreportedWrites:
     def take_step(self, run: Run, step: Step, event: StepEvent) -> None:
         match event:
             case ToolFinished():
+                self._follow_job(step, event)
                 self.add(map(Write, event.unreported), "tool", run.id)
                 if event.error_class == PartlyDone.__name__:
                     self.add([Write(event.tool)], "tool", run.id)
@@ -78,6 +83,14 @@ class UnreportedWrites:
             self.add(run.hidden_writes(), "tool", run.id)
         elif end.best_effort == "call_only":
             self.add(run.writes(), "tool", run.id)
+
+    def _follow_job(self, step: Step, end: ToolFinished) -> None:
+        match step[0], end.result:
+            case ToolRequested(effect="write") as call, {"status": "pending", "job_id": str(id)}:
+                if any(isinstance(each, ToolStarted) and each.session == id for each in step):
+                    self.jobs[id] = Write(call.tool, call.arguments)
+            case _, {"job_status": "completed" | "error", "job_id": str(id)}:
+                self.jobs.pop(id, None)
 
     def _add_failed(self, step: Step, run_id: str) -> None:
         """Hold the tool of a write that was made, and that the model was shown as an error."""

@@ -235,7 +235,12 @@ class ToolEffect:
         linked = self.journal.run.under_way.get(self.request.address)
         spent = linked() if linked else None
         deferred = partial(
-            ToolDeferred, **at, id=id, spent=spent, rewrite=turn.rewrite(turn.branch)
+            ToolDeferred,
+            **at,
+            id=id,
+            spent=spent,
+            rewrite=turn.rewrite(turn.branch),
+            later_steps=turn.later_steps,
         )
         if not turn.member:
             return deferred()

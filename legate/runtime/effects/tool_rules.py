@@ -12,6 +12,7 @@ from legate.domain.session.repeats import REPEATED, REWORDED, TWICE, UNKNOWN, wh
 from legate.domain.session.run import Write
 from legate.domain.values import Json
 from legate.runtime.effects import linked_sessions
+from legate.runtime.guardrails import is_blocked_by
 from legate.runtime.masking import holds_mask
 from legate.runtime.rules import profiles_today, refusal_today
 from legate.runtime.turn import Turn
@@ -71,6 +72,9 @@ def refusal(turn: Turn, request: ToolRequested) -> str | None:
         return recorded
     if effect != "read" and holds_mask(request.arguments) and not _unmasks(turn, request.tool):
         return _HOLDS_MASK
+    is_step = turn.definition.type == "tool" and effect != "read"
+    if is_step and is_blocked_by(turn.chain.workflows, turn.journal.run):
+        return "the workflow's before_model_callback has blocked this message"
     if not team.goes_on or (effect == "read" and turn.journal.session.copied):
         return None
     return refusal_today(team.members, turn.chain.agents, spec, effect)

@@ -107,6 +107,8 @@ async def _execute(turn: Turn, plan: Plan, progress: _Progress) -> None:
             progress.results.append(done[1])
             continue
         if call:
+            turn.later_steps = tuple(each.tool for each in plan.steps[number:])
+            turn.later_steps += ("the next plan",) if plan.more else ()
             (outcome,) = await make_calls(turn, turn.adopt([call]))
             spec = turn.tools[step.tool]
             writes = spec.effect_of(call.arguments) != "read" or spec.kind == "delegation"

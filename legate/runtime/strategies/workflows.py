@@ -1,6 +1,7 @@
 """Agents that only direct others: in sequence, in parallel, in a loop, or along a graph."""
 
 from collections import Counter
+from dataclasses import replace
 from functools import partial
 
 from legate.domain.agent.definition import ASK_REMOTE_AGENT, NOT_DONE
@@ -11,6 +12,7 @@ from legate.domain.values import Json, as_text
 from legate.runtime.behaviour import behaviour_of
 from legate.runtime.effects.templates import evaluate
 from legate.runtime.effects.tool_batch import make_calls
+from legate.runtime.guardrails import screened_so_far
 from legate.runtime.journal import RunFailed
 from legate.runtime.parsing import read_object
 from legate.runtime.subagents import Child, answer_of, failure_of, run_child
@@ -43,7 +45,9 @@ class _Flow:
     async def end(self, best_effort: BestEffort | None = None) -> Answer:
         turn, value = self.turn, self.answer.value
         if turn.definition.answer is not None:
-            value = await evaluate(turn, turn.branch, "answer", self.agent_input)
+            asked, recipients = self.agent_input, turn.run_context.recipients
+            text = screened_so_far(turn.journal.run, recipients, asked.request)
+            value = await evaluate(turn, turn.branch, "answer", replace(asked, request=text))
         value = await turn.conclude_with(value)
         return Answer(value, best_effort or self.answer.best_effort, "; ".join(self.errors) or None)
 

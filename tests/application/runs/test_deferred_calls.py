@@ -6,12 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from legate import Agent, ConflictError, Legate, Reply, ToolContext, Usage, tool
+from legate import Agent, ConflictError, Legate, Plan, Reply, Step, ToolContext, Usage, tool
 from legate.application.runs.approvals import resume_decided
 from legate.application.sync import run_blocking
 from legate.testing import FunctionModel, ScriptedModel, call
 from tests.application.runs.shop import Shop, inbox, stubborn
-from tests.kit import assert_sound, data
+from tests.kit import assert_sound, data, send, sent
 
 
 @pytest.fixture(params=["react", "plan"])
@@ -229,7 +229,7 @@ def test_a_workflow_that_gave_way_makes_the_call_and_says_what_it_left(app):
     assert flow.ask("thanks", session_id="s").answer == "Done."
     report = app.pending.approve(request.id)
     assert (report.status, report.answer, shop.paid) == ("incomplete", "Report: paid 80", [80])
-    assert "not the rest of the workflow" in report.error_message
+    assert "not the steps that were to follow" in report.error_message
     assert_sound(app)
 
 
@@ -326,4 +326,33 @@ def test_a_call_that_overwrites_a_change_made_while_it_waited_is_a_clash(app):
     app.pending.approve(request.id)
     assert data(app, "state.clashed", "s")[0]["keys"] == ["balance"]
     assert "overwritten later changes to: balance." in model.requests[-1].messages[-1].text
+    assert_sound(app)
+
+
+@pytest.mark.parametrize(
+    ("planner", "replies", "status", "mails"),
+    [
+        (True, ["Paid."], "incomplete", []),
+        (False, ["Paid."], "incomplete", []),
+        (False, [call("send", to="ann"), "Paid and mailed."], "success", ["ann"]),
+    ],
+)
+def test_the_steps_after_a_call_that_waited_are_not_dropped_in_silence(
+    app, planner, replies, status, mails
+):
+    @tool(approval=True)
+    def pay() -> None: ...
+
+    class Pays:
+        def plan(self, context):
+            steps = [Step(tool="pay"), Step(tool="send", arguments={"to": "ann"})]
+            return Plan(steps=steps) if context.input == "Pay." else Plan(answer="Welcome.")
+
+    before = [] if planner else [[call("pay"), call("send", to="ann")], "Welcome."]
+    model, options = ScriptedModel([*before, *replies]), {"planner": Pays()} if planner else {}
+    agent = Agent("a", tools=[pay, send], model=model, planning_strategy="plan", **options)
+    (request,) = agent.ask("Pay.", session_id="s").pending
+    agent.ask("Thanks.", session_id="s")
+    assert (app.pending.approve(request.id).status, sent()) == (status, mails)
+    assert "have not run: send." in repr(model.requests[-1].messages)
     assert_sound(app)

@@ -212,3 +212,15 @@ def test_a_job_that_wrote_and_then_failed_is_repeated_only_by_a_person(app):
     agent = says("a", reply, tools=[export("write")], after_tool_callback=breaks, app=app)
     assert (agent.ask("go").status, sent()) == ("suspended", ["line"])
     assert "the call ran, but" in agent.requests[-1].messages[-1].text
+
+
+def test_a_write_whose_job_was_not_seen_to_end_is_started_again_only_by_a_person(app):
+    agent = worker(export("write"))
+    job_id = start(agent, session_id="s")
+    (request,) = agent.ask("start", session_id="s").pending
+    assert job_id in request.why
+    app.pending.deny(request.id)
+    assert "completed" in agent.ask(f"{job_id} 20", session_id="s").answer
+    assert sent() == ["line"]
+    assert check(agent, start(agent, session_id="s"))["job_status"] == "completed"
+    assert_sound(app)
