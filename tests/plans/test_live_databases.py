@@ -494,6 +494,79 @@ def test_a_trigger_that_may_write_to_a_hidden_table_is_final(app, world):
     assert "its triggers may write to tables that this role cannot see" in final.text
 
 
+STOCK = "CREATE TABLE stock (id INT PRIMARY KEY, n INT)", "INSERT INTO stock VALUES (1, 10)"
+WRITER = "SELECT, INSERT, UPDATE, DELETE, TRIGGER ON *", "REFERENCES ON *.*"
+
+
+@on(worlds.MySql)
+@pytest.mark.parametrize(
+    "body",
+    ["CALL take", "CALL {}.`take`()", "SET @n = abs(taken /* one */ ())", "SET @n = {}.taken()"],
+)
+def test_a_routine_that_the_role_cannot_see_is_never_run(app, world, body):
+    run(
+        world,
+        *STOCK,
+        "CREATE PROCEDURE take() UPDATE stock SET n = n - 1",
+        "CREATE FUNCTION taken() RETURNS INT BEGIN CALL take(); RETURN 1; END",
+        f"CREATE TRIGGER t AFTER UPDATE ON items FOR EACH ROW {body.format(world.database)}",
+    )
+    user, statement = as_clerk(app, world, *WRITER), "UPDATE items SET price = 0 WHERE id = 1"
+    assert "needs GRANT SELECT ON mysql.proc" in results(app, tried(app, statement))[0]
+    world.sql(f"GRANT SELECT ON mysql.proc TO {user}")
+    assert there_and_back(app, world, tried(app, statement), "SELECT n FROM stock") == [(9,)]
+
+
+@on(worlds.MySql)
+def test_a_trigger_that_calls_only_the_servers_functions_needs_no_more_rights(app, world):
+    run(
+        world,
+        *STOCK,
+        """CREATE TRIGGER t AFTER UPDATE ON items FOR EACH ROW BEGIN
+            DECLARE seen DATETIME(6) DEFAULT now(6); DECLARE cost DECIMAL(9, 2); -- call ann (sales)
+            IF (NEW.id IN (1, 2)) AND NOT (NEW.name <=> 'it''s a call me(now)') THEN
+                INSERT IGNORE INTO stock (id, n) VALUES (2, length(concat(NEW.name, uuid())));
+                SET cost = (SELECT count(*) + sum(CAST(n AS CHAR(9))) FROM stock WHERE (id > 0));
+            END IF;
+        END""",
+    )
+    as_clerk(app, world, *WRITER)
+    plan = tried(app, "UPDATE items SET price = 0 WHERE id = 1")
+    assert there_and_back(app, world, plan, "SELECT n FROM stock") == [(10,), (39,)]
+
+
+@on(worlds.MySql)
+@pytest.mark.parametrize("body", ["UPDATE stock SET n = n - 1", "CALL take()", "SET @n = take()"])
+def test_a_table_a_function_and_a_procedure_may_share_a_name(app, world, body):
+    writes = {w: "UPDATE stock SET n = n - 1;" * body.startswith(w) for w in ("CALL", "SET")}
+    run(
+        world,
+        *STOCK,
+        "CREATE FUNCTION stock() RETURNS INT RETURN 1",
+        f"CREATE PROCEDURE take() BEGIN {writes['CALL']} END",
+        f"CREATE FUNCTION take() RETURNS INT BEGIN {writes['SET']} RETURN 1; END",
+        f"CREATE TRIGGER t AFTER UPDATE ON items FOR EACH ROW {body}",
+    )
+    plan = tried(app, "UPDATE items SET price = 0 WHERE id = 1")
+    assert "# stock: 1 updated" in app.plans.diff(plan.id)
+    assert there_and_back(app, world, plan, "SELECT n FROM stock") == [(9,)]
+
+
+@on(worlds.MySql)
+def test_a_childs_trigger_never_reaches_a_table_without_transactions(app, world):
+    run(
+        world,
+        "CREATE TABLE search (id INT PRIMARY KEY) ENGINE = MyISAM",
+        f"CREATE TABLE notes {CHILD.format('items')}",
+        "INSERT INTO search VALUES (1)",
+        "INSERT INTO notes VALUES (1, 1)",
+        "CREATE TRIGGER t AFTER DELETE ON notes FOR EACH ROW DELETE FROM search WHERE id = OLD.id",
+    )
+    plan = tried(app, "DELETE FROM items WHERE id = 1")
+    assert "search has no transactions" in results(app, plan)[0]
+    assert (plan.changed, world.sql("SELECT * FROM search")) == ([], [(1,)])
+
+
 KILLED = """
 import os, signal, legate
 from legate.plans.sandboxes.databases import connection, duckdb

@@ -38,8 +38,9 @@ from legate.plans.sandboxes.databases.mysql_reach import (
     Triggers,
 )
 from legate.plans.sandboxes.databases.mysql_receipts import Receipts
+from legate.plans.sandboxes.databases.mysql_routines import LEXERS
 from legate.plans.sandboxes.databases.mysql_triggers import COUNTER, TriggerWriter
-from legate.plans.sandboxes.databases.results import identifier, quoted_by, result_of
+from legate.plans.sandboxes.databases.results import identifier, result_of
 from legate.plans.sandboxes.databases.review import name_of
 from legate.plans.sandboxes.databases.server import Result, ServerConnection, ServerDatabase
 
@@ -320,14 +321,6 @@ class MySqlConnection(ServerConnection):
         return Reach(self.run)
 
 
-def _lexer(single_escapes: bool, double_escapes: bool) -> re.Pattern[str]:
-    """Double quotes before a parenthesis may name a function, and /*! is code."""
-    single, double = quoted_by("'", single_escapes), quoted_by('"', double_escapes)
-    comment = r"(?:#|--(?=[\0- \x7f]))[^\n]*|/\*(?!M?!).*?\*/"
-    literal = rf"{single}|{double}(?!\s*[(/#-])"
-    return re.compile(rf"(?P<literal>{literal})|(?P<comment>{comment})|{double}|`[^`]*`", re.S)
-
-
 class MySql(ServerDatabase):
     dialect = "MySQL"
     _connection = MySqlConnection
@@ -337,8 +330,7 @@ class MySql(ServerDatabase):
         r"\b(OUTFILE|DUMPFILE)(?=\s*['\"])|\b(LOAD_FILE|NEXTVAL|SETVAL|NEXT\s+VALUE\s+FOR)\b|/\*M?!",
         re.I,
     )
-    # The default, ANSI_QUOTES, and NO_BACKSLASH_ESCAPES.
-    _lexers = (_lexer(True, True), _lexer(True, False), _lexer(False, False))
+    _lexers = LEXERS
 
 
 def _column(name: str, kind: str, type: str, key: str, extra: str) -> Column:

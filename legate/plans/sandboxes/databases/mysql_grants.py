@@ -54,13 +54,13 @@ class Grants:
         return [
             [grant for grant in wide if grant.database == "*"],
             [g for g in wide if g.database != "*" and self._matches(g.database, database)],
-            [g for g in narrow if (_unquoted(g.database), _unquoted(g.table)) == (database, table)],
+            [g for g in narrow if (unquoted(g.database), unquoted(g.table)) == (database, table)],
         ]
 
     def _matches(self, pattern: str, database: str) -> bool:
         if not self._has_wildcards:
-            return _unquoted(pattern) == database
-        parts = re.findall(r"\\?.", _unquoted(pattern))
+            return unquoted(pattern) == database
+        parts = re.findall(r"\\?.", unquoted(pattern))
         regex = "".join(_WILDCARDS.get(part) or re.escape(part[-1]) for part in parts)
         return bool(re.fullmatch(regex, database))
 
@@ -70,5 +70,5 @@ def _privileges(listed: str) -> set[str]:
     return set(without_columns.split(", "))
 
 
-def _unquoted(name: str) -> str:
+def unquoted(name: str) -> str:
     return name[1:-1].replace(name[0] * 2, name[0]) if name[0] in '`"' else name

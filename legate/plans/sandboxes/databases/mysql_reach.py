@@ -8,11 +8,13 @@ from typing import Any, NamedTuple
 
 from legate.domain.errors import ToolError
 from legate.plans.sandboxes.databases.mysql_grants import Grants
+from legate.plans.sandboxes.databases.mysql_routines import Routines
 from legate.plans.sandboxes.databases.results import identifier, mentions
 
 _USERS = "NOT IN ('information_schema', 'performance_schema', 'sys')"
 _TABLES = f"""
-    SELECT table_schema, table_name FROM information_schema.tables WHERE table_schema {_USERS}"""
+    SELECT table_schema, table_name FROM information_schema.tables
+    WHERE table_schema {_USERS} AND table_type <> 'VIEW'"""
 _PROGRAMS = f"""
     SELECT table_schema, table_name, view_definition FROM information_schema.views
         WHERE table_schema {_USERS}
@@ -64,6 +66,7 @@ class Reach:
         self._run = run
         self.database: str = run("SELECT DATABASE()")[0][0]
         self._charsets: dict[str, dict[str, str]] = {}
+        self._routines = Routines(run)
 
     @cached_property
     def sees_all(self) -> bool:
@@ -95,13 +98,7 @@ class Reach:
 
     def of_statement(self, sql: str) -> list[Name]:
         """Return the tables that a statement may change. Raises if one has no transactions."""
-        tables = self._closure([(self.database, sql)], is_own=True)
-        for name in tables:
-            if self._run(_TRANSACTIONS, name) != [("YES",)]:
-                raise ToolError(
-                    f"the table {name[1]} has no transactions, so MySQL could not roll it back"
-                )
-        return tables
+        return self._closure([(self.database, sql)], is_own=True)
 
     def of_triggers(self, tables: Iterable[Name]) -> Triggers | None:
         """Return what these tables' triggers may change, or None if they have none."""
@@ -115,8 +112,12 @@ class Reach:
         return {self.spelt(name): name for name in self._run(_TABLES)}
 
     @cached_property
-    def _programs(self) -> dict[Name, str | None]:
-        return {(schema, name): text for schema, name, text in self._run(_PROGRAMS)}
+    def _programs(self) -> dict[Name, list[str | None]]:
+        """A view, a function, a procedure and a table may all have one name."""
+        found: dict[Name, list[str | None]] = {}
+        for schema, name, text in self._run(_PROGRAMS):
+            found.setdefault((schema, name), []).append(text)
+        return found
 
     @cached_property
     def _grants(self) -> Grants:
@@ -139,30 +140,38 @@ class Reach:
         """Follow texts, each with the database that it runs in, to all that they name.
 
         The routines and triggers on the way are added to `texts`. If `is_own`, the first text runs
-        with the role's rights. Any other may run with its definer's.
+        with the role's rights. Any other may run with its definer's. Raises if a part cannot be
+        read, or a table has no transactions.
         """
         tables: dict[Name, None] = {}
         seen = set[Name]()
         for number, (database, text) in enumerate(texts):
+            is_roles = is_own and not number
+            if not is_roles:
+                self._routines.require_visible(database, text, self._programs)
             for name in set(self._named(database, text)) - seen:
-                is_table = name not in self._programs
-                if is_table and is_own and not number and not self._grants.may_write(*name):
-                    tables[name] = None  # It is only read, so none of its triggers fires.
-                    continue
-                seen.add(name)
-                if is_table:
+                texts += self._bodies(name)
+                if self.spelt(name) in self._tables:
                     tables[name] = None
+                    if is_roles and not self._grants.may_write(*name):
+                        continue  # It is only read, so none of its triggers fires.
                     texts += self._triggers(name)
-                elif body := self._programs[name]:
-                    texts.append((name[0], body))
-                else:
-                    raise ToolError(
-                        f"that is refused, as this role cannot read what {name[1]} does"
-                    )
+                seen.add(name)
         found = list(tables)
         for name in found:  # A cascade sets off no trigger.
             found += {key.child for key in self.foreign_keys if key.parent == name} - set(found)
+        for name in found:
+            if self._run(_TRANSACTIONS, name) != [("YES",)]:
+                raise ToolError(
+                    f"the table {name[1]} has no transactions, so MySQL could not roll it back"
+                )
         return sorted(found)
+
+    def _bodies(self, name: Name) -> list[tuple[str, str]]:
+        """Return the texts of the views and routines that have a name."""
+        if not all(bodies := self._programs.get(name, [])):
+            raise ToolError(f"that is refused, as this role cannot read what {name[1]} does")
+        return [(name[0], body) for body in bodies if body]
 
     def _named(self, database: str, text: str) -> Iterator[Name]:
         for schema, name in (*self._tables.values(), *self._programs):

@@ -44,3 +44,8 @@ def quoted_by(quote: str, escapes: bool) -> str:
     """Return a regular expression for quoted text, in which a backslash may escape."""
     other = rf"[^{quote}\\]|\\." if escapes else f"[^{quote}]"
     return f"{quote}(?:{other}|{quote}{quote})*+{quote}"
+
+
+def code_in(sql: str, lexer: re.Pattern[str]) -> str:
+    """Return SQL with each `literal` that a lexer finds emptied, and each `comment` removed."""
+    return lexer.sub(lambda t: "''" if t["literal"] else " " if t["comment"] else t[0], sql)

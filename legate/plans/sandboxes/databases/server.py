@@ -19,7 +19,7 @@ from legate.plans.sandboxes.databases import format1
 from legate.plans.sandboxes.databases.changes import Step, dump, load
 from legate.plans.sandboxes.databases.connection import Connection, Mismatch
 from legate.plans.sandboxes.databases.database import Database
-from legate.plans.sandboxes.databases.results import without_lead
+from legate.plans.sandboxes.databases.results import code_in, without_lead
 
 T = TypeVar("T")
 Result = dict[str, Json]
@@ -189,11 +189,7 @@ class ServerDatabase(Database):
 
     def _find(self, words: re.Pattern[str], sql: str) -> str | None:
         """Return a match that is outside a statement's string literals and comments."""
-
-        def blank(token: re.Match[str]) -> str:
-            return "''" if token["literal"] else " " if token["comment"] else token[0]
-
-        matches = (words.search(lexer.sub(blank, sql)) for lexer in self._lexers)
+        matches = (words.search(code_in(sql, lexer)) for lexer in self._lexers)
         return next((found[0] for found in matches if found), None)
 
     def _try(
