@@ -294,6 +294,28 @@ exec {shutil.which("podman")} "$@"
     assert (dies_in("rmi", "rollback"), everything()) == (["rolled_back"], held)
 
 
+@pytest.mark.parametrize("had_tagged", [False, True])
+def test_an_apply_that_another_has_built_on_is_not_called_undone(app, image, had_tagged):
+    image()
+    plan, apply = executed(app, GREET), containers.Image.apply
+
+    def interrupted(self, token, *, dry_run):
+        apply(self, token, dry_run=dry_run or not had_tagged)
+        if not dry_run:
+            raise KeyboardInterrupt
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(containers.Image, "apply", interrupted)
+        with pytest.raises(KeyboardInterrupt):
+            app.plans.apply(plan.id)
+    podman("run", "--name=build", "--network=none", TAG, "/bin/sh", "-c", "echo > /theirs")
+    podman("commit", "build", TAG)
+    podman("rm", "build")
+    (plan,) = app.plans.recover()
+    assert output_of("cat /etc/motd /theirs") == ("hello\n\n" if had_tagged else "hi\n\n")
+    assert plan.error.endswith("may hold the plan's change too" if had_tagged else "was undone")
+
+
 def test_a_stop_ends_the_container(image, tmp_path):
     image()
     resource = Resource(

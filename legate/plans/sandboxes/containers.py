@@ -17,7 +17,7 @@ from legate.domain.errors import ConfigurationError, ConflictError, ToolError
 from legate.domain.values import Json
 from legate.plans import masks
 from legate.plans.sandboxes import image_archive, image_files
-from legate.plans.sandboxes.base import BASE, Sandbox
+from legate.plans.sandboxes.base import BASE, PartlyApplied, Sandbox
 from legate.plans.sandboxes.container_engine import Engine, EngineFailed
 from legate.plans.sandboxes.disk import remove, writing
 from legate.plans.sandboxes.image_files import Changes, Entry, Export
@@ -105,9 +105,12 @@ class Image(Sandbox):
 
     def apply(self, token: str, *, dry_run: bool) -> None:
         labels = self._labels()
+        if dry_run:  # What an earlier apply has left is not this one's.
+            self.remember("tagging", False)
         self._check_reviewed(token, labels[_HEAD])
         if self._tagged() not in (labels[BASE], token):
             raise self._moved(f"the tag {self.location} no longer names the image that it read")
+        self.remember("tagging", not dry_run)
         self._move_tag(token, dry_run)
 
     def rollback(self, *, dry_run: bool) -> None:
@@ -117,8 +120,14 @@ class Image(Sandbox):
         self._move_tag(labels[BASE], dry_run)
 
     def undo(self) -> None:
-        if self._tagged() == self._labels()[_HEAD]:
+        labels, tagged = self._labels(), self._tagged()
+        if tagged == labels[_HEAD]:
             self.rollback(dry_run=False)
+        elif tagged != labels[BASE] and self.recall("tagging"):
+            raise PartlyApplied(
+                f"the apply was not undone in {self.name}: another has moved the tag "
+                f"{self.location} since, to an image that may hold the plan's change too"
+            )
 
     def rebase(self, labels: Sequence[str]) -> None:
         kept = self._labels()
