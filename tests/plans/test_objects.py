@@ -303,3 +303,42 @@ def test_the_diff_says_where_a_late_tag_could_not_be_seen(app, world, intercept,
     assert app.plans.diff(plan.id).startswith("# no old version of calc.py can be read, so a tag")
     app.plans.apply(plan.id)
     assert world.is_mended()
+
+
+@pytest.mark.parametrize(
+    ("line", "name"),
+    [("echo x > new", "new"), ("mv calc.py new", "new"), ("mv calc.py page", "page")],
+)
+def test_tags_that_a_rollback_would_drop_are_a_later_edit(app, world, confined, line, name):
+    world.put("page", "page")
+    before, plan = world.state(), app.plans.apply(executed(app, {"Change": [command(line)]}).id)
+    applied, tags = world.state(), {"TagSet": [{"Key": "hold", "Value": "yes"}]}
+    world.client.put_object_tagging(**at(world, name), Tagging=tags)
+    with pytest.raises(ConflictError, match=f"later edits in it: {name}. Nothing was changed"):
+        app.plans.rollback(plan.id)
+    assert (world.state(), properties(world, name)[1]) == (applied, {"hold": "yes"})
+    world.client.delete_object_tagging(**at(world, name))
+    app.plans.rollback(plan.id)
+    assert world.state() == before
+
+
+@pytest.mark.parametrize("verb", ["apply", "rollback"])
+def test_a_new_object_that_is_tagged_meanwhile_stays(app, world, intercept, verb):
+    plan = executed(app, {"Add": [write("a", "a"), write("b", "b")]})
+    verb == "rollback" and app.plans.apply(plan.id)
+    tagged, tags = "a" if verb == "apply" else "b", {"TagSet": [{"Key": "hold", "Value": "yes"}]}
+
+    def race(operation, arguments, send):
+        if (operation, arguments.get("Key")) == ("PutObject", "site/b"):
+            world.put("b", "theirs")
+        if (operation, arguments.get("Key")) in (
+            ("PutObject", "site/b"),
+            ("DeleteObject", "site/a"),
+        ):
+            world.client.put_object_tagging(**at(world, tagged), Tagging=tags)
+        return send()
+
+    intercept(race)
+    with pytest.raises(ConflictError, match=r"others have written a,|partway: .* in it: b"):
+        getattr(app.plans, verb)(plan.id)
+    assert properties(world, tagged)[1] == {"hold": "yes"}

@@ -121,3 +121,23 @@ def test_folders_that_may_not_be_read_or_written():
     program = [*lowered, sys.executable, "-c", WITHOUT_ROOTS_RIGHTS]
     done = subprocess.run(program, env=os.environ | repository, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.skipif(not hasattr(os, "setxattr"), reason="Python sets them on Linux only")
+@pytest.mark.parametrize(
+    ("line", "name"),
+    [
+        ("echo x > new", "new"),
+        ("mv calc.py new; chmod +x new", "new"),
+        ("mv calc.py test_calc.py", "test_calc.py"),
+    ],
+)
+def test_attributes_that_a_rollback_would_drop_are_a_later_edit(app, world, confined, line, name):
+    os.setxattr(world.root / "calc.py", "user.origin", b"mine")
+    before, plan = world.state(), app.plans.apply(executed(app, {"Change": [command(line)]}).id)
+    os.setxattr(world.root / name, "user.hold", b"yes")
+    with pytest.raises(ConflictError, match=f"later edits in it: {name}. Nothing was changed"):
+        app.plans.rollback(plan.id)
+    os.removexattr(world.root / name, "user.hold")
+    app.plans.rollback(plan.id)
+    assert world.state() == before

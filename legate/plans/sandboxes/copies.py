@@ -73,6 +73,7 @@ class Copy(Sandbox):
         if not self._has_begun:
             self._prepare(changes)
             self.remember("moved", list(origins))
+            self.remember("origins", origins)
         self.remember("applied", changes)
         untouched = set(left)
         try:
@@ -82,7 +83,7 @@ class Copy(Sandbox):
             raise
 
     def rollback(self, *, dry_run: bool) -> None:
-        left, edited = self._compare(trees.inverse(self._applied()))
+        left, edited = self._compare_back()
         self._check_writable(left, back=True)
         if edited:
             raise self._edited_since(edited)
@@ -96,7 +97,7 @@ class Copy(Sandbox):
             self._seal_contents()
 
     def undo(self) -> None:
-        left, edited = self._compare(trees.inverse(self._applied()))
+        left, edited = self._compare_back()
         left = {name: change for name, change in left.items() if name not in edited}
         if left:
             self._check_writable(left, back=True)
@@ -163,6 +164,10 @@ class Copy(Sandbox):
         """Return the real files above a path or inside it that are not the plan's."""
         return []
 
+    def _has_later_properties(self, name: str, entry: Entry, origin: str) -> bool:
+        """True if a file that the apply made, or moved from `origin`, has other properties now."""
+        return False
+
     def _prepare(self, changes: Changes) -> None:
         """Remember what a rollback of these changes needs, apart from contents."""
         return
@@ -196,12 +201,32 @@ class Copy(Sandbox):
             if real.get(name) != old or (not old and self._in_the_way(name, changes))
         ]
 
+    def _compare_back(self) -> tuple[Changes, list[str]]:
+        """Compare for a rollback, to which properties that it would drop are an edit too."""
+        left, edited = self._compare(trees.inverse(self._applied()))
+        placed, known = self._placed(), set(edited)
+        unedited = (name for name in left if name in placed and name not in known)
+        return left, [*edited, *(n for n in unedited if self._has_later_properties(n, *placed[n]))]
+
+    def _placed(self) -> dict[str, tuple[Entry, str]]:
+        """Return the entry and any origin of each file that the apply made or moved."""
+        applied, moved = self._applied(), set(self.recall("moved") or ())
+        origins = self.recall("origins") or trees.origins(applied)
+        return {
+            name: (new, origins.get(name, [""])[0] if name in moved else "")
+            for name, (old, new) in applied.items()
+            if new and (not old or name in moved)
+        }
+
     def _write(
         self, changes: Changes, origins: Mapping[str, list[str]], untouched: set[str], back: bool
     ) -> None:
         """Make changes real, and take each path that may have been written out of `untouched`."""
+        placed = self._placed() if back else {}
 
         def write(name: str) -> None:
+            if name in placed and self._has_later_properties(name, *placed[name]):
+                raise self._edited_since([name])
             untouched.discard(name)
             try:
                 is_written = self._replace(name, *changes[name], origins.get(name, [""])[0])

@@ -81,7 +81,7 @@ class Directory(FolderCopy):
             raise ConflictError(f"{self.root} is missing")
         open_files.check_unused(self.root, changes, self.work)
         if back:
-            self._check_attributes((name for name in changes if all(changes[name])), back)
+            self._check_attributes((name for name in changes if changes[name][0]), back)
             return
         folders, origins = self._folder_changes(), self._folder_origins()
         self._check_folders(folders, origins)
@@ -118,6 +118,17 @@ class Directory(FolderCopy):
                 f"the plan makes the folder {some(taken)}, which {self.name} has already; "
                 f"remove it if it is empty, or `legate plan rebase {self._around.plan}`"
             )
+
+    def _has_later_properties(self, name: str, entry: Entry, origin: str) -> bool:
+        try:
+            now = Attributes.of(self.root / name)
+        except FileNotFoundError:
+            return False
+        if not (given := self._before["files"].get(origin)):
+            return bool(now.without_acl().extended)  # A new file inherits an owner and an ACL.
+        if given.mode != now.mode:  # The plan's own change of the mode rewrites the ACL.
+            given, now = given.without_acl()._replace(mode=now.mode), now.without_acl()
+        return now != given
 
     def _prepare(self, changes: Changes) -> None:
         files = {n: Attributes.of(self.root / n) for n, (old, _) in changes.items() if old}

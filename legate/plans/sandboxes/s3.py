@@ -17,7 +17,13 @@ from legate.plans.sandboxes.base import ResourceType, some
 from legate.plans.sandboxes.copies import PLAIN, Store
 from legate.plans.sandboxes.disk import sha256
 from legate.plans.sandboxes.files import format1
-from legate.plans.sandboxes.files.s3_objects import UNSUPPORTED, Properties, code_of, properties_of
+from legate.plans.sandboxes.files.s3_objects import (
+    UNSUPPORTED,
+    Properties,
+    chosen,
+    code_of,
+    properties_of,
+)
 from legate.plans.sandboxes.trees import Changes, Entry, Tree, quoted
 
 _MISSING = ("404", "NoSuchKey")
@@ -85,6 +91,14 @@ class Bucket(Store):
                     f"{name} may be a move of any of {some(sources)}, whose tags, ACL or headers "
                     "differ; move them in separate plans"
                 )
+
+    def _has_later_properties(self, name: str, entry: Entry, origin: str) -> bool:
+        if not (head := self._head(name)):
+            return False
+        now = self._properties(name, head)
+        given = self.recall(_record(origin, entry)) if origin else None
+        guessed = {"ContentType": now.arguments.get("ContentType")}
+        return not now.barred and chosen(now.arguments) != chosen(given or guessed)
 
     def _prepare(self, changes: Changes) -> None:
         """Remember the properties of moved objects, which may be written after their new names."""

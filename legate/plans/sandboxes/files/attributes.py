@@ -27,6 +27,10 @@ class Attributes(NamedTuple):
         extended = None if stat.S_ISLNK(found.st_mode) else _extended(path)
         return cls(stat.S_IMODE(found.st_mode), found.st_uid, found.st_gid, extended)
 
+    def without_acl(self) -> Self:
+        own = {k: v for k, v in (self.extended or {}).items() if not k.startswith("system.")}
+        return self._replace(extended=own)
+
     def give_to(self, path: Path) -> None:
         """Set them on a path. The owner comes first, as changing it clears some of the others."""
         os.chown(path, self.owner, self.group, follow_symlinks=False)

@@ -7,10 +7,11 @@ from urllib.parse import quote, urlencode
 
 from legate.domain.values import Json
 
+_OF_STORAGE = ("StorageClass", "ServerSideEncryption", "SSEKMSKeyId", "BucketKeyEnabled")
 _HEADERS = (
     *("CacheControl", "ContentDisposition", "ContentEncoding", "ContentLanguage", "ContentType"),
-    *("WebsiteRedirectLocation", "StorageClass"),
-    *("ServerSideEncryption", "SSEKMSKeyId", "BucketKeyEnabled"),
+    "WebsiteRedirectLocation",
+    *_OF_STORAGE,
 )
 _GRANTS = {
     "FULL_CONTROL": "GrantFullControl",
@@ -60,6 +61,11 @@ def properties_of(client: Any, place: dict[str, str], head: dict[str, Any]) -> P
             elif code_of(error) not in UNSUPPORTED:
                 raise
     return Properties(arguments, lost)
+
+
+def chosen(arguments: dict[str, Json]) -> dict[str, Json]:
+    """Return the properties that a writer has set, without those that a bucket's rules may."""
+    return {name: value for name, value in arguments.items() if value and name not in _OF_STORAGE}
 
 
 def code_of(error: Any) -> str:
