@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     from legate.application.app import Legate
     from legate.application.results import Result
     from legate.application.settings import configure
+    from legate.domain.attachments import Attachment
     from legate.domain.messages import Message, ModelError, Reply, Request, ToolCall, Usage
     from legate.domain.tool_plan import Plan, Step
     from legate.models.base import Model
@@ -52,6 +53,7 @@ __version__ = "0.1.0"
 __all__ = [
     "Agent",
     "AgentNotFoundError",
+    "Attachment",
     "ConfigurationError",
     "ConflictError",
     "DefinitionError",
@@ -102,6 +104,7 @@ _HOMES = {
     "application.app": ("Legate",),
     "application.results": ("Result",),
     "application.settings": ("configure",),
+    "domain.attachments": ("Attachment",),
     "domain.messages": ("Message", "ModelError", "Reply", "Request", "ToolCall", "Usage"),
     "domain.tool_plan": ("Plan", "Step"),
     "models.base": ("Model",),

@@ -39,6 +39,10 @@ class LegateError(Exception):
     _unanswered = False
 
 
+GATEWAY_FAILURES = (502, 504)
+"""The statuses with which a proxy says that it got no answer."""
+
+
 def unanswered(error: E) -> E:
     """Mark the error of a request that was sent, and so may have had its effect."""
     error._unanswered = True

@@ -6,8 +6,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
+from legate.domain.attachments import Attachment
 from legate.domain.errors import LegateError
 from legate.domain.values import Count, Frozen, Json
 
@@ -70,6 +71,8 @@ class Message(Frozen):
     call_id: str = ""
     is_error: bool = False
     opaque: dict[str, Json] | None = None
+    attachments: tuple[Attachment, ...] = ()
+    """The files of a user's message, or of a tool's result."""
 
 
 def chars_in(messages: Sequence[Message]) -> int:
@@ -79,7 +82,7 @@ def chars_in(messages: Sequence[Message]) -> int:
 class Usage(Frozen):
     """Tokens and their cost in US dollars, which is None where a price is unknown.
 
-    Cached tokens are part of the input, and reasoning tokens of the output.
+    Cache reads and writes are part of the input, and reasoning tokens of the output.
     """
 
     input_tokens: Count = 0
@@ -87,6 +90,7 @@ class Usage(Frozen):
     cached_tokens: Count = 0
     reasoning_tokens: Count = 0
     cost: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
+    cache_write_tokens: Count = 0
 
     @property
     def total_tokens(self) -> int:
@@ -113,6 +117,35 @@ def total_of(usages: Iterable[Usage]) -> Usage:
     return NO_USAGE.model_copy(update=dict(zip(nothing, totals, strict=True)))
 
 
+class ModelSettings(Frozen):
+    """How a model is to reply. A setting that is left out is the provider's own default."""
+
+    max_output_tokens: Annotated[int, Field(gt=0, lt=2**31)] | None = None
+    """The most that a reply may have, its reasoning included."""
+    top_p: Annotated[float, Field(gt=0, le=1)] | None = None
+    seed: Annotated[int, Field(ge=-(2**31), lt=2**31)] | None = None
+    stop: tuple[Annotated[str, Field(min_length=1)], ...] = ()
+    """Texts at which the reply ends."""
+    reasoning: Literal["off", "low", "medium", "high"] | None = None
+    cache: bool = True
+    """Whether to ask for prompt caching, where a provider needs asking."""
+    extra: dict[str, Json] = {}
+    """Keys of the provider's own, which are added to the request's body."""
+
+    @field_validator("stop", mode="before")
+    @classmethod
+    def _one_or_many(cls, given: object) -> object:
+        return (given,) if isinstance(given, str) else given
+
+    @field_validator("reasoning", mode="before")
+    @classmethod
+    def _off_in_yaml(cls, given: object) -> object:
+        return "off" if given is False else given
+
+
+NO_SETTINGS = ModelSettings()
+
+
 @dataclass(frozen=True, slots=True)
 class Request:
     """One call of a model. With `output_schema`, the reply is to be JSON that fits it."""
@@ -123,6 +156,7 @@ class Request:
     tools: Sequence[ToolSpec] = ()
     output_schema: dict[str, Json] | None = None
     temperature: float | None = None
+    settings: ModelSettings = NO_SETTINGS
 
 
 class Reply(Frozen):
@@ -139,7 +173,7 @@ class ModelError(LegateError):
     """One attempt to call a model failed. A model raises it in place of a `Reply`.
 
     `retry_after` is the delay in seconds that the server asked for, and `usage` is what the
-    attempt consumed all the same.
+    attempt consumed all the same. `overflow` says that the request was too long for the model.
     """
 
     def __init__(
@@ -150,9 +184,11 @@ class ModelError(LegateError):
         retryable: bool = False,
         retry_after: float | None = None,
         usage: Usage | None = None,
+        overflow: bool = False,
     ) -> None:
         super().__init__(message)
         self.status = status
         self.retryable = retryable
         self.retry_after = retry_after
         self.usage = usage
+        self.overflow = overflow

@@ -14,7 +14,8 @@ class Model(Protocol):
 
     Legate records, times and retries each call, so `respond` makes exactly one attempt. A model
     may also have `activate()` and `deactivate()`, sync or async, which its agent calls when it
-    starts and stops, and a `context_window` in tokens, within which requests are then kept.
+    starts and stops, and a `context_window` in tokens, within which requests are then kept. It
+    is sent the attachments whose types match its `media_types`, such as `image/*`, and no others.
     """
 
     name: str

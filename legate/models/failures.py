@@ -10,6 +10,12 @@ from legate.domain.messages import ModelError
 from legate.domain.values import Json, as_text
 
 _UNPAID = ("insufficient_quota", "billing_hard_limit_reached", "billing_not_active")
+_OVERFLOW = re.compile(
+    r"context[ _](length|window|size|limit)|(prompt|input)( length)? is too long|request_too_large"
+    r"|exceeds the maximum number of tokens|reduce the length of the messages|input length exceeds"
+    r"|maximum (prompt|model|input) length|max_model_len|tokens exceed|too many input tokens",
+    re.IGNORECASE,
+)
 _NUMBER = re.compile(r"[0-9]{1,12}(\.[0-9]+)?")
 
 
@@ -34,12 +40,15 @@ def provider_error(
         status = error["code"]
     message = one_line(as_text(error.get("message") or error.get("detail") or body))
     transient = status is None or status in (408, 409, 429) or status >= 500
+    # A limit of tokens a minute is worded alike, and waiting cures it.
+    overflow = status == 413 or (status != 429 and bool(_OVERFLOW.search(as_text(error)[:5000])))
     if url:
         message = f"{message or 'no message'} (HTTP {status} from {url})"
     return ModelError(
         message or f"HTTP {status} with no message",
         status=status,
-        retryable=transient and not _out_of_quota(error),
+        retryable=transient and not (overflow or _out_of_quota(error)),
+        overflow=overflow,
         retry_after=_delay(error, headers or {}),
     )
 

@@ -1,24 +1,40 @@
-"""What tokens cost, from the price list that `genai-prices` ships. Nothing is fetched."""
+"""Prices and windows, from the list that `genai-prices` ships. Nothing is fetched."""
 
 import asyncio
 
 from legate.domain.messages import Usage
+from legate.models import settings
 
-_PROVIDERS = {"gemini": "google", "openai": "openai"}
+_PROVIDERS = {
+    **{name: name for name in ("anthropic", "azure", "deepseek", "groq", "mistral", "openrouter")},
+    "gemini": "google",
+    "vertex": "google",
+    "bedrock": "aws",
+    "openai": "openai",
+    "openai-responses": "openai",
+}
 
 
 async def list_price(model: str, usage: Usage) -> float | None:
     """Return the list price of a call in US dollars, or None if it is unknown."""
-    provider, _, name = model.partition("/")
-    if provider == "local":
+    prefix, _, name = model.partition("/")
+    if prefix == "local":
         return 0.0
-    if provider not in _PROVIDERS or not usage.total_tokens:
+    provider = _PROVIDERS.get(prefix)
+    if not (provider and usage.total_tokens) or (provider == "openai" and not settings.is_openai()):
         return None
     # In a thread, since the first use reads the whole list.
-    return await asyncio.to_thread(_look_up, _PROVIDERS[provider], name, usage)
+    return await asyncio.to_thread(_price, provider, name, usage)
 
 
-def _look_up(provider: str, name: str, usage: Usage) -> float | None:
+async def listed_window(model: str) -> int | None:
+    """Return the context window of the model `provider/name`, if the list has it."""
+    prefix, _, name = model.partition("/")
+    provider = _PROVIDERS.get(prefix)
+    return await asyncio.to_thread(_window, provider, name) if provider else None
+
+
+def _price(provider: str, name: str, usage: Usage) -> float | None:
     import genai_prices
 
     try:
@@ -26,7 +42,17 @@ def _look_up(provider: str, name: str, usage: Usage) -> float | None:
             input_tokens=usage.input_tokens,
             output_tokens=usage.output_tokens,
             cache_read_tokens=usage.cached_tokens,
+            cache_write_tokens=usage.cache_write_tokens,
         )
         return float(genai_prices.calc_price(counts, name, provider_id=provider).total_price)
     except (LookupError, ValueError):
+        return None
+
+
+def _window(provider: str, name: str) -> int | None:
+    from genai_prices.data_snapshot import get_snapshot
+
+    try:
+        return get_snapshot().find_provider_model(name, None, provider, None)[1].context_window
+    except LookupError:
         return None

@@ -30,3 +30,9 @@ def checked_url(url: str, variable: str, usual_path: str = "") -> str:
             return url.rstrip("/")
     example = f"http://localhost:8000{usual_path}"
     raise ConfigurationError(f"{variable} is not an address such as {example}")
+
+
+def is_openai() -> bool:
+    """True unless OPENAI_BASE_URL names another company's server."""
+    base = base_url("OPENAI_BASE_URL", "/v1")
+    return not base or f".{httpx.URL(base).host}".endswith(".api.openai.com")

@@ -11,6 +11,7 @@ from typing import Any
 from legate.auth.access import ConsentNeeded
 from legate.auth.url_passwords import mask_passwords
 from legate.domain.errors import (
+    GATEWAY_FAILURES,
     InvalidPrefixError,
     LegateError,
     SerializationError,
@@ -34,7 +35,6 @@ LateOutcome = Future[dict[str, Any]]
 MAY_HAVE_HAPPENED = "it may or may not have had its effect, so check before repeating it"
 HAS_HAPPENED = "it has had its effect, so do not repeat it"
 _STILL_RUNNING = ", and its thread was left running: if that ends, it settles this request"
-GATEWAY_FAILURES = (502, 504)
 _INJECTED = (
     "if a decorator supplies that argument, functools.wraps hides this from the tool: "
     "call the decorated function from one that takes only the model's arguments"

@@ -10,6 +10,7 @@ import httpx
 from legate.auth.access import Access, ConsentNeeded
 from legate.auth.exchange import SAFE_METHODS, TIMEOUT, shown
 from legate.domain.errors import (
+    GATEWAY_FAILURES,
     ToolError,
     ToolHttpError,
     ToolNetworkError,
@@ -17,7 +18,6 @@ from legate.domain.errors import (
     unanswered,
 )
 from legate.tools.http.auth import AuthorizingTransport
-from legate.tools.invoke import GATEWAY_FAILURES
 
 T = TypeVar("T")
 

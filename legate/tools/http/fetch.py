@@ -8,12 +8,17 @@ import httpx
 
 from legate.auth.exchange import SAFE_METHODS, shown
 from legate.domain.agent.webhook import SIGNATURE_HEADER, signature
-from legate.domain.errors import ToolArgumentError, ToolAuthError, ToolError, unanswered
+from legate.domain.errors import (
+    GATEWAY_FAILURES,
+    ToolArgumentError,
+    ToolAuthError,
+    ToolError,
+    unanswered,
+)
 from legate.domain.values import Json
 from legate.tools.context import ToolContext, access_of
 from legate.tools.http.client import http_error
 from legate.tools.http.html import guess_charset, title_and_text
-from legate.tools.invoke import GATEWAY_FAILURES
 
 _MAX_BODY_BYTES = 1_000_000
 _MAX_PAGE_BYTES = 5_000_000
