@@ -9,9 +9,15 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
+from eventsourcing.persistence import StoredEvent
+
+from legate.domain.agent.aggregate import AgentDeleted, AgentStarted, AgentStopped
 from legate.domain.api_tokens import PrincipalRevoked
+from legate.domain.change_plan.actions import ActionRemoved
+from legate.domain.change_plan.resources import ResourceRemoved
 from legate.domain.errors import ConfigurationError, ConflictError, IntegrityError, StoreError
 from legate.domain.events import TOMBSTONES
+from legate.domain.subscriptions import SubscriptionRemoved
 from legate.store.bootstrap import known_revision, read_secret
 from legate.store.log import Log
 from legate.store.recorder import Recorder
@@ -25,17 +31,23 @@ _HEADER = struct.Struct(">16sH10xI")  # the magic, the size of a page, how many 
 _DRAFTS = ".legate-restoring-"
 _HAS_WORK = "SELECT 1 FROM streams WHERE kind NOT IN ('actor', 'store') LIMIT 1"
 _ERASED = f"SELECT originator_id FROM stored_events WHERE topic IN {tuple(TOMBSTONES)}"
-_REVOKED = (
-    "SELECT originator_id, max(originator_version) FROM stored_events "
-    f"WHERE topic = '{PrincipalRevoked.topic}' GROUP BY originator_id"
+_REMOVALS = (PrincipalRevoked, SubscriptionRemoved, ResourceRemoved, ActionRemoved, AgentDeleted)
+_TOPICS = tuple(each.topic for each in (*_REMOVALS, AgentStopped, AgentStarted))
+_LATEST = (
+    "SELECT originator_id, topic, max(originator_version) FROM stored_events "
+    f"WHERE topic IN {_TOPICS} GROUP BY originator_id, topic"
 )
 
 
 class Revocations(NamedTuple):
-    """The ids of a store's `erased` streams, and for its `tokens`, the last revocation's seq."""
+    """What a store shows without its key of all that was erased, removed or stopped."""
 
     erased: list[str]
-    tokens: dict[str, int]
+    """The ids of the erased streams."""
+    latest: dict[tuple[str, str], int]
+    """By stream id and topic, the seq of the last removal, stop or start."""
+    auth: list[StoredEvent]
+    """The sealed events of its credentials, schemes and mappings."""
 
 
 class Checked(NamedTuple):
@@ -136,14 +148,20 @@ def _look_at(present: Recorder) -> _Present:
         if present.revision() and present.query(_HAS_WORK):
             found = _Present(present.identity(), present.position())
             if found.identity:
-                erased = [stream_id for (stream_id,) in present.query(_ERASED)]
-                found = found._replace(
-                    revocations=Revocations(erased, dict(present.query(_REVOKED)))
-                )
+                found = found._replace(revocations=_revocations_in(present))
     except StoreError:
         if not isinstance(present, SqliteRecorder):
             raise
     return found
+
+
+def _revocations_in(store: Recorder) -> Revocations:
+    auth = store.names("kind = ?", "auth")
+    return Revocations(
+        erased=[stream_id for (stream_id,) in store.query(_ERASED)],
+        latest={(stream_id, topic): seq for stream_id, topic, seq in store.query(_LATEST)},
+        auth=[row for name in auth for row in store.select_events(name.stream_id)],
+    )
 
 
 def _open(file: Path, draft: Path, secret: str | None, key_file: Path) -> Log:

@@ -557,3 +557,56 @@ def test_what_was_erased_or_revoked_since_stays_so(home, cli):
         app.auth.rotate_credential("rotated", api_key="another key")
         assert app.auth.test_credential("rotated").ok
         assert_sound(app)
+
+
+def cut_off_after_a_backup():
+    os.environ["HOOK_SECRET"] = "a signing secret"
+    with Legate() as app:
+        app.auth.create_credential("shop", "api_key", api_key="the shop's own key")
+        app.auth.create_scheme("header", "api_key")
+        for name in ("kept", "gone", "back"):
+            Path(name).mkdir()
+            app.resources.add(name, "directory", name)
+            app.agents.save(name, type="tool", tools=["echo"])
+            url = f"http://127.0.0.1:1/{name}"
+            app.subscriptions.add(name, url, ["run.finished"], "ENV:HOOK_SECRET")
+            app.auth.create_mapping(url, "shop")
+        app.db.backup("monday.db")
+        app.subscriptions.remove("gone")
+        app.resources.remove("gone")
+        app.auth.delete_scheme("header")
+        for _ in ("gone", "back"):
+            app.auth.delete_mapping(1)
+        app.auth.create_mapping(url, "shop")
+        app.agents.delete("gone")
+        app.agents.stop("kept")
+        app.agents.stop("back")
+        app.agents.start("back")
+
+
+@pytest.mark.slow
+def test_what_was_removed_or_stopped_since_stays_so(cli):
+    cut_off_after_a_backup()
+    for _ in range(2):
+        said = " ".join(cli("db", "restore", "monday.db").out.split())
+        assert said.endswith(
+            "These stay removed: mapping http://127.0.0.1:1/gone of shop, scheme header, "
+            "subscription gone, resource gone, agent gone These agents stay stopped: kept"
+        )
+    with Legate() as app:
+        for each in (app.subscriptions, app.resources, app.agents):
+            assert [row.name for row in each.list()] == ["back", "kept"]
+        assert [each.pattern[-4:] for each in app.auth.mappings()] == ["kept", "back"]
+        assert app.audit.verify().ok
+
+
+@pytest.mark.slow
+def test_a_removal_that_is_damaged_is_told_of_and_stops_no_restore(home, caplog):
+    cut_off_after_a_backup()
+    with closing(sqlite3.connect(home / "legate.db")) as connection:
+        connection.executescript(
+            "DROP TRIGGER stored_events_no_update; "
+            "UPDATE stored_events SET state = zeroblob(200) WHERE topic = 'mapping.deleted'"
+        )
+    assert "subscription gone" in restore().removed_since
+    assert "a later mapping.deleted is damaged" in caplog.text

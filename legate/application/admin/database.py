@@ -61,6 +61,10 @@ class Restore(Frozen):
     """The sessions that were erased since, and now again. None if the store that knew is gone."""
     revoked_since: list[str] | None
     """The API tokens that were revoked since, and now again. None as above."""
+    removed_since: list[str] | None
+    """What else was removed since, and now again, such as `subscription crm`. None as above."""
+    stopped_since: list[str] | None
+    """The agents that were stopped since, and now again. None as above."""
     emptied_credentials: list[str]
     """The credentials that were rotated or deleted since, and so have no values."""
     replaced: str | None
@@ -104,7 +108,7 @@ class Database:
         """Put a backup in the store's place, and hold whatever was unfinished in it.
 
         No process may have the store open, this one included. The loss of the later events is
-        recorded as accepted, with the `reason`. What was erased or revoked since stays so.
+        recorded as accepted, with the `reason`. What was erased or removed since stays so.
         """
         ctx, settings, store = self._ctx, self._ctx.settings, self._ctx.settings.database
         protect_store(settings, Path(file), "give a file that `legate db backup` wrote")
@@ -132,6 +136,8 @@ class Database:
             ),
             erased_since=carried.sessions if carried else None,
             revoked_since=carried.tokens if carried else None,
+            removed_since=carried.removed if carried else None,
+            stopped_since=carried.stopped_agents if carried else None,
             emptied_credentials=sorted(
                 name for name, each in credentials.items() if not ctx.keyring.values(each)
             ),

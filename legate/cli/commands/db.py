@@ -80,10 +80,15 @@ def restore(
     if done.erased_since is None:
         err.warn("Sessions that were erased since are back; nothing here can name them.")
         err.warn("Tokens and credentials that were revoked since are valid again.")
+        err.warn("Subscriptions, mappings, resources and agents that were cut off since are back.")
     if done.erased_since:
         out.line(f"These sessions stay erased: {', '.join(done.erased_since)}")
     if done.revoked_since:
         out.line(f"These API tokens stay revoked: {', '.join(done.revoked_since)}")
+    if done.removed_since:
+        out.line(f"These stay removed: {', '.join(done.removed_since)}")
+    if done.stopped_since:
+        out.line(f"These agents stay stopped: {', '.join(done.stopped_since)}")
     if done.emptied_credentials:
         err.warn(
             "These credentials were rotated or deleted since, and have no values; rotate or "
