@@ -14,7 +14,7 @@ from itertools import islice
 from legate.application.actors import actor_name
 from legate.application.context import AppContext
 from legate.application.protocols.messages import Messenger, Update, check_own, suspended_in
-from legate.application.protocols.resent_chats import may_repeat, note_request, note_run
+from legate.application.queue.resent import may_repeat, note_request, note_run
 from legate.application.repositories.request_names import request_name
 from legate.application.repositories.sessions import find_session, fold, user_of
 from legate.application.results import ExactId, Ticket, new_request

@@ -1,4 +1,4 @@
-"""The names of the streams that note an idempotency key or a chat's conversation."""
+"""The names of the streams that note an idempotency key, a conversation or a delivery's body."""
 
 import hmac
 import os

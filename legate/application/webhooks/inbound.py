@@ -1,14 +1,17 @@
 """Receive an inbound delivery, and queue it as a message."""
 
 import asyncio
+import hashlib
 import threading
 from collections.abc import Mapping
+from dataclasses import replace
 
 from legate.application.actors import acting_as
 from legate.application.binding.team import spec_named
 from legate.application.context import AppContext
 from legate.application.queue.dispatcher import Dispatcher
 from legate.application.queue.messages import Key, ticket_for
+from legate.application.queue.resent import may_repeat, note_request
 from legate.application.repositories.deliveries import note_delivery
 from legate.application.results import Ticket
 from legate.application.webhooks.verification import Headers, Refused, WebhookRequest, WebhookSteps
@@ -20,6 +23,9 @@ from legate.domain.errors import (
     LegateError,
     StoreError,
 )
+from legate.domain.limits import InheritedLimits
+from legate.domain.session.requests import RunRequest
+from legate.domain.values import digest
 
 _ID_HEADERS = ("X-GitHub-Delivery", "webhook-id", "Idempotency-Key")
 
@@ -64,12 +70,25 @@ class Receiver:
             return None
         try:
             with acting_as(f"webhook:{agent}"):
-                return await self._dispatcher.submit(agent, message, key)
+                return await self._submit(agent, message, key, request.body)
         except ConflictError:
             # A duplicate came first, and a transformer need not give the same text twice.
             if first := await self._earlier_ticket(agent, key):
                 return first
             raise
+
+    async def _submit(
+        self, agent: str, message: RunRequest, key: Key | None, body: bytes
+    ) -> Ticket:
+        """Queue a message. With no key, its writes wait if the same body may have led to one."""
+        content = digest(["webhook", agent, hashlib.sha256(body).hexdigest()])
+        # Of two that come together, the second must see the first.
+        async with self._ctx.log.locks.hold(("delivery", content)):
+            if not key and await may_repeat(self._ctx.log, [content]):
+                message = replace(message, limits=InheritedLimits(is_resent=True))
+            ticket = await self._dispatcher.submit(agent, message, key)
+            await note_request(self._ctx, content, ticket)
+        return ticket
 
     async def _earlier_ticket(self, agent: str, key: Key | None) -> Ticket | None:
         return await ticket_for(self._ctx.log, key, agent, None) if key else None

@@ -11,7 +11,7 @@ UNKNOWN = "an earlier call of {} may have had its effect, and this one could rep
 REPEATED = "{} has just made this write, and this call would repeat it"
 IN_JOB = "the job {} was started for the same call, and no check has found it ended"
 TWICE = "the model has asked for this call of {} twice, and this is the second"
-RESENT = "the same conversation was sent a moment ago, and its run may have made this write"
+RESENT = "the same request was sent a moment ago, and its run may have made this write"
 REWORDED = "an earlier call of {} was waiting at the time, and may be the same in other words"
 
 

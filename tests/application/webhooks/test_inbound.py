@@ -227,9 +227,10 @@ def test_an_erased_session_leaves_no_name_or_delivery_id(client, legate):
     log = legate._ctx.log
     digests = [each.name for each in log.names("request")]
     legate.sessions.delete("order-ann@example.com")
-    (digest,) = set(digests) - {each.name for each in log.names("request")}
+    of_id, of_body = set(digests) - {each.name for each in log.names("request")}
     left = read_every_file(legate._ctx.settings.home)
-    assert [each for each in ("ann@example.com", "zebra", digest) if each.encode() in left] == []
+    erased = "ann@example.com", "zebra", of_id, of_body
+    assert [each for each in erased if each.encode() in left] == []
 
 
 def test_a_secret_in_a_body_or_a_header_is_masked(client, legate):

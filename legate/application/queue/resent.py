@@ -1,7 +1,7 @@
-"""Chat requests that are sent again: by an SDK's retry, a double click or a Regenerate button.
+"""Requests with no id that are sent again: by a retry, a double click or a Regenerate button.
 
-Two people can send the same words too, so a second request is never given the first one's run.
-It runs on its own, and its writes wait for a person.
+Two people, or two events, can send the same words too, so a second request is never given the first
+one's run. It runs on its own, and its writes wait for a person.
 """
 
 import asyncio
@@ -23,9 +23,9 @@ _PERIOD_US = 600 * 10**6
 _KEPT = 5  # Of a greeting that thousands send, a few show whether it leads to a write.
 
 
-async def note_request(ctx: AppContext, conversation: str, ticket: Ticket) -> None:
-    """Record the run that a conversation has started."""
-    await note_run(ctx, await _name(ctx.log, conversation, 0), ticket)
+async def note_request(ctx: AppContext, content: str, ticket: Ticket) -> None:
+    """Record the run that a request with this digest of its content has started."""
+    await note_run(ctx, await _name(ctx.log, content, 0), ticket)
 
 
 async def note_run(ctx: AppContext, name: str, ticket: Ticket) -> None:
@@ -35,19 +35,19 @@ async def note_run(ctx: AppContext, name: str, ticket: Ticket) -> None:
     await ctx.execute(stream, partial(_note, accepted), sync=False)
 
 
-async def may_repeat(log: Log, conversations: Iterable[str]) -> bool:
+async def may_repeat(log: Log, contents: Iterable[str]) -> bool:
     """True if one of these has lately started a run that may have written."""
-    for conversation in conversations:
+    for content in contents:
         for periods_ago in (0, 1):
-            known = log.find("request", await _name(log, conversation, periods_ago))
+            known = log.find("request", await _name(log, content, periods_ago))
             for each in [recorded.event for recorded in log.read(known)] if known else ():
                 if await asyncio.to_thread(_may_have_written, log, each):
                     return True
     return False
 
 
-async def _name(log: Log, conversation: str, periods_ago: int) -> str:
-    return await request_name(log, digest([conversation, now() // _PERIOD_US - periods_ago]))
+async def _name(log: Log, content: str, periods_ago: int) -> str:
+    return await request_name(log, digest([content, now() // _PERIOD_US - periods_ago]))
 
 
 def _note(accepted: RequestAccepted, known: Events) -> list[DomainEvent]:
