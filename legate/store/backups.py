@@ -5,7 +5,7 @@ import sqlite3
 import struct
 import tempfile
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,6 +19,7 @@ from legate.domain.errors import ConfigurationError, ConflictError, IntegrityErr
 from legate.domain.events import TOMBSTONES
 from legate.domain.subscriptions import SubscriptionRemoved
 from legate.store.bootstrap import known_revision, read_secret
+from legate.store.keys import MasterKey, old_key_files
 from legate.store.log import Log
 from legate.store.recorder import Recorder
 from legate.store.sqlite.recorder import SqliteRecorder
@@ -171,8 +172,23 @@ def _open(file: Path, draft: Path, secret: str | None, key_file: Path) -> Log:
     except ConfigurationError:
         raise ConfigurationError(
             f"the master key in {'LEGATE_MASTER_KEY' if secret else key_file} does not open "
-            f"{file}; give the key that the store had when the backup was made"
+            f"{file}; {_key_cure(draft, key_file)}"
         ) from None
+
+
+def _key_cure(draft: Path, key_file: Path) -> str:
+    """Say how to restore a backup that needs another key, and which file has that, if any."""
+    with closing(SqliteRecorder(draft)) as backup:
+        checks = backup.query("SELECT salt, key_check FROM master_key")
+    key = "the key that the store had when the backup was made"
+    for file in (*old_key_files(key_file), key_file):
+        with suppress(ConfigurationError, StoreError):
+            if any(MasterKey(read_secret(file), salt).check == check for salt, check in checks):
+                key = f"what {file} holds"
+    return (
+        f"restore it with LEGATE_MASTER_KEY set to {key}, and then run `legate db rotate-key` "
+        "with the present key as LEGATE_NEW_MASTER_KEY"
+    )
 
 
 @contextmanager

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from legate.domain.errors import IntegrityError
 from legate.store.bootstrap import read_secret
-from legate.store.keys import MasterKey, make_key_file, next_key_file
+from legate.store.keys import MasterKey, keep_old_key, make_key_file, next_key_file
 from legate.store.log import Log
 from legate.store.recorder import StaleKey, StreamRef
 
@@ -14,6 +14,7 @@ def rotate(log: Log, secret: str | None, key_file: Path) -> int:
     """Rewrap every stream's key with `secret`, or a new key file. Returns how many there are.
 
     The new file is on disk before the store depends on it, and takes the old one's place after.
+    The old key is kept before that, so that no crash loses it.
     """
     with log.recorder.exclusively():
         with log.recorder.transaction(write=True) as transaction:
@@ -28,6 +29,8 @@ def rotate(log: Log, secret: str | None, key_file: Path) -> int:
             keys = [(_wrapped(StreamRef(*row), log.master_key, new), row[0]) for row in names]
             transaction.executemany("UPDATE streams SET wrapped_key = ? WHERE stream_id = ?", keys)
             transaction.execute("UPDATE master_key SET salt = ?, key_check = ?", (salt, new.check))
+            if not secret:
+                keep_old_key(key_file, log.secret)
         if not secret:
             next_key_file(key_file).replace(key_file)
     return len(keys)

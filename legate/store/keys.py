@@ -3,6 +3,7 @@
 import hmac
 import os
 import secrets
+from datetime import UTC, datetime
 from pathlib import Path
 
 from cryptography.exceptions import InvalidTag
@@ -33,11 +34,11 @@ class MasterKey:
             raise IntegrityError("its key was altered") from None
 
 
-def make_key_file(path: Path) -> None:
-    """Write a new secret, on disk before any event depends on it."""
+def make_key_file(path: Path, secret: str | None = None) -> None:
+    """Write a secret, by default a new one, on disk before any event depends on it."""
     draft = path.with_suffix(".new")
     with open(draft, "w", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-        print(secrets.token_urlsafe(32), file=file, flush=True)
+        print(secret or secrets.token_urlsafe(32), file=file, flush=True)
         os.fsync(file.fileno())
     draft.replace(path)
     sync_folder(path.parent)
@@ -54,3 +55,13 @@ def sync_folder(path: Path) -> None:
 
 def next_key_file(path: Path) -> Path:
     return path.with_name(f"{path.name}.next")
+
+
+def keep_old_key(path: Path, secret: str) -> None:
+    """Write a replaced secret beside the key file, since earlier backups open with no other."""
+    make_key_file(path.with_name(f"{path.name}.old-{datetime.now(UTC):%Y%m%dT%H%M%S%f}"), secret)
+
+
+def old_key_files(path: Path) -> list[Path]:
+    """The files that `keep_old_key` wrote, the oldest first."""
+    return sorted(path.parent.glob(f"{path.name}.old-*"))

@@ -2,6 +2,7 @@ import os
 import signal
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
@@ -53,7 +54,7 @@ def test_a_process_with_the_old_key_is_told_so_and_spoils_nothing(cli, app, old)
     assert_opens()
 
 
-def test_a_key_from_the_environment_is_replaced_by_another(cli, refused, old):
+def test_a_key_from_the_environment_is_replaced_by_another(cli, refused, home, old):
     os.environ["LEGATE_MASTER_KEY"] = old
     assert "put the new one in LEGATE_NEW_MASTER_KEY" in refused("db", "rotate-key", "--force")
     os.environ["LEGATE_NEW_MASTER_KEY"] = "short"
@@ -61,6 +62,29 @@ def test_a_key_from_the_environment_is_replaced_by_another(cli, refused, old):
     os.environ["LEGATE_NEW_MASTER_KEY"] = NEW
     cli("db", "rotate-key", "--force")
     assert_opens(master_key=NEW)
+    assert not list(home.glob("master.key.*"))
+
+
+@pytest.mark.slow
+def test_the_old_key_is_kept_and_restores_an_earlier_backup(cli, refused, app, home, old):
+    app.db.backup("monday.db")
+    app.close()
+    kept = Path(cli("db", "rotate-key", "--force", "--json").json["old_key_file"])
+    assert "delete it once no backup needs it" in " ".join(
+        cli("db", "rotate-key", "--force").err.split()
+    )
+    assert (kept.read_text(), kept.stat().st_mode & 0o777) == (old, 0o600)
+    assert "is the store's master key" in refused("db", "backup", kept, "--force")
+    assert "is Legate's own" in refused(
+        "resource", "add", "k", "--type", "file", "--location", kept
+    )
+    assert f"set to what {kept} holds" in refused("db", "restore", "monday.db")
+    os.environ["LEGATE_MASTER_KEY"] = old
+    cli("db", "restore", "monday.db")
+    os.environ["LEGATE_NEW_MASTER_KEY"] = (home / "master.key").read_text()
+    cli("db", "rotate-key", "--force")
+    del os.environ["LEGATE_MASTER_KEY"]
+    assert_opens()
 
 
 @pytest.mark.parametrize("dying_in", ["legate.store.keys.MasterKey.wrap", "pathlib.Path.replace"])
@@ -73,7 +97,8 @@ def test_a_rotation_that_is_killed_leaves_the_store_on_one_key(home, old, dying_
         real = getattr(owner, name)
 
         def dying(self, target, *rest):
-            return real(self, target) if str(target).endswith(".next") else os.kill(os.getpid(), 9)
+            is_early = "master.key." in str(target)
+            return real(self, target) if is_early else os.kill(os.getpid(), 9)
 
         setattr(owner, name, dying)
         run(["db", "rotate-key", "--force"])
@@ -81,4 +106,5 @@ def test_a_rotation_that_is_killed_leaves_the_store_on_one_key(home, old, dying_
     run_python(code, status=-signal.SIGKILL)
     assert_opens()
     assert ((home / "master.key").read_text() == old) == dying_in.endswith("wrap")
+    assert old in [file.read_text() for file in home.glob("master.key*")]
     assert not (home / "master.key.next").exists()

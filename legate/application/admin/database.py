@@ -23,6 +23,7 @@ from legate.projections.records import ProjectionStatus
 from legate.store import backups
 from legate.store.bootstrap import recorder_at, require_store, revision
 from legate.store.key_rotation import rotate
+from legate.store.keys import old_key_files
 from legate.store.locations import location_of
 from legate.store.log import Log
 from legate.store.sqlite.guard import SIDE_FILES
@@ -163,6 +164,7 @@ class Database:
         """Replace the master key, by default with a new key file. Returns the number of streams.
 
         Every application that has the store open, this one included, must open it again.
+        A key file that is replaced is kept, as the last of `old_keys`.
         """
         settings = self._ctx.settings
         require_store(settings.database)
@@ -181,6 +183,10 @@ class Database:
             after.log.recorder.scrub()  # Its free pages still hold keys that the old one opens.
         return streams
 
+    def old_keys(self) -> list[str]:
+        """List the files of the master keys that rotations have replaced, the oldest first."""
+        return [str(file) for file in old_key_files(self._ctx.settings.key_file)]
+
     def projection_status(self) -> ProjectionStatus:
         """Say how far the read models have come, without catching them up."""
         return self._ctx.projector.status()
@@ -196,6 +202,7 @@ class Database:
     restore_async = threaded(restore)
     copy_async = threaded(copy)
     rotate_key_async = threaded(rotate_key)
+    old_keys_async = threaded(old_keys)
     projection_status_async = threaded(projection_status)
     rebuild_projections_async = threaded(rebuild_projections)
 
@@ -206,8 +213,9 @@ def protect_store(settings: Settings, target: Path, cure: str = "write to anothe
     places = (store, store.resolve()) if isinstance(store, Path) else ()
     files = [Path(f"{place}{suffix}") for place in places for suffix in ("", "-locks", *SIDE_FILES)]
     files += settings.store_folder.glob("watermark-*")
-    for file in (*files, settings.key_file):
+    keys = settings.key_file, *old_key_files(settings.key_file)
+    for file in (*files, *keys):
         linked = target.exists() and file.exists() and target.samefile(file)
         if linked or os.path.realpath(target) == os.path.realpath(file):
-            what = "master key" if file == settings.key_file else "own file"
+            what = "master key" if file in keys else "own file"
             raise ConflictError(f"{target} is the store's {what}; {cure}")

@@ -8,6 +8,7 @@ from legate.application.repositories.named import find, registered
 from legate.domain.change_plan.resources import Resource, ResourceAdded, TypeAdded, in_order, merged
 from legate.plans import ResourceType
 from legate.plans.resource_types import Types
+from legate.store.keys import old_key_files
 from legate.store.locations import replaced_folders
 from legate.store.log import Log
 
@@ -48,7 +49,8 @@ def sandboxes(ctx: AppContext) -> Path:
 def private_paths(ctx: AppContext) -> list[Path]:
     """Return Legate's own files and the project's secrets, which are never copied or indexed."""
     settings, store = ctx.settings, ctx.settings.database
-    paths = [settings.key_file, sandboxes(ctx), *settings.home.glob("knowledge.db*")]
+    paths = [settings.key_file, *old_key_files(settings.key_file), sandboxes(ctx)]
+    paths += settings.home.glob("knowledge.db*")
     paths += [settings.project / ".env"] if settings.project else []
     if isinstance(store, Path):
         paths += [each for each in store.parent.iterdir() if each.name.startswith(store.name)]

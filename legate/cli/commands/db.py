@@ -130,12 +130,19 @@ def rotate_key(force: Force = False) -> None:
         new = os.environ.get("LEGATE_NEW_MASTER_KEY", "").strip() or None
         streams = app.db.rotate_key(new)
         file = None if new else str(app.config.key_file)
+        old = None
+        if not app.config.master_key:
+            old = app.db.old_keys()[-1] if file else str(app.config.key_file)
         if out.as_json:
-            out.json({"streams": streams, "key_file": file})
+            out.json({"streams": streams, "key_file": file, "old_key_file": old})
         else:
             where = f"It is in {file}." if file else "Set LEGATE_MASTER_KEY to it."
             out.line(f"The new master key opens all {count(streams, 'stream')}. {where}")
         err.warn("Restart other processes. Earlier backups open only with the old key.")
+        if old:
+            err.warn(f"That is kept in {old}; delete it once no backup needs it.")
+        else:
+            err.warn("Keep what LEGATE_MASTER_KEY holds now, until no backup needs it.")
 
 
 def _print(status: "StoreStatus") -> None:
