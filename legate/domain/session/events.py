@@ -494,7 +494,7 @@ class ToolFinished(StepEvent):
     questions: tuple[str, ...] = ()
     """What the call, or its task, had asked the user when their next message ended it."""
     connection: str | None = None
-    """Names the process of an MCP server that the call was sent to."""
+    """Names the process or the session of an MCP server that the call was sent to."""
     notice: str = ""
     """What the model is told before the result."""
 

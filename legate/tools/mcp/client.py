@@ -46,11 +46,11 @@ class McpClient:
     ) -> Json:
         """Call a tool, unless its schema is no longer the one that was approved and recorded.
 
-        At a URL, each `owner` has a session of its own. `used` gains the id of a program's process.
+        At a URL, each `owner` has a session of its own. `used` gains the id of the process or
+        the session that the call was sent to, if the server has one.
         """
         # One process serves all: a second might need the same port, or overwrite the same file.
-        is_program = self.server.type == "stdio"
-        owner, noted = () if is_program else owner, used if is_program and used is not None else []
+        owner, noted = () if self.server.type == "stdio" else owner, [] if used is None else used
         return await self._use(
             access,
             lambda pool, target: pool.call(

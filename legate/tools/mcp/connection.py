@@ -42,6 +42,7 @@ class Connection:
         self.last_listing = last_listing
         self.closed_idle = False
         self.id = os.urandom(6).hex()
+        self.is_stateful = server.type != "http"  # Over HTTP, only if it is given a session id.
         self._server = server
         self._target = target
         self._process = ServerProcess(target, self._end) if server.type == "stdio" else None
@@ -188,7 +189,10 @@ class Connection:
             return self._process.streams()
         if self._server.type == "sse":
             return sse_streams(self._target, self._end)
-        return http_streams(self._target)
+        return http_streams(self._target, self._note_session)
+
+    def _note_session(self) -> None:
+        self.is_stateful = True
 
     async def _handshake(self, session: ClientSession) -> None:
         """Negotiate the protocol. Except over HTTP, `discover` is last: it crashes old servers."""

@@ -59,7 +59,7 @@ class Pool:
     ) -> Json:
         """Call a tool. If the server has lost the session, and so ran nothing, try one new one.
 
-        The id of each connection that the call is sent on is added to `used`.
+        The id of each stateful connection that the call is sent on is added to `used`.
         """
         begun = False
         try:
@@ -69,7 +69,8 @@ class Pool:
                     change = "has changed the schema of" if now else "no longer offers"
                     raise McpRemoteToolError(f"{self._name} {change} {tool}")
                 begun = True
-                used.append(connection.id)
+                if connection.is_stateful:
+                    used.append(connection.id)
                 try:
                     return await connection.call(tool, arguments)
                 except Fault as fault:

@@ -21,9 +21,19 @@ _END_OF_EVENT = re.compile(rb"\n\n|\r\r|\r\n\r\n")
 
 
 @asynccontextmanager
-async def http_streams(target: Target) -> AsyncIterator[tuple[Any, Any]]:
+async def http_streams(
+    target: Target, on_session: Callable[[], None]
+) -> AsyncIterator[tuple[Any, Any]]:
+    """Connect over streamable HTTP. `on_session` is called if the server gives a session id."""
+
+    async def look(response: httpx2.Response) -> None:
+        if "mcp-session-id" in response.headers:
+            on_session()
+
+    client = _Client(target)
+    client.event_hooks["response"].append(look)
     async with (
-        _Client(target) as client,
+        client,
         streamable_http_client(
             target.url,
             http_client=client,

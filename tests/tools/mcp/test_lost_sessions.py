@@ -23,6 +23,7 @@ class Forgetful(ThreadingHTTPServer):
         self.schema, self.next_schema = SCHEMA, SCHEMA
         self.refusal, self.forgets, self.called_in = 404, True, []
         self.loses_at_calls = self.fails_after_running = False
+        self.has_sessions = True
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -33,7 +34,7 @@ class Handler(BaseHTTPRequestHandler):
         self.send_response(status)
         self.send_header("Content-Type", "application/json")
         self.send_header("Content-Length", str(len(body)))
-        if session:
+        if session and self.server.has_sessions:
             self.send_header("Mcp-Session-Id", session)
         self.end_headers()
         self.wfile.write(body)
@@ -55,7 +56,7 @@ class Handler(BaseHTTPRequestHandler):
             server.sessions.add(session := str(server.opened))
             about = {"capabilities": {"tools": {}}, "serverInfo": {"name": "s", "version": "1"}}
             self.reply(200, session, id=number, result={"protocolVersion": "2025-06-18", **about})
-        elif session not in server.sessions:
+        elif server.has_sessions and session not in server.sessions:
             error = {"code": -32000, "message": "No valid session ID provided"}
             self.reply(server.refusal if session else 400, id=number, error=error)
         elif number is None:
@@ -99,6 +100,22 @@ def test_a_write_that_a_lost_session_refused_runs_once_in_a_new_one(app, server,
     server.refusal = refusal
     assert outcomes(app, server, call("pay", n=1), call("pay", n=2)) == ["paid", "paid"]
     assert (server.ran, server.opened) == ([{"n": 1}, {"n": 2}], 2)
+
+
+@pytest.mark.parametrize(("forgets", "told"), [(True, [False, True]), (False, [False, False])])
+def test_the_model_is_told_that_a_lost_session_took_its_state(app, server, forgets, told):
+    server.forgets = forgets
+    outcomes(app, server, call("pay", n=1), call("pay", n=2))
+    assert ["is gone" in each.get("notice", "") for each in data(app, "tool.finished")] == told
+
+
+def test_a_server_without_sessions_has_no_state_to_lose(app, server):
+    server.has_sessions = False
+    for n in (1, 2):
+        with payer(app, server, call("pay", n=n)) as agent:
+            agent.ask("go", session_id="s")
+    assert (server.opened, len(server.ran)) == (2, 2)
+    assert not any(each.get("notice") for each in data(app, "tool.finished"))
 
 
 def test_a_404_in_a_session_that_lives_is_not_sent_again(app, server):
