@@ -235,3 +235,16 @@ def test_rejecting_removes_the_branch_though_the_sandbox_was_deleted(app, world,
         app.plans.apply(plan.id)
     app.plans.reject(plan.id)
     assert not world.leftovers()
+
+
+@both
+def test_a_file_that_has_hard_links_is_refused(app, world, tmp_path):
+    os.link(world.root / "calc.py", other := tmp_path / "other name")
+    plan, before = executed(app, {"Write": [write("calc.py", "x")]}), world.state()
+    with pytest.raises(ConflictError, match=r"a hard link gives calc\.py another name"):
+        app.plans.apply(plan.id)
+    assert world.state() == before
+    assert other.samefile(world.root / "calc.py")
+    other.unlink()
+    app.plans.apply(plan.id)
+    assert (world.root / "calc.py").read_text() == "x"

@@ -36,7 +36,7 @@ class InUse(ConflictError):
 
 
 def check_unused(root: Path, names: Collection[str], work: Path) -> None:
-    """Raise if a file of `root` is open or is part of a SQLite database that has a log.
+    """Raise if a file of `root` is open, has hard links, or is of a SQLite database with a log.
 
     `work` has the files that would take their place.
     """
@@ -47,6 +47,11 @@ def check_unused(root: Path, names: Collection[str], work: Path) -> None:
         raise ConflictError(
             f"another user owns {some(others)}, and only that user or root can tell whether a "
             "program has it open"
+        )
+    if linked := [n for n in inodes if n in names and files[n].stat().st_nlink > 1]:
+        raise ConflictError(
+            f"a hard link gives {some(linked)} another name, which would no longer be the same "
+            "file; put a copy in its place, or remove the other names, and try again"
         )
     own = open_here()
     # A file that this process has open is not opened again: closing it would drop its locks.
