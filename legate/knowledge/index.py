@@ -1,6 +1,7 @@
 """The index: one SQLite file of passages, vectors and facts, which can always be rebuilt."""
 
 import hashlib
+import re
 import sqlite3
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -18,6 +19,7 @@ OnProgress = Callable[[str, int, int], object]
 """Gets a stage, how much of it is done, and how much there is."""
 
 _VECTORS_A_COMMIT = 32
+_ESCAPED_BYTE = re.compile(r"\\u(dc[89a-f][0-9a-f])")  # How a name that is not UTF-8 is kept.
 _SCHEMA = """
     PRAGMA journal_mode = WAL;
     CREATE TABLE IF NOT EXISTS revisions (number INTEGER PRIMARY KEY, resource, time);
@@ -139,7 +141,7 @@ class _Update:
         module, text, digest = module_of(file), "", old
         if (stamp := f"{_stamp(file)} {module!a}") != old_stamp or skipped == "unreadable":
             text, skipped = scanner.read(file)
-            digest = None if skipped else hashlib.sha256(f"{module!a}{text}".encode()).hexdigest()
+            digest = None if skipped else _digest(module, text)
             row = self._resource, path, stamp, digest, skipped
             self._run("REPLACE INTO files VALUES (?, ?, ?, ?, ?)", row)
         self._skipped.update(filter(None, [skipped]))
@@ -187,6 +189,20 @@ class _Update:
             self._run("INSERT INTO terms (rowid, title, body) VALUES (?, ?, ?)", found)
         facts = *place, self._revision, facts_of(*place, module, outline)
         self._run("INSERT INTO facts VALUES (?, ?, ?, NULL, ?)", facts)
+
+
+def is_current(connection: sqlite3.Connection, resource: str, root: Path, path: str) -> bool:
+    """True if a file still has the text that was indexed."""
+    file = root / _ESCAPED_BYTE.sub(lambda found: chr(int(found[1], 16)), path)
+    text, skipped = scanner.read(file)
+    same = "SELECT 1 FROM files WHERE resource = ? AND path = ? AND digest = ?"
+    return not skipped and any(
+        connection.execute(same, (resource, path, _digest(module_of(file), text)))
+    )
+
+
+def _digest(module: str | None, text: str) -> str:
+    return hashlib.sha256(f"{module!a}{text}".encode()).hexdigest()
 
 
 def _drop_chunks(connection: sqlite3.Connection, where: str, *values: str) -> None:

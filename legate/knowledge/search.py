@@ -3,17 +3,21 @@
 import re
 import sqlite3
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import cache, partial
+from pathlib import Path
 from typing import Literal
 
 from legate.domain.errors import NotFoundError
 from legate.domain.values import Frozen
 from legate.knowledge import embedding
 from legate.knowledge.chunks import terms, words
-from legate.knowledge.index import Index
+from legate.knowledge.index import Index, is_current
 
 Mode = Literal["both", "text", "embeddings"]
 Scores = dict[int, float]
+Roots = Mapping[str, Path]
+"""For each resource to search, the folder that its paths start from."""
 
 MAX_QUERY_CHARS = 2000
 _WORD = re.compile(r"(?:[^\W_]|[\u0900-\u0dff])+")  # Indian scripts write vowels as marks.
@@ -43,7 +47,9 @@ class Hit(Frozen):
         return f"{self.path}:{self.start_line}-{self.end_line}"
 
 
-def search(index: Index, resources: Sequence[str], query: str, limit: int, mode: Mode) -> list[Hit]:
+def search(index: Index, roots: Roots, query: str, limit: int, mode: Mode) -> list[Hit]:
+    """Find the best passages, leaving out those of files that have changed since the indexing."""
+    resources = list(roots)
     query, among = query[:MAX_QUERY_CHARS], f"resource IN ({', '.join('?' * len(resources))})"
     with index.connect() as connection:
         connection.execute("BEGIN")  # So that an indexing cannot remove what has been found.
@@ -58,12 +64,17 @@ def search(index: Index, resources: Sequence[str], query: str, limit: int, mode:
         total = Counter[int]()
         for scores in ways.values():
             total.update(scores)
-        hits = []
-        for id, score in total.most_common(limit):
+        hits: list[Hit] = []
+        is_unchanged = cache(partial(is_current, connection))
+        for id, score in total.most_common():
             row = connection.execute("SELECT * FROM chunks WHERE id = ?", (id,)).fetchone()
             own = dict(zip(Hit.model_fields, row[1:], strict=False))
+            if not is_unchanged(own["resource"], roots[own["resource"]], own["path"]):
+                continue
             found_by = [way for way, scores in ways.items() if id in scores]
             hits.append(Hit(**own, score=round(score / len(ways), 3), found_by=found_by))
+            if len(hits) == limit:
+                break
         return hits
 
 

@@ -36,12 +36,13 @@ def fragments(plan: ChangePlan, workspace: Workspace) -> list[Fragment]:
         for sandbox in workspace.with_files.values():
             found += _of_files(workspace, sandbox, index)
     query = f"{decision.operation.text} {plan.order.goal}" if decision else plan.order.goal
-    return found + retrieved(index, list(workspace.with_files), query, "text")
+    roots = {name: sandbox.work for name, sandbox in workspace.with_files.items()}
+    return found + retrieved(index, roots, query, "text")
 
 
 def _of_files(workspace: Workspace, sandbox: Sandbox, index: Index) -> Iterator[Fragment]:
     root = sandbox.work
-    files = list(scanner.files_in(root, lambda path: False))
+    files = list(scanner.files_in(root, lambda path: False, sandbox.stands_for))
     if guide := scanner.read(root / _GUIDE)[0]:
         yield Fragment.of("always", workspace.shown(sandbox, _GUIDE), guide, "its guide for agents")
     shallow = sorted((file.relative_to(root) for file in files), key=lambda path: len(path.parts))

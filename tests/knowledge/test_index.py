@@ -107,6 +107,37 @@ def test_what_is_ignored_is_left_out_and_what_cannot_be_read_is_counted(app, cod
     assert index(app).skipped == done.skipped
 
 
+def test_a_file_that_has_changed_or_gone_gives_no_passage(app, code):
+    for name in ("changed", "deleted"):
+        put(name, "zebra zebra")
+    put("touched", "A zebra, among other words.")
+    index(app)
+    put("changed", "okapi okapi")
+    Path("code/deleted").unlink()
+    Path("code/touched").touch()
+    assert [hit.path for hit in app.knowledge.search("zebra", limit=1)] == ["touched"]
+    model = ScriptedModel([call("search_knowledge", query="zebra"), "Done."])
+    Agent("a", model=model, knowledge=["code"], app=app).ask("zebra")
+    assert "other words" in repr(model.requests)
+    assert "zebra zebra" not in repr(model.requests)
+
+
+@pytest.mark.parametrize("folder", ["", "/src/\n", "*\n!*/\n!*.txt\n"])
+@pytest.mark.parametrize("in_worktree", [False, True])
+def test_the_ignore_files_above_a_resource_count(app, folder, in_worktree):
+    if in_worktree:
+        put(".git", "gitdir: ../main.git/worktrees/code\n")
+        put("../main.git/worktrees/code/commondir", "../..\n")
+    put(f"{'../main.git' if in_worktree else '.git'}/info/exclude", "local.yaml\n")
+    put("../.gitignore", "*.txt\n")
+    put(".gitignore", f"{folder}secrets.yaml\n")
+    put("src/.gitignore", "/app/deep/key\n")
+    for name in ("kept.txt", "secrets.yaml", "local.yaml", "deep/key"):
+        put(f"src/app/{name}", "zebra")
+    app.resources.add("app", "directory", "code/src/app")
+    assert index(app).added == ["kept.txt"]
+
+
 def test_facts_carry_their_source_validity_and_revision(app, code):
     put("shop/tax.py", "import fractions\n")
     index(app)

@@ -73,12 +73,12 @@ def _add_skills(ctx: AppContext, definition: Definition, made: Toolset) -> None:
 
 
 def _add_knowledge(ctx: AppContext, definition: Definition, made: Toolset) -> None:
-    from legate.application.knowledge.index import index_of, indexable
+    from legate.application.knowledge.index import index_of, roots_of
     from legate.knowledge.index_tools import index_tools, retrieved
 
-    names, index = [each.name for each in indexable(ctx, definition.knowledge)], index_of(ctx)
-    made.tools |= {tool.name: tool for tool in index_tools(index, names)}
-    made.gather = partial(call_user, partial(retrieved, index, names, mode="both"))
+    roots, index = roots_of(ctx, definition.knowledge), index_of(ctx)
+    made.tools |= {tool.name: tool for tool in index_tools(index, roots)}
+    made.gather = partial(call_user, partial(retrieved, index, roots, mode="both"))
 
 
 def _add_language_servers(

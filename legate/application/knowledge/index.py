@@ -18,7 +18,7 @@ from legate.extras import missing_extra
 from legate.knowledge import embedding, graph, scanner
 from legate.knowledge.graph import GraphAnswer
 from legate.knowledge.index import Index, Indexing, OnProgress, Revision
-from legate.knowledge.search import Hit, Mode, search
+from legate.knowledge.search import Hit, Mode, Roots, search
 from legate.store.stream import Events, Stream
 
 __all__ = ["GraphAnswer", "Hit", "Indexing", "Knowledge", "Mode", "Revision"]
@@ -64,7 +64,8 @@ class Knowledge:
         if mode == "embeddings" and not embedding.is_installed():
             raise missing_extra("knowledge")
         names, text = indexed(self._ctx, listed(resources)), text_of(query, "a query")
-        return search(index_of(self._ctx), names, text, _within(limit, _MAX_HITS), mode)
+        roots = roots_of(self._ctx, names)
+        return search(index_of(self._ctx), roots, text, _within(limit, _MAX_HITS), mode)
 
     def query(
         self,
@@ -96,7 +97,7 @@ class Knowledge:
                 f"{resource.name} cannot be indexed, as {place} is missing; "
                 "`legate resource remove` takes it out of the index"
             )
-        root, private = place if place.is_dir() else place.parent, private_paths(ctx)
+        root, private = _root_of(resource), private_paths(ctx)
         patterns = [*resource.fields["shared"], *resource.fields.get("ignore", ())]
 
         def leaves_out(path: Path) -> bool:
@@ -127,6 +128,15 @@ def indexable(ctx: AppContext, names: Sequence[str]) -> list[Resource]:
             f"{unfit[0].name} is {unfit[0].type}; only {', '.join(_HANDLERS)} are indexed"
         )
     return fit
+
+
+def roots_of(ctx: AppContext, names: Sequence[str]) -> Roots:
+    return {each.name: _root_of(each) for each in indexable(ctx, names)}
+
+
+def _root_of(resource: Resource) -> Path:
+    place = Path(resource.location)
+    return place if place.is_dir() else place.parent
 
 
 def indexed(ctx: AppContext, names: Sequence[str]) -> list[str]:
