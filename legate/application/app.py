@@ -187,9 +187,9 @@ class Legate(Application):
 
     usage_async = threaded(usage)
 
-    def diagnose(self) -> list[Check]:
-        """Check all that a run needs. No store is made, and no model is fetched or asked."""
-        return diagnose(self._ctx)
+    def diagnose(self, live: bool = False) -> list[Check]:
+        """Check all that a run needs. No store is made, and only with `live` is a model asked."""
+        return diagnose(self._ctx, live)
 
     diagnose_async = threaded(diagnose)
 

@@ -57,9 +57,20 @@ class Prices(Frozen):
 
     input: Dollars
     output: Dollars
+    cache_read: Dollars | None = None
+    """For input that was read from a cache. By default it costs as other input does."""
+    cache_write: Dollars | None = None
+    """For input that was written to a cache. By default it costs as other input does."""
 
     def of(self, usage: Usage) -> float:
-        return (usage.input_tokens * self.input + usage.output_tokens * self.output) / 1e6
+        cached = (
+            (usage.cached_tokens, self.cache_read),
+            (usage.cache_write_tokens, self.cache_write),
+        )
+        priced = [(tokens, price) for tokens, price in cached if price is not None]
+        rest = max(usage.input_tokens - sum(tokens for tokens, _ in priced), 0)
+        priced += [(rest, self.input), (usage.output_tokens, self.output)]
+        return sum(tokens * price for tokens, price in priced) / 1e6
 
 
 class Spend(Frozen):

@@ -3,9 +3,14 @@
 from collections.abc import Callable
 from typing import Protocol, runtime_checkable
 
+from legate.domain.errors import ConfigurationError
 from legate.domain.messages import Reply, Request
 
 OnText = Callable[[str], None]
+
+
+class ModelUnavailable(ConfigurationError):
+    """A model's server did not answer when the model was activated."""
 
 
 @runtime_checkable

@@ -7,7 +7,7 @@ from legate.domain.change_plan.events import Decided, Operation
 from legate.domain.values import Json, as_text
 from legate.plans import checks
 from legate.plans.workspace import Workspace
-from legate.runtime.parsing import read_object
+from legate.runtime.parsing import read_object, unwrapped
 
 _SUMMARY_CHARS = 1000
 _ITEM = re.compile(r"^(?:\d+[.)]|[-*])\s+(.+)$", re.M)
@@ -38,7 +38,7 @@ def task(plan: ChangePlan, workspace: Workspace, decision: Decided | None) -> st
 
 def operations_in(reply: str, goal: str) -> list[Operation]:
     """Parse a strategy from JSON or from a list. Any other reply gives one operation: the goal."""
-    given = read_object(reply)
+    given = read_object(unwrapped(reply))
     given = given.get("operations") if isinstance(given, dict) else given
     items = given if isinstance(given, list) else _ITEM.findall(reply)
     found = [each for each in map(_operation, items) if each.text]

@@ -22,11 +22,13 @@ class Behaviour:
     """The history has an input as the callbacks left it."""
     screens_in_jobs: bool
     """`after_tool` callbacks see a background tool's result in its job, and not the job's id."""
+    unwraps_json: bool
+    """A call, a plan or an answer is found in the prose around it."""
 
 
 _VERSIONS = {
-    1: Behaviour(False, False, False, False, False),
-    2: Behaviour(True, True, True, True, True),
+    1: Behaviour(False, False, False, False, False, False),
+    2: Behaviour(True, True, True, True, True, True),
 }
 
 

@@ -86,6 +86,7 @@ def _request(request: Request) -> Sections:
     return {
         "model": [request.model],
         "temperature": [str(request.temperature)],
+        "model settings": _json(request.settings.model_dump(exclude_defaults=True)),
         "system prompt": request.system.split("\n"),
         **{f"tool {tool.name}": _json(tool.model_dump()) for tool in request.tools},
         _ORDER: [tool.name for tool in request.tools],

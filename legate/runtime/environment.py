@@ -31,7 +31,7 @@ from legate.models.base import Model, OnText
 from legate.models.prices import list_price
 from legate.runtime.journal import At, Parked
 from legate.runtime.masking import MaskedStream, Masker, refuse_masked_state
-from legate.runtime.parsing import read_object, unfenced
+from legate.runtime.parsing import read_object, unfenced, unwrapped
 from legate.runtime.prose_stream import ProseStream
 from legate.runtime.strategies.planner import Planner
 from legate.tools.context import ReadScope, ToolContext, ToolState
@@ -62,6 +62,7 @@ class BoundAgent:
     missing: Mapping[str, str] = field(default_factory=dict)
     team: Mapping[str, "BoundAgent"] = field(default_factory=dict)
     gather: Gather | None = None
+    fallbacks: Sequence[Model | None] = ()
     goes_on: bool = False
     """True if it was bound to a recorded run, and so `today` and `is_deleted` are set."""
     today: tuple[Definition, ...] = ()
@@ -247,6 +248,13 @@ class LiveEnvironment:
     def of(self, agent: str) -> "LiveEnvironment":
         return replace(self, bound=self.team.members[agent], on_text=None, outputs=[])
 
+    def on_fallback(self, number: int) -> "LiveEnvironment":
+        """The same, with the agent's fallback of this number, from 1, as its model."""
+        bound, blueprint = self.bound, self.bound.blueprint.by_model[number]
+        self.require(f"fallback model {blueprint.model}")
+        model = bound.fallbacks[number - 1]
+        return replace(self, bound=replace(bound, blueprint=blueprint, model=model, missing={}))
+
     def state(self, own: State, writes: bool = False) -> ToolState:
         check = refuse_masked_state if writes else None
         return ToolState(own, self.read_scope, self.caller.user_id, check)
@@ -301,6 +309,7 @@ class LiveEnvironment:
                 error=text,
                 status=error.status,
                 retry_in=retry_in,
+                overflow=error.overflow,
                 duration_ms=_since(began),
                 usage=await self.priced(error.usage or NO_USAGE, request.model),
             )
@@ -323,14 +332,18 @@ class LiveEnvironment:
     async def validate_output(self, at: At, text: str) -> OutputValidated | ReplyRejected:
         self.require("output_type")
         assert self.bound.parse_output
-        value = read_object(text)
-        if value is None and unfenced(text) != "null":
-            value = text  # A bare word can fit, such as a member of an enum.
-        try:
-            self.outputs.append((value, self.bound.parse_output(value)))
-        except USER_FAULTS as error:
-            return ReplyRejected(**at, reason=self.say(error))
-        return OutputValidated(**at, value=value)
+        faults = []
+        for spelling in dict.fromkeys([unwrapped(text), text]):  # The type may be text itself.
+            value = read_object(spelling)
+            if value is None and unfenced(spelling) != "null":
+                value = text  # A bare word can fit, such as a member of an enum.
+            try:
+                self.outputs.append((value, self.bound.parse_output(value)))
+            except USER_FAULTS as error:
+                faults.append(self.say(error))
+            else:
+                return OutputValidated(**at, value=value)
+        return ReplyRejected(**at, reason=faults[0])
 
     def say(self, error: BaseException) -> str:
         return describe(error, self.mask)

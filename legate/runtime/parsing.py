@@ -1,11 +1,14 @@
 """Reading JSON, and calls written as JSON, in a model's text."""
 
+import json
 import re
 
 from legate.domain.messages import ToolCall
 from legate.domain.values import Json, as_text, read_json
 
 _TAGGED = re.compile(r"<tool_call>([^<]*+(?:<(?!/?tool_call>)[^<]*+)*+)")
+_FENCED = re.compile(r"```[\w-]*+((?:[^`]++|`(?!``))*+)```")
+_OPENING = re.compile(r'\{\s*+["}]|\[\s*+["{\[]|(?<![\w\]])\[(?=[-\d.\s]++,)')
 _STEPS = re.compile(r'"steps"\s*:\s*\[')
 _STEP_TOOL = re.compile(r'"tool"\s*:\s*"([^"]*)')
 
@@ -16,6 +19,29 @@ def unfenced(text: str) -> str:
     if text.startswith("```") and text.endswith("```"):
         return text[3:-3].removeprefix("json").strip()
     return text
+
+
+def unwrapped(text: str) -> str:
+    """The one JSON value that `text` has in a fence, or else amid prose. Otherwise `text` itself.
+
+    No part of a broken value is taken for a whole one, and of several values none is chosen.
+    """
+    if read_json(text) is not None:
+        return text
+    fenced = [block.strip() for block in _FENCED.findall(text) if read_json(block) is not None]
+    found = set(fenced or _values_in(text))
+    return found.pop() if len(found) == 1 else text
+
+
+def _values_in(text: str) -> list[str]:
+    values, end = [], 0
+    while opening := _OPENING.search(text, end):
+        try:
+            _, end = json.JSONDecoder().raw_decode(text, opening.start())
+        except (ValueError, RecursionError):
+            return []
+        values.append(text[opening.start() : end])
+    return values
 
 
 def read_object(text: str) -> Json:

@@ -1,6 +1,7 @@
 """Building an agent's requests to its model, from its conversation, context and skills."""
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from legate.domain.agent.definition import is_template
 from legate.domain.messages import Message
@@ -14,13 +15,21 @@ from legate.runtime.context.compaction import Past, squeezed
 from legate.runtime.context.encoding import Shown
 from legate.runtime.context.frames import Purpose, frame_for, plain_frame, prompt
 from legate.runtime.effects import callbacks
-from legate.runtime.effects.model import send_request
+from legate.runtime.effects.model import CallFailed, send_request
 from legate.runtime.effects.templates import evaluate
 from legate.runtime.journal import Branch, RunFailed
 from legate.runtime.parsing import planned_tools
 from legate.runtime.turn import Answer, Turn, accepted
 
 MAX_CORRECTIONS = 2
+_LEAST_WINDOW = 600
+
+
+class Question(NamedTuple):
+    """The purpose of a planner's own request."""
+
+    instruction: str | None
+    schema: dict[str, Json] | None
 
 
 class Prompter:
@@ -29,6 +38,8 @@ class Prompter:
     def __init__(self, turn: Turn) -> None:
         self.turn = turn
         self._past = Past(turn)
+        self._windows: dict[str, int] = {}
+        """For each model that has refused a request as too long, the window to keep within."""
         self._skills: dict[str, str] = {}
         self._fragments: list[Message] | None = None
         self._changes: list[Path] | None = None
@@ -70,29 +81,32 @@ class Prompter:
         return bool(self._skills.keys() - before.keys())
 
     async def ask(
-        self, purpose: Purpose | Frame, *notes: Message, branch: Branch | None = None
+        self, purpose: Purpose | Question, *notes: Message, branch: Branch | None = None
     ) -> ModelResponded:
         """The model's reply to the conversation, as the callbacks leave it."""
         streamed = not (branch or self.turn.member or self.turn.definition.output_type)
         branch = branch or self.turn.branch
-        instruction = None if isinstance(purpose, Frame) else await self.prepare()
+        instruction = await self.prepare() if isinstance(purpose, str) else purpose.instruction
 
         def frame() -> Frame:
-            blueprint, skills, summary = (
-                self.turn.blueprint(branch),
-                self._skills,
-                self._past.summary,
-            )
+            blueprint, skills = self.turn.blueprint(branch), self._skills
             offered = assembly.disclosed(blueprint, [*skills]) if blueprint.skills else blueprint
-            made = (
-                purpose if isinstance(purpose, Frame) else frame_for(offered, purpose, instruction)
-            )
-            adds = blueprint.skills or summary
-            return assembly.extended(made, blueprint, skills, summary) if adds else made
+            if isinstance(purpose, str):
+                made = frame_for(offered, purpose, instruction)
+            else:
+                made = plain_frame(blueprint, instruction, output_schema=purpose.schema)
+            adds = blueprint.skills or self._past.summary
+            return assembly.extended(made, blueprint, skills, self._past.summary) if adds else made
 
-        return await send_request(
-            self.turn, branch, frame, await self._fitted(branch, frame, notes), streamed
-        )
+        failures: list[str] = []
+        while True:
+            blueprint = self.turn.blueprint(branch)
+            try:
+                return await self._send(branch, frame, notes, streamed)
+            except CallFailed as failure:
+                failures.append(str(failure))
+            if not self.turn.fall_back(branch, blueprint):
+                raise RunFailed("; then ".join(failures))
 
     async def screen(self) -> ModelResponded | None:
         """Pass the input through `before_model` callbacks, for what stands in for the model.
@@ -140,12 +154,43 @@ class Prompter:
             offered = assembly.disclosed(blueprint, [*self._skills]).tools
             self.turn.tools = {tool.name: tool for tool in offered}
 
+    async def _send(
+        self, branch: Branch, frame: Callable[[], Frame], notes: Sequence[Message], streamed: bool
+    ) -> ModelResponded:
+        """Send a request, and then a shorter one for as long as the model finds it too long."""
+        turn, blueprint = self.turn, self.turn.blueprint(branch)
+        refusal, refused = None, 0
+        while True:
+            shown = None
+            try:
+                shown = await self._fitted(branch, frame, notes)
+                if refusal and self._size(frame(), shown) >= refused > 0:
+                    break
+                return await send_request(turn, branch, frame, shown, streamed)
+            except CallFailed as failure:
+                if not (failure.overflow and "summarise" in blueprint.prompts):
+                    raise
+                refusal = failure
+            refused = self._size(frame(), shown) if shown else refused
+            window = min(filter(None, [refused, self._window(branch)])) * 2 // 3
+            if window < _LEAST_WINDOW:
+                break
+            self._windows[blueprint.model] = window
+        raise CallFailed(f"{refusal}; the request is too long even with its history cut", True)
+
+    def _size(self, frame: Frame, shown: Shown) -> int:
+        return frame.tokens + tokens_of(shown.whole(self.turn.journal.run))
+
+    def _window(self, branch: Branch) -> int | None:
+        blueprint = self.turn.blueprint(branch)
+        return self._windows.get(blueprint.model) or blueprint.window
+
     async def _fitted(
         self, branch: Branch, frame: Callable[[], Frame], notes: Sequence[Message]
     ) -> Shown:
         """Fit a request to the window: summarise history, then cut results, then drop context."""
         past, fragments, own = self._past, self._fragments or [], [*self.turn.conversation, *notes]
-        if not (window := self.turn.blueprint(branch).window):
+        if not (window := self._window(branch)):
             return past.before([*fragments, *own])
         others = frame().tokens + tokens_of([*fragments, *own])
         if others + past.tokens <= room_in(window):
@@ -156,9 +201,8 @@ class Prompter:
             if tokens_of(shorter := squeezed(some, room)) <= room:
                 break
         else:
-            if (
-                self.turn.definition.context_window
-            ):  # The model's own is left to the model to judge.
+            # The model's own window is left to the model to judge.
+            if window == self.turn.blueprint(branch).definition.context_window:
                 raise RunFailed(
                     f"the request would have about {frame().tokens + tokens_of(shorter):,} tokens, "
                     f"and a context_window of {window:,} has room for {room_in(window):,}"

@@ -117,7 +117,7 @@ def prompts_for(agent: Blueprint) -> dict[str, Json]:
     if definition.type != "llm":
         return dict(_WORKFLOW)
     prompts: dict[str, Json] = _COMMON | (_OUTPUT if definition.output_type else {})
-    prompts |= (_COMPACTION if agent.window else {}) | (_SKILLS if agent.skills else {})
+    prompts |= _COMPACTION | (_SKILLS if agent.skills else {})
     if agent.planner or (has_tools and definition.planning_strategy == "plan"):
         # A small model, or one that is held to a schema, asks to go on only by "more".
         reviews = native_tools and not (agent.planner or definition.output_type)

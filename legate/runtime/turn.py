@@ -19,10 +19,12 @@ from legate.domain.session.events import (
 )
 from legate.domain.session.run import Origin
 from legate.domain.values import Json, as_text
+from legate.runtime.behaviour import behaviour_of
 from legate.runtime.context.encoding import RollingDigest
 from legate.runtime.environment import LiveEnvironment, ScopedBudget
 from legate.runtime.guardrails import Recipient, Verdict, screened_request, verdict_on
 from legate.runtime.journal import Branch, Journal, RunFailed
+from legate.runtime.parsing import read_object, unwrapped, written_calls
 
 CUT_SHORT: dict[BestEffort | None, str] = {
     "iteration_cap": "the run reached max_iterations before it had finished",
@@ -104,6 +106,7 @@ class Turn:
         self.above = above
         self._blueprint = run_context.blueprint(branch, member)
         self.definition = own = self._blueprint.definition
+        self._fallback = 0
         self.tools = {tool.name: tool for tool in self.blueprint().tools}
         self.follows_up = member is None and journal.run.started.follows is not None
         """True for the agents of a follow-up run, down to the one whose call it makes."""
@@ -173,9 +176,39 @@ class Turn:
         return joined or Origin(request, self.agent_input.request, run.state(request.address))
 
     def blueprint(self, branch: Branch | None = None) -> Blueprint:
+        """Its blueprint, on the model that it has come to."""
+        own = self._own_blueprint(branch)
+        # A fork on another model has no fallbacks from there on.
+        return own.by_model[self._fallback] if 0 < self._fallback <= len(own.fallbacks) else own
+
+    def model_effects(self, branch: Branch) -> LiveEnvironment:
+        """The live environment of the model that it has come to."""
+        is_own = self.blueprint(branch) is self._own_blueprint(branch)
+        return self.effects if is_own else self.effects.on_fallback(self._fallback)
+
+    def fall_back(self, branch: Branch, failed: Blueprint) -> bool:
+        """Go on with the model after the one that has failed. False if there is none."""
+        if self.blueprint(branch) is not failed:  # Another call of a planner's has done so.
+            return True
+        has_more = self._fallback < len(self._own_blueprint(branch).fallbacks)
+        self._fallback += has_more
+        return has_more
+
+    def _own_blueprint(self, branch: Branch | None) -> Blueprint:
         if not self.journal.run.inherited:
             return self._blueprint
         return self.run_context.blueprint(branch or self.branch, self.member)
+
+    def json_in(self, reply: str) -> str:
+        """The call, plan or answer that a reply has wrapped in prose. Otherwise the reply."""
+        if not behaviour_of(self.journal.run).unwraps_json:
+            return reply
+        text = unwrapped(reply)
+        match read_object(text):
+            case {"steps": list()} | {"answer": _}:
+                return text
+        calls = written_calls(text)
+        return text if calls and all(call.name in self.tools for call in calls) else reply
 
     def adopt(self, calls: Sequence[ToolCall], recovered: bool = False) -> Message:
         """An assistant message for calls that a model did not make natively."""

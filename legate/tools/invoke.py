@@ -45,7 +45,7 @@ _LOST_REPLY = {
     *("TimeoutError", "ReadTimeout", "ReadTimeoutError", "WriteTimeout", "ReadError", "WriteError"),
     *("ConnectionResetError", "ConnectionAbortedError", "RemoteProtocolError", "IncompleteRead"),
     *("ServerDisconnectedError", "ChunkedEncodingError", "ClientPayloadError"),
-    *("IncompleteReadError", "TimeoutExpired"),
+    *("IncompleteReadError", "TimeoutExpired", "CancelledError", "SSLEOFError", "DecodingError"),
 }
 _NEVER_SENT = {"ConnectTimeout", "ConnectTimeoutError", "ConnectionTimeoutError", "PoolTimeout"}
 _logger = logging.getLogger("legate")

@@ -3,6 +3,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.servers.base import Call, Failure
+
 
 def faults(cli):
     report = cli("doctor", "--json", status=1).json
@@ -25,6 +27,14 @@ def test_doctor_sends_no_prompt(cli, server):
     names = ["settings", "project", "store", "master", "model"]
     assert [line.split()[:2] for line in lines] == [["ok", name] for name in names]
     assert server.requests == []
+
+
+def test_doctor_live_makes_one_call_and_says_what_works(cli, server):
+    server.script = [Call("get_weather", {"city": "Oslo"}), "Sunny.", Failure(401, "Bad key.")]
+    assert "works: it calls tools; it used 15 tokens" in cli("doctor", "--live").out
+    assert len(server.requests) == 1
+    assert "did not call the tool: 'Sunny.'" in cli("doctor", "--live", status=1).out
+    assert "Bad key. (HTTP 401" in cli("doctor", "--live", status=1).out
 
 
 def test_doctor_names_a_missing_key_and_makes_no_store(cli, home):

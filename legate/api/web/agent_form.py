@@ -47,6 +47,7 @@ GROUPS: dict[str, list[Field]] = {
         Field("type", "Type", "choice", choices=get_args(AgentType)),
         Field("description", "Description", hint="Other agents choose it by this."),
         Field("model", "Model", hint="Empty: the default.", example="openai/gpt-5-mini"),
+        Field("fallback_models", "Fallback models", "lines", "One a line, tried in order."),
         Field("planning_strategy", "Strategy", "choice", choices=("react", "plan")),
         Field("instruction", "Instruction", "long", "It may be a template: {{ state.key }}."),
         Field("tools", "Tools", "ticks"),
@@ -82,6 +83,7 @@ GROUPS: dict[str, list[Field]] = {
     "Output": [
         Field("output_key", "State key for the answer"),
         Field("temperature", "Temperature", "number"),
+        Field("model_settings", "Model settings", "yaml", example="max_output_tokens: 2000"),
         Field("fallback_mode", "With no valid plan", "choice", choices=("error", "echo")),
         Field("output_type", "JSON Schema of the answer", "yaml", example="type: object"),
     ],
@@ -101,6 +103,8 @@ GROUPS: dict[str, list[Field]] = {
         ),
         Field("prices.input", "Dollars a million tokens in", "number"),
         Field("prices.output", "Dollars a million tokens out", "number"),
+        Field("prices.cache_read", "Dollars a million read from a cache", "number"),
+        Field("prices.cache_write", "Dollars a million written to a cache", "number"),
     ],
     "Webhook": [
         Field("webhook.enabled", "Take deliveries", "flag"),

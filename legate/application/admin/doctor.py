@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from legate.application.admin.database import Database
+from legate.application.admin.probe import probe
 from legate.application.binding import activation
 from legate.application.binding.parts import check_names
 from legate.application.binding.team import team_of
@@ -16,6 +17,7 @@ from legate.application.settings import with_dotenv_hint
 from legate.application.sync import run_blocking
 from legate.domain.agent.definition import Definition
 from legate.domain.errors import ConfigurationError, LegateError, StoreError
+from legate.domain.messages import ModelError
 from legate.domain.values import Frozen
 from legate.extras import missing_extra
 from legate.models.registry import resolve_model
@@ -27,26 +29,28 @@ class Check(Frozen):
     detail: str
 
 
-def diagnose(ctx: AppContext) -> list[Check]:
+def diagnose(ctx: AppContext, live: bool = False) -> list[Check]:
     settings = ctx.settings
     summary = f"application {settings.app_name}, environment {settings.env}"
     project = _check("project", partial(_project, ctx))
     store = _check("store", partial(_store, ctx))
     checks = [Check(name="settings", ok=True, detail=summary), project, store]
-    models: dict[str, str | None] = {}
+    agents: dict[str, Definition] = {}
     if store.ok and Database(ctx).status().state == "current":
         checks.append(key := _check("master key", partial(_master_key, ctx)))
         if key.ok:
             losses = loss_problems(ctx.log, settings.home)
             checks += [Check(name="log", ok=False, detail=each.reason) for each in losses]
-            models |= _saved_models(ctx)
+            agents |= _saved_agents(ctx)
     if project.ok:
-        models |= _project_models(ctx)
+        agents |= _project_agents(ctx)
     # The default model matters if it was chosen, or if an agent has or would get it.
-    names = {name or settings.default_model for name in models.values() or [None]}
+    named = [name for each in agents.values() for name in (each.model, *each.fallback_models)]
+    names = {name or settings.default_model for name in named or [None]}
     if settings.model:
         names.add(settings.model)
-    return checks + [_check("model", partial(_model, ctx, name)) for name in sorted(names)]
+    look = _live_model if live else _model
+    return checks + [_check("model", partial(look, ctx, name)) for name in sorted(names)]
 
 
 def _check(name: str, look: Callable[[], str]) -> Check:
@@ -93,23 +97,23 @@ def _master_key(ctx: AppContext) -> str:
     return f"{file} opens the store"
 
 
-def _saved_models(ctx: AppContext) -> dict[str, str | None]:
+def _saved_agents(ctx: AppContext) -> dict[str, Definition]:
     saved = (open_agent(ctx, each.name).aggregate for each in ctx.log.names("agent"))
     return {
-        agent.name: agent.current.definition.model
+        agent.name: agent.current.definition
         for agent in saved
         if agent.exists
-        and "model" not in agent.current.code
+        and not {"model", "fallback_models"}.intersection(agent.current.code)
         and _has_model(agent.current.definition)
     }
 
 
-def _project_models(ctx: AppContext) -> dict[str, str | None]:
+def _project_agents(ctx: AppContext) -> dict[str, Definition]:
     sources = dict(ctx.project.agents)
     return {
-        name: each.definition.model
+        name: each.definition
         for name, each in sources.items()
-        if not each.model and _has_model(each.definition)
+        if not (each.model or each.fallbacks) and _has_model(each.definition)
     }
 
 
@@ -130,6 +134,16 @@ def _model(ctx: AppContext, name: str) -> str:
     except ConfigurationError as error:
         raise with_dotenv_hint(error, ctx.settings) from None
     return f"{model.name} is set up (it was sent no prompt)"
+
+
+def _live_model(ctx: AppContext, name: str) -> str:
+    model = resolve_model(name)
+    try:
+        return f"{model.name} works: {run_blocking(probe(model))}"
+    except ConfigurationError as error:
+        raise with_dotenv_hint(error, ctx.settings) from None
+    except ModelError as error:
+        raise ModelError(ctx.masker()(f"{model.name} failed: {error}")) from None
 
 
 def _local_model(source: str) -> str:

@@ -69,6 +69,8 @@ class Agent(DefinedAgent):
         tools: Iterable[Tool | str | Callable[..., Any]] = (),
         model: str | Model | None = None,
         temperature: float | None = None,
+        model_settings: Mapping[str, Any] | None = None,
+        fallback_models: Iterable[str | Model] = (),
         planning_strategy: Literal["plan", "react"] | None = None,
         fallback_mode: Literal["error", "echo"] | None = None,
         output_type: Any = None,

@@ -19,7 +19,8 @@ from legate.tools.tool import Tool, spec_of, tool
 def spec_from(fields: dict[str, Any], file: Path | None, store: Location | None) -> AgentSpec:
     where = f"agent {fields['name']!r}"
     model, planner, output_type = fields["model"], fields.pop("planner"), fields["output_type"]
-    if not isinstance(model, str | Model | None):
+    fallbacks = list(_listed(fields, "fallback_models", where))
+    if not all(isinstance(each, str | Model) for each in (model or "", *fallbacks)):
         raise ConfigurationError(f"{where}: a model has `name`, `native_tools` and `respond`")
     if not isinstance(planner, Planner | None):
         raise ConfigurationError(f"{where}: a planner has a method `plan`")
@@ -31,6 +32,7 @@ def spec_from(fields: dict[str, Any], file: Path | None, store: Location | None)
     fields["skills"] = [str(each.absolute()) if isinstance(each, Path) else each for each in skills]
     if isinstance(model, Model):
         fields["model"] = model.name
+    fields["fallback_models"] = [each if isinstance(each, str) else each.name for each in fallbacks]
     parse_output = None
     if output_type in (None, str):
         fields["output_type"] = None
@@ -48,6 +50,7 @@ def spec_from(fields: dict[str, Any], file: Path | None, store: Location | None)
         file=file,
         tools={each.name: each for each in tools if isinstance(each, Tool)},
         model=model if isinstance(model, Model) else None,
+        fallbacks={n: each for n, each in enumerate(fallbacks) if isinstance(each, Model)},
         planner=planner,
         parse_output=parse_output,
         typed_output=parse_output is not None and not isinstance(output_type, dict),

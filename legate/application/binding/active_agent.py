@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack, aclosing, suppress
 from dataclasses import dataclass, field, replace
 from importlib.util import find_spec
@@ -18,7 +18,7 @@ from legate.application.binding.parts import (
     find_callback,
     save_definition,
 )
-from legate.application.binding.recorded import Models, activated
+from legate.application.binding.recorded import Models, activated, activated_models
 from legate.application.binding.removed import refuse_if_removed
 from legate.application.binding.team import team_of
 from legate.application.binding.toolsets import Toolset, toolset_of
@@ -69,11 +69,14 @@ class ActiveAgent:
         team = {name: adapt(each) for name, each in written.items()} if adapt else written
         other = adapters[agent_spec.other_model] if agent_spec.other_model else None
         if other:
-            team = {name: _priced_for(ctx, each, other) for name, each in team.items()}
+            team = {name: _on_model(ctx, each, other) for name, each in team.items()}
         parts = {name: _Parts.of(ctx, member, adapters, other) for name, member in team.items()}
         ctx.log  # noqa: B018  A store that will not open is worth knowing before a download.
-        objects = [part for each in parts.values() for part in (each.model, *each.tools.values())]
-        async with await activated(ctx, objects) as active:
+        async with AsyncExitStack() as active:
+            for each in parts.values():
+                models = [each.model, *each.fallbacks] if each.model else []
+                active.push_async_exit(await activated_models(ctx, models))
+                active.push_async_exit(await activated(ctx, each.tools.values()))
             saved = {
                 name: await save_definition(ctx, each)
                 for name, each in written.items()
@@ -81,7 +84,7 @@ class ActiveAgent:
             }
             members = []
             for name, member in team.items():
-                model, tools, callbacks, toolset = parts[name]
+                model, tools, callbacks, toolset, fallbacks = parts[name]
                 defined = member.saved or (None if member.graph else saved[name].aggregate.current)
                 blueprint = blueprint_of(
                     ctx,
@@ -90,6 +93,7 @@ class ActiveAgent:
                     ModelTraits.of(model),
                     toolset,
                     defined.version if defined else 0,
+                    [ModelTraits.of(each) for each in fallbacks],
                 )
                 if any(spec.kind == "job_status" for spec in blueprint.tools):
                     tools.setdefault(check_job_status.name, check_job_status)
@@ -102,6 +106,7 @@ class ActiveAgent:
                         member.parse_output,
                         callbacks,
                         gather=toolset.gather,
+                        fallbacks=fallbacks,
                     )
                 )
             stored = [member.saved for member in team.values() if member.saved]
@@ -163,16 +168,14 @@ class ActiveAgent:
             refuse_if_removed(self.ctx, now[member.name])
 
 
-def _priced_for(ctx: AppContext, member: AgentSpec, other: Model) -> AgentSpec:
-    """The member without its `prices`, unless `other` is the model that they are for."""
-    if not member.definition.prices:
-        return member
-    owner = member.model_owner or member
+def _on_model(ctx: AppContext, member: AgentSpec, other: Model) -> AgentSpec:
+    """The member without the settings that are only for its own model."""
+    owner, own = member.model_owner or member, ""
     with suppress(LegateError):  # Its own model need not be usable here.
-        own = owner.model or resolve_model(owner.definition.model or ctx.settings.default_model)
-        if own.name == other.name:
-            return member
-    return replace(member, definition=member.definition.model_copy(update={"prices": None}))
+        own = (
+            owner.model or resolve_model(owner.definition.model or ctx.settings.default_model)
+        ).name
+    return replace(member, definition=member.definition.on_model(own, other.name))
 
 
 class _Parts(NamedTuple):
@@ -180,6 +183,7 @@ class _Parts(NamedTuple):
     tools: dict[str, Tool]
     callbacks: dict[Hook, Callable[..., Any]]
     toolset: Toolset
+    fallbacks: Sequence[Model] = ()
 
     @classmethod
     def of(
@@ -206,4 +210,6 @@ class _Parts(NamedTuple):
             return cls(None, tools, callbacks, toolset)
         owner = agent_spec.model_owner or agent_spec
         named = owner.definition.model or ctx.settings.default_model
-        return cls(other or owner.model or adapters[named], tools, callbacks, toolset)
+        given = () if other else agent_spec.fallback_models
+        fallbacks = [adapters[each] if isinstance(each, str) else each for each in given]
+        return cls(other or owner.model or adapters[named], tools, callbacks, toolset, fallbacks)

@@ -1,6 +1,6 @@
 """Build blueprints: what a run records of its agent's definition, model, tools and prompts."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from legate.application.binding.lookup import specs_named
@@ -12,7 +12,7 @@ from legate.application.definitions.spec import AgentSpec
 from legate.application.repositories.agents import open_agent
 from legate.domain.agent.definition import CHECK_JOB_STATUS, DELEGATE_TASK
 from legate.domain.messages import ToolSpec
-from legate.domain.session.contents import Blueprint
+from legate.domain.session.contents import Blueprint, Fallback
 from legate.domain.values import canonical
 from legate.models.base import Model, window_of
 from legate.models.registry import resolve_model
@@ -41,6 +41,7 @@ def blueprint_of(
     model: ModelTraits,
     toolset: Toolset,
     version: int = 0,
+    fallbacks: Sequence[ModelTraits] = (),
 ) -> Blueprint:
     """Build the blueprint of one member of a team."""
     planner = type(agent_spec.planner).__qualname__ if agent_spec.planner else "planner"
@@ -55,17 +56,20 @@ def blueprint_of(
             typed_output="output_type" in agent_spec.code,
             callbacks=agent_spec.hooks,
             version=version,
+            fallbacks=tuple(Fallback(**each._asdict()) for each in fallbacks),
         ),
     )
 
 
 def on_model(ctx: AppContext, recorded: Blueprint, model: Model) -> Blueprint:
-    """The blueprint on another model, which the agent's `prices` are not for."""
-    definition = recorded.definition
-    if model.name != recorded.model:
-        definition = definition.model_copy(update={"prices": None})
-    traits = ModelTraits.of(model)._asdict()
-    return complete_blueprint(ctx, recorded.but(definition=definition, **traits))
+    """The blueprint on another model alone, with no fallbacks."""
+    definition, traits = (
+        recorded.definition.on_model(recorded.model, model.name),
+        ModelTraits.of(model),
+    )
+    return complete_blueprint(
+        ctx, recorded.but(definition=definition, fallbacks=(), **traits._asdict())
+    )
 
 
 def todays_blueprint(
@@ -88,7 +92,8 @@ def todays_blueprint(
             else ""
         )
         traits = ModelTraits(model, old.native_tools, old.model_window)
-        now = blueprint_of(ctx, member, team, traits, toolset_of(ctx, member.definition))
+        toolset, fallbacks = toolset_of(ctx, member.definition), list(_fallbacks(member, old))
+        now = blueprint_of(ctx, member, team, traits, toolset, fallbacks=fallbacks)
         return complete_blueprint(ctx, now.but(tools=(*now.tools, *_still_offered(old, now))))
 
     root, *others = map(today, team.values())
@@ -104,6 +109,15 @@ def _still_offered(old: Blueprint, now: Blueprint) -> Iterator[ToolSpec]:
         name, server = spec.original or spec.name, servers.get(spec.server or "")
         if server and (server.tools is None or name in server.tools):
             yield spec.model_copy(update={"effect": server.effect_of(name, spec.effect)})
+
+
+def _fallbacks(agent_spec: AgentSpec, recorded: Blueprint) -> Iterator[ModelTraits]:
+    """Today's fallbacks. One that was recorded has its recorded traits."""
+    known = {each.model: each for each in recorded.by_model}
+    for given in agent_spec.fallback_models if agent_spec.definition.type == "llm" else ():
+        name = (resolve_model(given) if isinstance(given, str) else given).name
+        old = known.get(name, recorded)
+        yield ModelTraits(name, old.native_tools, old.model_window)
 
 
 def _model_name(agent_spec: AgentSpec, recorded: Blueprint) -> str:
@@ -130,5 +144,8 @@ def _specs(
 
 def complete_blueprint(ctx: AppContext, draft: Blueprint) -> Blueprint:
     """Add the strategy's prompts to a blueprint, and mask its secrets."""
-    fields = draft.model_dump() | {"prompts": prompts_for(draft)}
+    fields = draft.model_dump()
+    fields["prompts"] = own = prompts_for(draft)
+    for fallback, blueprint in zip(fields["fallbacks"], draft.by_model[1:], strict=True):
+        fallback["prompts"] = None if (prompts := prompts_for(blueprint)) == own else prompts
     return Blueprint.model_validate(canonical(fields, "the agent", ctx.masker()))

@@ -1,6 +1,6 @@
 """Bind a recorded blueprint to this process's objects, to resume or fork its run."""
 
-from collections.abc import AsyncIterator, Callable, Collection, Iterable
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Sequence
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -32,7 +32,7 @@ from legate.domain.errors import ConfigurationError, LegateError
 from legate.domain.messages import ToolSpec
 from legate.domain.session.contents import Blueprint
 from legate.domain.session.events import RunStarted
-from legate.models.base import Model
+from legate.models.base import Model, ModelUnavailable
 from legate.models.registry import resolve_model
 from legate.runtime.environment import BoundAgent
 from legate.tools.mcp.toolset import tool_of
@@ -54,6 +54,15 @@ async def activated(ctx: AppContext, parts: Iterable[object]) -> AsyncExitStack:
         return await activation.activate(list(parts))
     except ConfigurationError as error:
         raise with_dotenv_hint(error, ctx.settings) from None
+
+
+async def activated_models(ctx: AppContext, models: Sequence[Model]) -> AsyncExitStack:
+    """Activate a model and its fallbacks. Among several, one that is down fails when called."""
+    async with AsyncExitStack() as stack:
+        for model in models:
+            with suppress(*[ModelUnavailable] if len(models) > 1 else []):
+                stack.push_async_exit(await activated(ctx, [model]))
+        return stack.pop_all()
 
 
 @asynccontextmanager
@@ -181,7 +190,8 @@ class _Search:
                 model = adapters[given] if isinstance(given, str) else given
                 if self.imported and not other and isinstance(given, str):
                     self._check_local_model(given)
-                active.push_async_exit(await activated(self.ctx, [model]))
+                with suppress(*[ModelUnavailable] if blueprint.fallbacks and not other else []):
+                    active.push_async_exit(await activated(self.ctx, [model]))
             except LegateError as error:
                 if other:
                     raise
@@ -197,10 +207,30 @@ class _Search:
             callbacks,
             self.missing,
             gather=toolset.gather,
+            fallbacks=[
+                await self._fallback(active, adapters, position, each.model)
+                for position, each in enumerate(blueprint.fallbacks)
+            ],
             goes_on=True,
             today=self.today,
             is_deleted=bool(self.saved.versions) and not self.saved.exists,
         )
+
+    async def _fallback(
+        self, active: AsyncExitStack, adapters: Models, position: int, name: str
+    ) -> Model | None:
+        own = self.agent_spec.fallback_models if self.agent_spec else []
+        alike = (each for each in own[position:] + own if isinstance(each, Model))
+        model = next((each for each in alike if each.name == name), None)
+        try:
+            if not model and self.imported and name not in own:
+                raise ConfigurationError(f"no agent here falls back to {name}")
+            model = model or adapters[name]
+            with suppress(ModelUnavailable):
+                active.push_async_exit(await activated(self.ctx, [model]))
+        except LegateError as error:
+            self._note_missing(f"fallback model {name}", error if model else self.absent)
+        return model
 
     def _note_missing(self, part: str, reason: object) -> None:
         self.missing[part] = f"the run needs its {part}, and {reason}"

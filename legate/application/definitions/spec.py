@@ -29,6 +29,8 @@ class AgentSpec:
     file: Path | None = None
     tools: Mapping[str, Tool] = field(default_factory=dict)
     model: Model | None = None
+    fallbacks: Mapping[int, Model] = field(default_factory=dict)
+    """Those of its `fallback_models` that are objects, by their position."""
     planner: Planner | None = None
     parse_output: Callable[[Json], Any] | None = None
     typed_output: bool = False
@@ -77,8 +79,16 @@ class AgentSpec:
         if self.saved:
             return self.saved.code
         parts = {"model": self.model, "planner": self.planner, "output_type": self.typed_output}
+        parts["fallback_models"] = bool(self.fallbacks)
         own = (name for name, part in parts.items() if part)
         return (*own, *(f"{hook}_callback" for hook in self.callbacks))
+
+    @property
+    def fallback_models(self) -> list[str | Model]:
+        """Its own fallbacks, or else those of the agent whose model it uses."""
+        owner = self if self.definition.fallback_models else self.model_owner or self
+        names = enumerate(owner.definition.fallback_models)
+        return [owner.fallbacks.get(position, name) for position, name in names]
 
     @property
     def hooks(self) -> tuple[Hook, ...]:

@@ -1,15 +1,21 @@
 """`legate doctor`."""
 
+from typing import Annotated
+
 import typer
 
 from legate.cli.render.terminal import Span, out, stdout_reserved
 from legate.domain.errors import LegateError
 
 
-def doctor() -> None:
+def doctor(
+    live: Annotated[
+        bool, typer.Option("--live", help="Make one short call with a tool to each model.")
+    ] = False,
+) -> None:
     """Check the settings, project, store, master key and models.
 
-    It makes no store, downloads no model and sends no prompt.
+    It makes no store. Without --live it downloads no model and sends no prompt.
     """
     from legate.application.admin.doctor import Check
     from legate.application.app import Legate
@@ -21,7 +27,7 @@ def doctor() -> None:
             checks = [Check(name="settings", ok=False, detail=str(error))]
         else:
             with app:
-                checks = app.diagnose()
+                checks = app.diagnose(live=live)
     ok = all(check.ok for check in checks)
     if out.as_json:
         out.json({"ok": ok, "checks": checks})

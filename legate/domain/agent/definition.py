@@ -13,6 +13,7 @@ from legate.domain.agent.mcp import McpServer, read_servers
 from legate.domain.agent.webhook import STEPS, Webhook
 from legate.domain.errors import ConfigurationError, LegateError
 from legate.domain.limits import Budget, Prices, Safety, Seconds
+from legate.domain.messages import ModelSettings
 from legate.domain.session.state import check_key
 from legate.domain.validation import unknown
 from legate.domain.values import Frozen, Json, canonical, explain, texts_in
@@ -40,6 +41,7 @@ ONLY_FOR = {
     "mcp_servers": ("llm", "tool"),
     **dict.fromkeys(("can_delegate_to", "skills", "knowledge", "language_servers"), ("llm",)),
     "sub_agents": ("llm", "sequential", "parallel", "loop"),
+    "model_settings": ("llm",),
     "loop_condition": ("loop",),
     "child_timeout": WORKFLOWS,
     "answer": WORKFLOWS,
@@ -52,6 +54,7 @@ _NESTED: dict[str, type[Frozen]] = {
     "safety": Safety,
     "budget": Budget,
     "prices": Prices,
+    "model_settings": ModelSettings,
     "webhook": Webhook,
 }
 _Word = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
@@ -91,6 +94,8 @@ class Definition(Frozen):
     tools: tuple[str, ...] = ()
     model: str | None = None
     temperature: Annotated[float, Field(ge=0, le=2)] | None = None
+    model_settings: ModelSettings | None = None
+    fallback_models: tuple[str, ...] = ()
     planning_strategy: Annotated[Literal["plan", "react"], _Word] = "plan"
     fallback_mode: Annotated[Literal["error", "echo"], _Word] = "error"
     output_type: dict[str, Json] | None = None
@@ -155,6 +160,14 @@ class Definition(Frozen):
     def agent_of(self, node: str) -> str:
         agent = self.nodes[node]
         return agent if isinstance(agent, str) else agent.name
+
+    def on_model(self, own: str, other: str) -> Self:
+        """The definition for another model. `prices` are its own's, and `extra` its provider's."""
+        settings = self.model_settings
+        if settings and own.partition("/")[0] != other.partition("/")[0]:
+            settings = settings.model_copy(update={"extra": {}})
+        prices = self.prices if own == other else None
+        return self.model_copy(update={"prices": prices, "model_settings": settings})
 
     def check_safety(self, tools: Collection[str], where: str) -> None:
         """Raise if the safety profile names a tool that is not among the whole team's `tools`."""
@@ -246,6 +259,7 @@ class Definition(Frozen):
         "skills",
         "knowledge",
         "language_servers",
+        "fallback_models",
         mode="before",
     )
     @classmethod

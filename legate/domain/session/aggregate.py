@@ -370,4 +370,5 @@ def make_request(frame: Frame, run: Run, parts: Iterable[tuple[int, int] | Messa
         tools=frame.tools,
         output_schema=frame.output_schema,
         temperature=frame.temperature,
+        settings=frame.settings,
     )

@@ -1,10 +1,11 @@
 """What a session stores once: the making of its runs, and the fixed part of its requests."""
 
 from functools import cached_property
+from math import inf
 from typing import Any, Self
 
 from legate.domain.agent.definition import HOOKS, Definition, Hook
-from legate.domain.messages import Message, ToolSpec
+from legate.domain.messages import NO_SETTINGS, Message, ModelSettings, ToolSpec
 from legate.domain.session.context import SkillCard, tokens_in, tokens_of
 from legate.domain.values import Count, Frozen, Json, as_text, digest
 
@@ -29,6 +30,16 @@ class Content(Frozen):
         )
 
 
+class Fallback(Frozen):
+    """The parts of a blueprint that differ on one of its agent's `fallback_models`."""
+
+    model: str
+    native_tools: bool
+    model_window: Count | None = None
+    prompts: dict[str, Json] | None = None
+    """None if they are those of the agent's own model."""
+
+
 class Blueprint(Content):
     """What a run is made of: with the run's outcomes, all that a replay needs.
 
@@ -50,11 +61,24 @@ class Blueprint(Content):
     host: str | None = None
     skills: tuple[SkillCard, ...] = ()
     model_window: Count | None = None
+    fallbacks: tuple[Fallback, ...] = ()
 
     @property
     def window(self) -> int | None:
         """In tokens, if the agent or its model says."""
         return self.definition.context_window or self.model_window
+
+    @cached_property
+    def by_model(self) -> tuple["Blueprint", ...]:
+        """This blueprint, and then the same on each of its fallbacks."""
+        return self, *map(self._on, self.fallbacks)
+
+    def _on(self, fallback: Fallback) -> "Blueprint":
+        own = self.definition.on_model(self.model, fallback.model)
+        if (own.context_window or 0) > (fallback.model_window or inf):
+            own = own.model_copy(update={"context_window": None})
+        parts = dict(fallback) | {"prompts": fallback.prompts or self.prompts}
+        return self.but(definition=own, fallbacks=(), **parts)
 
     @cached_property
     def members(self) -> dict[str, "Blueprint"]:
@@ -84,6 +108,7 @@ class Frame(Content):
     output_schema: dict[str, Json] | None = None
     temperature: float | None = None
     sections: tuple[tuple[str, Count], ...] = ()
+    settings: ModelSettings = NO_SETTINGS
 
     @cached_property
     def tokens(self) -> int:

@@ -322,6 +322,8 @@ class ModelFailed(StepEvent):
     usage: Usage = NO_USAGE
     retry_in: float | None = None
     duration_ms: Count
+    overflow: bool = False
+    """True if the request was too long for the model."""
 
 
 class ReplyRejected(MeteredEvent):

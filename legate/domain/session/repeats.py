@@ -10,6 +10,7 @@ from legate.domain.values import Json
 UNKNOWN = "an earlier call of {} may have had its effect, and this one could repeat it"
 REPEATED = "{} has just made this write, and this call would repeat it"
 IN_JOB = "the job {} was started for the same call, and no check has found it ended"
+DENIED = "a person has just denied a call of {}, and this may be the same in other words"
 TWICE = "the model has asked for this call of {} twice, and this is the second"
 RESENT = "the same request was sent a moment ago, and its run may have made this write"
 REWORDED = "an earlier call of {} was waiting at the time, and may be the same in other words"
@@ -26,6 +27,8 @@ def why_repeat(
         return RESENT
     if call.tool in unknown_tools(session):
         return UNKNOWN.format(call.tool)
+    if call.tool in _denied_tools(session):
+        return DENIED.format(call.tool)
     for job, write in session.unreported.jobs.items():
         if write.tool == call.tool and is_same(write.arguments):
             return IN_JOB.format(job)
@@ -51,3 +54,9 @@ def unknown_tools(session: Session) -> set[str]:
         if request and request.kind == "unknown_outcome":
             tools.add(request.tool)
     return tools.union(run.started.above.unknown_tools)
+
+
+def _denied_tools(session: Session) -> set[str]:
+    steps = session.require_open_run().steps.values()
+    denied = (s for s in steps if any(getattr(each, "decision", None) == "denied" for each in s))
+    return {first.tool for first, *_ in denied if isinstance(first, ToolRequested)}

@@ -3,7 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 
-from legate.domain.messages import Message
+from legate.domain.messages import NO_SETTINGS, Message, ModelSettings
 from legate.domain.session.contents import Frame
 from legate.domain.session.context import cut_to, room_in, tokens_in, tokens_of
 from legate.domain.session.events import HistoryCompacted
@@ -55,7 +55,10 @@ class Past:
             return
         blueprint, summary = turn.blueprint(branch), self.summary
         system = prompt(blueprint, "summarise", words=str(longest // 3))
-        frame = Frame(model=blueprint.model, system=system)
+        own = blueprint.definition.model_settings or NO_SETTINGS
+        # Limits are for answers, but `extra` may say where the conversation is allowed to go.
+        settings = ModelSettings(cache=own.cache, extra=own.extra)
+        frame = Frame(model=blueprint.model, system=system, settings=settings)
         older = self._known[self.start : upto]
         for part in _transcripts(older, room - frame.tokens - longest - 50, window):
             text = prompt(blueprint, "to_summarise", summary=summary or "(none)", transcript=part)
@@ -63,7 +66,8 @@ class Past:
                 asked = Shown(range(0), [Message(role="user", text=text)])
                 responded = await send_request(turn, branch, lambda: frame, asked)
             except RunFailed as failure:
-                raise RunFailed(f"the earlier conversation was not summarised: {failure}") from None
+                failure.args = (f"the earlier conversation was not summarised: {failure}",)
+                raise
             if not (summary := cut_to(responded.reply.text.strip(), longest)):
                 raise RunFailed("the model gave no summary of the earlier conversation")
         at = branch.next()

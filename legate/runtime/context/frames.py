@@ -3,7 +3,7 @@
 from string import Template
 from typing import Any, Literal
 
-from legate.domain.messages import Message
+from legate.domain.messages import NO_SETTINGS, Message
 from legate.domain.session.contents import Blueprint, Frame
 from legate.domain.values import Json, as_text, to_json
 from legate.runtime.strategies.schemas import action_schema, plan_schema
@@ -47,6 +47,7 @@ def plain_frame(
         system="\n\n".join(filter(None, system)),
         examples=tuple(Message(role=role, text=text) for role, text in examples),
         temperature=definition.temperature,
+        settings=definition.model_settings or NO_SETTINGS,
         **fields,
     )
 

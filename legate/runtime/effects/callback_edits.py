@@ -5,12 +5,12 @@ from dataclasses import replace
 from typing import Any, Generic, TypeVar
 
 from legate.domain.errors import ConfigurationError
-from legate.domain.messages import Reply, Request
+from legate.domain.messages import NO_SETTINGS, Reply, Request
 from legate.domain.values import Json
 
 T = TypeVar("T")
 
-_FIXED = ("model", "tools", "output_schema", "temperature")
+_FIXED = ("model", "tools", "output_schema", "temperature", "settings")
 
 
 class Copy(Generic[T]):
@@ -52,7 +52,7 @@ class RequestCopy(Copy[Request]):
             return request
         for name in _FIXED:
             given = getattr(request, name)
-            is_left_out = given in (None, (), "")
+            is_left_out = given in (None, (), "", NO_SETTINGS)
             if not is_left_out and _plain(given) != _plain(getattr(self.original, name)):
                 raise ConfigurationError(
                     f"it changed the request's `{name}`, but only `system` and `messages` can "

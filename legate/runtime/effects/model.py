@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from legate.domain.limits import Spend
 from legate.domain.messages import Message, Usage, chars_in
@@ -13,11 +14,20 @@ from legate.domain.values import to_json
 from legate.runtime.budgets import Estimate, Reservation
 from legate.runtime.context.encoding import Shown
 from legate.runtime.effects import callbacks
+from legate.runtime.environment import LiveEnvironment
 from legate.runtime.journal import Branch, RunFailed, Stopped, at_of
 from legate.runtime.turn import Turn
 
 _CHARS_A_TOKEN = 4
 _LONG_REPLY_TOKENS = 16_000
+
+
+class CallFailed(RunFailed):
+    """A model's last attempt has failed. `overflow` says that the request was too long."""
+
+    def __init__(self, message: str, overflow: bool) -> None:
+        super().__init__(message)
+        self.overflow = overflow
 
 
 async def send_request(
@@ -57,7 +67,9 @@ async def _with_retries(
             messages=parts,
             digest=turn.run_context.digests.of(frame, shown, turn.journal.run),
         )
-        effect = ModelEffect(turn, request, frame, attempt, streamed and not frame.output_schema)
+        effect = ModelEffect(
+            turn, branch, request, frame, attempt, streamed and not frame.output_schema
+        )
         try:
             outcome = await turn.journal.perform(effect, delay)
         finally:
@@ -67,13 +79,14 @@ async def _with_retries(
             return outcome
         if outcome.retry_in is None:
             tries = f" after {attempt + 1} attempts" if attempt else ""
-            raise RunFailed(f"{outcome.model} failed{tries}: {outcome.error}")
+            raise CallFailed(f"{outcome.model} failed{tries}: {outcome.error}", outcome.overflow)
         attempt, delay = attempt + 1, outcome.retry_in
 
 
 @dataclass
 class ModelEffect:
     turn: Turn
+    branch: Branch
     request: ModelRequested
     frame: Frame
     attempt: int
@@ -81,9 +94,13 @@ class ModelEffect:
     changes_world = False
     reservation: Reservation | None = None
 
+    @cached_property
+    def effects(self) -> LiveEnvironment:
+        return self.turn.model_effects(self.branch)
+
     async def admit(self, step: Step) -> Sequence[StepEvent]:
         """Reserve budget and record the request. After a crash it is sent, and paid for, again."""
-        self.turn.effects.require("model")
+        self.effects.require("model")
         if self.turn.budgets:
             await self.turn.journal.commit()
             self.reservation = Reservation(self.turn, self.request.address)
@@ -95,7 +112,7 @@ class ModelEffect:
         at, reservation = at_of(self.request), self.reservation
         if reservation:
             reservation.used = reservation.expected  # This stands if the call is cut short.
-        outcome = await self.turn.effects.call_model(at, request, self.attempt, self.streamed)
+        outcome = await self.effects.call_model(at, request, self.attempt, self.streamed)
         if reservation:
             if isinstance(outcome, ModelResponded):
                 outcome = await self._counted(outcome)
@@ -107,11 +124,12 @@ class ModelEffect:
 
     async def _estimate_call(self) -> Estimate:
         last = self.turn.journal.session.last_reply
+        longest = self.frame.settings.max_output_tokens or _LONG_REPLY_TOKENS
         return Estimate(
             expected=Spend.of(1, await self._estimate(last.usage.output_tokens if last else 0)),
             first=Spend.of(1, await self._estimate(0)),
             # It counts the input again, as some text has far more tokens than its length suggests.
-            margin=Spend.of(0, await self._estimate(_LONG_REPLY_TOKENS)),
+            margin=Spend.of(0, await self._estimate(longest)),
         )
 
     async def _counted(self, outcome: ModelResponded) -> ModelResponded:
@@ -131,7 +149,7 @@ class ModelEffect:
             chars -= _size(frame, last.run.expand(last.request.messages))
         input_tokens = max(tokens + chars // _CHARS_A_TOKEN, 0) + 1
         usage = Usage(input_tokens=input_tokens, output_tokens=output_tokens)
-        return await self.turn.effects.priced(usage, self.frame.model)
+        return await self.effects.priced(usage, self.frame.model)
 
 
 def _size(frame: Frame, messages: list[Message]) -> int:

@@ -203,7 +203,7 @@ class ToolEffect:
         if not earlier or connection in earlier:
             return ""
         return (
-            f"{NOT_FROM_USER} The MCP server {server!r} was started again before this "
+            f"{NOT_FROM_USER} The MCP server {server!r} was reconnected before this "
             "call, so anything that it held only in memory from earlier calls is gone."
         )
 

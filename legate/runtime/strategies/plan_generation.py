@@ -13,11 +13,10 @@ from legate.domain.session.events import ModelResponded, PlanMade, ReplyRejected
 from legate.domain.tool_plan import Plan, Step, references
 from legate.domain.validation import unknown
 from legate.domain.values import Json, as_text, canonical, explain
-from legate.runtime.context.frames import plain_frame
 from legate.runtime.journal import At, RunFailed, Stopped
 from legate.runtime.nested_runs import Meter
 from legate.runtime.parsing import looks_like_json, read_object, written_calls
-from legate.runtime.prompter import MAX_CORRECTIONS, Prompter
+from legate.runtime.prompter import MAX_CORRECTIONS, Prompter, Question
 from legate.runtime.strategies.planner import PlanContext
 from legate.runtime.turn import Turn
 from legate.tools.invoke import argument_fault
@@ -88,10 +87,11 @@ async def _judge_reply(turn: Turn, at: At, reply: Reply) -> PlanMade | ReplyReje
 def _read_plan(turn: Turn, reply: Reply) -> Plan:
     if reply.truncated:
         raise ValueError("it was cut off at the model's output limit")
-    if calls := reply.calls or written_calls(reply.text):
+    text = turn.json_in(reply.text)
+    if calls := reply.calls or written_calls(text):
         steps = [{"tool": call.name, "arguments": call.arguments} for call in calls]
         return Plan.model_validate({"steps": steps})
-    match read_object(reply.text):
+    match read_object(text):
         case {"steps": [_, *_] as steps, **rest} if not turn.definition.output_type or _are_steps(
             steps
         ):
@@ -152,11 +152,9 @@ async def _ask_planner(
 
     async def ask(prompt: str, schema: dict[str, Json] | None) -> str:
         note = Message(role="user", text=canonical(prompt, "the prompt", effects.mask))
-        frame = plain_frame(
-            turn.blueprint(branch), instruction, output_schema=canonical(schema, "the schema")
-        )
+        question = Question(instruction, canonical(schema, "the schema"))
         # In a task of its own, as the planner may give up on it in the middle of a commit.
-        asking.append(asyncio.create_task(prompter.ask(frame, note, branch=branch)))
+        asking.append(asyncio.create_task(prompter.ask(question, note, branch=branch)))
         try:
             return (await asyncio.shield(asking[-1])).reply.text
         except RunFailed as failure:

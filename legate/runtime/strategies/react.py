@@ -74,7 +74,7 @@ def _read_native(turn: Turn, responded: ModelResponded) -> Message:
 
 
 def _read_json(turn: Turn, responded: ModelResponded) -> Message:
-    text = responded.reply.text
+    text = turn.json_in(responded.reply.text)
     if calls := written_calls(text):
         return turn.adopt(calls)
     match read_object(text):

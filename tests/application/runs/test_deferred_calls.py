@@ -356,3 +356,14 @@ def test_the_steps_after_a_call_that_waited_are_not_dropped_in_silence(
     assert (app.pending.approve(request.id).status, sent()) == (status, mails)
     assert "have not run: send." in repr(model.requests[-1].messages)
     assert_sound(app)
+
+
+def test_a_denied_call_does_not_get_under_its_rule_in_other_words(app):
+    @tool(approval=lambda amount: amount > 100)
+    def pay(amount: int) -> None:
+        send.run(str(amount))
+
+    model = ScriptedModel([call("pay", amount=200), call("pay", amount=100)])
+    (request,) = Agent("a", tools=[pay], model=model).ask("Pay.").pending
+    (second,) = app.pending.deny(request.id).pending
+    assert ("has just denied" in second.why, sent()) == (True, [])

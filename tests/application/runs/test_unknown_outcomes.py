@@ -262,6 +262,8 @@ def test_a_write_whose_arguments_hold_a_mask_is_refused(app, background):
         (HTTPError("http://bank.test", 504, "Gateway Timeout", None, None), UNKNOWN),
         (HTTPError("http://bank.test", 400, "Bad Request", None, None), []),
         (ChunkedEncodingError("the reply broke off"), UNKNOWN),
+        (asyncio.CancelledError(), UNKNOWN),
+        (httpx.DecodingError("a reply came, and cannot be read"), UNKNOWN),
     ],
 )
 def test_other_clients_lost_replies_are_recognised(app, error, requests):

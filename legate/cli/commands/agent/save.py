@@ -14,7 +14,15 @@ if TYPE_CHECKING:
     from legate.application.agents.service import AgentRow
 
 _NESTED = ("budget", "prices")
-_LISTS = ("skills", "knowledge", "language_servers", "tools", "sub_agents", "can_delegate_to")
+_LISTS = (
+    "skills",
+    "knowledge",
+    "language_servers",
+    "tools",
+    "sub_agents",
+    "can_delegate_to",
+    "fallback_models",
+)
 
 
 def save(
@@ -26,6 +34,12 @@ def save(
     ] = None,
     model: Annotated[str | None, option("NAME", "Its model, as provider/name.")] = None,
     temperature: Annotated[float | None, option("N", "From 0 to 2.")] = None,
+    model_settings: Annotated[
+        str | None, option("JSON", 'Such as {"max_output_tokens": 2000}; replaces them all.')
+    ] = None,
+    fallback_models: Annotated[
+        list[str] | None, option("A,B", "Models to try in order; replaces the list.")
+    ] = None,
     planning_strategy: Annotated[
         Literal["plan", "react"] | None, typer.Option(help="How it chooses its calls.")
     ] = None,
@@ -56,7 +70,8 @@ def save(
         list[str] | None, option("KEY=N", "Set a limit, as run_tokens=9000; the others stay.")
     ] = None,
     prices: Annotated[
-        list[str] | None, option("KEY=N", "input= and output=, in dollars per million tokens.")
+        list[str] | None,
+        option("KEY=N", "input=, output=, cache_read=, cache_write=: dollars a million tokens."),
     ] = None,
     type: Annotated[
         Literal["llm", "sequential", "parallel", "loop", "graph", "tool", "a2a"] | None,
@@ -113,6 +128,8 @@ def save(
             given[key] = names_in(*options[key])
     if output_type is not None:
         given["output_type"] = parse_json(output_type, "--output-type")
+    if model_settings is not None:
+        given["model_settings"] = parse_json(model_settings, "--model-settings")
     if mcp_servers_json is not None:
         given["mcp_servers"] = parse_json(mcp_servers_json, "--mcp-servers-json")
     if safety and safety.lstrip().startswith("{"):

@@ -49,7 +49,9 @@ def _print_request(request: "Request") -> None:
                 out.text(f"  {line}" if line else "")
 
     temperature = request.temperature is not None and f"temperature {request.temperature:g}"
-    out.line((wording.dotted(request.model, temperature or None), "bold"))
+    settings = request.settings.model_dump(mode="json", exclude_defaults=True).items()
+    others = (f"{key} {wording.literal(value)}" for key, value in settings)
+    out.line((wording.dotted(request.model, temperature or None, *others), "bold"))
     section("system", request.system)
     for tool in request.tools:
         section(f"tool {tool.name}", tool.description, wording.literal(tool.parameters))

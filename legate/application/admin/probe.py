@@ -1,0 +1,55 @@
+"""Make one short call with a tool to a model, and say what works."""
+
+import asyncio
+
+from legate.application.binding import activation
+from legate.domain.messages import Message, ModelError, Reply, Request, ToolSpec
+from legate.formatting import wording
+from legate.models.base import Model, window_of
+from legate.models.prices import list_price
+from legate.runtime.parsing import unwrapped, written_calls
+from legate.runtime.strategies.schemas import action_schema
+
+_SECONDS = 120
+_TOOL = ToolSpec(
+    name="get_weather",
+    description="The weather in a city now.",
+    parameters={"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]},
+    effect="read",
+)
+_ASKED = Message(role="user", text="Call get_weather for Oslo.")
+_AS_JSON = 'Reply with only {"tool": "get_weather", "arguments": {"city": CITY}}.'
+
+
+async def probe(model: Model) -> str:
+    """What the model's reply shows. Raises ModelError unless it calls the tool."""
+    async with await activation.activate([model]):
+        reply = await _ask(model)
+    calls = reply.calls if model.native_tools else written_calls(unwrapped(reply.text))
+    if not any(call.name == _TOOL.name and "city" in call.arguments for call in calls):
+        raise ModelError(f"it answers, but did not call the tool: {reply.text[:200]!r}")
+    usage, window = reply.usage, window_of(model)
+    cost = await list_price(model.name, usage) if usage.cost is None else usage.cost
+    return "; ".join(
+        [
+            "it calls tools" + ("" if model.native_tools else " through JSON"),
+            f"it used {usage.total_tokens:,} tokens" if usage.total_tokens else "it gives no usage",
+            "its price is unknown" if cost is None else f"that cost {wording.cost(cost)}",
+            f"its window is {window:,} tokens" if window else "its window is unknown",
+            f"it takes {', '.join(getattr(model, 'media_types', ())) or 'only text'}",
+        ]
+    )
+
+
+async def _ask(model: Model) -> Reply:
+    if model.native_tools:
+        request = Request(model.name, "", [_ASKED], [_TOOL])
+    else:
+        request = Request(
+            model.name, _AS_JSON, [_ASKED], output_schema=action_schema([_TOOL], None)
+        )
+    try:
+        async with asyncio.timeout(_SECONDS):
+            return await model.respond(request, lambda text: None)
+    except TimeoutError:
+        raise ModelError(f"no reply within {_SECONDS} s") from None

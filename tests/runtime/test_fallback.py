@@ -1,0 +1,146 @@
+"""`fallback_models` and `model_settings`."""
+
+import pytest
+import yaml
+
+from legate import Agent, ConfigurationError, ModelError, Plan, Reply, Usage, tool
+from legate.testing import ScriptedModel, call
+from tests.kit import add, assert_sound, data
+from tests.servers.base import Call, Failure
+from tests.servers.gemini import GeminiServer
+from tests.servers.openai import OpenAIServer
+
+DOWN = ModelError("overloaded", status=529, retryable=True, retry_after=0)
+MILLION = Usage(input_tokens=1_000_000)
+
+
+def named(name, replies, **traits):
+    model = ScriptedModel(replies)
+    vars(model).update(name=name, **traits)
+    return model
+
+
+def attempts(app):
+    events = (e for e in app.sessions.events("last") if "model" in e.data)
+    return [(e.data["model"], e.type.removeprefix("model.")) for e in events]
+
+
+def test_each_attempt_is_recorded_under_its_model_and_the_turn_stays_there(app):
+    first, second = named("a/1", [DOWN, DOWN, "Back."]), named("b/2", [ModelError("no key")])
+    third = named("c/3", [call("add", a=1, b=2), "3."])
+    agent = Agent("a", tools=[add], model=first, fallback_models=[second, third], max_retries=1)
+    assert agent.ask("Add.", session_id="s").answer == "3."
+    assert agent.ask("Again.", session_id="s").answer == "Back."
+    failed = [("a/1", "failed")] * 2 + [("b/2", "failed")]
+    assert attempts(app) == [*failed, *[("c/3", "responded")] * 2, ("a/1", "responded")]
+    assert third.requests[0].model == "c/3"
+    assert_sound(app)
+    assert app.sessions.replay("s", current=True).ok
+
+
+def test_when_all_fail_the_error_names_each(app):
+    models = [named(name, [ModelError(f"{name} is down")]) for name in ("a/1", "b/2")]
+    result = Agent("a", model=models[0], fallback_models=models[1:]).ask("Hi.")
+    assert result.error_message == "a/1 failed: a/1 is down; then b/2 failed: b/2 is down"
+
+
+def test_a_fallback_is_asked_in_its_own_way_and_at_its_own_price(app):
+    replies = ['{"tool": "add", "arguments": {"a": 1, "b": 2}}', '{"answer": "3"}']
+    small = named("b/2", [Reply(text=text, usage=MILLION) for text in replies], native_tools=False)
+    settings = {"max_output_tokens": 50, "extra": {"service_tier": "flex"}}
+    first = named("a/1", [ModelError("down")])
+    options = {"model_settings": settings, "prices": {"input": 1, "output": 1}}
+    result = Agent("a", tools=[add], model=first, fallback_models=[small], **options).ask("Add.")
+    assert (result.answer, result.usage.cost) == ("3", None)
+    assert first.requests[0].settings.extra == {"service_tier": "flex"}
+    sent = small.requests[0]
+    assert (sent.tools, sent.settings.max_output_tokens, sent.settings.extra) == ((), 50, {})
+    assert_sound(app)
+
+
+def test_the_history_is_fitted_to_a_fallbacks_window(app):
+    first = named("a/1", ["Noted."] * 3 + [ModelError("down")])
+    small = named("b/2", ["Short."] * 9, context_window=1000)
+    agent = Agent("a", model=first, fallback_models=[small])
+    answers = [agent.ask("Lamps. " * 120, session_id="s").answer for _ in range(4)]
+    assert (answers[-1], len(data(app, "history.compacted"))) == ("Short.", 1)
+    assert_sound(app)
+
+
+def test_a_planners_question_and_a_sub_agent_fall_back_too(app):
+    class Asks:
+        async def plan(self, context):
+            return Plan(answer=await context.ask_model("Well?"))
+
+    models = {
+        "model": ScriptedModel([ModelError("down")]),
+        "fallback_models": [ScriptedModel(["Yes."])],
+    }
+    flow = Agent("f", type="sequential", sub_agents=[Agent("a", planner=Asks())], **models)
+    assert flow.ask("Hi.").answer == "Yes."
+    assert_sound(app)
+
+
+def test_a_run_that_waited_goes_on_with_its_fallback_by_name(app, monkeypatch):
+    @tool(approval=True)
+    def pay() -> str:
+        return "paid"
+
+    with (
+        GeminiServer([Failure(400)]) as first,
+        OpenAIServer([Call("pay", {}), "Paid.", "Forked."]) as second,
+    ):
+        for name, value in (first.env | second.env).items():
+            monkeypatch.setenv(name, value)
+        agent = Agent("a", tools=[pay], model=first.model, fallback_models=[second.model])
+        (request,) = agent.ask("Pay.", session_id="s").pending
+        assert app.pending.approve(request.id).answer == "Paid."
+        last = max(e.seq for e in app.sessions.events("s") if e.type == "tool.finished")
+        assert app.sessions.fork("s", last).answer == "Forked."
+        assert app.sessions.fork("s", last, model=ScriptedModel(["Other."])).answer == "Other."
+    assert len(first.requests) == 1
+    assert_sound(app)
+
+
+def test_a_fallback_without_its_key_is_known_before_it_is_needed(app):
+    agent = Agent("a", model=ScriptedModel(["Hi."]), fallback_models=["gemini/gemini-x"])
+    with pytest.raises(ConfigurationError, match="GOOGLE_API_KEY"):
+        agent.ask("Hi.")
+
+
+@pytest.mark.parametrize(
+    ("options", "fault"),
+    [
+        ({"model_settings": {"max_tokens": 5}}, "no key 'max_tokens'; it has max_output_tokens"),
+        ({"model_settings": {"reasoning": "max"}}, "model_settings.reasoning"),
+        ({"model_settings": {"max_output_tokens": 0}}, "greater than 0"),
+        ({"fallback_models": "openai/gpt-5"}, "fallback_models is a list"),
+        ({"fallback_models": [5]}, "a model has `name`"),
+    ],
+)
+def test_bad_options_are_refused(options, fault):
+    with pytest.raises(ConfigurationError, match=fault):
+        Agent("a", **options)
+
+
+def test_settings_read_from_yaml_as_people_write_them(app):
+    written = yaml.safe_load("{reasoning: off, stop: END}")
+    settings = Agent("a", model_settings=written).definition.model_settings
+    assert (settings.reasoning, settings.stop) == ("off", ("END",))
+
+
+def test_a_change_of_settings_shows_in_a_replay_against_today(app):
+    Agent("a", model=ScriptedModel(["Hi."])).ask("Hi.", session_id="s")
+    today = Agent("a", model=ScriptedModel([]), model_settings={"seed": 1})
+    (divergence,) = app.sessions.replay("s", current=True).divergences
+    assert (today.name, divergence.cause.split(":")[0]) == ("a", "model settings")
+
+
+@pytest.mark.parametrize(
+    ("prices", "cost"), [({}, 2.0), ({"cache_read": 0.2, "cache_write": 2.5}, 0.6 + 0.12 + 0.25)]
+)
+def test_own_prices_count_cache_reads_and_writes(app, prices, cost):
+    usage = Usage(input_tokens=1_000_000, cached_tokens=600_000, cache_write_tokens=100_000)
+    model = ScriptedModel([Reply(text="Hi.", usage=usage)])
+    result = Agent("a", model=model, prices={"input": 2, "output": 9, **prices}).ask("Hi.")
+    assert result.usage.cost == pytest.approx(cost)
