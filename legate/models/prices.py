@@ -3,7 +3,6 @@
 import asyncio
 
 from legate.domain.messages import Usage
-from legate.models import settings
 
 _PROVIDERS = {
     **{name: name for name in ("anthropic", "azure", "deepseek", "groq", "mistral", "openrouter")},
@@ -21,7 +20,11 @@ async def list_price(model: str, usage: Usage) -> float | None:
     if prefix == "local":
         return 0.0
     provider = _PROVIDERS.get(prefix)
-    if not (provider and usage.total_tokens) or (provider == "openai" and not settings.is_openai()):
+    if not (provider and usage.total_tokens):
+        return None
+    from legate.models.settings import is_openai  # It loads httpx, which few runs need.
+
+    if provider == "openai" and not is_openai():
         return None
     # In a thread, since the first use reads the whole list.
     return await asyncio.to_thread(_price, provider, name, usage)

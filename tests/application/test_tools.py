@@ -84,7 +84,7 @@ def test_no_exception_of_a_tool_ends_the_run(app, error):
     def raises():
         raise error
 
-    assert outcome(app, tool(raises))["status"] == "error"
+    assert outcome(app, tool(raises, effect="read"))["status"] == "error"
     assert app.sessions.get("last").status == "success"
 
 

@@ -364,6 +364,7 @@ def test_a_denied_call_does_not_get_under_its_rule_in_other_words(app):
         send.run(str(amount))
 
     model = ScriptedModel([call("pay", amount=200), call("pay", amount=100)])
-    (request,) = Agent("a", tools=[pay], model=model).ask("Pay.").pending
+    agent = Agent("a", tools=[pay], model=model)
+    (request,) = agent.ask("Pay.").pending
     (second,) = app.pending.deny(request.id).pending
     assert ("has just denied" in second.why, sent()) == (True, [])

@@ -115,9 +115,10 @@ def test_a_misspelt_budget_is_refused():
 def test_usage_is_priced_from_the_list_and_an_unknown_price_stays_unknown(app, serve):
     serve(OpenAIServer(itertools.repeat("ok")))
     serve(GeminiServer(itertools.repeat("ok")))
-    listed = Agent("a", model="openai/gpt-4o").ask("go", user_id="ada").usage
-    assert listed.cost == pytest.approx((10 * 2.5 + 5 * 10) / 1e6)
-    assert Agent("a", model="openai/unheard-of").ask("go", user_id="bob").usage.cost is None
+    listed = Agent("a", model="gemini-2.5-pro").ask("go", user_id="ada").usage
+    assert listed.cost == pytest.approx((10 * 0.75 + 5 * 3.75) / 1e6)
+    # This server is another company's, whatever its model is called.
+    assert Agent("a", model="openai/gpt-4o").ask("go", user_id="bob").usage.cost is None
     assert Agent("b", model="gemini-2.5-flash").ask("go", user_id="ada").usage.cost > 0
     scripted(app, [ModelError("down")])[0].ask("go")
 
@@ -130,7 +131,7 @@ def test_usage_is_priced_from_the_list_and_an_unknown_price_stays_unknown(app, s
         ("ada", 2),
         ("bob", 1),
     ]
-    assert [row.model for row in app.usage(user_id="bob")] == ["openai/unheard-of"]
+    assert [row.model for row in app.usage(user_id="bob")] == ["openai/gpt-4o"]
     assert app.usage([], since=datetime.now(UTC) + timedelta(days=1)) == []
 
 
@@ -211,9 +212,10 @@ def test_a_model_that_reports_no_usage_is_not_free(app, limit):
     assert_sound(app)
 
 
-@pytest.mark.parametrize(("model", "cost"), [("openai/gpt-4o", 75e-6), ("openai/own", 0.02)])
+@pytest.mark.parametrize(("model", "cost"), [("gemini-2.5-pro", 2625e-8), ("openai/own", 0.02)])
 def test_an_agents_prices_are_not_those_of_another_model(app, serve, model, cost):
     serve(OpenAIServer(itertools.repeat("ok")))
+    serve(GeminiServer(itertools.repeat("ok")))
     prices = {"input": 1000, "output": 2000}
     app.agents.save("a", model="openai/own", prices=prices, planning_strategy="react")
     app.agents.get("a").ask("go", session_id="s")
