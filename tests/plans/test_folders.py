@@ -5,6 +5,8 @@ import os
 import pytest
 
 from legate import ConflictError
+from legate.plans.sandboxes.files.attributes import Attributes
+from legate.plans.sandboxes.folders import Directory
 from tests.plans.kit import command, executed, worker
 from tests.plans.test_live_files import NOBODY, as_root, attributes_in, on_linux
 
@@ -138,3 +140,63 @@ def test_a_rollback_on_macos_loses_no_acl_that_was_set_since(app, world, macos):
     macos("calc.py", " 0: user:ann inherited deny read\n")
     app.plans.rollback(plan.id)
     assert not world.is_mended()
+
+
+@on_linux
+@pytest.mark.parametrize("change", ["attribute", "mode", pytest.param("owner", marks=as_root)])
+@pytest.mark.parametrize(
+    ("line", "name"),
+    [
+        ("mv old new", "new"),
+        ("mkdir -p new/logs", "new/logs"),
+        ("rm calc.py; mkdir calc.py; echo x > calc.py/a", "calc.py"),
+    ],
+)
+def test_a_change_to_a_folder_that_the_plan_made_is_a_later_edit(app, world, line, name, change):
+    os.setxattr(world.root / "old", "user.kind", b"uploads")
+    before, plan = world.state(), app.plans.apply(executed(app, {"Change": [command(line)]}).id)
+    given = Attributes.of(folder := world.root / name)
+    other = {"attribute": {"extended": {"user.hold": "01"}}, "mode": {"mode": 0o711}}
+    given._replace(**other.get(change, {"owner": NOBODY})).give_to(folder)
+    altered = attributes_in(world.root)
+    with pytest.raises(ConflictError, match=f"later edits in it: {name}. Nothing was changed"):
+        app.plans.rollback(plan.id)
+    assert attributes_in(world.root) == altered
+    given.give_to(folder)
+    app.plans.rollback(plan.id)
+    assert world.state() == before
+
+
+def test_a_changed_folder_that_stays_does_not_stop_a_rollback(app, world):
+    plan = app.plans.apply(executed(app, world.script).id)
+    world.put("docs/theirs", "x")
+    (world.root / "docs").chmod(0o711)
+    app.plans.rollback(plan.id)
+    assert mode_of(world.root / "docs") == 0o711
+    assert [path.name for path in (world.root / "docs").iterdir()] == ["theirs"]
+
+
+@pytest.mark.parametrize("name", ["new", "calc.py"])
+def test_an_undo_keeps_a_folder_that_was_changed_meanwhile(app, world, monkeypatch, name):
+    plan = executed(app, {"Add": [command(f"rm -f {name}; mkdir {name}; echo x > {name}/a")]})
+    replace = Directory._replace
+
+    def failing(self, path, *rest):
+        if path == f"{name}/a":
+            (world.root / name).chmod(0o711)
+            raise OSError("the disk is full")
+        return replace(self, path, *rest)
+
+    monkeypatch.setattr(Directory, "_replace", failing)
+    with pytest.raises(ConflictError, match=f"others have changed the folder {name}"):
+        app.plans.apply(plan.id)
+    assert mode_of(world.root / name) == 0o711
+
+
+@on_linux
+def test_attributes_of_a_file_that_replaced_a_link_are_a_later_edit(app, world):
+    (link := world.root / "link").symlink_to("calc.py")
+    plan = app.plans.apply(executed(app, {"Change": [command("rm link; echo x > link")]}).id)
+    os.setxattr(link, "user.hold", b"yes")
+    with pytest.raises(ConflictError, match="later edits in it: link"):
+        app.plans.rollback(plan.id)

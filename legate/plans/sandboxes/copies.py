@@ -177,7 +177,7 @@ class Copy(Sandbox):
         self.remember("applied", None)
 
     def _lost(self) -> list[str]:
-        """Say what the files that have been written do not get back."""
+        """Say what an undo has not put back as it was, apart from contents."""
         return []
 
     def _arrange(self, names: Iterable[str], back: bool) -> None:
@@ -215,7 +215,7 @@ class Copy(Sandbox):
         return {
             name: (new, origins.get(name, [""])[0] if name in moved else "")
             for name, (old, new) in applied.items()
-            if new and (not old or name in moved)
+            if new and (not old or old.mode == LINK or name in moved)
         }
 
     def _write(

@@ -47,7 +47,7 @@ class Directory(FolderCopy):
             ) from None
 
     def rollback(self, *, dry_run: bool) -> None:
-        if edited := self._other_modes(self._modes_applied()):
+        if edited := [*self._other_modes(self._modes_applied()), *self._altered_and_going()]:
             raise self._edited_since(edited)
         super().rollback(dry_run=dry_run)
 
@@ -74,7 +74,9 @@ class Directory(FolderCopy):
             return [] if obstacle in changes else [obstacle]
         folder = self.root / name
         inside = trees.walk(folder, lambda _: False) if folder.is_dir() else ()
-        return [path for each in inside if (path := f"{name}/{each}") not in changes]
+        others = [path for each in inside if (path := f"{name}/{each}") not in changes]
+        made = self._made_folders() if folder.is_dir() else ()
+        return others + [n for n in made if Path(n).is_relative_to(name) and self._is_altered(n)]
 
     def _check_writable(self, changes: Changes, back: bool) -> None:
         if not self.root.is_dir():
@@ -130,6 +132,35 @@ class Directory(FolderCopy):
             given, now = given.without_acl()._replace(mode=now.mode), now.without_acl()
         return now != given
 
+    def _made_folders(self) -> list[str]:
+        return [name for name, before in self._before["folders"].items() if not before]
+
+    def _is_altered(self, name: str) -> bool:
+        """True if a folder that the apply made has other attributes now."""
+        if not self._is_folder(name):
+            return False
+        if would_be_lost(self.root / name, inherited=False):
+            return True
+        now = Attributes.of(self.root / name)
+        if given := self._given.get(name):
+            return now != given
+        # The apply was killed before it noted them, or is older than such notes.
+        sources = filter(None, self._before["folders"].values())
+        own = now.without_acl().extended
+        return bool(own) and all(own != each.without_acl().extended for each in sources)
+
+    def _altered_and_going(self) -> list[str]:
+        """Return the altered folders that hold no other's file, so that a rollback removes them."""
+        applied = self._applied()
+        return [
+            name
+            for name in filter(self._is_altered, self._made_folders())
+            if all(f"{name}/{n}" in applied for n in trees.walk(self.root / name, lambda _: False))
+        ]
+
+    def _lost(self) -> list[str]:
+        return [f"others have changed the folder {name}" for name in self._altered_and_going()]
+
     def _prepare(self, changes: Changes) -> None:
         files = {n: Attributes.of(self.root / n) for n, (old, _) in changes.items() if old}
         folders = {
@@ -143,6 +174,11 @@ class Directory(FolderCopy):
         super()._forget()
         self.remember("modes", {})
         self._keep_attributes({}, {})
+        self._keep_given({})
+
+    def _keep_given(self, given: Mapping[str, Attributes]) -> None:
+        self.remember("given", given)
+        vars(self).pop("_given", None)
 
     def _keep_attributes(
         self, files: Mapping[str, Attributes], folders: Mapping[str, Attributes | None]
@@ -158,7 +194,9 @@ class Directory(FolderCopy):
                 continue
             with suppress(OSError):  # It stays if it holds something that is not the plan's.
                 remove(self.root / name / self._spare)
-                if name in folders and (not folders[name] if back else self._goes(name)):
+                if name not in folders:
+                    continue
+                if not (folders[name] or self._is_altered(name)) if back else self._goes(name):
                     (self.root / name).rmdir()
         if back:
             self._make_old_folders()
@@ -178,19 +216,23 @@ class Directory(FolderCopy):
     def _make_new_folders(self, files: Iterable[str]) -> None:
         made = [name for name, (old, _) in self._folder_changes().items() if old is None]
         names = sorted({*made, *folders_of([*made, *files])})
-        origins = self._folder_origins()
+        origins, given = self._folder_origins(), dict(self._given)
         for name, mode in layouts.modes(self.work, names).items():
             if self._is_free(name):
                 moved = self._before["folders"].get(origins.get(name, ""))
-                self._make_folder(name, (moved or Attributes(0))._replace(mode=mode))
+                given[name] = self._make_folder(name, (moved or Attributes(0))._replace(mode=mode))
+        self._keep_given(given)
 
-    def _make_folder(self, name: str, attributes: Attributes) -> None:
+    def _make_folder(self, name: str, attributes: Attributes) -> Attributes:
+        """Make a folder, and return its attributes, with those that it has inherited."""
         (spare := (self.root / name).with_name(self._spare)).mkdir()
         if attributes.extended is None:  # It inherits from its parent, as after `mkdir`.
             inherited = spare.stat().st_mode & stat.S_ISGID
             attributes = attributes._replace(mode=attributes.mode | inherited)
         attributes.give_to(spare)
+        given = Attributes.of(spare)
         spare.rename(self.root / name)
+        return given
 
     def _replace(self, name: str, old: Entry | None, new: Entry | None, origin: str) -> bool:
         path = self.root / name
@@ -237,6 +279,11 @@ class Directory(FolderCopy):
             kind: {name: each and Attributes(*each) for name, each in found.items()}
             for kind, found in kept.items()
         }
+
+    @cached_property
+    def _given(self) -> dict[str, Attributes]:
+        """The attributes of each folder that the apply made, as it made it."""
+        return {name: Attributes(*each) for name, each in (self.recall("given") or {}).items()}
 
     def _modes_applied(self) -> layouts.Changes:
         return self.recall("modes") or {}
