@@ -4,12 +4,13 @@ import os
 import shutil
 import signal
 import uuid
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 import pytest
 
 from legate import ConflictError
+from legate.plans.sandboxes.databases.connection import Connection
 from legate.plans.sandboxes.databases.database import Database
 from legate.plans.sandboxes.databases.mysql import MySqlConnection
 from legate.plans.sandboxes.folders import Directory
@@ -18,6 +19,7 @@ from tests.plans import worlds
 from tests.plans.conftest import on
 from tests.plans.kit import command, executed, results, run_sql
 from tests.plans.test_databases import every, servers, tried
+from tests.postgres.cluster import Cluster
 
 pytestmark = pytest.mark.slow
 
@@ -930,3 +932,32 @@ def test_rows_are_shown_by_the_key_that_they_had_at_the_time(app, world):
     assert "-{a: 1, b: 10}\n+{a: 1, b: 11}\n" in diff
     assert "-{b: 11, a: 1}\n+{b: 11, a: 5}\n" in diff
     assert there_and_back(app, world, plan, "SELECT * FROM t ORDER BY b") == [(5, 11), (2, 20)]
+
+
+@on(worlds.PostgreSql)
+@pytest.mark.parametrize("writes", [0, 40])
+@pytest.mark.parametrize("verb", ["apply", "rollback"])
+def test_a_transaction_that_the_server_lost_does_not_pass_for_committed(
+    app, world, monkeypatch, verb, writes
+):
+    with Cluster(durable=False) as own:
+        world.location = own.new_database()
+        run(world, "CREATE TABLE t (n INT)", "CREATE TABLE visits (n INT)")
+        app.resources.add("it", "postgresql", world.location, replace=True)
+        plan = tried(app, "INSERT INTO t VALUES (1)")
+        if verb == "rollback":
+            app.plans.apply(plan.id)
+        commit = Connection.commit
+        with monkeypatch.context() as patch:
+            patch.setattr(Connection, "commit", lambda it: (own.stop("immediate"), commit(it)))
+            with pytest.raises(ConflictError):
+                getattr(app.plans, verb)(plan.id)
+        own.start()
+        run(world, *["INSERT INTO visits VALUES (1)"] * writes)
+        app.plans.recover()
+        if verb == "rollback":
+            with suppress(ConflictError):
+                app.plans.rollback(plan.id)
+        plan = app.plans.get(plan.id)
+        assert (plan.status == "applied") == bool(world.sql("SELECT * FROM t"))
+        assert writes or plan.status == {"apply": "applied", "rollback": "rolled_back"}[verb]

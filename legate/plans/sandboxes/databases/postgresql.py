@@ -77,6 +77,9 @@ _DELETE_ALIKE = f"""
                 FROM ONLY {{table}}) own USING (value)
         ) alike WHERE n <= times)) RETURNING 1)
     SELECT count(*) FROM gone"""
+# A server resets its statistics when it recovers from a crash, and a replica has its own.
+_LAST_CRASH = "extract(epoch FROM pg_stat_get_bgwriter_stat_reset_time())::text"
+_HOLDS_ID = f"SELECT 1 FROM pg_locks WHERE transactionid = {MARK}::xid8::xid"
 _SEQUENCES = "SELECT seqrelid::int8, seqrelid::regclass::text FROM pg_sequence"
 # A version that a transaction no older than this one made, or ended. The bound is for frozen rows.
 _MADE = "age(xmin) BETWEEN -10000000 AND 0"
@@ -168,13 +171,29 @@ class PostgreSqlConnection(ServerConnection):
             watched |= written.keys()
 
     def receipt(self, steps: Sequence[Step]) -> Json:
-        return self.run("SELECT pg_current_xact_id()::text")[0][0]
+        return list(self.run(f"SELECT pg_current_xact_id()::text, {_LAST_CRASH}")[0])
 
-    def confirms(self, receipt: Json) -> bool:
+    def confirms(self, receipt: Json) -> bool | None:
+        """After a crash or a failover, the id of a lost transaction may be given to another."""
+        if isinstance(receipt, str):  # An older receipt has only the id.
+            return self._is_committed(receipt)
+        transaction, then = receipt
+        ended = f"{MARK}::xid8 < pg_snapshot_xmax(pg_current_snapshot())"
+        [(has_ended, now)] = self.run(f"SELECT {ended}, {_LAST_CRASH}", [transaction])
+        if now == then:
+            return self._is_committed(transaction)
+        # If the statistics were reset by hand, the plan's own transaction may still be running.
+        if not has_ended and not self.run(_HOLDS_ID, [transaction]):
+            return False
+        return None if self._is_committed(transaction) else False
+
+    def _is_committed(self, transaction: str) -> bool:
         while True:  # Until the connection's time is up.
-            [(status,)] = self.run(f"SELECT pg_xact_status({MARK}::xid8)", [receipt])
+            [(status,)] = self.run(f"SELECT pg_xact_status({MARK}::xid8)", [transaction])
             if status is None:
-                raise ConflictError(f"the server no longer knows the plan's transaction {receipt}")
+                raise ConflictError(
+                    f"the server no longer knows the plan's transaction {transaction}"
+                )
             if status != "in progress":
                 return bool(status == "committed")
             time.sleep(0.05)
