@@ -961,3 +961,15 @@ def test_a_transaction_that_the_server_lost_does_not_pass_for_committed(
         plan = app.plans.get(plan.id)
         assert (plan.status == "applied") == bool(world.sql("SELECT * FROM t"))
         assert writes or plan.status == {"apply": "applied", "rollback": "rolled_back"}[verb]
+
+
+@on(worlds.DuckDb)
+@pytest.mark.parametrize("key", ["PRIMARY KEY", ""])
+def test_a_value_that_would_come_back_changed_is_final(app, world, key):
+    world.sql(f"CREATE TABLE t (n INT {key}, docs JSON[])")
+    world.sql("INSERT INTO t VALUES (1, ['0.12345678901234567890123'::JSON]), (2, ['[1]'::JSON])")
+    (final,) = tried(app, "DELETE FROM t WHERE n = 1").done
+    assert final.final
+    assert "a rollback could not restore" in final.text
+    plan = tried(app, "DELETE FROM t WHERE n = 2")
+    assert len(there_and_back(app, world, plan, "SELECT * FROM t ORDER BY n")) == 1

@@ -207,6 +207,7 @@ class DuckDbConnection(FileConnection):
                 raise Mismatch(f"{table.name}.{columns[place].name}, whose type has no exact text")
         key = " AND ".join(_equal(columns[place], place) for place in table.key)
         if batch.kind == "insert":
+            self._check_exact(batch)
             names = ", ".join(column.spelt for column in columns)
             values = ", ".join(_given(column, n) for n, column in enumerate(columns))
             sql = f"INSERT INTO {table.spelt} ({names}) SELECT {values} FROM {_GIVEN}"
@@ -229,6 +230,18 @@ class DuckDbConnection(FileConnection):
         if count != len(batch.changes):
             raise Mismatch(name_of(table, batch.changes[0].rows[0]))
         return int(count)
+
+    def _check_exact(self, batch: Batch) -> None:
+        """Raise if a new row would not have the given text. Without a key, it is not read again."""
+        columns = batch.table.columns
+        changed = ", ".join(
+            f"bool_or({_given(column, n)}::VARCHAR IS DISTINCT FROM given[{n + 1}])"
+            for n, column in enumerate(columns)
+        )
+        rows = json.dumps([new for _, new in batch.changes])
+        [found] = self.run(f"SELECT {changed} FROM {_GIVEN}", [rows])
+        if names := [column.name for column, each in zip(columns, found, strict=True) if each]:
+            raise Mismatch(*(f"the exact values of {batch.table.name}.{name}" for name in names))
 
     def _cursor(self) -> Any:
         super()._cursor().close()
