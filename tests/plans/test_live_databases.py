@@ -973,3 +973,47 @@ def test_a_value_that_would_come_back_changed_is_final(app, world, key):
     assert "a rollback could not restore" in final.text
     plan = tried(app, "DELETE FROM t WHERE n = 2")
     assert len(there_and_back(app, world, plan, "SELECT * FROM t ORDER BY n")) == 1
+
+
+@pytest.fixture
+def tokyo(world):
+    world.sql("SET GLOBAL time_zone = '+09:00'")
+    yield
+    world.sql("SET GLOBAL time_zone = SYSTEM")
+
+
+DAILY = (
+    "CREATE TABLE t (id INT {}, n INT, day DATE AS (date(at)) {}, at TIMESTAMP(3) NULL, KEY (day))"
+)
+
+
+@on(worlds.MySql)
+@pytest.mark.parametrize("kind", ["STORED", "VIRTUAL"])
+@pytest.mark.parametrize("key", ["PRIMARY KEY", ""])
+def test_a_column_that_is_generated_from_a_time_keeps_the_servers_zone(
+    app, world, tokyo, key, kind
+):
+    world.sql(DAILY.format(key, kind))
+    world.sql("INSERT INTO t (id, at) SELECT id, '2026-03-01 02:00:00.250' FROM items")
+    plan = tried(
+        app,
+        "UPDATE t SET n = 2 WHERE id = 1",
+        "UPDATE t SET at = at + INTERVAL 1 DAY WHERE id = 2",
+        "DELETE FROM t WHERE id = 3",
+        "INSERT INTO t (id, at) VALUES (4, '2026-03-04 02:00:00'), (5, NULL)",
+    )
+    query = "SELECT dayofmonth(day) FROM t FORCE INDEX (day) ORDER BY day"
+    assert there_and_back(app, world, plan, query) == [(None,), (1,), (2,), (4,)]
+    assert world.sql("SELECT DISTINCT concat(at) FROM t") == [("2026-03-01 02:00:00.250",)]
+
+
+@on(worlds.MySql)
+@pytest.mark.parametrize("key", ["PRIMARY KEY", ""])
+def test_a_value_that_was_generated_in_another_zone_is_shown_and_final(app, world, tokyo, key):
+    world.sql(DAILY.format(key, "STORED"))
+    with closing(world.connect()) as connection, connection.cursor() as cursor:
+        cursor.execute("SET time_zone = '+00:00'")
+        cursor.execute("INSERT INTO t (id, at) VALUES (1, '2026-02-28 17:00:00')")
+    plan = tried(app, "UPDATE t SET n = 2")
+    assert "# t: 1 updated (n: 1, day: 1)" in app.plans.diff(plan.id)
+    assert [each.final for each in plan.done] == [True]

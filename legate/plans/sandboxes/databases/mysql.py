@@ -40,6 +40,7 @@ from legate.plans.sandboxes.databases.mysql_reach import (
 from legate.plans.sandboxes.databases.mysql_receipts import Receipts
 from legate.plans.sandboxes.databases.mysql_routines import LEXERS
 from legate.plans.sandboxes.databases.mysql_triggers import COUNTER, TriggerWriter
+from legate.plans.sandboxes.databases.mysql_zones import in_servers_zone
 from legate.plans.sandboxes.databases.results import identifier, result_of
 from legate.plans.sandboxes.databases.review import name_of
 from legate.plans.sandboxes.databases.server import Result, ServerConnection, ServerDatabase
@@ -120,6 +121,9 @@ class MySqlConnection(ServerConnection):
         found = self.run(_COLUMNS, name)
         stored = [each for each in found if not _GENERATED.search(each[4])]
         key = [n for n, each in enumerate(stored) if each[3] == "PRI"]
+        # The row's other values do not settle these, so they are shown and compared too.
+        zoned = self._reach.zoned(spelt)
+        stored += [each for each in found if each[0] in zoned and "STORED" in each[4]]
         parents = {key.parent for key in self._reach.foreign_keys if key.child == name}
         return Table(
             name=name[1] if name[0] == self._reach.database else ".".join(name),
@@ -211,8 +215,26 @@ class MySqlConnection(ServerConnection):
     def _write(self, batch: Batch) -> int:
         if batch.kind == "delete":  # A new row may be its child too, by a key in another case.
             self._check_children({batch.table: batch.changes})
+        if generated := self._reach.zoned(batch.table.spelt):
+            return self._write_zoned(batch, generated)
         self._use_zone_of(batch.table)
         return super()._write(batch)
+
+    def _write_zoned(self, batch: Batch, generated: set[str]) -> int:
+        """Write in the server's time zone, as generated values and their indexes follow it.
+
+        A local time may stand for two instants, so other rows than these may be written.
+        """
+        table, local = batch.table, in_servers_zone(batch, generated, self.run)
+        keyless = Counter(() if table.key else (each.rows[0] for each in batch.changes))
+        before = self._counts(table, list(keyless), False)
+        self._use_zone("@zone")
+        count = super()._write(local)
+        after = self._counts(table, list(keyless), False)
+        moved = [abs(new - old) for old, new in zip(before, after, strict=True)]
+        if count > len(batch.changes) or moved != list(keyless.values()):
+            raise Mismatch(f"rows of {table.name}, whose values depend on the time zone")
+        return count
 
     def _delete(self, table: Table, rows: Sequence[Row]) -> tuple[str, Sequence[Row]]:
         """Without a key, delete one row that matches in every column."""
@@ -302,7 +324,10 @@ class MySqlConnection(ServerConnection):
     def _use_zone_of(self, table: Table) -> None:
         """Read and write a TIMESTAMP in UTC, in which no hour comes twice."""
         has_instants = any(column.type.startswith("timestamp") for column in table.columns)
-        if (zone := "'+00:00'" if has_instants else "@zone") != self._zone:
+        self._use_zone("'+00:00'" if has_instants else "@zone")
+
+    def _use_zone(self, zone: str) -> None:
+        if zone != self._zone:
             self.run(f"SET time_zone = {zone}")
             self._zone = zone
 

@@ -30,6 +30,9 @@ _CHARSETS = """
     SELECT column_name, character_set_name FROM information_schema.columns
     WHERE table_schema = \0 AND table_name = \0
     AND character_set_name NOT IN ('utf8', 'utf8mb3', 'utf8mb4', 'binary')"""
+_GENERATED = """
+    SELECT column_name, data_type, generation_expression FROM information_schema.columns
+    WHERE table_schema = \0 AND table_name = \0"""
 _KEYS = f"""
     SELECT table_schema, table_name, constraint_name, referenced_table_schema,
         referenced_table_name, column_name, referenced_column_name
@@ -66,6 +69,7 @@ class Reach:
         self._run = run
         self.database: str = run("SELECT DATABASE()")[0][0]
         self._charsets: dict[str, dict[str, str]] = {}
+        self._zoned: dict[str, set[str]] = {}
         self._routines = Routines(run)
 
     @cached_property
@@ -95,6 +99,16 @@ class Reach:
         if spelt not in self._charsets and (name := self.name_of(spelt)):
             self._charsets[spelt] = dict(self._run(_CHARSETS, name))
         return self._charsets.get(spelt, {})
+
+    def zoned(self, spelt: str) -> set[str]:
+        """Return a table's generated columns, if any of them is computed from a TIMESTAMP."""
+        if spelt not in self._zoned and (name := self.name_of(spelt)):
+            found = self._run(_GENERATED, name)
+            instants = [column for column, kind, _ in found if kind == "timestamp"]
+            generated = {column: sql for column, _, sql in found if sql}
+            depends = any(mentions(sql, each) for sql in generated.values() for each in instants)
+            self._zoned[spelt] = set(generated) if depends else set()
+        return self._zoned.get(spelt, set())
 
     def of_statement(self, sql: str) -> list[Name]:
         """Return the tables that a statement may change. Raises if one has no transactions."""
