@@ -1,5 +1,6 @@
 """What a client may ask. Whatever would change the meaning of the reply is refused."""
 
+from difflib import get_close_matches
 from typing import Literal
 
 from pydantic import BaseModel, Field
@@ -9,26 +10,26 @@ from legate.application.protocols.openai_chat import Chat
 from legate.domain.messages import Message
 from legate.domain.values import Json
 
-_HINTS = (
-    *("temperature", "top_p", "seed", "frequency_penalty", "presence_penalty", "verbosity"),
-    *("reasoning_effort", "parallel_tool_calls", "prediction", "service_tier", "store", "metadata"),
-    *("prompt_cache_key", "prompt_cache_options", "prompt_cache_retention"),
-)
 _OWN_TOOLS = "an agent calls its own tools, on the server"
-_BUDGET = "an agent's limits are in its `budget`"
-# For each, the values that ask for nothing, and why any other is refused.
+_OWN_FORMAT = "an agent's format is its `output_type`"
+_GRAMMARS = (
+    *("grammar", "json_schema", "structured_outputs"),
+    *("guided_choice", "guided_grammar", "guided_json", "guided_regex"),
+)
+# For each, the values that ask for nothing, and why any other is refused. Tools that are only
+# offered, limits on length and sampling are ignored: chat programs send those unasked.
 _REFUSED: dict[str, tuple[list[Json], str]] = {
-    "tools": ([[]], _OWN_TOOLS),
-    "functions": ([[]], _OWN_TOOLS),
-    "tool_choice": (["auto"], _OWN_TOOLS),
-    "function_call": (["auto"], _OWN_TOOLS),
-    "max_tokens": ([], _BUDGET),
-    "max_completion_tokens": ([], _BUDGET),
+    "tool_choice": (["auto", "none"], f"{_OWN_TOOLS}, and cannot be made to call yours"),
+    "function_call": (["auto", "none"], f"{_OWN_TOOLS}, and cannot be made to call yours"),
+    "web_search_options": ([], _OWN_TOOLS),
     "n": ([1], "a run has one answer"),
-    "stop": ([[]], "an answer is given whole"),
-    "response_format": ([{"type": "text"}], "an agent's format is its `output_type`"),
+    "stop": ([[], ""], "an answer is given whole"),
+    "response_format": ([{"type": "text"}], _OWN_FORMAT),
+    **{name: ([], _OWN_FORMAT) for name in _GRAMMARS},
     "modalities": ([["text"]], "an agent answers in text"),
+    "audio": ([], "an agent answers in text"),
     "logprobs": ([False], "a run records none"),
+    "top_logprobs": ([0], "a run records none"),
     "logit_bias": ([{}], "an agent may use several models"),
 }
 
@@ -71,14 +72,25 @@ class ChatRequest(BaseModel, strict=True, extra="allow"):
 
     def chat(self) -> Chat:
         for name, value in (self.model_extra or {}).items():
-            harmless, why = _REFUSED.get(name, ([], "an agent has no such setting"))
-            if not (value is None or name in _HINTS or value in harmless):
+            if why := _refusal(name[:100], value):
                 raise _unsupported(name[:100], f"the parameter {name[:100]!r}", why)
         messages = [said.message(f"messages.{n}") for n, said in enumerate(self.messages)]
         if self.messages[-1].role != "user":
             raise ChatError(400, "the last message must have the role user", param="messages")
         user_id = self.user or self.safety_identifier or None
         return Chat(self.model, messages, user_id, self.session_id)
+
+
+def _refusal(name: str, value: Json) -> str | None:
+    """Say why a parameter cannot be ignored, if it cannot."""
+    if value is None:
+        return None
+    if name in _REFUSED:
+        harmless, why = _REFUSED[name]
+        return None if value in harmless else why
+    # Ignored, a misspelling of one of these would put the message in another session.
+    meant = get_close_matches(name.lower(), ("session_id", "safety_identifier"), 1, 0.8)
+    return f"did you mean {meant[0]!r}?" if meant else None
 
 
 def _unsupported(param: str, what: str, why: str) -> ChatError:

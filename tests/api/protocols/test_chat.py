@@ -241,6 +241,14 @@ def test_parameters_that_ask_for_nothing_are_taken(client):
     assert Talk(client, **idle).say("fine") == "Heard fine"
 
 
+@pytest.mark.parametrize("choice", ["auto", "none"])
+def test_what_chat_programs_send_unasked_is_ignored(client, choice):
+    offered = [{"type": "function", "function": {"name": "read_file", "parameters": {}}}]
+    unasked = {"tools": offered, "tool_choice": choice, "max_tokens": 4096, "top_p": 1}
+    others = {"max_completion_tokens": 1000, "top_k": 40, "min_p": 0.05, "keep_alive": "5m"}
+    assert Talk(client, **unasked, extra_body=others).say(choice) == f"Heard {choice}"
+
+
 @pytest.mark.usefixtures("no_run")
 def test_roles(world, client):
     auditor = client.with_options(api_key=world.auditor)
@@ -272,12 +280,14 @@ IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,"}}
         ({"messages": [user([IMAGE])]}, 400, "'image_url' is not supported"),
         ({"messages": [{"role": "assistant", "content": "a"}]}, 400, "the role user"),
         ({"messages": [{"role": "tool", "content": "a"}, user("b")]}, 400, "its own tools"),
-        ({"tools": [{"type": "function"}]}, 400, "'tools' is not supported"),
-        ({"tool_choice": "none"}, 400, "'tool_choice' is not supported"),
+        ({"tool_choice": "required"}, 400, "'tool_choice' is not supported"),
+        ({"tool_choice": {"type": "function"}}, 400, "cannot be made to call yours"),
+        ({"function_call": {"name": "f"}}, 400, "cannot be made to call yours"),
         ({"n": 2}, 400, "'n' is not supported"),
-        ({"max_tokens": 5}, 400, "budget"),
+        ({"guided_regex": "a+"}, 400, "output_type"),
         ({"response_format": {"type": "json_object"}}, 400, "output_type"),
         ({"sesion_id": "s"}, 400, "'sesion_id' is not supported"),
+        ({"sessionId": "s"}, 400, "did you mean 'session_id'"),
         ({"\ud800": 1}, 400, ""),
         ({"session_id": "last"}, 400, "cannot be named 'last'"),
         ({"user": "a\nb"}, 400, "a user id"),
