@@ -4,7 +4,9 @@ import asyncio
 import json
 import time
 from contextlib import suppress
+from urllib.parse import urljoin, urlsplit
 
+import httpx
 from a2a import types as a2a
 from a2a.client import A2ACardResolver, Client, ClientConfig, ClientFactory
 from a2a.helpers import new_text_part
@@ -12,6 +14,7 @@ from a2a.utils.constants import AGENT_CARD_WELL_KNOWN_PATH
 from a2a.utils.errors import A2AError, TaskNotFoundError, UnsupportedOperationError
 from google.protobuf.json_format import MessageToJson, ParseError
 
+from legate.auth.exchange import TIMEOUT
 from legate.domain.agent.definition import NOT_DONE
 from legate.domain.errors import (
     LegateError,
@@ -32,11 +35,14 @@ _CONVERSATIONS = "temp:a2a"
 _LONGEST_PAUSE_S = 2
 _RETRY_S = 60
 _CANCEL_S = 2
+# An agent that makes no task answers only when it is done. The caller's `timeout` ends the wait.
+_UNTIL_ANSWERED = httpx.Timeout(TIMEOUT.write, connect=TIMEOUT.connect, read=24 * 3600)
 
 
 async def ask(context: ToolContext, url: str, text: str) -> Json:
     """Send a message and wait for the answer. The remote conversation's ids go in the state."""
-    client, key = await _connect(context, url), f"{_CONVERSATIONS} {url}"
+    http = context.http
+    client, key = await _connect(http, url), f"{_CONVERSATIONS} {url}"
     known = context.state.get(key)
     message = a2a.Message(
         message_id=context.idempotency_key, role=a2a.Role.ROLE_USER, parts=[new_text_part(text)]
@@ -45,9 +51,12 @@ async def ask(context: ToolContext, url: str, text: str) -> Json:
         if isinstance(known, dict):
             message.context_id = str(known.get("context_id", ""))
             message.task_id = await _if_asking(client, str(known.get("task_id", "")))
+        http.timeout = _UNTIL_ANSWERED
         reply = await _send(client, message)
     except A2AError as error:
         raise ToolError(f"the agent at {url} refused the message: {error}") from None
+    finally:
+        http.timeout = TIMEOUT
     if reply.HasField("message"):
         context.state[key] = {"context_id": reply.message.context_id}
         return _answer(list(reply.message.parts))
@@ -69,8 +78,7 @@ def data_of(part: a2a.Part) -> Json:
     )
 
 
-async def _connect(context: ToolContext, url: str) -> Client:
-    http = context.http
+async def _connect(http: httpx.AsyncClient, url: str) -> Client:
     config = ClientConfig(
         httpx_client=http,
         streaming=False,
@@ -78,12 +86,33 @@ async def _connect(context: ToolContext, url: str) -> Client:
         supported_protocol_bindings=["JSONRPC", "HTTP+JSON"],
     )
     try:
-        card = await A2ACardResolver(
-            http, url.removesuffix(AGENT_CARD_WELL_KNOWN_PATH)
-        ).get_agent_card()
-        return ClientFactory(config).create(card)
+        return ClientFactory(config).create(await _card(http, url))
     except (A2AError, ValueError) as error:
         raise ToolError(f"{url} has no agent card that can be used: {error}") from None
+
+
+async def _card(http: httpx.AsyncClient, url: str) -> a2a.AgentCard:
+    """Fetch the card below a URL, or else the one at its origin, which must be for that URL."""
+    base = url.removesuffix(AGENT_CARD_WELL_KNOWN_PATH)
+    try:
+        return await A2ACardResolver(http, base).get_agent_card()
+    except (A2AError, ToolHttpError) as failure:
+        if base != url or _path(url) == "/":
+            raise
+        try:
+            card = await A2ACardResolver(http, urljoin(url, "/")).get_agent_card()
+        except (A2AError, ToolHttpError):
+            raise failure from None
+        places = [each.url for each in card.supported_interfaces]
+        # On a host with several agents, a mistyped path must not reach the default one.
+        if not any(_path(place).startswith(_path(url)) for place in places):
+            others = ", ".join(places)[:300]
+            raise ValueError(f"{failure}, and the card at its origin is for {others}") from None
+        return card
+
+
+def _path(url: str) -> str:
+    return urlsplit(url).path.rstrip("/") + "/"
 
 
 async def _if_asking(client: Client, task_id: str) -> str:

@@ -1,5 +1,6 @@
 """Remote agents: Legate's own server, and one that is the SDK's alone."""
 
+import asyncio
 from concurrent.futures import ThreadPoolExecutor
 from operator import length_hint
 
@@ -14,6 +15,7 @@ from starlette.applications import Starlette
 
 from legate import Agent, ConfigurationError, Legate
 from legate.api.hardening import Buckets
+from legate.auth.exchange import TIMEOUT
 from legate.testing import ScriptedModel, call
 from tests.api.serving import TOKEN, eventually, served
 from tests.kit import assert_sound
@@ -24,6 +26,9 @@ pytestmark = pytest.mark.slow
 class Shouter(AgentExecutor):
     async def execute(self, context, event_queue):
         text = context.get_user_input()
+        if text.startswith("sleep "):
+            await asyncio.sleep(float(text.split()[1]))
+            return await event_queue.enqueue_event(new_text_message("AWAKE"))
         if text == "hello":
             return await event_queue.enqueue_event(new_text_message("HELLO"))
         await event_queue.enqueue_event(new_task_from_user_message(context.message))
@@ -153,6 +158,33 @@ def test_a_server_of_the_sdks_own(local):
             "HELLO",
             "ABC",
         ]
+
+
+@pytest.fixture
+def shouter():
+    """The URL of an agent that is below its origin, where its card is."""
+    site = Starlette()
+    with served(site) as http:
+        url = str(http.base_url.join("/a2a"))
+        interface = a2a.AgentInterface(url=url, protocol_binding="JSONRPC", protocol_version="1.0")
+        card = a2a.AgentCard(name="shouter", supported_interfaces=[interface])
+        handler = DefaultRequestHandler(Shouter(), InMemoryTaskStore(), card)
+        site.routes.extend(create_agent_card_routes(card) + create_jsonrpc_routes(handler, "/a2a"))
+        yield url
+
+
+def test_the_card_at_the_origin_serves_only_the_agent_that_it_describes(local, shouter):
+    assert Agent("far", url=shouter, app=local).ask("hello").answer == "HELLO"
+    failed = Agent("other", url=f"{shouter}-billing", app=local).ask("hello")
+    assert f"the card at its origin is for {shouter}" in failed.error_message
+
+
+def test_only_the_agents_timeout_limits_the_wait_for_a_message(local, shouter, monkeypatch):
+    monkeypatch.setattr(TIMEOUT, "read", 0.5)
+    assert Agent("far", url=shouter, app=local).ask("sleep 0.8").answer == "AWAKE"
+    hasty = Agent("hasty", url=shouter, timeout=0.5, app=local).ask("sleep 1.5")
+    assert not hasty.success
+    assert [each.kind for each in hasty.pending] == ["unknown_outcome"]
 
 
 @pytest.mark.parametrize(
