@@ -26,7 +26,7 @@ from legate.domain.errors import (
 )
 from legate.domain.session.requests import RunRequest
 from legate.domain.validation import unknown
-from legate.domain.values import Json, as_text, canonical
+from legate.domain.values import Json, as_text, canonical, read_json
 from legate.tools.user_code import USER_FAULTS, call_user
 
 _STEP_TIMEOUT_S = 10
@@ -147,8 +147,15 @@ def _read(request: WebhookRequest) -> tuple[str, Json]:
     except ValueError as error:
         if kind.endswith(("/json", "+json")):
             raise Refused(400, f"the body is not JSON: {error}") from None
-    is_form = kind == "application/x-www-form-urlencoded"
-    return text, dict(parse_qsl(text, keep_blank_values=True)) if is_form else text
+    if kind != "application/x-www-form-urlencoded":
+        return text, text
+    fields = dict(parse_qsl(text, keep_blank_values=True))
+    is_githubs = any(name in request.headers for name in ("X-GitHub-Event", SIGNATURE_HEADER))
+    if is_githubs and fields.keys() == {"payload"}:  # Its default: the JSON, wrapped in a form.
+        payload = read_json(fields["payload"])
+        if isinstance(payload, dict):
+            return fields["payload"], payload
+    return text, fields
 
 
 async def _render(step: Step, template: str, body: Json, request: WebhookRequest) -> str:

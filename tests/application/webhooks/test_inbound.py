@@ -1,6 +1,8 @@
 import itertools
+import json
 import os
 from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import urlencode
 
 import pytest
 
@@ -116,6 +118,15 @@ def test_functions_do_too(client):
     assert (answer(client, response), response.json()["session_id"]) == ('{"order": "A"}', "12")
     form = {"X-Kind": "form", "Content-Type": "application/x-www-form-urlencoded"}
     assert answer(client, deliver(client, "asking", b"a=1+2", form)) == "form: {'a': '1 2'}"
+
+
+def test_githubs_form_is_read_as_the_json_in_it(client):
+    form = {"Content-Type": "application/x-www-form-urlencoded"}
+    sent = json.dumps({"order": {"id": "A+B & é"}, "number": 13})
+    body = urlencode({"payload": sent}).encode()
+    assert answer(client, deliver(client, "coded", body, form)) == '{"order": "A+B & é"}'
+    assert answer(client, deliver(client, "open", body, form)) == sent
+    assert answer(client, deliver(client, "open", b"payload=1", form)) == "payload=1"
 
 
 def test_a_transformer_that_gives_nothing_starts_no_run(client, legate):
