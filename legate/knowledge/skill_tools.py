@@ -53,5 +53,9 @@ def skill_tools(skills: Mapping[str, Skill], window: int | None) -> list[Tool]:
         """Read one of the files of an active skill."""
         return named(skill, context).read(path)
 
-    make = tool(effect="read")
-    return [make(activate_skill), make(deactivate_skill), make(read_skill_file)]
+    def is_manual(name: str) -> bool:
+        return name.strip().lower() in manual
+
+    manual = {name for name, skill in skills.items() if skill.is_manual}
+    make, activate = tool(effect="read"), tool(effect="read", approval=bool(manual) and is_manual)
+    return [activate(activate_skill), make(deactivate_skill), make(read_skill_file)]

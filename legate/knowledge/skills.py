@@ -1,23 +1,31 @@
 """Reading skills: folders in the Agent Skills format, and YAML files."""
 
+import json
 import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from legate.domain.errors import ConfigurationError, ToolError
-from legate.domain.values import canonical, digest
+from legate.domain.values import Json, canonical, digest
 from legate.formatting.yaml import read_yaml
 from legate.knowledge.links import followed, stays_in
 
-MAX_BYTES = 200_000
+MAX_BYTES = 1_000_000
 _MAX_FILES = 200
-_MAX_DESCRIPTION_CHARS = 1024
+_MAX_DESCRIPTION_CHARS = 10_000
 _LISTED = re.compile(r"[^\s,(]+(?:\([^()]*\))?")  # Also as in `Bash(git add:*)`.
 _NAME = re.compile(r"[^\W_]+([-_][^\W_]+)*")
 _HEAD = re.compile(r"\s*---[ \t]*\n(.*?)^---[ \t]*$\n?(.*)", re.S | re.M)
+_KEY_AND_VALUE = re.compile(r"^([\w-]+): +(\S.*(?:\n\s*[ \t]\S.*)*)", re.M)
+_PROSE = ("description", "argument-hint", "when_to_use", "compatibility", "license")
+_OF_CLAUDE_CODE = re.compile(
+    r"(Agent|AskUserQuestion|Bash|BashOutput|Edit|Glob|Grep|KillShell|LS|MultiEdit|Read|Skill"
+    r"|SlashCommand|Write|(Notebook|Todo|Web)[A-Z]\w+|Task\w*)(\(.*\))?|mcp__.+"
+)
 _YAML = (".yaml", ".yml")
 
 
@@ -31,6 +39,11 @@ class Skill:
     file: Path
     tools: tuple[str, ...] = ()
     allowed: tuple[str, ...] = ()
+    disallowed: tuple[str, ...] = ()
+    """Tools that must not be used while it is active."""
+    is_manual: bool = False
+    """True if a person, and not the model alone, decides on its use."""
+    has_hooks: bool = False
 
     @property
     def folder(self) -> Path | None:
@@ -48,7 +61,8 @@ class Skill:
     @property
     def version(self) -> str:
         stats = [(self.file.parent / name).stat() for name in self.files]
-        own = self.description, self.instructions, self.tools, self.allowed
+        own: list[Json] = [self.description, self.instructions, self.tools, self.allowed]
+        own += filter(None, [self.disallowed, self.is_manual])
         return digest([own, self.files, [(each.st_size, each.st_mtime_ns) for each in stats]])
 
     def read(self, path: str) -> str:
@@ -96,25 +110,55 @@ def load(place: Path) -> Skill:
     if file.suffix.lower() not in _YAML:
         if not (parts := _HEAD.fullmatch(head)):
             raise ConfigurationError(f"{file} must begin with its keys, between two lines of ---")
-        head, body = "\n" + parts[1], parts[2]  # The line keeps the numbers of errors right.
+        # The line keeps the numbers of errors right.
+        head, body = "\n" + _KEY_AND_VALUE.sub(_quoted_if_prose, parts[1]), parts[2]
     if not isinstance(keys := read_yaml(head, str(file)), dict):
         raise ConfigurationError(f"{file} must have the keys name and description")
     keys = {str(key).strip().lower(): value for key, value in keys.items()}
+    if body is not None:
+        keys.setdefault("name", file.absolute().parent.name)
     name = _required(keys, "name", file)
     if not (_NAME.fullmatch(name) and len(name) <= 64):
         raise ConfigurationError(f"{file}: a name is up to 64 letters and digits, with hyphens")
     description = " ".join(_required(keys, "description", file).split())
     if len(description) > _MAX_DESCRIPTION_CHARS:
-        raise ConfigurationError(f"{file}: a description has at most 1,024 characters")
+        raise ConfigurationError(f"{file}: a description has at most 10,000 characters")
     instructions = _required(keys, "instructions", file) if body is None else body.strip()
-    tools, allowed = (_names(keys.get(key), key, file) for key in ("tools", "allowed-tools"))
-    return Skill(name.lower(), description, instructions, file, tools, allowed)
+    tools, allowed, disallowed = (
+        _names(keys.get(key), key, file) for key in ("tools", "allowed-tools", "disallowed-tools")
+    )
+    foreign = tuple(filter(_OF_CLAUDE_CODE.fullmatch, tools))
+    return Skill(
+        name.lower(),
+        description,
+        instructions,
+        file,
+        tools=tuple(each for each in tools if each not in foreign),
+        allowed=(*allowed, *foreign),
+        disallowed=disallowed,
+        is_manual=str(keys.get("disable-model-invocation") or False).lower() != "false",
+        has_hooks=bool(keys.get("hooks")),
+    )
+
+
+def _quoted_if_prose(entry: re.Match[str]) -> str:
+    """Quote a value that its author meant as plain text, and that YAML would refuse or cut."""
+    key, value = entry.groups()
+    if key.lower() not in _PROSE:
+        return entry[0]
+    if value[0] in "\"'|>#":
+        with suppress(ConfigurationError):
+            read_yaml(entry[0], key)
+            return entry[0]
+        if value[0] in "|>" or value.count(value[0]) == 1:  # YAML knows best where it ends.
+            return entry[0]
+    return f"{key}: {json.dumps(value, ensure_ascii=False)}" + "\n" * value.count("\n")
 
 
 def _text(file: Path, shown: object) -> str:
     try:
         if file.stat().st_size > MAX_BYTES:
-            raise ConfigurationError(f"{shown} is larger than 200 kB")
+            raise ConfigurationError(f"{shown} is larger than 1 MB")
         return file.read_text(encoding="utf-8-sig")
     except OSError as error:
         raise ConfigurationError(f"{shown} cannot be read: {error.strerror}") from None

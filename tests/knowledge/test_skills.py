@@ -116,13 +116,13 @@ def test_a_skill_cannot_read_outside_its_folder(app):
     ("content", "cause"),
     [
         (b"Just text", "must begin with its keys"),
-        (b"---\nname: bad\ndescription: a: b\n---\n", "line 3: broken YAML"),
+        (b"---\nname: bad\ndescription: a: b\ntools: a: b\n---\n", "line 4: broken YAML"),
         (b"---\nname: bad\n---\n", "the key description is missing"),
         (b"---\nname: b a d\ndescription: d\n---\n", "a name is up to 64"),
         (b"---\nname: letters\ndescription: d\n---\n", "has the name of"),
         (b"---\nname: bad\ndescription: d\ntools: {a: b}\n---\n", "tools is a list"),
         (LETTERS.encode("utf-16"), "is not UTF-8 text"),
-        (b"x" * 200_001, "larger than 200 kB"),
+        (b"x" * 1_000_001, "larger than 1 MB"),
     ],
     ids=range(8),
 )
@@ -206,3 +206,43 @@ def test_a_file_whose_name_is_not_utf_8_is_left_out(app):
     Path("skills/letters/caf\udce9.md").touch()
     assert app.skills.refresh().errors == {}
     assert app.skills.get("letters").files == ["forms/formal.txt"]
+
+
+def write_skill(head):
+    Path("skills/other").mkdir()
+    Path("skills/other/SKILL.md").write_text(f"---\n{head}\n---\nBody")
+
+
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [
+        ("Refunds. Use when: asked.", None),
+        ("Closes issue #12 😀", None),
+        ("[Beta] Refunds", None),
+        ('"Refund" means: pay back', None),
+        ("Use it. " * 200 + "Always.", None),
+        ("Use when:\n  asked: twice\n\n  or more", "Use when: asked: twice or more"),
+        ('"Quoted: once" # a comment', "Quoted: once"),
+        (">-\n  Folded: once\n\n  and again", "Folded: once and again"),
+    ],
+    ids=range(8),
+)
+def test_a_description_is_read_as_its_author_meant_it(app, written, meant):
+    write_skill(f"description: {written}\nargument-hint: [a] [b]\ntools: Read, Bash(git:*), send")
+    skill = app.skills.get("other")
+    assert (skill.description, skill.tools, skill.error) == (meant or written, ["send"], None)
+
+
+def test_a_skill_that_only_a_person_may_invoke_needs_approval(app):
+    write_skill("description: Deploys.\ndisable-model-invocation: true")
+    calls = [call("activate_skill", name=name) for name in ("sums", " Other")]
+    (request,) = skilled(app, *calls)[0].ask("Go").pending
+    assert (request.kind, request.arguments) == ("approval", {"name": " Other"})
+
+
+def test_a_skills_own_restrictions_are_not_dropped_unsaid(app, caplog):
+    write_skill("description: d\ndisallowed-tools: Bash calculator\nhooks: {PreToolUse: [x]}")
+    skilled(app, skills=["other"])[0].start()
+    assert "its hooks are not run" in caplog.text
+    with pytest.raises(ConfigurationError, match="deny 'calculator' in the agent's `safety`"):
+        skilled(app, skills=["other", "sums"])[0].start()

@@ -20,6 +20,7 @@ from legate.tools.user_code import call_user
 
 if TYPE_CHECKING:
     from legate.knowledge.language_server import Place
+    from legate.knowledge.skills import Skill
 
 _logger = logging.getLogger("legate")
 
@@ -53,15 +54,20 @@ def _add_skills(ctx: AppContext, definition: Definition, made: Toolset) -> None:
     from legate.knowledge.skill_tools import DEACTIVATE_SKILL, READ_SKILL_FILE, skill_tools
 
     skills, cards, known = chosen_skills(ctx, definition.skills), [], all_tools(ctx)
+    brought = {name for each in skills.values() for name in (*each.tools, *each.allowed)}
+    held = {*definition.tools, *brought.intersection(known)}
     for skill in list(skills.values()):
         names = dict.fromkeys([*skill.tools, *(name for name in skill.allowed if name in known)])
         try:
             own = {name: find_tool(ctx, name) for name in names if name not in definition.tools}
+            _check_disallowed(skill, definition, held)
         except LegateError as error:
             if skill.name in definition.skills or "*" not in definition.skills:
                 raise ConfigurationError(f"{skill.file}: {error}") from None
             _logger.warning("%s is left out: %s", skills.pop(skill.name).file, error)
             continue
+        if skill.has_hooks:
+            _logger.warning("%s: its hooks are not run, so they guard nothing", skill.file)
         made.tools |= own
         added = (*own, DEACTIVATE_SKILL, *([READ_SKILL_FILE] if skill.files else []))
         cards.append(SkillCard(name=skill.name, description=skill.description, tools=added))
@@ -70,6 +76,16 @@ def _add_skills(ctx: AppContext, definition: Definition, made: Toolset) -> None:
     made.tools |= {
         t.name: t for t in (activate, *others) if cards and t.name in {activate.name, *wanted}
     }
+
+
+def _check_disallowed(skill: Skill, definition: Definition, held: set[str]) -> None:
+    """Raise if a skill forbids a tool that the agent may have, since nothing would stop a call."""
+    for name in skill.disallowed:
+        if name.partition("(")[0] in held or (name.startswith("mcp__") and definition.mcp_servers):
+            raise ConfigurationError(
+                f"Legate cannot apply its disallowed-tools; deny {name!r} in the agent's `safety`, "
+                "and remove the key"
+            )
 
 
 def _add_knowledge(ctx: AppContext, definition: Definition, made: Toolset) -> None:
