@@ -28,6 +28,7 @@ _STATUSES: dict[type, int] = {
     errors.InvalidPrefixError: 422,
     ModelError: 502,
     errors.ToolError: 502,
+    errors.McpConsentError: 409,
     errors.McpError: 502,
     errors.IntegrityError: 500,  # Unlike other faults of the store, trying again cannot help.
     errors.StoreError: 503,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Protocol
 
 if TYPE_CHECKING:
@@ -15,6 +16,20 @@ class ConsentNeeded(BaseException):
         super().__init__(f"the credential {credential!r} needs a person's consent, at {url}")
         self.credential = credential
         self.url = url
+
+
+@dataclass(frozen=True)
+class SignIn:
+    """An MCP server whose OAuth provider is to be discovered, and the client that its entry names.
+
+    Without a `client_id`, one is registered. `client_secret` has the form `ENV:NAME`.
+    """
+
+    url: str = field(repr=False)
+    client_id: str | None = None
+    client_secret: str | None = None
+    scopes: tuple[str, ...] = ()
+    redirect_uri: str | None = None
 
 
 class Access(Protocol):
@@ -39,6 +54,14 @@ class Access(Protocol):
         self, request: httpx.Request, credential: str | None = None, scheme: str | None = None
     ) -> bool:
         """Add a credential: this one, or else the one mapped to the URL. False if there is none."""
+        ...
+
+    async def authorize_if_signed_in(self, request: httpx.Request, sign_in: SignIn) -> bool:
+        """Add the user's token for an MCP server. False if they have none that can be renewed."""
+        ...
+
+    async def discover(self, sign_in: SignIn, challenge: str) -> str:
+        """Name the credential for an MCP server that answered 401, and make it if there is none."""
         ...
 
     async def rejected(self) -> bool:

@@ -13,7 +13,7 @@ from joserfc.jwk import KeySet
 
 from legate.auth.credentials import Values
 from legate.auth.provider import Provider, Token
-from legate.auth.schemes import OAuth2, Oidc
+from legate.auth.schemes import McpOAuth, OAuth2, Oidc
 from legate.domain.errors import ToolAuthError
 from legate.domain.values import Frozen
 
@@ -38,12 +38,14 @@ class Client:
         self._discovered: dict[str, Any] = {}
 
     async def consent_url(self, state: str, redirect_uri: str) -> tuple[str, Challenge]:
-        options, extra = self._options, dict(self._options.parameters)
+        options, extra = self._options, self._options.parameters | self._resource
         challenge = Challenge(
             redirect_uri=options.redirect_uri or redirect_uri,
             verifier=token_urlsafe(48) if options.use_pkce else None,
             nonce=token_urlsafe(24) if isinstance(options, Oidc) else None,
         )
+        if isinstance(options, McpOAuth):
+            _check_redirect(options, challenge.redirect_uri)
         if challenge.verifier:
             extra["code_challenge"] = create_s256_code_challenge(challenge.verifier)
             extra["code_challenge_method"] = "S256"
@@ -64,8 +66,11 @@ class Client:
         """Exchange a code for a token. `issuer` is the one that the redirect named (RFC 9207)."""
         options = self._options
         self._provider.hide(code, challenge.verifier)
-        if isinstance(options, Oidc) and issuer and not _same_issuer(issuer, options.issuer):
-            raise ToolAuthError(f"the redirect came from another issuer than {options.issuer}")
+        if isinstance(options, Oidc | McpOAuth):
+            if issuer and not same_issuer(issuer, options.issuer):
+                raise ToolAuthError(f"the redirect came from another issuer than {options.issuer}")
+            if not issuer and isinstance(options, McpOAuth) and options.names_issuer:
+                raise ToolAuthError(f"the redirect does not name its issuer, {options.issuer}")
         token, id_token = await self._ask(
             "authorization_code",
             code=code,
@@ -93,6 +98,11 @@ class Client:
         token, _ = await self._ask(options.flow, scope=options.scopes, **fields)
         return token
 
+    @property
+    def _resource(self) -> dict[str, str]:
+        named = self._options.resource or self._options.parameters.get("resource")
+        return {"resource": named} if named else {}
+
     async def _ask(self, grant: str, /, **fields: Any) -> tuple[Token, object]:
         secret = self._values.get("client_secret")
         method = self._options.client_auth if secret else "none"
@@ -100,7 +110,7 @@ class Client:
             "POST",
             await self._url(self._options.token_url, "token_endpoint"),
             {},
-            prepare_token_request(grant, **fields),
+            prepare_token_request(grant, **fields | self._resource),
         )
         self._provider.hide(headers.get("Authorization", "").removeprefix("Basic "))
         return await self._provider.token(url, body, headers)
@@ -113,7 +123,7 @@ class Client:
             issuer = self._options.issuer
             url = f"{issuer.rstrip('/')}/.well-known/openid-configuration"
             found = await self._provider.get(url)
-            if not _same_issuer(str(found.get("issuer")), issuer):
+            if not same_issuer(str(found.get("issuer")), issuer):
                 raise ToolAuthError(f"{url} describes another issuer than {issuer}")
             self._discovered = found
         return self._discovered
@@ -149,5 +159,13 @@ class Client:
         return info
 
 
-def _same_issuer(one: str, other: str) -> bool:
+def _check_redirect(options: McpOAuth, redirect_uri: str) -> None:
+    if options.registered_for not in (None, redirect_uri):
+        raise ToolAuthError(
+            f"it is registered to redirect to {options.registered_for}, and not to {redirect_uri}; "
+            "set LEGATE_PUBLIC_URL as it was, or delete the credential and let users consent again"
+        )
+
+
+def same_issuer(one: str, other: str) -> bool:
     return one.rstrip("/") == other.rstrip("/")

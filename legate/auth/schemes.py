@@ -9,6 +9,8 @@ from legate.domain.credentials import Scheme
 from legate.domain.errors import ConfigurationError
 from legate.domain.values import Frozen, explain
 
+MCP_OAUTH = "mcp_oauth"
+
 _PROTOCOL_PARAMETERS = {
     *("client_id", "client_secret", "code", "code_challenge", "code_challenge_method"),
     *("grant_type", "nonce", "redirect_uri", "response_type", "scope", "state"),
@@ -57,6 +59,8 @@ class OAuth2(Options):
     client_auth: Literal["client_secret_basic", "client_secret_post"] = "client_secret_basic"
     redirect_uri: Url | None = None
     parameters: dict[str, str] = {}
+    resource: str | None = None
+    """What the tokens are for (RFC 8707). Every request for one names it."""
 
     @property
     def flow(self) -> str:
@@ -87,6 +91,20 @@ class Oidc(OAuth2):
         return self.grant or "authorization_code"
 
 
+class McpOAuth(OAuth2):
+    """Options that were discovered from an MCP server. Its tokens go to that `server` alone."""
+
+    server: Url
+    issuer: Url
+    names_issuer: bool = False
+    """True if the provider has promised to name itself in its redirects (RFC 9207)."""
+    registered_for: Url | None = None
+    """The redirect URI with which Legate registered the client, if it did."""
+
+    def is_for(self, url: str) -> bool:
+        return url.partition("#")[0].partition("?")[0] == self.server
+
+
 class ServiceAccount(Options):
     accepts = ("service_account", "google_service_account")
     token_url: Url | None = None
@@ -108,6 +126,7 @@ TYPES: dict[str, type[Options]] = {
     "basic": Basic,
     "oauth2": OAuth2,
     "oidc": Oidc,
+    MCP_OAUTH: McpOAuth,
     "service_account": ServiceAccount,
     "google_service_account": GoogleServiceAccount,
 }

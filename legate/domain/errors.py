@@ -23,6 +23,7 @@ LegateError
 │   └── AgentNotFoundError (also a NotFoundError)
 ├── McpError
 │   ├── McpConnectionError
+│   │   └── McpConsentError
 │   ├── McpProtocolError
 │   └── McpRemoteToolError
 └── WebhookConfigurationError
@@ -154,6 +155,15 @@ class McpError(LegateError):
 
 class McpConnectionError(McpError):
     """An MCP server could not be reached."""
+
+
+class McpConsentError(McpConnectionError):
+    """An MCP server lists its tools only once the user has consented to `credential`, at `url`."""
+
+    def __init__(self, message: str, *, credential: str = "", url: str = "") -> None:
+        super().__init__(message)
+        self.credential = credential
+        self.url = url
 
 
 class McpProtocolError(McpError):

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from legate.domain.agent.definition import Definition
-from legate.domain.agent.mcp import McpServer
+from legate.domain.agent.mcp import McpServer, with_places
 from legate.domain.values import Json
 from legate.plans.sandboxes.base import Sandbox
 from legate.plans.sandboxes.databases.embedded import EmbeddedDatabase
@@ -35,9 +35,12 @@ def pointed(server: McpServer, workspace: Workspace, project: Path) -> tuple[Mcp
 
     Also returns whether all of those paths are in sandboxes that the plan may change.
     """
-    folder, args = project / Path(server.cwd or "").expanduser(), list(server.args)
+    cwd, *args = (
+        with_places(each, project, Path.home()) for each in (server.cwd or "", *server.args)
+    )
+    folder = project / Path(cwd).expanduser()
     inside = []
-    for index, word in reversed(list(enumerate(server.args))):
+    for index, word in reversed(list(enumerate(args))):
         option, equals, given = word.rpartition("=") if word.startswith("--") else ("", "", word)
         real = (folder / Path(given).expanduser()).resolve()
         sandbox, copy = _copy_of(real, workspace) or (None, None)

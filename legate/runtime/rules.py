@@ -46,7 +46,7 @@ def _may_use(now: Definition, agent: str) -> bool:
 def _keeps(now: Definition, then: Definition, tool: ToolSpec) -> bool:
     if tool.server:
         name, servers = tool.original or tool.name, now.mcp_servers
-        return any(s.name == tool.server and (s.tools is None or name in s.tools) for s in servers)
+        return any(s.name == tool.server and s.offers(name) for s in servers)
     if tool.name in now.tools:
         return True
     if then.type == "tool" and now.type == "llm":  # A job, whose tool may be a skill's.

@@ -1,5 +1,6 @@
 """Every key of a definition as a field of a form, and back."""
 
+import re
 from typing import Any, Literal, NamedTuple, get_args
 
 from legate.api.web.forms import Fields
@@ -37,6 +38,7 @@ class Field(NamedTuple):
 _OF_A_MODEL = ("planning_strategy", "instruction", "temperature", "fallback_mode", "max_replans")
 # Their defaults depend on each other, so the form fills in none of them.
 _OF_A_STRATEGY = ("planning_strategy", "max_iterations", *ONLY_FOR_PLAN)
+_JSON_FILE = re.compile(r'\s*(\{\s*"|\{?\s*/[/*])')
 _MCP = "files:\n  command: npx\n  args: [-y, '@modelcontextprotocol/server-filesystem', ./data]"
 _NODES = "draft:\n  instruction: Write it.\nreview: another-agent"
 _EDGES = "- {from: draft, to: review}\n- {from: review, to: end, condition: state.ok}"
@@ -64,7 +66,7 @@ GROUPS: dict[str, list[Field]] = {
         Field("can_delegate_to", "May delegate to", "ticks"),
         Field("max_delegation_depth", "Deepest delegation", "number"),
         Field("child_timeout", "Seconds for each child", "number"),
-        Field("mcp_servers", "MCP servers", "yaml", "An mcpServers document will do.", _MCP),
+        Field("mcp_servers", "MCP servers", "yaml", "Another client's file will do.", _MCP),
     ],
     "Context": [
         Field("skills", "Skills", "lines", "One a line; * is all of the project's."),
@@ -201,6 +203,8 @@ def _parsed(field: Field, text: str) -> Json:
             return True
         case "lines":
             return _lines(text, "\n")
+        case "yaml" if field.key == "mcp_servers" and _JSON_FILE.match(text):
+            return text  # It may have comments, which YAML would not take for that.
         case "yaml":
             return read_yaml(text, field.key)
     return text if field.kind == "long" else text.strip()

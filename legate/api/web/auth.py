@@ -6,7 +6,7 @@ from legate.api.routes.auth import Values
 from legate.api.web.forms import Fields, FormFields
 from legate.api.web.pages import CurrentPage, Page
 from legate.api.web.routing import page_router
-from legate.application.credentials.types import FIELDS, PUBLIC_FIELDS, TYPES, fields_of
+from legate.application.credentials.types import FIELDS, MCP_OAUTH, PUBLIC_FIELDS, TYPES, fields_of
 from legate.domain.errors import ConfigurationError, ConflictError
 
 router = page_router()
@@ -23,7 +23,9 @@ def show_auth(page: CurrentPage) -> Response:
         agents=[row.name for row in page.legate.agents.list()],
         credential_types=FIELDS,
         public_fields=PUBLIC_FIELDS,
-        scheme_types={name: options.model_fields for name, options in TYPES.items()},
+        scheme_types={
+            name: options.model_fields for name, options in TYPES.items() if name != MCP_OAUTH
+        },
     )
 
 

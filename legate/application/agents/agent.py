@@ -101,7 +101,7 @@ class Agent(DefinedAgent):
         edges: Iterable[Mapping[str, str]] = (),
         arguments: Mapping[str, Any] | None = None,
         url: str | None = None,
-        mcp_servers: Sequence[Mapping[str, Any]] | Mapping[str, Any] = (),
+        mcp_servers: Sequence[Mapping[str, Any]] | Mapping[str, Any] | str = (),
         skills: Iterable[str | Path] = (),
         knowledge: Sequence[str] = (),
         language_servers: Sequence[str] = (),
@@ -199,7 +199,7 @@ class Agent(DefinedAgent):
         """Activate the model and tools, save the definition if it has changed, and connect."""
         started = await self._start()
         try:
-            await started.bind()
+            await started.connect()
         except BaseException:
             await self.stop_async()
             raise

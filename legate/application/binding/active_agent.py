@@ -137,6 +137,10 @@ class ActiveAgent:
             guest = request.guest or session.is_guests
         return await self.discovery.bind(user_id, guest)
 
+    async def connect(self) -> None:
+        """Try the MCP servers. One that needs a consent must wait until a run says whose."""
+        await self.discovery.bind(None, guest=False, is_trial=True)
+
     async def stop(self) -> None:
         await self.active.aclose()
 

@@ -107,7 +107,7 @@ def _still_offered(old: Blueprint, now: Blueprint) -> Iterator[ToolSpec]:
     servers = {server.name: server for server in now.definition.mcp_servers}
     for spec in old.tools:
         name, server = spec.original or spec.name, servers.get(spec.server or "")
-        if server and (server.tools is None or name in server.tools):
+        if server and server.offers(name):
             yield spec.model_copy(update={"effect": server.effect_of(name, spec.effect)})
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import shlex
 import weakref
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -14,7 +15,7 @@ from legate.application.settings import with_dotenv_hint
 from legate.auth.access import ConsentNeeded
 from legate.domain.agent.definition import CHECK_JOB_STATUS
 from legate.domain.agent.mcp import McpServer, RemoteTool
-from legate.domain.errors import ConfigurationError, LegateError, McpConnectionError
+from legate.domain.errors import ConfigurationError, LegateError, McpConsentError
 from legate.domain.values import canonical, to_json
 from legate.runtime.environment import BoundAgent
 from legate.tools.mcp.client import McpClient
@@ -74,11 +75,12 @@ class Discovery:
         if not self.has_servers:
             _check_safety(self._members)
 
-    async def bind(self, user_id: str | None, guest: bool) -> BoundAgent:
+    async def bind(self, user_id: str | None, guest: bool, is_trial: bool = False) -> BoundAgent:
+        """List the tools for a user. A trial, which is for no run, asks for no one's consent."""
         if not self.has_servers:
             return self._latest[1]
         listings = await asyncio.gather(
-            *(self._list(*each, user_id, guest) for each in self._wanted)
+            *(self._list(*each, user_id, guest, is_trial) for each in self._wanted)
         )
         if listings != self._latest[0]:
             rest = iter(listings)
@@ -88,23 +90,34 @@ class Discovery:
         return self._latest[1]
 
     async def _list(
-        self, agent: str, server: McpServer, user_id: str | None, guest: bool
+        self, agent: str, server: McpServer, user_id: str | None, guest: bool, is_trial: bool
     ) -> _Listing:
         client, mask = self._clients.of(server), self._ctx.masker()
         try:
             listed = await client.tools(CallAccess(self._ctx, mask, user_id, agent, guest))
-        except (LegateError, ConsentNeeded) as failure:
+        except ConsentNeeded as needed:
+            if is_trial:
+                return None
+            user = [] if user_id is None else [f"--user={user_id}"]
+            command = shlex.join(["legate", "auth", "login", needed.credential, *user])
+            reason = f"{client.name} cannot list its tools yet: to sign in, run `{command}`"
+            if not server.optional:
+                reason += f"; or, while Legate's server is running, open {needed.url}"
+                raise McpConsentError(
+                    reason, credential=needed.credential, url=needed.url
+                ) from None
+        except LegateError as failure:
             reason = mask(str(failure))
             if isinstance(failure, ConfigurationError):
                 reason = mask(str(with_dotenv_hint(failure, self._ctx.settings)))
-            if isinstance(failure, ConsentNeeded):
-                reason = f"{client.name} cannot list its tools yet: {reason}"
-            if server.optional:
-                _logger.warning("%s; agent %r goes on without it", reason, agent)
-                return None
-            kind = type(failure) if isinstance(failure, LegateError) else McpConnectionError
-            raise kind(reason) from None
-        return [RemoteTool(*each) for each in canonical(listed, f"the list of {client.name}", mask)]
+            if not server.optional:
+                raise type(failure)(reason) from None
+        else:
+            return [
+                RemoteTool(*each) for each in canonical(listed, f"the list of {client.name}", mask)
+            ]
+        _logger.warning("%s; agent %r goes on without it", reason, agent)
+        return None
 
     def _with_tools(self, member: BoundAgent, listings: Iterator[_Listing]) -> BoundAgent:
         blueprint = member.blueprint

@@ -32,6 +32,10 @@ class OpenConsent(Frozen):
     challenge: Challenge
 
 
+def callback_url(ctx: AppContext) -> str:
+    return f"{ctx.settings.public_url}/auth/callback"
+
+
 def state_id(state: str) -> str:
     """Digest a consent's `state` for its vault entry's name, which is stored unsealed."""
     return hashlib.sha256(state.encode(errors="replace")).hexdigest()
@@ -48,13 +52,17 @@ class OAuthTokenCache:
         self._provider = Provider(ctx.settings.allow_private_auth_urls, mask.learn)
 
     async def get(self) -> str:
+        if token := await self.current():
+            return token
+        raise ConsentNeeded(self._binding.credential.name, await self.consent_url())
+
+    async def current(self) -> str | None:
+        """Return the access token, renewed if it is due. None if the user must consent first."""
         token = self.stored()
         if not token or token.is_due:
             # A refresh token may be good only once, so its successor is kept even after a cancel.
             token = await asyncio.shield(self._renew(token))
-        if not token:
-            raise ConsentNeeded(self._binding.credential.name, await self.consent_url())
-        return token.access_token
+        return token.access_token if token else None
 
     def stored(self) -> Token | None:
         if not (found := vault.read(self._ctx.log, self._entry)):
@@ -65,7 +73,7 @@ class OAuthTokenCache:
 
     async def invalidate(self, access_token: str) -> bool:
         """Mark a rejected token as expired. True if a new one can be had without a person."""
-        async with _in_time(), self._lock():
+        async with in_time(), self._lock():
             token = self.stored()
             if token and token.access_token == access_token and token.expires_at != 0:
                 await self._keep(self._entry, token.model_copy(update={"expires_at": 0.0}))
@@ -73,16 +81,15 @@ class OAuthTokenCache:
         return not self._binding.needs_consent or bool(token and token.refresh_token)
 
     async def forget(self) -> bool:
-        async with _in_time(), self._lock():
+        async with in_time(), self._lock():
             if token := self.stored():
                 await self._drop(token)
         return token is not None
 
     async def consent_url(self) -> str:
         binding, state = self._binding, token_urlsafe(32)
-        async with _in_time():
-            callback = f"{self._ctx.settings.public_url}/auth/callback"
-            url, challenge = await self._client().consent_url(state, callback)
+        async with in_time():
+            url, challenge = await self._client().consent_url(state, callback_url(self._ctx))
         asked = OpenConsent(
             credential=binding.credential.name,
             scheme=binding.scheme.name,
@@ -93,14 +100,14 @@ class OAuthTokenCache:
         return url
 
     async def exchange(self, code: str, challenge: Challenge, issuer: str | None) -> None:
-        async with _in_time(), self._lock():
+        async with in_time(), self._lock():
             await self._keep(self._entry, await self._client().exchange(code, challenge, issuer))
 
     async def _renew(self, seen: Token | None) -> Token | None:
         """Renew the token, unless another caller has. None if the user must consent first."""
         old = seen
         try:
-            async with _in_time(), self._lock():
+            async with in_time(), self._lock():
                 old = self.stored()
                 if old and old != seen and old.expires_at != 0:
                     return old  # Whoever had the lock has renewed it.
@@ -169,7 +176,7 @@ class OAuthTokenCache:
 
 
 @asynccontextmanager
-async def _in_time() -> AsyncIterator[None]:
+async def in_time() -> AsyncIterator[None]:
     try:
         async with asyncio.timeout(TIME_LIMIT_S):
             yield

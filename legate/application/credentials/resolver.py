@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from legate.application.context import AppContext
 from legate.application.credentials.extensions import extensions_of
 from legate.auth import credentials
-from legate.auth.schemes import TYPES, OAuth2, Options, options_of
+from legate.auth.schemes import MCP_OAUTH, TYPES, McpOAuth, OAuth2, Options, options_of
 from legate.domain.credentials import AuthRegistry, CredentialStored, Scheme
 from legate.domain.errors import LegateError, ToolAuthError
 from legate.domain.values import digest
@@ -55,6 +55,14 @@ def scheme_types(ctx: AppContext) -> set[str]:
     return {*TYPES, *extensions_of(ctx).schemes}
 
 
+def mcp_options(registry: AuthRegistry, credential: str) -> McpOAuth | None:
+    """Return the options of a credential that was made for an MCP server. None for any other."""
+    scheme = registry.schemes.get(credential)
+    if scheme and scheme.type == MCP_OAUTH and credential in registry.credentials:
+        return McpOAuth.model_validate(scheme.options)
+    return None
+
+
 def schemes_for(registry: AuthRegistry, credential: str, agent: str | None) -> list[str | None]:
     """Return the schemes that a credential is mapped with: for an agent, or with None, for any."""
     mappings = registry.mappings_for(agent or "", credential) or [
@@ -78,7 +86,8 @@ def bind(
 ) -> Binding:
     registry = ctx.keyring.registry()
     credential = registry.credential(name)
-    found = registry.scheme(scheme or credential.type, scheme_types(ctx))
+    by_default = name if mcp_options(registry, name) else credential.type
+    found = registry.scheme(scheme or by_default, scheme_types(ctx))
     options = options_of(found, credential.type) if found.type in TYPES else None
     return Binding(credential, found, options, user_id, values_of(ctx, credential, mask))
 

@@ -10,10 +10,12 @@ from legate.application.credentials.extensions import extensions_of
 from legate.application.credentials.resolver import (
     Binding,
     bind,
+    mcp_options,
     schemes_for,
     using,
     values_of,
 )
+from legate.auth.access import SignIn
 from legate.auth.credentials import FIELDS
 from legate.auth.url_passwords import mask_passwords, without_cut_password
 from legate.domain.errors import ToolAuthError
@@ -59,7 +61,7 @@ class CallAccess:
         if not credential:
             return False
         with using(credential, self._mask):
-            if not (mapping or self.may_use(credential, request.url)):
+            if not self.may_use(credential, request.url):
                 raise ToolAuthError("it is mapped to other URLs, and is for those alone")
             request_auth.check_host(request)
             binding, token = await self._ready(credential, scheme)
@@ -71,6 +73,31 @@ class CallAccess:
             else:
                 request_auth.set_headers(request, await self._own_headers(binding, request))
         return True
+
+    async def authorize_if_signed_in(self, request: httpx.Request, sign_in: SignIn) -> bool:
+        from legate.application.credentials import mcp_clients
+        from legate.auth.provider import ClientRefused, GrantRefused
+
+        name = mcp_clients.name_of(sign_in)
+        if self.guest or not (options := mcp_options(self._ctx.keyring.registry(), name)):
+            return False
+        with using(name, self._mask):
+            binding = bind(self._ctx, self._mask, name, None, self._user_id)
+            try:
+                token = await self._tokens(binding).current()
+            except GrantRefused:
+                return False
+            except ClientRefused:
+                if not options.registered_for:
+                    raise
+                await mcp_clients.forget(self._ctx, binding.credential)
+                return False
+        return token is not None and await self.authorize(request, name)
+
+    async def discover(self, sign_in: SignIn, challenge: str) -> str:
+        from legate.application.credentials import mcp_clients
+
+        return await mcp_clients.ensure(self._ctx, self._mask, sign_in, challenge)
 
     async def rejected(self) -> bool:
         if not self._last or self._last[0].credential.name in self._renewed:
@@ -108,8 +135,10 @@ class CallAccess:
             return self._held[credential]
 
     def may_use(self, credential: str, url: httpx.URL) -> bool:
-        mappings = self._ctx.keyring.registry().mappings
-        is_free = all(mapping.credential != credential for mapping in mappings)
+        registry = self._ctx.keyring.registry()
+        if options := mcp_options(registry, credential):
+            return options.is_for(str(url))
+        is_free = all(mapping.credential != credential for mapping in registry.mappings)
         return is_free or self.is_mapped(credential, url)
 
     def is_mapped(self, credential: str, url: httpx.URL) -> bool:

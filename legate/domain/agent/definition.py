@@ -9,7 +9,8 @@ from typing import Annotated, Any, Literal, Self, get_args
 from pydantic import BeforeValidator, Field, ValidationError, field_validator
 
 from legate.domain.agent.graphs import Edge, graph_fault
-from legate.domain.agent.mcp import McpServer, read_servers
+from legate.domain.agent.mcp import McpServer
+from legate.domain.agent.mcp_files import read_servers
 from legate.domain.agent.webhook import STEPS, Webhook
 from legate.domain.errors import ConfigurationError, LegateError
 from legate.domain.limits import Budget, Prices, Safety, Seconds

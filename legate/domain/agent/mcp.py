@@ -3,14 +3,13 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from pathlib import PurePosixPath
+from pathlib import PurePath, PurePosixPath
 from typing import Literal, NamedTuple
 from urllib.parse import parse_qsl, urlsplit
 
 from legate.domain.errors import ConfigurationError
 from legate.domain.limits import Seconds
 from legate.domain.messages import Effect
-from legate.domain.validation import unknown
 from legate.domain.values import Frozen, Json, digest
 
 REFERENCE = re.compile(
@@ -18,6 +17,8 @@ REFERENCE = re.compile(
     r"|\$\{(?:env:)?(?P<variable>\w+)(?::-(?P<default>[^}]*))?}"
 )
 """Matches a reference to a variable or a credential in a server's entry. It is resolved on use."""
+WEB_URL = re.compile(r"https?://[^/?#@\s]+(/|\?|$)")
+URL_FAULT = "url: give http:// or https://, a host, and no user or password"
 
 _SECRET_NAME = re.compile(
     r"token(?!s|iz)|secret|passw|authorization|cookie|(api|access|private|[\W_]|^)key$|_pat$", re.I
@@ -27,9 +28,6 @@ _OPTION = re.compile(r"^(--[\w-]+)[=\n]([^-\s]\S{7,}|\$\S+|ENV:\w+)$", re.M)
 _ASSIGNMENT = re.compile(r"^(?:--?[\w-]+=)?(\w[\w-]*)(?:=|: ?)(\S.{7,}|\$\S+)$", re.M)
 _PASSWORD_IN_URL = re.compile(r"://[^/:@\s]*:([^/@\s]+)@")
 _NAME = re.compile(r"\w[\w .-]{0,62}")
-_OF_OTHER_CLIENTS = ("description", "disabled")
-_SYNONYMS = {"transport": "type", "serverUrl": "url", "httpUrl": "url"}
-_UNASKED = ("auto_approve", "autoApprove", "alwaysAllow")
 
 
 class RemoteTool(NamedTuple):
@@ -41,6 +39,22 @@ class RemoteTool(NamedTuple):
     hinted: Effect
 
 
+class McpOAuth(Frozen):
+    """How to sign in to a server. Without a `client_id`, Legate registers a client itself."""
+
+    enabled: bool = True
+    client_id: str | None = None
+    client_secret: str | None = None
+    scopes: tuple[str, ...] = ()
+    redirect_uri: str | None = None
+
+    @property
+    def secret_variable(self) -> str | None:
+        """The variable that holds the client's secret."""
+        found = REFERENCE.fullmatch(self.client_secret or "")
+        return found["whole"] or found["variable"] if found and not found["default"] else None
+
+
 class McpServer(Frozen):
     """In `effects`, `*` stands for every other tool. The defaults are part of the stored format."""
 
@@ -49,12 +63,15 @@ class McpServer(Frozen):
     command: str | None = None
     args: tuple[str, ...] = ()
     env: dict[str, str] = {}
+    env_file: str | None = None
     cwd: str | None = None
     url: str | None = None
     headers: dict[str, str] = {}
     credential: str | None = None
     scheme: str | None = None
+    oauth: McpOAuth | None = None
     tools: tuple[str, ...] | None = None
+    exclude_tools: tuple[str, ...] = ()
     effects: dict[str, Effect] = {}
     trust_hints: bool = False
     approval: bool | tuple[str, ...] = False
@@ -71,6 +88,16 @@ class McpServer(Frozen):
         found = (each["credential"] for text in texts for each in REFERENCE.finditer(text or ""))
         return list(filter(None, found))
 
+    @property
+    def may_sign_in(self) -> bool:
+        """True if a 401 is to be met by OAuth. In an entry with a key, it means a wrong key."""
+        if self.oauth:
+            return self.oauth.enabled
+        return not (self.referenced_credentials or any(self.secret_values()))
+
+    def offers(self, tool: str) -> bool:
+        return (self.tools is None or tool in self.tools) and tool not in self.exclude_tools
+
     def effect_of(self, tool: str, hinted: Effect) -> Effect:
         default = hinted if self.trust_hints else "write"
         return self.effects.get(tool) or self.effects.get("*") or default
@@ -83,15 +110,20 @@ class McpServer(Frozen):
     def faults(self) -> Iterator[str]:
         if not _NAME.fullmatch(self.name):
             yield "name: use 1 to 63 letters, digits, '_', '-', '.' and ' '"
-        local = ("command", "args", "env", "cwd")
-        remote = ("url", "headers", "credential", "scheme")
+        local = ("command", "args", "env", "env_file", "cwd")
+        remote = ("url", "headers", "credential", "scheme", "oauth")
         own, other = (local, remote) if self.type == "stdio" else (remote, local)
         if not getattr(self, own[0]):
             yield f"a server of type {self.type} needs a {own[0]}"
         for key in filter(lambda key: getattr(self, key), other):
             yield f"{key} is not for a server of type {self.type}"
-        if self.url and not re.match(r"https?://[^/?#@\s]+(/|\?|$)", self.url):
-            yield "url: give http:// or https://, a host, and no user or password"
+        if self.url and not (REFERENCE.match(self.url) or WEB_URL.match(self.url)):
+            yield URL_FAULT
+        if self.oauth and self.oauth.client_secret:
+            if not self.oauth.secret_variable:
+                yield "oauth.client_secret: a definition is no place for one; write ${VARIABLE}"
+            if not self.oauth.client_id:
+                yield "oauth.client_secret needs its client_id"
         for place, value in self.secret_values():
             reference = REFERENCE.search(value)
             if value and (not reference or reference["default"]):
@@ -109,7 +141,9 @@ class McpServer(Frozen):
             ("args", _OPTION.findall(args := "\n".join(self.args)) + _ASSIGNMENT.findall(args)),
         ):
             yield from ((f"{key}.{name}", text) for name, text in pairs if is_secret_name(name))
-        for password in _PASSWORD_IN_URL.findall("\n".join([args, *self.env.values()])):
+        for password in _PASSWORD_IN_URL.findall(
+            "\n".join([args, self.url or "", *self.env.values()])
+        ):
             yield "a URL's password", password
 
 
@@ -117,16 +151,19 @@ def is_secret_name(name: str) -> bool:
     return bool(_SECRET_NAME.search(name)) and not _PLACE_NAME.search(name)
 
 
-def read_servers(given: Json, where: str) -> list[dict[str, Json]]:
-    """Normalise a list of servers, servers by name, or a whole `mcpServers` document to a list."""
-    if isinstance(given, dict):
-        document = given.get("servers")  # Unless that is a server's name.
-        given = given.get("mcpServers", document if _by_name(document) else given)
-    if _by_name(given):
-        given = [{"name": name} | entry for name, entry in given.items()]
-    if not (isinstance(given, list) and all(isinstance(entry, dict) for entry in given)):
-        raise ConfigurationError(f"{where}: give a list of servers, or servers by name")
-    entries = [_entry(e, f"{where}.{n}") for n, e in enumerate(given) if not e.get("disabled")]
+def with_places(text: str, folder: PurePath, home: PurePath) -> str:
+    """Fill in the variables by which editors name the project's folder and the user's."""
+    places = {
+        **dict.fromkeys(("workspaceFolder", "workspaceRoot"), str(folder)),
+        "workspaceFolderBasename": folder.name,
+        "userHome": str(home),
+        **dict.fromkeys(("pathSeparator", "/"), "/"),
+    }
+    return re.sub(r"\$\{([\w/]+)}", lambda found: places.get(found[1], found[0]), text)
+
+
+def named(entries: list[dict[str, Json]], where: str) -> list[dict[str, Json]]:
+    """Give each entry that has no name one of its own."""
     guesses = [str(entry.get("name") or _guessed_name(entry)) for entry in entries]
     for entry, guess in zip(entries, guesses, strict=True):
         # Never by its place in the list, or another order would give tools other names.
@@ -136,49 +173,6 @@ def read_servers(given: Json, where: str) -> list[dict[str, Json]]:
         if count > 1:
             raise ConfigurationError(f"{where}: two servers are named {name!r}")
     return entries
-
-
-def _by_name(given: Json) -> bool:
-    return isinstance(given, dict) and all(isinstance(entry, dict) for entry in given.values())
-
-
-def _entry(given: Mapping[str, Json], where: str) -> dict[str, Json]:
-    entry = {
-        _SYNONYMS.get(key, key): value
-        for key, value in given.items()
-        if value is not None and key not in _OF_OTHER_CLIENTS
-    }
-    lists = [_unasked(entry.pop(key), f"{where}.{key}") for key in _UNASKED if key in entry]
-    if lists and "approval" not in entry:
-        entry["auto_approve"] = [name for names in lists for name in names]
-    token = entry.pop("token", None)
-    if token is not None and isinstance(entry.get("headers", {}), dict):
-        variable = re.sub(r"^ENV:(\w+)$", r"${\1}", str(token))
-        entry["headers"] = {**entry.get("headers", {}), "Authorization": f"Bearer {variable}"}
-    remote = "sse" if re.search(r"/sse/?(\?|$)", str(entry.get("url"))) else "http"
-    kind = str(entry.get("type", remote if "url" in entry else "stdio"))
-    entry["type"] = "http" if re.fullmatch(r"streamable.?http", kind, re.I) else kind.lower()
-    if extra := entry.keys() - McpServer.model_fields:
-        raise ConfigurationError(f"{where}: {unknown('key', min(extra), McpServer.model_fields)}")
-    # YAML reads a port or a flag as a number or a boolean.
-    if isinstance(entry.get("args"), list):
-        entry["args"] = list(map(_as_word, entry["args"]))
-    for key in ("env", "headers"):
-        if isinstance(entry.get(key), dict):
-            entry[key] = {name: _as_word(value) for name, value in entry[key].items()}
-    return entry
-
-
-def _unasked(given: Json, where: str) -> list[Json]:
-    if isinstance(given, bool):
-        return ["*"] if given else []
-    if not isinstance(given, list):
-        raise ConfigurationError(f"{where}: give a list of tools")
-    return given
-
-
-def _as_word(value: Json) -> Json:
-    return str(value).lower() if isinstance(value, int | float) else value
 
 
 def _guessed_name(entry: Mapping[str, Json]) -> str:

@@ -9,14 +9,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from legate.auth.access import Access
+from legate.auth.access import Access, SignIn
 from legate.domain.agent.mcp import McpServer, RemoteTool
+from legate.domain.errors import ConfigurationError, McpConnectionError, ToolError
 from legate.domain.values import Json
 from legate.tools.background_loop import call_soon, in_background
 from legate.tools.mcp.target import Target, target_of
 
 if TYPE_CHECKING:
-    from legate.tools.mcp.pool import Pool
+    from legate.tools.mcp.pool import Pool, Unauthorized
 
 T = TypeVar("T")
 
@@ -76,8 +77,11 @@ class McpClient:
         try:
             return await in_background(work(pool, target))
         except Unauthorized as refusal:
+            if target.sign_in and (renewed or not target.is_signed_in):
+                await _require_consent(access, target.sign_in, refusal)
+            may_succeed = not renewed and (await access.rejected() or target.sign_in)
             # A refused call is not sent again, but the next one has the new token.
-            if renewed or not await access.rejected() or refusal.of_call:
+            if refusal.of_call or not may_succeed:
                 raise refusal.error from None
         return await self._use(access, work, renewed=True)
 
@@ -86,6 +90,15 @@ class McpClient:
         from legate.tools.mcp.pool import Pool
 
         return self._pools.setdefault(os.getpid(), Pool(self.server, self.name))
+
+
+async def _require_consent(access: Access, sign_in: SignIn, refusal: Unauthorized) -> None:
+    """Find the provider of a server that answered 401. Raises unless the user has a token of it."""
+    try:
+        credential = await access.discover(sign_in, refusal.challenge)
+    except (ToolError, ConfigurationError) as error:
+        raise McpConnectionError(f"{refusal.error}; OAuth cannot be used: {error}") from None
+    await access.require(credential)
 
 
 def _abandon(pools: dict[int, Pool]) -> None:

@@ -20,6 +20,7 @@ class Fault(Exception):
     """A server's failure. If `settled`, the request was answered, refused or never sent.
 
     With `lost_session`, the server refused it because it does not know the session.
+    `challenge` is the WWW-Authenticate header of an HTTP refusal.
     """
 
     reason: str
@@ -28,6 +29,7 @@ class Fault(Exception):
     code: int | None = None
     data: Json = None
     lost_session: bool = False
+    challenge: str = ""
 
 
 Report = Callable[[Fault], None]

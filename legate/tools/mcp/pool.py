@@ -19,8 +19,9 @@ _logger = logging.getLogger("legate")
 class Unauthorized(Exception):
     """The server answered 401: to the tool call itself if `of_call`, or else while connecting."""
 
-    def __init__(self, error: McpError, of_call: bool) -> None:
+    def __init__(self, error: McpError, of_call: bool, challenge: str) -> None:
         self.error = error
+        self.challenge = challenge
         self.of_call = of_call
 
 
@@ -124,4 +125,4 @@ class Pool:
             return McpRemoteToolError(message, code=fault.code, data=fault.data)
         error = fault.kind(message) if fault.settled else unanswered(fault.kind(message))
         refused = fault.kind is McpConnectionError and fault.code == 401
-        return Unauthorized(error, of_call) if refused else error
+        return Unauthorized(error, of_call, fault.challenge) if refused else error

@@ -10,6 +10,7 @@ import httpx2
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 
+from legate.auth.discovery import challenge_parameters
 from legate.domain.errors import McpConnectionError, McpProtocolError
 from legate.domain.values import MAX_BYTES
 from legate.tools.background_loop import THREAD
@@ -113,7 +114,12 @@ class _Client(httpx2.AsyncClient):
             if self._report or not (lost or (status in (400, 404) and b'"jsonrpc"' in body)):
                 said = "" if kind == "text/html" else self._target.quote(body)
                 reason = f"answered HTTP {status} {response.reason_phrase}: {said}".rstrip(": ")
-                raise Fault(reason, McpConnectionError, status < 500, status)
+                challenge = response.headers.get("www-authenticate", "")
+                asked = challenge_parameters(challenge)
+                if asked.get("error") == "insufficient_scope" and "scope" in asked:
+                    scope = self._target.quote(asked["scope"])
+                    reason += f"; it needs the scope {scope!r}, which `oauth.scopes` can ask for"
+                raise Fault(reason, McpConnectionError, status < 500, status, challenge=challenge)
         elif response.is_success and self._awaits_answer(request) and kind not in (_JSON, _EVENTS):
             raise Fault(f"answered with {kind or 'nothing'}, which is not MCP", McpProtocolError)
 

@@ -71,6 +71,7 @@ def _chosen(server: McpServer, tools: Sequence[RemoteTool]) -> list[RemoteTool]:
     offered = {tool.name for tool in tools}
     named = {
         "tools": server.tools or (),
+        "exclude_tools": server.exclude_tools,
         "effects": server.effects.keys() - {"*"},
         "approval": () if isinstance(server.approval, bool) else server.approval,
     }
@@ -78,4 +79,4 @@ def _chosen(server: McpServer, tools: Sequence[RemoteTool]) -> list[RemoteTool]:
         if missing := set(names) - offered:
             fault = unknown("tool", min(missing), offered)
             raise ConfigurationError(f"mcp_servers.{server.name}.{key}: {fault}")
-    return [tool for tool in tools if server.tools is None or tool.name in server.tools]
+    return [tool for tool in tools if server.offers(tool.name)]

@@ -159,6 +159,42 @@ def test_an_expired_grant_fails_the_call_and_the_next_asks_again(app, provider, 
     assert provider.calls == []
 
 
+@pytest.mark.parametrize(
+    "refusal", [{"error": "bad_refresh_token"}, {"ok": False, "error": "invalid_refresh_token"}]
+)
+def test_githubs_and_slacks_dead_grants_ask_again_too(app, provider, clock, refusal):
+    url = for_users(app, provider)
+    consented(app, provider)
+    provider.answers["/token"], clock.ahead = (200, refusal), 3600
+    assert "grant has expired or was revoked" in auth_error(app, url, user_id="ann")
+    assert caller(app).ask(url, user_id="ann").pending[0].kind == "consent"
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        {"token_type": "bot", "access_token": "MARKER-slack", "authed_user": {"id": "U1"}},
+        {"authed_user": {"id": "U1", "token_type": "user", "access_token": "MARKER-slack"}},
+    ],
+)
+def test_slacks_tokens_are_bearer_tokens(app, provider, answer):
+    url = for_users(app, provider)
+    provider.answers["/token"] = 200, {"ok": True, **answer}
+    consented(app, provider)
+    assert "MARKER" not in str(outcome(app, url, user_id="ann"))
+    assert sent(provider) == ["MARKER-slack"]
+
+
+@pytest.mark.parametrize("options", [{"resource": "urn:a"}, {"parameters": {"resource": "urn:a"}}])
+def test_every_request_for_a_token_names_the_resource(app, provider, clock, options):
+    url = for_users(app, provider, **options)
+    assert "resource=urn%3Aa" in app.auth.start_consent("c")
+    consented(app, provider)
+    clock.ahead = 3600
+    outcome(app, url, user_id="ann")
+    assert [grant["resource"] for grant in provider.grants] == ["urn:a"] * 2
+
+
 def test_a_babbling_provider_fails_the_call_and_nothing_is_sent(app, provider):
     url = for_clients(app, provider)
     for provider.answers["/token"], cause in [
@@ -169,6 +205,7 @@ def test_a_babbling_provider_fails_the_call_and_nothing_is_sent(app, provider):
         ((200, {"access_token": "a", "token_type": "mac"}), "not a bearer token"),
         ((200, {"error": "slow_down"}), "answered 200 slow_down"),
         ((401, {"error": "invalid_client", "error_description": "who?"}), "invalid_client: who?"),
+        ((200, {"ok": False, "access_token": "a"}), "answered 200"),
         ((307, ""), "answered 307"),
     ]:
         assert cause in auth_error(app, url)

@@ -9,7 +9,8 @@ import pytest
 
 from legate import ConfigurationError, McpConnectionError, ToolAuthError
 from legate.auth.access import ConsentNeeded
-from legate.domain.agent.mcp import McpServer, read_servers
+from legate.domain.agent.mcp import McpServer
+from legate.domain.agent.mcp_files import read_servers
 from legate.tools.mcp.client import McpClient
 from tests.tools.mcp.kit import agent_with, calls, heard, outcome, stdio
 

@@ -3,7 +3,7 @@
 import pytest
 
 from legate import Agent, ConfigurationError
-from legate.domain.agent.mcp import read_servers
+from legate.domain.agent.mcp_files import read_servers
 
 FILES = {"command": "npx", "args": ["-y", "@scope/server-files", "."]}
 URL = "https://tools.invalid"

@@ -99,7 +99,7 @@ def save(
     child_timeout: Annotated[float | None, option("N", "Seconds each child may take.")] = None,
     url: Annotated[str | None, option("URL", "Where the remote A2A agent is.", "--url")] = None,
     mcp_servers_json: Annotated[
-        str | None, option("JSON", "Its MCP servers: a list, or `mcpServers`.")
+        str | None, option("JSON", "Its MCP servers: a list, or another client's file.")
     ] = None,
     webhook_enabled: Annotated[
         bool | None,
@@ -131,7 +131,7 @@ def save(
     if model_settings is not None:
         given["model_settings"] = parse_json(model_settings, "--model-settings")
     if mcp_servers_json is not None:
-        given["mcp_servers"] = parse_json(mcp_servers_json, "--mcp-servers-json")
+        given["mcp_servers"] = mcp_servers_json
     if safety and safety.lstrip().startswith("{"):
         given["safety"] = parse_json(safety, "--safety")
     for key in _NESTED:

@@ -47,6 +47,23 @@ def finish(url: Annotated[str, argument("URL", "Where the provider redirected to
     raise typer.Exit(max(statuses, default=0) if consent.granted else 1)
 
 
+def login(name: Name, user_id: User = None) -> None:
+    """Sign in for an OAuth credential: print its link, and wait for the provider's redirect."""
+    from legate.cli.commands.auth.redirect import listening
+
+    with open_app(autoload=False) as app:
+        url = app.auth.start_consent(name, user_id=user_id)
+    with listening(url) as wait:
+        if not wait:
+            print_outcome({"url": url}, f"To sign in, open: {url}")
+            err.hint("If no server takes the redirect: legate auth consent finish 'ITS URL'")
+            return
+        err.line(f"To sign in, open: {url}")
+        err.hint("Waiting. From another machine: legate auth consent finish 'THE LAST URL'")
+        redirect = wait()
+    finish(redirect)
+
+
 @commands.command()
 def revoke(name: Name, user_id: User = None) -> None:
     """Destroy a user's tokens, so that the next call asks again."""

@@ -15,6 +15,7 @@ commands.add_typer(credentials.commands, name="credentials")
 commands.add_typer(schemes.commands, name="schemes")
 commands.add_typer(mappings, name="mappings")
 commands.add_typer(consent.commands, name="consent")
+commands.command()(consent.login)
 
 
 @commands.command()
