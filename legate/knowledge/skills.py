@@ -1,6 +1,5 @@
 """Reading skills: folders in the Agent Skills format, and YAML files."""
 
-import json
 import os
 import re
 from contextlib import suppress
@@ -152,7 +151,8 @@ def _quoted_if_prose(entry: re.Match[str]) -> str:
             return entry[0]
         if value[0] in "|>" or value.count(value[0]) == 1:  # YAML knows best where it ends.
             return entry[0]
-    return f"{key}: {json.dumps(value, ensure_ascii=False)}" + "\n" * value.count("\n")
+    doubled = value.replace("'", "''")
+    return f"{key}: '{doubled}'"
 
 
 def _text(file: Path, shown: object) -> str:

@@ -217,7 +217,7 @@ def write_skill(head):
     ("written", "meant"),
     [
         ("Refunds. Use when: asked.", None),
-        ("Closes issue #12 😀", None),
+        ("Closes Ann's issue #12 \\n 😀", None),
         ("[Beta] Refunds", None),
         ('"Refund" means: pay back', None),
         ("Use it. " * 200 + "Always.", None),

@@ -3,6 +3,7 @@
 import asyncio
 import contextvars
 import logging
+import re
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
@@ -162,6 +163,8 @@ class Worker:
                 self.on_result(session_id, trigger.run_id, result)
             case Refuse(run_id, reason):
                 with logs.about(session_id, run_id):
-                    _logger.warning("a queued message is refused: %s", reason)
+                    # Whoever read a consent's link here could give that user their own account.
+                    told = re.sub(r"(?<=[?&]state=)[\w-]+", "[secret]", reason)
+                    _logger.warning("a queued message is refused: %s", told)
                 self.on_result(session_id, run_id, None)
         return trigger.has_more

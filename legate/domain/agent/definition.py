@@ -334,7 +334,7 @@ class Definition(Frozen):
 
 
 def _tool_count(server: McpServer) -> float:
-    return math.inf if server.tools is None else len(server.tools)
+    return math.inf if server.tools is None else sum(map(server.offers, server.tools))
 
 
 def is_import(text: str) -> bool:

@@ -77,9 +77,9 @@ def read_entry(given: Mapping[str, Json], where: str, settings: Mapping[str, Jso
 
 def in_seconds(entry: Entry) -> Entry:
     """Convert the `timeout` of a file's entry, which most clients count in milliseconds."""
-    timeout = entry.get("timeout")
-    is_millis = isinstance(timeout, int | float) and timeout > _MAX_SECONDS
-    return entry | {"timeout": entry["timeout"] / 1000} if is_millis else entry
+    timeout = str(entry.get("timeout"))
+    is_millis = re.fullmatch(r"[0-9]+(\.[0-9]+)?", timeout) and float(timeout) > _MAX_SECONDS
+    return entry | {"timeout": float(timeout) / 1000} if is_millis else entry
 
 
 def _renamed(given: Mapping[str, Json], synonyms: Mapping[str, str], where: str) -> Entry:

@@ -61,6 +61,7 @@ def one(entry, **settings):
             {"env": {"API_KEY": "${MINE}"}, "timeout": 15, "auto_approve": []},
         ),
         (one(RUN | {"args": ["-c", "$A"], "env": {"A": "b"}}), {"args": ["-c", "$A"]}),
+        (one(RUN | {"timeout": "15000"}), {"timeout": 15}),
         (one(RUN | {"timeout": 60, "tools": ["*"]}), {"timeout": 60, "tools": None}),
         (
             one(RUN | {"includeTools": ["a", "b"], "excludeTools": ["b"]}),

@@ -13,7 +13,8 @@ import httpx
 import pytest
 
 from legate import Legate, McpConnectionError, McpConsentError, ToolAuthError
-from tests.api.serving import served
+from legate.api import create_app
+from tests.api.serving import TOKEN, eventually, served
 from tests.kit import assert_sound, data
 from tests.tools.mcp.kit import agent_with
 
@@ -255,3 +256,18 @@ def test_nothing_is_discovered_where_it_is_not_wanted_or_allowed(site, agent, ke
 def test_an_optional_server_logs_the_command_and_no_link(agent, caplog):
     assert agent(optional=True).ask("whoami", user_id="ann").success
     assert ("legate auth login mcp-" in caplog.text, "state=" in caplog.text) == (True, False)
+
+
+def test_a_chat_user_gets_the_link_and_the_servers_log_does_not(site, agent, caplog):
+    chat = {"model": "a", "user": "ann", "messages": [{"role": "user", "content": "whoami"}]}
+    with Legate(api_token=TOKEN) as app:
+        app.register(agent(app=app))
+        with served(create_app(app)) as http:
+            link = (
+                http.post("/v1/chat/completions", json=chat).json()["error"]["message"].split()[-1]
+            )
+            assert eventually(lambda: "state=[secret]" in caplog.text)
+            assert re.search("state=([^&]+)", link)[1] not in caplog.text
+            assert http.get(httpx.URL(site.consent(link, "ann")).raw_path.decode()).is_success
+            reply = http.post("/v1/chat/completions", json=chat).json()
+    assert reply["choices"][0]["message"]["content"] == "ann [secret]"
