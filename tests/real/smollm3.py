@@ -1,4 +1,4 @@
-"""Make a GGUF of SmolLM3-3B, a small model that calls tools: `python -m tests.real.smollm3 FILE`."""
+"""Make a GGUF of SmolLM3-3B, which calls tools: `python -m tests.real.smollm3 FILE`."""
 
 import json
 import math
