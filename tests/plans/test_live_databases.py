@@ -1017,3 +1017,25 @@ def test_a_value_that_was_generated_in_another_zone_is_shown_and_final(app, worl
     plan = tried(app, "UPDATE t SET n = 2")
     assert "# t: 1 updated (n: 1, day: 1)" in app.plans.diff(plan.id)
     assert [each.final for each in plan.done] == [True]
+
+
+@servers
+def test_a_child_that_is_shown_as_deleted_does_not_follow_a_replaced_parent(app, world):
+    run(
+        world,
+        "CREATE TABLE tags (item INT, tag VARCHAR(9), PRIMARY KEY (item, tag), "
+        "FOREIGN KEY (item) REFERENCES items (id) ON DELETE CASCADE ON UPDATE CASCADE)",
+        "CREATE UNIQUE INDEX by_name ON items (name)",
+        "INSERT INTO tags VALUES (1, 'sale'), (2, 'new')",
+    )
+    replace = {
+        "mysql": "REPLACE INTO items VALUES (8, 'pen', -5)",
+        "postgresql": "WITH old AS (DELETE FROM items WHERE id = 1 RETURNING *) "
+        "INSERT INTO items SELECT 8, name, price FROM old",
+    }
+    plan = tried(app, replace[world.type], "UPDATE items SET id = 9 WHERE id = 2")
+    refusal, _ = results(app, plan)
+    assert "cannot be applied exactly" in refusal
+    assert "tags" in refusal
+    applied = there_and_back(app, world, plan, "SELECT * FROM tags ORDER BY item")
+    assert applied == [(1, "sale"), (9, "new")]

@@ -203,18 +203,22 @@ class MySqlConnection(ServerConnection):
         time = step.notes.get("time", "DEFAULT")  # So that triggers and defaults give the same.
         self.run(f"SET timestamp = {time}, sql_mode = concat(@mode, ',NO_AUTO_VALUE_ON_ZERO')")
         self._own = step.tables
-        self._check_children(step.tables)
+        self._check_children(step.tables, step.tables)
         if triggers := self._triggers_of(step.tables):
             writer = TriggerWriter(self, self._write_all, self._another)
             writer.write(step.tables, self._described(triggers.tables), triggers.destroy)
         else:
             self._write_all(batches_of(step.tables))
             self._check_after(step.tables)
+        # A row that is to be deleted may have followed its parent to a new key instead.
+        back = step.inverse().tables
+        self._check_children({t: list(filter(all, own)) for t, own in back.items()}, back)
         return step
 
     def _write(self, batch: Batch) -> int:
         if batch.kind == "delete":  # A new row may be its child too, by a key in another case.
-            self._check_children({batch.table: batch.changes})
+            keyed = {table: own for table, own in self._own.items() if table.key}
+            self._check_children({batch.table: batch.changes}, keyed)
         if generated := self._reach.zoned(batch.table.spelt):
             return self._write_zoned(batch, generated)
         self._use_zone_of(batch.table)
@@ -243,17 +247,15 @@ class MySqlConnection(ServerConnection):
         same = self._alike(table)
         return f"DELETE FROM {table.spelt} WHERE {same} LIMIT 1", rows
 
-    def _check_children(self, tables: RowChanges) -> None:
-        """Raise if a row that is not in the change refers to one that it deletes or rekeys."""
+    def _check_children(self, tables: RowChanges, allowed: RowChanges) -> None:
+        """Raise if a row that is not `allowed` refers to one that a change deletes or rekeys."""
         by_name = {table.spelt: table for table in tables}
         for key in self._reach.foreign_keys:
             parent = by_name.get(self._reach.spelt(key.parent))
             if parent and (gone := _gone(parent, tables[parent], key)):
                 (child,) = self._described([key.child])
-                own = (c for t, each in self._own.items() if t.spelt == child.spelt for c in each)
-                known = Counter(
-                    old for old, new in own if old and (tables is self._own or child.key)
-                )
+                own = (c for t, each in allowed.items() if t.spelt == child.spelt for c in each)
+                known = Counter(old for old, _ in own if old)
                 columns = [Column(name=n, spelt=_spelt(n), type="", read="") for n in key.columns]
                 for start in range(0, len(gone), _ROWS_AT_ONCE):
                     some = gone[start : start + _ROWS_AT_ONCE]

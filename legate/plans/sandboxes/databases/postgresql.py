@@ -45,6 +45,9 @@ _WRITES = """
     SELECT oid::regclass::text, oid, n FROM pg_class, LATERAL (SELECT
         pg_stat_get_xact_tuples_inserted(oid) + pg_stat_get_xact_tuples_updated(oid)
         + pg_stat_get_xact_tuples_deleted(oid)) counted(n) WHERE relkind IN ('r', 'm') AND n > 0"""
+_DELETES = f"""
+    SELECT name, pg_stat_get_xact_tuples_deleted(to_regclass(name))
+    FROM unnest({MARK}::text[]) name"""
 _FOREIGN_WRITES = """
     SELECT relname FROM pg_locks JOIN pg_class c ON c.oid = relation
     WHERE pid = pg_backend_pid() AND relkind = 'f' AND mode = 'RowExclusiveLock'"""
@@ -231,10 +234,10 @@ class PostgreSqlConnection(ServerConnection):
 
     def _write_exactly(self, step: RowStep) -> None:
         self.run("SET CONSTRAINTS ALL DEFERRED; SAVEPOINT ordering")
-        batches, before = batches_of(step.tables), self._writes()
+        batches, before, deleted = batches_of(step.tables), self._writes(), self._deletes(step)
         if (order := self._write_all(batches)) != batches:  # The counters include failed writes.
             self.run("ROLLBACK TO SAVEPOINT ordering")
-            before = self._writes()
+            before, deleted = self._writes(), self._deletes(step)
             for batch in order:
                 self._write(batch)
         self.run("RELEASE SAVEPOINT ordering; SET CONSTRAINTS ALL IMMEDIATE")
@@ -242,6 +245,14 @@ class PostgreSqlConnection(ServerConnection):
         wanted = Counter({table.spelt: len(own) for table, own in step.tables.items()})
         if surplus := self._writes() - before - wanted:
             raise Mismatch(*(f"rows of {name} that are not in the diff" for name in surplus))
+        # A row that is to be deleted may have followed its parent to a new key instead.
+        gone = Counter(t.spelt for t, own in step.tables.items() for _, new in own if not new)
+        if moved := gone - (self._deletes(step) - deleted):
+            raise Mismatch(*(f"rows of {name} that would move, and not go" for name in moved))
+
+    def _deletes(self, step: RowStep) -> Counter[str]:
+        """Count the rows that this transaction has deleted in each of a step's tables."""
+        return Counter(dict(self.run(_DELETES, [[table.spelt for table in step.tables]])))
 
     def _alter(self, step: SchemaStep) -> None:
         self._new_sequences(used=False)
