@@ -1039,3 +1039,13 @@ def test_a_child_that_is_shown_as_deleted_does_not_follow_a_replaced_parent(app,
     assert "tags" in refusal
     applied = there_and_back(app, world, plan, "SELECT * FROM tags ORDER BY item")
     assert applied == [(1, "sale"), (9, "new")]
+
+
+@on(worlds.MySql)
+def test_a_versioned_tables_history_is_added_to_and_not_rewritten(app, world):
+    world.sql("ALTER TABLE items ADD SYSTEM VERSIONING")
+    plan = tried(app, "UPDATE items SET price = 0 WHERE id = 2")
+    run(world, *(f"UPDATE items SET price = {price} WHERE id = 2" for price in (8, 7)))
+    there_and_back(app, world, plan)
+    history = "SELECT price FROM items FOR SYSTEM_TIME ALL WHERE id = 2 ORDER BY row_start"
+    assert world.sql(history) == [(7,), (8,), (7,), (0,), (7,)]

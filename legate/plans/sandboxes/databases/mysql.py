@@ -200,13 +200,17 @@ class MySqlConnection(ServerConnection):
 
     def _change_rows(self, step: RowStep) -> RowStep:
         self._has_written = True
+        triggers = self._triggers_of(step.tables)
+        reached = self._described(triggers.tables) if triggers else []
         time = step.notes.get("time", "DEFAULT")  # So that triggers and defaults give the same.
+        if any(self._reach.keeps_history(table.spelt) for table in (*step.tables, *reached)):
+            time = "DEFAULT"  # An earlier time would rewrite the history since then.
         self.run(f"SET timestamp = {time}, sql_mode = concat(@mode, ',NO_AUTO_VALUE_ON_ZERO')")
         self._own = step.tables
         self._check_children(step.tables, step.tables)
-        if triggers := self._triggers_of(step.tables):
+        if triggers:
             writer = TriggerWriter(self, self._write_all, self._another)
-            writer.write(step.tables, self._described(triggers.tables), triggers.destroy)
+            writer.write(step.tables, reached, triggers.destroy)
         else:
             self._write_all(batches_of(step.tables))
             self._check_after(step.tables)

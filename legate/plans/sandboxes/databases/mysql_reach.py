@@ -13,7 +13,7 @@ from legate.plans.sandboxes.databases.results import identifier, mentions
 
 _USERS = "NOT IN ('information_schema', 'performance_schema', 'sys')"
 _TABLES = f"""
-    SELECT table_schema, table_name FROM information_schema.tables
+    SELECT table_schema, table_name, table_type FROM information_schema.tables
     WHERE table_schema {_USERS} AND table_type <> 'VIEW'"""
 _PROGRAMS = f"""
     SELECT table_schema, table_name, view_definition FROM information_schema.views
@@ -121,9 +121,17 @@ class Reach:
         reached = self._closure(texts, is_own=False)
         return Triggers(reached, any(CHANGES_OLD_ROWS.search(text) for _, text in texts))
 
+    def keeps_history(self, spelt: str) -> bool:
+        """True for a table whose rows' versions the server dates and keeps."""
+        return (name := self.name_of(spelt)) is not None and self._kinds[name] == "SYSTEM VERSIONED"
+
+    @cached_property
+    def _kinds(self) -> dict[Name, str]:
+        return {(schema, name): kind for schema, name, kind in self._run(_TABLES)}
+
     @cached_property
     def _tables(self) -> dict[str, Name]:
-        return {self.spelt(name): name for name in self._run(_TABLES)}
+        return {self.spelt(name): name for name in self._kinds}
 
     @cached_property
     def _programs(self) -> dict[Name, list[str | None]]:
