@@ -365,3 +365,20 @@ def test_no_quote_hides_a_refused_word(app, world):
     }[world.type]
     refusals = results(app, tried(app, *statements))
     assert ["could not roll it back" in each for each in refusals] == [True] * 5, refusals
+
+
+@on(worlds.MySql)
+def test_history_and_sequences_are_not_for_a_plan_to_change(app, world):
+    world.sql("ALTER TABLE items ADD SYSTEM VERSIONING")
+    world.sql("CREATE SEQUENCE numbers START WITH 50")
+    plan = tried(
+        app,
+        "DELETE HISTORY FROM items",
+        "delete /* all */ history FROM items BEFORE SYSTEM_TIME now()",
+        "INSERT INTO numbers VALUES (1, 1, 1000, 1, 1, 0, 0, 0)",
+        "UPDATE items SET name = 'delete history' WHERE id = 1",
+    )
+    *of_history, of_sequence, update = results(app, plan)
+    assert all("DELETE HISTORY is refused" in each for each in of_history)
+    assert "numbers is a sequence" in of_sequence
+    assert (update, world.sql("SELECT nextval(numbers)")) == ({"changed_rows": 1}, [(50,)])

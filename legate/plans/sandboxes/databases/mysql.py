@@ -53,6 +53,7 @@ _UNIQUE = f"""
     WHERE table_schema = {MARK} AND table_name = {MARK} AND NOT non_unique"""
 _BINARY = re.compile(r"binary|blob|^bit|geom|point|linestring|polygon")
 _GENERATED = re.compile("(VIRTUAL|STORED) GENERATED")
+_DELETES_HISTORY = re.compile(r"\bDELETE\s+HISTORY\b", re.I)
 _ONLY_ENCODERS: Any = encoders
 _PASSING = (1205, 1213, 1020)
 _READ_ONLY = 1792
@@ -362,6 +363,11 @@ class MySql(ServerDatabase):
         re.I,
     )
     _lexers = LEXERS
+
+    def _screen(self, sql: str, may_write: bool) -> bool:
+        if self._find(_DELETES_HISTORY, sql):
+            raise ToolError("DELETE HISTORY is refused, as no diff would show the rows that go")
+        return super()._screen(sql, may_write)
 
 
 def _column(name: str, kind: str, type: str, key: str, extra: str) -> Column:

@@ -112,6 +112,9 @@ class Reach:
 
     def of_statement(self, sql: str) -> list[Name]:
         """Return the tables that a statement may change. Raises if one has no transactions."""
+        for name in self._named(self.database, sql):
+            if self._kinds.get(name) == "SEQUENCE":
+                raise ToolError(f"{name[1]} is a sequence, so MySQL could not roll it back")
         return self._closure([(self.database, sql)], is_own=True)
 
     def of_triggers(self, tables: Iterable[Name]) -> Triggers | None:
