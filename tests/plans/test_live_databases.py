@@ -1049,3 +1049,12 @@ def test_a_versioned_tables_history_is_added_to_and_not_rewritten(app, world):
     there_and_back(app, world, plan)
     history = "SELECT price FROM items FOR SYSTEM_TIME ALL WHERE id = 2 ORDER BY row_start"
     assert world.sql(history) == [(7,), (8,), (7,), (0,), (7,)]
+
+
+@on(worlds.Sqlite, worlds.DuckDb)
+def test_a_new_columns_collation_hides_no_later_edit(app, world):
+    plan = tried(app, "ALTER TABLE items ADD COLUMN size TEXT COLLATE NOCASE DEFAULT 'm'")
+    app.plans.apply(plan.id)
+    world.sql("UPDATE items SET size = 'M' WHERE id = 1")
+    with pytest.raises(ConflictError, match=r"the values of items\.size"):
+        app.plans.rollback(plan.id)

@@ -155,7 +155,8 @@ class DuckDbConnection(FileConnection):
 
     def differs_from_default(self, table: str, column: str) -> str:
         _, _, type, _, default, _ = self.run(f"PRAGMA table_info({_literal(table)})")[-1]
-        return f"{column} IS DISTINCT FROM CAST({default or 'NULL'} AS {type})"
+        first = f"CAST({default or 'NULL'} AS {type})"
+        return f"{column}::VARCHAR COLLATE C IS DISTINCT FROM {first}::VARCHAR"
 
     def other_steps(self, wanted: Self) -> list[Step]:
         """Move each sequence as far as the plan did. A rollback leaves it there."""

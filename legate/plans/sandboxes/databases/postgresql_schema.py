@@ -145,7 +145,8 @@ def unused_guards(tables: Iterable[str], columns: Iterable[Store]) -> tuple[Guar
             f"SELECT (attmissingval::text::text[])[1]::{each.type}::text FROM pg_attribute "
             f"WHERE attrelid = {table}::regclass AND quote_ident(attname) = {column}"
         )
-        count = f"count(*) FILTER (WHERE t.{each.column}::text IS DISTINCT FROM ({first}))"
+        text = f't.{each.column}::text COLLATE "C"'  # Its own collation may ignore case.
+        count = f"count(*) FILTER (WHERE {text} IS DISTINCT FROM ({first}))"
         guards.append(_guard(_values_of(each), each.table, count))
     return tuple(guards)
 
