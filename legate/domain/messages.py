@@ -157,6 +157,8 @@ class Request:
     output_schema: dict[str, Json] | None = None
     temperature: float | None = None
     settings: ModelSettings = NO_SETTINGS
+    window: int | None = None
+    """The agent's own `context_window`, for a server that must be told how much to hold."""
 
 
 class Reply(Frozen):

@@ -11,6 +11,7 @@ from legate.domain.values import MAX_BYTES, Json, as_text
 from legate.models.base import OnText
 from legate.models.failures import one_line
 from legate.models.names import own_name
+from legate.models.thinking import ThinkingFilter
 
 
 @dataclass(slots=True)
@@ -36,15 +37,15 @@ class Draft:
         self.finish = ""
         self.ended = on_text is None
         self._request = request
-        self._on_text = on_text
-        self._text: list[str] = []
+        self._text = ThinkingFilter(request.model, on_text)
 
     def say(self, text: str) -> None:
-        """Add text, and pass it on."""
-        if text:
-            self._text.append(text)
-            if self._on_text:
-                self._on_text(text)
+        """Add text, and pass on what is no thought."""
+        self._text.write(text)
+
+    def thinks_apart(self) -> None:
+        """Note that the server sends thoughts apart from the text."""
+        self._text.release()
 
     @contextmanager
     def billed(self) -> Iterator[None]:
@@ -58,9 +59,9 @@ class Draft:
 
     def reply(self, *, truncated: bool, opaque: dict[str, Json] | None = None) -> Reply:
         """Return the finished reply. Raises ModelError if it is incomplete, empty or too large."""
-        text = "".join(self._text)
         if not self.ended:
             raise ModelError("the reply was cut short", retryable=True)
+        text = self._text.finish()
         if not text.strip() and not self.calls:
             if truncated:
                 raise unusable(f"reached its output limit before it said anything ({self.finish})")

@@ -10,10 +10,15 @@ from legate.domain.messages import ModelError
 from legate.domain.values import Json, as_text
 
 _UNPAID = ("insufficient_quota", "billing_hard_limit_reached", "billing_not_active")
+# Groq checks what the model wrote, and reports a bad sample as a bad request.
+_BAD_SAMPLES = ("tool_use_failed", "json_validate_failed", "output_parse_failed")
+_INVALID = ("invalid_request_error", "invalid_prompt")
 _OVERFLOW = re.compile(
     r"context[ _](length|window|size|limit)|(prompt|input)( length)? is too long|request_too_large"
     r"|exceeds the maximum number of tokens|reduce the length of the messages|input length exceeds"
-    r"|maximum (prompt|model|input) length|max_model_len|tokens exceed|too many input tokens",
+    r"|maximum (prompt|model|input) length|max_model_len|tokens exceed|too many input tokens"
+    r"|input token count|model token limit|prompt exceeds max|range of input length"
+    r"|`inputs` tokens|payload size exceeds|string_above_max_length",
     re.IGNORECASE,
 )
 _NUMBER = re.compile(r"[0-9]{1,12}(\.[0-9]+)?")
@@ -38,19 +43,33 @@ def provider_error(
     error = _error_object(body)
     if status is None and isinstance(error.get("code"), int):
         status = error["code"]
-    message = one_line(as_text(error.get("message") or error.get("detail") or body))
-    transient = status is None or status in (408, 409, 429) or status >= 500
+    said = _message(error, body)
+    message, kinds = one_line(said), (error.get("code"), error.get("type"))
+    bad_sample = error.get("code") in _BAD_SAMPLES
+    if status is None:
+        transient = not any(kind in _INVALID for kind in kinds)
+    else:
+        transient = status in (408, 409, 429) or status >= 500
     # A limit of tokens a minute is worded alike, and waiting cures it.
-    overflow = status == 413 or (status != 429 and bool(_OVERFLOW.search(as_text(error)[:5000])))
+    worded = status != 429 and not bad_sample and _OVERFLOW.search(f"{kinds} {said[:5000]}")
+    overflow = status == 413 or bool(worded)
     if url:
         message = f"{message or 'no message'} (HTTP {status} from {url})"
     return ModelError(
         message or f"HTTP {status} with no message",
         status=status,
-        retryable=transient and not (overflow or _out_of_quota(error)),
+        retryable=bad_sample or (transient and not (overflow or _out_of_quota(error))),
         overflow=overflow,
-        retry_after=_delay(error, headers or {}),
+        retry_after=0 if bad_sample else _delay(error, headers or {}),
     )
+
+
+def _message(error: dict[str, Json], body: Json) -> str:
+    message = as_text(error.get("message") or error.get("detail") or body)
+    # OpenRouter says only "Provider returned error", and keeps that provider's words apart.
+    metadata = error.get("metadata")
+    raw = metadata.get("raw") if isinstance(metadata, dict) else None
+    return f"{message}: {as_text(raw)}" if raw else message
 
 
 def _error_object(body: Json) -> dict[str, Json]:

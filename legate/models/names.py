@@ -2,9 +2,10 @@
 
 import hashlib
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import count
 
-from legate.domain.messages import Message, Request, ToolCall
+from legate.domain.messages import Message, Request
 
 _ACCEPTED = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 _MAPPED = re.compile(r".*_x[0-9a-f]{12}")
@@ -28,24 +29,29 @@ def own_name(name: str, request: Request) -> str:
     return next((own for own in known if wire_name(own) == name), name)
 
 
-def with_call_ids(messages: Sequence[Message]) -> Iterator[tuple[Message, list[str]]]:
-    """Yield each message with its calls' ids. A result gets the id of the call in its position."""
+def with_call_ids(
+    messages: Sequence[Message],
+    is_own: Callable[[Message], bool] = lambda _: True,
+    *,
+    unique: bool = False,
+) -> Iterator[tuple[Message, list[str]]]:
+    """Yield each message with its calls' ids. A result gets the id of the call in its position.
+
+    An id is kept if the message `is_own` to the model, and no earlier call of that message has it,
+    or with `unique`, of any message. The others get ids of nine letters and digits, the only form
+    that Mistral's servers take.
+    """
     unanswered: Iterator[str] = iter(())
+    used: set[str] = set()
+    unused = (made for number in count() if (made := f"call{number:05}") not in used)
     for message in messages:
         if message.role == "tool":
             yield message, [next(unanswered, message.call_id)]
-        else:
-            ids = _distinct_ids(message.calls)
-            unanswered = iter(ids)
-            yield message, ids
-
-
-def _distinct_ids(calls: Sequence[ToolCall]) -> list[str]:
-    ids: list[str] = []
-    for position, call in enumerate(calls):
-        candidate, number = call.id, position
-        while not candidate or candidate in ids:
-            # Nine letters and digits: the only form that Mistral's servers take.
-            candidate, number = f"call{number:05}", number + 1
-        ids.append(candidate)
-    return ids
+            continue
+        ids: list[str] = []
+        for call in message.calls:
+            keep = call.id and call.id not in (used if unique else ids) and is_own(message)
+            ids.append(call.id if keep else next(unused))
+            used.add(ids[-1])
+        unanswered = iter(ids)
+        yield message, ids

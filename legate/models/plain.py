@@ -4,18 +4,24 @@ from collections.abc import Sequence
 
 from legate.domain.messages import Message
 from legate.domain.values import as_text
+from legate.models.history import alternating
+
+
+def as_plain(messages: Sequence[Message]) -> list[Message]:
+    """Convert calls to the assistant's text, and results to the user's."""
+    return [
+        Message(
+            role="assistant" if message.role == "assistant" else "user",
+            text=_content(message),
+            attachments=message.attachments,
+        )
+        for message in messages
+    ]
 
 
 def plain_messages(messages: Sequence[Message]) -> list[dict[str, str]]:
     """Convert messages to alternating user and assistant turns, each a `role` and a `content`."""
-    turns: list[dict[str, str]] = []
-    for message in messages:
-        role = "assistant" if message.role == "assistant" else "user"
-        if turns and turns[-1]["role"] == role:
-            turns[-1]["content"] += f"\n\n{_content(message)}"
-        else:
-            turns.append({"role": role, "content": _content(message)})
-    return turns
+    return [{"role": turn.role, "content": turn.text} for turn in alternating(as_plain(messages))]
 
 
 def _content(message: Message) -> str:

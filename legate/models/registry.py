@@ -11,6 +11,8 @@ DEFAULT_MODEL = "gemini/gemini-4-hydrogen"
 
 _ADAPTERS = {
     "gemini": "legate.models.gemini:GeminiModel",
+    "vertex": "legate.models.gemini:VertexModel",
+    "openai-responses": "legate.models.openai:ResponsesModel",
     "openai": "legate.models.openai:OpenAIModel",
     "ollama": "legate.models.ollama:OllamaModel",
     "local": "legate.models.local:LocalModel",

@@ -1,5 +1,6 @@
 """JSON over HTTP: one request, and its reply as typed documents."""
 
+import base64
 import json
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
@@ -8,12 +9,15 @@ from typing import Self
 import httpx
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
+from legate.domain.attachments import Attachment
 from legate.domain.messages import ToolSpec
 from legate.domain.values import Json, explain
 from legate.models import schemas
 from legate.models.failures import malformed, provider_error
 from legate.models.names import wire_name
 from legate.models.transport import client
+
+IMAGE_TYPES = ("image/png", "image/jpeg", "image/webp", "image/gif")
 
 
 class Document(BaseModel):
@@ -41,6 +45,28 @@ class Document(BaseModel):
             return cls.model_validate(value)
         except ValidationError as error:
             raise malformed(explain(error)) from None
+
+
+def given(**fields: Json) -> dict[str, Json]:
+    """Return the fields that are not None."""
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def merged(body: Json, extra: Json) -> Json:
+    """Add a provider's own keys to a body. Objects are merged, and other values replaced."""
+    if isinstance(body, dict) and isinstance(extra, dict):
+        return body | {key: merged(body.get(key), value) for key, value in extra.items()}
+    return extra
+
+
+def encoded(file: Attachment) -> str:
+    """Return a file's bytes in base64."""
+    return base64.b64encode(file.data).decode()
+
+
+def data_url(file: Attachment) -> str:
+    """Return a URL that holds a file."""
+    return f"data:{file.media_type};base64,{encoded(file)}"
 
 
 def post(

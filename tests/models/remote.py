@@ -1,6 +1,7 @@
 """Builders that the remote adapters' tests share."""
 
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Literal
 
 import pytest
@@ -8,6 +9,7 @@ from pydantic import BaseModel
 
 from legate.domain.messages import Message, ModelError, Reply, Request, ToolSpec
 from legate.domain.values import Json
+from legate.models import concessions
 from legate.models.base import Model
 from legate.models.registry import resolve_model
 from tests.servers.base import Server
@@ -17,6 +19,7 @@ VARIABLES = (
     "GOOGLE_API_KEY",
     "GEMINI_API_KEY",
     "GOOGLE_GEMINI_BASE_URL",
+    "GOOGLE_VERTEX_BASE_URL",
     "OPENAI_API_KEY",
     "OPENAI_BASE_URL",
     "OLLAMA_HOST",
@@ -46,6 +49,17 @@ class Peer:
         return self.server.requests[-1]
 
 
+@contextmanager
+def connected(server: Server, streamed: bool = False) -> Iterator[Peer]:
+    """Start a server, and give an adapter that is led to it."""
+    with server, pytest.MonkeyPatch.context() as patch:
+        for variable in VARIABLES:
+            patch.setenv(variable, server.env.get(variable, ""))
+        # A later server may get the same port.
+        patch.setattr(concessions, "learned", {})
+        yield Peer(server, streamed)
+
+
 def peer_fixture(*servers: Callable[[], Server]) -> Json:
     """A fixture that gives a Peer for each server, streamed and not."""
     cases = [
@@ -55,12 +69,10 @@ def peer_fixture(*servers: Callable[[], Server]) -> Json:
     ]
 
     @pytest.fixture(params=cases)
-    def peer(request: pytest.FixtureRequest, monkeypatch: pytest.MonkeyPatch) -> Iterator[Peer]:
+    def peer(request: pytest.FixtureRequest) -> Iterator[Peer]:
         make, streamed = request.param
-        with make() as server:
-            for variable in VARIABLES:
-                monkeypatch.setenv(variable, server.env.get(variable, ""))
-            yield Peer(server, streamed)
+        with connected(make(), streamed) as peer:
+            yield peer
 
     return peer
 

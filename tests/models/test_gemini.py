@@ -118,7 +118,7 @@ async def test_parts_keep_their_order_and_signed_ones_are_never_joined(peer):
     peer.server.check = lambda *_: None
     peer.server.script = [raw(peer, response(parts, "STOP")), "Done."]
 
-    await peer.ask(HELLO, *exchange(await peer.ask()))
+    await peer.ask(HELLO, *exchange(await peer.ask()), tools=[tool()])
 
     assert [(part.get("text"), signature_of(part)) for part in model_parts(peer)] == [
         ("", b"zero"),
@@ -135,7 +135,8 @@ async def test_calls_that_this_model_did_not_make_get_the_placeholder(peer):
     planned = exchange(Reply(calls=(ToolCall(name="add", arguments={}),) * 2))
     peer.model = resolve_model("gemini-other")
 
-    await peer.ask(HELLO, *theirs, Message(role="assistant", text="My plan."), *planned)
+    plan = Message(role="assistant", text="My plan.")
+    await peer.ask(HELLO, *theirs, plan, *planned, tools=[tool()])
 
     signatures = [part.get("thoughtSignature") for part in model_parts(peer)]
     assert signatures == [PLACEHOLDER, None, PLACEHOLDER, None]
@@ -145,7 +146,8 @@ async def test_results_are_grouped_and_a_history_may_start_with_a_call(peer):
     said, good, bad = exchange(Reply(calls=(ToolCall(name="add", arguments={}),) * 2))
     peer.server.script = ["Done."]
 
-    await peer.ask(said, good, bad.model_copy(update={"is_error": True, "text": "No."}))
+    bad = bad.model_copy(update={"is_error": True, "text": "No."})
+    await peer.ask(said, good, bad, tools=[tool()])
 
     assert peer.sent["contents"][-1]["parts"] == [
         {"functionResponse": {"name": "add", "response": {"output": "ok"}}},
@@ -189,6 +191,13 @@ async def test_an_unusable_reply_states_its_reason_and_usage(peer, body, reason,
     assert error.usage == Usage(
         input_tokens=9, output_tokens=2, cached_tokens=4, reasoning_tokens=2
     )
+
+
+async def test_a_call_of_an_undeclared_tool_reaches_the_caller_if_there_are_others(peer):
+    peer.server.script = [Turn(calls=[call("gone")], finish="UNEXPECTED_TOOL_CALL"), call("gone")]
+
+    assert [made.name for made in (await peer.ask(tools=[tool()])).calls] == ["gone"]
+    assert (await peer.failure()).retryable
 
 
 async def test_the_sdk_makes_no_request_of_its_own_to_continue(peer):

@@ -1,11 +1,12 @@
 import pytest
 
 from legate.domain.errors import ConfigurationError
-from legate.domain.messages import Reply, ToolCall
+from legate.domain.messages import ModelSettings, Reply, ToolCall
 from legate.models.ollama import server_url
 from legate.models.plain import plain_messages
 from legate.models.registry import resolve_model
-from tests.models.remote import AWKWARD_SCHEMAS, HELLO, exchange, peer_fixture
+from tests.models.remote import AWKWARD_SCHEMAS, HELLO, exchange, peer_fixture, tool
+from tests.servers.base import Turn, call
 from tests.servers.ollama import OllamaServer, ndjson
 
 peer = peer_fixture(OllamaServer)
@@ -48,7 +49,9 @@ async def test_a_request_carries_the_instruction_temperature_and_schema(peer):
             {"role": "user", "content": "Hello."},
         ],
         "format": AWKWARD_SCHEMAS["union"],
-        "options": {"temperature": 0.0},
+        "options": {"temperature": 0.0, "num_ctx": 16_384},
+        "truncate": False,
+        "shift": False,
         "stream": peer.streamed,
     }
 
@@ -98,3 +101,62 @@ async def test_an_error_within_a_successful_response_may_be_retried(peer):
     error = await peer.failure()
 
     assert (str(error), error.retryable) == ("error parsing tool call", True)
+
+
+@pytest.mark.parametrize(
+    ("trained", "variable", "modelfile", "window"),
+    [
+        (131_072, "", "", 16_384),
+        (8192, "", "", 8192),
+        (131_072, "32768", "", 32_768),
+        (131_072, "32768", 'stop     "x"\nnum_ctx     4096', 4096),
+        (2**21, "", "num_ctx     1.048576e+06", 2**20),
+    ],
+)
+async def test_the_window_is_what_ollama_is_told(
+    peer, monkeypatch, trained, variable, modelfile, window
+):
+    monkeypatch.setenv("OLLAMA_CONTEXT_LENGTH", variable)
+    peer.server.model_info["llama.context_length"] = trained
+    peer.server.parameters, peer.server.script = modelfile, ["Hi."]
+
+    await peer.ask()
+
+    assert peer.sent["options"]["num_ctx"] == peer.model.context_window == window
+
+
+async def test_an_agents_window_comes_before_the_models_and_extra_before_both(peer):
+    peer.server.script = lambda _: "Hi."
+
+    await peer.ask(window=50_000)
+    await peer.ask(window=10**7)
+    await peer.ask(window=50_000, settings=ModelSettings(extra={"options": {"num_ctx": 2048}}))
+
+    assert [body["options"]["num_ctx"] for body in peer.server.requests] == [50_000, 131_072, 2048]
+
+
+async def test_a_window_that_is_no_number_is_named(peer, monkeypatch):
+    error = await peer.failure(settings=ModelSettings(extra={"options": {"num_ctx": "big"}}))
+    monkeypatch.setenv("OLLAMA_CONTEXT_LENGTH", "32k")
+
+    assert "num_ctx" in str(error)
+    with pytest.raises(ConfigurationError, match="OLLAMA_CONTEXT_LENGTH"):
+        await resolve_model(peer.model.name).activate()
+
+
+async def test_stop_sequences_are_added_to_the_modelfiles(peer):
+    peer.server.parameters, peer.server.script = r'stop    "<|end|>\n"', ["Hi."]
+
+    await peer.ask(settings=ModelSettings(stop="END"))
+
+    assert peer.sent["options"]["stop"] == ["<|end|>\n", "END"]
+
+
+async def test_thoughts_go_back_beside_their_calls(peer):
+    peer.server.capabilities = ["completion", "tools", "thinking"]
+    peer.server.script = [Turn(calls=[call("add")], thought="Add them."), "Done."]
+    options = {"tools": [tool()], "settings": ModelSettings(reasoning="high")}
+
+    await peer.ask(HELLO, *exchange(await peer.ask(**options)), **options)
+
+    assert (peer.sent["think"], peer.sent["messages"][1]["thinking"]) == (True, "Add them.")

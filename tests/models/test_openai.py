@@ -72,16 +72,14 @@ async def test_settings_hold_until_the_model_is_deactivated(peer, monkeypatch):
     assert ["authorization" in headers for headers in peer.server.headers] == [True, False]
 
 
-async def test_ids_change_only_where_one_message_repeats_or_lacks_them(peer):
-    def step(*ids):
-        return exchange(Reply(calls=tuple(ToolCall(name="add", arguments={}, id=i) for i in ids)))
+async def test_a_models_own_ids_are_kept_unless_one_message_repeats_or_lacks_them(peer):
+    peer.server.script = [[Call("add", {}, each) for each in ("a", "a", "", "b")], "Done."]
+    foreign = exchange(Reply(calls=(ToolCall(name="add", arguments={}, id="call_0_4_0"),)))
 
-    peer.server.script = ["Done."]
-
-    await peer.ask(HELLO, *step("a"), *step("a", "a", "", "b"))
+    await peer.ask(HELLO, *foreign, *exchange(await peer.ask(tools=[tool()])), tools=[tool()])
 
     answered = [m["tool_call_id"] for m in peer.sent["messages"] if m["role"] == "tool"]
-    assert answered == ["a", "a", "call00001", "call00002", "b"]
+    assert answered == ["call00000", "a", "call00001", "call00002", "b"]
 
 
 async def test_arguments_that_are_no_object_are_kept_as_text_and_not_sent_back(peer):
@@ -118,12 +116,13 @@ async def test_a_servers_additions_go_back_to_the_same_model_only(peer):
     peer.server.script = [completion(peer, {"tool_calls": [made], **added}), "Same.", "Other."]
 
     history = [HELLO, *exchange(await peer.ask(tools=[tool()]))]
-    await peer.ask(*history)
+    await peer.ask(*history, tools=[tool()])
     peer.model = resolve_model("openai/other")
-    await peer.ask(*history)
+    await peer.ask(*history, tools=[tool()])
 
     same, other = (body["messages"][1] for body in peer.server.requests[1:])
     assert same["tool_calls"][0].pop("extra_content") == extra
+    assert (same["tool_calls"][0].pop("id"), other["tool_calls"][0].pop("id")) == ("c", "call00000")
     assert same == other | added
     assert set(other) == {"role", "content", "tool_calls"}
 

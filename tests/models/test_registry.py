@@ -9,7 +9,15 @@ from legate.models.registry import DEFAULT_MODEL, resolve_model
 
 
 @pytest.mark.parametrize(
-    "name", [DEFAULT_MODEL, "openai/org/model", "ollama/tiny:1b", "local/default"]
+    "name",
+    [
+        DEFAULT_MODEL,
+        "vertex/gemini-x",
+        "openai/org/model",
+        "openai-responses/x",
+        "ollama/tiny:1b",
+        "local/default",
+    ],
 )
 def test_a_model_is_called_by_its_full_name(name):
     model = resolve_model(name)

@@ -19,14 +19,16 @@ from tests.servers.base import Call, Failure, Raw, Turn, call, encode, sse
 from tests.servers.gemini import GeminiServer
 from tests.servers.ollama import OllamaServer
 from tests.servers.openai import OpenAIServer
+from tests.servers.responses import ResponsesServer
 
 pytestmark = pytest.mark.slow
 
-peer = peer_fixture(OpenAIServer, GeminiServer, OllamaServer)
+peer = peer_fixture(OpenAIServer, ResponsesServer, GeminiServer, OllamaServer)
 
 
 def output_limit(peer):
-    return "MAX_TOKENS" if isinstance(peer.server, GeminiServer) else "length"
+    words = {GeminiServer: "MAX_TOKENS", ResponsesServer: "max_output_tokens"}
+    return words.get(type(peer.server), "length")
 
 
 async def test_text_and_usage_arrive_without_the_thoughts(peer):
@@ -86,7 +88,7 @@ async def test_tools_with_names_that_providers_refuse_can_be_called(peer):
 
     def call_every_tool(body):
         declared = body["tools"][0].get("functionDeclarations")
-        return [call(f["name"]) for f in declared or [each["function"] for each in body["tools"]]]
+        return [call(f["name"]) for f in declared or [t.get("function", t) for t in body["tools"]]]
 
     peer.server.script = call_every_tool
     first = await peer.ask(tools=tools)
@@ -175,9 +177,9 @@ async def test_a_proxys_error_page_becomes_one_short_line(peer):
 
 
 async def test_a_body_of_the_wrong_shape_is_a_model_error(peer):
-    fields = ("choices", "candidates", "message", "usage", "usageMetadata", "error")
+    fields = ("choices", "candidates", "message", "output", "usage", "usageMetadata", "error")
     bodies = [b"", b"<html>", b"\xff", b"[" * 100_000, None, 3, "text", [], [1], {}]
-    bodies += [dict.fromkeys(fields[:n], odd) for n in (3, 5, 6) for odd in (7, "x", [None], [{}])]
+    bodies += [dict.fromkeys(fields[:n], odd) for n in (4, 6, 7) for odd in (7, "x", [None], [{}])]
     bodies += [{"choices": [{"message": 1}], "candidates": [{"content": {"parts": 1}}]}]
     peer.server.script = [*map(Raw, bodies), *map(sse, bodies)]
 

@@ -7,7 +7,7 @@ import jsonschema
 import pytest
 
 from legate.domain.errors import ConfigurationError
-from legate.domain.messages import Message, ModelError, Request, ToolCall, ToolSpec
+from legate.domain.messages import Message, ModelError, ModelSettings, Request, ToolCall, ToolSpec
 from legate.models.registry import resolve_model
 
 pytestmark = pytest.mark.real_models
@@ -78,3 +78,34 @@ async def test_a_server_that_refuses_tools_is_not_asked_again(openai_model):
 async def test_a_model_that_ollama_lacks_is_named(ollama_model):
     with pytest.raises(ConfigurationError, match="ollama pull absent"):
         await resolve_model("ollama/absent").activate()
+
+
+async def test_an_output_limit_and_a_stop_sequence_end_the_reply(model):
+    short = await model.respond(replace(QUESTION, settings=ModelSettings(max_output_tokens=3)))
+    stopped = await model.respond(replace(QUESTION, settings=ModelSettings(stop="Paris", seed=1)))
+    assert (short.truncated, short.usage.output_tokens) == (True, 3)
+    assert "Paris" not in stopped.text
+
+
+@pytest.mark.parametrize("on_text", [None, len], ids=["plain", "streamed"])
+async def test_ollama_refuses_what_its_window_cannot_hold(ollama_model, on_text):
+    model = resolve_model(ollama_model)
+    old = [Message(role="user", text="lamp " * 600), Message(role="assistant", text="Noted.")]
+    with pytest.raises(ModelError) as raised:
+        await model.respond(
+            replace(QUESTION, messages=old + QUESTION.messages, window=256), on_text
+        )
+    assert (raised.value.overflow, raised.value.retryable) == (True, False)
+    assert model.context_window == 8192
+
+
+async def test_a_real_server_answers_over_responses(openai_model):
+    model = resolve_model(openai_model.replace("openai/", "openai-responses/"))
+    pieces = []
+    first = await model.respond(QUESTION, pieces.append)
+    said = Message(role="assistant", text=first.text, opaque=first.opaque)
+    second = await model.respond(
+        replace(QUESTION, messages=[*QUESTION.messages, said, *QUESTION.messages])
+    )
+    assert "Paris" in first.text == "".join(pieces)
+    assert second.usage.input_tokens > first.usage.input_tokens > 15

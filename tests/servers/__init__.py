@@ -6,5 +6,5 @@
         assert len(server.requests) == 2
 
 `tests.servers.base` describes scripts and what a server keeps. The same script works for
-`OpenAIServer`, `GeminiServer` and `OllamaServer`, streamed or not.
+every server, streamed or not.
 """

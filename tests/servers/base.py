@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, Self
+from urllib.parse import parse_qsl
 
 Json = Any
 
@@ -158,6 +159,10 @@ class Server:
     def error(self, failure: Failure) -> Json:
         raise NotImplementedError
 
+    def listing(self, path: str) -> Json:
+        """What a GET of `path` gives, or None for a 404."""
+        return None
+
     def answer(self, path: str, headers: dict[str, str], body: Json) -> Raw:
         self.requests.append(body)
         self.headers.append(headers)
@@ -227,8 +232,16 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self) -> None:
         headers = {name.lower(): value for name, value in self.headers.items()}
-        body = json.loads(self.rfile.read(int(headers["content-length"])))
-        response = self.server.provider.answer(self.path, headers, body)
+        data = self.rfile.read(int(headers["content-length"]))
+        is_form = "urlencoded" in headers.get("content-type", "")
+        body = dict(parse_qsl(data.decode())) if is_form else json.loads(data)
+        self._reply(self.server.provider.answer(self.path, headers, body))
+
+    def do_GET(self) -> None:
+        found = self.server.provider.listing(self.path)
+        self._reply(Raw({"error": "Not found."}, 404) if found is None else Raw(found))
+
+    def _reply(self, response: Raw) -> None:
         self.send_response(response.status)
         fixed = {"content-type": response.content_type, "transfer-encoding": "chunked"}
         for name, value in {**fixed, **response.headers}.items():

@@ -19,7 +19,8 @@ from tests.servers.base import (
 
 PLACEHOLDER = "skip_thought_signature_validator"
 
-_PATH = re.compile(r"/v1(?:beta)?/models/([^:]+):(generateContent|streamGenerateContent\?alt=sse)")
+_METHOD = r"models/[^:]+:(generateContent|streamGenerateContent\?alt=sse)"
+_MEDIA = re.compile(r"image/(png|jpeg|webp|hei[cf])|application/pdf|audio/(?!x-).+")
 _NAME = re.compile(r"[a-zA-Z_][a-zA-Z0-9_.:-]{0,127}")
 
 
@@ -42,9 +43,12 @@ class GeminiServer(Server):
     def env(self) -> dict[str, str]:
         return {"GOOGLE_GEMINI_BASE_URL": self.url, "GOOGLE_API_KEY": self.key}
 
-    def check(self, path: str, headers: dict[str, str], body: Json) -> None:
-        require(_PATH.fullmatch(path), f"{path} is not found.", 404)
+    def check_access(self, path: str, headers: dict[str, str]) -> None:
+        require(re.fullmatch(rf"/v1(beta)?/{_METHOD}", path), f"{path} is not found.", 404)
         require(headers.get("x-goog-api-key") == self.key, "API key not valid.")
+
+    def check(self, path: str, headers: dict[str, str], body: Json) -> None:
+        self.check_access(path, headers)
         declarations = [d for tool in body.get("tools", []) for d in tool["functionDeclarations"]]
         names = [declaration["name"] for declaration in declarations]
         require(len(set(names)) == len(names), "Duplicate function declaration found.")
@@ -66,6 +70,10 @@ class GeminiServer(Server):
 
     def render(self, turn: Turn, path: str, body: Json) -> Raw:
         streamed = path.endswith("alt=sse")
+        earlier = [part for content in body["contents"] for part in content["parts"]]
+        if "tools" not in body and (turn.calls or any("functionCall" in part for part in earlier)):
+            # At its worst: calls in the history lead it to call again.
+            turn = Turn(finish="UNEXPECTED_TOOL_CALL")
         parts: list[Json] = [{"text": turn.thought, "thought": True}] if turn.thought else []
         texts = fragments(turn.text) if streamed else filter(None, [turn.text])
         parts += [{"text": text} for text in texts]
@@ -100,6 +108,46 @@ class GeminiServer(Server):
         part["thoughtSignature"] = base64.b64encode(self.signatures[-1]).decode()
 
 
+class VertexServer(GeminiServer):
+    """Vertex AI, in express mode or for the project `shop`, and Google's issuer of tokens.
+
+    `tokens` counts those issued, `token_reply` is the answer, and `paths` has each request's path.
+    """
+
+    model = "vertex/gemini-test"
+
+    def __init__(self, script: Script = ()) -> None:
+        super().__init__(script)
+        self.tokens = 0
+        self.token_reply = Raw({"access_token": "ya29.test", "expires_in": 3600})
+        self.paths: list[str] = []
+
+    @property
+    def env(self) -> dict[str, str]:
+        return {"GOOGLE_VERTEX_BASE_URL": self.url, "GOOGLE_API_KEY": self.key}
+
+    def answer(self, path: str, headers: dict[str, str], body: Json) -> Raw:
+        if path != "/token":
+            return super().answer(path, headers, body)
+        self.tokens += 1
+        return self.token_reply
+
+    def check_access(self, path: str, headers: dict[str, str]) -> None:
+        self.paths.append(path)
+        place = r"(projects/shop/locations/[\w-]+/)?"
+        found = re.fullmatch(rf"/v1(?:beta1)?/{place}publishers/google/{_METHOD}", path)
+        require(found, f"{path} is not found.", 404)
+        given = headers.get("authorization"), headers.get("x-goog-api-key")
+        wanted = ("Bearer ya29.test", None) if "/projects/" in path else (None, self.key)
+        require(given == wanted, "Request had invalid authentication credentials.", 401)
+
+
+def media_type(part: Json) -> str:
+    """The type of the file in a request's part, if it has one. The API takes either spelling."""
+    blob = part.get("inlineData", part.get("inline_data", {}))
+    return blob.get("mimeType", blob.get("mime_type", ""))
+
+
 def response(parts: list[Json], finish: str = "") -> Json:
     """A response or one event of a stream, for scripts that build their own."""
     content = {"role": "model", "parts": parts} if parts else {"role": "model"}
@@ -118,7 +166,8 @@ def signature_of(part: Json) -> bytes | None:
 
 
 def _model(path: str) -> str:
-    return path.rpartition("/")[2].partition(":")[0]
+    service = "vertex/" if "/publishers/" in path else ""
+    return service + path.rpartition("/")[2].partition(":")[0]
 
 
 def _signature(nonce: bytes, part: Json, model: str) -> bytes:
@@ -170,9 +219,15 @@ def _check_contents(contents: Json, model: str) -> None:
             require(all(_NAME.fullmatch(name) for name, _ in unanswered), "Invalid function name.")
             ids = [call_id for _, call_id in unanswered if call_id is not None]
             require(all(ids) and len(set(ids)) == len(ids), "Empty or duplicate call id.")
+        within = [part for result in results for part in result.get("parts", ())]
+        require(not within or "gemini-2" not in model, "Multimodal responses are not supported.")
+        require(not any("audio" in media_type(part) for part in within), "Unsupported MIME type.")
+        for kind in filter(None, map(media_type, parts + within)):
+            require(_MEDIA.fullmatch(kind), f"Unsupported MIME type: {kind}")
         for part in parts:
             require(part != {"text": ""}, "A part must have one initialized field.")
             if (signed := signature_of(part)) and part["thoughtSignature"] != PLACEHOLDER:
                 require(signed == _signature(signed[:8], part, model), "Corrupted signature.")
         previous = content["role"]
     require(not unanswered, unpaired)
+    require(previous == "user", "Requests ending with a model turn are not supported.")

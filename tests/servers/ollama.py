@@ -9,7 +9,7 @@ class OllamaServer(Server):
     """Has one model, which can do what `capabilities` says.
 
     It refuses what Ollama cannot parse, and tools for a model without them. It also refuses what
-    Ollama would drop in silence: a property's `$ref`, and calls or results for such a model.
+    Ollama would drop in silence: old messages, a property's `$ref`, and such a model's calls.
     `shown` counts the requests to /api/show, which `requests` leaves out.
     """
 
@@ -21,6 +21,8 @@ class OllamaServer(Server):
         super().__init__(script)
         self.capabilities = capabilities
         self.shown = 0
+        self.parameters = ""
+        self.model_info = {"general.architecture": "llama", "llama.context_length": 131_072}
 
     @property
     def env(self) -> dict[str, str]:
@@ -32,12 +34,18 @@ class OllamaServer(Server):
         self.shown += 1
         if f"ollama/{body['model']}" != self.model:
             return Raw({"error": f"model '{body['model']}' not found"}, 404)
-        return Raw({"template": "{{ .Prompt }}", "capabilities": list(self.capabilities)})
+        details = {"parameters": self.parameters, "model_info": self.model_info}
+        return Raw({"capabilities": list(self.capabilities), **details})
 
     def check(self, path: str, headers: dict[str, str], body: Json) -> None:
         require(path == "/api/chat", "404 page not found", 404)
         require(f"ollama/{body['model']}" == self.model, f"model '{body['model']}' not found", 404)
         require(isinstance(body.get("format", {}), dict), "invalid format")
+        told = body.get("options", {}).get("num_ctx") and body.get("truncate") is False
+        require(told, "old messages would be dropped")
+        require(not body.get("think") or "thinking" in self.capabilities, "cannot think")
+        for message in body["messages"]:
+            require("images" not in message or "vision" in self.capabilities, "cannot see")
         native = "tools" in self.capabilities
         for tool in body.get("tools", []):
             require(native, f"{body['model']} does not support tools")

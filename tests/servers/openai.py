@@ -17,7 +17,7 @@ from tests.servers.base import (
     subschemas,
 )
 
-_NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
+NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 
 
 class OpenAIServer(Server):
@@ -46,46 +46,68 @@ class OpenAIServer(Server):
         functions = [tool["function"] for tool in body.get("tools", [])]
         require(len({f["name"] for f in functions}) == len(functions), "Duplicate function name.")
         for function in functions:
-            require(_NAME.fullmatch(function["name"]), f"Invalid name {function['name']!r}.")
-            _check_schema(function["parameters"], f"function {function['name']!r}")
-        if wanted := body.get("response_format"):
-            require(_NAME.fullmatch(wanted["json_schema"]["name"]), "Invalid response_format name.")
-            _check_schema(wanted["json_schema"]["schema"], "response_format")
+            require(NAME.fullmatch(function["name"]), f"Invalid name {function['name']!r}.")
+            check_schema(function["parameters"], f"function {function['name']!r}")
+        wanted = body.get("response_format", {})
+        if wanted.get("type") == "json_schema":
+            require(NAME.fullmatch(wanted["json_schema"]["name"]), "Invalid response_format name.")
+            check_schema(wanted["json_schema"]["schema"], "response_format")
+        elif wanted:
+            said = json.dumps(body["messages"]).lower()
+            require("json" in said, "'messages' must contain the word 'json'.")
+        if body["model"].startswith("gpt-5.6"):
+            check_reasoning_model(body)
         _check_messages(body.get("messages"))
 
     def error(self, failure: Failure) -> Json:
         error = {"message": failure.message, "type": "api_error", "param": None, "code": None}
         return {"error": {**error, **failure.fields}}
 
-    def render(self, turn: Turn, path: str, body: Json) -> Raw:
-        calls = [
+    def calls(self, turn: Turn) -> list[Json]:
+        return [
             {
                 "id": self.call_id(made, position),
                 "type": "function",
-                "function": {"name": made.name, "arguments": _arguments(made.arguments)},
+                "function": {"name": made.name, "arguments": arguments_text(made.arguments)},
             }
             for position, made in enumerate(turn.calls)
         ]
-        finish = turn.finish or ("tool_calls" if calls else "stop")
+
+    def thoughts(self, turn: Turn) -> list[Json]:
+        """The deltas that carry a turn's thought."""
+        return [{"reasoning_content": piece} for piece in fragments(turn.thought)]
+
+    def usage(self, turn: Turn) -> Json:
         thinking = 3 if turn.thought else 0
-        usage = {
+        return {
             "prompt_tokens": 10,
             "completion_tokens": 5 + thinking,
             "total_tokens": 15 + thinking,
             "completion_tokens_details": {"reasoning_tokens": thinking},
         }
+
+    def usage_chunk(self, turn: Turn) -> Json:
+        return {"object": "chat.completion.chunk", "choices": [], "usage": self.usage(turn)}
+
+    def render(self, turn: Turn, path: str, body: Json) -> Raw:
+        calls, thoughts = self.calls(turn), self.thoughts(turn)
+        finish = turn.finish or ("tool_calls" if calls else "stop")
         if not body.get("stream"):
             message: Json = {"role": "assistant", "content": turn.text or None, "refusal": None}
             message |= {"tool_calls": calls} if calls else {}
-            message |= {"reasoning_content": turn.thought} if turn.thought else {}
+            message |= {
+                key: turn.thought for delta in thoughts for key in delta if key != "content"
+            }
             choice = {"index": 0, "message": message, "finish_reason": finish}
-            return Raw({"object": "chat.completion", "choices": [choice], "usage": usage})
-        chunks = [delta_chunk(delta) for delta in _deltas(turn, calls)]
+            return Raw(
+                {"object": "chat.completion", "choices": [choice], "usage": self.usage(turn)}
+            )
+        chunks = [delta_chunk(delta) for delta in _deltas(thoughts, turn.text, calls)]
         if turn.cut:
             return sse(*chunks)
         chunks.append(delta_chunk({}, finish))
         if body.get("stream_options", {}).get("include_usage"):
-            chunks.append({"object": "chat.completion.chunk", "choices": [], "usage": usage})
+            chunks.append(self.usage_chunk(turn))
         return sse(*chunks, b"[DONE]")
 
 
@@ -95,14 +117,14 @@ def delta_chunk(delta: Json, finish: str | None = None) -> Json:
     return {"object": "chat.completion.chunk", "choices": [choice], "usage": None}
 
 
-def _arguments(arguments: Json) -> str | None:
+def arguments_text(arguments: Json) -> str | None:
     return json.dumps(arguments) if isinstance(arguments, dict) else arguments
 
 
-def _deltas(turn: Turn, calls: list[Json]) -> list[Json]:
+def _deltas(thoughts: list[Json], text: str, calls: list[Json]) -> list[Json]:
     deltas: list[Json] = [{"role": "assistant", "content": ""}]
-    deltas += [{"reasoning_content": piece} for piece in fragments(turn.thought)]
-    deltas += [{"content": piece} for piece in fragments(turn.text)]
+    deltas += thoughts
+    deltas += [{"content": piece} for piece in fragments(text)]
     streams = [
         [
             {**made, "index": index, "function": {**made["function"], "arguments": ""}},
@@ -117,7 +139,7 @@ def _deltas(turn: Turn, calls: list[Json]) -> list[Json]:
     return deltas + [{"tool_calls": [f]} for row in zip_longest(*streams) for f in row if f]
 
 
-def _check_schema(schema: Json, owner: str) -> None:
+def check_schema(schema: Json, owner: str) -> None:
     invalid = f"Invalid schema for {owner}:"
     require(schema.get("type") == "object", f"{invalid} schema must have type 'object'.")
     require("properties" in schema, f"{invalid} object schema missing properties.")
@@ -129,6 +151,43 @@ def _check_schema(schema: Json, owner: str) -> None:
             require("items" in part, f"{invalid} array schema missing items.")
 
 
+def check_reasoning_model(body: Json) -> None:
+    """Refuse what GPT-5.6 refuses over Chat Completions."""
+    require(
+        "tools" not in body or body.get("reasoning_effort") == "none",
+        "Function tools with reasoning_effort are not supported for gpt-5.6 in"
+        " /v1/chat/completions. To use function tools, use /v1/responses or set reasoning_effort"
+        " to 'none'.",
+    )
+    require(
+        "max_tokens" not in body,
+        "Unsupported parameter: 'max_tokens' is not supported with this model."
+        " Use 'max_completion_tokens' instead.",
+    )
+    require("temperature" not in body, "Unsupported value: 'temperature' does not support that.")
+
+
+def check_image(url: str) -> None:
+    require(re.match(r"data:image/(png|jpeg|gif|webp);base64,.", url), "Unsupported image.")
+
+
+def check_pdf(file: Json) -> None:
+    is_pdf = file["file_data"].startswith("data:application/pdf;base64,")
+    require(is_pdf and file["filename"].endswith(".pdf"), "The file type is not supported.")
+
+
+def _check_parts(parts: Json) -> None:
+    for part in parts:
+        if part["type"] == "image_url":
+            check_image(part["image_url"]["url"])
+        elif part["type"] == "file":
+            check_pdf(part["file"])
+        elif part["type"] == "input_audio":
+            require(part["input_audio"]["format"] in ("wav", "mp3"), "Invalid audio format.")
+        else:
+            require(part["type"] == "text" and part["text"], "Invalid content part.")
+
+
 def _check_messages(messages: Json) -> None:
     require(messages, "Invalid 'messages': empty array.")
     unanswered: list[str] = []
@@ -136,7 +195,10 @@ def _check_messages(messages: Json) -> None:
     for message in messages:
         role, calls = message["role"], message.get("tool_calls")
         require(role in ("system", "user", "assistant", "tool"), f"Invalid role {role!r}.")
-        require(calls or isinstance(message.get("content"), str), "Invalid value for 'content'.")
+        if role == "user" and isinstance(message.get("content"), list):
+            _check_parts(message["content"])
+        else:
+            require(calls or isinstance(message.get("content"), str), "Invalid 'content'.")
         require(calls != [], "Invalid 'tool_calls': empty array.")
         if role == "tool":
             require(message.get("tool_call_id") in unanswered, "A tool message answers no call.")
@@ -146,13 +208,14 @@ def _check_messages(messages: Json) -> None:
         for made in calls or ():
             function = made["function"]
             require(made["id"] and made["id"] not in unanswered, "Empty or duplicate call id.")
-            require(_NAME.fullmatch(function["name"]), f"Invalid name {function['name']!r}.")
-            require(_is_object(function["arguments"]), "Arguments must be a JSON object as text.")
+            require(len(made["id"]) <= 40, "Invalid 'tool_calls.id': string too long.")
+            require(NAME.fullmatch(function["name"]), f"Invalid name {function['name']!r}.")
+            require(is_object(function["arguments"]), "Arguments must be a JSON object as text.")
             unanswered.append(made["id"])
     require(not unanswered, unpaired)
 
 
-def _is_object(text: Json) -> bool:
+def is_object(text: Json) -> bool:
     try:
         return isinstance(json.loads(text), dict)
     except (TypeError, ValueError):

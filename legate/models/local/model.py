@@ -14,6 +14,8 @@ from legate.domain.values import Json
 from legate.extras import missing_extra
 from legate.models.base import OnText
 from legate.models.plain import plain_messages
+from legate.models.thinking import ThinkingFilter
+from legate.models.wire import given, merged
 from legate.threads import in_thread
 
 if TYPE_CHECKING:
@@ -51,7 +53,7 @@ class LocalModel:
 
     async def respond(self, request: Request, on_text: OnText | None = None) -> Reply:
         """Reply to a request, activating the model if need be. Cancelling stops the generation."""
-        text, finish, usage = "", None, NO_USAGE
+        thoughts, finish, usage = ThinkingFilter(self.name, on_text), None, NO_USAGE
         async with aclosing(self._chunks(request)) as chunks:
             async for chunk in chunks:
                 if "error" in chunk:
@@ -60,17 +62,17 @@ class LocalModel:
                     usage = _usage(chunk["usage"])
                 for choice in chunk["choices"]:
                     finish = choice["finish_reason"] or finish
-                    if piece := choice["delta"].get("content"):
-                        text += piece
-                        if on_text:
-                            on_text(piece)
+                    if choice["delta"].get("reasoning_content"):
+                        thoughts.release()
+                    thoughts.write(choice["delta"].get("content") or "")
         if finish is None:
             raise ModelError(f"{self.name} stopped before its reply was complete")
-        truncated = finish == "length"
+        text, truncated = thoughts.finish(), finish == "length"
         # Given a schema that it cannot compile, llama.cpp says nothing and decodes freely.
         if request.output_schema is not None and not truncated and not _is_json(text):
             raise ModelError(
-                f"{self.name} cannot enforce the output schema: it is invalid, or nothing fits it",
+                f"{self.name} cannot enforce the output schema: it is invalid, nothing fits it,"
+                " or a stop sequence cut it short",
                 usage=usage,
             )
         return Reply(text=text, usage=usage, truncated=truncated)
@@ -98,12 +100,19 @@ class LocalModel:
             turn | {"content": turn["content"].replace("<|", "<\u200b|")}
             for turn in plain_messages(request.messages)
         ]
-        body = {
-            "messages": system + turns,
-            "temperature": request.temperature or 0,
-            "max_tokens": self._max_output_tokens,
-            "stream_options": {"include_usage": True},
-        }
+        settings = request.settings
+        thinks = settings.reasoning and {"enable_thinking": settings.reasoning != "off"}
+        own = given(
+            messages=system + turns,
+            temperature=request.temperature or 0,
+            max_tokens=settings.max_output_tokens or self._max_output_tokens,
+            top_p=settings.top_p,
+            seed=settings.seed,
+            stop=list(settings.stop) or None,
+            chat_template_kwargs=thinks,
+            stream_options={"include_usage": True},
+        )
+        body = merged(own, settings.extra)
         loop = asyncio.get_running_loop()
         chunks: asyncio.Queue[Json] = asyncio.Queue()
         abandoned = threading.Event()
@@ -127,7 +136,8 @@ class LocalModel:
         if error["type"] == "exceed_context_size_error":
             return ModelError(
                 f"the prompt has {error['n_prompt_tokens']:,} tokens, and the context window of "
-                f"{self.name} holds {error['n_ctx']:,}: shorten it, or set a lower context_window"
+                f"{self.name} holds {error['n_ctx']:,}: shorten it, or set a lower context_window",
+                overflow=True,
             )
         return ModelError(f"{self.name} failed: {error['message']}")
 

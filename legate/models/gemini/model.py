@@ -1,4 +1,4 @@
-"""Google's Gemini API, through google-genai."""
+"""The models `gemini/NAME` and `vertex/NAME`."""
 
 from __future__ import annotations
 
@@ -6,20 +6,23 @@ import asyncio
 import re
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
-from functools import cache
+from functools import partial
 from typing import TYPE_CHECKING
 
 from pydantic import ValidationError
 
 from legate.domain.errors import ConfigurationError
-from legate.domain.messages import ModelError, Reply, Request, ToolSpec, Usage
-from legate.domain.values import Json, explain
-from legate.models import schemas, settings, transport
+from legate.domain.messages import ModelError, Reply, Request, Usage
+from legate.domain.values import explain
+from legate.models import history
 from legate.models.base import OnText
+from legate.models.concessions import Body, Concessions, negotiate
 from legate.models.draft import Draft, DraftCall, blocked, unusable
-from legate.models.failures import malformed, provider_error
-from legate.models.gemini_contents import Outline, contents
-from legate.models.names import wire_name
+from legate.models.failures import malformed, one_line, provider_error
+from legate.models.gemini.clients import gemini_client, vertex_client
+from legate.models.gemini.config import CONCESSIONS, config
+from legate.models.gemini.contents import MEDIA_TYPES, Outline, contents
+from legate.models.prices import listed_window
 
 if TYPE_CHECKING:
     from google.genai import Client, types
@@ -37,19 +40,27 @@ _BAD_SAMPLES = (
 
 
 class GeminiModel:
-    """The model `gemini/NAME`."""
+    """The model `gemini/NAME`, at the Gemini API."""
 
     native_tools = True
+    media_types = MEDIA_TYPES
+    _provider = "gemini"
 
     def __init__(self, model: str) -> None:
-        self.name = f"gemini/{model}"
-        self.context_window = 1_000_000 if re.search(r"gemini-.*(flash|pro)", model) else None
+        self.name = f"{self._provider}/{model}"
+        # The least that they have, for a model that is newer than the price list.
+        known = re.search(r"gemini-(.*(flash|pro)|[4-9])", model)
+        self.context_window = 1_000_000 if known else None
         self._model = model
+        self._signer = model
         self._client: Client | None = None
 
     async def activate(self) -> None:
-        """Read the settings and load the SDK, unless that has been done."""
-        self._client = await self._sdk()
+        """Read the settings, load the SDK and find the window, unless that has been done."""
+        if not self._client:
+            client = await self._sdk()
+            self.context_window = await listed_window(self.name) or self.context_window
+            self._client = client
 
     async def deactivate(self) -> None:
         """Forget the settings. Connections belong to the event loop, and close with it."""
@@ -57,38 +68,44 @@ class GeminiModel:
 
     async def respond(self, request: Request, on_text: OnText | None = None) -> Reply:
         """Make one attempt, streamed if there is an `on_text`."""
-        draft = _Candidate(request, on_text)
-        with draft.billed():
-            async with aclosing(self._chunks(request, stream=on_text is not None)) as chunks:
-                async for chunk in chunks:
-                    draft.take(chunk)
-            return draft.result(self._model)
+        send = partial(self._send, request, on_text)
+        return await negotiate(self.name, request, self._arguments, send, CONCESSIONS)
+
+    def _connect(self) -> Client:
+        return gemini_client(self.name)
 
     async def _sdk(self) -> Client:
         if self._client:
             return self._client
-        if not re.fullmatch(r"[\w-]+([./][\w-]+)*", self._model):
+        if not re.fullmatch(r"[\w-]+([./@][\w-]+)*", self._model):
             raise ConfigurationError(f"{self._model!r} is not the name of a Gemini model")
-        key = settings.api_key("GOOGLE_API_KEY") or settings.api_key("GEMINI_API_KEY")
-        if not key:
-            raise ConfigurationError(
-                f"{self.name} needs a key: set GOOGLE_API_KEY or GEMINI_API_KEY",
-                variables=("GOOGLE_API_KEY", "GEMINI_API_KEY"),
-            )
         # Importing the SDK takes most of a second, for which other runs should not wait.
-        return await asyncio.to_thread(_client, key, settings.base_url("GOOGLE_GEMINI_BASE_URL"))
+        return await asyncio.to_thread(self._connect)
+
+    def _arguments(self, request: Request, made: Concessions) -> Body:
+        # Calls in the history lead Gemini to make more, and with no tools that ends its reply.
+        messages = request.messages if request.tools else history.without_calls(request.messages)
+        return {
+            "model": self._model,
+            "contents": contents(messages, self._signer),
+            "config": config(self._model, request, made),
+        }
+
+    async def _send(self, request: Request, on_text: OnText | None, arguments: Body) -> Reply:
+        draft = _Candidate(request, on_text)
+        with draft.billed():
+            async with aclosing(self._chunks(arguments, stream=on_text is not None)) as chunks:
+                async for chunk in chunks:
+                    draft.take(chunk)
+            return draft.result(self._signer)
 
     async def _chunks(
-        self, request: Request, *, stream: bool
+        self, arguments: Body, *, stream: bool
     ) -> AsyncGenerator[types.GenerateContentResponse]:
         models = (await self._sdk()).aio.models
+        from google.auth.exceptions import GoogleAuthError, TransportError
         from google.genai.errors import APIError
 
-        arguments: dict[str, Json] = {
-            "model": self._model,
-            "contents": contents(request.messages, self._model),
-            "config": _config(request),
-        }
         try:
             if stream:
                 async for chunk in await models.generate_content_stream(**arguments):
@@ -97,6 +114,10 @@ class GeminiModel:
                 yield await models.generate_content(**arguments)
         except APIError as error:
             raise provider_error(error.details) from None
+        except GoogleAuthError as error:
+            message = one_line(f"Google gave no access token: {error.args[0]}")
+            passing = error.retryable or isinstance(error, TransportError)
+            raise ModelError(message, retryable=passing) from None
         except ValidationError as error:
             raise malformed(explain(error)) from None
         except (ValueError, TypeError, AttributeError, LookupError, RecursionError) as error:
@@ -104,39 +125,18 @@ class GeminiModel:
             raise malformed(str(error)) from error
 
 
-@cache
-def _client(key: str, base_url: str) -> Client:
-    from google.genai import Client, types
+class VertexModel(GeminiModel):
+    """The model `vertex/NAME`, at Vertex AI."""
 
-    options = types.HttpOptions(base_url=base_url or None, httpx_async_client=transport.client())
-    return Client(vertexai=False, api_key=key, http_options=options)
+    _provider = "vertex"
 
+    def __init__(self, model: str) -> None:
+        super().__init__(model)
+        # Vertex AI and the Gemini API refuse each other's signatures.
+        self._signer = self.name
 
-def _config(request: Request) -> dict[str, Json]:
-    config: dict[str, Json] = {
-        "system_instruction": request.system or None,
-        "temperature": request.temperature,
-        "automatic_function_calling": {"disable": True},
-        "automatic_continuation": False,
-    }
-    if request.tools:
-        config["tools"] = [{"function_declarations": list(map(_declaration, request.tools))}]
-    if request.output_schema is not None:
-        config["response_mime_type"] = "application/json"
-        # Gemini refuses a `$ref` that has neighbours, or that loops through a required property.
-        schema = schemas.inlined(request.output_schema, "the output")
-        config["response_json_schema"] = schemas.with_items(schema)
-    return config
-
-
-def _declaration(tool: ToolSpec) -> dict[str, Json]:
-    schema = schemas.parameters(tool, inline=True)
-    takes_any = any(map(schema.get, ("properties", "additionalProperties", "patternProperties")))
-    return {
-        "name": wire_name(tool.name),
-        "description": tool.description,
-        "parameters_json_schema": schema if takes_any else None,
-    }
+    def _connect(self) -> Client:
+        return vertex_client(self.name)
 
 
 class _Candidate(Draft):
@@ -144,13 +144,16 @@ class _Candidate(Draft):
         super().__init__(request, on_text)
         self._outline = Outline()
         self._seen = False
+        self._has_tools = bool(request.tools)
+        self.thinks_apart()
         self._detail = ""
 
     def take(self, chunk: types.GenerateContentResponse) -> None:
         if (used := chunk.usage_metadata) and (used.prompt_token_count or used.total_token_count):
             thoughts = used.thoughts_token_count or 0
             self.usage = Usage(
-                input_tokens=used.prompt_token_count or 0,
+                input_tokens=(used.prompt_token_count or 0)
+                + (used.tool_use_prompt_token_count or 0),
                 output_tokens=(used.candidates_token_count or 0) + thoughts,
                 cached_tokens=used.cached_content_token_count or 0,
                 reasoning_tokens=thoughts,
@@ -169,6 +172,9 @@ class _Candidate(Draft):
         reason = f"{self.finish} {self._detail}".strip()
         if not self._seen:
             raise unusable("gave an empty reply (no candidates)")
+        if self.finish == "UNEXPECTED_TOOL_CALL" and self._has_tools and self.calls:
+            # Told that there is no such tool, the model can choose another.
+            self.finish = "STOP"
         if self.finish in _BAD_SAMPLES:
             raise unusable(f"gave no usable reply: {reason}")
         if self.finish == "MISSING_THOUGHT_SIGNATURE":

@@ -6,15 +6,22 @@ in the message alone, where secrets are masked.
 """
 
 import base64
+import re
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
+from legate.domain.attachments import Attachment
 from legate.domain.messages import Message
 from legate.domain.values import Json
+from legate.models import history
 from legate.models.draft import sent_arguments
 from legate.models.names import wire_name, with_call_ids
 
 Part = dict[str, Json]
+
+_IN_RESULTS = ("image/png", "image/jpeg", "image/webp", "application/pdf")
+MEDIA_TYPES = (*_IN_RESULTS, "image/heic", "image/heif", "audio/*")
+_NO_FILES_IN_RESULTS = re.compile(r"gemini-[12]\.|gemma")
 
 # The SDK encodes a signature in base64, and Gemini looks for these words in the encoded form.
 _PLACEHOLDER = base64.urlsafe_b64decode("skip_thought_signature_validator")
@@ -49,31 +56,38 @@ def contents(messages: Sequence[Message], model: str) -> list[dict[str, Json]]:
     turns: list[dict[str, Json]] = []
     previous = ""
     with_ids: Iterator[bool] = iter(())
-    for message, ids in with_call_ids(messages):
+    in_results = () if _NO_FILES_IN_RESULTS.search(model) else _IN_RESULTS
+    messages = history.files_after_results(history.paired(messages), in_results)
+    for message, ids in with_call_ids(history.between_user_turns(messages)):
         if message.role == "assistant":
             parts = _model_parts(message, ids, model)
             with_ids = (bool(call.id) for call in message.calls)
         elif message.role == "tool":
             parts = [_result(message, ids[0] if next(with_ids, False) else None)]
         else:
-            # Gemini refuses empty text.
-            parts = [{"text": message.text or " "}]
+            parts = list(map(_file, message.attachments))
+            if message.text or not parts:
+                # Gemini refuses empty text.
+                parts.insert(0, {"text": message.text or " "})
         if message.role == previous:
             turns[-1]["parts"] += parts
         elif parts:
             role = "model" if message.role == "assistant" else "user"
             turns.append({"role": role, "parts": parts})
             previous = message.role
-    if not turns or turns[0]["role"] == "model":
-        # Gemini refuses a call that follows no user's turn, as in a shortened history.
-        turns.insert(0, {"role": "user", "parts": [{"text": " "}]})
     return turns
 
 
 def _result(message: Message, call_id: str | None) -> Part:
     response = {"error" if message.is_error else "output": message.text}
-    name = wire_name(message.tool)
-    return {"function_response": {"id": call_id, "name": name, "response": response}}
+    fields = {"id": call_id, "name": wire_name(message.tool), "response": response}
+    return {"function_response": fields | {"parts": list(map(_file, message.attachments)) or None}}
+
+
+def _file(file: Attachment) -> Part:
+    # Python's own name for the type is one that Gemini does not list.
+    media_type = "audio/wav" if file.media_type == "audio/x-wav" else file.media_type
+    return {"inline_data": {"mime_type": media_type, "data": file.data}}
 
 
 def _model_parts(message: Message, ids: list[str], model: str) -> list[Part]:
