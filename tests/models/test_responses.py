@@ -138,6 +138,14 @@ async def test_json_mode_has_the_schema_in_the_input(peer):
     assert '"integer"' in peer.sent["input"][0]["content"]
 
 
+async def test_a_reply_that_used_all_its_tokens_is_truncated_whatever_its_status(peer):
+    peer.server.script = ["Once upon a"] * 2
+
+    replies = [await peer.ask(settings=ModelSettings(max_output_tokens=n)) for n in (5, 6)]
+
+    assert [each.truncated for each in replies] == [True, False]
+
+
 async def test_stop_sequences_are_refused_before_any_request(peer):
     error = await peer.failure(settings=ModelSettings(stop="END"))
 

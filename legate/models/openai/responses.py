@@ -30,7 +30,7 @@ async def send(
                 async for data in events(response):
                     if data != b"[DONE]":
                         draft.take(_Event.read(data))
-        return draft.result(body["model"])
+        return draft.result(body["model"], body.get("max_output_tokens"))
 
 
 class _Part(Document):
@@ -121,7 +121,7 @@ class _Output(Draft):
         self.finish = response.incomplete_details.reason or response.status
         self._items = list(response.output) or self._items
 
-    def result(self, model: str) -> Reply:
+    def result(self, model: str, limit: int | None) -> Reply:
         refusal = "".join(part.refusal for item in self._items for part in item.content)
         if refusal or self.finish == "content_filter":
             raise blocked(refusal or self.finish)
@@ -136,7 +136,9 @@ class _Output(Draft):
         outline = _outline(self._items)
         plain = all(item["type"] == "message" and "phase" not in item for item in outline)
         opaque = None if plain else {KEY: {"model": model, "items": outline}}
-        return self.reply(truncated=self._status == "incomplete", opaque=opaque)
+        # llama.cpp calls a reply completed even if it ran into the limit.
+        truncated = self._status == "incomplete" or self.usage.output_tokens == limit
+        return self.reply(truncated=truncated, opaque=opaque)
 
 
 def _outline(items: list[_Item]) -> list[Item]:
