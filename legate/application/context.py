@@ -35,7 +35,12 @@ if TYPE_CHECKING:
 
 A = TypeVar("A", bound=Aggregate)
 
-_SECRET_VARIABLES = ("GOOGLE_API_KEY", "GEMINI_API_KEY", "OPENAI_API_KEY", "HF_TOKEN")
+_SECRET_VARIABLES = (
+    *("GOOGLE_API_KEY", "GEMINI_API_KEY", "OPENAI_API_KEY", "HF_TOKEN"),
+    *("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "OPENROUTER_API_KEY", "AZURE_OPENAI_API_KEY"),
+    *("DEEPSEEK_API_KEY", "GROQ_API_KEY", "MISTRAL_API_KEY"),
+    *("AWS_BEARER_TOKEN_BEDROCK", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"),
+)
 # Long, with a digit, and no path: a plain word would be masked in ordinary text.
 _KEY = re.compile(r"(?![/~.])(?=.*[0-9])(?=.*[A-Za-z])\S{16,}")
 

@@ -16,6 +16,13 @@ _ADAPTERS = {
     "openai": "legate.models.openai:OpenAIModel",
     "ollama": "legate.models.ollama:OllamaModel",
     "local": "legate.models.local:LocalModel",
+    "anthropic": "legate.models.providers.adapter:anthropic",
+    "openrouter": "legate.models.providers.adapter:openrouter",
+    "azure": "legate.models.providers.adapter:azure",
+    "bedrock": "legate.models.providers.adapter:bedrock",
+    "deepseek": "legate.models.providers.adapter:deepseek",
+    "groq": "legate.models.providers.adapter:groq",
+    "mistral": "legate.models.providers.adapter:mistral",
 }
 
 
