@@ -23,6 +23,7 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 _OURS = ("LEGATE_", "GOOGLE_", "GEMINI_", "OPENAI_", "OLLAMA_", "OTEL_")
+_PROVIDERS = ("ANTHROPIC_", "OPENROUTER_", "AZURE_", "AWS_", "DEEPSEEK_", "GROQ_", "MISTRAL_")
 _TIMEOUTS_S = {"real_models": 1800, "real_servers": 1200, "slow": 900, "postgres": 600}
 
 
@@ -83,8 +84,10 @@ def home(request, tmp_path, monkeypatch):
     environment = os.environ.copy()
     if not request.node.get_closest_marker("live"):
         for name in environment:
-            if name.startswith(_OURS) and name != "LEGATE_MODEL_CACHE":
+            if name.startswith(_OURS + _PROVIDERS) and name != "LEGATE_MODEL_CACHE":
                 del os.environ[name]
+        os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+        os.environ.update(AWS_CONFIG_FILE=os.devnull, AWS_SHARED_CREDENTIALS_FILE=os.devnull)
     os.environ["LEGATE_HOME"] = str(tmp_path / "home")
     if cluster := request.config.getoption("postgres") and request.getfixturevalue("cluster"):
         os.environ.update(cluster.new_store())
