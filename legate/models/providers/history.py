@@ -47,9 +47,9 @@ def open_turn(messages: Sequence[Message]) -> list[Message]:
 def _plain(message: Message) -> Message:
     if message.role != "tool" and not message.calls:
         return message
-    [turn] = plain_messages([message])
     role: Literal["assistant", "user"] = "assistant" if message.calls else "user"
-    return Message(role=role, text=turn["content"], attachments=message.attachments)
+    text = next(turn["content"] for turn in plain_messages([message]) if turn["role"] == role)
+    return Message(role=role, text=text, attachments=message.attachments)
 
 
 def _paired(messages: Sequence[Message]) -> Iterator[Message]:
