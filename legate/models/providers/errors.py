@@ -23,7 +23,6 @@ _STATUSES = {
     "api_error": 500,
     "overloaded_error": 529,
 }
-_BAD_SAMPLES = ("tool_use_failed", "json_validate_failed", "output_parse_failed")
 _MODEL_FAILED = 424  # Bedrock's status for a bad sample.
 
 
@@ -81,15 +80,9 @@ def _reported(
     body: Json, status: int | None = None, headers: Mapping[str, str] | None = None, url: str = ""
 ) -> ModelError:
     error = _error_object(body)
-    metadata = error.get("metadata")
-    if isinstance(metadata, dict) and metadata.get("raw"):
-        # OpenRouter's own message is only "Provider returned error".
-        raw = _decoded(as_text(metadata["raw"]).encode(errors="replace"))
-        cause = as_text(_error_object(raw).get("message") or raw)
-        body = {"error": error | {"message": f"{error.get('message')}: {cause}", "metadata": None}}
     failure = provider_error(body, status or _STATUSES.get(str(error.get("type"))), headers, url)
-    if error.get("code") in _BAD_SAMPLES or (status == _MODEL_FAILED and not failure.overflow):
-        failure.retryable, failure.retry_after, failure.overflow = True, 0, False
+    if status == _MODEL_FAILED and not failure.overflow:
+        failure.retryable, failure.retry_after = True, 0
     elif "enforced_spend_limit_reached" in as_text(error.get("details")):
         failure.retryable = False
     return failure

@@ -7,10 +7,9 @@ assistant messages are neighbours, and each call has one result, under an id tha
 import re
 from collections.abc import Iterator, Sequence
 from itertools import count
-from typing import Literal
 
 from legate.domain.messages import Message, Request
-from legate.models.plain import plain_messages
+from legate.models.plain import as_plain
 from legate.models.providers import reasoning
 from legate.models.providers.target import Target
 
@@ -45,11 +44,7 @@ def open_turn(messages: Sequence[Message]) -> list[Message]:
 
 
 def _plain(message: Message) -> Message:
-    if message.role != "tool" and not message.calls:
-        return message
-    role: Literal["assistant", "user"] = "assistant" if message.calls else "user"
-    text = next(turn["content"] for turn in plain_messages([message]) if turn["role"] == role)
-    return Message(role=role, text=text, attachments=message.attachments)
+    return as_plain([message])[0] if message.role == "tool" or message.calls else message
 
 
 def _paired(messages: Sequence[Message]) -> Iterator[Message]:

@@ -9,6 +9,7 @@ from pydantic_ai.messages import (
     PartStartEvent,
     TextPart,
     TextPartDelta,
+    ThinkingPart,
 )
 
 from legate.domain.messages import Reply, Request, Usage
@@ -17,8 +18,6 @@ from legate.models.draft import Draft, DraftCall, blocked, unusable
 from legate.models.providers import reasoning
 from legate.models.providers.target import Target
 
-_OPEN, _CLOSE = "<think>", "</think>"
-
 
 class Reading:
     """What has come of one reply."""
@@ -26,20 +25,21 @@ class Reading:
     def __init__(self, request: Request, target: Target, on_text: OnText | None) -> None:
         self.draft = Draft(request, on_text)
         self._target = target
-        self._answer = _Answer()
         self._response = ModelResponse([])
 
     def take_event(self, event: ModelResponseStreamEvent) -> None:
         if isinstance(event, PartStartEvent) and isinstance(event.part, TextPart):
-            self.draft.say(self._answer.feed(event.part.content))
+            self.draft.say(event.part.content)
+        elif isinstance(event, PartStartEvent) and isinstance(event.part, ThinkingPart):
+            self.draft.thinks_apart()
         elif isinstance(event, PartDeltaEvent) and isinstance(event.delta, TextPartDelta):
-            self.draft.say(self._answer.feed(event.delta.content_delta))
+            self.draft.say(event.delta.content_delta)
 
     def take_text(self, response: ModelResponse) -> None:
         """Take the text of a reply that was not streamed."""
         for part in response.parts:
             if isinstance(part, TextPart):
-                self.draft.say(self._answer.feed(part.content))
+                self.draft.say(part.content)
 
     def take_response(self, response: ModelResponse) -> None:
         """Take all but the text of a response, even of one that failed, as that is billed too."""
@@ -64,38 +64,8 @@ class Reading:
             raise blocked(details.get("refusal") or draft.finish)
         if response.finish_reason == "error":
             raise unusable(f"failed in the middle of its reply (finish reason: {draft.finish})")
-        draft.say(self._answer.rest())
         for call in response.tool_calls:
             arguments = call.args if isinstance(call.args, str) else json.dumps(call.args)
             draft.calls.append(DraftCall(call.tool_name, arguments, call.tool_call_id))
         opaque = reasoning.opaque(response.parts, self._target)
         return draft.reply(truncated=response.finish_reason == "length", opaque=opaque)
-
-
-class _Answer:
-    """Drops the `<think>…</think>` with which a text begins. Further on, the tag is only words."""
-
-    def __init__(self) -> None:
-        self._held = ""
-        self._thinking = self._thought = self._begun = False
-
-    def feed(self, text: str) -> str:
-        """Return as much of the text so far as is known to be the answer."""
-        if self._begun:
-            return text
-        self._held += text
-        while self._thinking or self._held.lstrip().startswith(_OPEN):
-            _, closed, after = self._held.partition(_CLOSE)
-            self._thinking, self._thought = not closed, True
-            if not closed:
-                self._held = self._held[-len(_CLOSE) :]
-                return ""
-            self._held = after
-        return "" if _OPEN.startswith(self._held.lstrip()) else self.rest()
-
-    def rest(self) -> str:
-        """Return what was held back, unless it is part of a thought."""
-        held, self._held, self._begun = self._held, "", True
-        if self._thinking:
-            return ""
-        return held.lstrip() if self._thought else held

@@ -202,7 +202,7 @@ async def test_openrouter_gives_the_cause_of_its_providers_error(openrouter):
     for response in (Raw(error, 400), late):
         openrouter.server.script = [response]
         failure = await openrouter.failure()
-        assert "Provider returned error: prompt is too long" in str(failure)
+        assert "prompt is too long" in str(failure)
         assert (failure.status, failure.overflow, failure.retryable) == (400, True, False)
 
 
