@@ -20,6 +20,7 @@ from legate.domain.agent.mcp import is_secret_name
 from legate.domain.errors import ConfigurationError
 from legate.domain.events import DomainEvent
 from legate.domain.session.events import StepEvent
+from legate.models.registry import KEY_VARIABLES
 from legate.projections.records import Event
 from legate.runtime.masking import Masker
 from legate.store.bootstrap import recorder_at
@@ -36,10 +37,9 @@ if TYPE_CHECKING:
 A = TypeVar("A", bound=Aggregate)
 
 _SECRET_VARIABLES = (
-    *("GOOGLE_API_KEY", "GEMINI_API_KEY", "OPENAI_API_KEY", "HF_TOKEN"),
-    *("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "OPENROUTER_API_KEY", "AZURE_OPENAI_API_KEY"),
-    *("DEEPSEEK_API_KEY", "GROQ_API_KEY", "MISTRAL_API_KEY"),
-    *("AWS_BEARER_TOKEN_BEDROCK", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"),
+    *KEY_VARIABLES.values(),
+    *("GEMINI_API_KEY", "ANTHROPIC_AUTH_TOKEN", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"),
+    "HF_TOKEN",
 )
 # Long, with a digit, and no path: a plain word would be masked in ordinary text.
 _KEY = re.compile(r"(?![/~.])(?=.*[0-9])(?=.*[A-Za-z])\S{16,}")

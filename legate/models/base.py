@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Protocol, runtime_checkable
 
 from legate.domain.errors import ConfigurationError
-from legate.domain.messages import Reply, Request
+from legate.domain.messages import ModelSettings, Reply, Request
 
 OnText = Callable[[str], None]
 
@@ -34,5 +34,8 @@ class Model(Protocol):
         ...
 
 
-def window_of(model: Model | None) -> int | None:
+def window_of(model: Model | None, settings: ModelSettings | None = None) -> int | None:
+    """The model's window. For Ollama, which is told its window, `settings` may change it."""
+    if settings and (window_for := getattr(model, "window_for", None)):
+        return int(window_for(settings))
     return getattr(model, "context_window", None)

@@ -21,7 +21,7 @@ from legate.domain.messages import (
 )
 from legate.domain.values import Json
 from legate.models import history, settings
-from legate.models.base import OnText
+from legate.models.base import ModelUnavailable, OnText
 from legate.models.concessions import NO_JSON_MODE, Body, Concessions, negotiate, takes_schema
 from legate.models.draft import Draft, DraftCall, sent_arguments
 from legate.models.names import wire_name, with_call_ids
@@ -119,12 +119,10 @@ class OllamaModel:
             ):
                 return _Shown.read(await response.aread())
         except TimeoutError:
-            raise ConfigurationError(
-                f"Ollama is silent after {_SHOW_SECONDS} s: {advice}"
-            ) from None
+            raise ModelUnavailable(f"Ollama is silent after {_SHOW_SECONDS} s: {advice}") from None
         except ModelError as error:
             if error.status is None:
-                raise ConfigurationError(f"cannot reach Ollama ({error}): {advice}") from None
+                raise ModelUnavailable(f"cannot reach Ollama ({error}): {advice}") from None
             if error.status == 404:
                 raise ConfigurationError(
                     f"Ollama has no model {self._model!r}: run `ollama pull {self._model}`"

@@ -8,6 +8,15 @@ from legate.domain.errors import ConfigurationError
 from legate.models.base import Model
 
 DEFAULT_MODEL = "gemini/gemini-4-hydrogen"
+KEY_VARIABLES = {
+    **dict.fromkeys(("gemini", "vertex"), "GOOGLE_API_KEY"),
+    **dict.fromkeys(("openai", "openai-responses"), "OPENAI_API_KEY"),
+    **{name: f"{name.upper()}_API_KEY" for name in ("anthropic", "openrouter", "deepseek", "groq")},
+    "mistral": "MISTRAL_API_KEY",
+    "azure": "AZURE_OPENAI_API_KEY",
+    "bedrock": "AWS_BEARER_TOKEN_BEDROCK",
+}
+"""The usual variable for each provider's key."""
 
 _ADAPTERS = {
     "gemini": "legate.models.gemini:GeminiModel",

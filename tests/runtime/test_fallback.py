@@ -1,5 +1,7 @@
 """`fallback_models` and `model_settings`."""
 
+import socket
+
 import pytest
 import yaml
 
@@ -8,6 +10,7 @@ from legate.testing import ScriptedModel, call
 from tests.kit import add, assert_sound, data
 from tests.servers.base import Call, Failure
 from tests.servers.gemini import GeminiServer
+from tests.servers.ollama import OllamaServer
 from tests.servers.openai import OpenAIServer
 
 DOWN = ModelError("overloaded", status=529, retryable=True, retry_after=0)
@@ -144,3 +147,22 @@ def test_own_prices_count_cache_reads_and_writes(app, prices, cost):
     model = ScriptedModel([Reply(text="Hi.", usage=usage)])
     result = Agent("a", model=model, prices={"input": 2, "output": 9, **prices}).ask("Hi.")
     assert result.usage.cost == pytest.approx(cost)
+
+
+def test_a_server_that_is_down_at_the_start_is_fallen_back_from(app, monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as closed:
+        monkeypatch.setenv("OLLAMA_HOST", f"127.0.0.1:{closed.getsockname()[1]}")
+    agent = Agent("a", model="ollama/small", fallback_models=[ScriptedModel(["Hi."])])
+    assert agent.ask("Hi.").answer == "Hi."
+    assert "cannot reach Ollama" in data(app, "model.failed")[0]["error"]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"context_window": 2048}, {"model_settings": {"extra": {"options": {"num_ctx": 2048}}}}],
+)
+def test_ollama_is_told_the_window_that_requests_are_kept_within(app, serve, options):
+    server = serve(OllamaServer(["Hi."]))
+    Agent("a", model=server.model, **options).ask("Hi.", session_id="s")
+    seq = next(e.seq for e in app.sessions.events("s") if e.type == "model.requested")
+    assert server.requests[0]["options"]["num_ctx"] == app.sessions.context("s", seq).window == 2048

@@ -90,7 +90,7 @@ class ActiveAgent:
                     ctx,
                     member,
                     team,
-                    ModelTraits.of(model),
+                    ModelTraits.of(model, member.definition.model_settings),
                     toolset,
                     defined.version if defined else 0,
                     [ModelTraits.of(each) for each in fallbacks],

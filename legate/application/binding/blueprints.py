@@ -11,7 +11,7 @@ from legate.application.context import AppContext
 from legate.application.definitions.spec import AgentSpec
 from legate.application.repositories.agents import open_agent
 from legate.domain.agent.definition import CHECK_JOB_STATUS, DELEGATE_TASK
-from legate.domain.messages import ToolSpec
+from legate.domain.messages import ModelSettings, ToolSpec
 from legate.domain.session.contents import Blueprint, Fallback
 from legate.domain.values import canonical
 from legate.models.base import Model, window_of
@@ -30,8 +30,8 @@ class ModelTraits(NamedTuple):
     model_window: int | None = None
 
     @classmethod
-    def of(cls, model: Model | None) -> "ModelTraits":
-        return cls(model.name, model.native_tools, window_of(model)) if model else cls()
+    def of(cls, model: Model | None, settings: ModelSettings | None = None) -> "ModelTraits":
+        return cls(model.name, model.native_tools, window_of(model, settings)) if model else cls()
 
 
 def blueprint_of(

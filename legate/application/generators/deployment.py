@@ -8,6 +8,7 @@ from typing import Literal
 from legate.application.generators.files import Files, rendered
 from legate.application.generators.wheel import own_wheel
 from legate.domain.errors import ConfigurationError
+from legate.models.registry import KEY_VARIABLES
 
 Cloud = Literal["none", "gcp", "aws", "azure"]
 
@@ -58,7 +59,7 @@ def deployment_files(project: Path, asked: Deployment) -> Files:
     _check(project, asked)
     folder, (wheel_name, wheel) = project / asked.name, own_wheel()
     entry_point = asked.entry_point or (_SAMPLE if asked.sample_entry_point else None)
-    model_key = "OPENAI_API_KEY" if (asked.model or "").startswith("openai/") else "GOOGLE_API_KEY"
+    model_key = KEY_VARIABLES.get((asked.model or "").partition("/")[0], "GOOGLE_API_KEY")
     values = asdict(asked) | {
         "slug": _slug(project.resolve().name if asked.name == "deployment" else asked.name),
         "wheel": wheel_name,

@@ -1,7 +1,7 @@
 """Calling a model. Each attempt is an effect, which a budget may stop."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from legate.domain.limits import Spend
@@ -109,6 +109,8 @@ class ModelEffect:
 
     async def act(self) -> ModelResponded | ModelFailed:
         request = make_request(self.frame, self.turn.journal.run, self.request.messages)
+        if window := self.effects.bound.blueprint.definition.context_window:
+            request = replace(request, window=window)
         at, reservation = at_of(self.request), self.reservation
         if reservation:
             reservation.used = reservation.expected  # This stands if the call is cut short.
