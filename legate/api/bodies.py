@@ -1,5 +1,6 @@
 """Request bodies: who may send one, and how large it may be."""
 
+import re
 from collections.abc import Callable
 from typing import Annotated
 
@@ -9,9 +10,12 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 _MB = 1024 * 1024
 COMMAND_BYTES = 16 * _MB
+MESSAGE_BYTES = 96 * _MB
+"""For a message, whose attachments may be 64 MB before base64."""
 UPLOAD_BYTES = 128 * _MB
 _OTHER_BYTES = 1 * _MB  # A sign-in and a webhook must read a body before they know who sent it.
 _BEARER_PATHS = ("/api/v1/", "/v1/", "/a2a/", "/mcp")
+_MESSAGE_PATHS = re.compile(r"/api/v1/agents/.+/runs|/v1/chat/completions|/a2a/.+")
 
 
 class GuardBodies:
@@ -29,12 +33,16 @@ class GuardBodies:
         if scope["type"] != "http" or scope["method"] == "GET":
             return await self._app(scope, receive, send)
         request, received, begun = Request(scope), 0, False
-        bearer = scope["path"].removeprefix(scope.get("root_path", "")).startswith(_BEARER_PATHS)
+        path = scope["path"].removeprefix(scope.get("root_path", ""))
+        bearer = path.startswith(_BEARER_PATHS)
         request.state.max_body_bytes = COMMAND_BYTES if bearer else _OTHER_BYTES
+        if _MESSAGE_PATHS.fullmatch(path):
+            request.state.max_body_bytes = MESSAGE_BYTES
 
         def check_size(size: int) -> None:
             if size > (limit := request.state.max_body_bytes):
-                raise HTTPException(413, f"the body is larger than {limit // _MB} MB")
+                hint = "; an attachment is at most 32 MB" if limit == MESSAGE_BYTES else ""
+                raise HTTPException(413, f"the body is larger than {limit // _MB} MB{hint}")
 
         async def guarded() -> Message:
             nonlocal received, begun

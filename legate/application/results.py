@@ -2,11 +2,12 @@
 
 import os
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import EllipsisType
 from typing import Any, NamedTuple
 
+from legate.domain.attachments import Attachment, checked
 from legate.domain.errors import ConfigurationError, NotFoundError
 from legate.domain.messages import NO_USAGE, Usage
 from legate.domain.session.aggregate import Session
@@ -72,11 +73,14 @@ def new_request(
     user_id: UserId = ...,
     state: Mapping[str, Any] | None = None,
     transfer_to: str | None = None,
+    attachments: Sequence[Attachment] | None = None,
 ) -> RunRequest:
     """Check a caller's message, and give it a run id and, if it has none, a session id."""
     if not isinstance(text, str):
         raise ConfigurationError(f"the input must be text, not {type(text).__name__}")
-    if not text or text.isspace():
+    files = () if attachments is None else checked(attachments)
+    text = "" if text.isspace() else text
+    if not (text or files):
         raise ConfigurationError("the input is empty")
     if not isinstance(state, Mapping | None):
         raise ConfigurationError(f"state must be a dict, not {type(state).__name__}")
@@ -88,6 +92,7 @@ def new_request(
         canonical_state(state or {}),
         transfer_to,
         guest=user_id is None,
+        attachments=files,
     )
 
 

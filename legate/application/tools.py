@@ -80,5 +80,5 @@ class Tools:
                 outcome = await run_tool({name: tool}, call, context, mask)
             except Unfinished as unfinished:
                 return ToolTrial(tool=name, status="error", error=str(unfinished.consent))
-        outcome.pop("changes", None)
+        outcome = {k: v for k, v in outcome.items() if k not in ("changes", "attachments")}
         return ToolTrial(tool=name, **outcome)

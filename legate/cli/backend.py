@@ -14,6 +14,7 @@ from legate.application.sessions.erasure import Erasure
 from legate.application.sessions.replay import Replay
 from legate.application.views.diff import Comparison
 from legate.application.views.request_context import RequestContext
+from legate.domain.attachments import Attachment
 from legate.domain.messages import Request, ToolSpec
 from legate.domain.values import Json
 from legate.domain.verification import Verification
@@ -57,6 +58,7 @@ class MessageOptions(TypedDict, total=False):
     session_id: str | None
     user_id: UserId
     state: Mapping[str, Json] | None
+    attachments: Sequence[Attachment] | None
 
 
 class ForkOptions(TypedDict, total=False):

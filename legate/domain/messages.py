@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, field_validator
 
-from legate.domain.attachments import Attachment
+from legate.domain.attachments import Attachment, estimated_tokens
 from legate.domain.errors import LegateError
 from legate.domain.values import Count, Frozen, Json
 
@@ -76,7 +76,10 @@ class Message(Frozen):
 
 
 def chars_in(messages: Sequence[Message]) -> int:
-    return sum(len(m.text) + sum(len(str(call.arguments)) for call in m.calls) for m in messages)
+    """Their length, in which an attachment counts as text of as many tokens."""
+    calls = sum(len(str(call.arguments)) for m in messages for call in m.calls)
+    files = sum(estimated_tokens(each) for m in messages for each in m.attachments)
+    return sum(len(m.text) for m in messages) + calls + 4 * files
 
 
 class Usage(Frozen):

@@ -91,14 +91,20 @@ def explain(error: ValidationError) -> str:
     return "; ".join(f"{field}: {message}" if field else message for field, message in faults)
 
 
-def canonical(value: object, what: str = "the value", mask: Callable[[str], str] = str) -> Json:
+def canonical(
+    value: object,
+    what: str = "the value",
+    mask: Callable[[str], str] = str,
+    swap: Callable[[object], object] | None = None,
+) -> Json:
     """A copy of `value` that survives a trip through JSON unchanged, with `mask` applied to text.
 
+    `swap` is given each part that is not JSON already, and returns it or what is to stand for it.
     Raises SerializationError, naming `what`, as soon as it meets a limit or a foreign type.
     """
     if type(value) is str and value.isascii() and len(value) <= MAX_BYTES:
         return mask(value)
-    return _Canonicaliser(what, mask).convert(value, 0)
+    return _Canonicaliser(what, mask, swap).convert(value, 0)
 
 
 def limiter(what: str) -> Callable[[object], Json]:
@@ -107,7 +113,10 @@ def limiter(what: str) -> Callable[[object], Json]:
 
 
 class _Canonicaliser:
-    def __init__(self, what: str, mask: Callable[[str], str]) -> None:
+    def __init__(
+        self, what: str, mask: Callable[[str], str], swap: Callable[[object], object] | None = None
+    ) -> None:
+        self._swap = swap
         self._what = what
         self._mask = mask
         self._size = 0
@@ -162,6 +171,8 @@ class _Canonicaliser:
         return self._mask(str.__str__(text))
 
     def _simpler(self, value: object) -> object:
+        if self._swap and (other := self._swap(value)) is not value:
+            return other
         if isinstance(value, bytes | bytearray | memoryview):
             return {"base64": base64.b64encode(value).decode()}
         if dataclasses.is_dataclass(value) and not isinstance(value, type):

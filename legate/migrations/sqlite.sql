@@ -1,6 +1,6 @@
 -- Generated from the revisions by `python -m tests.store.schema`.
 CREATE TABLE legate_version ( version_num VARCHAR(32) NOT NULL, CONSTRAINT legate_version_pkc PRIMARY KEY (version_num) );
-INSERT INTO legate_version VALUES ('0003');
+INSERT INTO legate_version VALUES ('0004');
 CREATE TABLE stored_events ( originator_id TEXT NOT NULL, originator_version INTEGER NOT NULL, topic TEXT, state BLOB, PRIMARY KEY (originator_id, originator_version) );
 CREATE TABLE streams ( stream_id TEXT NOT NULL, kind TEXT NOT NULL, name TEXT NOT NULL, wrapped_key BLOB NOT NULL, PRIMARY KEY (stream_id) );
 CREATE UNIQUE INDEX streams_name ON streams (kind, name);
@@ -53,3 +53,5 @@ CREATE INDEX run_statuses_stream_id ON run_statuses (stream_id, run_id);
 CREATE INDEX agents_name ON agents (name);
 CREATE INDEX plans_stream_id ON plans (stream_id);
 CREATE INDEX plans_status ON plans (status);
+CREATE TABLE attachments ( stream_id TEXT NOT NULL, name TEXT NOT NULL, sealed BLOB NOT NULL, PRIMARY KEY (stream_id, name) );
+CREATE TRIGGER streams_attachments AFTER DELETE ON streams FOR EACH ROW BEGIN DELETE FROM attachments WHERE stream_id = OLD.stream_id; END;

@@ -145,7 +145,7 @@ class Batch:
     def _add_to_run(self, event: e.RunEvent, session: Values, place: Values) -> None:
         match event:
             case e.RunQueued():
-                title = session["title"] or event.input[:_TITLE_CHARS]
+                title = session["title"] or _title(event)
                 session.update(queued=session["queued"] + 1, title=title)
             case e.RunRefused():
                 session["queued"] -= 1
@@ -155,7 +155,7 @@ class Batch:
                 self._inserts[tables.runs].append(place | run | end)
             case e.RunStarted():
                 session["queued"] -= event.queued
-                title = session["title"] or event.input[:_TITLE_CHARS]
+                title = session["title"] or _title(event)
                 session.update(status="running", runs=session["runs"] + 1, title=title)
                 run = {"agent": event.agent, "agent_version": event.agent_version}
                 self._inserts[tables.runs].append(
@@ -255,3 +255,8 @@ def _new_session(position: int, recorded: Recorded, event: e.SessionStarted) -> 
         "input_tokens": 0,
         "output_tokens": 0,
     }
+
+
+def _title(event: e.RunQueued | e.RunStarted) -> str:
+    names = (each.name or each.media_type for each in event.attachments)
+    return (event.input or ", ".join(names))[:_TITLE_CHARS]

@@ -4,6 +4,7 @@ import difflib
 import json
 from collections.abc import Sequence
 
+from legate.domain.attachments import note
 from legate.domain.messages import Message, Request
 from legate.domain.session.aggregate import Session
 from legate.domain.session.events import ModelRequested, RunEvent, RunFinished
@@ -99,7 +100,8 @@ def _messages(messages: Sequence[Message]) -> list[str]:
     lines: list[str] = []
     for message in messages:
         calls = [f"{call.name} {as_text(call.arguments)}" for call in message.calls]
-        lines += (f"{message.role}: {line}" for line in (*message.text.splitlines(), *calls))
+        said = *message.text.splitlines(), *map(note, message.attachments), *calls
+        lines += (f"{message.role}: {line}" for line in said)
     return lines
 
 

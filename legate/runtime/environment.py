@@ -8,7 +8,8 @@ from typing import Any, NamedTuple, Protocol
 
 from legate.auth.access import Access
 from legate.domain.agent.definition import Definition, Hook
-from legate.domain.errors import SerializationError
+from legate.domain.attachments import Attachment
+from legate.domain.errors import SerializationError, StoreError
 from legate.domain.limits import Budget, InheritedLimits, Spend
 from legate.domain.messages import NO_USAGE, ModelError, Reply, Request, ToolCall, Usage
 from legate.domain.session.aggregate import Session
@@ -24,11 +25,13 @@ from legate.domain.session.events import (
     ToolFinished,
     ToolRequested,
 )
+from legate.domain.session.refusals import Refusals
 from legate.domain.session.run import Run
 from legate.domain.session.state import State
 from legate.domain.values import Json, canonical, digest
 from legate.models.base import Model, OnText
 from legate.models.prices import list_price
+from legate.runtime.attachments import for_model
 from legate.runtime.journal import At, Parked
 from legate.runtime.masking import MaskedStream, Masker, refuse_masked_state
 from legate.runtime.parsing import read_object, unfenced, unwrapped
@@ -188,6 +191,7 @@ class Link:
     input: str
     above: InheritedLimits
     state: State
+    attachments: tuple[Attachment, ...]
 
 
 class LinkedRequest(NamedTuple):
@@ -241,6 +245,7 @@ class LiveEnvironment:
     access: Callable[[str], Access]
     from_source: Callable[[ToolRequested], ToolFinished | None]
     settle: Callable[[str, LateOutcome], None]
+    refusals: Refusals
     budgets: Sequence[ScopedBudget] = ()
     on_text: OnText | None = None
     outputs: list[tuple[Json, Any]] = field(default_factory=list)
@@ -260,7 +265,13 @@ class LiveEnvironment:
         return ToolState(own, self.read_scope, self.caller.user_id, check)
 
     def context(
-        self, at: At, input: str, state: State, origin: At | None = None, writes: bool = False
+        self,
+        at: At,
+        input: str,
+        attachments: tuple[Attachment, ...],
+        state: State,
+        origin: At | None = None,
+        writes: bool = False,
     ) -> ToolContext:
         """`origin` is where the call was first asked for, if it has been deferred since."""
         return ToolContext(
@@ -270,6 +281,7 @@ class LiveEnvironment:
             session_id=self.caller.session_id,
             run_id=at["run_id"],
             input=input,
+            attachments=attachments,
             idempotency_key=digest([self.caller.stream_id, *(origin or at).values()]),
             state=self.state(state, writes),
             _access=self.access(self.bound.name),
@@ -303,11 +315,13 @@ class LiveEnvironment:
                 retry_in = min(2.0**attempt, 30) if error.retry_after is None else error.retry_after
                 if not retry_in <= _MAX_RETRY_WAIT_S:
                     text, retry_in = f"{text} (the server asks to wait {retry_in:.0f} s)", None
+            sent = () if isinstance(failure, StoreError) else request.messages
             return ModelFailed(
                 **at,
                 model=request.model,
                 error=text,
                 status=error.status,
+                refused=self.refusals.blamed(sent, error),
                 retry_in=retry_in,
                 overflow=error.overflow,
                 duration_ms=_since(began),
@@ -350,6 +364,7 @@ class LiveEnvironment:
 
     async def _respond(self, request: Request, streamed: bool) -> Reply:
         assert self.bound.model
+        request = await for_model(request, self.bound.model, self.refusals.refused)
         prose = ProseStream(self.on_text) if streamed and self.on_text else None
         out = MaskedStream(self.mask, prose.write) if prose else None
         seconds = self.bound.blueprint.definition.model_timeout

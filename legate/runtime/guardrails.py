@@ -8,7 +8,9 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 from functools import reduce
+from typing import Any
 
+from legate.domain.attachments import Attachment
 from legate.domain.messages import Message, ToolCall
 from legate.domain.session.aggregate import Session
 from legate.domain.session.events import (
@@ -22,6 +24,8 @@ from legate.domain.session.events import (
 from legate.domain.session.run import Run, is_within
 
 WITHHELD = "[This message was withheld.]"
+_NO_TEXT = "[The text of this message was withheld.]"
+_NO_FILES = "\n[Its attachments were withheld.]"
 _COMPARED_CHARS = 2000
 
 
@@ -42,6 +46,7 @@ class Recipient:
     """True for a workflow's child, which a `before_agent` callback may merely skip."""
     screeners: Sequence[str]
     """The agents whose `before_model` callbacks cover it, in order."""
+    attachments: tuple[Attachment, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -53,16 +58,28 @@ class Verdict:
     rewrite: str | None = None
     blocked: bool = False
     skipped: bool = False
+    files: tuple[Attachment, ...] | None = None
+    """What stands in for the prompt's attachments, if any was taken out."""
 
     @property
     def replacement(self) -> str | None:
         return WITHHELD if self.blocked else self.rewrite
 
+    def left_of(self, attachments: tuple[Attachment, ...]) -> tuple[Attachment, ...]:
+        return () if self.blocked else attachments if self.files is None else self.files
+
+    def applied(self, prompt: Message) -> Message:
+        """The prompt as a model may see it."""
+        if not self.replacement and self.files is None:
+            return prompt
+        text = self.replacement or prompt.text
+        return Message(role="user", text=text, attachments=self.left_of(prompt.attachments))
+
 
 def verdict_on(run: Run, recipient: Recipient, before: Path | None = None) -> Verdict:
     """The first request that passes decides. An edit that only adds to the prompt hides nothing."""
     outcomes = [each for each in _outcomes(run, recipient) if not before or each.address < before]
-    rewrite = None
+    rewrite = files = None
     for outcome in outcomes:
         failed, reply = outcome.error is not None, outcome.reply
         if outcome.hook == "before_agent" and (failed or outcome.value is not None):
@@ -74,10 +91,14 @@ def verdict_on(run: Run, recipient: Recipient, before: Path | None = None) -> Ve
             return Verdict(blocked=True)
         if outcome.rewrite and (rewrite or recipient.prompt) not in outcome.rewrite:
             rewrite = outcome.rewrite
+        left, had = outcome.attachments, recipient.attachments if files is None else files
+        if left is not None and not set(had) <= set(left):
+            files = left
         if outcome.agent == recipient.screeners[-1]:
-            return Verdict(passed=True, rewrite=rewrite)
+            return Verdict(passed=True, rewrite=rewrite, files=files)
     is_open = recipient.has_model and not recipient.screeners
-    return Verdict(passed=is_open and (bool(outcomes) or not recipient.is_gated), rewrite=rewrite)
+    passed = is_open and (bool(outcomes) or not recipient.is_gated)
+    return Verdict(passed=passed, rewrite=rewrite, files=files)
 
 
 def screened_request(recipient: Recipient, verdict: Verdict) -> str | None:
@@ -90,17 +111,32 @@ def screened_request(recipient: Recipient, verdict: Verdict) -> str | None:
     return text or WITHHELD
 
 
-def rewrite_in(prompt: Message, before: list[Message], after: list[Message]) -> str:
-    """The text in the `prompt`'s place in a callback's messages. It is empty if there is none."""
+def changes_to(prompt: Message, before: list[Message], after: list[Message]) -> dict[str, Any]:
+    """The `rewrite` and `attachments` that record what a callback made of the `prompt`."""
+    text, files = _in_place_of(prompt, before, after)
+    if files and not text:  # An empty rewrite would say that the whole message was dropped.
+        text = prompt.text and _NO_TEXT
+    return {
+        "rewrite": text or (None if files else ""),
+        "attachments": None if files == prompt.attachments else files,
+    }
+
+
+def _in_place_of(
+    prompt: Message, before: list[Message], after: list[Message]
+) -> tuple[str, tuple[Attachment, ...]]:
+    """The text and files in the `prompt`'s place in a callback's messages, if there are any."""
     place = len(before) - 1 - before[::-1].index(prompt)
     new = [each for each in after if each.role == "user" and each not in before]
     if len(before) == len(after) and after[place] in new:
-        return after[place].text
+        return after[place].text, after[place].attachments
     texts = [each.text for each in new]
     if place and (last := before[place - 1]).text not in prompt.text and last not in after:
         # If it joined the messages into one, the history must not come to hold itself.
         texts = [text.rpartition(last.text)[2].strip() for text in texts]
-    return max(texts, key=lambda text: _likeness(prompt.text, text), default="")
+    sent = {file for each in new for file in each.attachments}
+    files = tuple(file for file in prompt.attachments if file in sent)
+    return max(texts, key=lambda text: _likeness(prompt.text, text), default=""), files
 
 
 def is_about(text: str, prompt: Message, other: Message) -> bool:
@@ -117,7 +153,9 @@ def screened(
     tasks |= {request: task for _, request, task in _linked_tasks(run, own=True)}
     input, *rest = conversation
     text = input.text if run.started.follows else _input(run.started.input, verdicts, status)
-    kept = input if text == input.text else Message(role="user", text=text)
+    files = () if text == WITHHELD else _files(input, verdicts)
+    kept = Message(role="user", text=text if text or files else WITHHELD, attachments=files)
+    kept = input if kept == input else kept
     return [kept, *(_with_tasks(message, lambda task: tasks.get(task, task)) for message in rest)]
 
 
@@ -142,20 +180,34 @@ def for_delegates(run: Run, recipients: Sequence[Recipient], input: str) -> dict
         (each.agent, each.request, task)
         for each in sorted(recipients, key=lambda r: r.path)
         if each.agent and each.request != run.started.input and not run.started.follows
-        if (task := screened_request(each, verdict_on(run, each)))
+        if (task := _screened_task(each, verdict_on(run, each)))
     ]
     texts: dict[str, str] = {}
     for agent, request, task in (*tasks, *_linked_tasks(run)):
         text = texts.get(agent, input)
-        texts[agent] = WITHHELD if task == WITHHELD else _merged(request, text, task)
+        ending = _NO_FILES if task.endswith(_NO_FILES) or _has_no_files(text) else ""
+        merged = _merged(request, text.removesuffix(_NO_FILES), task.removesuffix(_NO_FILES))
+        texts[agent] = WITHHELD if WITHHELD in (task, merged) else merged + ending
     return texts
+
+
+def _screened_task(recipient: Recipient, verdict: Verdict) -> str | None:
+    text = screened_request(recipient, verdict)
+    return text if verdict.files is None else (text or recipient.request) + _NO_FILES
+
+
+def _has_no_files(screened: str) -> bool:
+    """True if the delegate that is to see this text is not to see the message's attachments."""
+    return screened == WITHHELD or screened.endswith(_NO_FILES)
 
 
 def screened_in_task(task: Session, run: Run) -> dict[str, str]:
     """A linked session's input, for each agent whose callbacks blocked or rewrote it."""
     if not ((end := run.finished) and end.conversation):
         return {}
-    kept = task.history[run.history].text
+    message = task.history[run.history]
+    has_all = message.text == WITHHELD or message.attachments == run.started.attachments
+    kept = message.text if has_all else message.text + _NO_FILES
     return end.screened | ({run.started.agent: kept} if kept != run.started.input else {})
 
 
@@ -164,14 +216,20 @@ def as_seen_by(agents: Sequence[str], session: Session, end: int) -> list[Messag
     history = session.history
     for start, texts in session.screened.items():
         text = next((texts[agent] for agent in agents[::-1] if agent in texts), None)
-        if text and start < end:
+        if text is not None and start < end:
             history = [*history] if history is session.history else history
-            history[start] = Message(role="user", text=text)
+            history[start] = as_screened(history[start], text)
             for index in range(start + 1, end):
                 if history[index].role == "user":
                     break
                 history[index] = _with_tasks(history[index], lambda _: WITHHELD)
     return history
+
+
+def as_screened(message: Message, text: str) -> Message:
+    """A message of the history, for a delegate that is to see `text` in its place."""
+    files = () if _has_no_files(text) else message.attachments
+    return Message(role="user", text=text, attachments=files)
 
 
 def _linked_tasks(run: Run, own: bool = False) -> Iterator[tuple[str, str, str]]:
@@ -203,6 +261,14 @@ def _input(input: str, verdicts: Sequence[tuple[Recipient, Verdict]], status: St
     if rewrites := list(dict.fromkeys(filter(None, asked))):
         return reduce(lambda one, other: _merged(input, one, other), rewrites)
     return input if passed or status in ANSWERED else WITHHELD
+
+
+def _files(input: Message, verdicts: Sequence[tuple[Recipient, Verdict]]) -> tuple[Attachment, ...]:
+    """The attachments that every agent which was asked the input has let through."""
+    left = [it.files for r, it in verdicts if it.files is not None and r.request == input.text]
+    if not left:
+        return input.attachments
+    return tuple(file for file in left[0] if all(file in others for others in left))
 
 
 def _merged(input: str, one: str, other: str) -> str:

@@ -47,9 +47,8 @@ async def drive(
         raise StoreError(f"run {run.id} was made by a newer release; upgrade Legate")
     run_context = RunContext(journal, digests, effects, instead, play)
     follows = started.follows
-    agent_input = (
-        AgentInput(follows.input, follows.earlier) if follows else AgentInput(started.input)
-    )
+    asked = follows or started
+    agent_input = AgentInput(asked.input, follows.earlier if follows else {}, asked.attachments)
     message, budgets = run.own[0], effects.budgets if effects else ()
     turn = Turn(run_context, Branch(journal), None, agent_input, message, started.above, budgets)
     replaced = False

@@ -6,7 +6,7 @@ from legate.domain.limits import InheritedLimits
 from legate.domain.session.events import ChildFinished, ChildStarted
 from legate.domain.values import as_text
 from legate.runtime.context.frames import prompt
-from legate.runtime.journal import Branch, RunFailed, Stopped
+from legate.runtime.journal import Branch, RunFailed, Stopped, at_of
 from legate.runtime.links import failure
 from legate.runtime.turn import AgentInput, Answer, Turn
 
@@ -37,10 +37,13 @@ async def run_child(parent: Turn, child: Child, branch: Branch) -> ChildFinished
     run, definition = journal.run, parent.run_context.blueprint(branch, name).definition
     reads = definition.type in ("llm", "a2a") and not child.reports
     text = _written(parent, child.agent_input) if reads else run.started.input
-    at, own_text = branch.next(), None if text == run.started.input else text
-    started = journal.note(ChildStarted(**at, agent=name, input=own_text, label=child.label))
-    message = run.own[0] if own_text is None else started.message
-    path = branch.below(at, name)
+    files = child.agent_input.attachments if reads else run.started.attachments
+    started = ChildStarted(**branch.next(), agent=name, label=child.label)
+    if (text, files) != (run.started.input, run.started.attachments):
+        started = started.model_copy(update={"input": text, "attachments": files})
+    started = journal.note(started)
+    message = run.own[0] if started.input is None else started.message
+    path = branch.below(at_of(started), name)
     above = child.above or parent.chain
     turn = Turn(parent.run_context, path, name, child.agent_input, message, above, parent.budgets)
     turn.follows_up = child.reports

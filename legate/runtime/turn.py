@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from legate.domain.agent.definition import WORKFLOWS, Hook
+from legate.domain.attachments import Attachment
 from legate.domain.limits import InheritedLimits
 from legate.domain.messages import Message, ToolCall
 from legate.domain.session.contents import Blueprint, Frame
@@ -51,10 +52,11 @@ class AgentInput:
 
     request: str
     earlier: Mapping[str, Json] = field(default_factory=dict)
+    attachments: tuple[Attachment, ...] = ()
 
     def after(self, agent: str, answer: Json) -> AgentInput:
         others = {name: value for name, value in self.earlier.items() if name != agent}
-        return AgentInput(self.request, others | {agent: answer})
+        return replace(self, earlier=others | {agent: answer})
 
 
 @dataclass(frozen=True)
@@ -149,6 +151,7 @@ class Turn:
             is_gated="before_agent" in self.hooks,
             is_step=bool(workflows) and workflows[-1] == agents[-1],
             screeners=self.hooks.get("before_model", ()),
+            attachments=self.agent_input.attachments,
         )
 
     def verdict(self, branch: Branch) -> Verdict:
@@ -166,14 +169,20 @@ class Turn:
 
     def shown_input(self, branch: Branch) -> AgentInput:
         """Its input as its model may see it."""
-        text = self.rewrite(branch)
-        return replace(self.agent_input, request=text) if text else self.agent_input
+        asked, text = self.agent_input, self.rewrite(branch)
+        if asked.attachments and "before_model" in self.hooks:
+            # A follow-up has no record of which of them the callbacks had let through.
+            files = () if self.follows_up else self.verdict(branch).left_of(asked.attachments)
+            asked = replace(asked, attachments=files)
+        return replace(asked, request=text) if text else asked
 
     def origin(self, request: ToolRequested) -> Origin:
         """Where a call was first asked for, which is here unless it has joined a deferred one."""
         run = self.journal.run
-        joined = run.origins.get(request.address)
-        return joined or Origin(request, self.agent_input.request, run.state(request.address))
+        asked, joined = self.agent_input, run.origins.get(request.address)
+        return joined or Origin(
+            request, asked.request, run.state(request.address), asked.attachments
+        )
 
     def blueprint(self, branch: Branch | None = None) -> Blueprint:
         """Its blueprint, on the model that it has come to."""

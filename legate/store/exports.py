@@ -1,5 +1,6 @@
 """A session as one file that is both readable and provable. It holds salts, and never a key."""
 
+import base64
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Annotated
@@ -7,10 +8,12 @@ from typing import Annotated
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from pydantic import Field
 
+from legate.domain.attachments import Attachment, attachments_in, read_from
 from legate.domain.errors import IntegrityError
 from legate.domain.session.events import SessionStarted
 from legate.domain.values import Frozen
 from legate.domain.verification import Problem, Verification
+from legate.store.attachments import cited, may_cite, prove
 from legate.store.log import Log
 from legate.store.recorder import StreamRef
 from legate.store.rows import FORMAT, GENESIS, Header, Recorded, Row, commit, decode
@@ -43,12 +46,16 @@ class Export(Signed):
     exported_at: str
     actors: dict[_Id, str]
     events: Annotated[list[ExportedEvent], Field(min_length=1)]
+    # Left out when empty, as the signature of an export without any does not cover it.
+    attachments: dict[_Hash, str] = Field({}, exclude_if=lambda files: not files)
+    """The bytes of its events' attachments in base64, by digest."""
 
     @classmethod
     def of(cls, log: Log, name: StreamRef, key: Ed25519PrivateKey) -> "Export":
-        stream_key, events = log.key(name), []
+        stream_key, events, files = log.key(name), [], dict[str, Attachment]()
         for recorded, row, plaintext in log.open(name):
             header = Header.unpack(row.header)
+            files |= {each.digest: each for each in cited(recorded.event, plaintext)}
             events.append(
                 ExportedEvent(
                     seq=row.seq,
@@ -71,12 +78,13 @@ class Export(Signed):
             exported_at=datetime.now(UTC).isoformat(timespec="seconds"),
             actors={event.actor: log.actor_name(event.actor) for event in events},
             events=events,
+            attachments={key: base64.b64encode(each.data).decode() for key, each in files.items()},
         )
         made.check(f"session {name.name!r}")  # A signature must not vouch for a broken chain.
         return made
 
     def verify(self, public_key: str | None = None) -> Verification:
-        faults = list(self._chain_faults())
+        faults = list(self._chain_faults()) or list(self._attachment_faults())
         if not faults and (fault := self.signature_fault(public_key)):
             faults.append((0, fault))
         problems = [
@@ -104,7 +112,27 @@ class Export(Signed):
         first = events[0].event
         if not (isinstance(first, SessionStarted) and first.name == self.session_id):
             raise IntegrityError(f"the export does not start the session {self.session_id!r}")
+        for each in attachments_in(tuple(recorded.event for recorded in events)):
+            read_from(each, self._bytes_of)
         return events
+
+    def _bytes_of(self, digest: str) -> bytes:
+        try:
+            return base64.b64decode(self.attachments[digest], validate=True)
+        except (KeyError, ValueError):
+            fault = "were changed" if digest in self.attachments else "are missing"
+            raise IntegrityError(f"the bytes of the attachment {digest[:16]} {fault}") from None
+
+    def _attachment_faults(self) -> Iterator[tuple[int, str]]:
+        first_cited: dict[Attachment, int] = {}
+        for row, plaintext in map(self._row, self.events):
+            for each in attachments_in(decode(row, plaintext).event if may_cite(plaintext) else ()):
+                first_cited.setdefault(each, row.seq)
+        for each, seq in first_cited.items():
+            try:
+                prove(each, self._bytes_of)
+            except IntegrityError as error:
+                yield seq, str(error)
 
     def _chain_faults(self) -> Iterator[tuple[int, str]]:
         previous = GENESIS

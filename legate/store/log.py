@@ -6,7 +6,9 @@ from typing import Any, NamedTuple, cast
 
 from eventsourcing.persistence import EventStore, Mapper, Notification, StoredEvent
 
+from legate.domain.attachments import read_from
 from legate.domain.errors import IntegrityError
+from legate.store.attachments import StreamFiles, cited
 from legate.store.bootstrap import prepare
 from legate.store.recorder import ENDLESS, PAGE, Kind, Recorder, StaleKey, StreamRef
 from legate.store.rows import Recorded, Row, StreamKey, decode
@@ -120,5 +122,7 @@ class StreamMapper(Mapper[str]):
                 f"{self._name.kind} {self._name.name!r}, event {self.version + 1}: {error}; "
                 "run `legate audit verify`"
             ) from None
+        for each in cited(opened.recorded.event, plaintext):
+            read_from(each, StreamFiles(self._log.recorder, row.stream_id, key).read)
         self.version += 1
         return opened

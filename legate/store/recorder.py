@@ -84,6 +84,14 @@ class StreamRef(NamedTuple):
     wrapped_key: bytes
 
 
+class SealedFile(NamedTuple):
+    """A row of the table `attachments`. It is deleted with its stream's row in `streams`."""
+
+    stream_id: str
+    name: str
+    sealed: bytes
+
+
 class Append(NamedTuple):
     """Rows, of any number of streams, that commit together with new and forgotten names.
 
@@ -95,6 +103,8 @@ class Append(NamedTuple):
     names: Sequence[StreamRef] = ()
     forget: Sequence[str] = ()
     key_check: bytes = b""
+    files: Sequence[SealedFile] = ()
+    """The attachments that the rows cite. One that is there already stays as it is."""
 
 
 class Transaction(Protocol):

@@ -136,6 +136,20 @@ class StreamKey:
         salting.update(nonce)
         return salting.finalize()
 
+    def file_name(self, digest: str) -> str:
+        """What an attachment's row is found by. The digest itself would confirm a guess."""
+        return self.salt(bytes.fromhex(digest)).hex()
+
+    def seal_file(self, data: bytes, place: bytes) -> bytes:
+        return (nonce := os.urandom(NONCE_SIZE)) + self._cipher.encrypt(nonce, data, place)
+
+    def open_file(self, sealed: bytes, place: bytes) -> bytes | None:
+        """An attachment's bytes, or None if its seal does not open."""
+        try:
+            return self._cipher.decrypt(sealed[:NONCE_SIZE], sealed[NONCE_SIZE:], place)
+        except (InvalidTag, TypeError, ValueError):
+            return None
+
     def for_files(self) -> bytes:
         """A key for what is kept of this stream outside the store."""
         return self.salt(b"a key for the stream's files")  # No nonce is this long.

@@ -1,5 +1,6 @@
 """Appending to a stream by way of its aggregate."""
 
+import asyncio
 import os
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -7,10 +8,12 @@ from typing import Any, Generic, Protocol, TypeVar
 
 from eventsourcing.persistence import StoredEvent
 
+from legate.domain.attachments import Attachment, read_from
 from legate.domain.errors import IntegrityError, NotFoundError, StoreError
 from legate.domain.events import DomainEvent
+from legate.store.attachments import StreamFiles, cited
 from legate.store.log import Log
-from legate.store.recorder import Append, Conflict, Kind, StreamRef
+from legate.store.recorder import Append, Conflict, Kind, SealedFile, StreamRef
 from legate.store.rows import GENESIS, Recorded, encode
 
 
@@ -22,8 +25,8 @@ A = TypeVar("A", bound=Aggregate)
 
 _Draft = tuple[DomainEvent, int, str, bool]
 """An event to append, its time, its actor's id, and whether it is inherited."""
-_Sealed = tuple[list[Recorded], bytes, int]
-"""The events that were sealed, and their stream's hash and size once they are committed."""
+_Sealed = tuple[list[Recorded], bytes, int, list[Attachment]]
+"""Sealed events, their stream's hash and size once they are committed, and their attachments."""
 
 
 def now() -> int:
@@ -36,6 +39,8 @@ class Stream(Generic[A]):
     Commands append through `commands.execute`. A run's journal stages events instead: they change
     the aggregate at once and the log at the next commit, so after a failed commit the stream must
     be opened again.
+
+    An event's attachments commit with it, and from then on read their bytes from this stream.
     """
 
     def __init__(self, log: Log, kind: Kind, name: str, aggregate: A, whole: bool = True) -> None:
@@ -46,6 +51,7 @@ class Stream(Generic[A]):
         self._log = log
         self._hash = GENESIS
         self._staged: list[_Draft] = []
+        self._digests: set[str] = set()  # Of the attachments that it is known to hold.
         self._spent = False
         self._erased = False
         self._key_check = log.master_key.check
@@ -68,6 +74,8 @@ class Stream(Generic[A]):
             self.aggregate.evolve(recorded.event)
             self.version, self._hash, self._erased = recorded.seq, row.hash, row.is_tombstone
             self.size += len(plaintext)
+            for each in cited(recorded.event, plaintext):
+                self._digests.add(each.digest)
             new.append(recorded)
         return new
 
@@ -136,14 +144,23 @@ class Stream(Generic[A]):
         if self._erased:
             raise NotFoundError(f"{self.name.kind} {self.name.name!r} has been erased")
         self._spent = True
-        events, link, size = [], self._hash, self.size
+        events, link, size, attachments = [], self._hash, self.size, list[Attachment]()
         for seq, draft in enumerate(drafts, self.version + 1):
             recorded, plaintext = Recorded(self.id, seq, *draft), encode(draft[0])
             row, link = self._key.seal(recorded, plaintext, link)
             events.append(recorded)
             rows.append(row)
             size += len(plaintext)
-        return events, link, size
+            attachments += cited(draft[0], plaintext)
+        return events, link, size, attachments
+
+    @property
+    def _files(self) -> StreamFiles:
+        return StreamFiles(self._log.recorder, self.id, self._key)
+
+    async def _seal_files(self, attachments: list[Attachment]) -> list[SealedFile]:
+        new = {each.digest: each for each in attachments if each.digest not in self._digests}
+        return await asyncio.to_thread(list, map(self._files.seal, new.values())) if new else []
 
 
 class Events(list[DomainEvent]):
@@ -178,9 +195,16 @@ async def _write(drafts: dict[Stream[Any], list[_Draft]], sync: bool) -> list[Re
         sealed.append((stream, stream._seal(own, rows)))
         if not stream.version:
             new_names.append(stream.name)
-    first, (recorded, _, _) = sealed[0]
-    await first._log.writer.append(Append(rows, sync, new_names, (), first._key_check))
-    for stream, (events, link, size) in sealed:
+    files: list[SealedFile] = []
+    for stream, (_, _, _, attachments) in sealed:
+        if attachments:
+            files += await stream._seal_files(attachments)
+    first, (recorded, _, _, _) = sealed[0]
+    await first._log.writer.append(Append(rows, sync, new_names, (), first._key_check, files))
+    for stream, (events, link, size, attachments) in sealed:
+        for each in attachments:
+            stream._digests.add(each.digest)
+            read_from(each, stream._files.read)
         stream.version, stream._hash, stream.size = events[-1].seq, link, size
         stream._spent = False
     return recorded

@@ -14,12 +14,14 @@ from legate.store.sqlite.recorder import SqliteRecorder
 _TABLES = (
     ("streams", "rowid", "stream_id, kind, name, wrapped_key"),
     ("stored_events", "rowid", "rowid, originator_id, originator_version, topic, state"),
+    ("attachments", "rowid", "stream_id, name, sealed"),
     (
         "webhook_deliveries",
         "id",
         "refused, time, agent, delivery_id, outcome, reason, stream, run_id",
     ),
 )
+_FILES_AT_ONCE = 4
 _MARKS = {"refused": "CAST(? AS INTEGER) <> 0"}  # SQLite gives a boolean as a number.
 
 
@@ -80,7 +82,8 @@ def copy_tables(reading: Transaction, writing: Transaction, origin: str | None) 
 def _copy_table(
     reading: Transaction, writing: Transaction, table: str, order: str, columns: str
 ) -> None:
-    page = f"SELECT {order}, {columns} FROM {table} WHERE {order} > ? ORDER BY 1 LIMIT {PAGE}"
+    most = _FILES_AT_ONCE if table == "attachments" else PAGE
+    page = f"SELECT {order}, {columns} FROM {table} WHERE {order} > ? ORDER BY 1 LIMIT {most}"
     marks = ", ".join(_MARKS.get(column, "?") for column in columns.split(", "))
     after = -(2**63)
     while rows := list(reading.execute(page, [after])):

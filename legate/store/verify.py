@@ -1,4 +1,4 @@
-"""Checking every row against its chain, its seal, its stream's name and a checkpoint."""
+"""Checking every row against its chain, seal, attachments, stream's name and a checkpoint."""
 
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -8,9 +8,11 @@ from itertools import chain
 
 from eventsourcing.persistence import StoredEvent
 
-from legate.domain.errors import IntegrityError
+from legate.domain.attachments import Attachment, attachments_in
+from legate.domain.errors import IntegrityError, NotFoundError
 from legate.domain.values import Frozen
 from legate.domain.verification import Problem, Verification
+from legate.store.attachments import StreamFiles, may_cite, prove
 from legate.store.recorder import PAGE, Recorder, StreamRef
 from legate.store.rows import GENESIS, Row, StreamKey, commit, decode
 from legate.store.signing import Signed
@@ -61,6 +63,7 @@ class Checker:
         self._signed = checkpoint.streams if checkpoint else {}
         self._problems: list[Problem] = []
         self._streams: dict[str, _Progress] = {}
+        self._attachments: set[tuple[str, Attachment]] = set()
         self._unlock = lru_cache(1024)(self._name_and_key)
 
     def run(self, seen: Mapping[str, int]) -> Verification:
@@ -161,6 +164,21 @@ class Checker:
             given = getattr(decode(row, plaintext).event, "name", None)
             if given != name.name or not row.topic.startswith(f"{name.kind}."):
                 raise IntegrityError(f"its stream was renamed from {given!r}")
+        if name.kind == "session" and may_cite(plaintext):
+            self._check_attachments(row, plaintext, key)
+
+    def _check_attachments(self, row: Row, plaintext: bytes, key: StreamKey) -> None:
+        """Check each at the first event that cites it."""
+        files = StreamFiles(self._recorder, row.stream_id, key)
+        for each in attachments_in(decode(row, plaintext).event):
+            if (row.stream_id, each) not in self._attachments:
+                self._attachments.add((row.stream_id, each))
+                try:
+                    prove(each, files.read)
+                except IntegrityError as error:
+                    self._report(row.stream_id, row.seq, str(error))
+                except NotFoundError:  # It was erased during the check.
+                    return
 
     def _name_and_key(self, stream_id: str) -> tuple[StreamRef | None, StreamKey | None]:
         name = self._recorder.name_of(stream_id)

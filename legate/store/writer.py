@@ -64,7 +64,7 @@ class Writer:
     async def append(self, append: Append) -> None:
         """Return once committed. Raises Conflict if a version or name is taken."""
         loop, size = asyncio.get_running_loop(), sum(map(len, map(_STATE, append.events)))
-        if self._recorder.commits_at_once and size <= _MAX_BYTES_AT_ONCE:
+        if self._recorder.commits_at_once and size <= _MAX_BYTES_AT_ONCE and not append.files:
             # Skip the group commit when the last writer was this task, or has ended.
             task, latest = asyncio.current_task(loop), self._latest()
             is_alone = not self._groups and (not latest or latest is task or latest.done())

@@ -22,6 +22,7 @@ class FunctionModel:
     """A model whose reply to each request is what `fn(request)`, sync or async, returns."""
 
     name = "testing/function"
+    media_types: Sequence[str] = ("*/*",)
 
     def __init__(
         self, fn: Callable[[Request], Scripted | Awaitable[Scripted]], *, native_tools: bool = True

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from legate.auth.access import Access
+from legate.domain.attachments import Attachment
 from legate.domain.errors import SerializationError
 from legate.domain.session import state as states
 from legate.domain.session.state import Change, Op, State
@@ -140,8 +141,8 @@ def changes_of(state: ToolState, mask: Callable[[str], str]) -> tuple[Change, ..
 class ToolContext:
     """Given to callbacks, and to a tool that has a parameter of this type.
 
-    `input` is what the agent was asked. `idempotency_key` is unique to the call, and the same if
-    that call has to run again.
+    `input` is what the agent was asked, and `attachments` are the files that came with it.
+    `idempotency_key` is unique to the call, and the same if that call has to run again.
     """
 
     app_name: str
@@ -156,6 +157,7 @@ class ToolContext:
     _loop: asyncio.AbstractEventLoop = field(default_factory=asyncio.get_running_loop, repr=False)
     _connections: list[str] = field(default_factory=list, repr=False)
     _lost: set[str] = field(default_factory=set, repr=False)
+    attachments: tuple[Attachment, ...] = ()
 
     @property
     def http(self) -> Any:

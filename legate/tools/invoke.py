@@ -10,8 +10,10 @@ from typing import Any
 
 from legate.auth.access import ConsentNeeded
 from legate.auth.url_passwords import mask_passwords
+from legate.domain.attachments import Attachment, checked, masked, note
 from legate.domain.errors import (
     GATEWAY_FAILURES,
+    ConfigurationError,
     InvalidPrefixError,
     LegateError,
     SerializationError,
@@ -124,16 +126,29 @@ async def run_tool(
 
 
 def _success(call: ToolCall, result: object, context: ToolContext, mask: Mask) -> dict[str, Any]:
-    result = canonical(
-        result, f"{call.name} ran, but its result", lambda t: mask_passwords(mask(t))
-    )
+    files: list[Attachment] = []
+
+    def hide(text: str) -> str:
+        return mask_passwords(mask(text))
+
+    def set_aside(part: object) -> object:
+        if not isinstance(part, Attachment):
+            return part
+        files.extend(masked([part], hide))
+        return note(files[-1])
+
+    result = canonical(result, f"{call.name} ran, but its result", hide, set_aside)
+    try:
+        attachments = checked(files)
+    except ConfigurationError as error:
+        raise SerializationError(f"{call.name} ran, but {error}") from None
     try:
         changes = changes_of(context.state, mask)
     except SerializationError as error:
         raise SerializationError(
             f"{call.name} ran, but its changes to state were dropped: {error}"
         ) from None
-    return {"status": "success", "result": result, "changes": changes}
+    return {"status": "success", "result": result, "changes": changes, "attachments": attachments}
 
 
 def _late(thread: Future[Any], call: ToolCall, context: ToolContext, mask: Mask) -> LateOutcome:

@@ -75,6 +75,7 @@ def filled(path, session_id="first"):
         seq=5,
         key="colour",
         index=0,
+        digest="0" * 64,
         pending_id="0" * 16,
     )
 

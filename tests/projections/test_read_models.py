@@ -1,5 +1,7 @@
 """The read models of agents, credentials and runs' statuses."""
 
+import os
+
 import pytest
 
 from legate import Legate
@@ -31,6 +33,11 @@ def fill(app):
 
 
 def go_back_to_0002(home):
+    if os.environ.get("LEGATE_DATABASE_URL"):
+        sql(home, "DROP FUNCTION legate_forget CASCADE")
+    else:
+        sql(home, "DROP TRIGGER streams_attachments")
+    sql(home, "DROP TABLE attachments")
     for name in ADDED_BY_0003:
         sql(home, f"DROP TABLE {name}")
     for name in ("decision", "deferred", "is_live"):

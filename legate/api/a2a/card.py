@@ -10,6 +10,7 @@ from legate.domain.agent.definition import Definition
 
 _VERSIONS = ("1.0", "0.3")
 _MODES = ("text/plain", "application/json")
+_FILES = ("image/*", "audio/*", "application/pdf")
 
 
 def card_of(agent: Definition, url: str) -> dict[str, Any]:
@@ -28,7 +29,7 @@ def card_of(agent: Definition, url: str) -> dict[str, Any]:
         capabilities=a2a.AgentCapabilities(streaming=True, push_notifications=False),
         security_schemes={"bearer": a2a.SecurityScheme(http_auth_security_scheme=bearer)},
         security_requirements=[a2a.SecurityRequirement(schemes={"bearer": a2a.StringList()})],
-        default_input_modes=_MODES,
+        default_input_modes=(*_MODES, *_FILES),
         default_output_modes=_MODES,
         skills=[a2a.AgentSkill(id=name, name=name, description=description, tags=["legate"])],
     )

@@ -15,7 +15,13 @@ from a2a.utils.task import validate_history_length, validate_page_size
 from fastapi import Request, Response
 
 from legate.application.protocols.a2a import Task
-from legate.application.protocols.a2a_types import ANSWER, artifact_of, status_of, task_of, text_of
+from legate.application.protocols.a2a_types import (
+    ANSWER,
+    artifact_of,
+    message_of,
+    status_of,
+    task_of,
+)
 from legate.application.protocols.messages import Piece, Update, follow
 from legate.application.results import Ticket
 from legate.application.server.service import Service
@@ -136,7 +142,7 @@ class _Handler(RequestHandler):
         said = params.message
         ids = said.message_id, said.context_id or None, said.task_id or None
         try:
-            async with aclosing(await self._tasks.send(text_of(said), *ids)) as updates:
+            async with aclosing(await self._tasks.send(message_of(said), *ids)) as updates:
                 async for update in updates:
                     yield update
         except Overloaded as error:

@@ -6,7 +6,9 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 from legate.api.chat.errors import ChatError
+from legate.api.chat.parts import Part
 from legate.application.protocols.openai_chat import Chat
+from legate.domain.attachments import checked
 from legate.domain.messages import Message
 from legate.domain.values import Json
 
@@ -34,14 +36,9 @@ _REFUSED: dict[str, tuple[list[Json], str]] = {
 }
 
 
-class _Part(BaseModel, strict=True):
-    type: str
-    text: str = ""
-
-
 class _ChatMessage(BaseModel, strict=True):
     role: Literal["system", "developer", "user", "assistant", "tool", "function"]
-    content: str | list[_Part] | None = None
+    content: str | list[Part] | None = None
     tool_calls: Json = None
     function_call: Json = None
 
@@ -49,12 +46,17 @@ class _ChatMessage(BaseModel, strict=True):
         """Convert it. A system message becomes the user's, so it cannot change the instruction."""
         if self.role in ("tool", "function") or self.tool_calls or self.function_call:
             raise _unsupported(place, "a tool call or its result", _OWN_TOOLS)
-        text = self.content or ""
-        if isinstance(text, list):
-            if other := [part.type for part in text if part.type != "text"]:
-                raise _unsupported(place, f"a part of type {other[0][:40]!r}", "agents read text")
-            text = "\n".join(part.text for part in text)
-        return Message(role="assistant" if self.role == "assistant" else "user", text=text)
+        content = self.content or ""
+        parts = content if isinstance(content, list) else [Part(type="text", text=content)]
+        text = "\n".join(part.text for part in parts if part.type == "text")
+        others = [part for part in parts if part.type != "text"]
+        if self.role != "assistant":
+            files = checked([part.attachment(place) for part in others])
+            return Message(role="user", text=text, attachments=files)
+        if others:
+            what = f"an assistant's part of type {others[0].type[:40]!r}"
+            raise _unsupported(place, what, "an agent answers in text")
+        return Message(role="assistant", text=text)
 
 
 class _StreamOptions(BaseModel, strict=True):

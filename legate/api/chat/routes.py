@@ -1,5 +1,7 @@
 """The routes that an OpenAI client calls. Their schema is OpenAI's, and so not in ours."""
 
+import asyncio
+
 from fastapi import APIRouter, Response
 from fastapi.responses import JSONResponse, StreamingResponse
 
@@ -36,7 +38,7 @@ def get_model(service: Serving, name: Segment) -> Json:
 async def complete_chat(
     service: Serving, asked: ChatRequest, idempotency_key: IdempotencyKey = None
 ) -> Response:
-    chat = asked.chat()
+    chat = await asyncio.to_thread(asked.chat)  # It decodes attachments.
     updates = service.chats.send(chat, idempotency_key)
     ticket = await anext(updates)
     assert isinstance(ticket, Ticket)

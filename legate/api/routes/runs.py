@@ -8,11 +8,13 @@ from pydantic import BaseModel, Field
 
 from legate.api import problems
 from legate.api.access import Serving, needs
+from legate.api.attachments import NewAttachment
 from legate.api.names import SessionId, WholeId
 from legate.api.routes.agents import AgentName
 from legate.api.schemas import NO_QUERY, Command, NoBody, RunResult
 from legate.application.actors import actor_name
 from legate.application.results import Result, new_request
+from legate.domain.attachments import MAX_FILES
 from legate.domain.values import Json
 
 router = APIRouter(tags=["runs"], dependencies=[NO_QUERY], responses=problems.declared(404))
@@ -25,7 +27,8 @@ IdempotencyKey = Annotated[
 
 
 class NewRun(Command):
-    input: str
+    input: str = Field("", description="It may be empty if there are attachments.")
+    attachments: list[NewAttachment] | None = Field(None, max_length=MAX_FILES)
     session_id: str | None = Field(None, description="An unknown id starts that session.")
     user_id: str | None = Field(None, description="Null is a guest. Without it, the session's own.")
     state: dict[str, Json] | None = None
@@ -64,7 +67,9 @@ async def run_agent(
 ) -> RunResult | Accepted:
     """Queue a message. Its run belongs to the server, and goes on if the client leaves."""
     user_id = run.user_id if "user_id" in run.model_fields_set else ...
-    request = new_request(run.input, run.session_id, user_id, run.state, run.transfer_to)
+    decoding = map(NewAttachment.decoded, run.attachments or ())
+    files = await asyncio.to_thread(list, decoding) if run.attachments else None
+    request = new_request(run.input, run.session_id, user_id, run.state, run.transfer_to, files)
     key = ("api", actor_name(), idempotency_key) if idempotency_key else None
     ticket = await service.dispatcher.submit(name, request, key)
     if run.wait and (result := await service.dispatcher.result(ticket)):

@@ -2,15 +2,17 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Path, Query
+from fastapi import APIRouter, Path, Query, Response
 from pydantic import Field
 
 from legate.api import problems
 from legate.api.access import App
+from legate.api.attachments import download
 from legate.api.names import SessionId
 from legate.api.paging import Listing, Paged, Paging
-from legate.api.schemas import Parameters, Time
+from legate.api.schemas import NO_QUERY, Parameters, Time
 from legate.application.views.request_context import RequestContext
+from legate.domain.attachments import DIGEST, Attachment
 from legate.domain.messages import Request
 from legate.domain.values import Json
 from legate.projections.records import (
@@ -87,6 +89,25 @@ def list_tool_calls(legate: App, session_id: SessionId, paging: Paged) -> Listin
 def list_usage(legate: App, session_id: SessionId, paging: Paged) -> Listing[UsageRow]:
     """The tokens and time of each attempt to call a model."""
     return Listing.of(legate.sessions.usage(session_id, **dict(paging)))
+
+
+@_one.get("/attachments", dependencies=[NO_QUERY])
+def list_attachments(legate: App, session_id: SessionId) -> Listing[Attachment]:
+    """The files of its messages and results, without their bytes."""
+    return Listing.of(legate.sessions.attachments(session_id))
+
+
+@_one.get(
+    "/attachments/{digest}",
+    dependencies=[NO_QUERY],
+    response_class=Response,
+    responses={200: {"content": {"*/*": {}}}},
+)
+def download_attachment(
+    legate: App, session_id: SessionId, digest: Annotated[str, Path(pattern=DIGEST)]
+) -> Response:
+    """One of those files, to save."""
+    return download(legate.sessions.attachment(session_id, digest))
 
 
 @_one.get("/state")

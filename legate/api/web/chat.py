@@ -1,5 +1,6 @@
 """Talking with an agent."""
 
+import asyncio
 from typing import Any
 
 from fastapi import Response
@@ -9,7 +10,7 @@ from legate.api.web import transcripts
 from legate.api.web.forms import FormFields
 from legate.api.web.inbox import decide_and_resume
 from legate.api.web.pages import CurrentPage
-from legate.api.web.routing import page_router
+from legate.api.web.routing import ATTACHMENTS, page_router
 from legate.application.results import ExactId, new_request
 from legate.projections.records import Pending
 
@@ -41,22 +42,26 @@ async def suggest_example(page: CurrentPage, fields: FormFields) -> Response:
     return await page.render_async("example.html", example=example)
 
 
-@router.post("/ui/chat/send", openapi_extra=needs("operator"))
+@router.post("/ui/chat/send", openapi_extra=needs("operator") | ATTACHMENTS)
 async def send_message(page: CurrentPage, service: Serving, fields: FormFields) -> Response:
     """Queue a message. If the session waits on one question, the message is its answer.
 
-    An agent with a guardrail takes that answer as a message too, so that it is screened.
+    An agent with a guardrail takes that answer as a message too, so that it is screened. So
+    does any agent if the answer has attachments.
     """
+    files = await asyncio.to_thread(fields.attachments, "attachments")
     if fields.text("id"):  # Raises for an erased session, which a message would start anew.
         waiting = await page.legate.pending.list_async(session_id=fields.id())
         match [each for each in waiting if each.kind == "question"]:
-            case [Pending(id=id)] if not service.messenger.screens_answers(fields["agent"]):
+            case [Pending(id=id)] if not (
+                files or service.messenger.screens_answers(fields["agent"])
+            ):
                 await decide_and_resume(
                     page.legate, service, id, "answer", fields.text("input"), ""
                 )
                 return page.redirect(page.url("/chat", session=fields.id()))
     state = fields.json("state", "the state") if fields["state"] else None
     session_id, user_id = fields.text("id") or None, fields["user_id"] or ...
-    request = new_request(fields.text("input"), session_id, user_id, state)
+    request = new_request(fields.text("input"), session_id, user_id, state, attachments=files)
     ticket = await service.dispatcher.submit(fields["agent"], request)
     return page.redirect(page.url("/chat", session=ticket.session_id))

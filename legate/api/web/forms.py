@@ -4,9 +4,10 @@ import json
 from typing import Annotated
 
 from fastapi import Depends, Request
-from starlette.datastructures import FormData
+from starlette.datastructures import FormData, UploadFile
 
 from legate.application.results import ExactId
+from legate.domain.attachments import MAX_FILE_BYTES, Attachment
 from legate.domain.errors import ConfigurationError
 from legate.domain.values import Json
 
@@ -26,6 +27,15 @@ class Fields:
 
     def all(self, name: str) -> list[str]:
         return [value for value in self.form.getlist(name) if isinstance(value, str)]
+
+    def attachments(self, name: str) -> list[Attachment]:
+        """The chosen files. A browser only guesses a type, so content and name decide it."""
+        chosen = (each for each in self.form.getlist(name) if isinstance(each, UploadFile))
+        return [
+            Attachment(each.file.read(MAX_FILE_BYTES + 1), name=each.filename)
+            for each in chosen
+            if each.filename  # With none chosen, a browser sends one without a name.
+        ]
 
     def id(self, name: str = "id") -> ExactId:
         return ExactId(self.text(name))

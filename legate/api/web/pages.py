@@ -16,6 +16,7 @@ from legate.application.app import Legate
 from legate.application.server.web_queries import WebQueries
 from legate.application.sync import threaded
 from legate.application.views import decisions
+from legate.domain import attachments, media_types
 from legate.domain.api_tokens import Role, may
 from legate.domain.errors import StoreError
 from legate.formatting import diffs, wording
@@ -106,6 +107,7 @@ def _templates() -> jinja2.Environment:
         "wording": wording,
         "choices": decisions,
         "marked": markup.marked,
+        "pictures": media_types.PICTURES,
         "parse_diff": diffs.parse,
     }
     templates.filters |= {
@@ -113,6 +115,7 @@ def _templates() -> jinja2.Environment:
         "pretty": wording.pretty,
         "web_link": markup.web_link,
         "exact": exact,
+        "file_label": attachments.label,
         "short_id": wording.short_id,
         "number": "{:,}".format,
     }

@@ -12,7 +12,7 @@ from starlette.requests import ClientDisconnect
 
 from legate.api import problems
 from legate.api.access import role_for
-from legate.api.bodies import COMMAND_BYTES, UPLOAD_BYTES
+from legate.api.bodies import COMMAND_BYTES, MESSAGE_BYTES, UPLOAD_BYTES
 from legate.api.web.browser_auth import BrowserAuth
 from legate.api.web.pages import Page
 from legate.application.actors import acting_as
@@ -22,7 +22,8 @@ Handler = Callable[[Request], Awaitable[Response]]
 
 ANYONE = {"x-role": None}
 """The `openapi_extra` of a route that needs no sign-in."""
-UPLOAD = {"x-upload": True}
+UPLOAD = {"x-max-bytes": UPLOAD_BYTES}
+ATTACHMENTS = {"x-max-bytes": MESSAGE_BYTES}
 
 _HEADERS = {
     "Content-Security-Policy": (
@@ -72,7 +73,7 @@ class _PageRoute(APIRoute):
         with acting_as(visitor.require(role_for(request.method, extra)).actor):
             if request.method == "GET":
                 return await handler(request)
-            request.state.max_body_bytes = UPLOAD_BYTES if extra == UPLOAD else COMMAND_BYTES
+            request.state.max_body_bytes = extra.get("x-max-bytes", COMMAND_BYTES)
             async with request.form(max_part_size=COMMAND_BYTES) as form:
                 if csrf and not hmac.compare_digest(ascii(form.get("csrf")), ascii(csrf)):
                     raise HTTPException(

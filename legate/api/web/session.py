@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 from fastapi import Query, Request, Response
 
 from legate.api.access import Serving
+from legate.api.attachments import download
 from legate.api.names import SessionId
 from legate.api.streams import SessionSpan, session_stream
 from legate.api.web import transcripts
@@ -80,6 +81,11 @@ def show_request(page: CurrentPage, id: str, seq: int) -> ModelRequest:
     return page.legate.sessions.request(ExactId(id), seq)
 
 
+@router.get("/ui/session/attachment")
+def download_attachment(page: CurrentPage, id: str, digest: str) -> Response:
+    return download(page.legate.sessions.attachment(ExactId(id), digest))
+
+
 @router.get("/ui/session/live")
 def follow_session(
     request: Request, service: Serving, id: str, after: Annotated[int, Query(ge=0)]
@@ -108,6 +114,7 @@ def _panel(page: Page, browser: Browser, seq: int | None) -> dict[str, Any]:
         "label": label_of(step),
         "facts": facts_of(step, step_detail.turn),
         "sections": sections_of(step),
+        "attachments": [file for each in step.descriptions for file in each.attachments],
         "times": step.times,
         "linked": started.session if started else None,
         "fork": _fork_from(step_detail, seq),

@@ -67,9 +67,9 @@ def _row(turn: TurnView, step: StepView) -> Row:
     )
 
 
-def _queued(event_range: EventRange) -> list[str]:
+def _queued(event_range: EventRange) -> list[e.RunQueued]:
     """The messages that were queued within the range and have not run yet."""
     events = [r.event for turn in event_range.turns for step in turn.steps for r in step.events]
     taken = {turn.started.run_id for turn in event_range.turns if turn.started}
     taken |= {event.run_id for event in events if isinstance(event, e.RunRefused)}
-    return [ev.input for ev in events if isinstance(ev, e.RunQueued) and ev.run_id not in taken]
+    return [ev for ev in events if isinstance(ev, e.RunQueued) and ev.run_id not in taken]

@@ -29,6 +29,7 @@ from legate.application.results import OnEvent, Result, UserId, new_request
 from legate.application.runs.triggers import Ask
 from legate.application.sync import blocking, iterate_blocking
 from legate.domain.agent.definition import AgentType, Definition
+from legate.domain.attachments import Attachment
 from legate.domain.errors import ConfigurationError
 from legate.domain.session.requests import RunRequest
 from legate.models.base import Model, OnText
@@ -215,6 +216,7 @@ class Agent(DefinedAgent):
         self,
         text: str,
         *,
+        attachments: Sequence[Attachment] | None = None,
         session_id: str | None = None,
         user_id: UserId = ...,
         state: Mapping[str, Any] | None = None,
@@ -222,10 +224,11 @@ class Agent(DefinedAgent):
     ) -> Result:
         """Run one turn. An unknown `session_id` starts that session; a busy one is waited for.
 
+        With `attachments`, the text may be empty.
         `user_id=None` is a guest, who cannot continue a user's session.
         A run that fails gives a Result that says so. Only what prevents a run is raised.
         """
-        request = new_request(text, session_id, user_id, state)
+        request = new_request(text, session_id, user_id, state, attachments=attachments)
         return await self._ask(request, on_event)
 
     async def transfer_to_async(
@@ -233,6 +236,7 @@ class Agent(DefinedAgent):
         agent: Agent | str,
         text: str,
         *,
+        attachments: Sequence[Attachment] | None = None,
         session_id: str | None = None,
         user_id: UserId = ...,
         state: Mapping[str, Any] | None = None,
@@ -240,13 +244,14 @@ class Agent(DefinedAgent):
     ) -> Result:
         """Run one turn in which a sub-agent or delegate answers, under this agent's limits."""
         target = agent.name if isinstance(agent, Agent) else str(agent)
-        request = new_request(text, session_id, user_id, state, target)
+        request = new_request(text, session_id, user_id, state, target, attachments)
         return await self._ask(request, on_event)
 
     async def stream_async(
         self,
         text: str,
         *,
+        attachments: Sequence[Attachment] | None = None,
         session_id: str | None = None,
         user_id: UserId = ...,
         state: Mapping[str, Any] | None = None,
@@ -255,7 +260,7 @@ class Agent(DefinedAgent):
 
         The last item is `run.finished` or `run.suspended`. Closing it early cancels the run.
         """
-        request = new_request(text, session_id, user_id, state)
+        request = new_request(text, session_id, user_id, state, attachments=attachments)
         items: asyncio.Queue[Event | str | None] = asyncio.Queue()
         run = asyncio.create_task(self._ask(request, items.put_nowait, items.put_nowait))
         run.add_done_callback(lambda _: items.put_nowait(None))
@@ -285,13 +290,16 @@ class Agent(DefinedAgent):
         self,
         text: str,
         *,
+        attachments: Sequence[Attachment] | None = None,
         session_id: str | None = None,
         user_id: UserId = ...,
         state: Mapping[str, Any] | None = None,
     ) -> Generator[Event | str, None, None]:
         """The blocking form of `stream_async`."""
         return iterate_blocking(
-            self.stream_async(text, session_id=session_id, user_id=user_id, state=state)
+            self.stream_async(
+                text, attachments=attachments, session_id=session_id, user_id=user_id, state=state
+            )
         )
 
     def __enter__(self) -> Self:

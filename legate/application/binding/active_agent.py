@@ -10,6 +10,7 @@ from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 from legate import forks
+from legate.application.binding.attachments import check_attachments
 from legate.application.binding.blueprints import ModelTraits, blueprint_of
 from legate.application.binding.mcp_tools import Clients, Discovery
 from legate.application.binding.parts import (
@@ -162,6 +163,7 @@ class ActiveAgent:
                 f"{self.agent_spec.where} may hand a task only to its sub_agents and those in "
                 f"can_delegate_to: {unknown('agent', target, allowed)}"
             )
+        check_attachments(self.team, request)
         for saved in self.saved:
             with self._reading:
                 saved.refresh()

@@ -26,6 +26,7 @@ from legate.application.queue.messages import ticket_for
 from legate.application.results import Result, Ticket, new_request
 from legate.application.runs.status import RunStatus, find_run, run_status, status_of
 from legate.domain.errors import ConfigurationError, ConflictError, NotFoundError
+from legate.domain.messages import Message
 from legate.domain.session.events import ToolDeferred, ToolJoined
 from legate.domain.values import canonical
 from legate.store.recorder import StreamRef
@@ -71,7 +72,7 @@ class Tasks:
         self._agent = agent
 
     async def send(
-        self, text: str, message_id: str, context_id: str | None, task_id: str | None
+        self, said: Message, message_id: str, context_id: str | None, task_id: str | None
     ) -> AsyncGenerator[Update, None]:
         """Return the updates of a message, which answers a task's question or starts a task."""
         key = ("a2a", actor_name(), self._agent, context_id or "", task_id or "", message_id)
@@ -81,13 +82,13 @@ class Tasks:
             raise ConfigurationError(f"task {task.id!r} is not in the context {context_id!r}")
         if _LATER_TASK.fullmatch(context_id or ""):
             raise ConfigurationError("the contextId has the form of a task's id, not a context's")
-        request = new_request(text, task.ticket.session_id if task else context_id)
-        first = await ticket_for(
-            self._ctx.log, key, self._agent, None if task else self._ctx.masker()(request.text)
-        )
+        session_id = task.ticket.session_id if task else context_id
+        request = new_request(said.text, session_id, attachments=said.attachments)
+        asked = None if task else request.masked(self._ctx.masker())
+        first = await ticket_for(self._ctx.log, key, self._agent, asked)
         if task and not first:
             waiting = _waiting_for_answer(task)
-            if self._messenger.screens_answers(self._agent):
+            if request.attachments or self._messenger.screens_answers(self._agent):
                 waiting = None
             else:
                 request = replace(request, run_id=task.ticket.run_id)

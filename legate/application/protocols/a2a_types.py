@@ -7,6 +7,8 @@ from a2a.utils.errors import ContentTypeNotSupportedError
 from legate.application.protocols.a2a import Task
 from legate.application.protocols.messages import words_of
 from legate.application.results import Result
+from legate.domain.attachments import Attachment, from_data_url
+from legate.domain.messages import Message
 from legate.domain.session.events import ANSWERED
 from legate.domain.values import as_text, canonical
 from legate.tools.http.remote_agents import data_of
@@ -24,17 +26,23 @@ _STATES = {
 }
 
 
-def text_of(message: a2a.Message) -> str:
-    texts = []
+def message_of(message: a2a.Message) -> Message:
+    texts, files = [], []
     for part in message.parts:
         match part.WhichOneof("content"):
             case "text":
                 texts.append(part.text)
             case "data":
                 texts.append(as_text(data_of(part)))
+            case "raw":
+                files.append(Attachment(part.raw, part.media_type or None, part.filename))
+            case "url" if part.url.startswith("data:"):
+                files.append(from_data_url(part.url, part.filename))
             case _:
-                raise ContentTypeNotSupportedError("agents read text and data parts, and no files")
-    return "\n".join(texts)
+                raise ContentTypeNotSupportedError(
+                    "agents read text, data and a file's bytes; a file's URL is never fetched"
+                )
+    return Message(role="user", text="\n".join(texts), attachments=tuple(files))
 
 
 def task_of(task: Task, history_length: int | None = None) -> a2a.Task:

@@ -86,9 +86,11 @@ class Messenger:
         """Yield a message's ticket once it is on disk, and then what `follow` does.
 
         With `answering`, the message is the answer to the question that this suspended run asks.
+        One with attachments answers it as a new message, since a call's result could not hold them.
         """
         with self._live_text(request) as pieces:
             ticket = await ticket_for(self._ctx.log, key, agent, None) if key else None
+            answering = None if request.attachments else answering
             if not ticket and answering and (question := open_question(answering)):
                 ticket = Ticket(answering.session_id, answering.run_id)
                 await asyncio.shield(self._answer(ticket, question, request.text, key))

@@ -18,6 +18,7 @@ from legate.application.queue.resent import may_repeat, note_request, note_run
 from legate.application.repositories.request_names import request_name
 from legate.application.repositories.sessions import find_session, fold, user_of
 from legate.application.results import ExactId, Ticket, new_request
+from legate.domain.attachments import masked
 from legate.domain.events import DomainEvent
 from legate.domain.limits import InheritedLimits
 from legate.domain.messages import Message
@@ -26,12 +27,13 @@ from legate.domain.session.aggregate import Session
 from legate.domain.session.run import Run
 from legate.domain.system_events import ChatReplied, RequestAccepted
 from legate.domain.values import canonical, digest
-from legate.runtime.guardrails import WITHHELD
+from legate.runtime.guardrails import WITHHELD, as_screened
 from legate.store.locks import KeyedLock
 from legate.store.recorder import StreamRef
 from legate.store.stream import Events, Stream
 
 _RESENT_MESSAGES = 6
+_WITHHELD = Message(role="user", text=WITHHELD)
 _continuing = KeyedLock()
 
 
@@ -46,7 +48,7 @@ class Chat:
 
     def digest(self, messages: Sequence[Message], *part: str) -> str:
         """Identify a conversation. White space around a message is ignored, as clients strip it."""
-        said = [(message.role, message.text.strip()) for message in messages]
+        said = [(m.role, m.text.strip(), *(a.digest for a in m.attachments)) for m in messages]
         whole = [actor_name(), self.user_id, self.agent, said, *part]
         return digest(canonical(whole, "the conversation"))
 
@@ -70,8 +72,10 @@ class Chats:
         ctx, screens = self._ctx, self._messenger.screens_answers(chat.agent)
         is_guarded = self._messenger.is_guarded(chat.agent)
         has_history = chat.session_id and ctx.log.find("session", canonical(chat.session_id))
-        earlier, text = _split(chat.messages, is_guarded and not has_history)
-        request = new_request(text, chat.session_id, chat.user_id or ...)
+        earlier, new = _split(chat.messages, is_guarded and not has_history)
+        request = new_request(
+            new.text, chat.session_id, chat.user_id or ..., attachments=new.attachments
+        )
         so_far, key = chat.digest(earlier), None
         if idempotency_key:
             key = ("chat", idempotency_key, chat.session_id or "", chat.digest(chat.messages))
@@ -138,12 +142,14 @@ def _note(replied: ChatReplied, known: Events) -> list[DomainEvent]:
     return [] if len(known) > 1 or known == [replied] else [replied]
 
 
-def _split(messages: Sequence[Message], is_guarded: bool) -> tuple[Sequence[Message], str]:
+def _split(messages: Sequence[Message], is_guarded: bool) -> tuple[Sequence[Message], Message]:
     """The earlier conversation, and the input. For a guardrail, all that has no reply is input."""
     start = len(messages) - 1
     while is_guarded and start and messages[start - 1].role == "user":
         start -= 1
-    return messages[:start], "\n\n".join(message.text for message in messages[start:])
+    text = "\n\n".join(message.text for message in messages[start:])
+    files = tuple(each for message in messages[start:] for each in message.attachments)
+    return messages[:start], Message(role="user", text=text, attachments=files)
 
 
 async def _replies_at(ctx: AppContext, so_far: str) -> list[DomainEvent]:
@@ -160,19 +166,18 @@ async def _screened(ctx: AppContext, chat: Chat, messages: Sequence[Message]) ->
             input.append(message)
             continue
         changes = [await _change(ctx, chat, each, message) for each in input]
-        text = ctx.masker()(_split(input, True)[1]) if input else ""
-        if same := next((new for old, new in filter(None, changes) if old == text), None):
-            kept.append(Message(role="user", text=same))
+        sent = _masked(ctx, [_split(input, True)[1]]) if any(changes) else ()
+        if same := next((new for old, new in filter(None, changes) if old in sent), None):
+            kept.append(same)
         else:  # The input had other messages, which this client may not have sent.
-            withheld = Message(role="user", text=WITHHELD)
-            kept += [withheld if change else m for m, change in zip(input, changes, strict=True)]
+            kept += [_WITHHELD if change else m for m, change in zip(input, changes, strict=True)]
         kept, input = [*kept, message], []
     return kept + input
 
 
 async def _change(
     ctx: AppContext, chat: Chat, message: Message, reply: Message
-) -> tuple[str, str] | None:
+) -> tuple[Message, Message] | None:
     """The input of a turn that was run, and what callbacks made of it, if they changed it.
 
     A reply that the client cut short is not known, so then the message alone finds its run.
@@ -182,8 +187,8 @@ async def _change(
         assert isinstance(each, ChatReplied | RequestAccepted)
         if session := ctx.log.recorder.name_of(each.stream):
             then = await asyncio.to_thread(_as_left_by, ctx, session, each)
-            if (run := then.run) and (text := _kept_input(then, run)) != run.started.input:
-                return run.started.input, text
+            if (run := then.run) and (kept := _kept_input(then, run)) != run.own[0]:
+                return run.own[0], kept
     return None
 
 
@@ -197,13 +202,14 @@ def _as_left_by(
     return fold(events, max(own, default=1))[0]
 
 
-def _kept_input(session: Session, run: Run) -> str:
+def _kept_input(session: Session, run: Run) -> Message:
     if end := run.finished:
-        shared = session.history[run.history].text if end.conversation else WITHHELD
-        texts = set(end.screened.values()) - {shared} or {shared}
-        return texts.pop() if len(texts) == 1 else WITHHELD
+        shared = session.history[run.history] if end.conversation else _WITHHELD
+        seen = {as_screened(shared, text) for text in end.screened.values()} - {shared} or {shared}
+        return seen.pop() if len(seen) == 1 else _WITHHELD
     outcomes = (step[0] for step in run.steps.values() if isinstance(step[0], e.CallbackFinished))
-    return WITHHELD if any(each.rewrite is not None for each in outcomes) else run.started.input
+    is_changed = any((each.rewrite, each.attachments) != (None, None) for each in outcomes)
+    return _WITHHELD if is_changed else run.own[0]
 
 
 async def _session_at(ctx: AppContext, so_far: str) -> StreamRef | None:
@@ -237,6 +243,10 @@ def _is_question(ctx: AppContext, session: StreamRef, id: str) -> bool:
 
 
 def _masked(ctx: AppContext, messages: Sequence[Message]) -> tuple[Message, ...]:
-    texts = canonical([message.text for message in messages], "the conversation", ctx.masker())
-    pairs = zip(messages, texts, strict=True)
-    return tuple(Message(role=message.role, text=text) for message, text in pairs if text.strip())
+    mask = ctx.masker()
+    texts = canonical([message.text for message in messages], "the conversation", mask)
+    return tuple(
+        Message(role=each.role, text=text, attachments=masked(each.attachments, mask))
+        for each, text in zip(messages, texts, strict=True)
+        if text.strip() or each.attachments
+    )

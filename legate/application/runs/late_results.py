@@ -66,6 +66,7 @@ class LateResults:
     ) -> None:
         given = {key: outcome.get(key) for key in ("result", "error")}
         given["edits"] = outcome.get("changes", ())
+        given["attachments"] = outcome.get("attachments", ())
         with logs.about(session_id):
             try:
                 async with self._leases.acquire(session_id) as lease:  # By now it has the request.

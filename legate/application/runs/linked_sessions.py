@@ -190,6 +190,7 @@ def _request_for(link: Link) -> RunRequest:
         limits=link.above,
         parent=Parent(caller.stream_id, caller.app_name, caller.isolated),
         guest=caller.guest,
+        attachments=link.attachments,
         instances=link.bound.instances,
     )
 

@@ -18,7 +18,8 @@ _ANSWERS: dict[str, dict[str, Json]] = {
     e.RunStarted.topic: {"follows": None},
     e.OutputStored.topic: {"changes": []},
     e.CallbackFinished.topic: {"value": None, "reply": None, "messages": [], "rewrite": None},
-    e.ToolFinished.topic: {"result": None, "shown": None},  # A delegate's or a tool agent's answer.
+    # A delegate's or a tool agent's answer.
+    e.ToolFinished.topic: {"result": None, "shown": None, "attachments": []},
 }
 _RESULTS = (e.ModelRequested.topic, e.ToolFinished.topic, e.CallbackFinished.topic)
 

@@ -275,6 +275,7 @@ class Runner:
             access=partial(CallAccess, ctx, mask, started.user_id, guest=session.is_guests),
             from_source=SourceCalls(ctx.log, stream),
             settle=partial(self.late_results.watch, started.name, agent.instances),
+            refusals=session.refusals,
             budgets=(
                 *above,
                 *(trigger.budgets(session) or await resumed_job_budgets(ctx, session)),

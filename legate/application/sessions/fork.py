@@ -89,7 +89,7 @@ async def fork_session(runner: Runner, asked: Fork, on_event: OnEvent | None) ->
     queued = last.event if isinstance(last.event, RunQueued) and not session.open_run else None
     if queued and not request:
         request = replace(
-            new_request(queued.input, asked.session_id),
+            new_request(queued.input, asked.session_id, attachments=queued.attachments),
             state=queued.state,
             transfer_to=queued.transfer_to,
             guest=queued.guest,
@@ -111,6 +111,8 @@ async def fork_session(runner: Runner, asked: Fork, on_event: OnEvent | None) ->
             session.open_run.started.transfer_to if session.open_run else request.transfer_to
         )
         request = replace(request, limits=started.above, transfer_to=transfer_to, replaces=True)
+        if session.open_run:  # Only the words of its input are replaced.
+            request = replace(request, attachments=session.open_run.started.attachments)
 
     @asynccontextmanager
     async def bind_copy(lease: SessionLease) -> AsyncIterator[BoundAgent]:

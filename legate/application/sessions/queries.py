@@ -17,6 +17,7 @@ from legate.application.runs.jobs import awaits_slot
 from legate.application.sync import iterate_blocking, threaded
 from legate.application.views.browser import Browser
 from legate.application.views.request_context import RequestContext, context_of
+from legate.domain.attachments import Attachment, attachments_in
 from legate.domain.errors import ConfigurationError, NotFoundError
 from legate.domain.events import SessionErased
 from legate.domain.messages import Request
@@ -128,6 +129,17 @@ class SessionQueries:
     ) -> Page[UsageRow]:
         return self._rows(UsageRow, session_id, limit, cursor)
 
+    def attachments(self, session_id: str) -> Page[Attachment]:
+        """The files of its messages and results, oldest first. `data` reads one's bytes."""
+        return Page(dict.fromkeys(self._attachments(session_id)))
+
+    def attachment(self, session_id: str, digest: str) -> Attachment:
+        """The one of those that has this digest."""
+        for each in self._attachments(session_id):
+            if each.digest == digest:
+                return each
+        raise NotFoundError(f"the session has no attachment {digest[:64]!r}")
+
     def state(self, session_id: str, *, at: int | None = None) -> dict[str, Json]:
         """The state now, with the shared scopes; or the session's own just after the event `at`."""
         session = self._fold(session_id, at)[0]
@@ -157,6 +169,8 @@ class SessionQueries:
     runs_async = threaded(runs)
     tool_calls_async = threaded(tool_calls)
     usage_async = threaded(usage)
+    attachments_async = threaded(attachments)
+    attachment_async = threaded(attachment)
     state_async = threaded(state)
     request_async = threaded(request)
     context_async = threaded(context)
@@ -177,6 +191,10 @@ class SessionQueries:
     def follow(self, session_id: str, after: int = 0) -> Iterator[Event]:
         """The blocking form of `follow_async`."""
         return iterate_blocking(self.follow_async(session_id, after))
+
+    def _attachments(self, session_id: str) -> Iterator[Attachment]:
+        for recorded in self._ctx.log.read(self._find(session_id)):
+            yield from attachments_in(recorded.event)
 
     def _requested(self, session_id: str, seq: int) -> tuple[Session, ModelRequested]:
         session, (_, _, event, *_) = self._fold(session_id, seq)

@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 
 from pydantic import ValidationError
 
+from legate.domain.attachments import Attachment, attachments_in, label
 from legate.domain.events import TOPICS, DomainEvent, SessionErased
 from legate.domain.session import events as e
 from legate.domain.session.state import Change, as_changes
@@ -75,6 +76,8 @@ class Description:
     """The event's whole content. By default, `describe` makes a section of each field."""
     compared: str | None = None
     """The text that a diff compares, without times, ids or actors. None leaves the event out."""
+    attachments: Sequence[Attachment] = ()
+    """The files that came with it. Each has a remark too."""
 
 
 def describe(event: DomainEvent, actor: str) -> Description:
@@ -93,7 +96,18 @@ def describe(event: DomainEvent, actor: str) -> Description:
         *_sections({"State change": "\n".join(each.summary for each in changes)}),
     ]
     remarks = found.remarks if found.label == "state" else [*found.remarks, *changes]
-    return replace(found, remarks=remarks, sections=sections)
+    if not (files := _attachments(event)):
+        return replace(found, remarks=remarks, sections=sections)
+    remarks = [*(Description("attached", label(each)) for each in files), *remarks]
+    named = (f"[attachment {each.digest[:16]}: {label(each)}]" for each in files)
+    compared = found.compared if found.compared is None else "\n".join([found.compared, *named])
+    return replace(found, remarks=remarks, sections=sections, attachments=files, compared=compared)
+
+
+def _attachments(event: DomainEvent) -> tuple[Attachment, ...]:
+    if isinstance(event, e.SessionStarted):
+        return tuple(attachments_in(event.history))
+    return event.attachments if isinstance(event, e.RunStarted | e.ToolFinished) else ()
 
 
 def describe_public(event: Event) -> Description:

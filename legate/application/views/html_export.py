@@ -12,6 +12,8 @@ from importlib.resources import files
 from xml.etree.ElementTree import Element, tostring
 
 from legate.application.views.descriptions import Description, describe
+from legate.domain.attachments import Attachment, label
+from legate.domain.media_types import PICTURES
 from legate.domain.messages import NO_USAGE, Usage
 from legate.domain.session import events as e
 from legate.domain.values import Json, as_text
@@ -35,6 +37,8 @@ def render_html(export: Export) -> str:
     policy = (
         f"default-src 'none'; style-src 'sha256-{allowed}'; base-uri 'none'; form-action 'none'"
     )
+    if export.attachments:
+        policy += "; img-src data:"
     title, name = Element("title"), f"Session {export.session_id}"
     title.text = _UNSEEN.sub(lambda match: _spelled(match[0]), name)
     head = _tag(
@@ -128,6 +132,7 @@ def _record(export: Export, events: Sequence[Recorded]) -> Iterator[Element]:
                 _tag("small", _tag("bdi", actor), " · ", dotted(_when(recorded), inherited)),
             ),
             *_content(described),
+            *map(_figure, described.attachments),
             _tag("code", f"{exported.type} {exported.hash}", kind="hash"),
             kind=" ".join(filter(None, [described.kind, described.tone, inherited])),
             id=f"e{seq}",
@@ -153,6 +158,16 @@ def _content(described: Description) -> Iterator[Element]:
         table = _table([*details, *sections])
         is_folded = described.kind == "minor"
         yield _tag("details", _tag("summary", "Data"), table) if is_folded else table
+
+
+def _figure(attachment: Attachment) -> Element:
+    """A picture is drawn. Any other file is only named, as opening it could run what it holds."""
+    kind, picture = attachment.media_type, None
+    if kind in PICTURES:
+        source = f"data:{kind};base64,{base64.b64encode(attachment.data).decode()}"
+        picture = Element("img", src=source, alt="The attached picture")
+    digest = _tag("code", f"SHA-256 {attachment.digest}", kind="hash")
+    return _tag("figure", picture, _tag("figcaption", _tag("bdi", label(attachment)), " ", digest))
 
 
 def _proof(export: Export) -> Iterator[Element]:

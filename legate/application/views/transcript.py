@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from legate.application.views.timeline import TurnView
+from legate.domain.attachments import Attachment
 from legate.domain.session import events as e
 from legate.formatting.wording import pretty
 
@@ -14,6 +15,7 @@ class ChatMessage(NamedTuple):
     seq: int
     role: Literal["user", "aside", "answer", "data", "error"]
     text: str
+    attachments: tuple[Attachment, ...] = ()
 
 
 def conversation_of(turn: TurnView) -> list[ChatMessage]:
@@ -26,13 +28,20 @@ def _messages(turn: TurnView) -> Iterator[ChatMessage]:
             seq = recorded.seq
             match event := recorded.event:
                 case e.SessionStarted():
-                    earlier = (each for each in event.history if each.text and each.role != "tool")
+                    earlier = (
+                        m for m in event.history if m.role != "tool" and (m.text or m.attachments)
+                    )
                     for each in earlier:
                         yield ChatMessage(
-                            seq, "user" if each.role == "user" else "answer", each.text
+                            seq,
+                            "user" if each.role == "user" else "answer",
+                            each.text,
+                            each.attachments,
                         )
                 case e.RunStarted(follows=None):
-                    yield ChatMessage(seq, "user", event.input)
+                    yield ChatMessage(seq, "user", event.input, event.attachments)
+                case e.ToolFinished(attachments=[_, *_]):
+                    yield ChatMessage(seq, "aside", f"From {event.tool}:", event.attachments)
                 case e.ModelResponded(child=None) if event.reply.calls and event.reply.text.strip():
                     yield ChatMessage(seq, "aside", event.reply.text)
                 case e.RunFinished(status="success" | "incomplete", answer=answer):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 from collections.abc import Generator
 from contextlib import closing, suppress
 from typing import Self, Unpack
@@ -13,6 +14,7 @@ from legate.application.results import ExactId, OnEvent, Result, new_session_id
 from legate.cli.backend import MessageOptions
 from legate.cli.remote.connection import Connection, LiveText, Unreachable, given, route
 from legate.cli.remote.sessions import RemoteSessions
+from legate.domain.attachments import Attachment
 from legate.domain.errors import ConflictError, LegateError, NotFoundError
 from legate.domain.events import SessionErased
 from legate.domain.session.events import (
@@ -30,6 +32,11 @@ Items = Generator[Event | str, None, None]
 
 class _Accepted(BaseModel):
     run_id: str
+
+
+def _encoded(attachment: Attachment) -> dict[str, str | None]:
+    data = base64.b64encode(attachment.data).decode()
+    return {"data": data, "media_type": attachment.media_type, "name": attachment.name}
 
 
 class RemoteAgents:
@@ -99,6 +106,7 @@ class RemoteAgent:
             after = RemoteSessions(self._server).get(ExactId(session_id)).events
         body = {**options, "input": text, "session_id": session_id, "transfer_to": transfer_to}
         body["user_id"] = user if isinstance(user := options.get("user_id"), str) else None
+        body["attachments"] = list(map(_encoded, options.get("attachments") or ())) or None
         path = route("agents", self.name, "runs")
         run_id = self._server.post(_Accepted, path, **given(body)).run_id
         try:

@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeVar
 from pydantic import ValidationError
 
 from legate.domain.agent.definition import CHECK_JOB_STATUS
+from legate.domain.attachments import Attachment, attachments_in
 from legate.domain.errors import ConflictError, IntegrityError
 from legate.domain.events import DomainEvent, SessionErased
 from legate.domain.limits import Spend
@@ -20,6 +21,7 @@ from legate.domain.session.events import (
     CancelRequested,
     ContentStored,
     HistoryCompacted,
+    ModelFailed,
     ModelRequested,
     ModelResponded,
     Path,
@@ -47,6 +49,7 @@ from legate.domain.session.events import (
     ToolStarted,
     changes_in,
 )
+from legate.domain.session.refusals import Refusals
 from legate.domain.session.run import Origin, Run, Write, may_decide
 from legate.domain.session.state import Change, State, shared_scope
 from legate.domain.session.unreported import UnreportedWrites
@@ -95,6 +98,7 @@ class Session:
     deferred: dict[str, DeferredCall] = field(default_factory=dict)
     """The calls of ended runs that still wait, or whose end the model has yet to learn."""
     unreported: UnreportedWrites = field(default_factory=UnreportedWrites)
+    refusals: Refusals = field(default_factory=Refusals)
     since_resent: set[str] | None = None
     """The tools that have written since a message that may be a second copy of one that wrote."""
     has_links: bool = False
@@ -207,7 +211,9 @@ class Session:
                 if event.above.is_resent:
                     self.since_resent = set(event.above.since_resent)
                 self._take_notice(event)
-                messages = self.history, [Message(role="user", text=event.input)]
+                self.refusals.add(event.attachments)
+                asked = Message(role="user", text=event.input, attachments=event.attachments)
+                messages = self.history, [asked]
                 state = states.apply(self.state, states.unshared(event.changes))
                 self._spent_before, self._changed_since = self._spent_in_runs, []
                 in_doubt = self._is_in_doubt(event)
@@ -236,12 +242,14 @@ class Session:
                         self.screened[len(self.history)] = event.screened
                     self.history += self.run.expand(event.conversation)
                     self.unreported.end_run(self.run, event)
+                    self.refusals.end_run()
                     if self.since_resent is not None:
                         self.since_resent |= {write.tool for write in self.run.writes()}
             case ContentStored():
                 self.contents[event.digest] = event.value
             case SessionStarted():
                 self.started, self.history = event, list(event.history)
+                self.refusals.add(attachments_in(event.history))
             case SessionAssigned() if self.started:
                 self.started = self.started.model_copy(update={"user_id": event.user_id})
             case ToolDoubted():
@@ -281,13 +289,20 @@ class Session:
             case ModelResponded(reply=reply):
                 if reply.usage.total_tokens and isinstance(step[0], ModelRequested):
                     self.last_reply = LastReply(run, step[0], reply.usage)
+                if isinstance(step[0], ModelRequested):
+                    self.refusals.take_reply(run, step[0])
+            case ToolFinished():
+                self.refusals.add(event.attachments)
+            case ModelFailed():
+                self.refusals.take_failure(event)
             case ToolStarted(session=str()):
                 self.has_links = True
             case ToolDeferred():
                 self.deferred[event.id] = DeferredCall.of(run, event)
             case ToolJoined() if joined := self.deferred.pop(event.id, None):
                 step += (_moved(each, event) for each in joined.step[1:])
-                run.origins[event.address] = Origin(joined.origin, joined.input, joined.state)
+                asked = joined.input, joined.state, joined.attachments
+                run.origins[event.address] = Origin(joined.origin, *asked)
             case HistoryCompacted():
                 self._summaries = self._summaries | {event.agent: event}
 
@@ -315,16 +330,20 @@ class Session:
             self.doubted_tools.discard(step[0].tool)
 
     def _take_notice(self, started: RunStarted) -> None:
+        files: list[Attachment] = []
         for id in started.reported:
             if not (call := self.deferred.pop(id, None)):
                 continue
+            if call.decision and "after_tool" not in started.screens:
+                files += call.decision.attachments
             if call.is_unknown:
                 write = Write(call.origin.tool, call.origin.arguments)
                 self.unreported.add([write], "answer", started.run_id)
             if call.deferred.spent:
                 self._spent_before = self._spent_before.plus(call.deferred.spent)
         if started.notice:
-            self.history.append(Message(role="user", text=started.notice))
+            self.refusals.add(files)
+            self.history.append(Message(role="user", text=started.notice, attachments=tuple(files)))
 
     def history_tokens(self) -> list[int]:
         """Running totals of tokens: item n is the size of the history's first n messages."""

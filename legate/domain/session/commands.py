@@ -134,6 +134,7 @@ def start(
         reported=tuple(ended),
         notice="\n".join(ended.values()),
         guest=request.guest,
+        attachments=request.attachments,
     )
     return [*opening, *session.store(team), started]
 
@@ -165,6 +166,7 @@ def enqueue(
         ends_wait=suspended,
         is_resent=request.limits.is_resent,
         guest=request.guest,
+        attachments=request.attachments,
     )
     return [*opening, queued]
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Literal
 
+from legate.domain.attachments import estimated_tokens
 from legate.domain.messages import Message
 from legate.domain.values import Count, Frozen, as_text
 
@@ -56,6 +57,7 @@ def tokens_of(messages: Iterable[Message]) -> int:
     return sum(
         _A_MESSAGE
         + tokens_in(message.text)
+        + sum(map(estimated_tokens, message.attachments))
         + sum(_A_MESSAGE + tokens_in(call.name + as_text(call.arguments)) for call in message.calls)
         for message in messages
     )

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime
 
+from legate.domain.attachments import Attachment
 from legate.domain.messages import ToolCall
 from legate.domain.session.events import (
     LETS_RUN,
@@ -34,6 +35,8 @@ class DeferredCall:
     """What its agent had been asked."""
     state: State
     """The state that it was asked for in, with its own tool's changes since."""
+    attachments: tuple[Attachment, ...]
+    """Those of the `input`."""
     started: RunStarted
     blueprint: str
     cancelled: bool = False
@@ -44,7 +47,8 @@ class DeferredCall:
         request, started = step[0], run.started
         assert isinstance(request, ToolRequested)
         input = deferred.input or (started.follows.input if started.follows else started.input)
-        own = Origin(request, input, run.state(deferred.address))
+        asked = (started.follows or started) if deferred.input is None else deferred
+        own = Origin(request, input, run.state(deferred.address), asked.attachments)
         return cls(deferred, step, *run.origins.get(deferred.address, own), started, run.blueprint)
 
     @property
@@ -92,6 +96,7 @@ class DeferredCall:
             id=self.id,
             call=ToolCall(name=self.origin.tool, arguments=self.origin.arguments),
             input=self.input,
+            attachments=self.attachments,
             rewrite=self.deferred.rewrite,
             earlier=self.deferred.earlier,
             member=self.deferred.child,

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Literal
 
 from legate.domain.agent.definition import Hook
+from legate.domain.attachments import Attachment
 from legate.domain.events import DomainEvent
 from legate.domain.limits import InheritedLimits, Spend
 from legate.domain.messages import NO_USAGE, Effect, Message, Reply, ToolCall, Usage
@@ -143,6 +144,8 @@ class FollowUp(Frozen):
     """The tools of the steps that were to follow the call in its plan."""
     transferred: bool = False
     """True if the run's own agent had handed its input straight on."""
+    attachments: tuple[Attachment, ...] = ()
+    """Those of the `input`."""
 
 
 class RunStarted(RunEvent):
@@ -172,6 +175,7 @@ class RunStarted(RunEvent):
     notice: str = ""
     guest: bool = False
     """True if a guest sent the input."""
+    attachments: tuple[Attachment, ...] = ()
 
 
 class RunQueued(RunEvent):
@@ -189,6 +193,7 @@ class RunQueued(RunEvent):
     ends_wait: bool = False
     is_resent: bool = False
     guest: bool = False
+    attachments: tuple[Attachment, ...] = ()
 
 
 class RunRefused(RunEvent):
@@ -324,6 +329,8 @@ class ModelFailed(StepEvent):
     duration_ms: Count
     overflow: bool = False
     """True if the request was too long for the model."""
+    refused: tuple[str, ...] = ()
+    """The digests of the attachments that the failure is put down to."""
 
 
 class ReplyRejected(MeteredEvent):
@@ -422,6 +429,8 @@ class PendingDecided(StepEvent):
     error: str | None = None
     edits: tuple[Change, ...] = ()
     """What a call that `settled` did to state. It applies once a run has taken up the result."""
+    attachments: tuple[Attachment, ...] = ()
+    """The files that it returned."""
 
 
 class ToolDeferred(StepEvent):
@@ -442,6 +451,8 @@ class ToolDeferred(StepEvent):
     """What its linked session has used so far."""
     later_steps: tuple[str, ...] = ()
     """The tools of the steps that were to follow it in its plan."""
+    attachments: tuple[Attachment, ...] = ()
+    """Those of the `input`."""
 
 
 class ToolJoined(StepEvent):
@@ -499,6 +510,8 @@ class ToolFinished(StepEvent):
     """Names the process or the session of an MCP server that the call was sent to."""
     notice: str = ""
     """What the model is told before the result."""
+    attachments: tuple[Attachment, ...] = ()
+    """The files of the result, which names each in its place."""
 
     @property
     def text(self) -> str:
@@ -514,6 +527,7 @@ class ToolFinished(StepEvent):
             tool=self.tool,
             call_id=self.call_id,
             is_error=self.status not in ("success", "deferred"),
+            attachments=self.attachments,
         )
 
 
@@ -528,10 +542,12 @@ class ChildStarted(StepEvent):
     agent: str
     input: str | None = None
     label: str = ""
+    attachments: tuple[Attachment, ...] = ()
+    """Those of the `input`."""
 
     @cached_property
     def message(self) -> Message:
-        return Message(role="user", text=self.input or "")
+        return Message(role="user", text=self.input or "", attachments=self.attachments)
 
 
 class ChildFinished(StepEvent):
@@ -596,6 +612,8 @@ class CallbackFinished(MeteredEvent):
     """What it made of that message, if it changed it. It is empty if it dropped the message."""
     error: str | None = None
     changes: tuple[Change, ...] = ()
+    attachments: tuple[Attachment, ...] | None = None
+    """What it left of that message's attachments, if it changed them."""
 
 
 class OutputStored(StepEvent):

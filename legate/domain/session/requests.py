@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
+from legate.domain.attachments import Attachment, masked
 from legate.domain.limits import InheritedLimits
 from legate.domain.messages import Message
 from legate.domain.session.events import FollowUp
@@ -42,6 +43,8 @@ class RunRequest:
     """True if it came by a webhook, whose sender may have chosen the session."""
     follows: FollowUp | None = None
     instances: tuple[str, ...] = ()
+    attachments: tuple[Attachment, ...] = ()
 
     def masked(self, mask: Callable[[str], str]) -> Self:
-        return replace(self, text=mask(self.text), state=canonical_state(self.state, mask))
+        state, files = canonical_state(self.state, mask), masked(self.attachments, mask)
+        return replace(self, text=mask(self.text), state=state, attachments=files)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import reduce
 from typing import NamedTuple
 
+from legate.domain.attachments import Attachment
 from legate.domain.errors import InvalidPrefixError, SerializationError
 from legate.domain.limits import Spend
 from legate.domain.messages import NO_USAGE, Message, Usage, total_of
@@ -64,6 +65,7 @@ class Origin(NamedTuple):
     request: ToolRequested
     input: str
     state: State
+    attachments: tuple[Attachment, ...]
 
 
 def is_within(address: Path, scope: Path) -> bool:

@@ -4,6 +4,7 @@ from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 
 from legate.domain.messages import NO_SETTINGS, Message, ModelSettings
+from legate.domain.attachments import note
 from legate.domain.session.contents import Frame
 from legate.domain.session.context import cut_to, room_in, tokens_in, tokens_of
 from legate.domain.session.events import HistoryCompacted
@@ -88,6 +89,9 @@ def squeezed(messages: Sequence[Message], room: int) -> list[Message]:
     excess, kept = tokens_of(messages) - room, []
     for message in messages:
         if excess > 0 and message.role == "tool":
+            if message.attachments and excess > tokens_in(message.text) - _LEAST_RESULT_TOKENS:
+                whole, message = message, _without_attachments(message)
+                excess -= tokens_of([whole]) - tokens_of([message])
             size = tokens_in(message.text)
             text = cut_to(message.text, max(size - excess, _LEAST_RESULT_TOKENS))
             excess -= size - tokens_in(text)
@@ -96,10 +100,15 @@ def squeezed(messages: Sequence[Message], room: int) -> list[Message]:
     return kept
 
 
+def _without_attachments(result: Message) -> Message:
+    text = f"[The attachments of this result are not shown: they do not fit.]\n{result.text}"
+    return result.model_copy(update={"text": text, "attachments": ()})
+
+
 def _lines(message: Message, room: int, window: int) -> Iterator[str]:
     """A message as transcript lines of at most `room` tokens, and `window` tokens in all."""
     calls = (f"calls {call.name} {as_text(call.arguments)}" for call in message.calls)
-    said = " ".join(filter(None, [message.text, *calls]))
+    said = " ".join(filter(None, [message.text, *map(note, message.attachments), *calls]))
     rest = cut_to(f"{message.tool or message.role}: {said}", window)
     while rest:
         chars = len(rest)

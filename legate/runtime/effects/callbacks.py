@@ -12,6 +12,7 @@ from typing import Any
 
 from legate.auth.url_passwords import mask_passwords
 from legate.domain.agent.definition import Hook
+from legate.domain.attachments import Attachment, checked, masked
 from legate.domain.errors import StoreError
 from legate.domain.messages import Message, Reply, Request, ToolCall
 from legate.domain.session.aggregate import make_request
@@ -22,7 +23,7 @@ from legate.runtime.behaviour import behaviour_of
 from legate.runtime.context.encoding import as_parts
 from legate.runtime.effects.callback_edits import ArgumentsCopy, Copy, RequestCopy
 from legate.runtime.effects.templates import evaluate
-from legate.runtime.guardrails import is_about, rewrite_in
+from legate.runtime.guardrails import Verdict, changes_to, is_about
 from legate.runtime.journal import At, Branch, Diverged, RunFailed, at_of
 from legate.runtime.nested_runs import Meter
 from legate.runtime.turn import Turn
@@ -63,9 +64,12 @@ class Edit:
             frame = frame.but(system=frame.system.replace(*found, count))
         return frame
 
-    def replace(self, prompt: Message, text: str) -> Message:
-        """Put `text` in the prompt's place, and return it as the new prompt."""
-        new = Message(role="user", text=text)
+    def reword(self, prompt: Message, text: str) -> Message:
+        """Give the prompt another text. It keeps its attachments."""
+        return self.replace(prompt, Message(role="user", text=text, attachments=prompt.attachments))
+
+    def replace(self, prompt: Message, new: Message) -> Message:
+        """Put a message in the prompt's place, and return it as the new prompt."""
         self.messages = [new if each == prompt else each for each in self.messages]
         return new
 
@@ -108,8 +112,8 @@ async def before_model(turn: Turn, branch: Branch, frame: Frame, messages: list[
     is_summary, keeps = not any(m is prompt for m in messages), behaviour_of(run).screens_history
     screens = keeps and not (is_summary or turn.follows_up)  # A follow-up begins with our note.
     is_planners = screens and branch is not turn.branch  # Its own prompt is the last message.
-    if screens and (text := turn.verdict(branch).replacement):
-        prompt = edit.replace(prompt, text)
+    if screens and (screened := turn.verdict(branch).applied(prompt)) is not prompt:
+        prompt = edit.replace(prompt, screened)
 
     def arguments(context: ToolContext) -> Sequence[object]:
         return [RequestCopy(make_request(edit.applied(frame), run, edit.messages)), context]
@@ -119,7 +123,7 @@ async def before_model(turn: Turn, branch: Branch, frame: Frame, messages: list[
         if screens and "messages" in fields and prompt in edit.messages:
             after = run.expand(fields["messages"])
             if prompt not in after:
-                fields["rewrite"] = rewrite_in(prompt, edit.messages, after)
+                fields |= changes_to(prompt, edit.messages, after)
         elif screens and "value" in fields:
             fields["rewrite"] = fields["value"]
         return fields
@@ -130,15 +134,15 @@ async def before_model(turn: Turn, branch: Branch, frame: Frame, messages: list[
             return edit
         if outcome.system is not None:
             edit.system, edit.messages = outcome.system, run.expand(outcome.messages)
-            prompt = Message(role="user", text=outcome.rewrite) if outcome.rewrite else prompt
+            prompt = Verdict(rewrite=outcome.rewrite, files=outcome.attachments).applied(prompt)
         elif (
             outcome.value is not None
             and is_planners
             and not is_about(outcome.value, prompt, edit.messages[-1])
         ):
-            edit.replace(edit.messages[-1], outcome.value)
+            edit.reword(edit.messages[-1], outcome.value)
         elif outcome.value is not None and not turn.follows_up:
-            prompt = edit.replace(prompt, outcome.value)
+            prompt = edit.reword(prompt, outcome.value)
     if screens and turn.rendered and (shown := turn.shown_input(branch)) != turn.rendered[0]:
         (input, old), new = turn.rendered, await evaluate(turn, branch, "instruction", shown)
         if new != old:  # A callback may have edited the instruction too.
@@ -151,10 +155,16 @@ def _request_or_reply(turn: Turn, returned: Any) -> dict[str, Any]:
         return _text_or_reply(turn, returned, "text, a Request, a Reply")
     known, mask = turn.journal.run.messages, turn.effects.mask
     parts = [
-        part if isinstance(part, tuple) else Message(**canonical(part, "a message", mask))
+        part if isinstance(part, tuple) else _recordable(part, mask)
         for part in as_parts(list(returned.messages), known)
     ]
     return {"system": canonical(returned.system, "the system prompt", mask), "messages": parts}
+
+
+def _recordable(message: Message, mask: Callable[[str], str]) -> Message:
+    fields = canonical(message, "a message", mask)
+    files = checked(message.attachments) if isinstance(message, Message) else ()
+    return Message(**fields | {"attachments": masked(files, mask)})
 
 
 async def after_model(turn: Turn, branch: Branch, responded: ModelResponded) -> ModelResponded:
@@ -223,7 +233,8 @@ async def _call(
 ) -> CallbackFinished:
     effects, address = turn.effects, (*at["path"], at["ordinal"])
     function = effects.of(owner).callback(hook)
-    context = effects.context(at, turn.agent_input.request, turn.journal.run.state(address))
+    asked, state = turn.agent_input, turn.journal.run.state(address)
+    context = effects.context(at, asked.request, asked.attachments, state)
     meter = Meter(turn, address)
     finished = partial(CallbackFinished, **at, hook=hook, agent=owner, screened=screens)
     try:
@@ -235,7 +246,8 @@ async def _call(
         if read and returned is not None:
             fields = read(returned)
         else:
-            fields = {"value": canonical(returned, "what it returned", _masker(turn, hook))}
+            mask = _masker(turn, hook)
+            fields = {"value": canonical(returned, "what it returned", mask, _refuse_attachment)}
         changes = changes_of(context.state, effects.mask)
         return finished(changes=changes, **fields, **meter.used())
     except StoreError:
@@ -250,6 +262,12 @@ async def _returned_by(function: Callable[..., Any], given: Sequence[object]) ->
     returned = await call_user(function, *values)
     edited = next((each for each in given if isinstance(each, Copy)), None)
     return edited.outcome(returned) if edited else returned
+
+
+def _refuse_attachment(part: object) -> object:
+    if isinstance(part, Attachment):
+        raise TypeError("only a tool may return an Attachment")
+    return part
 
 
 def _masker(turn: Turn, hook: Hook) -> Callable[[str], str]:

@@ -3,6 +3,7 @@
 import uuid
 from typing import Any
 
+from legate.domain.attachments import attachments_in
 from legate.domain.limits import InheritedLimits, Safety
 from legate.domain.session import repeats
 from legate.domain.session.aggregate import Session
@@ -60,7 +61,8 @@ async def delegate(turn: Turn, request: ToolRequested, task: Task) -> dict[str, 
     doubts["since_resent"] = tuple(sorted(own.since_resent or ()))
     above = above.model_copy(update=flags | doubts)
     bound = effects.team.led_by(task.agent)
-    link = Link(session_id(turn, request), effects.caller, bound, task.text, above, _kept(turn))
+    id, files = session_id(turn, request), turn.shown_input(turn.branch).attachments
+    link = Link(id, effects.caller, bound, task.text, above, _kept(turn), files)
 
     def opened(session: Session) -> None:
         under_way[request.address], own.tasks[request.address] = lambda: session.spent, session
@@ -102,6 +104,7 @@ async def start_job(turn: Turn, request: ToolRequested, state: State) -> dict[st
         arguments,
         above,
         {**state, **_kept(turn)},
+        turn.origin(request).attachments,
     )
     await effects.links.start_job(link, turn.budgets, share_budgets(turn, job_id))
     message = f"{request.tool} runs in the background; {check_job_status.name} says how it went."
@@ -120,6 +123,9 @@ async def job_status(turn: Turn, request: ToolRequested) -> dict[str, Any]:
         return fields
     if job.run.finished.status != "success":
         fields["wrote"] = tuple(write.tool for write in job.run.writes())
+    else:  # Its conversation has the result as the callbacks left it.
+        results = (m for m in job.run.expand(job.run.finished.conversation) if m.role == "tool")
+        fields["attachments"] = tuple(attachments_in(tuple(results)))
     is_new = job.name not in turn.journal.session.counted_jobs
     if is_new and job.parent == effects.caller.stream_id and job.spent.steps:
         fields |= {"spent": job.spent, "usage": job.run.usage}

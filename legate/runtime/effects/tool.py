@@ -154,9 +154,9 @@ class ToolEffect:
         return [self._restart()]
 
     async def act(self) -> ToolFinished | PendingOpened:
-        first, input, state = self.turn.origin(self.request)
+        first, input, state, files = self.turn.origin(self.request)
         context = self.effects.context(
-            at_of(self.request), input, state, at_of(first), self.changes_world
+            at_of(self.request), input, files, state, at_of(first), self.changes_world
         )
         began = time.perf_counter()
         if self.task:
@@ -244,7 +244,8 @@ class ToolEffect:
         )
         if not turn.member:
             return deferred()
-        return deferred(input=asked.request, earlier=dict(asked.earlier), above=turn.above)
+        earlier, files = dict(asked.earlier), asked.attachments
+        return deferred(input=asked.request, attachments=files, earlier=earlier, above=turn.above)
 
     async def _screen(self, copied: bool = False) -> Sequence[StepEvent]:
         """Check a new call against safety and approval rules. Returns no events if it may run."""
@@ -306,7 +307,8 @@ class ToolEffect:
                 given_by = "person" if decided.decision == "resolved" else None
                 if decided.error is not None:
                     return self._finish(status="error", error=decided.error, given_by=given_by)
-                return self._finish(result=decided.result, changes=decided.edits, given_by=given_by)
+                given = {"result": decided.result, "attachments": decided.attachments}
+                return self._finish(**given, changes=decided.edits, given_by=given_by)
             case "expired":
                 return self._refuse("no one approved this call in time")
         reason = f": {decided.reason}" if decided.reason else ""
@@ -332,7 +334,7 @@ class ToolEffect:
         if not outcome:
             return None
         fields = outcome.model_dump(include={"status", "result", "error", "error_class", "changes"})
-        return self._finish(**fields, given_by="source")
+        return self._finish(**fields, attachments=outcome.attachments, given_by="source")
 
     def _ask(self, kind: PendingKind, why: str, timeout: float | None = None) -> PendingOpened:
         timeout = (timeout or self.turn.definition.approval_timeout) if kind == "approval" else None

@@ -161,7 +161,7 @@ async def _ask_planner(
             raise ModelError(str(failure)) from None
 
     prompt = turn.conversation[0]
-    shown = Message(role="user", text=turn.verdict(turn.branch).replacement or prompt.text)
+    shown = turn.verdict(turn.branch).applied(prompt)
     context = PlanContext(
         input=shown.text,
         instruction=turn.definition.instruction if instruction is None else instruction,

@@ -55,6 +55,12 @@ _APPEND = (
     "?::text[], ?::text[], ?::text[], %b::bytea[], %b::bytea[], ?::text[], "
     "?::text, ?::bigint, ?::text)"
 )
+_APPEND_WITH_FILES = (
+    f"WITH appended(head) AS ({_APPEND}), files AS ("
+    "INSERT INTO attachments (stream_id, name, sealed) "
+    "SELECT * FROM unnest(?::text[], ?::text[], %b::bytea[]) "
+    "WHERE (SELECT head FROM appended) >= 0 ON CONFLICT DO NOTHING) SELECT head FROM appended"
+)
 _STALE_KEY, _REWOUND = -1, -2
 _ORIGIN_AND_HASH = (
     "SELECT legate_origin(), "
@@ -67,7 +73,7 @@ _OTHERS = (
 # Without their checkpoint, the read models are made anew when the store is next opened.
 _EMPTY = (
     "ALTER TABLE stored_events DISABLE TRIGGER USER",
-    "TRUNCATE stored_events, streams, webhook_deliveries, projection_checkpoint",
+    "TRUNCATE stored_events, streams, attachments, webhook_deliveries, projection_checkpoint",
     "ALTER TABLE stored_events ENABLE TRIGGER USER",
 )
 _KEEP_APPENDS_OUT = "SELECT pg_advisory_xact_lock(-1)"
@@ -94,9 +100,10 @@ class PostgresRecorder(Recorder):
     def commit(self, appends: Sequence[Append], wait: bool = True) -> None:
         events = [event for append in appends for event in append.events]
         names = [name for append in appends for name in append.names]
+        files = [file for append in appends for file in append.files]
         try:
             ((position,),) = self.query(
-                _APPEND,
+                _APPEND_WITH_FILES if files else _APPEND,
                 [event.originator_id for event in events],
                 [event.originator_version for event in events],
                 [event.topic for event in events],
@@ -106,6 +113,7 @@ class PostgresRecorder(Recorder):
                 [stream_id for append in appends for stream_id in append.forget],
                 self._origin,
                 *self._known,
+                *map(list, zip(*files, strict=True)),
             )
         except _Taken:
             # If the line broke just after a commit, the second attempt has met the first.

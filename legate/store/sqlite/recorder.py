@@ -56,6 +56,7 @@ _ORIGIN_AND_HASH = (
 )
 _CELLS = attrgetter("originator_id", "originator_version", "topic", "state")
 _ADD_NAME = "INSERT INTO streams SELECT ?, ?, ?, ? FROM master_key WHERE key_check = ?"
+_ADD_FILE = "INSERT INTO attachments VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
 
 
 def _connect_to_read(path: Path) -> sqlite3.Connection:
@@ -137,6 +138,8 @@ class SqliteRecorder(Recorder, SQLiteApplicationRecorder):
                         raise StaleKey
                 for stream_id in append.forget:
                     cursor.execute("DELETE FROM streams WHERE stream_id = ?", [stream_id])
+                for file in append.files:
+                    cursor.execute(_ADD_FILE, file)
                 for row in append.events:
                     last = cursor.execute(insert, _CELLS(row)).lastrowid, row
             cursor.execute("COMMIT")  # A cached statement, unlike that of `commit()`.

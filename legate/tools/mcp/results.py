@@ -1,17 +1,29 @@
-"""Convert an MCP tool's result to text or JSON."""
+"""Convert an MCP tool's result to text or JSON, and attachments."""
 
 from mcp import types
 
+from legate.domain.attachments import Attachment, from_base64
+from legate.domain.errors import ConfigurationError
 from legate.domain.values import Json, read_json, to_json
 
 
 def value_of(result: types.CallToolResult) -> Json:
-    """Return a result's text or its structured content, or both if they differ."""
-    texts = [_text(part) for part in result.content]
-    text, data = "\n".join(texts), result.structured_content
-    if data is None or any(
-        blob in to_json(data) for blob in filter(None, map(_blob, result.content))
-    ):
+    """Return a result's value. If it has files, that is a list of any other value and them."""
+    parts = list(map(_content, result.content))
+    files = [each for each in parts if isinstance(each, Attachment)]
+    data, blobs = result.structured_content, filter(None, map(_blob, result.content))
+    if data is not None and any(blob in to_json(data) for blob in blobs):
+        data = None
+    value = _value([each for each in parts if isinstance(each, str)], data)
+    if not files:
+        return value
+    return [value, *files] if value != "" else files[0] if len(files) == 1 else files
+
+
+def _value(texts: list[str], data: Json) -> Json:
+    """The text or the structured content, or both if they differ."""
+    text = "\n".join(texts)
+    if data is None:
         return text
     if not texts or _same_value(texts, data):
         return data
@@ -31,7 +43,7 @@ def _same_value(texts: list[str], value: Json) -> bool:
     return same([value]) or (isinstance(value, list) and same(value))
 
 
-def _text(part: types.ContentBlock) -> str:
+def _content(part: types.ContentBlock) -> str | Attachment:
     match part:
         case types.TextContent():
             return part.text
@@ -40,17 +52,21 @@ def _text(part: types.ContentBlock) -> str:
         case types.EmbeddedResource(resource=types.TextResourceContents() as resource):
             return f"{_note('resource', resource.uri, resource.mime_type)}\n{resource.text}"
         case types.EmbeddedResource(resource=resource):
-            return _note("resource", resource.uri, resource.mime_type, _size(part))
-    return _note(part.type, part.mime_type, _size(part))
+            return _file(part, resource.mime_type, resource.uri)
+    return _file(part, part.mime_type)
+
+
+def _file(part: types.ContentBlock, kind: str | None, uri: str | None = None) -> str | Attachment:
+    """The part's attachment, or a note that says why it is none. The call has succeeded."""
+    try:
+        return from_base64("".join(_blob(part).split()), kind, uri)
+    except ConfigurationError as error:
+        return _note(part.type, uri, kind, f"not shown: {error}")
 
 
 def _blob(part: types.ContentBlock) -> str:
     blob: str = getattr(getattr(part, "resource", None), "blob", getattr(part, "data", ""))
     return blob
-
-
-def _size(part: types.ContentBlock) -> str:
-    return f"{len(_blob(part).rstrip('=')) * 3 // 4:,} bytes, not shown"
 
 
 def _note(kind: str, *facts: str | None) -> str:

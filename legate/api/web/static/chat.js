@@ -20,12 +20,21 @@ function compose(input, draft) {
     input.value = [input.value.trim(), target.textContent.trim()].filter(Boolean).join("\n");
     input.focus();
   });
+  const files = composer.elements.attachments;
+  files.addEventListener("change", () => {
+    const large = [...files.files].find((file) => file.size > 32 * 1024 * 1024);
+    files.setCustomValidity(large ? `${large.name} is larger than 32 MB.` : "");
+    files.reportValidity();
+    input.required = !files.files.length;
+  });
   composer.addEventListener("submit", () => {
     if (!composer.ariaBusy) sending = input.value;
   });
   composer.addEventListener("sent", () => {
     input.value = input.value.replace(sending, ""); // What was typed meanwhile stays.
     sessionStorage.setItem(draft, input.value);
+    files.value = "";
+    input.required = true;
     transcript?.scrollToEnd();
     transcript?.refresh();
   });

@@ -13,7 +13,13 @@ import typer
 
 from legate.cli.app import open_backend, session_named
 from legate.cli.commands.agent.decisions import decide
-from legate.cli.commands.agent.execute import SessionOption, UserOption, resolve_session
+from legate.cli.commands.agent.execute import (
+    AttachOption,
+    SessionOption,
+    UserOption,
+    read_attachments,
+    resolve_session,
+)
 from legate.cli.options import AgentName
 from legate.cli.remote.options import command_prefix
 from legate.cli.render.pending import print_choices, print_request
@@ -33,6 +39,7 @@ from legate.formatting.wording import short_id
 if TYPE_CHECKING:
     from legate.application.results import Result
     from legate.cli.backend import Agent, Backend
+    from legate.domain.attachments import Attachment
     from legate.projections.records import Event, MessageRow, Pending
 
 _RECALLED_MESSAGES = 20
@@ -40,16 +47,22 @@ _RECALLED_CHARS = 1000
 _PROMPT = "you> "
 
 
-def chat(name: AgentName, session_id: SessionOption = None, user_id: UserOption = None) -> None:
+def chat(
+    name: AgentName,
+    attach: AttachOption = None,
+    session_id: SessionOption = None,
+    user_id: UserOption = None,
+) -> None:
     """Talk with an agent. Each line is one message.
 
     End with exit, quit or Ctrl-D. Ctrl-C cancels the current turn.
+    Attached files go with the first message.
     """
-    screen = err if out.as_json else out
+    screen, files = err if out.as_json else out, read_attachments(attach)
     with open_backend() as app, app.agents.get(name) as agent:
         session_id = resolve_session(app, session_id) or str(uuid.uuid4())
         err.hint(f"Chatting with {name}. End with exit, quit or Ctrl-D.")
-        talk = _Chat(app, agent, session_id, user_id, screen)
+        talk = _Chat(app, agent, session_id, user_id, screen, files)
         try:
             with suppress(EOFError):
                 talk.run()
@@ -75,6 +88,7 @@ class _Chat:
     session_id: str
     user_id: str | None
     screen: Screen
+    unsent: list["Attachment"]
     results: list["Result"] = field(default_factory=list)
     waiting: list["Pending"] = field(default_factory=list)
 
@@ -106,7 +120,8 @@ class _Chat:
     def _turn(self, text: str) -> None:
         report, self.waiting = _RunCollector(self.agent.name), []
         user = ... if self.user_id is None else self.user_id
-        items = self.agent.stream(text, session_id=self.session_id, user_id=user)
+        files, self.unsent = self.unsent, []
+        items = self.agent.stream(text, attachments=files, session_id=self.session_id, user_id=user)
         with warning_of_ended_run(self.app, self.session_id), closing(items):
             _print_turn(items, report, self.screen)
         self._keep(report.result(self.app))

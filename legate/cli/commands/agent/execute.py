@@ -1,10 +1,11 @@
 """`legate agent execute`, and what it shares with `chat`."""
 
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from legate.cli.files import read_text
-from legate.cli.options import AgentName, Quiet, argument, option, user_option
+from legate.cli.options import AgentName, Quiet, argument, many, option, user_option
 from legate.cli.parsing import parse_state
 from legate.cli.render.result import run_and_report, warning_of_ended_run
 from legate.domain.errors import NotFoundError
@@ -12,17 +13,22 @@ from legate.domain.errors import NotFoundError
 if TYPE_CHECKING:
     from legate.application.results import OnEvent, Result
     from legate.cli.backend import Backend
+    from legate.domain.attachments import Attachment
 
 SessionOption = Annotated[
     str | None,
     option("ID", "Continue this session, or `last`. An unknown id starts it."),
 ]
 UserOption = Annotated[str | None, user_option("Whose session it is.")]
+AttachOption = Annotated[
+    list[Path] | None, many("--attach", "FILE", "Send this image, PDF, audio or text file too.")
+]
 
 
 def execute(
     name: AgentName,
     task: Annotated[str, argument("TASK", "The message, or - to read standard input.")],
+    attach: AttachOption = None,
     session_id: SessionOption = None,
     user_id: UserOption = None,
     state: Annotated[
@@ -35,6 +41,7 @@ def execute(
 ) -> None:
     """Give an agent one task, and print its answer."""
     values = parse_state(state or (), "--state")
+    files = read_attachments(attach)
     text = read_text(None).removesuffix("\n") if task == "-" else task
 
     def run(app: "Backend", on_event: "OnEvent | None") -> "Result":
@@ -44,11 +51,24 @@ def execute(
             with warning_of_ended_run(app, found):
                 ask = agent.ask if transfer_to is None else partial(agent.transfer_to, transfer_to)
                 user = ... if user_id is None else user_id
-                return ask(text, session_id=found, user_id=user, state=values, on_event=on_event)
+                return ask(
+                    text,
+                    attachments=files,
+                    session_id=found,
+                    user_id=user,
+                    state=values,
+                    on_event=on_event,
+                )
         finally:
             agent.stop()
 
     run_and_report(run, quiet)
+
+
+def read_attachments(files: list[Path] | None) -> list["Attachment"]:
+    from legate.domain.attachments import Attachment
+
+    return [Attachment(file) for file in files or ()]
 
 
 def resolve_session(app: "Backend", given: str | None) -> str | None:

@@ -41,6 +41,8 @@ def _print_context(context: "RequestContext") -> None:
 
 
 def _print_request(request: "Request") -> None:
+    from legate.domain.attachments import note
+
     def section(title: str, *texts: str) -> None:
         if any(texts):
             out.line()
@@ -60,4 +62,5 @@ def _print_request(request: "Request") -> None:
     for message in request.messages:
         calls = [wording.call_text(call.name, call.arguments) for call in message.calls]
         title = f"result of {message.tool}" if message.role == "tool" else message.role
-        section(title, message.text or ("" if calls else "(empty)"), *calls)
+        files = list(map(note, message.attachments))
+        section(title, message.text or ("" if calls or files else "(empty)"), *files, *calls)

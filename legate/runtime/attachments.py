@@ -1,0 +1,51 @@
+"""What a model gets of attachments: the files that it takes, and text for all the others."""
+
+import asyncio
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from operator import attrgetter
+
+from legate.domain.attachments import Attachment, label, loaded, note
+from legate.domain.messages import Message, Request
+from legate.models.base import Model
+
+_ATTACHMENTS = attrgetter("attachments")
+
+
+def media_types_of(model: Model) -> Sequence[str]:
+    patterns = getattr(model, "media_types", None) or ()
+    return (patterns,) if isinstance(patterns, str) else tuple(patterns)
+
+
+def takes(model: Model, attachment: Attachment) -> bool:
+    """True if the model can be shown the attachment, as a file or as text."""
+    matches = (fnmatchcase(attachment.media_type, each) for each in media_types_of(model))
+    return attachment.is_text or any(matches)
+
+
+async def for_model(request: Request, model: Model, refused: Collection[str]) -> Request:
+    """The request as the model's adapter gets it, with the bytes of its files at hand."""
+    if not any(map(_ATTACHMENTS, request.messages)):
+        return request
+
+    def convert() -> list[Message]:
+        return [_shown(m, model, refused) if m.attachments else m for m in request.messages]
+
+    return replace(request, messages=await asyncio.to_thread(convert))
+
+
+def _shown(message: Message, model: Model, refused: Collection[str]) -> Message:
+    texts, files = [message.text], []
+    for each in message.attachments:
+        if each.digest in refused:
+            texts.append(note(each, "the provider refused a request that had it"))
+        elif each.is_text:
+            content = each.data.decode("utf-8-sig", "replace")
+            texts.append(f"<attachment {label(each)}>\n{content}\n</attachment>")
+        elif takes(model, each):
+            files.append(loaded(each))
+        else:
+            texts.append(note(each, f"this model cannot take {each.media_type}"))
+    text = "\n\n".join(filter(None, texts))
+    return message.model_copy(update={"text": text, "attachments": tuple(files)})
