@@ -1,6 +1,6 @@
 """The bytes of attachments: once a stream, sealed with its key, and apart from its events."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from hashlib import sha256
 
 from legate.domain.attachments import Attachment, attachments_in, label
@@ -45,8 +45,9 @@ def may_cite(plaintext: bytes) -> bool:
     return b'"attachments"' in plaintext or b"\\u00" in plaintext
 
 
-def cited(event: DomainEvent, plaintext: bytes) -> Iterator[Attachment]:
-    return attachments_in(event if may_cite(plaintext) else None)
+def cited(event: DomainEvent, plaintext: bytes) -> Iterable[Attachment]:
+    """The attachments of an event that has this payload."""
+    return attachments_in(event) if may_cite(plaintext) else ()
 
 
 def prove(attachment: Attachment, read: Callable[[str], bytes]) -> None:

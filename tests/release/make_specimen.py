@@ -18,11 +18,12 @@ from contextlib import chdir, closing, suppress
 from functools import partial
 from pathlib import Path
 
-from legate import Agent, ConflictError, Legate, ModelError, ToolContext, tool
+from legate import Agent, Attachment, ConflictError, Legate, ModelError, ToolContext, tool
 from legate.api import create_app
 from legate.testing import FunctionModel, ScriptedModel, call
 from tests.api.serving import TOKEN, eventually, ok, served
 from tests.api.web.shop import DOUBLE
+from tests.files import CHART, PDF, PHOTO
 from tests.kit import add, types
 from tests.plans.kit import executed, follow, write
 from tests.release.specimen import API_KEY, FOLDER, MASTER_KEY, enter_project, events_of, provider
@@ -53,6 +54,14 @@ def strategies(app):
     )
     for _ in range(5):
         chatty.ask("Tell me about lamps. " * 30, session_id="compacted")
+
+
+def attachments(app):
+    draw = tool(name="draw", effect="read")(lambda: ["Sales", CHART])
+    replies = call("draw"), "Drawn.", ModelError("the file is corrupt", status=400), "Fine."
+    agent = says(app, "painter", *replies, tools=[draw], planning_strategy="react")
+    for files in ([PHOTO, Attachment(b"a,b", name="sales.csv")], [PDF], []):
+        agent.ask("Look", attachments=files, session_id="attached")
 
 
 def teams(app):
@@ -230,7 +239,16 @@ def make(specimen):
     )
     restoring()
     with Legate(api_token=TOKEN) as app:
-        for chapter in (strategies, teams, administration, plans, serving, people, stalling):
+        for chapter in (
+            strategies,
+            attachments,
+            teams,
+            administration,
+            plans,
+            serving,
+            people,
+            stalling,
+        ):
             chapter(app)
     legate("db", "rotate-key", "--force")
     os.environ["LEGATE_MASTER_KEY"] = MASTER_KEY

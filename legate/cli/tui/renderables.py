@@ -14,6 +14,7 @@ from legate.application.views.timeline import StepView, TurnView
 from legate.application.views.transcript import ChatMessage, conversation_of
 from legate.cli.render.pending import argument_lines, expiry_text
 from legate.cli.render.terminal import one_line
+from legate.domain.attachments import note
 from legate.domain.messages import Request
 from legate.formatting import wording
 from legate.formatting.text import safe
@@ -93,10 +94,11 @@ def request_text(request: Pending) -> Text:
 
 
 def _message(said: ChatMessage) -> RenderableType:
+    words = "\n".join(filter(None, [said.text, *map(note, said.attachments)]))
     if said.role == "user":
-        return user_text(said.text)
+        return user_text(words)
     style = {"aside": "dim", "error": "red"}.get(said.role, "")
-    text = plain(said.text, style)
+    text = plain(words, style)
     if said.role != "answer":
         return Padding(text, (0, 0, 0, 2))
     markdown = Markdown("", hyperlinks=False, code_theme="ansi_dark")

@@ -48,9 +48,9 @@ def test_an_agent_uses_both_and_the_session_replays_with_them_gone(app, tmp_path
     _, read, denied, media, total, image, weather, links = results
     assert Path(note).read_text() == read == "Buy lamps."
     assert "'files' says that read_text_file failed: Access denied" in denied
-    assert media == "[image: image/png, 300 bytes, not shown]"
+    assert media == "[attachment: image/png, 300 bytes]"
     assert "42" in total
-    assert "[image: image/png, " in image
+    assert "[attachment: image/png, " in image
     assert len(image) < 300
     assert "temperature" in json.loads(weather)
     assert "[link: " in links

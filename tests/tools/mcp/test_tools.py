@@ -5,7 +5,7 @@ import sys
 import pytest
 from mcp.types import CallToolResult
 
-from legate import ConfigurationError, McpProtocolError
+from legate import Attachment, ConfigurationError, McpProtocolError
 from legate.tools.mcp.results import value_of
 from tests.kit import assert_sound, run_python
 from tests.tools.mcp.kit import SDK, agent_with, calls, heard, offered, outcome, stdio
@@ -109,7 +109,7 @@ def said(*texts):
 
 
 IMAGE = {"type": "image", "mimeType": "image/png", "data": "AAAA" * 1000}
-IMAGE_NOTE = "[image: image/png, 3,000 bytes, not shown]"
+PICTURE = Attachment(bytes(3000), "image/png")
 
 
 @pytest.mark.parametrize(
@@ -122,8 +122,15 @@ IMAGE_NOTE = "[image: image/png, 3,000 bytes, not shown]"
         (said("12"), {"content": "12"}, "12"),
         (said("1", "2"), {"result": [1, 2]}, [1, 2]),
         (said("One found"), {"ids": [7]}, {"text": "One found", "data": {"ids": [7]}}),
-        ([*said("See:"), IMAGE], None, f"See:\n{IMAGE_NOTE}"),
-        ([IMAGE], {"content": [IMAGE]}, IMAGE_NOTE),
+        ([*said("See:"), IMAGE], None, ["See:", PICTURE]),
+        ([IMAGE, IMAGE], {"a": 1}, [{"a": 1}, PICTURE, PICTURE]),
+        (
+            [IMAGE | {"type": "audio", "mimeType": "audio/wav"}],
+            None,
+            Attachment(bytes(3000), "audio/wav"),
+        ),
+        ([IMAGE | {"data": ""}], None, "[image: image/png, not shown: an attachment is empty]"),
+        ([IMAGE], {"content": [IMAGE]}, PICTURE),
         ([{"type": "resource_link", "uri": "x://a", "name": "A"}], None, "[link: x://a, A]"),
         (
             [{"type": "resource", "resource": {"uri": "x://a", "text": "words"}}],
@@ -133,11 +140,11 @@ IMAGE_NOTE = "[image: image/png, 3,000 bytes, not shown]"
         (
             [{"type": "resource", "resource": {"uri": "x://a", "blob": "AAA="}}],
             None,
-            "[resource: x://a, 2 bytes, not shown]",
+            Attachment(bytes(2), name="a"),
         ),
     ],
 )
-def test_a_result_is_said_once_and_without_binary_data(content, structured, value):
+def test_a_result_is_said_once_and_its_files_are_attachments(content, structured, value):
     assert value_of(CallToolResult(content=content, structured_content=structured)) == value
 
 

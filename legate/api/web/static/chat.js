@@ -21,12 +21,14 @@ function compose(input, draft) {
     input.focus();
   });
   const files = composer.elements.attachments;
-  files.addEventListener("change", () => {
+  const checkFiles = () => {
     const large = [...files.files].find((file) => file.size > 32 * 1024 * 1024);
     files.setCustomValidity(large ? `${large.name} is larger than 32 MB.` : "");
     files.reportValidity();
     input.required = !files.files.length;
-  });
+  };
+  checkFiles(); // Some may have been chosen before this script ran.
+  files.addEventListener("change", checkFiles);
   composer.addEventListener("submit", () => {
     if (!composer.ariaBusy) sending = input.value;
   });
@@ -34,7 +36,7 @@ function compose(input, draft) {
     input.value = input.value.replace(sending, ""); // What was typed meanwhile stays.
     sessionStorage.setItem(draft, input.value);
     files.value = "";
-    input.required = true;
+    checkFiles();
     transcript?.scrollToEnd();
     transcript?.refresh();
   });

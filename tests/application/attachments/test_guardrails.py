@@ -1,0 +1,109 @@
+"""What callbacks keep from a model stays kept from it, in this turn and in later ones."""
+
+from dataclasses import replace
+
+import pytest
+
+from legate import Agent, Reply, tool
+from legate.testing import ScriptedModel, call
+from tests.files import CHART, PDF, PHOTO, shown
+from tests.kit import assert_sound, scripted
+
+
+def editing(**changes):
+    """A callback that edits the last message only, and only if that has the PDF."""
+
+    def edit(request, context):
+        *earlier, last = request.messages
+        if PDF in last.attachments:
+            return replace(request, messages=[*earlier, last.model_copy(update=changes)])
+        return None
+
+    return edit
+
+
+def block(request, context):
+    return Reply(text="No.") if PDF in request.messages[-1].attachments else None
+
+
+def reword(request, context):
+    return "Reworded" if PDF in request.messages[-1].attachments else None
+
+
+GUARDS = {
+    "block": (block, []),
+    "reword": (reword, [PHOTO, PDF]),
+    "other text": (editing(text="Reworded"), [PHOTO, PDF]),
+    "no text": (editing(text=""), [PHOTO, PDF]),
+    "drop all": (editing(attachments=()), []),
+    "drop one": (editing(attachments=(PHOTO,)), [PHOTO]),
+    "swap": (editing(attachments=(CHART,)), [CHART]),
+}
+
+
+@pytest.mark.parametrize("text", ["Look", ""])
+@pytest.mark.parametrize("guard", GUARDS)
+def test_a_verdict_holds_for_the_rest_of_the_turn_and_for_later_ones(app, guard, text):
+    callback, left = GUARDS[guard]
+    agent, model = scripted(app, [call("add", a=1, b=2), "3", "Hi"], before_model_callback=callback)
+    assert agent.ask(text, attachments=[PHOTO, PDF], session_id="s").success
+    app._runner.leases.forget("s")
+    assert agent.ask("And?", session_id="s").success
+    assert {tuple(shown(r)) for r in model.requests} == {tuple(each.data for each in left)}
+    assert_sound(app)
+
+
+def test_a_callback_reads_the_files_and_a_block_before_the_agent_withholds_them(app):
+    def gate(context):
+        return "No PDFs." if any(a.data.startswith(b"%PDF") for a in context.attachments) else None
+
+    agent, model = scripted(app, ["Hi"], before_agent_callback=gate)
+    assert agent.ask("", attachments=[PDF], session_id="s").answer == "No PDFs."
+    agent.ask("Then this", attachments=[PHOTO], session_id="s")
+    assert shown(model.requests[0]) == [PHOTO.data]
+    assert_sound(app)
+
+
+def team(app, here, own=None, delegates=None):
+    def task(text, here):
+        return call("delegate_task", target_agent_name="eyes", task=text, use_calling_session=here)
+
+    seeing = ScriptedModel(["Seen."] * 2)
+    eyes = Agent("eyes", model=seeing, before_model_callback=delegates, app=app)
+    replies = [task("See", here), "Done.", task("Again", True), "Done."]
+    options = {"can_delegate_to": [eyes], "before_model_callback": own}
+    boss, _ = scripted(app, replies, tools=["delegate_task"], **options)
+    boss.ask("Look", attachments=[PHOTO, PDF], session_id="s")
+    boss.ask("And?", session_id="s")
+    assert_sound(app)
+    return [shown(request) for request in seeing.requests]
+
+
+@pytest.mark.parametrize("here", [True, False])
+def test_a_delegate_gets_only_what_its_callers_guardrail_left(app, here):
+    assert team(app, here, own=GUARDS["drop one"][0]) == [[PHOTO.data]] * 2
+
+
+@pytest.mark.parametrize("here", [True, False])
+@pytest.mark.parametrize("guard", ["block", "reword", "drop all"])
+def test_a_delegates_own_verdict_holds_for_it_in_later_turns(app, guard, here):
+    callback, left = GUARDS[guard]
+    assert team(app, here, delegates=callback)[-1] == [each.data for each in left]
+
+
+@pytest.mark.parametrize(("given", "left"), [(None, [CHART.data]), ("Withheld.", [])])
+def test_a_result_that_a_callback_replaces_loses_its_files(app, given, left):
+    draw = tool(name="draw", effect="read")(lambda: CHART)
+    options = {"tools": [draw], "after_tool_callback": lambda *_: given}
+    agent, model = scripted(app, [call("draw"), "Done.", "Hi"], **options)
+    agent.ask("Draw", session_id="s")
+    agent.ask("And?", session_id="s")
+    assert shown(model.requests[1]) == shown(model.requests[2]) == left
+    assert_sound(app)
+
+
+def test_a_callback_cannot_return_a_file_as_a_result(app):
+    options = {"before_tool_callback": lambda *_: [CHART]}
+    agent, model = scripted(app, [call("add", a=1, b=2), "Done."], **options)
+    agent.ask("Add")
+    assert "only a tool may return an Attachment" in model.requests[1].messages[-1].text

@@ -1,0 +1,239 @@
+"""What models, tools and other agents get of a turn's files."""
+
+import json
+import threading
+from pathlib import Path
+
+import pytest
+
+from legate import Agent, Attachment, ConfigurationError, ModelError, ToolContext, tool
+from legate.testing import FunctionModel, ScriptedModel, call
+from tests.api.serving import eventually
+from tests.files import CHART, PDF, PHOTO, WAV, png, shown
+from tests.kit import add, assert_sound, data, run_python, scripted
+
+CORRUPT = ModelError("Could not process it", status=400)
+
+
+@pytest.fixture(autouse=True)
+def sound(app):
+    yield
+    if app.sessions.list():
+        assert_sound(app)
+
+
+@tool(effect="read")
+def draw() -> list:
+    """Draw a chart."""
+    return [{"sales": 3}, CHART]
+
+
+@tool(approval=True)
+def file_it(context: ToolContext) -> list[int]:
+    """File the user's attachments."""
+    return [len(each.data) for each in context.attachments]
+
+
+def member(app, name, *replies, takes=("*/*",), **options):
+    model = ScriptedModel(replies)
+    model.media_types = takes
+    return Agent(name, model=model, app=app, **options), model
+
+
+async def test_each_way_to_ask_takes_files_and_then_needs_no_text(app):
+    agent, model = scripted(app, ["One.", "Two."])
+    await agent.ask_async("", attachments=[PHOTO, PDF], session_id="s")
+    assert "Two." in [x async for x in agent.stream_async(" ", attachments=[WAV], session_id="s")]
+    assert shown(model.requests[1]) == [PHOTO.data, PDF.data, WAV.data]
+    assert (await app.sessions.get_async("s")).title == "photo.png, bill.pdf"
+    with pytest.raises(ConfigurationError, match="the input is empty"):
+        await agent.ask_async("", attachments=[])
+
+
+def test_a_text_file_goes_to_any_model_as_text(app):
+    agent, model = member(app, "a", "Read.", takes=())
+    list(agent.stream("Sum it", attachments=[Attachment(b"\xef\xbb\xbfa,b", name="t.csv")]))
+    (message,) = model.requests[0].messages
+    assert message.text == "Sum it\n\n<attachment t.csv, text/csv, 6 bytes>\na,b\n</attachment>"
+    assert message.attachments == ()
+
+
+def test_a_new_file_that_the_model_cannot_take_is_refused_and_an_old_one_noted(app):
+    agent, model = member(app, "a", call("draw"), "Done.", takes=("audio/*",), tools=[draw])
+    cause = r"'photo.png' is image/png, and the model testing/scripted .* takes audio/\* and text"
+    with pytest.raises(ConfigurationError, match=cause):
+        agent.ask("Look", attachments=[WAV, PHOTO])
+    assert (model.requests, app.sessions.list()) == ([], [])
+    member(app, "b", "Seen.")[0].ask("Look", attachments=[PHOTO, WAV], session_id="s")
+    agent.ask("Draw", session_id="s")
+    first, *_, result = (request := model.requests[-1]).messages
+    assert shown(request) == [WAV.data]
+    for message in (first, result):
+        assert message.text.endswith("It is not shown: this model cannot take image/png]")
+
+
+@pytest.mark.parametrize("strategy", ["react", "plan"])
+def test_a_tool_returns_files_among_other_values(app, strategy):
+    alone = tool(name="alone", effect="read")(lambda: PDF)
+    replies = [[call("draw"), call("alone")], "Done.", "Again."]
+    agent, model = scripted(app, replies, tools=[draw, alone], strategy=strategy)
+    assert agent.ask("Draw", session_id="s").success
+    assert [each["result"] for each in data(app, "tool.finished")] == [
+        [{"sales": 3}, f"[attachment: chart.png, image/png, {CHART.size} bytes]"],
+        f"[attachment: bill.pdf, application/pdf, {PDF.size} bytes]",
+    ]
+    agent.ask("And?", session_id="s")
+    assert shown(model.requests[1]) == shown(model.requests[2]) == [CHART.data, PDF.data]
+
+
+def test_a_fork_gets_the_files_of_its_sources_calls(app):
+    model = FunctionModel(lambda r: str(len(shown(r))) if r.messages[1:] else call("draw"))
+    agent = Agent("a", model=model, tools=[draw], app=app)
+    agent.ask("Draw", session_id="s")
+    assert app.sessions.fork("s", 3, recorded_tools=True, new_id="f").answer == "1"
+    assert data(app, "tool.finished", "f")[0]["given_by"] == "source"
+
+
+def test_a_job_hands_its_files_to_the_check(app):
+    def reply(request):
+        if len(request.messages) == 1:
+            return call("paint")
+        status = json.loads(request.messages[-1].text)
+        if "job_status" in status:
+            return str(shown(request) == [PHOTO.data, CHART.data])
+        return call("check_job_status", job_id=status["job_id"], wait_seconds=30)
+
+    @tool(background=True)
+    def paint(context: ToolContext) -> Attachment:
+        """Paint."""
+        assert context.attachments[0].data == PHOTO.data
+        return CHART
+
+    agent = Agent("a", model=FunctionModel(reply), tools=[paint], app=app)
+    assert agent.ask("Paint", attachments=[PHOTO]).answer == "True"
+
+
+def test_a_late_result_keeps_its_files(app):
+    go_on = threading.Event()
+    slow = tool(name="slow", timeout=0.01)(lambda: go_on.wait(60) and CHART)
+    agent, model = scripted(app, [call("slow"), "Done."], tools=[slow])
+    assert agent.ask("Go", session_id="s").status == "suspended"
+    go_on.set()
+    assert eventually(lambda: app.sessions.get("s").status == "success")
+    assert shown(model.requests[1]) == [CHART.data]
+
+
+@pytest.mark.parametrize("between", [[], ["Another thing."]], ids=["resumed", "followed up"])
+def test_an_approved_call_reads_the_files_of_the_turn_that_asked(app, between):
+    agent, model = scripted(app, [call("file_it"), *between, "Filed."], tools=[file_it])
+    (request,) = agent.ask("File it", attachments=[PDF], session_id="s").pending
+    for _ in between:
+        agent.ask("Meanwhile", attachments=[PHOTO], session_id="s")
+    app._runner.leases.forget("s")
+    assert app.pending.approve(request.id).answer == "Filed."
+    assert model.requests[-1].messages[-1].text == f"[{PDF.size}]"
+    assert shown(model.requests[-1])[0] == PDF.data
+
+
+@pytest.mark.slow
+def test_they_survive_a_crash_in_the_first_call(app):
+    program = """
+        import os, sys
+        from legate import Agent
+        from legate.testing import FunctionModel
+        from tests.files import PHOTO, shown
+        dies = sys.argv[1] == "ask"
+        model = FunctionModel(lambda r: os._exit(9) if dies else str(shown(r) == [PHOTO.data]))
+        agent = Agent("a", model=model)
+        agent.ask("", attachments=[PHOTO], session_id="s") if dies else agent.resume("s")
+    """
+    run_python(program, "ask", status=9)
+    run_python(program, "resume")
+    assert data(app, "run.finished")[0]["answer"] == "True"
+
+
+def test_each_step_of_a_workflow_gets_what_it_takes(app):
+    ears, hearing = member(app, "ears", "Hello", takes=("audio/*",))
+    pen, writing = member(app, "pen", "Noted", takes=())
+    flow = Agent("flow", type="sequential", sub_agents=[ears, pen], app=app)
+    with pytest.raises(ConfigurationError, match="of agent 'ears' cannot take it"):
+        flow.ask("", attachments=[PHOTO])
+    assert flow.ask("", attachments=[WAV]).answer == "Noted"
+    assert shown(hearing.requests[0]) == [WAV.data]
+    assert "cannot take audio/wav" in writing.requests[0].messages[0].text
+
+
+def test_a_transfer_is_checked_against_its_target(app):
+    eyes, seeing = member(app, "eyes", "A cat")
+    boss, _ = member(app, "boss", takes=(), can_delegate_to=[eyes])
+    assert boss.transfer_to(eyes, "What is it?", attachments=[PHOTO]).answer == "A cat"
+    assert shown(seeing.requests[0]) == [PHOTO.data]
+
+
+@pytest.mark.parametrize("here", [True, False])
+def test_a_delegate_sees_the_files_of_the_turn(app, here):
+    eyes, seeing = member(app, "eyes", "A cat")
+    task = call("delegate_task", target_agent_name="eyes", task="Look", use_calling_session=here)
+    boss, _ = member(app, "boss", task, "Done", tools=["delegate_task"], can_delegate_to=[eyes])
+    boss.ask("What is it?", attachments=[PHOTO], session_id="s")
+    assert shown(seeing.requests[0]) == [PHOTO.data]
+
+
+@pytest.mark.parametrize("error", [CORRUPT, ModelError("bad image", status=500, retryable=True)])
+def test_a_refused_file_does_not_spoil_later_turns(app, error):
+    agent, model = scripted(app, ["Seen.", error, "Fine.", "Seen."], max_retries=0)
+    agent.ask("One", attachments=[PHOTO], session_id="s")
+    assert agent.ask("Two", attachments=[CHART], session_id="s").status == "error"
+    app._runner.leases.forget("s")
+    agent.ask("Three", session_id="s")
+    assert shown(model.requests[2]) == [PHOTO.data]
+    assert "the provider refused a request that had it]" in model.requests[2].messages[2].text
+    agent.ask("Try again", attachments=[CHART], session_id="s")
+    assert shown(model.requests[3])[-1] == CHART.data
+
+
+def test_a_file_is_not_blamed_for_a_bad_key_but_is_once_a_model_has_judged_it(app):
+    agent, model = scripted(app, [ModelError("bad key", status=401), CORRUPT, "Fine."])
+    for files in ([PHOTO], [], []):
+        agent.ask("Look", attachments=files, session_id="s")
+    assert [shown(request) for request in model.requests] == [[PHOTO.data], [PHOTO.data], []]
+
+
+def test_a_file_that_a_model_has_taken_is_not_blamed_for_another_fault(app):
+    agent, model = scripted(app, [call("add", a=1, b=2), CORRUPT, "Fine."], tools=[add])
+    agent.ask("Look", attachments=[PHOTO], session_id="s")
+    agent.ask("Again", session_id="s")
+    assert shown(model.requests[-1]) == [PHOTO.data]
+
+
+def test_a_tools_refused_file_does_not_spoil_later_turns(app):
+    agent, model = scripted(app, [call("draw"), CORRUPT, "Fine."], tools=[draw])
+    agent.ask("Draw", attachments=[PHOTO], session_id="s")
+    assert agent.ask("Again", session_id="s").success
+    assert shown(model.requests[-1]) == [PHOTO.data]
+
+
+def test_pictures_count_towards_the_window_and_a_summary_names_them(app):
+    requests = []
+    model = FunctionModel(lambda request: requests.append(request) or "Fine.")
+    agent = Agent("a", model=model, context_window=6000, app=app)
+    for n in range(4):
+        agent.ask("Look", attachments=[Attachment(png(seed=n), name=f"{n}.png")], session_id="s")
+    assert max(len(shown(request)) for request in requests) == 2
+    assert any("[attachment: 0.png, image/png" in r.messages[0].text for r in requests)
+
+
+def test_a_turn_that_is_too_long_loses_its_oldest_results_files(app):
+    shots = iter([Attachment(png(seed=n)) for n in range(4)])
+    shoot = tool(name="shoot", effect="read")(lambda: next(shots))
+    agent, model = scripted(app, [*[call("shoot")] * 4, "Done"], tools=[shoot], context_window=6000)
+    assert agent.ask("Watch", attachments=[PDF]).success
+    assert shown(model.requests[-1]) == [PDF.data, png(seed=3)]
+    assert "they do not fit" in model.requests[-1].messages[2].text
+
+
+def test_a_tools_file_that_cannot_be_attached_is_its_error(app):
+    lose = tool(name="lose", effect="read")(lambda: Attachment(Path("gone.png")))
+    agent, model = scripted(app, [call("lose"), "Sorry."], tools=[lose])
+    agent.ask("Go")
+    assert "gone.png cannot be attached" in model.requests[1].messages[-1].text
