@@ -45,6 +45,7 @@ class Attachment(Frozen):
 
     def __init__(
         self,
+        /,
         data: bytes | File | None = None,
         media_type: str | None = None,
         name: str | None = None,

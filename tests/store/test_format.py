@@ -12,18 +12,25 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from legate import StoreError
 from legate.domain.session import events
 from legate.testing import call
+from tests.files import PHOTO
 from tests.kit import scripted, sql
+
+
+def key_of(home, name):
+    ((store_salt, check),) = sql(home, "SELECT salt, key_check FROM master_key")
+    root = hmac.digest(store_salt, (home / "master.key").read_bytes().strip(), "sha256")
+    assert hmac.digest(root, b"legate check", "sha256") == check
+    ((stream, wrapped),) = sql(
+        home, "SELECT stream_id, wrapped_key FROM streams WHERE name = ?", name
+    )
+    master = AESGCM(hmac.digest(root, b"legate wrap", "sha256"))
+    return stream, master.decrypt(wrapped[:12], wrapped[12:], stream.encode())
 
 
 @pytest.mark.sqlite
 def test_a_store_can_be_read_and_proven_from_its_specification(app, home):
     scripted(app, [call("add", a=1, b=2), "3"])[0].ask("long " * 1000, session_id="s")
-    ((store_salt, check),) = sql(home, "SELECT salt, key_check FROM master_key")
-    root = hmac.digest(store_salt, (home / "master.key").read_bytes().strip(), "sha256")
-    assert hmac.digest(root, b"legate check", "sha256") == check
-    ((stream, wrapped),) = sql(home, "SELECT stream_id, wrapped_key FROM streams WHERE name = 's'")
-    master = AESGCM(hmac.digest(root, b"legate wrap", "sha256"))
-    key = master.decrypt(wrapped[:12], wrapped[12:], stream.encode())
+    stream, key = key_of(home, "s")
 
     previous, read, codecs = bytes(32), {}, set()
     for _, seq, topic, state in sql(
@@ -51,6 +58,18 @@ def test_a_store_can_be_read_and_proven_from_its_specification(app, home):
         "effect": "read",
     }
     assert read["model.requested"]["messages"] == [[0, 3]]
+
+
+@pytest.mark.sqlite
+def test_an_attachment_can_be_read_from_its_specification(app, home):
+    scripted(app, ["Seen."])[0].ask("Look", attachments=[PHOTO], session_id="s")
+    stream, key = key_of(home, "s")
+    digest = hashlib.sha256(PHOTO.data).digest()
+    name = hmac.digest(key, digest, "sha256").hex()
+    ((sealed,),) = sql(home, "SELECT sealed FROM attachments WHERE name = ?", name)
+    assert (
+        AESGCM(key).decrypt(sealed[:12], sealed[12:], bytes.fromhex(stream) + digest) == PHOTO.data
+    )
 
 
 def test_an_older_event_is_upcast_and_a_newer_one_refused(app, monkeypatch):
