@@ -1,7 +1,6 @@
 """Attachments by REST, OpenAI's chat and A2A, and on the command line."""
 
 import http.client
-import json
 import os
 import uuid
 from pathlib import Path
@@ -66,10 +65,15 @@ def test_32_mb_is_the_limit(api):
     most = Attachment(b"%PDF-".ljust(32 * 2**20, b"\0"))
     assert ok(run(api, {"data": b64(most)}))["answer"] == f"[{most.size}]"
     assert "larger than 32 MB" in problem(run(api, {"data": b64(most)[:-1] + "A"}), 422)
+
+
+@pytest.mark.parametrize("path", ["/api/v1/agents/eyes/runs", "/v1/chat/completions", "/a2a/eyes"])
+def test_a_body_past_the_limit_is_refused_unread(api, path):
     connection = http.client.HTTPConnection(api.base_url.host, api.base_url.port)
-    headers = {"Authorization": f"Bearer {TOKEN}", "Content-Length": str(2**30)}
-    connection.request("POST", "/api/v1/agents/eyes/runs", headers=headers)
-    assert "at most 32 MB" in json.load(connection.getresponse())["detail"]
+    headers = {"Authorization": f"Bearer {TOKEN}", "Content-Length": str(96 * 2**20 + 1)}
+    connection.request("POST", path, headers=headers)
+    response = connection.getresponse()
+    assert (response.status, b"at most 32 MB" in response.read()) == (413, True)
     connection.close()
 
 

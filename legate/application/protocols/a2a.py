@@ -84,8 +84,10 @@ class Tasks:
             raise ConfigurationError("the contextId has the form of a task's id, not a context's")
         session_id = task.ticket.session_id if task else context_id
         request = new_request(said.text, session_id, attachments=said.attachments)
-        asked = None if task else request.masked(self._ctx.masker())
-        first = await ticket_for(self._ctx.log, key, self._agent, asked)
+        asked = request.masked(self._ctx.masker())
+        first = await ticket_for(
+            self._ctx.log, key, self._agent, None if task else asked.text, asked.attachments
+        )
         if task and not first:
             waiting = _waiting_for_answer(task)
             if request.attachments or self._messenger.screens_answers(self._agent):

@@ -69,7 +69,8 @@ class Dispatcher:
 
     async def _submit(self, agent: str, request: RunRequest, key: Key | None) -> Ticket:
         request = request.masked(self._ctx.masker())
-        if key and (first := await ticket_for(self._ctx.log, key, agent, request)):
+        asked = request.text, request.attachments
+        if key and (first := await ticket_for(self._ctx.log, key, agent, *asked)):
             if request.user_id not in (None, user_of(self._ctx.log, first.session_id)):
                 raise ConflictError("the idempotency key was used before, for another user")
             return await self._accepted(first)

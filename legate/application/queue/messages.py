@@ -9,6 +9,7 @@ from legate.application.context import AppContext
 from legate.application.repositories.request_names import request_name
 from legate.application.repositories.sessions import find_session, open_session, read_outline
 from legate.application.results import ExactId, Ticket
+from legate.domain.attachments import Attachment
 from legate.domain.errors import ConflictError, NotFoundError
 from legate.domain.events import DomainEvent
 from legate.domain.session import commands
@@ -54,7 +55,7 @@ async def enqueue(ctx: AppContext, team: Blueprint, request: RunRequest, key: Ke
     with suppress(NotFoundError):  # The session was erased meanwhile, so its id is free again.
         if await ctx.execute(stream, queue, along=[(noted, note)] if noted else []):
             return Ticket(session_id, request.run_id)
-    first = await ticket_for(log, key, agent, request) if key else None
+    first = await ticket_for(log, key, agent, request.text, request.attachments) if key else None
     return first or await enqueue(ctx, team, request, key)
 
 
@@ -65,19 +66,21 @@ async def withdraw(ctx: AppContext, ticket: Ticket) -> bool:
     return ticket.run_id in stream.aggregate.queue
 
 
-async def ticket_for(log: Log, key: Key, agent: str, asked: RunRequest | None) -> Ticket | None:
-    """The first run of a key. It must have had the masked text and files of `asked`, if given."""
+async def ticket_for(
+    log: Log, key: Key, agent: str, text: str | None, attachments: tuple[Attachment, ...] = ()
+) -> Ticket | None:
+    """The first run of a key. With `text`, that and `attachments` must be what it was asked."""
     if not (name := log.find("request", await _name_of(log, key))):
         return None
     accepted = next(log.read(name)).event
     assert isinstance(accepted, RequestAccepted)
     if not (session := log.recorder.name_of(accepted.stream)):
         raise ConflictError("the idempotency key was used before, for a session that is now erased")
-    queued = (r.event for r in log.read(session) if isinstance(r.event, e.RunQueued))
-    if asked and (first := next((q for q in queued if q.run_id == accepted.run_id), None)):
-        sent = first.agent, first.input, first.attachments
-        if sent != (agent, asked.text, asked.attachments):
-            raise ConflictError("the idempotency key was used before, for another request")
+    for recorded in log.read(session) if text is not None else ():
+        if isinstance(first := recorded.event, e.RunQueued) and first.run_id == accepted.run_id:
+            if (first.agent, first.input, first.attachments) != (agent, text, attachments):
+                raise ConflictError("the idempotency key was used before, for another request")
+            break
     await asyncio.to_thread(log.recorder.sync)  # The process that wrote it may have died too soon.
     return Ticket(session.name, accepted.run_id, repeated=True)
 

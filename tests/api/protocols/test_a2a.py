@@ -212,7 +212,7 @@ async def test_a_token_sees_only_its_own_tasks(world, connect, monkeypatch):
 @pytest.mark.parametrize(
     ("agent", "fields", "error"),
     [
-        ("clerk", {"parts": [a2a.Part(raw=b"%PDF")]}, errors.ContentTypeNotSupportedError),
+        ("clerk", {"parts": [a2a.Part(url="x://a.pdf")]}, errors.ContentTypeNotSupportedError),
         ("clerk", {"parts": [a2a.Part(text=" ")]}, errors.InvalidParamsError),
         ("clerk", {"parts": []}, errors.InvalidParamsError),
         ("clerk", {"context_id": "x" * 5000}, errors.InvalidParamsError),
@@ -230,7 +230,6 @@ def test_bad_requests_get_the_protocols_errors_or_a_problem(world, no_run):
     for body in (b"{", b"[" * 100_000, b"\xff", b"9" * 5000):
         assert "JSON" in problem(world.http.post("/a2a/clerk", content=body), 400)
     assert ok(world.http.post("/a2a/clerk", json={"id": 1}))["error"]["code"] == -32600
-    problem(world.http.post("/a2a/clerk", content=b" " * (16 * 2**20 + 1)), 413)
     problem(world.http.post("/a2a/nobody", json={}), 404)
 
 

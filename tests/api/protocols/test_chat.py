@@ -277,7 +277,7 @@ IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,"}}
         ({"messages": []}, 400, "messages"),
         ({"messages": [user(" ")]}, 400, "the input is empty"),
         ({"messages": [user(7)]}, 400, "messages.0.content"),
-        ({"messages": [user([IMAGE])]}, 400, "'image_url' is not supported"),
+        ({"messages": [user([IMAGE])]}, 400, "an attachment is empty"),
         ({"messages": [{"role": "assistant", "content": "a"}]}, 400, "the role user"),
         ({"messages": [{"role": "tool", "content": "a"}, user("b")]}, 400, "its own tools"),
         ({"tool_choice": "required"}, 400, "'tool_choice' is not supported"),
@@ -295,7 +295,6 @@ IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,"}}
         ("{", 400, "not JSON"),
         ("[]", 400, "body"),
         pytest.param("[" * 100_000, 400, "", id="deep"),
-        pytest.param(" " * (2**24 + 1), 413, "larger than 16 MB", id="large"),
     ],
 )
 def test_bad_input(world, fields, status, words):
