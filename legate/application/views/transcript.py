@@ -23,6 +23,8 @@ def conversation_of(turn: TurnView) -> list[ChatMessage]:
 
 
 def _messages(turn: TurnView) -> Iterator[ChatMessage]:
+    # A callback may have withheld a result's files. Its step still has them.
+    shows_files = turn.started and "after_tool" not in turn.started.screens
     for step in (*turn.steps, *filter(None, [turn.run])):
         for recorded in step.events:
             seq = recorded.seq
@@ -40,7 +42,7 @@ def _messages(turn: TurnView) -> Iterator[ChatMessage]:
                         )
                 case e.RunStarted(follows=None):
                     yield ChatMessage(seq, "user", event.input, event.attachments)
-                case e.ToolFinished(attachments=[_, *_]):
+                case e.ToolFinished(attachments=[_, *_]) if shows_files:
                     yield ChatMessage(seq, "aside", f"From {event.tool}:", event.attachments)
                 case e.ModelResponded(child=None) if event.reply.calls and event.reply.text.strip():
                     yield ChatMessage(seq, "aside", event.reply.text)
