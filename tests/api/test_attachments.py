@@ -15,6 +15,8 @@ from tests.cli.conftest import cli, project, refused  # noqa: F401
 from tests.files import CHART, PDF, PHOTO, WAV, b64
 from tests.kit import assert_sound, sql
 
+pytestmark = pytest.mark.slow
+
 NEVER_FETCHED = "https://files.invalid/a.png"
 
 
@@ -60,7 +62,6 @@ def test_a_bad_file_is_refused_before_anything_is_recorded(api, legate, file, ca
     assert legate.sessions.list() == []
 
 
-@pytest.mark.slow
 def test_32_mb_is_the_limit(api):
     most = Attachment(b"%PDF-".ljust(32 * 2**20, b"\0"))
     assert ok(run(api, {"data": b64(most)}))["answer"] == f"[{most.size}]"
@@ -182,7 +183,6 @@ def a2a(api, *parts, method="SendMessage", **ids):
     return ok(api.post(api.base_url.join("/a2a/eyes"), json=body, headers=headers))
 
 
-@pytest.mark.slow
 def test_a2a_takes_a_files_bytes_and_never_its_url(api, legate):
     raw = {"raw": b64(PDF), "mediaType": "application/pdf", "filename": "bill.pdf"}
     asking = a2a(api, {"text": "ask"})["result"]["task"]
@@ -194,7 +194,6 @@ def test_a2a_takes_a_files_bytes_and_never_its_url(api, legate):
     assert "never fetched" in a2a(api, {"url": NEVER_FETCHED})["error"]["message"]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("remote", [False, True])
 def test_the_command_line_attaches_files_and_shows_them(api, project, cli, refused, remote):  # noqa: F811
     project(
