@@ -32,6 +32,7 @@ def test_a_real_provider_calls_a_tool_answers_and_takes_its_history_back(app, mo
     agent = Agent("a", tools=[vault_code], model=model)
     first = agent.ask("What is the code of door 2?", session_id="s")
     assert "7431" in (first.answer or first.error_message)
-    assert "7431" in list(agent.stream("Say it again.", session_id="s"))[-1].answer
+    streamed = agent.stream("Say it again.", session_id="s")
+    assert "7431" in "".join(each for each in streamed if isinstance(each, str))
     assert first.usage.total_tokens
     assert_sound(app)

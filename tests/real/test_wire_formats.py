@@ -52,11 +52,14 @@ def test_it_calls_a_tool_and_answers(app, url, provider, streamed):
     options = {"temperature": 0, "model_settings": {"max_output_tokens": 80}, "max_retries": 0}
     agent = Agent("shop", tools=[stock], model=f"{provider}/small", **options)
     question = "How many lamps are in stock?"
-    result = list(agent.stream(question))[-1] if streamed else agent.ask(question)
-    assert result.success, result.error_message
+    if streamed:
+        answer = "".join(each for each in agent.stream(question) if isinstance(each, str))
+    else:
+        answer = agent.ask(question).answer
+    assert data(app, "run.finished")[0]["error"] is None
     first = data(app, "model.responded")[0]["reply"]
-    print(first["calls"], repr(result.answer), result.usage)
+    print(first["calls"], repr(answer), first["usage"])
     assert [call["name"] for call in first["calls"]] == ["stock"]
-    assert "417" in result.answer
-    assert result.usage.input_tokens > 100
+    assert "417" in answer
+    assert first["usage"]["input_tokens"] > 100
     assert_sound(app)

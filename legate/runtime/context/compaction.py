@@ -3,8 +3,8 @@
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 
-from legate.domain.messages import NO_SETTINGS, Message, ModelSettings
 from legate.domain.attachments import note
+from legate.domain.messages import NO_SETTINGS, Message, ModelSettings
 from legate.domain.session.contents import Frame
 from legate.domain.session.context import cut_to, room_in, tokens_in, tokens_of
 from legate.domain.session.events import HistoryCompacted
