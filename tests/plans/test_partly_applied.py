@@ -5,8 +5,10 @@ import pytest
 from legate import ConflictError
 from legate.plans.sandboxes.base import PartlyApplied
 from legate.plans.sandboxes.folders import Directory
+from legate.plans.sandboxes.s3 import Bucket
 from tests.plans import worlds
-from tests.plans.kit import executed, write
+from tests.plans.conftest import on
+from tests.plans.kit import command, executed, write
 
 pytestmark = pytest.mark.slow
 
@@ -64,3 +66,58 @@ def test_a_resource_with_final_parts_comes_last_unless_it_is_needed(
     before_each_apply(monkeypatch, order.append)
     app.plans.apply(plan.id, ticked=[1])
     assert order == expected
+
+
+class Killed(BaseException):
+    pass
+
+
+def inbox_of(world):
+    names = (name.removeprefix("site/") for name in world.state())
+    return [name for name in names if name.startswith("inbox/")]
+
+
+def interrupted(app, world, verb, failure):
+    """A plan that fails while it fills an inbox, once a worker has taken the first job."""
+    source, target = ("failed", "inbox") if verb == "apply" else ("inbox", "failed")
+    for name in "abc":
+        world.put(f"{source}/{name}", name)
+    plan = executed(app, {"Move": [command(f"mv {source} {target}")]})
+    if verb == "rollback":
+        app.plans.apply(plan.id)
+    kind = Bucket if isinstance(world, worlds.Bucket) else Directory
+
+    def replace(self, name, *arguments, real=kind._replace):
+        if name != "inbox/c":
+            return real(self, name, *arguments)
+        if kind is Bucket:
+            world.client.delete_object(Bucket=world.bucket, Key="site/inbox/a")
+        else:
+            (world.root / "inbox/a").unlink()
+        raise failure("cut off")
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(kind, "_replace", replace)
+        with pytest.raises(failure):
+            getattr(app.plans, verb)(plan.id)
+    return plan
+
+
+@on(worlds.Directory, worlds.Bucket)
+@pytest.mark.parametrize(("verb", "status"), [("apply", "applied"), ("rollback", "rolled_back")])
+def test_recovery_does_not_write_again_what_a_worker_has_taken(app, world, confined, verb, status):
+    plan = interrupted(app, world, verb, Killed)
+    app.plans.recover()
+    assert (app.plans.get(plan.id).status, inbox_of(world)) == (status, ["inbox/b", "inbox/c"])
+
+
+def test_an_undo_names_what_a_worker_has_taken(app, world, confined):
+    plan = interrupted(app, world, "apply", ConflictError)
+    assert "not wholly undone in it: others have written inbox/a" in app.plans.get(plan.id).error
+
+
+def test_a_second_rollback_does_not_write_again_what_a_worker_has_taken(app, world, confined):
+    plan = interrupted(app, world, "rollback", ConflictError)
+    with pytest.raises(ConflictError, match="later edits in it: inbox/a"):
+        app.plans.rollback(plan.id)
+    assert inbox_of(world) == ["inbox/b"]

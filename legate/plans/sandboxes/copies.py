@@ -15,6 +15,7 @@ from legate.plans.sandboxes import trees
 from legate.plans.sandboxes.base import BASE, PartlyApplied, Sandbox, some
 from legate.plans.sandboxes.disk import Blobs, remove, sha256
 from legate.plans.sandboxes.files import format1
+from legate.plans.sandboxes.files.journal import Journal
 from legate.plans.sandboxes.files.open_files import InUse
 from legate.plans.sandboxes.trees import LINK, Changes, Entry, Tree
 
@@ -75,6 +76,8 @@ class Copy(Sandbox):
             self.remember("moved", list(origins))
             self.remember("origins", origins)
         self.remember("applied", changes)
+        self._journal(back=True).clear()
+        left = _without(left, self._journal(back=False).among(left))
         untouched = set(left)
         try:
             self._write(left, origins, untouched, back=False)
@@ -85,22 +88,26 @@ class Copy(Sandbox):
     def rollback(self, *, dry_run: bool) -> None:
         left, edited = self._compare_back()
         self._check_writable(left, back=True)
-        if edited:
+        again = self._journal(back=True).among(left)
+        # A recovery finishes its rollback. A new one cannot leave these as they are and succeed.
+        if edited := edited or (again if dry_run else []):
             raise self._edited_since(edited)
         try:
             for content, sealed in self._sealed().items():
                 if not self._blobs[content].exists():
                     self._seal.open_file(sealed, self._blobs[content], content)
             if not dry_run:
-                self._write_back(left)
+                self._write_back(_without(left, again))
         finally:
             self._seal_contents()
 
     def undo(self) -> None:
         left, edited = self._compare_back()
-        left = {name: change for name, change in left.items() if name not in edited}
+        taken = self._journal(back=False).among(_without(self._applied(), left))
+        left, edited = _without(left, edited), [*edited, *taken]
         if left:
             self._check_writable(left, back=True)
+        self._journal(back=False).clear()
         self._write_back(left)
         remains = self._lost()
         if edited:
@@ -136,6 +143,10 @@ class Copy(Sandbox):
     @property
     def _has_begun(self) -> bool:
         return self.recall("applied") is not None
+
+    def _journal(self, back: bool) -> Journal:
+        """Return what has been written, as a path that another has changed back looks unwritten."""
+        return Journal(self.folder / ("written-back" if back else "written"), self._around.key())
 
     def _skips(self, relative: Path) -> bool:
         """True for a path that is neither copied nor applied."""
@@ -174,6 +185,7 @@ class Copy(Sandbox):
 
     def _forget(self) -> None:
         """Forget that an apply has begun."""
+        self._journal(back=False).clear()
         self.remember("applied", None)
 
     def _lost(self) -> list[str]:
@@ -222,7 +234,7 @@ class Copy(Sandbox):
         self, changes: Changes, origins: Mapping[str, list[str]], untouched: set[str], back: bool
     ) -> None:
         """Make changes real, and take each path that may have been written out of `untouched`."""
-        placed = self._placed() if back else {}
+        placed, journal = self._placed() if back else {}, self._journal(back)
 
         def write(name: str) -> None:
             if name in placed and self._has_later_properties(name, *placed[name]):
@@ -236,6 +248,7 @@ class Copy(Sandbox):
             if not is_written:
                 untouched.add(name)
                 raise self._edited_since([name]) if back else self._conflict([name])
+            journal.add(name)
 
         for name in (name for name, (_, new) in changes.items() if not new):
             write(name)
@@ -377,6 +390,11 @@ class CopiedFiles(Store):
 
 def _read(changes: Json) -> Changes:
     return {n: (old and Entry(*old), new and Entry(*new)) for n, (old, new) in changes.items()}
+
+
+def _without(changes: Changes, names: Iterable[str]) -> Changes:
+    skipped = set(names)
+    return {name: change for name, change in changes.items() if name not in skipped}
 
 
 def _digests(entries: Iterable[Entry | None]) -> set[str]:

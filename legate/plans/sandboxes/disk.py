@@ -56,6 +56,16 @@ def remove(path: Path) -> None:
     shutil.rmtree(path)
 
 
+def sync_folder(path: Path) -> None:
+    """Put a folder's renames on the disk, if its file system can."""
+    with suppress(OSError):
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
 def _take_after(old: Path, new: Path) -> None:
     was = old.stat()
     with suppress(PermissionError):  # Only root gives a file away, and only a member to a group.

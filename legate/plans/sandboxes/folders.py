@@ -13,7 +13,7 @@ from pathlib import Path
 from legate.domain.errors import ConfigurationError, ConflictError
 from legate.plans.sandboxes import trees
 from legate.plans.sandboxes.base import existing, some
-from legate.plans.sandboxes.disk import SPARE, remove
+from legate.plans.sandboxes.disk import SPARE, remove, sync_folder
 from legate.plans.sandboxes.files import format1, layouts, open_files
 from legate.plans.sandboxes.files.attributes import Attributes, can_recreate, would_be_lost
 from legate.plans.sandboxes.files.swap import swap
@@ -247,7 +247,9 @@ class Directory(FolderCopy):
                 is_edit = old and LINK not in (old.mode, new.mode)
                 kept = self._before["files"].get(origin or ("" if is_edit else name))
                 self._stage(spare, new, kept or (Attributes.of(path) if is_edit else None))
-            return swap(path, old, spare)
+            is_written = swap(path, old, spare)
+            sync_folder(path.parent)  # Or a power cut could lose a write that the journal has.
+            return is_written
         except FileNotFoundError:
             if old and not os.path.lexists(path):
                 return False
