@@ -376,3 +376,17 @@ def test_the_diff_shows_that_a_secret_became_another(app, image):
     import_image(TAG, {"etc/a": "key=first-secret\n", "etc/b": "key=second-secret\n"})
     plan = executed(app, {"Copy": [command("cp /etc/b /etc/a")]})
     assert "-key=[secret 1]\n+key=[secret 2]\n" in app.plans.diff(plan.id)
+
+
+def test_a_tag_that_has_become_a_manifest_list_is_refused(app, image, tmp_path):
+    image()
+    podman("tag", TAG, "localhost/base:1")
+    podman("rmi", TAG)
+    (context := tmp_path / "context").mkdir()
+    (context / "Containerfile").write_text("FROM localhost/base:1\nCOPY Containerfile /\n")
+    podman("build", "--pull-never", "--network=none", "--manifest", TAG, context)
+    held = everything()
+    with pytest.raises(ConfigurationError, match="is a manifest list"):
+        executed(app, GREET)
+    app.plans.reject("last")
+    assert everything() == held

@@ -174,7 +174,11 @@ class Image(Sandbox):
 
     def _tagged(self) -> str | None:
         image = self._engine.image(self.location)
-        return image["Id"] if image else None
+        return image["Id"] if image and self._is_named(image) else None
+
+    def _is_named(self, image: dict[str, Json]) -> bool:
+        """False if the tag is a manifest list's, for which an engine describes one image in it."""
+        return self.location in (image["RepoTags"] or ())
 
     def _new_tag(self) -> str:
         return f"localhost/{self._prefix}:{time.time_ns()}"
@@ -183,6 +187,11 @@ class Image(Sandbox):
         """Give the resource's image a tag of the plan's, so that no prune takes it."""
         if not (image := self._engine.image(self.location)):
             raise ConfigurationError(f"{self.program} has no image {self.location}")
+        if not self._is_named(image):
+            raise ConfigurationError(
+                f"{self.location} is a manifest list, which a plan could not put back; "
+                "give the tag of one image"
+            )
         self._keep(self._labels())  # From now on, `close` has something to remove.
         self._engine("tag", image["Id"], self._new_tag())
         self.remember(f"volumes-{image['Id']}", sorted(image["Config"].get("Volumes") or ()))
