@@ -19,6 +19,7 @@ from legate.plans.sandboxes.base import PartlyApplied, Sandbox
 def apply(uow: UnitOfWork, digest: str | None, ticked: Sequence[int]) -> None:
     def dry_run() -> None:
         uow.workspace.restore(gates.checkpoint_of(uow))
+        _check_finals(uow)
         _apply_each(uow, dry_run=True)
         with uow.stoppable():
             gates.check_all(uow, "apply", trusted=True)
@@ -73,6 +74,19 @@ def _carry_out(uow: UnitOfWork, begin: Callable[[], None]) -> None:
             complete(uow)
     if error := uow.plan.error:
         raise ConflictError(error if begun else f"{error}. Nothing was changed")
+
+
+def _check_finals(uow: UnitOfWork) -> None:
+    """Raise if a rebase found a final part, and ended before the review had it.
+
+    They are counted, as their texts are masked in the log.
+    """
+    for each in uow.plan.differences:
+        if len(uow.workspace.sandboxes[each.resource].final()) > len(each.final):
+            raise ConflictError(
+                f"a part of the change of {each.resource} is final, and the review did not say "
+                f"so; `legate plan rebase {uow.plan.id}` makes a new diff"
+            )
 
 
 def _apply_each(uow: UnitOfWork, dry_run: bool) -> None:

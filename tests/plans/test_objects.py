@@ -6,6 +6,7 @@ import pytest
 from botocore.client import BaseClient
 
 from legate import ConfigurationError, ConflictError
+from legate.plans.sandboxes.s3 import Bucket
 from tests.plans import worlds
 from tests.plans.conftest import on
 from tests.plans.kit import command, executed, write
@@ -207,6 +208,28 @@ def test_an_acl_that_cannot_be_read_is_final(app, world, intercept):
     assert world.is_mended()
     with pytest.raises(ConflictError, match="a part of the change cannot be rolled back"):
         app.plans.rollback(plan.id)
+
+
+def test_a_final_part_that_an_unfinished_rebase_found_is_not_applied(
+    app, world, intercept, monkeypatch
+):
+    def restricted(operation, arguments, send):
+        if operation == "GetObjectTagging":
+            raise denied(world, operation)
+        return send()
+
+    def diff(self, prefix, real=Bucket.diff):
+        real(self, prefix)
+        raise ConflictError("cut off")
+
+    plan = executed(app, world.script)
+    intercept(restricted)
+    monkeypatch.setattr(Bucket, "diff", diff)
+    with pytest.raises(ConflictError, match="cut off"):
+        app.plans.rebase(plan.id)
+    with pytest.raises(ConflictError, match="is final, and the review did not say so"):
+        app.plans.apply(plan.id)
+    assert not world.is_mended()
 
 
 def test_a_role_with_few_rights_can_create_an_object_and_take_it_back(app, world, intercept):
