@@ -24,11 +24,13 @@ class Behaviour:
     """`after_tool` callbacks see a background tool's result in its job, and not the job's id."""
     unwraps_json: bool
     """A call, a plan or an answer is found in the prose around it."""
+    distrusts_cut_replies: bool
+    """No call of a reply that was cut off is made, and no such correction is a whole answer."""
 
 
 _VERSIONS = {
-    1: Behaviour(False, False, False, False, False, False),
-    2: Behaviour(True, True, True, True, True, True),
+    1: Behaviour(False, False, False, False, False, False, False),
+    2: Behaviour(True, True, True, True, True, True, True),
 }
 
 

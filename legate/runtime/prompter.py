@@ -142,7 +142,9 @@ class Prompter:
         message = Message(role="assistant", text=final) if isinstance(final, str) else final
         value: Json = message.text
         if self.turn.definition.output_type:
-            value = await self._corrected(message.text)
+            value, is_cut = await self._corrected(message.text)
+            if is_cut and behaviour_of(self.turn.journal.run).distrusts_cut_replies:
+                best_effort = "truncated"
             message = Message(role="assistant", text=as_text(value))
         self.turn.conversation.append(message)
         return Answer(value, best_effort)
@@ -209,12 +211,16 @@ class Prompter:
                 )
         return past.before(shorter)
 
-    async def _corrected(self, text: str) -> Json:
-        """Validate an answer, asking the model to correct it while it does not fit."""
-        verdict = await self.turn.validate(text)
+    async def _corrected(self, text: str) -> tuple[Json, bool]:
+        """Validate an answer, asking the model to correct it while it does not fit.
+
+        Returns the value, and whether it is from a correction that was cut off.
+        """
+        verdict, is_cut = await self.turn.validate(text), False
         for _ in range(MAX_CORRECTIONS):
             if isinstance(verdict, OutputValidated):
                 break
-            text = (await self.ask("answer", *self.correction(text, verdict.reason))).reply.text
+            reply = (await self.ask("answer", *self.correction(text, verdict.reason))).reply
+            text, is_cut = reply.text, reply.truncated
             verdict = await self.turn.validate(text)
-        return accepted(verdict)
+        return accepted(verdict), is_cut

@@ -129,6 +129,34 @@ def test_an_answer_cut_off_at_the_output_limit_is_marked(app):
     assert agent.ask("go").best_effort == "truncated"
 
 
+CUT_CALL = Reply(calls=(ToolCall(name="note", arguments={"record": "7"}),), truncated=True)
+
+
+@pytest.mark.parametrize(
+    ("second", "status", "written"),
+    [(call("note", record="7", text="Hi."), "success", ["Hi."]), (CUT_CALL, "error", [])],
+)
+def test_a_call_cut_off_at_the_output_limit_is_not_made(app, second, status, written):
+    made = []
+
+    @tool
+    def note(record: str, text: str = "") -> None:
+        made.append(text)
+
+    agent, model = scripted(app, [CUT_CALL, second, "Done."], tools=[note])
+    result = agent.ask("go")
+    assert (result.status, made) == (status, written)
+    assert "cut off at the output limit" in model.requests[1].messages[-1].text
+    assert result.success or "raise max_output_tokens" in result.error_message
+    assert_sound(app)
+
+
+def test_a_corrected_answer_cut_off_at_the_output_limit_is_marked(app):
+    agent, _ = scripted(app, ["many", Reply(text="12", truncated=True)], output_type=int)
+    assert agent.ask("go").status == "incomplete"
+    assert_sound(app)
+
+
 def test_a_long_result_is_shortened_for_the_model_only(app):
     rows = [{"id": n, "text": "x" * 500} for n in range(100)]
     big = tool(name="big", effect="read")(lambda: {"rows": rows, "total": 100})

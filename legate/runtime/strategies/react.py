@@ -7,9 +7,12 @@ from legate.domain.session.events import ModelResponded, ReplyRejected, ToolFini
 from legate.domain.values import as_text
 from legate.runtime.behaviour import behaviour_of
 from legate.runtime.effects.tool_batch import make_calls
+from legate.runtime.journal import RunFailed
 from legate.runtime.parsing import looks_like_json, read_object, written_calls
 from legate.runtime.prompter import Prompter
 from legate.runtime.turn import Answer, Turn
+
+_CUT = "it was cut off at the output limit, so none of its calls was made; make them shorter"
 
 
 class _Unfit(Exception):
@@ -19,12 +22,23 @@ class _Unfit(Exception):
 async def react(turn: Turn) -> Answer:
     prompter = Prompter(turn)
     notes: list[Message] = []
-    previous = None
+    previous, was_cut = None, False
     for _ in range(turn.definition.max_iterations):
         responded = await prompter.ask("act", *notes)
         wanted_json = turn.tools and turn.asked and not turn.asked.tools
         read = _read_json if wanted_json else _read_native
+        # The last call may lack arguments and still be valid, as Claude's does.
+        is_cut = bool(responded.reply.calls and responded.reply.truncated)
+        is_cut = is_cut and behaviour_of(turn.journal.run).distrusts_cut_replies
+        if is_cut and was_cut:
+            raise RunFailed(
+                "the model's calls were cut off at its output limit twice, and were not made: "
+                "raise max_output_tokens in model_settings"
+            )
+        was_cut = is_cut
         try:
+            if is_cut:
+                raise _Unfit(_CUT)
             message = responded.message if responded.reply.calls else read(turn, responded)
             if not message.calls and prompter.is_plan(message.text):
                 raise _Unfit("it is a plan; make the next call, and wait for its result")
