@@ -52,7 +52,8 @@ def provider_error(
         transient = status in (408, 409, 429) or status >= 500
     # A limit of tokens a minute is worded alike, and waiting cures it.
     worded = status != 429 and not bad_sample and _OVERFLOW.search(f"{kinds} {said[:5000]}")
-    overflow = status == 413 or bool(worded)
+    # No wait cures a request that by itself is over OpenAI's limit for a minute.
+    overflow = status == 413 or bool(worded) or "tokens must be reduced" in said
     if url:
         message = f"{message or 'no message'} (HTTP {status} from {url})"
     return ModelError(

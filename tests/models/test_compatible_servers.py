@@ -213,3 +213,14 @@ async def test_a_server_that_hangs_over_its_list_is_still_used(monkeypatch):
         release.set()
 
         assert (await peer.ask()).text == "Hi."
+
+
+@pytest.mark.parametrize(
+    ("advice", "overflow"),
+    [("The input or output tokens must be reduced.", True), ("Please try again in 2s.", False)],
+)
+async def test_a_request_over_a_whole_minutes_tokens_is_an_overflow(advice, overflow):
+    refusal = Failure(429, f"On tokens per min (TPM): Limit 30000. {advice}")
+    with connected(OpenAIServer([refusal])) as peer:
+        error = await peer.failure()
+    assert (error.overflow, error.retryable) == (overflow, not overflow)
