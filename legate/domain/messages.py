@@ -178,7 +178,8 @@ class ModelError(LegateError):
     """One attempt to call a model failed. A model raises it in place of a `Reply`.
 
     `retry_after` is the delay in seconds that the server asked for, and `usage` is what the
-    attempt consumed all the same. `overflow` says that the request was too long for the model.
+    attempt consumed all the same. `overflow` says that the request was too long for the model,
+    and `blocked` that the provider refused it, or its reply, for what it says.
     """
 
     def __init__(
@@ -190,6 +191,7 @@ class ModelError(LegateError):
         retry_after: float | None = None,
         usage: Usage | None = None,
         overflow: bool = False,
+        blocked: bool = False,
     ) -> None:
         super().__init__(message)
         self.status = status
@@ -197,3 +199,4 @@ class ModelError(LegateError):
         self.retry_after = retry_after
         self.usage = usage
         self.overflow = overflow
+        self.blocked = blocked

@@ -87,7 +87,7 @@ def unusable(what: str) -> ModelError:
 
 def blocked(reason: str) -> ModelError:
     """Build the error for a request or reply that the provider blocked. It is not retried."""
-    return ModelError(one_line(f"the provider blocked the reply: {reason}"))
+    return ModelError(one_line(f"the provider blocked the reply: {reason}"), blocked=True)
 
 
 def sent_arguments(call: ToolCall) -> dict[str, Json]:

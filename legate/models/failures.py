@@ -21,6 +21,11 @@ _OVERFLOW = re.compile(
     r"|`inputs` tokens|payload size exceeds|string_above_max_length",
     re.IGNORECASE,
 )
+_BLOCKED = re.compile(
+    r"content.?filter|content.(management.)?policy|was flagged|content exists risk"
+    r"|data_inspection_failed",
+    re.IGNORECASE,
+)
 _NUMBER = re.compile(r"[0-9]{1,12}(\.[0-9]+)?")
 
 
@@ -61,6 +66,7 @@ def provider_error(
         status=status,
         retryable=bad_sample or (transient and not (overflow or _out_of_quota(error))),
         overflow=overflow,
+        blocked=not bad_sample and bool(_BLOCKED.search(f"{kinds} {said[:5000]}")),
         retry_after=0 if bad_sample else _delay(error, headers or {}),
     )
 

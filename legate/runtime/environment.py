@@ -324,6 +324,7 @@ class LiveEnvironment:
                 refused=self.refusals.blamed(sent, error),
                 retry_in=retry_in,
                 overflow=error.overflow,
+                blocked=error.blocked,
                 duration_ms=_since(began),
                 usage=await self.priced(error.usage or NO_USAGE, request.model),
             )

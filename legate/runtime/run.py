@@ -8,7 +8,7 @@ from legate.domain.messages import Message
 from legate.domain.session.contents import Blueprint
 from legate.domain.session.events import OutputStored, RunFinished, ToolRequested
 from legate.domain.session.state import Change
-from legate.runtime import guardrails
+from legate.runtime import blocks, guardrails
 from legate.runtime.behaviour import BEHAVIOUR, behaviour_of
 from legate.runtime.context.encoding import RollingDigest, as_parts
 from legate.runtime.delegation import checked_task
@@ -71,6 +71,10 @@ async def drive(
         turn.conversation = guardrails.screened(run, *given)
         input = turn.conversation[0].text
         outcome["screened"] = guardrails.for_delegates(run, run_context.recipients, input)
+    if outcome["status"] == "error" and blocks.ends_blocked(run):
+        turn.conversation = blocks.withheld(turn.conversation)
+        if len(turn.conversation) == 1:
+            outcome["screened"] = {}  # No delegate is to see its own version of the input.
     if len(turn.conversation) == 1:
         if any(isinstance(step[0], ToolRequested) for step in run.steps.values()):
             # Children's calls stay out of the history, and the next turn must not assume none.

@@ -331,6 +331,8 @@ class ModelFailed(StepEvent):
     """True if the request was too long for the model."""
     refused: tuple[str, ...] = ()
     """The digests of the attachments that the failure is put down to."""
+    blocked: bool = False
+    """True if the provider refused the request, or its reply, for what it says."""
 
 
 class ReplyRejected(MeteredEvent):
