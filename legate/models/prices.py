@@ -1,8 +1,10 @@
 """Prices and windows, from the list that `genai-prices` ships. Nothing is fetched."""
 
 import asyncio
+import re
 
-from legate.domain.messages import Usage
+from legate.domain.messages import ModelSettings, Usage
+from legate.domain.values import to_json
 
 _PROVIDERS = {
     **{name: name for name in ("anthropic", "azure", "deepseek", "groq", "mistral", "openrouter")},
@@ -12,15 +14,24 @@ _PROVIDERS = {
     "openai": "openai",
     "openai-responses": "openai",
 }
+# A tier, fast mode, a region and a longer cache each have rates of their own.
+_OTHER_RATES = re.compile(
+    r'"(service_?tier|speed|inference_geo)": ?"(?!auto"|default"|standard|global")|"ttl": ?"1h"',
+    re.IGNORECASE,
+)
 
 
-async def list_price(model: str, usage: Usage) -> float | None:
+async def list_price(
+    model: str, usage: Usage, settings: ModelSettings | None = None
+) -> float | None:
     """Return the list price of a call in US dollars, or None if it is unknown."""
     prefix, _, name = model.partition("/")
     if prefix == "local":
         return 0.0
     provider = _PROVIDERS.get(prefix)
     if not (provider and usage.total_tokens):
+        return None
+    if settings and _OTHER_RATES.search(to_json(settings.extra)):
         return None
     from legate.models.settings import is_openai  # It loads httpx, which few runs need.
 

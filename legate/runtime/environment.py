@@ -341,7 +341,8 @@ class LiveEnvironment:
         for other in self.team.blueprint.members.values():
             if not prices and other.definition.model == model:
                 prices = other.definition.prices
-        cost = prices.of(usage) if prices else await list_price(model, usage)
+        settings = self.bound.blueprint.definition.model_settings
+        cost = prices.of(usage) if prices else await list_price(model, usage, settings)
         return usage if cost is None else usage.model_copy(update={"cost": cost})
 
     async def validate_output(self, at: At, text: str) -> OutputValidated | ReplyRejected:

@@ -166,3 +166,19 @@ def test_ollama_is_told_the_window_that_requests_are_kept_within(app, serve, opt
     Agent("a", model=server.model, **options).ask("Hi.", session_id="s")
     seq = next(e.seq for e in app.sessions.events("s") if e.type == "model.requested")
     assert server.requests[0]["options"]["num_ctx"] == app.sessions.context("s", seq).window == 2048
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("extra", "is_known"),
+    [
+        ({"service_tier": "auto"}, True),
+        ({"service_tier": "priority"}, False),
+        ({"speed": "fast"}, False),
+        ({"cache_control": {"type": "ephemeral", "ttl": "1h"}}, False),
+    ],
+)
+def test_a_call_at_other_rates_has_no_list_price(app, extra, is_known):
+    model = named("anthropic/claude-haiku-4-5", [Reply(text="Hi.", usage=MILLION)])
+    result = Agent("a", model=model, model_settings={"extra": extra}).ask("Hi.")
+    assert (result.usage.cost is not None) == is_known
