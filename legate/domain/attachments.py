@@ -5,11 +5,11 @@ import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Annotated, Any, Protocol, runtime_checkable
 
-from pydantic import Field, PrivateAttr
+from pydantic import Field, PrivateAttr, SerializerFunctionWrapHandler, model_serializer
 
 from legate.domain import media_types
 from legate.domain.errors import ConfigurationError, NotFoundError
-from legate.domain.values import Count, Frozen
+from legate.domain.values import Count, Frozen, kept_whole
 
 _MB = 1024 * 1024
 MAX_FILE_BYTES = 32 * _MB
@@ -73,6 +73,12 @@ class Attachment(Frozen):
 
     def __hash__(self) -> int:
         return hash(self.digest)
+
+    # A return type would take the place of the fields in its JSON Schema.
+    @model_serializer(mode="wrap")
+    def _dump(self, fields: SerializerFunctionWrapHandler):  # type: ignore[no-untyped-def]
+        """Within a tool's pydantic result it stays whole, as its fields lack its bytes."""
+        return kept_whole(self) or fields(self)
 
     @property
     def data(self) -> bytes:

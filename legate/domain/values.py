@@ -8,6 +8,7 @@ import math
 import re
 from collections.abc import Callable, Mapping, Set, Sized
 from contextlib import suppress
+from contextvars import ContextVar
 from enum import Enum
 from functools import partial
 from typing import Annotated, Any
@@ -21,6 +22,8 @@ from legate.domain.errors import SerializationError
 Json = Any
 Count = Annotated[int, Field(ge=0, lt=2**48)]
 """Bounded, so that a sum of counts fits a database's integer."""
+
+_swapping = ContextVar("swapping", default=False)
 
 MAX_BYTES = 16 * 1024 * 1024
 MAX_DEPTH = 64
@@ -112,6 +115,18 @@ def limiter(what: str) -> Callable[[object], Json]:
     return partial(_Canonicaliser(what, str).convert, depth=1)
 
 
+def kept_whole(part: object) -> object | None:
+    """What a model's serializer returns so that `swap` is given the model. None with no `swap`."""
+    return _Whole(part) if _swapping.get() else None
+
+
+class _Whole:
+    """A type that pydantic does not know, and so leaves as it is."""
+
+    def __init__(self, part: object) -> None:
+        self.part = part
+
+
 class _Canonicaliser:
     def __init__(
         self, what: str, mask: Callable[[str], str], swap: Callable[[object], object] | None = None
@@ -171,6 +186,8 @@ class _Canonicaliser:
         return self._mask(str.__str__(text))
 
     def _simpler(self, value: object) -> object:
+        if isinstance(value, _Whole):
+            value = value.part
         if self._swap and (other := self._swap(value)) is not value:
             return other
         if isinstance(value, bytes | bytearray | memoryview):
@@ -182,11 +199,15 @@ class _Canonicaliser:
         if exact := with_nanoseconds(value):
             return exact
         is_iterator = hasattr(value, "__next__")
-        with suppress(TypeError, ValueError):
-            if isinstance(value, BaseModel):
-                return value.model_dump()
-            if not is_iterator:  # pydantic would drain it, and it need not end.
-                return pydantic_core.to_jsonable_python(value)
+        token = _swapping.set(self._swap is not None)
+        try:
+            with suppress(TypeError, ValueError):
+                if isinstance(value, BaseModel):
+                    return value.model_dump()
+                if not is_iterator:  # pydantic would drain it, and it need not end.
+                    return pydantic_core.to_jsonable_python(value)
+        finally:
+            _swapping.reset(token)
         if (plain := plain_form(value)) is not value:
             return plain
         reason = f"holds a value of type {type(value).__name__}, which has no JSON form"

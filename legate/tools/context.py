@@ -120,7 +120,15 @@ class ToolState(MutableMapping[str, Json]):
 
 
 def _stored(key: str, value: object) -> Json:
-    return canonical(value, f"the state {key!r}")
+
+    def refuse_attachment(part: object) -> object:
+        if isinstance(part, Attachment):
+            raise SerializationError(
+                f"the state {key!r} cannot hold an Attachment; return it, and keep its digest"
+            )
+        return part
+
+    return canonical(value, f"the state {key!r}", swap=refuse_attachment)
 
 
 def changes_of(state: ToolState, mask: Callable[[str], str]) -> tuple[Change, ...]:

@@ -2,9 +2,11 @@
 
 import json
 import threading
+from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+from pydantic import BaseModel, Field
 
 from legate import Agent, Attachment, ConfigurationError, ModelError, ToolContext, tool
 from legate.testing import FunctionModel, ScriptedModel, call
@@ -84,6 +86,46 @@ def test_a_tool_returns_files_among_other_values(app, strategy):
     ]
     agent.ask("And?", session_id="s")
     assert shown(model.requests[1]) == shown(model.requests[2]) == [CHART.data, PDF.data]
+
+
+class Scan(BaseModel):
+    cover: Attachment | str
+    pages: list[Attachment] = []
+    extra: object = None
+    source: Attachment = Field(WAV, exclude=True)
+
+
+@dataclass
+class Folder:
+    content: object
+
+
+@pytest.mark.parametrize(
+    "result",
+    [
+        Scan(cover=CHART, pages=[PDF]),
+        Scan(cover=CHART, extra={"a": Folder(PDF)}),
+        Folder([CHART, Scan(cover=PDF)]),
+    ],
+)
+def test_a_tool_returns_files_within_models_and_dataclasses(app, result):
+    scan = tool(name="scan", effect="read")(lambda: result)
+    agent, model = scripted(app, [call("scan"), "Done."], tools=[scan])
+    agent.ask("Scan")
+    assert shown(model.requests[1]) == [CHART.data, PDF.data]
+    assert "[attachment: bill.pdf" in model.requests[1].messages[-1].text
+
+
+@pytest.mark.parametrize("value", [CHART, Scan(cover=CHART)])
+def test_the_state_refuses_a_file_whose_bytes_it_would_lose(app, value):
+    @tool
+    def keep(context: ToolContext) -> None:
+        """Keep a file."""
+        context.state["file"] = value
+
+    agent, model = scripted(app, [call("keep"), "Done."], tools=[keep])
+    agent.ask("Keep it")
+    assert "'file' cannot hold an Attachment" in model.requests[1].messages[-1].text
 
 
 def test_a_fork_gets_the_files_of_its_sources_calls(app):
