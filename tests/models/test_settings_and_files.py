@@ -156,6 +156,13 @@ OVERFLOWS = [
     "The decoder prompt (length 9000) is longer than the maximum model length of 8192.",
     "Input validation error: `inputs` tokens + `max_new_tokens` must be <= 4096.",
     "Invalid request: Your request exceeded model token limit: 131072",
+    "You can't include more than 5 documents in a request.",
+    "too many images and documents: 21 + 0 > 20",
+    "Too much media: 0 document pages + 107 images > 100",
+    "A maximum of 100 PDF pages may be provided.",
+    "image dimensions exceed max allowed size for many-image requests: 2000 pixels",
+    "At most 5 image(s) may be provided in one request.",
+    "Total number of images exceeds the maximum allowed of 8.",
 ]
 
 

@@ -9,6 +9,7 @@ import pytest
 from pydantic import BaseModel, Field
 
 from legate import Agent, Attachment, ConfigurationError, ModelError, ToolContext, tool
+from legate.models.failures import provider_error
 from legate.testing import FunctionModel, ScriptedModel, call
 from tests.api.serving import eventually
 from tests.files import CHART, PDF, PHOTO, WAV, png, shown
@@ -263,6 +264,19 @@ def test_pictures_count_towards_the_window_and_a_summary_names_them(app):
         agent.ask("Look", attachments=[Attachment(png(seed=n), name=f"{n}.png")], session_id="s")
     assert max(len(shown(request)) for request in requests) == 2
     assert any("[attachment: 0.png, image/png" in r.messages[0].text for r in requests)
+
+
+@pytest.mark.parametrize("most", [1, 5])
+def test_earlier_files_make_way_where_a_provider_limits_their_number(app, most):
+    def reply(request):
+        if len(shown(request)) > most:
+            raise provider_error(f"You can't include more than {most} documents in a request.", 400)
+        return shown(request)[-1].decode() if shown(request) else "A summary."
+
+    agent = Agent("a", model=FunctionModel(reply), app=app)
+    for text in (f"%PDF-{n}" for n in range(most + 3)):
+        result = agent.ask("Read", attachments=[Attachment(text.encode())], session_id="s")
+        assert result.answer == text
 
 
 def test_a_turn_that_is_too_long_loses_its_oldest_results_files(app):
