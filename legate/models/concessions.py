@@ -10,7 +10,6 @@ from dataclasses import dataclass, replace
 
 from legate.domain.messages import Message, ModelError, Reply, Request
 from legate.domain.values import Json, to_json
-from legate.models.history import without_earlier_files
 
 Body = dict[str, Json]
 
@@ -52,11 +51,6 @@ NO_TEMPERATURE = unsupported("temperature")
 NO_TOP_P = unsupported("top_?p")
 NO_SEED = unsupported("seed")
 NO_SYSTEM = unsupported("system (role|message|prompt)|developer instruction")
-# A file that a server cannot read would otherwise fail every later turn of its session.
-NO_EARLIER_FILES = Concession(
-    (r"image|\bfile|audio|pdf|document|multi-?modal|vision|content.{0,30}(string|type)",),
-    lasting=False,
-)
 _COMMON = (
     NOT_THIS_SCHEMA,
     NO_SCHEMA,
@@ -65,7 +59,6 @@ _COMMON = (
     NO_TOP_P,
     NO_SEED,
     NO_SYSTEM,
-    NO_EARLIER_FILES,
 )
 
 learned: dict[Hashable, Concessions] = {}
@@ -114,8 +107,6 @@ def _conceded(request: Request, made: Concessions) -> Request:
     if request.output_schema is not None and not takes_schema(made):
         wanted = f"Reply with JSON alone, which fits this schema: {to_json(request.output_schema)}"
         system = f"{system}\n\n{wanted}".lstrip()
-    if NO_EARLIER_FILES in made:
-        messages = without_earlier_files(messages)
     if NO_SYSTEM in made and system:
         system, messages = "", [Message(role="user", text=system), *messages]
     dropped = {

@@ -89,20 +89,6 @@ def files_after_results(messages: Sequence[Message], kept: Sequence[str] = ()) -
     return moved + waiting
 
 
-def without_earlier_files(messages: Sequence[Message]) -> list[Message]:
-    """Put a note in the place of the files that came before the user's last message."""
-    last = max((i for i, message in enumerate(messages) if message.role == "user"), default=0)
-    return [*map(_without_files, messages[:last]), *messages[last:]]
-
-
-def _without_files(message: Message) -> Message:
-    if not message.attachments:
-        return message
-    names = ", ".join(file.name or file.media_type for file in message.attachments)
-    note = f"(Not shown, as the model's server refused a file: {names}.)"
-    return message.model_copy(update={"text": _join(message.text, note), "attachments": ()})
-
-
 def _missing_result(call: ToolCall) -> Message:
     text = "No result was recorded for this call."
     return Message(role="tool", tool=call.name, call_id=call.id, text=text, is_error=True)

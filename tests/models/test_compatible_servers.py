@@ -4,10 +4,9 @@ import threading
 
 import pytest
 
-from legate.domain.messages import Message, ModelSettings, Reply, ToolCall, Usage
+from legate.domain.messages import ModelSettings, Reply, ToolCall, Usage
 from legate.models.openai import endpoint
 from legate.models.registry import resolve_model
-from tests.models.histories import PNG
 from tests.models.remote import HELLO, arguments, connected, exchange, tool
 from tests.servers import compatible
 from tests.servers.base import Failure, Raw, Turn, call
@@ -99,18 +98,6 @@ async def test_a_template_without_a_system_role_gets_the_instruction_from_the_us
         await peer.ask(system="Be brief.")
 
     assert peer.sent["messages"] == [{"role": "user", "content": "Be brief.\n\nHello."}]
-
-
-async def test_a_refused_file_fails_its_own_turn_and_no_later_one():
-    def script(body):
-        return Failure(400, "Invalid image data.") if "image_url" in str(body) else "Hi."
-
-    photo = Message(role="user", text="Look.", attachments=(PNG,))
-    with connected(OpenAIServer(script)) as peer:
-        assert "Invalid image" in str(await peer.failure(photo))
-        assert (await peer.ask(photo, HELLO)).text == "Hi."
-
-    assert "refused a file: photo.png" in peer.sent["messages"][0]["content"]
 
 
 @both_ways

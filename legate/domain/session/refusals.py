@@ -10,7 +10,11 @@ from legate.domain.session.events import ModelFailed, ModelRequested, Path
 from legate.domain.session.run import Run
 
 _ABOUT_THE_ACCOUNT = (401, 402, 403, 404, 429)
-_ABOUT_A_FILE = re.compile(r"image|audio|pdf|document|attachment|media.?type|mime|\bfiles?\b", re.I)
+_ABOUT_A_FILE = re.compile(
+    r"image|audio|pdf|document|attachment|media.?type|mime|\bfiles?\b|multi-?modal|\bvision"
+    r"|content.{0,30}(string|type)",
+    re.I,
+)
 
 
 @dataclass

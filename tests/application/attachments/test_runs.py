@@ -249,6 +249,14 @@ def test_a_file_that_a_model_has_taken_is_not_blamed_for_another_fault(app):
     assert shown(model.requests[-1]) == [PHOTO.data]
 
 
+@pytest.mark.parametrize("said", ["not a multimodal model", "messages[0].content must be a string"])
+def test_a_session_goes_on_at_a_server_that_takes_none_of_its_earlier_files(app, said):
+    agent, model = scripted(app, ["Seen.", ModelError(said, status=400), "Fine."])
+    for files in ([PHOTO], [], []):
+        agent.ask("Look", attachments=files, session_id="s")
+    assert shown(model.requests[-1]) == []
+
+
 def test_a_tools_refused_file_does_not_spoil_later_turns(app):
     agent, model = scripted(app, [call("draw"), CORRUPT, "Fine."], tools=[draw])
     agent.ask("Draw", attachments=[PHOTO], session_id="s")
