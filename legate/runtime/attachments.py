@@ -1,13 +1,13 @@
 """What a model gets of attachments: the files that it takes, and text for all the others."""
 
 import asyncio
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from operator import attrgetter
 
 from legate.domain.attachments import Attachment, label, loaded, note
-from legate.domain.messages import Message, Request
+from legate.domain.messages import Message, ModelError, Request
 from legate.models.base import Model
 
 _ATTACHMENTS = attrgetter("attachments")
@@ -24,6 +24,20 @@ def takes(model: Model, attachment: Attachment) -> bool:
     return attachment.is_text or any(matches)
 
 
+def files_taken(request: Request, model: Model) -> Iterator[Attachment]:
+    return (each for each in _files(request) if takes(model, each))
+
+
+def check_fallback(request: Request, model: Model, suspects: Collection[str]) -> None:
+    """Raise if the model cannot take a file that the one before it has refused.
+
+    Its reply would clear the file, which would then fail the first model in every later turn.
+    """
+    for each in _files(request) if suspects else ():
+        if each.digest in suspects and not takes(model, each):
+            raise ModelError(f"it cannot take {each.media_type}")
+
+
 async def for_model(request: Request, model: Model, refused: Collection[str]) -> Request:
     """The request as the model's adapter gets it, with the bytes of its files at hand."""
     if not any(map(_ATTACHMENTS, request.messages)):
@@ -33,6 +47,10 @@ async def for_model(request: Request, model: Model, refused: Collection[str]) ->
         return [_shown(m, model, refused) if m.attachments else m for m in request.messages]
 
     return replace(request, messages=await asyncio.to_thread(convert))
+
+
+def _files(request: Request) -> Iterator[Attachment]:
+    return (each for message in request.messages for each in message.attachments)
 
 
 def _shown(message: Message, model: Model, refused: Collection[str]) -> Message:

@@ -31,7 +31,7 @@ from legate.domain.session.state import State
 from legate.domain.values import Json, canonical, digest
 from legate.models.base import Model, OnText
 from legate.models.prices import list_price
-from legate.runtime.attachments import for_model
+from legate.runtime.attachments import check_fallback, files_taken, for_model
 from legate.runtime.journal import At, Parked
 from legate.runtime.masking import MaskedStream, Masker, refuse_masked_state
 from legate.runtime.parsing import read_object, unfenced, unwrapped
@@ -305,8 +305,10 @@ class LiveEnvironment:
     async def call_model(
         self, at: At, request: Request, attempt: int, streamed: bool
     ) -> ModelResponded | ModelFailed:
+        assert self.bound.model
         began = time.perf_counter()
         try:
+            check_fallback(request, self.bound.model, self.refusals.suspects(at["path"]))
             reply = self.clean(await self._respond(request, streamed))
         except USER_FAULTS as failure:
             error = failure if isinstance(failure, ModelError) else ModelError(self.say(failure))
@@ -315,7 +317,7 @@ class LiveEnvironment:
                 retry_in = min(2.0**attempt, 30) if error.retry_after is None else error.retry_after
                 if not retry_in <= _MAX_RETRY_WAIT_S:
                     text, retry_in = f"{text} (the server asks to wait {retry_in:.0f} s)", None
-            sent = () if isinstance(failure, StoreError) else request.messages
+            sent = () if isinstance(failure, StoreError) else files_taken(request, self.bound.model)
             return ModelFailed(
                 **at,
                 model=request.model,

@@ -10,6 +10,8 @@ from legate.domain.session.events import ModelFailed, ModelRequested, Path
 from legate.domain.session.run import Run
 
 _ABOUT_THE_ACCOUNT = (401, 402, 403, 404, 429)
+# Gemini answers a bad key with 400, as Anthropic does an account without credit.
+_ACCOUNT_WORDS = re.compile(r"api.?key|credit balance|billing|usage limit", re.I)
 _ABOUT_A_FILE = re.compile(
     r"image|audio|pdf|document|attachment|media.?type|mime|\bfiles?\b|multi-?modal|\bvision"
     r"|content.{0,30}(string|type)",
@@ -30,13 +32,18 @@ class Refusals:
     """Those that no model has replied to yet."""
     _suspects: dict[Path, tuple[str, ...]] = field(default_factory=dict)
 
-    def blamed(self, messages: Iterable[Message], error: ModelError) -> tuple[str, ...]:
+    def blamed(self, files: Iterable[Attachment], error: ModelError) -> tuple[str, ...]:
         """The attachments that a failure is put down to: the untried ones, if there are any."""
         names_a_file = error.status in (413, 415) or bool(_ABOUT_A_FILE.search(str(error)))
-        if error.status in _ABOUT_THE_ACCOUNT or (error.retryable and not names_a_file):
+        of_account = error.status in _ABOUT_THE_ACCOUNT or _ACCOUNT_WORDS.search(str(error))
+        if of_account or (error.retryable and not names_a_file):
             return ()
-        sent = _digests(messages) - self.refused
+        sent = {each.digest for each in files} - self.refused
         return tuple(sorted(sent & self.untried or (sent if names_a_file else ())))
+
+    def suspects(self, path: Path) -> tuple[str, ...]:
+        """Those that a model has just refused in this branch of the run."""
+        return self._suspects.get(path, ())
 
     def add(self, attachments: Iterable[Attachment]) -> None:
         """A file that is sent again gets another try."""

@@ -235,8 +235,25 @@ def test_a_refused_file_does_not_spoil_later_turns(app, error):
     assert shown(model.requests[3])[-1] == CHART.data
 
 
-def test_a_file_is_not_blamed_for_a_bad_key_but_is_once_a_model_has_judged_it(app):
-    agent, model = scripted(app, [ModelError("bad key", status=401), CORRUPT, "Fine."])
+def test_a_fallback_that_cannot_see_a_refused_file_does_not_clear_it(app):
+    def reply(request):
+        if CHART.data in shown(request):
+            raise CORRUPT
+        return f"I see {len(shown(request))}."
+
+    blind = ScriptedModel(["I see none."])
+    blind.name, blind.media_types = "testing/blind", ()
+    agent = Agent("a", model=FunctionModel(reply), fallback_models=[blind], app=app)
+    assert agent.ask("Look", attachments=[CHART], session_id="s").status == "error"
+    assert agent.ask("And this?", attachments=[PHOTO], session_id="s").answer == "I see 1."
+
+
+@pytest.mark.parametrize(
+    ("said", "status"),
+    [("bad key", 401), ("API key not valid.", 400), ("Your credit balance is too low", 400)],
+)
+def test_a_file_is_not_blamed_for_a_bad_key_but_is_once_a_model_has_judged_it(app, said, status):
+    agent, model = scripted(app, [ModelError(said, status=status), CORRUPT, "Fine."])
     for files in ([PHOTO], [], []):
         agent.ask("Look", attachments=files, session_id="s")
     assert [shown(request) for request in model.requests] == [[PHOTO.data], [PHOTO.data], []]
