@@ -9,11 +9,14 @@ UNKNOWN = "application/octet-stream"
 PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 """The types that any browser draws, and that cannot hold a script."""
 
+_PHOTOS = (*PICTURES, "image/heic", "image/heif", "image/avif")
 _SIGNATURES = {
     "image/png": rb"\x89PNG\r\n\x1a\n",
     "image/jpeg": rb"\xff\xd8\xff",
     "image/gif": rb"GIF8[79]a",
     "image/webp": rb"RIFF....WEBP",
+    "image/heic": rb"....ftyphei[cx]",
+    "image/avif": rb"....ftypavif",
     "application/pdf": rb"%PDF-",
     "audio/wav": rb"RIFF....WAVE",
     "audio/mpeg": rb"ID3[\x02-\x04]|\xff[\xfb\xf3\xf2]",
@@ -51,11 +54,16 @@ _SUFFIXES = {
     "txt": "text/plain",
     "md": "text/markdown",
     "csv": "text/csv",
+    "tsv": "text/tab-separated-values",
     "htm": "text/html",
     "html": "text/html",
 }
 _ALIASES = {
     "image/jpg": "image/jpeg",
+    "image/pjpeg": "image/jpeg",
+    "application/x-pdf": "application/pdf",
+    "application/x-yaml": "application/yaml",
+    "binary/octet-stream": UNKNOWN,
     "audio/mp3": "audio/mpeg",
     "audio/wave": "audio/wav",
     "audio/x-wav": "audio/wav",
@@ -72,8 +80,10 @@ def is_text(media_type: str) -> bool:
 def media_type_of(data: bytes, given: object, name: str | None, what: str) -> str:
     """The type to record for a file. Raises ConfigurationError, naming `what`, if it has none."""
     said = _plain(given, what) if given is not None else UNKNOWN
+    if said == "application/vnd.ms-excel" and (name or "").lower().endswith(".csv"):
+        said = "text/csv"  # So browsers call it, on Windows with Excel.
     found = next((kind for kind, start in _SIGNATURES.items() if re.match(start, data, re.S)), None)
-    if found and (said == UNKNOWN or (said in PICTURES and found in PICTURES)):
+    if found and (said == UNKNOWN or (said in _PHOTOS and found in _PHOTOS)):
         return found  # Clients often call any picture a JPEG, which some providers refuse.
     if found and found != said and (said in _SIGNATURES or is_text(said)):
         raise ConfigurationError(f"{what} is {found} by its content, and not {said}")
