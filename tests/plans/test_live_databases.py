@@ -178,17 +178,39 @@ def test_renaming_keeps_the_applications_rows(app, world):
     assert world.sql("SELECT sum(price) FROM items") == [(4,)]
 
 
-@on(worlds.Sqlite)
-def test_what_a_command_did_to_the_copy_is_reviewed_and_rebased(app, world, confined):
+def deleted_by_command(app):
     script = (
         "import sqlite3, sys; c = sqlite3.connect(sys.argv[1]); c.execute(sys.argv[2]); c.commit()"
     )
     worlds.Directory().register(app, "code")
     line = f'python3 -c "{script}" "$LEGATE_RESOURCE_IT" "DELETE FROM items WHERE id = 2"'
-    plan = executed(app, {"Run": [command(line)]}, "code", "it")
+    return executed(app, {"Run": [command(line)]}, "code", "it")
+
+
+@on(worlds.Sqlite)
+def test_what_a_command_did_to_the_copy_is_reviewed_and_rebased(app, world, confined):
+    plan = deleted_by_command(app)
     world.edit()
     assert "a command or another tool" in app.plans.diff(app.plans.rebase(plan.id).id)
     assert there_and_back(app, world, plan) == [(1, "pen", -9), (3, "café", 1)]
+
+
+@on(worlds.Sqlite)
+def test_a_rebase_that_was_cut_off_is_finished_before_the_next(app, world, confined):
+    def replace(path, target, real=Path.replace):
+        if path.name == "new-base.db":
+            raise KeyboardInterrupt
+        return real(path, target)
+
+    plan = deleted_by_command(app)
+    world.edit()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Path, "replace", replace)
+        with pytest.raises(KeyboardInterrupt):
+            app.plans.rebase(plan.id)
+    world.sql("UPDATE items SET price = -5 WHERE id = 1")
+    app.plans.rebase(plan.id)
+    assert there_and_back(app, world, plan) == [(1, "pen", -5), (3, "café", 1)]
 
 
 @on(worlds.Sqlite)

@@ -93,6 +93,7 @@ class EmbeddedDatabase(Database):
 
     def rebase(self, labels: Sequence[str]) -> None:
         """Run the SQL again on a new copy. What a command did is taken over as it is."""
+        self._finish_rebase()
         self.remember("identity", None)
         self._copy_real(fresh := self._kept(f"new-{BASE}"))
         for label in labels:
