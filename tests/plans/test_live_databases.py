@@ -668,6 +668,26 @@ def test_no_statement_on_the_schema_changes_rows_unseen(app, world):
 
 
 @on(worlds.PostgreSql)
+def test_no_function_truncates_a_table_from_a_statement_on_the_schema(app, world):
+    world.sql(
+        "CREATE FUNCTION f() RETURNS INT LANGUAGE sql AS 'TRUNCATE items; SELECT 1'; "
+        "CREATE TABLE t (a INT, b INT) PARTITION BY LIST (a); "
+        "CREATE TABLE part PARTITION OF t DEFAULT; INSERT INTO t VALUES (1, 2)"
+    )
+    plan = tried(
+        app,
+        "CREATE TEMP TABLE done AS SELECT f()",
+        "CREATE MATERIALIZED VIEW done AS SELECT f()",
+        "ALTER TABLE t ADD c INT DEFAULT f()",
+        "ALTER TABLE t ALTER b TYPE BIGINT",
+    )
+    refused = ["rows of items that are not in the diff" in each for each in results(app, plan)]
+    assert refused == [True, True, True, False]
+    app.plans.apply(plan.id, ticked=[1])
+    assert len(world.state()) == 3
+
+
+@on(worlds.PostgreSql)
 def test_a_new_type_that_kept_every_value_must_keep_later_ones_too(app, world):
     world.sql("CREATE TABLE t (n NUMERIC); INSERT INTO t VALUES (1)")
     plan = tried(app, "ALTER TABLE t ALTER n TYPE INT")

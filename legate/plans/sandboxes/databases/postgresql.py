@@ -48,6 +48,11 @@ _WRITES = """
 _DELETES = f"""
     SELECT name, pg_stat_get_xact_tuples_deleted(to_regclass(name))
     FROM unnest({MARK}::text[]) name"""
+_FILES = f"SELECT oid, relfilenode FROM pg_class WHERE relkind = 'r' AND {schema.IS_OWN}"
+_HELD = """
+    SELECT c.oid, relfilenode, relname, EXISTS (SELECT FROM pg_inherits WHERE inhrelid = c.oid)
+    FROM pg_locks JOIN pg_class c ON c.oid = relation
+    WHERE pid = pg_backend_pid() AND mode = 'AccessExclusiveLock'"""
 _FOREIGN_WRITES = """
     SELECT relname FROM pg_locks JOIN pg_class c ON c.oid = relation
     WHERE pid = pg_backend_pid() AND relkind = 'f' AND mode = 'RowExclusiveLock'"""
@@ -257,11 +262,25 @@ class PostgreSqlConnection(ServerConnection):
     def _alter(self, step: SchemaStep) -> None:
         self._new_sequences(used=False)
         before = {oid: count for _, oid, count in self.run(_WRITES)}  # A name may change.
+        files = dict(self.run(_FILES))
         super()._alter(step)
         tables = {name for name, *_ in self.run(_RELATIONS)} | {"pg_largeobject"}
         written = (name for name, oid, count in self.run(_WRITES) if count > before.get(oid, 0))
-        if unseen := sorted(tables.intersection(written)):
+        if unseen := sorted(tables.intersection(written) | self._truncated(step, files)):
             raise Mismatch(*(f"rows of {name} that are not in the diff" for name in unseen))
+
+    def _truncated(self, step: SchemaStep, files: Mapping[int, int]) -> set[str]:
+        """Return the tables that a function has truncated during a step, which no counter shows.
+
+        They have a new file. An ALTER gives one only to a table that it names, and its children.
+        """
+        alters = " ".join(sql for sql in step.statements if sql.upper().startswith("ALTER"))
+        return {
+            name
+            for oid, file, name, is_child in self.run(_HELD)
+            if files.get(oid, file) != file
+            and not (alters and (is_child or mentions(alters, name)))
+        }
 
     def _source(self, table: Table) -> str:
         return f"ONLY {table.spelt}"
