@@ -77,6 +77,13 @@ def inbox_of(world):
     return [name for name in names if name.startswith("inbox/")]
 
 
+def take(world, name):
+    if isinstance(world, worlds.Bucket):
+        world.client.delete_object(Bucket=world.bucket, Key=f"site/{name}")
+    else:
+        (world.root / name).unlink()
+
+
 def interrupted(app, world, verb, failure):
     """A plan that fails while it fills an inbox, once a worker has taken the first job."""
     source, target = ("failed", "inbox") if verb == "apply" else ("inbox", "failed")
@@ -90,10 +97,7 @@ def interrupted(app, world, verb, failure):
     def replace(self, name, *arguments, real=kind._replace):
         if name != "inbox/c":
             return real(self, name, *arguments)
-        if kind is Bucket:
-            world.client.delete_object(Bucket=world.bucket, Key="site/inbox/a")
-        else:
-            (world.root / "inbox/a").unlink()
+        take(world, "inbox/a")
         raise failure("cut off")
 
     with pytest.MonkeyPatch.context() as patch:
@@ -121,3 +125,33 @@ def test_a_second_rollback_does_not_write_again_what_a_worker_has_taken(app, wor
     with pytest.raises(ConflictError, match="later edits in it: inbox/a"):
         app.plans.rollback(plan.id)
     assert inbox_of(world) == ["inbox/b"]
+
+
+@on(worlds.Directory, worlds.Bucket)
+def test_a_moved_file_that_a_worker_has_taken_is_a_later_edit(app, world, confined):
+    for name in "ab":
+        world.put(f"failed/{name}", name)
+    plan = executed(app, {"Move": [command("mv failed inbox")]})
+    app.plans.apply(plan.id)
+    take(world, "inbox/a")
+    before = world.state()
+    with pytest.raises(ConflictError, match=r"later edits in it: inbox/a\. Nothing was changed"):
+        app.plans.rollback(plan.id)
+    assert world.state() == before
+    world.put("failed/a", "a")
+    assert (app.plans.rollback(plan.id).status, inbox_of(world)) == ("rolled_back", [])
+
+
+def test_a_rollbacks_own_removal_does_not_pass_for_a_workers(app, world, confined):
+    def replace(self, *arguments, real=Directory._replace):
+        real(self, *arguments)
+        raise ConflictError("the reply was lost")
+
+    before, plan = world.state(), executed(app, {"Move": [command("mv old new")]})
+    app.plans.apply(plan.id)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Directory, "_replace", replace)
+        with pytest.raises(ConflictError, match="reply was lost"):
+            app.plans.rollback(plan.id)
+    app.plans.rollback(plan.id)
+    assert world.state() == before

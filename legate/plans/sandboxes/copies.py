@@ -77,6 +77,7 @@ class Copy(Sandbox):
             self.remember("origins", origins)
         self.remember("applied", changes)
         self._journal(back=True).clear()
+        self._removals.clear()
         left = _without(left, self._journal(back=False).among(left))
         untouched = set(left)
         try:
@@ -90,7 +91,7 @@ class Copy(Sandbox):
         self._check_writable(left, back=True)
         again = self._journal(back=True).among(left)
         # A recovery finishes its rollback. A new one cannot leave these as they are and succeed.
-        if edited := edited or (again if dry_run else []):
+        if edited := edited or ([*again, *self._taken(left)] if dry_run else []):
             raise self._edited_since(edited)
         try:
             for content, sealed in self._sealed().items():
@@ -147,6 +148,11 @@ class Copy(Sandbox):
     def _journal(self, back: bool) -> Journal:
         """Return what has been written, as a path that another has changed back looks unwritten."""
         return Journal(self.folder / ("written-back" if back else "written"), self._around.key())
+
+    @property
+    def _removals(self) -> Journal:
+        """The files that a rollback has set out to remove, even if it never learnt that it had."""
+        return Journal(self.folder / "removals", self._around.key())
 
     def _skips(self, relative: Path) -> bool:
         """True for a path that is neither copied nor applied."""
@@ -220,6 +226,14 @@ class Copy(Sandbox):
         unedited = (name for name in left if name in placed and name not in known)
         return left, [*edited, *(n for n in unedited if self._has_later_properties(n, *placed[n]))]
 
+    def _taken(self, left: Changes) -> list[str]:
+        """Return the moved files that another has removed, which a rollback would bring back."""
+        applied, placed = self._applied(), self._placed()
+        moved = (n for n, (_, origin) in placed.items() if origin in left and not applied[n][0])
+        gone = [name for name in moved if name not in left]
+        own = {*self._removals.among(gone), *self._journal(back=True).among(gone)}
+        return [name for name in gone if name not in own]
+
     def _placed(self) -> dict[str, tuple[Entry, str]]:
         """Return the entry and any origin of each file that the apply made or moved."""
         applied, moved = self._applied(), set(self.recall("moved") or ())
@@ -240,6 +254,8 @@ class Copy(Sandbox):
             if name in placed and self._has_later_properties(name, *placed[name]):
                 raise self._edited_since([name])
             untouched.discard(name)
+            if back and not changes[name][1]:
+                self._removals.add(name)
             try:
                 is_written = self._replace(name, *changes[name], origins.get(name, [""])[0])
             except InUse:
