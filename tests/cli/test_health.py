@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.servers.base import Call, Failure
+from tests.servers.base import Call, Failure, Turn
 
 
 def faults(cli):
@@ -35,6 +35,17 @@ def test_doctor_live_makes_one_call_and_says_what_works(cli, server):
     assert len(server.requests) == 1
     assert "did not call the tool: 'Sunny.'" in cli("doctor", "--live", status=1).out
     assert "Bad key. (HTTP 401" in cli("doctor", "--live", status=1).out
+
+
+def test_doctor_live_says_what_is_wrong_with_a_call(cli, server):
+    for reply, fault in [
+        (Call("get_weather", {"town": "Oslo"}), """with wrong arguments: '{"town"""),
+        (Call("get_weather", '{"city": '), "with wrong arguments"),
+        (Call("weather", {"city": "Oslo"}), "called 'weather', and not get_weather"),
+        (Turn("I will", finish="length"), "cut off at the output limit"),
+    ]:
+        server.script = [reply]
+        assert fault in cli("doctor", "--live", status=1).out
 
 
 def test_doctor_names_a_missing_key_and_makes_no_store(cli, home):

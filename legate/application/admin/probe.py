@@ -1,9 +1,11 @@
 """Make one short call with a tool to a model, and say what works."""
 
 import asyncio
+from collections.abc import Sequence
 
 from legate.application.binding import activation
-from legate.domain.messages import Message, ModelError, Reply, Request, ToolSpec
+from legate.domain.messages import Message, ModelError, Reply, Request, ToolCall, ToolSpec
+from legate.domain.values import as_text
 from legate.formatting import wording
 from legate.models.base import Model, window_of
 from legate.models.prices import list_price
@@ -26,8 +28,8 @@ async def probe(model: Model) -> str:
     async with await activation.activate([model]):
         reply = await _ask(model)
     calls = reply.calls if model.native_tools else written_calls(unwrapped(reply.text))
-    if not any(call.name == _TOOL.name and "city" in call.arguments for call in calls):
-        raise ModelError(f"it answers, but did not call the tool: {reply.text[:200]!r}")
+    if fault := _fault(reply, calls):
+        raise ModelError(f"it answers, but {fault}")
     usage, window = reply.usage, window_of(model)
     cost = await list_price(model.name, usage) if usage.cost is None else usage.cost
     return "; ".join(
@@ -39,6 +41,19 @@ async def probe(model: Model) -> str:
             f"it takes {', '.join(getattr(model, 'media_types', ())) or 'only text'}",
         ]
     )
+
+
+def _fault(reply: Reply, calls: Sequence[ToolCall]) -> str | None:
+    if reply.truncated:
+        return "its reply was cut off at the output limit"
+    if not calls:
+        return f"did not call the tool: {reply.text[:200]!r}"
+    given = [call.arguments for call in calls if call.name == _TOOL.name]
+    if not given:
+        return f"called {calls[0].name[:200]!r}, and not {_TOOL.name}"
+    if not any(isinstance(each, dict) and isinstance(each.get("city"), str) for each in given):
+        return f"called the tool with wrong arguments: {as_text(given[0])[:200]!r}"
+    return None
 
 
 async def _ask(model: Model) -> Reply:
