@@ -131,6 +131,7 @@ class AnthropicServer(Server):
             require("thinking-binding" in headers.get("anthropic-beta", ""), "Extra inputs")
         if thinking.get("type") in ("enabled", "adaptive"):
             require(body.get("temperature", 1) == 1, "`temperature` may only be 1 when thinking")
+        require(body.get("temperature", 0) <= 1, "temperature: range: 0..1")
         sampling = {"temperature", "top_p"} & body.keys()
         allowed = 1 if headers["anthropic-version"] == "2023-06-01" else 0
         require(len(sampling) <= allowed, f"{sampling} cannot be set")

@@ -1,6 +1,7 @@
 """Build the arguments of one call of Pydantic AI from a Request."""
 
 import re
+import warnings
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -22,6 +23,7 @@ from legate.models.providers.target import Target
 
 _CLAUDE_OUTPUT_TOKENS = 32_000
 _CLAUDE_3 = re.compile(r"claude-3(?![.-]7)")
+_HIGHEST_TEMPERATURES = {"bedrock": 1.0, "mistral": 1.5}
 _LEVELS: tuple[ThinkingLevel, ...] = ("high", "medium", "low", "minimal")
 
 
@@ -79,7 +81,7 @@ def _settings(request: Request, target: Target) -> dict[str, Any]:
     # The others cache unasked, and Gemini at OpenRouter would charge for being asked.
     needs_asking = target.has_blocks or (target.provider == "openrouter" and target.is_claude)
     settings: dict[str, Any] = {
-        "temperature": request.temperature,
+        "temperature": _temperature(request.temperature, target),
         "max_tokens": asked.max_output_tokens or _required_limit(target),
         "top_p": asked.top_p,
         "seed": asked.seed,
@@ -95,6 +97,17 @@ def _settings(request: Request, target: Target) -> dict[str, Any]:
         # The SDK's own version of the API takes neither, for any model.
         settings["extra_headers"] = {"anthropic-version": "2023-06-01"}
     return {name: value for name, value in settings.items() if value is not None}
+
+
+def _temperature(asked: float | None, target: Target) -> float | None:
+    """Lower a temperature to the highest that the model takes, which may be a fallback."""
+    highest = 1.0 if target.is_claude else _HIGHEST_TEMPERATURES.get(target.provider)
+    if asked is None or highest is None or asked <= highest:
+        return asked
+    warnings.warn(
+        f"{target.name} takes no temperature above {highest:g}, and gets that", stacklevel=1
+    )
+    return highest
 
 
 def _required_limit(target: Target) -> int | None:

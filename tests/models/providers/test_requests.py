@@ -344,3 +344,11 @@ async def test_a_current_gpt_at_azure_uses_responses_and_stores_nothing(serve):
     assert (peer.sent["store"], peer.sent["tools"][0]["strict"]) == (False, False)
     assert "temperature" not in peer.sent
     assert PAPER.media_type in peer.model.media_types
+
+
+async def test_a_temperature_is_lowered_to_the_highest_that_the_model_takes(peer, recwarn):
+    peer.server.script = ["Hi."]
+    await peer.ask(temperature=1.8)
+    highest = 1 if "claude" in peer.model.name else 1.5 if "mistral" in peer.model.name else 1.8
+    assert peer.sent.get("inferenceConfig", peer.sent)["temperature"] == highest
+    assert any("no temperature above" in str(each.message) for each in recwarn) == (highest < 1.8)
