@@ -13,6 +13,11 @@ from legate.models.failures import one_line
 from legate.models.names import own_name
 from legate.models.thinking import ThinkingFilter
 
+# Servers' own words for why a reply has ended early.
+TRUNCATED = ("length", "model_length", "model_context_window_exceeded", "pause_turn")
+BLOCKED = ("content_filter", "sensitive")
+FAILED = ("error", "abort", "network_error", "insufficient_system_resource")
+
 
 @dataclass(slots=True)
 class DraftCall:

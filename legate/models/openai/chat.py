@@ -8,14 +8,10 @@ from legate.domain.messages import ModelError, Reply, Request
 from legate.domain.values import Json, as_text
 from legate.models.base import OnText
 from legate.models.concessions import Body
-from legate.models.draft import Draft, DraftCall, blocked
+from legate.models.draft import BLOCKED, FAILED, TRUNCATED, Draft, DraftCall, blocked
 from legate.models.failures import provider_error
 from legate.models.openai.usage import Counts
 from legate.models.wire import Document, Function, events, post
-
-_TRUNCATED = ("length", "model_length", "model_context_window_exceeded")
-_BLOCKED = ("content_filter", "sensitive")
-_FAILED = ("error", "abort", "network_error", "insufficient_system_resource")
 
 
 async def send(
@@ -96,14 +92,14 @@ class _Completion(Draft):
                 self._take_message(message, whole=choice.delta is None)
 
     def result(self, model: str) -> Reply:
-        if self._refusal or self.finish in _BLOCKED:
+        if self._refusal or self.finish in BLOCKED:
             raise blocked(self._refusal or self.finish)
-        if self.finish in _FAILED:
+        if self.finish in FAILED:
             raise ModelError(f"the reply was cut short ({self.finish})", retryable=True)
         kept = {"model": model, "message": self._reasoning, "calls": self._call_extras}
         # Servers want reasoning back only beside calls, to carry on from their results.
         opaque = {"openai": {k: v for k, v in kept.items() if v}} if self.calls else None
-        return self.reply(truncated=self.finish in _TRUNCATED, opaque=opaque)
+        return self.reply(truncated=self.finish in TRUNCATED, opaque=opaque)
 
     def _take_message(self, message: _Message, *, whole: bool) -> None:
         if isinstance(message.content, str):

@@ -14,7 +14,7 @@ from pydantic_ai.messages import (
 
 from legate.domain.messages import Reply, Request, Usage
 from legate.models.base import OnText
-from legate.models.draft import Draft, DraftCall, blocked, unusable
+from legate.models.draft import BLOCKED, FAILED, TRUNCATED, Draft, DraftCall, blocked, unusable
 from legate.models.providers import reasoning
 from legate.models.providers.target import Target
 
@@ -60,12 +60,14 @@ class Reading:
         details = response.provider_details or {}
         draft.finish = details.get("finish_reason") or response.finish_reason or ""
         draft.ended = draft.ended or bool(draft.finish)
-        if response.finish_reason == "content_filter":
+        # Pydantic AI takes a reason that it does not know for an ordinary end.
+        if response.finish_reason == "content_filter" or draft.finish in BLOCKED:
             raise blocked(details.get("refusal") or draft.finish)
-        if response.finish_reason == "error":
+        if response.finish_reason == "error" or draft.finish in FAILED:
             raise unusable(f"failed in the middle of its reply (finish reason: {draft.finish})")
         for call in response.tool_calls:
             arguments = call.args if isinstance(call.args, str) else json.dumps(call.args)
             draft.calls.append(DraftCall(call.tool_name, arguments, call.tool_call_id))
         opaque = reasoning.opaque(response.parts, self._target)
-        return draft.reply(truncated=response.finish_reason == "length", opaque=opaque)
+        truncated = response.finish_reason == "length" or draft.finish in TRUNCATED
+        return draft.reply(truncated=truncated, opaque=opaque)

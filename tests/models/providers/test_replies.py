@@ -17,6 +17,7 @@ from tests.servers.base import Call, Failure, Raw, Turn, call, sse
 from tests.servers.bedrock import BedrockServer
 from tests.servers.hosted import (
     AzureResponsesServer,
+    DeepSeekServer,
     GroqServer,
     MistralServer,
     OpenRouterServer,
@@ -27,6 +28,7 @@ pytestmark = pytest.mark.slow
 peer = peers(*SERVERS)
 streaming = peers(*SERVERS, streamed=[True])
 whole = peers(*SERVERS, streamed=[False])
+deepseek = peers(DeepSeekServer)
 any_sdk = peers(AnthropicServer, BedrockServer, GroqServer)
 groq = peers(GroqServer)
 openrouter = peers(OpenRouterServer)
@@ -72,6 +74,13 @@ async def test_a_reply_that_reaches_its_limit_says_so(peer):
     assert "output limit" in str(error)
     assert error.usage.output_tokens == 5
     assert "So far" not in "".join(peer.deltas)
+
+
+async def test_a_reply_that_the_server_broke_off_is_no_answer(deepseek):
+    deepseek.server.script = [Turn("One, two", finish="insufficient_system_resource")]
+    error = await deepseek.failure()
+    assert "insufficient_system_resource" in str(error)
+    assert (error.retryable, error.usage.output_tokens) == (True, 5)
 
 
 async def test_a_thought_in_tags_is_no_part_of_the_text(peer):
