@@ -51,6 +51,8 @@ NO_TEMPERATURE = unsupported("temperature")
 NO_TOP_P = unsupported("top_?p")
 NO_SEED = unsupported("seed")
 NO_SYSTEM = unsupported("system (role|message|prompt)|developer instruction")
+# A signature may be good only for the account that it was made for, and stays in the history.
+NO_EARLIER_SIGNATURES = Concession(("signature", "corrupt|invalid|not valid"), lasting=False)
 _COMMON = (
     NOT_THIS_SCHEMA,
     NO_SCHEMA,
@@ -59,6 +61,7 @@ _COMMON = (
     NO_TOP_P,
     NO_SEED,
     NO_SYSTEM,
+    NO_EARLIER_SIGNATURES,
 )
 
 learned: dict[Hashable, Concessions] = {}
@@ -107,6 +110,8 @@ def _conceded(request: Request, made: Concessions) -> Request:
     if request.output_schema is not None and not takes_schema(made):
         wanted = f"Reply with JSON alone, which fits this schema: {to_json(request.output_schema)}"
         system = f"{system}\n\n{wanted}".lstrip()
+    if NO_EARLIER_SIGNATURES in made:
+        messages = [message.model_copy(update={"opaque": None}) for message in messages]
     if NO_SYSTEM in made and system:
         system, messages = "", [Message(role="user", text=system), *messages]
     dropped = {

@@ -211,3 +211,11 @@ async def test_a_request_over_a_whole_minutes_tokens_is_an_overflow(advice, over
     with connected(OpenAIServer([refusal])) as peer:
         error = await peer.failure()
     assert (error.overflow, error.retryable) == (overflow, not overflow)
+
+
+async def test_a_session_outlives_the_key_that_its_signatures_were_made_for():
+    with connected(compatible.GeminiChatServer([call("add"), "Done."])) as peer:
+        first = await peer.ask(tools=[tool()])
+        peer.server.signature = "YW5vdGhlcg=="
+
+        assert (await peer.ask(HELLO, *exchange(first), tools=[tool()])).text == "Done."

@@ -251,3 +251,11 @@ async def test_the_real_gemini_takes_our_schemas_and_signatures(on_text):
     for reply in (first, first.model_copy(update={"opaque": None})):
         request = Request(model.name, "", history + exchange(reply, "The code is 7421."), tools)
         assert "7421" in (await model.respond(request, on_text)).text
+
+
+async def test_a_session_outlives_a_signature_that_is_refused(peer):
+    peer.server.script = [call("add"), Failure(400, "Corrupted thought signature."), "Done."]
+    first = await peer.ask(tools=[tool()])
+
+    assert (await peer.ask(HELLO, *exchange(first), tools=[tool()])).text == "Done."
+    assert [part["thoughtSignature"] for part in model_parts(peer)] == [PLACEHOLDER]
