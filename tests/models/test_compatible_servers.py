@@ -219,3 +219,17 @@ async def test_a_session_outlives_the_key_that_its_signatures_were_made_for():
         peer.server.signature = "YW5vdGhlcg=="
 
         assert (await peer.ask(HELLO, *exchange(first), tools=[tool()])).text == "Done."
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "Input length (9000 tokens) exceeds the maximum allowed length (8000 tokens).",
+        "Input validation error: `inputs` must have less than 4096 tokens. Given: 9000",
+        "too many tokens: total number of tokens in the prompt cannot exceed 8192",
+    ],
+    ids=["SGLang", "TGI", "Cohere"],
+)
+async def test_an_overflow_is_known_in_each_servers_words(message):
+    with connected(OpenAIServer([Failure(400, message)])) as peer:
+        assert (await peer.failure()).overflow
