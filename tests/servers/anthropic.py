@@ -36,6 +36,8 @@ def check_tool_schema(schema: Json) -> None:
     require(schema.get("type") == "object", "input_schema.type: Input should be 'object'")
     at_root = {"oneOf", "anyOf", "allOf"} & schema.keys()
     require(not at_root, "input_schema does not support oneOf, allOf, or anyOf at the top level")
+    for name in schema.get("properties", ()):
+        require(re.fullmatch(r"[a-zA-Z0-9_.-]{1,64}", name), "Property keys should match pattern")
 
 
 def check_output_schema(schema: Json) -> None:

@@ -11,7 +11,7 @@ from pydantic_ai.messages import ModelResponse, ModelResponseStreamEvent
 from legate.domain.messages import ModelError, Reply, Request
 from legate.domain.values import to_json
 from legate.models.base import OnText
-from legate.models.providers import errors, formats, reasoning
+from legate.models.providers import arguments, errors, formats, reasoning
 from legate.models.providers.exchange import Exchange, exchanging
 from legate.models.providers.formats import Format
 from legate.models.providers.replies import Reading
@@ -36,6 +36,12 @@ class Client:
         """The format that worked for each schema whose best one was refused."""
 
     async def respond(self, request: Request, on_text: OnText | None) -> Reply:
+        if self.target.is_claude and (names := arguments.wire_names(request.tools)):
+            reply = await self._respond(arguments.renamed(request, names), on_text)
+            return arguments.restored(reply, names)
+        return await self._respond(request, on_text)
+
+    async def _respond(self, request: Request, on_text: OnText | None) -> Reply:
         try:
             return await self._in_best_format(request, on_text)
         except ModelError as error:

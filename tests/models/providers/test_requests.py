@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from legate.application.sync import run_blocking
 from legate.domain.messages import Message, ModelSettings, ToolCall
+from legate.models.names import wire_name
 from tests.models.providers.peers import PAPER, PHOTO, SERVERS, SOUND, peers
 from tests.models.remote import AWKWARD_SCHEMAS, HELLO, Cat, Dog, Peer, exchange, tool
 from tests.servers import anthropic
@@ -352,3 +353,18 @@ async def test_a_temperature_is_lowered_to_the_highest_that_the_model_takes(peer
     highest = 1 if "claude" in peer.model.name else 1.5 if "mistral" in peer.model.name else 1.8
     assert peer.sent.get("inferenceConfig", peer.sent)["temperature"] == highest
     assert any("no temperature above" in str(each.message) for each in recwarn) == (highest < 1.8)
+
+
+async def test_a_parameter_that_claude_refuses_has_another_name_only_on_the_wire(claude):
+    given = {"$filter": "new", "größe": "L", "page.size": "9"}
+    schema = {"type": "object", "properties": {name: {"type": "string"} for name in given}}
+    tools = [tool("find", schema | {"required": ["$filter"]})]
+    sent = {wire_name("$filter"): "new", wire_name("größe"): "L", "page.size": "9"}
+    claude.server.script = [call("find", **sent), "Done."]
+
+    reply = await claude.ask(tools=tools)
+    await claude.ask(HELLO, *exchange(reply), tools=tools)
+
+    assert reply.calls[0].arguments == given
+    assert "$filter" not in sent_text(claude)
+    assert sent_text(claude).count(wire_name("$filter")) == 3
