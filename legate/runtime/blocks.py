@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from legate.domain.messages import Message
-from legate.domain.session.events import ModelFailed, ModelResponded
+from legate.domain.session.events import HistoryCompacted, ModelFailed, ModelResponded
 from legate.domain.session.run import Run
 from legate.runtime.guardrails import WITHHELD
 
@@ -13,7 +13,7 @@ _RESULT_WITHHELD = "[The call has ended, but its result was withheld.]"
 def ends_blocked(run: Run) -> bool:
     """True if a provider has blocked a request of the run, and no model has replied since."""
     for _, (*_, outcome) in sorted(run.steps.items(), reverse=True):
-        if isinstance(outcome, ModelResponded):
+        if isinstance(outcome, ModelResponded | HistoryCompacted):
             break
         if isinstance(outcome, ModelFailed) and outcome.blocked:
             return True

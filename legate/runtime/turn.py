@@ -195,11 +195,15 @@ class Turn:
         is_own = self.blueprint(branch) is self._own_blueprint(branch)
         return self.effects if is_own else self.effects.on_fallback(self._fallback)
 
+    def has_fallback(self, branch: Branch) -> bool:
+        """True if another model is left to take over from the present one."""
+        return self._fallback < len(self._own_blueprint(branch).fallbacks)
+
     def fall_back(self, branch: Branch, failed: Blueprint) -> bool:
         """Go on with the model after the one that has failed. False if there is none."""
         if self.blueprint(branch) is not failed:  # Another call of a planner's has done so.
             return True
-        has_more = self._fallback < len(self._own_blueprint(branch).fallbacks)
+        has_more = self.has_fallback(branch)
         self._fallback += has_more
         return has_more
 

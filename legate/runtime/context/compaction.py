@@ -2,22 +2,26 @@
 
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 from legate.domain.attachments import note
-from legate.domain.messages import NO_SETTINGS, Message, ModelSettings
+from legate.domain.messages import NO_SETTINGS, Message, ModelSettings, Reply
 from legate.domain.session.contents import Frame
 from legate.domain.session.context import cut_to, room_in, tokens_in, tokens_of
 from legate.domain.session.events import HistoryCompacted
 from legate.domain.values import as_text
+from legate.runtime.behaviour import behaviour_of
 from legate.runtime.context.encoding import Shown
 from legate.runtime.context.frames import prompt
-from legate.runtime.effects.model import send_request
+from legate.runtime.effects.model import CallFailed, send_request
 from legate.runtime.guardrails import as_seen_by
 from legate.runtime.journal import Branch, RunFailed
 from legate.runtime.turn import Turn
 
 _MAX_SUMMARY_TOKENS = 2000
 _LEAST_RESULT_TOKENS = 60
+_MAX_SPLITS = 4
+_GAP = "\n[Part of the earlier conversation could not be summarised, and is missing here.]"
 
 
 class Past:
@@ -54,24 +58,22 @@ class Past:
         upto = self._turn_from(bisect_left(totals, totals[self._end] - kept, self.start, self._end))
         if upto == self.start:
             return
-        blueprint, summary = turn.blueprint(branch), self.summary
+        blueprint = turn.blueprint(branch)
         system = prompt(blueprint, "summarise", words=str(longest // 3))
         own = blueprint.definition.model_settings or NO_SETTINGS
         # Limits are for answers, but `extra` may say where the conversation is allowed to go.
         settings = ModelSettings(cache=own.cache, extra=own.extra)
         frame = Frame(model=blueprint.model, system=system, settings=settings)
-        older = self._known[self.start : upto]
-        for part in _transcripts(older, room - frame.tokens - longest - 50, window):
-            text = prompt(blueprint, "to_summarise", summary=summary or "(none)", transcript=part)
+        older, summary = self._known[self.start : upto], self.summary
+        has_gap = summary.endswith(_GAP)
+        summariser = _Summariser(turn, branch, frame, longest, summary.removesuffix(_GAP), has_gap)
+        for lines in _transcripts(older, room - frame.tokens - longest - 50, window):
             try:
-                asked = Shown(range(0), [Message(role="user", text=text)])
-                responded = await send_request(turn, branch, lambda: frame, asked)
+                await summariser.add(lines)
             except RunFailed as failure:
                 failure.args = (f"the earlier conversation was not summarised: {failure}",)
                 raise
-            if not (summary := cut_to(responded.reply.text.strip(), longest)):
-                raise RunFailed("the model gave no summary of the earlier conversation")
-        at = branch.next()
+        at, summary = branch.next(), summariser.text + (_GAP if summariser.has_gap else "")
         turn.journal.note(
             HistoryCompacted(**at, agent=turn.definition.name, upto=upto, summary=summary)
         )
@@ -82,6 +84,45 @@ class Past:
         while index < self._end and self._known[index].role != "user":
             index += 1
         return index
+
+
+@dataclass
+class _Summariser:
+    """Writes a summary of at most `longest` tokens, one piece of the conversation at a time."""
+
+    turn: Turn
+    branch: Branch
+    frame: Frame
+    longest: int
+    text: str
+    has_gap: bool
+
+    async def add(self, lines: Sequence[str], splits: int = _MAX_SPLITS) -> None:
+        """Take in these lines. If the provider blocks them, leave out only the part at fault."""
+        try:
+            reply = await self._ask("\n".join(lines))
+        except CallFailed as failure:
+            if not failure.blocked or self.turn.has_fallback(self.branch):
+                raise
+            if splits and (half := len(lines) // 2):
+                await self.add(lines[:half], splits - 1)
+                await self.add(lines[half:], splits - 1)
+            else:
+                self.has_gap = True
+            return
+        if not (text := reply.text.strip()):
+            raise RunFailed("the model gave no summary")
+        is_cut = reply.truncated and tokens_in(text) < self.longest
+        if is_cut and behaviour_of(self.turn.journal.run).distrusts_cut_replies:
+            # It may have ended before it had repeated the summary so far.
+            text, self.has_gap = f"{self.text}\n{text}…".lstrip(), True
+        self.text = cut_to(text, self.longest)
+
+    async def _ask(self, transcript: str) -> Reply:
+        blueprint, summary = self.turn.blueprint(self.branch), self.text or "(none)"
+        text = prompt(blueprint, "to_summarise", summary=summary, transcript=transcript)
+        asked = Shown(range(0), [Message(role="user", text=text)])
+        return (await send_request(self.turn, self.branch, lambda: self.frame, asked)).reply
 
 
 def squeezed(messages: Sequence[Message], room: int) -> list[Message]:
@@ -118,14 +159,14 @@ def _lines(message: Message, room: int, window: int) -> Iterator[str]:
         rest = rest[chars:]
 
 
-def _transcripts(messages: Sequence[Message], room: int, window: int) -> Iterator[str]:
-    """The messages as transcripts that each fit in one request."""
+def _transcripts(messages: Sequence[Message], room: int, window: int) -> Iterator[list[str]]:
+    """The messages as the lines of transcripts that each fit in one request."""
     lines: list[str] = []
     size, longest = 0, max(room // 2, _LEAST_RESULT_TOKENS)
     for line in (each for message in messages for each in _lines(message, longest, window)):
         if lines and size + tokens_in(line) >= room:
-            yield "\n".join(lines)
+            yield lines
             lines, size = [], 0
         lines.append(line)
         size += tokens_in(line) + 1
-    yield "\n".join(lines)
+    yield lines

@@ -23,11 +23,12 @@ _LONG_REPLY_TOKENS = 16_000
 
 
 class CallFailed(RunFailed):
-    """A model's last attempt has failed. `overflow` says that the request was too long."""
+    """A model's last attempt has failed. The request may have been too long, or blocked."""
 
-    def __init__(self, message: str, overflow: bool) -> None:
+    def __init__(self, message: str, overflow: bool, blocked: bool = False) -> None:
         super().__init__(message)
         self.overflow = overflow
+        self.blocked = blocked
 
 
 async def send_request(
@@ -79,7 +80,8 @@ async def _with_retries(
             return outcome
         if outcome.retry_in is None:
             tries = f" after {attempt + 1} attempts" if attempt else ""
-            raise CallFailed(f"{outcome.model} failed{tries}: {outcome.error}", outcome.overflow)
+            message = f"{outcome.model} failed{tries}: {outcome.error}"
+            raise CallFailed(message, outcome.overflow, outcome.blocked)
         attempt, delay = attempt + 1, outcome.retry_in
 
 
