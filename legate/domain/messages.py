@@ -85,7 +85,7 @@ def chars_in(messages: Sequence[Message]) -> int:
 class Usage(Frozen):
     """Tokens and their cost in US dollars, which is None where a price is unknown.
 
-    Cache reads and writes are part of the input, and reasoning tokens of the output.
+    Cache reads and writes and audio are part of the input, and reasoning tokens of the output.
     """
 
     input_tokens: Count = 0
@@ -94,6 +94,8 @@ class Usage(Frozen):
     reasoning_tokens: Count = 0
     cost: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
     cache_write_tokens: Count = 0
+    audio_tokens: Count = 0
+    cached_audio_tokens: Count = 0
 
     @property
     def total_tokens(self) -> int:

@@ -57,6 +57,8 @@ def _price(provider: str, name: str, usage: Usage) -> float | None:
             output_tokens=usage.output_tokens,
             cache_read_tokens=usage.cached_tokens,
             cache_write_tokens=usage.cache_write_tokens,
+            input_audio_tokens=usage.audio_tokens,
+            cache_audio_read_tokens=usage.cached_audio_tokens,
         )
         return float(genai_prices.calc_price(counts, name, provider_id=provider).total_price)
     except (LookupError, ValueError):

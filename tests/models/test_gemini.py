@@ -6,6 +6,7 @@ import pytest
 
 from legate.domain.errors import ConfigurationError
 from legate.domain.messages import Message, Reply, Request, ToolCall, Usage
+from legate.models.prices import list_price
 from legate.models.registry import DEFAULT_MODEL, resolve_model
 from tests.models.remote import AWKWARD_SCHEMAS, HELLO, exchange, peer_fixture, tool
 from tests.servers.base import Failure, Raw, Turn, call, sse
@@ -259,3 +260,22 @@ async def test_a_session_outlives_a_signature_that_is_refused(peer):
 
     assert (await peer.ask(HELLO, *exchange(first), tools=[tool()])).text == "Done."
     assert [part["thoughtSignature"] for part in model_parts(peer)] == [PLACEHOLDER]
+
+
+@pytest.mark.slow
+async def test_audio_is_priced_at_its_own_rates(peer):
+    used = {
+        "promptTokenCount": 3000,
+        "promptTokensDetails": [
+            {"modality": "TEXT", "tokenCount": 1000},
+            {"modality": "AUDIO", "tokenCount": 2000},
+        ],
+        "cachedContentTokenCount": 1000,
+        "cacheTokensDetails": [{"modality": "AUDIO", "tokenCount": 1000}],
+    }
+    candidate = {"content": {"role": "model", "parts": [{"text": "Hi."}]}, "finishReason": "STOP"}
+    peer.server.script = [raw(peer, {"candidates": [candidate], "usageMetadata": used})]
+
+    cost = await list_price("gemini/gemini-3-flash-preview", (await peer.ask()).usage)
+
+    assert cost == pytest.approx((0.5 + 1 + 0.1) / 1000)

@@ -157,6 +157,8 @@ class _Candidate(Draft):
                 output_tokens=(used.candidates_token_count or 0) + thoughts,
                 cached_tokens=used.cached_content_token_count or 0,
                 reasoning_tokens=thoughts,
+                audio_tokens=_audio(used.prompt_tokens_details),
+                cached_audio_tokens=_audio(used.cache_tokens_details),
             )
         if chunk.prompt_feedback and (reason := chunk.prompt_feedback.block_reason):
             raise blocked(f"the prompt was refused ({reason.value})")
@@ -193,3 +195,7 @@ class _Candidate(Draft):
         else:
             self.say(part.text or "")
             self._outline.add("text", part.thought_signature, len(part.text or ""))
+
+
+def _audio(counts: list[types.ModalityTokenCount] | None) -> int:
+    return sum(each.token_count or 0 for each in counts or () if each.modality == "AUDIO")

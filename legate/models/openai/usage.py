@@ -13,6 +13,7 @@ class _Details(Document):
     cached_tokens: Count = 0
     cache_write_tokens: Count = 0
     reasoning_tokens: Count = 0
+    audio_tokens: Count = 0
 
 
 class _CostDetails(Document):
@@ -57,6 +58,7 @@ class Counts(Document):
             cached_tokens=self.input_details.cached_tokens or self.cached,
             cache_write_tokens=self.input_details.cache_write_tokens,
             reasoning_tokens=self.output_details.reasoning_tokens,
+            audio_tokens=self.input_details.audio_tokens,
             cost=cost,
         )
 

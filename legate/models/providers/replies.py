@@ -50,6 +50,8 @@ class Reading:
             output_tokens=used.output_tokens,
             cached_tokens=used.cache_read_tokens or details.get("num_cached_tokens", 0),
             cache_write_tokens=used.cache_write_tokens,
+            audio_tokens=used.input_audio_tokens,
+            cached_audio_tokens=used.cache_audio_read_tokens,
             reasoning_tokens=used.output_reasoning_tokens or details.get("reasoning_tokens", 0),
             cost=None if used.cost is None else float(used.cost),
         )
