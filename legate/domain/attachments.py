@@ -9,7 +9,7 @@ from pydantic import Field, PrivateAttr, SerializerFunctionWrapHandler, model_se
 
 from legate.domain import media_types
 from legate.domain.errors import ConfigurationError, NotFoundError
-from legate.domain.values import Count, Frozen, kept_whole
+from legate.domain.values import Count, Frozen, Json, kept_whole, to_json
 
 _MB = 1024 * 1024
 MAX_FILE_BYTES = 32 * _MB
@@ -175,6 +175,14 @@ def label(attachment: Attachment) -> str:
 def note(attachment: Attachment, why: str = "") -> str:
     """What stands for an attachment in a text."""
     return f"[attachment: {label(attachment)}{why and f'. It is not shown: {why}'}]"
+
+
+def still_named(files: Sequence[Attachment], result: Json) -> tuple[Attachment, ...]:
+    """The files whose notes an edited result has kept. Those with equal notes go together."""
+    text = to_json(result) if files else ""
+    notes = [to_json(note(each))[1:-1] for each in files]
+    pairs = zip(files, notes, strict=True)
+    return tuple(file for file, named in pairs if text.count(named) >= notes.count(named))
 
 
 def estimated_tokens(attachment: Attachment) -> int:

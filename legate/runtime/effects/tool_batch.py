@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from legate.domain.attachments import still_named
 from legate.domain.messages import Message, ToolCall
 from legate.domain.session.events import StateClashed, ToolFinished, ToolRequested
 from legate.runtime.behaviour import behaviour_of
@@ -98,4 +99,5 @@ async def _after(turn: Turn, call: ToolCall, own: ToolFinished, branch: Branch) 
     if result is own.result:
         return own
     kept = own.model_dump(include={"notice", "error", "stopped", "depth"})
-    return outcome_of(turn, at, call, result=result, **kept)
+    files = still_named(own.attachments, result)
+    return outcome_of(turn, at, call, result=result, attachments=files, **kept)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from legate import Agent, Reply, tool
+from legate import Agent, Attachment, Reply, tool
 from legate.testing import ScriptedModel, call
 from tests.files import CHART, PDF, PHOTO, shown
 from tests.kit import assert_sound, scripted
@@ -99,6 +99,29 @@ def test_a_result_that_a_callback_replaces_loses_its_files(app, given, left):
     agent.ask("Draw", session_id="s")
     agent.ask("And?", session_id="s")
     assert shown(model.requests[1]) == shown(model.requests[2]) == left
+    assert_sound(app)
+
+
+@pytest.mark.parametrize(
+    ("edit", "left"),
+    [
+        (lambda result: result, 3),
+        (lambda result: result | {"who": "[email]"}, 3),
+        (lambda result: result | {"pages": []}, 1),
+        (lambda result: result | {"pages": result["pages"][:1]}, 1),  # Either may be the one.
+    ],
+)
+def test_an_edited_result_keeps_the_files_that_it_still_names(app, edit, left):
+    bill = Attachment(PDF.data, name='"é".pdf')
+    pages = [Attachment(PHOTO.data + end) for end in (b"1", b"2")]
+    scan = tool(name="scan", effect="read")(lambda: {"bill": bill, "pages": pages, "who": "ann"})
+    options = {"tools": [scan], "after_tool_callback": lambda *given: edit(given[-1])}
+    agent, model = scripted(app, [call("scan"), "Done.", "Hi"], **options)
+    agent.ask("Scan", session_id="s")
+    app._runner.leases.forget("s")
+    agent.ask("And?", session_id="s")
+    expected = [each.data for each in (bill, *pages)][:left]
+    assert shown(model.requests[1]) == shown(model.requests[2]) == expected
     assert_sound(app)
 
 
