@@ -135,8 +135,14 @@ def _in_place_of(
         # If it joined the messages into one, the history must not come to hold itself.
         texts = [text.rpartition(last.text)[2].strip() for text in texts]
     sent = {file for each in new for file in each.attachments}
-    files = tuple(file for file in prompt.attachments if file in sent)
-    return max(texts, key=lambda text: _likeness(prompt.text, text), default=""), files
+    if not new:
+        return "", ()
+    pairs = zip(texts[::-1], new[::-1], strict=True)
+    text, message = max(pairs, key=lambda pair: _likeness(prompt.text, pair[0]))
+    joined = before[:place] if text.strip() != message.text.strip() else ()
+    earlier = {file for each in joined for file in each.attachments} - set(prompt.attachments)
+    own = [file for file in message.attachments if file not in earlier]
+    return text, (*own, *(file for file in prompt.attachments if file in sent and file not in own))
 
 
 def is_about(text: str, prompt: Message, other: Message) -> bool:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from legate import Agent, Attachment, Reply, tool
+from legate import Agent, Attachment, Message, Reply, tool
 from legate.testing import ScriptedModel, call
 from tests.files import CHART, PDF, PHOTO, shown
 from tests.kit import assert_sound, scripted
@@ -50,6 +50,28 @@ def test_a_verdict_holds_for_the_rest_of_the_turn_and_for_later_ones(app, guard,
     app._runner.leases.forget("s")
     assert agent.ask("And?", session_id="s").success
     assert {tuple(shown(r)) for r in model.requests} == {tuple(each.data for each in left)}
+    assert_sound(app)
+
+
+def joined(messages):
+    files = tuple(file for each in messages for file in each.attachments)
+    return [Message(role="user", text="\n".join(m.text for m in messages), attachments=files)]
+
+
+@pytest.mark.parametrize("text", ["Look", ""])
+@pytest.mark.parametrize(
+    "arrange", [lambda all: all[2:], lambda all: [Message(role="user", text="Hm"), *all], joined]
+)
+def test_a_swapped_file_stays_when_the_callback_also_rearranges_messages(app, arrange, text):
+    def swap(request, context):
+        edited = GUARDS["swap"][0](request, context)
+        return edited and replace(edited, messages=arrange(edited.messages))
+
+    agent, model = scripted(app, ["Hi"] * 3, before_model_callback=swap)
+    agent.ask("First", attachments=[PHOTO], session_id="s")
+    agent.ask(text, attachments=[PDF], session_id="s")
+    agent.ask("And?", session_id="s")
+    assert shown(model.requests[-1]) == [PHOTO.data, CHART.data]
     assert_sound(app)
 
 
