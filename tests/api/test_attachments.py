@@ -203,6 +203,7 @@ def test_the_command_line_attaches_files_and_shows_them(api, project, cli, refus
         from legate.testing import FunctionModel
         from tests.api.test_attachments import sizes
         seer = Agent("seer", model=FunctionModel(sizes))
+        reader = Agent("reader", model=FunctionModel(sizes))
         talker = Agent("talker", model=FunctionModel(sizes))
         """,
     )
@@ -216,4 +217,9 @@ def test_the_command_line_attaches_files_and_shows_them(api, project, cli, refus
     label = f"photo.png, image/png, {PHOTO.size} bytes"
     assert f"attached {label}" in " ".join(cli("session", "show", "last", *where).out.split())
     assert label in cli("session", "request", "last", 6 if remote else 5, *where).out
+    Path("large.png").write_bytes(PHOTO.data.ljust(13 * 2**20))  # Over 16 MB in base64.
+    large = cli(
+        "agent", "execute", name if remote else "reader", "", "--attach", "large.png", *where
+    )
+    assert large.out == f"[{13 * 2**20}]\n"
     assert "No such file" in refused("agent", "execute", name, "Hi", "--attach", "gone.png", *where)

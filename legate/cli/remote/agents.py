@@ -24,7 +24,7 @@ from legate.domain.session.events import (
     RunRefused,
     RunSuspended,
 )
-from legate.domain.values import as_text
+from legate.domain.values import Json, as_text
 from legate.projections.records import Event, Page
 
 Items = Generator[Event | str, None, None]
@@ -34,7 +34,7 @@ class _Accepted(BaseModel):
     run_id: str
 
 
-def _encoded(attachment: Attachment) -> dict[str, str | None]:
+def _encoded(attachment: Attachment) -> Json:
     data = base64.b64encode(attachment.data).decode()
     return {"data": data, "media_type": attachment.media_type, "name": attachment.name}
 
@@ -106,9 +106,11 @@ class RemoteAgent:
             after = RemoteSessions(self._server).get(ExactId(session_id)).events
         body = {**options, "input": text, "session_id": session_id, "transfer_to": transfer_to}
         body["user_id"] = user if isinstance(user := options.get("user_id"), str) else None
-        body["attachments"] = list(map(_encoded, options.get("attachments") or ())) or None
+        sent = given(body | {"attachments": None})
+        if files := options.get("attachments"):  # They may be larger than any other value.
+            sent["attachments"] = list(map(_encoded, files))
         path = route("agents", self.name, "runs")
-        run_id = self._server.post(_Accepted, path, **given(body)).run_id
+        run_id = self._server.send(_Accepted, "POST", path, json=sent).run_id
         try:
             yield from self._follow(session_id, run_id, after)
         except (KeyboardInterrupt, GeneratorExit):
