@@ -688,6 +688,39 @@ def test_no_function_truncates_a_table_from_a_statement_on_the_schema(app, world
 
 
 @on(worlds.PostgreSql)
+@pytest.mark.parametrize(
+    ("table", "then"),
+    [("part", ""), ("heir", ""), ("note", ""), ("note", "INSERT INTO note VALUES (3);")],
+    ids=["partition", "child", "named", "refilled"],
+)
+def test_no_function_truncates_a_table_that_an_alter_might_rewrite(app, world, table, then):
+    world.sql(
+        "CREATE TABLE t (a INT) PARTITION BY LIST (a); CREATE TABLE part PARTITION OF t DEFAULT; "
+        "CREATE TABLE note (a INT); CREATE TABLE heir () INHERITS (note); "
+        f"CREATE FUNCTION f() RETURNS INT LANGUAGE sql AS 'TRUNCATE ONLY {table}; {then} SELECT 1'"
+    )
+    plan = tried(
+        app, f"INSERT INTO {table} VALUES (1)", "ALTER TABLE items ADD note INT DEFAULT f()"
+    )
+    assert f"rows of {table} that are not in the diff" in results(app, plan)[1]
+
+
+@on(worlds.PostgreSql)
+def test_an_alter_may_leave_a_table_empty_only_if_it_finds_it_so(app, world):
+    world.sql(
+        "CREATE TABLE note (a INT); "
+        "CREATE FUNCTION f() RETURNS INT LANGUAGE sql AS 'TRUNCATE note; SELECT 1'"
+    )
+    plan = tried(app, "ALTER TABLE items ADD note INT DEFAULT f()")
+    world.sql("INSERT INTO note VALUES (1)")
+    with pytest.raises(ConflictError, match="rows of note that are not in the diff"):
+        app.plans.apply(plan.id, ticked=[1])
+    plan = tried(app, "DELETE FROM note", "ALTER TABLE note ALTER a TYPE BIGINT")
+    app.plans.apply(plan.id, ticked=[1])
+    assert world.sql("SELECT count(*), pg_typeof(max(a))::text FROM note") == [(0, "bigint")]
+
+
+@on(worlds.PostgreSql)
 def test_a_new_type_that_kept_every_value_must_keep_later_ones_too(app, world):
     world.sql("CREATE TABLE t (n NUMERIC); INSERT INTO t VALUES (1)")
     plan = tried(app, "ALTER TABLE t ALTER n TYPE INT")

@@ -53,6 +53,7 @@ _HELD = """
     SELECT c.oid, relfilenode, relname, EXISTS (SELECT FROM pg_inherits WHERE inhrelid = c.oid)
     FROM pg_locks JOIN pg_class c ON c.oid = relation
     WHERE pid = pg_backend_pid() AND mode = 'AccessExclusiveLock'"""
+_BLANK = f"SELECT oid FROM unnest({MARK}::oid[]) oid WHERE pg_relation_size(oid) = 0"
 _FOREIGN_WRITES = """
     SELECT relname FROM pg_locks JOIN pg_class c ON c.oid = relation
     WHERE pid = pg_backend_pid() AND relkind = 'f' AND mode = 'RowExclusiveLock'"""
@@ -260,27 +261,44 @@ class PostgreSqlConnection(ServerConnection):
         return Counter(dict(self.run(_DELETES, [[table.spelt for table in step.tables]])))
 
     def _alter(self, step: SchemaStep) -> None:
+        """Make a step. If it leaves a table with a new and blank file, that must have had no rows.
+
+        Only taking the step back shows whether it had, so such a step is made twice.
+        """
         self._new_sequences(used=False)
+        were_empty: set[int] = set()
+        self.run("SAVEPOINT altering")  # Or a TRUNCATE would reset the counts of earlier steps.
+        while blank := self._alter_counted(step) - were_empty:
+            self.run("ROLLBACK TO SAVEPOINT altering")
+            names = self.run(f"SELECT unnest({MARK}::oid[])::regclass::text", [sorted(blank)])
+            for (name,) in names:
+                if self.value_of(guard := schema.empty_guard(name)) != guard.value:
+                    raise Mismatch(f"rows of {name} that are not in the diff")
+            self.run("RELEASE SAVEPOINT altering; SAVEPOINT altering")  # This keeps their locks.
+            were_empty |= blank
+        self.run("RELEASE SAVEPOINT altering")
+
+    def _alter_counted(self, step: SchemaStep) -> set[int]:
+        """Make a step that may write no row, and return the tables whose new file is blank."""
         before = {oid: count for _, oid, count in self.run(_WRITES)}  # A name may change.
         files = dict(self.run(_FILES))
         super()._alter(step)
         tables = {name for name, *_ in self.run(_RELATIONS)} | {"pg_largeobject"}
         written = (name for name, oid, count in self.run(_WRITES) if count > before.get(oid, 0))
-        if unseen := sorted(tables.intersection(written) | self._truncated(step, files)):
-            raise Mismatch(*(f"rows of {name} that are not in the diff" for name in unseen))
-
-    def _truncated(self, step: SchemaStep, files: Mapping[int, int]) -> set[str]:
-        """Return the tables that a function has truncated during a step, which no counter shows.
-
-        They have a new file. An ALTER gives one only to a table that it names, and its children.
-        """
+        # No counter shows a TRUNCATE, but it gives a table a new file. An ALTER gives one only to
+        # a table that it names, and its children.
+        renewed = [
+            (oid, *own) for oid, file, *own in self.run(_HELD) if files.get(oid, file) != file
+        ]
         alters = " ".join(sql for sql in step.statements if sql.upper().startswith("ALTER"))
-        return {
+        truncated = {
             name
-            for oid, file, name, is_child in self.run(_HELD)
-            if files.get(oid, file) != file
-            and not (alters and (is_child or mentions(alters, name)))
+            for _, name, is_child in renewed
+            if not (alters and (is_child or mentions(alters, name)))
         }
+        if unseen := sorted(tables.intersection(written) | truncated):
+            raise Mismatch(*(f"rows of {name} that are not in the diff" for name in unseen))
+        return {oid for (oid,) in self.run(_BLANK, [[oid for oid, *_ in renewed]])}
 
     def _source(self, table: Table) -> str:
         return f"ONLY {table.spelt}"

@@ -128,6 +128,11 @@ def values_guard(store: Store) -> Guard:
     return _guard(_values_of(store), store.table, _sum_of(f"t.{store.column}"))
 
 
+def empty_guard(table: str) -> Guard:
+    """Return a guard that a table has no rows."""
+    return _guard(f"the rows of {table}", table, "count(*)")
+
+
 def family_guard(table: str) -> Guard:
     """Return a guard, yet without a value, that a table has no new partition beside or below it."""
     own = f"{identifier(table, quote=chr(39))}::regclass"
@@ -138,7 +143,7 @@ def family_guard(table: str) -> Guard:
 
 def unused_guards(tables: Iterable[str], columns: Iterable[Store]) -> tuple[Guard, ...]:
     """Return guards that new tables are empty, and that new columns have their first value."""
-    guards = [_guard(f"the rows of {table}", table, "count(*)") for table in tables]
+    guards = [empty_guard(table) for table in tables]
     for each in columns:
         table, column = (identifier(name, quote="'") for name in (each.table, each.column))
         first = (
