@@ -796,6 +796,22 @@ def test_a_trigger_deletes_no_row_that_comes_during_the_apply(app, world, monkey
     assert world.sql("SELECT id FROM notes") == [(1,), (2,)]
 
 
+@with_cascades
+def test_two_plans_cannot_each_delete_one_of_two_identical_rows(app, world):
+    run(world, "CREATE TABLE t (a INT, b TEXT)", "INSERT INTO t VALUES (1, NULL), (1, NULL)")
+    place = "rowid" if world.type == "sqlite" else "ctid"
+    spare = f"DELETE FROM t WHERE {place} > (SELECT min({place}) FROM t)"
+    spare = "DELETE FROM t LIMIT 1" if world.type == "mysql" else spare
+    first, second = tried(app, spare), tried(app, spare)
+    app.plans.apply(first.id)
+    with pytest.raises(ConflictError, match=r"conflicts with .*\bt\b"):
+        app.plans.apply(second.id)
+    assert world.sql("SELECT * FROM t") == [(1, None)]
+    app.plans.rollback(first.id)
+    world.sql("INSERT INTO t VALUES (1, NULL)")
+    assert there_and_back(app, world, second, "SELECT * FROM t") == [(1, None)] * 2
+
+
 @on(worlds.PostgreSql)
 def test_anothers_trigger_on_a_table_without_a_key_is_refused_or_final(app, world, cluster):
     cluster.administer(

@@ -43,7 +43,13 @@ from legate.plans.sandboxes.databases.mysql_triggers import COUNTER, TriggerWrit
 from legate.plans.sandboxes.databases.mysql_zones import in_servers_zone
 from legate.plans.sandboxes.databases.results import identifier, result_of
 from legate.plans.sandboxes.databases.review import name_of
-from legate.plans.sandboxes.databases.server import Result, ServerConnection, ServerDatabase
+from legate.plans.sandboxes.databases.server import (
+    Result,
+    ServerConnection,
+    ServerDatabase,
+    copies_note,
+    deleted_without_key,
+)
 
 _COLUMNS = f"""
     SELECT column_name, data_type, column_type, column_key, extra FROM information_schema.columns
@@ -184,7 +190,13 @@ class MySqlConnection(ServerConnection):
         changes = {table: own for table, own in changes.items() if own}
         if sum(map(len, changes.values())) > self.fields["max_rows"]:
             raise self.too_many(", ".join(table.name for table in changes))
-        return result, RowStep(changes, {"time": now, "final": self._unseen(changes)})
+        copies = {  # Identical rows share a bucket.
+            table.spelt: copies_note(Counter(row for row in after[table][1] if row in gone).items())
+            for table, own in changes.items()
+            if (gone := deleted_without_key(table, own))
+        }
+        notes = {"time": now, "final": self._unseen(changes), "copies": copies}
+        return result, RowStep(changes, notes)
 
     def receipt(self, steps: Sequence[Step]) -> Json:
         return Receipts(self, self._counts).make(steps)

@@ -18,7 +18,9 @@ from legate.plans.sandboxes.databases import postgresql_schema as schema
 from legate.plans.sandboxes.databases.changes import (
     Column,
     Guard,
+    Row,
     RowChange,
+    RowChanges,
     RowStep,
     SchemaStep,
     Step,
@@ -28,7 +30,13 @@ from legate.plans.sandboxes.databases.changes import (
 )
 from legate.plans.sandboxes.databases.connection import MARK, Batch, Mismatch, batches_of
 from legate.plans.sandboxes.databases.results import mentions, quoted_by, result_of
-from legate.plans.sandboxes.databases.server import Result, ServerConnection, ServerDatabase
+from legate.plans.sandboxes.databases.server import (
+    Result,
+    ServerConnection,
+    ServerDatabase,
+    copies_note,
+    deleted_without_key,
+)
 
 _ON_SCHEMA = ("CREATE", "ALTER", "DROP", "COMMENT", "GRANT", "REVOKE")
 _RUNS_TEXT = re.compile(r"^(CREATE|ALTER)\b|\b(query_to_xml|ts_stat|ts_rewrite|crosstab)", re.I)
@@ -86,6 +94,10 @@ _DELETE_ALIKE = f"""
                 FROM ONLY {{table}}) own USING (value)
         ) alike WHERE n <= times)) RETURNING 1)
     SELECT count(*) FROM gone"""
+_COUNT_ALIKE = f"""
+    SELECT value, count(*) FROM jsonb_array_elements({MARK}::jsonb)
+    JOIN (SELECT to_jsonb(ARRAY[{{reads}}]) AS value FROM ONLY {{table}}) own USING (value)
+    GROUP BY 1"""
 # A server resets its statistics when it recovers from a crash, and a replica has its own.
 _LAST_CRASH = "extract(epoch FROM pg_stat_get_bgwriter_stat_reset_time())::text"
 _HOLDS_ID = f"SELECT 1 FROM pg_locks WHERE transactionid = {MARK}::xid8::xid"
@@ -176,7 +188,8 @@ class PostgreSqlConnection(ServerConnection):
                 if written.keys() <= watched:
                     changes = (self._changes(*cursors[name]) for name in sorted(written))
                     tables = {table: own for table, own in changes if own}
-                    return result, RowStep(tables, {"sequences": self._new_sequences()})
+                    notes = {"sequences": self._new_sequences(), "copies": self._copies(tables)}
+                    return result, RowStep(tables, notes)
             watched |= written.keys()
 
     def receipt(self, steps: Sequence[Step]) -> Json:
@@ -316,6 +329,21 @@ class PostgreSqlConnection(ServerConnection):
         if count != len(batch.changes):
             raise Mismatch(f"a row of {table.name}")
         return int(count)
+
+    def _counts(self, table: Table, rows: Sequence[Row], lock: bool) -> list[int]:
+        """Count in one scan. Outside a trial it sees the latest rows without a lock."""
+        reads = ", ".join(column.read for column in table.columns)
+        found = self.run(_COUNT_ALIKE.format(table=table.spelt, reads=reads), [json.dumps(rows)])
+        counts = {tuple(row): count for row, count in found}
+        return [counts.get(row, 0) for row in rows]
+
+    def _copies(self, tables: RowChanges) -> Json:
+        """Return a note of the copies that stay of the rows that a statement has just deleted."""
+        return {
+            table.spelt: copies_note(zip(gone, self._counts(table, gone, False), strict=True))
+            for table, changes in tables.items()
+            if (gone := list(deleted_without_key(table, changes)))
+        }
 
     @contextmanager
     def _trying(self) -> Iterator[None]:

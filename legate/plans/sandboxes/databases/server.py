@@ -6,7 +6,7 @@ Each use makes the steps in a transaction that is rolled back, so no lock is hel
 import os
 import re
 from abc import abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import ClassVar, Self, TypeVar
 from urllib.parse import SplitResult, urlsplit
@@ -16,10 +16,21 @@ from legate.domain.errors import ConfigurationError, ConflictError, ToolError
 from legate.domain.values import Json, digest
 from legate.plans.sandboxes.base import BASE, some
 from legate.plans.sandboxes.databases import format1
-from legate.plans.sandboxes.databases.changes import Step, dump, load
+from legate.plans.sandboxes.databases.changes import (
+    Row,
+    RowChange,
+    RowStep,
+    Step,
+    Table,
+    dump,
+    dump_row,
+    load,
+    load_row,
+)
 from legate.plans.sandboxes.databases.connection import Connection, Mismatch
 from legate.plans.sandboxes.databases.database import Database
 from legate.plans.sandboxes.databases.results import code_in, without_lead
+from legate.plans.sandboxes.databases.review import name_of
 
 T = TypeVar("T")
 Result = dict[str, Json]
@@ -56,6 +67,36 @@ class ServerConnection(Connection):
     def too_many(self, table: str) -> ToolError:
         limit = self.fields["max_rows"]
         return ToolError(f"that changes too many rows of {table}: max_rows is {limit:,}")
+
+    def perform(self, step: Step) -> Step:
+        """Make a step. Of each row that it deletes, as many copies must stay as did at first."""
+        made = super().perform(step)
+        if isinstance(step, RowStep):
+            for table, changes in step.tables.items():
+                noted = step.notes.get("copies", {}).get(table.spelt, ())
+                gone = deleted_without_key(table, changes)  # The inverse has the same notes.
+                if left := {row: n for dumped, n in noted if (row := load_row(dumped)) in gone}:
+                    now = zip(left, self._counts(table, list(left), True), strict=True)
+                    if fewer := [name_of(table, row) for row, n in now if n < left[row]]:
+                        raise Mismatch(*fewer)
+        return made
+
+    @abstractmethod
+    def _counts(self, table: Table, rows: Sequence[Row], lock: bool) -> list[int]:
+        """Return how many times a table has each of these rows. `lock` asks for the latest."""
+
+
+def deleted_without_key(table: Table, changes: Sequence[RowChange]) -> dict[Row, None]:
+    """Return the rows that go from a table, if it has no key and so may have copies of them.
+
+    They are in order, as a step's token must not depend on the process that made it.
+    """
+    return {} if table.key else dict.fromkeys(old for old, _ in changes if old)
+
+
+def copies_note(counts: Iterable[tuple[Row, int]]) -> Json:
+    """Return a step's note of how many copies stay of the rows that it deletes from a table."""
+    return [[dump_row(row), count] for row, count in counts if count]
 
 
 class ServerDatabase(Database):
