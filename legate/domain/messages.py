@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
 from pydantic import Field, field_validator
@@ -162,7 +162,7 @@ class Request:
     output_schema: dict[str, Json] | None = None
     temperature: float | None = None
     settings: ModelSettings = NO_SETTINGS
-    window: int | None = None
+    window: int | None = field(default=None, compare=False)
     """The agent's own `context_window`, for a server that must be told how much to hold."""
 
 

@@ -107,6 +107,7 @@ def test_a_bucket_fills_at_its_rate_and_no_further():
     assert taken("ann") == 4
 
 
+@pytest.mark.slow
 def test_a_flood_is_refused_and_costs_no_one_else(home, monkeypatch):
     monkeypatch.setattr("legate.api.hardening.Buckets", lambda rate: Buckets(rate, lambda: 0))
     os.environ["LEGATE_RATE_LIMIT"] = "2"

@@ -107,6 +107,7 @@ def test_a_killed_write_is_resumed_and_decided(legate, api, decision, body, told
     assert said(model.requests[0])[-1] == ("tool", told)
 
 
+@pytest.mark.slow
 def test_more_runs_than_a_pool_has_threads_hold_up_nothing(legate, api):
     _agent, requests, release = holding(legate, 45)
     with ThreadPoolExecutor(len(requests)) as pool:

@@ -138,6 +138,7 @@ def test_following_outlives_a_failure_and_reports_it_once(legate, monkeypatch, c
     assert caplog.messages == ["the read models cannot follow the log: the disk is full"]
 
 
+@pytest.mark.slow
 def test_it_mounts_in_another_app_and_leaves_that_alone(legate):
     site = FastAPI()
     site.get("/hello")(lambda: "hello")

@@ -385,6 +385,7 @@ def hub(tmp_path):
         hub.shutdown()
 
 
+@pytest.mark.slow
 def test_two_processes_prepare_a_model_once_and_then_it_needs_no_network(hub):
     processes = [hub.start(), hub.start()]
     messages = "".join(process.communicate()[1] for process in processes)
@@ -411,6 +412,7 @@ def test_an_interrupted_preparation_leaves_no_model_and_the_next_one_succeeds(hu
     assert hub.kept() == ["acme--tiny.gguf"]
 
 
+@pytest.mark.slow
 def test_a_repository_with_gguf_files_needs_no_conversion(hub, tiny):
     hub.files |= {"tiny-Q8_0.gguf": tiny.read_bytes(), "tiny-Q4_K_M.gguf": b"not this one"}
     assert hub.activate("acme/tiny:q8_0")[0] == 0

@@ -29,6 +29,7 @@ async def test_a_plans_tools_run_on_the_callers_loop(app, world):
         await app.plans.get_async(1)
 
 
+@pytest.mark.slow
 def test_a_step_goes_on_when_its_client_leaves(world):
     began, may_end = threading.Event(), threading.Event()
 

@@ -36,6 +36,7 @@ def coder(app, serve):
     )
 
 
+@pytest.mark.slow
 def test_a_plan_from_goal_to_rollback_on_the_command_line(cli, refused):
     world = worlds.Git()
     cli("resource", "add", "calc", "--type", "git", "--location", "project", "--set", "timeout=30")
@@ -138,6 +139,7 @@ def test_ctrl_c_stops_a_command_and_the_plan_can_go_on(app, world, start, home, 
     assert "began" not in app.plans.diff(app.plans.correct(plan.id, 1, "Mend add").id)
 
 
+@pytest.mark.slow
 def test_a_plan_over_http(app, site):
     world = worlds.Directory()
     operator = {"Authorization": f"Bearer {app.tokens.create('op', 'operator').token}"}
@@ -169,6 +171,7 @@ def test_a_plan_over_http(app, site):
         assert api.delete(url).status_code == 204
 
 
+@pytest.mark.slow
 def test_the_pages_lead_a_plan_through_an_approval_to_its_rejection(app, world, site, unconfined):
     with Visitor(site, TOKEN) as admin:
         assert "New plan" in admin.read("plans")

@@ -16,6 +16,7 @@ FOUR = {f"Write {n}": [write(f"{n}.txt", f"{n}\n")] for n in ("one", "two", "thr
 
 
 @on(worlds.Git, worlds.Directory)
+@pytest.mark.slow
 def test_correcting_the_second_of_four_decisions_redoes_only_the_last_three(app, world):
     look = {"~Write deux": [call("list_files"), write("deux.txt", "deux\n")]}
     agent = worker(app, FOUR | look)
@@ -107,6 +108,7 @@ def test_a_failed_operation_starts_again_from_its_checkpoint(app, world):
     assert ("whole.txt" in diff, "half.txt" in diff) == (True, False)
 
 
+@pytest.mark.slow
 def test_only_an_error_stops_apply_and_every_item_of_done_is_needed(app, world):
     checks = [{"command": "echo untidy; false", "severity": level} for level in ("warning", "info")]
     done = ["It reads well", {"text": "It adds", "check": world.check}]

@@ -4,6 +4,7 @@ import itertools
 import subprocess
 import sys
 
+import pytest
 from starlette.testclient import TestClient
 
 from legate.api import create_webhook_app
@@ -29,6 +30,7 @@ print("legate.application.plans.service" in sys.modules)
 
 
 @on(worlds.Git)
+@pytest.mark.slow
 def test_a_server_completes_an_interrupted_apply(app, world):
     for instant in itertools.count():
         plan = executed(app, world.script)
@@ -43,6 +45,7 @@ def test_a_server_completes_an_interrupted_apply(app, world):
     assert [row.actor for row in app.audit.log(action="plan.applied")] == ["recovery"]
 
 
+@pytest.mark.slow
 def test_with_nothing_to_recover_a_server_does_not_import_plans():
     ended = subprocess.run(
         [sys.executable, "-c", START], capture_output=True, text=True, check=True

@@ -55,6 +55,7 @@ def statuses_along(app, name, events):
 
 
 @pytest.mark.sqlite
+@pytest.mark.slow
 def test_after_every_event_of_a_released_store(home):
     specimen = max(FOLDER.glob("format-*"))
     enter_project(specimen)

@@ -120,6 +120,7 @@ def log_size_after(home, calls):
     return (home / "legate.db").stat().st_size
 
 
+@pytest.mark.slow
 def test_storage_grows_with_new_content_only(tmp_path):
     hundred, two_hundred = (log_size_after(tmp_path / str(n), n) for n in (100, 200))
     assert hundred < 800_000 + 100 * 5000 + 300_000

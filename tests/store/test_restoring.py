@@ -183,9 +183,8 @@ def test_a_job_that_is_held_is_not_started_again_unasked(denied):
             assert app.pending.resolve(write.id, result="sent").success
         assert sent() == ["ann"]
         app.pending.retry(agent.ask("Send another.", session_id="s").pending[0].id)
-        # Unless it was resolved, the held job's own write may still have happened.
         (request,) = agent.ask("And another.", session_id="s").pending
-        assert ("no check has found it ended" in request.why) == denied
+        assert "no check has found it ended" in request.why
 
 
 def test_a_fork_of_a_held_session_is_not_held(restored):

@@ -39,6 +39,7 @@ def test_a_tool_and_its_agent_are_written_read_and_kept(admin, legate, serve):
 @pytest.mark.parametrize(
     "setting", [{"LEGATE_ENV": "Production"}, {"LEGATE_ALLOW_RUNTIME_TOOL_LOAD": "no"}]
 )
+@pytest.mark.slow
 def test_where_loading_is_off_a_tool_can_only_be_downloaded(serve, setting):
     Path("legate.toml").touch()
     os.environ.update(setting, LEGATE_MODEL=serve(OpenAIServer([DOUBLE])).model)

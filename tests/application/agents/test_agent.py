@@ -34,6 +34,7 @@ def test_the_first_example_needs_no_set_up():
     assert add(2, 2) == 4
 
 
+@pytest.mark.slow
 def test_a_session_goes_on_in_another_process_and_back(app):
     agent = Agent("a", model=count_messages, app=app)
     assert agent.ask("one", session_id="ada@example.com").answer == "1"
@@ -110,6 +111,7 @@ def test_a_bad_question_is_refused_before_anything_is_written(home, arguments, e
     assert not home.exists()
 
 
+@pytest.mark.slow
 def test_an_input_and_a_result_at_the_limits_are_kept(app):
     big = "x" * 2**24
     tools = [tool(name="big")(lambda: big), tool(name="deep")(lambda: nested(64))]
@@ -214,6 +216,7 @@ def test_leaving_a_stream_cancels_its_run(app):
 
 
 @pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.slow
 def test_a_session_goes_on_after_its_process_was_ended_in_a_write(app, sent):
     with spawn("""
         import logging, sys, time

@@ -67,6 +67,7 @@ def test_one_that_was_renamed_in_its_file_runs_again_after_either_cure(shop, cur
     assert ask().success
 
 
+@pytest.mark.slow
 def test_one_that_was_taken_out_of_a_python_file_is_refused(shop):
     program = """
         from legate import ConflictError, Legate

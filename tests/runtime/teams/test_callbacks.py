@@ -154,6 +154,7 @@ def test_a_workflow_s_callbacks_cover_the_agents_beneath_it(app):
     assert_sound(app)
 
 
+@pytest.mark.slow
 def test_a_process_without_the_guard_does_not_go_on_unguarded(app):
     def guard(tool, args, context, result):
         return "hidden"

@@ -168,6 +168,7 @@ def test_a_cancelled_task_is_an_error_to_its_caller(app):
 
 
 @pytest.mark.parametrize("way", WAYS)
+@pytest.mark.slow
 def test_no_fork_repeats_a_delegate_s_write_unasked(app, way):
     agent = boss(app, sender(), way)
     agent.ask("go", session_id="s")

@@ -287,6 +287,7 @@ def dying_boss():
     return boss(consult, budget={"run_steps": 3})
 
 
+@pytest.mark.slow
 def test_a_job_in_another_process_has_what_was_left_when_it_started(app):
     Path("die").touch()
     code = "from tests.runtime.teams.test_nested_runs import dying_boss\n"

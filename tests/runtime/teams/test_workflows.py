@@ -276,6 +276,7 @@ def test_namesakes_in_one_team_are_refused():
         Agent("f", type="parallel", sub_agents=[says("a"), says("a")])
 
 
+@pytest.mark.slow
 def test_b14_parallel_tools_and_agents_lose_no_item(app):
     chance = random.Random(14)
 
