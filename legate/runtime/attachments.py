@@ -1,13 +1,14 @@
 """What a model gets of attachments: the files that it takes, and text for all the others."""
 
 import asyncio
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from operator import attrgetter
 
 from legate.domain.attachments import Attachment, label, loaded, note
 from legate.domain.messages import Message, ModelError, Request
+from legate.domain.session.commands import NOT_FROM_USER
 from legate.models.base import Model
 
 _ATTACHMENTS = attrgetter("attachments")
@@ -26,6 +27,13 @@ def takes(model: Model, attachment: Attachment) -> bool:
 
 def files_taken(request: Request, model: Model) -> Iterator[Attachment]:
     return (each for each in _files(request) if takes(model, each))
+
+
+def sent_by_user(messages: Iterable[Message]) -> tuple[Attachment, ...]:
+    """The files of the user's messages, each once, in the order in which they were last sent."""
+    own = (m for m in filter(_ATTACHMENTS, messages) if m.role == "user")
+    files = [each for m in own if not m.text.startswith(NOT_FROM_USER) for each in m.attachments]
+    return tuple(dict.fromkeys(files[::-1]))[::-1]
 
 
 def check_fallback(request: Request, model: Model, suspects: Collection[str]) -> None:

@@ -181,7 +181,7 @@ class Turn:
         run = self.journal.run
         asked, joined = self.agent_input, run.origins.get(request.address)
         return joined or Origin(
-            request, asked.request, run.state(request.address), asked.attachments
+            request, asked.request, run.state(request.address), asked.attachments, run.history
         )
 
     def blueprint(self, branch: Branch | None = None) -> Blueprint:

@@ -301,7 +301,7 @@ class Session:
                 self.deferred[event.id] = DeferredCall.of(run, event)
             case ToolJoined() if joined := self.deferred.pop(event.id, None):
                 step += (_moved(each, event) for each in joined.step[1:])
-                asked = joined.input, joined.state, joined.attachments
+                asked = joined.input, joined.state, joined.attachments, joined.history
                 run.origins[event.address] = Origin(joined.origin, *asked)
             case HistoryCompacted():
                 self._summaries = self._summaries | {event.agent: event}

@@ -37,6 +37,8 @@ class DeferredCall:
     """The state that it was asked for in, with its own tool's changes since."""
     attachments: tuple[Attachment, ...]
     """Those of the `input`."""
+    history: int
+    """How many of the session's messages came before its turn."""
     started: RunStarted
     blueprint: str
     cancelled: bool = False
@@ -48,7 +50,7 @@ class DeferredCall:
         assert isinstance(request, ToolRequested)
         input = deferred.input or (started.follows.input if started.follows else started.input)
         asked = (started.follows or started) if deferred.input is None else deferred
-        own = Origin(request, input, run.state(deferred.address), asked.attachments)
+        own = Origin(request, input, run.state(deferred.address), asked.attachments, run.history)
         return cls(deferred, step, *run.origins.get(deferred.address, own), started, run.blueprint)
 
     @property

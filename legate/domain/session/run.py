@@ -66,6 +66,8 @@ class Origin(NamedTuple):
     input: str
     state: State
     attachments: tuple[Attachment, ...]
+    history: int
+    """How many of the session's messages came before its turn."""
 
 
 def is_within(address: Path, scope: Path) -> bool:

@@ -154,7 +154,7 @@ class ToolEffect:
         return [self._restart()]
 
     async def act(self) -> ToolFinished | PendingOpened:
-        first, input, state, files = self.turn.origin(self.request)
+        first, input, state, files, _ = self.turn.origin(self.request)
         context = self.effects.context(
             at_of(self.request), input, files, state, at_of(first), self.changes_world
         )

@@ -11,6 +11,7 @@ from legate.domain.session.events import ToolRequested
 from legate.domain.session.repeats import REPEATED, REWORDED, TWICE, UNKNOWN, why_repeat
 from legate.domain.session.run import Write
 from legate.domain.values import Json
+from legate.runtime.attachments import sent_by_user
 from legate.runtime.effects import linked_sessions
 from legate.runtime.guardrails import is_blocked_by
 from legate.runtime.masking import holds_mask
@@ -38,7 +39,9 @@ def deferred_twin(turn: Turn, request: ToolRequested) -> DeferredCall | None:
         is_live = not (call.cancelled or call.has_expired(datetime.now(UTC)))
         is_alike = (call.agent, call.origin.tool) == (turn.definition.name, request.tool)
         is_same = is_live and is_alike and _is_same(turn, request, call.origin.arguments)
-        if is_same and not _sees_other_state(turn, request, call):
+        if is_same and not (
+            _sees_other_state(turn, request, call) or _sees_other_files(turn, call)
+        ):
             return call
     return None
 
@@ -49,6 +52,17 @@ def _sees_other_state(turn: Turn, request: ToolRequested, call: DeferredCall) ->
         return False
     effects, name = turn.effects, request.tool
     return effects.has_tool(name) and reads_state(effects.tool(name))
+
+
+def _sees_other_files(turn: Turn, call: DeferredCall) -> bool:
+    """True if other files have come since, which the same arguments may now be about."""
+    had = {each.digest for each in call.attachments}
+    now = {each.digest for each in turn.agent_input.attachments} or had
+    since = sent_by_user(turn.journal.session.history[call.history + 1 :])
+    if now == had and all(each.digest in had for each in since):
+        return False
+    effects, name = turn.effects, call.origin.tool
+    return call.is_task or (effects.has_tool(name) and reads_state(effects.tool(name)))
 
 
 def _is_same(turn: Turn, request: ToolRequested, arguments: Json) -> bool:

@@ -178,6 +178,39 @@ def test_an_approved_call_reads_the_files_of_the_turn_that_asked(app, between):
     assert shown(model.requests[-1])[0] == PDF.data
 
 
+@pytest.mark.parametrize("linked", [False, True])
+@pytest.mark.parametrize(
+    ("first", "second", "filed"),
+    [
+        ([PHOTO], [PDF], [[PHOTO], [PDF]]),
+        ([], [PDF], [[], [PDF]]),
+        ([PHOTO], [PHOTO], [[PHOTO]]),
+        ([PHOTO], [], [[PHOTO]]),
+    ],
+)
+def test_a_call_for_other_files_does_not_join_one_that_waits(app, first, second, filed, linked):
+    got = []
+
+    @tool(approval=True)
+    def keep(context: ToolContext) -> None:
+        """Keep the files."""
+        got.append(list(context.attachments))
+
+    def calling(it):
+        return FunctionModel(lambda r: it if r.messages[-1].role == "user" else "Done.")
+
+    agent = Agent("clerk", model=calling(call("keep")), tools=[keep], app=app)
+    if linked:
+        model = calling(call("delegate_task", target_agent_name="clerk", task="Keep"))
+        agent = Agent("a", model=model, tools=["delegate_task"], can_delegate_to=[agent], app=app)
+    agent.ask("Keep it", attachments=first, session_id="s")
+    agent.ask("Keep it", attachments=second, session_id="s")
+    for request in app.pending.list():
+        app.pending.approve(request.id)
+    assert len(got) == len(filed)
+    assert all(each in got for each in filed)
+
+
 @pytest.mark.slow
 def test_they_survive_a_crash_in_the_first_call(app):
     program = """
