@@ -20,10 +20,11 @@ from legate.domain.session.events import (
 )
 from legate.domain.session.run import Origin
 from legate.domain.values import Json, as_text
+from legate.runtime.attachments import sent_by_user
 from legate.runtime.behaviour import behaviour_of
 from legate.runtime.context.encoding import RollingDigest
 from legate.runtime.environment import LiveEnvironment, ScopedBudget
-from legate.runtime.guardrails import Recipient, Verdict, screened_request, verdict_on
+from legate.runtime.guardrails import Recipient, Verdict, as_seen_by, screened_request, verdict_on
 from legate.runtime.journal import Branch, Journal, RunFailed
 from legate.runtime.parsing import read_object, unwrapped, written_calls
 
@@ -171,10 +172,25 @@ class Turn:
         """Its input as its model may see it."""
         asked, text = self.agent_input, self.rewrite(branch)
         if asked.attachments and "before_model" in self.hooks:
-            # A follow-up has no record of which of them the callbacks had let through.
-            files = () if self.follows_up else self.verdict(branch).left_of(asked.attachments)
+            if self.follows_up:  # The history has what the callbacks had let through.
+                left = self.files_sent(self.journal.run.history)
+                files = tuple(each for each in asked.attachments if each in left)
+            else:
+                files = self.verdict(branch).left_of(asked.attachments)
             asked = replace(asked, attachments=files)
         return replace(asked, request=text) if text else asked
+
+    def files_sent(self, end: int, *below: str) -> tuple[Attachment, ...]:
+        """The user's files in the history up to `end`.
+
+        It leaves out those that callbacks have kept from this agent, one above it or one `below`.
+        """
+        session = self.journal.session
+        files = sent_by_user(session.history[:end])
+        for agent in (*self.chain.agents, *below) if files and session.screened else ():
+            left = set(sent_by_user(as_seen_by([agent], session, end)[:end]))
+            files = tuple(each for each in files if each in left)
+        return files
 
     def origin(self, request: ToolRequested) -> Origin:
         """Where a call was first asked for, which is here unless it has joined a deferred one."""

@@ -113,6 +113,22 @@ def test_a_delegates_own_verdict_holds_for_it_in_later_turns(app, guard, here):
     assert team(app, here, delegates=callback)[-1] == [each.data for each in left]
 
 
+@pytest.mark.parametrize("guard", ["reword", "drop one", "drop all"])
+def test_a_delegate_in_a_follow_up_gets_what_the_guardrail_had_left(app, guard):
+    callback, left = GUARDS[guard]
+    seeing = ScriptedModel(["Seen."])
+    options = {"can_delegate_to": [Agent("eyes", model=seeing, app=app)]}
+    task = call("delegate_task", target_agent_name="eyes", task="See")
+    tools = [tool(name="pay", approval=True)(lambda: "paid"), "delegate_task"]
+    replies = [call("pay"), "Wait.", task, "Done."]
+    boss, _ = scripted(app, replies, tools=tools, before_model_callback=callback, **options)
+    (request,) = boss.ask("Look", attachments=[PHOTO, PDF], session_id="s").pending
+    boss.ask("Hello?", session_id="s")
+    app.pending.approve(request.id)
+    assert shown(seeing.requests[0]) == [each.data for each in left]
+    assert_sound(app)
+
+
 @pytest.mark.parametrize(("given", "left"), [(None, [CHART.data]), ("Withheld.", [])])
 def test_a_result_that_a_callback_replaces_loses_its_files(app, given, left):
     draw = tool(name="draw", effect="read")(lambda: CHART)
