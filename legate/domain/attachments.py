@@ -132,6 +132,10 @@ def checked(given: object) -> tuple[Attachment, ...]:
     return tuple(given)
 
 
+def fits_a_message(files: Sequence[Attachment]) -> bool:
+    return len(files) <= MAX_FILES and sum(each.size for each in files) <= MAX_MESSAGE_BYTES
+
+
 def masked(attachments: Sequence[Attachment], mask: Callable[[str], str]) -> tuple[Attachment, ...]:
     """Copies for a session to keep, with no secret in a name or in a text file."""
 

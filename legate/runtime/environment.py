@@ -11,7 +11,7 @@ from legate.domain.agent.definition import Definition, Hook
 from legate.domain.attachments import Attachment
 from legate.domain.errors import SerializationError, StoreError
 from legate.domain.limits import Budget, InheritedLimits, Spend
-from legate.domain.messages import NO_USAGE, ModelError, Reply, Request, ToolCall, Usage
+from legate.domain.messages import NO_USAGE, Message, ModelError, Reply, Request, ToolCall, Usage
 from legate.domain.session.aggregate import Session
 from legate.domain.session.contents import Blueprint
 from legate.domain.session.context import Fragment
@@ -192,6 +192,8 @@ class Link:
     above: InheritedLimits
     state: State
     attachments: tuple[Attachment, ...]
+    earlier_attachments: tuple[Attachment, ...]
+    history: tuple[Message, ...] = ()
 
 
 class LinkedRequest(NamedTuple):
@@ -269,6 +271,7 @@ class LiveEnvironment:
         at: At,
         input: str,
         attachments: tuple[Attachment, ...],
+        earlier_attachments: tuple[Attachment, ...],
         state: State,
         origin: At | None = None,
         writes: bool = False,
@@ -282,6 +285,7 @@ class LiveEnvironment:
             run_id=at["run_id"],
             input=input,
             attachments=attachments,
+            earlier_attachments=earlier_attachments,
             idempotency_key=digest([self.caller.stream_id, *(origin or at).values()]),
             state=self.state(state, writes),
             _access=self.access(self.bound.name),

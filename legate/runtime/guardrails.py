@@ -217,6 +217,17 @@ def screened_in_task(task: Session, run: Run) -> dict[str, str]:
     return end.screened | ({run.started.agent: kept} if kept != run.started.input else {})
 
 
+def withheld_in_task(task: Session, run: Run) -> dict[str, tuple[str, ...]]:
+    """The digests of a task's earlier files that callbacks have kept from each of its agents."""
+    earlier = task.started.earlier_attachments if task.started else ()
+    withheld = {}
+    for agent, text in screened_in_task(task, run).items():
+        left = task.history[run.history].attachments if agent == run.started.agent else ()
+        if _has_no_files(text) and (gone := [each for each in earlier if each not in left]):
+            withheld[agent] = tuple(each.digest for each in gone)
+    return withheld
+
+
 def as_seen_by(agents: Sequence[str], session: Session, end: int) -> list[Message]:
     """The history for the last of these agents, less what their callbacks have kept from it."""
     history = session.history
@@ -229,7 +240,17 @@ def as_seen_by(agents: Sequence[str], session: Session, end: int) -> list[Messag
                 if history[index].role == "user":
                     break
                 history[index] = _with_tasks(history[index], lambda _: WITHHELD)
+    for start, digests in session.withheld:
+        if start < end and (gone := {each for a in agents for each in digests.get(a, ())}):
+            history = [*(_without(each, gone) for each in history[:start]), *history[start:]]
     return history
+
+
+def _without(message: Message, digests: Collection[str]) -> Message:
+    files = tuple(each for each in message.attachments if each.digest not in digests)
+    if files == message.attachments:
+        return message
+    return message.model_copy(update={"text": message.text + _NO_FILES, "attachments": files})
 
 
 def as_screened(message: Message, text: str) -> Message:

@@ -187,10 +187,20 @@ class Turn:
         """
         session = self.journal.session
         files = sent_by_user(session.history[:end])
-        for agent in (*self.chain.agents, *below) if files and session.screened else ():
+        for agent in (*self.chain.agents, *below) if files else ():
             left = set(sent_by_user(as_seen_by([agent], session, end)[:end]))
             files = tuple(each for each in files if each in left)
         return files
+
+    def files_for_code(
+        self, attachments: tuple[Attachment, ...], end: int
+    ) -> tuple[tuple[Attachment, ...], tuple[Attachment, ...]]:
+        """An input's own files, and the user's earlier ones, for a turn that began at `end`."""
+        started = self.journal.session.started
+        carried = started.earlier_attachments if started else ()
+        own = tuple(each for each in attachments if each not in carried)
+        earlier = dict.fromkeys((*carried, *self.files_sent(end)))
+        return own, tuple(each for each in earlier if each not in own)
 
     def origin(self, request: ToolRequested) -> Origin:
         """Where a call was first asked for, which is here unless it has joined a deferred one."""

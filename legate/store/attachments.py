@@ -42,7 +42,7 @@ class StreamFiles:
 
 def may_cite(plaintext: bytes) -> bool:
     """False for most payloads, and quicker than a look at the event. JSON may escape a key."""
-    return b'"attachments"' in plaintext or b"\\u00" in plaintext
+    return b'attachments"' in plaintext or b"\\u00" in plaintext
 
 
 def cited(event: DomainEvent, plaintext: bytes) -> Iterable[Attachment]:

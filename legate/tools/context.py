@@ -150,6 +150,7 @@ class ToolContext:
     """Given to callbacks, and to a tool that has a parameter of this type.
 
     `input` is what the agent was asked, and `attachments` are the files that came with it.
+    `earlier_attachments` are the other files of the user's earlier messages, oldest first.
     `idempotency_key` is unique to the call, and the same if that call has to run again.
     """
 
@@ -166,6 +167,7 @@ class ToolContext:
     _connections: list[str] = field(default_factory=list, repr=False)
     _lost: set[str] = field(default_factory=set, repr=False)
     attachments: tuple[Attachment, ...] = ()
+    earlier_attachments: tuple[Attachment, ...] = ()
 
     @property
     def http(self) -> Any:

@@ -190,7 +190,9 @@ def _request_for(link: Link) -> RunRequest:
         limits=link.above,
         parent=Parent(caller.stream_id, caller.app_name, caller.isolated),
         guest=caller.guest,
+        history=link.history,
         attachments=link.attachments,
+        earlier_attachments=link.earlier_attachments,
         instances=link.bound.instances,
     )
 

@@ -112,6 +112,8 @@ class Session:
     """In a live process only, the jobs that spend from its budgets."""
     screened: dict[int, dict[str, str]] = field(default_factory=dict)
     """For a message of the history, the text that each of these agents sees instead."""
+    withheld: list[tuple[int, dict[str, tuple[str, ...]]]] = field(default_factory=list)
+    """Where a turn began, and the earlier files that its tasks kept from each agent."""
     counted_jobs: dict[str, str] = field(default_factory=dict)
     """The jobs whose spend a check has recorded, each with the run that made the check."""
     _held_messages: dict[str, RunHeld] = field(default_factory=dict)
@@ -293,6 +295,9 @@ class Session:
                     self.refusals.take_reply(run, step[0])
             case ToolFinished():
                 self.refusals.add(event.attachments)
+                self.refusals.refused_in_tasks.update(event.refused)
+                if event.withheld:
+                    self.withheld.append((run.history, event.withheld))
             case ModelFailed():
                 self.refusals.take_failure(event)
             case ToolStarted(session=str()):

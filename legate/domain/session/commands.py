@@ -294,6 +294,7 @@ def _open(
         parent=parent.stream_id if parent else None,
         isolated=parent.isolated if parent else False,
         history=request.history,
+        earlier_attachments=request.earlier_attachments,
         guest=request.guest,
     )
     return [started], shared

@@ -52,6 +52,8 @@ class SessionStarted(DomainEvent):
     history: tuple[Message, ...] = ()
     guest: bool = False
     """It was begun for a guest, so the first user who writes to it becomes its owner."""
+    earlier_attachments: tuple[Attachment, ...] = ()
+    """In a task or a job, the files that are from earlier turns of its parent."""
 
 
 class SessionAssigned(DomainEvent):
@@ -514,6 +516,10 @@ class ToolFinished(StepEvent):
     """What the model is told before the result."""
     attachments: tuple[Attachment, ...] = ()
     """The files of the result, which names each in its place."""
+    refused: tuple[str, ...] = ()
+    """The digests of the files that a provider refused in a linked session."""
+    withheld: dict[str, tuple[str, ...]] = {}
+    """For each agent there, the digests of the earlier turns' files that callbacks kept from it."""
 
     @property
     def text(self) -> str:

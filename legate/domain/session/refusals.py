@@ -28,6 +28,8 @@ class Refusals:
     """
 
     refused: set[str] = field(default_factory=set)
+    refused_in_tasks: set[str] = field(default_factory=set)
+    """Those that were refused in a linked session. Later tasks go without them."""
     untried: set[str] = field(default_factory=set)
     """Those that no model has replied to yet."""
     _suspects: dict[Path, tuple[str, ...]] = field(default_factory=dict)
@@ -50,6 +52,7 @@ class Refusals:
         for each in attachments:
             self.untried.add(each.digest)
             self.refused.discard(each.digest)
+            self.refused_in_tasks.discard(each.digest)
 
     def take_reply(self, run: Run, request: ModelRequested) -> None:
         self._suspects.pop(request.path, None)

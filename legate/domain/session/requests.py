@@ -44,7 +44,9 @@ class RunRequest:
     follows: FollowUp | None = None
     instances: tuple[str, ...] = ()
     attachments: tuple[Attachment, ...] = ()
+    earlier_attachments: tuple[Attachment, ...] = ()
 
     def masked(self, mask: Callable[[str], str]) -> Self:
         state, files = canonical_state(self.state, mask), masked(self.attachments, mask)
-        return replace(self, text=mask(self.text), state=state, attachments=files)
+        text, earlier = mask(self.text), masked(self.earlier_attachments, mask)
+        return replace(self, text=text, state=state, attachments=files, earlier_attachments=earlier)

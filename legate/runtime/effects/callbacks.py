@@ -234,7 +234,9 @@ async def _call(
     effects, address = turn.effects, (*at["path"], at["ordinal"])
     function = effects.of(owner).callback(hook)
     asked, state = turn.agent_input, turn.journal.run.state(address)
-    context = effects.context(at, asked.request, asked.attachments, state)
+    # A task's message also has earlier files, and a guardrail must get all that its model would.
+    _, earlier = turn.files_for_code(asked.attachments, turn.journal.run.history)
+    context = effects.context(at, asked.request, asked.attachments, earlier, state)
     meter = Meter(turn, address)
     finished = partial(CallbackFinished, **at, hook=hook, agent=owner, screened=screens)
     try:

@@ -3,12 +3,14 @@
 import uuid
 from typing import Any
 
-from legate.domain.attachments import attachments_in
+from legate.domain.attachments import Attachment, attachments_in, fits_a_message
 from legate.domain.limits import InheritedLimits, Safety
+from legate.domain.messages import Message
 from legate.domain.session import repeats
 from legate.domain.session.aggregate import Session
-from legate.domain.session.events import ANSWERED, ToolRequested
-from legate.domain.session.run import Run
+from legate.domain.session.commands import NOT_FROM_USER
+from legate.domain.session.events import ANSWERED, ModelRequested, ToolRequested
+from legate.domain.session.run import Run, is_within
 from legate.domain.session.state import State
 from legate.domain.values import digest, to_json
 from legate.runtime import guardrails
@@ -19,7 +21,12 @@ from legate.runtime.journal import Parked
 from legate.runtime.links import Task, result_of
 from legate.runtime.turn import Turn
 from legate.tools.builtin import check_job_status
-from legate.tools.tool import parameters_of
+from legate.tools.tool import parameters_of, reads_state
+
+_EARLIER = (
+    f"{NOT_FROM_USER} The task's files are oldest first. {{}} of the {{}} came with the user's "
+    "earlier messages, and may be about something else."
+)
 
 
 def session_id(turn: Turn, request: ToolRequested) -> str:
@@ -61,8 +68,11 @@ async def delegate(turn: Turn, request: ToolRequested, task: Task) -> dict[str, 
     doubts["since_resent"] = tuple(sorted(own.since_resent or ()))
     above = above.model_copy(update=flags | doubts)
     bound = effects.team.led_by(task.agent)
-    id, files = session_id(turn, request), turn.shown_input(turn.branch).attachments
-    link = Link(id, effects.caller, bound, task.text, above, _kept(turn), files)
+    files, earlier = _files_for(turn, task.agent)
+    note = _EARLIER.format(len(earlier), len(files))
+    history = (Message(role="user", text=note),) if earlier else ()
+    given = task.text, above, _kept(turn), files, earlier, history
+    link = Link(session_id(turn, request), effects.caller, bound, *given)
 
     def opened(session: Session) -> None:
         under_way[request.address], own.tasks[request.address] = lambda: session.spent, session
@@ -76,6 +86,34 @@ async def delegate(turn: Turn, request: ToolRequested, task: Task) -> dict[str, 
     return fields
 
 
+def _files_for(turn: Turn, agent: str) -> tuple[tuple[Attachment, ...], tuple[Attachment, ...]]:
+    """The files of a task, and those of them that are from earlier messages.
+
+    All go in the task's message, which is the one that the agent's guardrails screen.
+    """
+    run, refusals = turn.journal.run, turn.journal.session.refusals
+    given = turn.shown_input(turn.branch).attachments
+    own, _ = turn.files_for_code(given, run.history)
+    left_out = {each.digest for each in given} | refusals.refused | refusals.refused_in_tasks
+    sent = [each for each in turn.files_sent(run.history, agent) if each.digest not in left_out]
+    if sent and (in_view := _last_requested(turn)) is not None:
+        sent = [each for each in sent if each in in_view]
+    files = (*sent, *given)
+    while len(files) > len(given) and not fits_a_message(files):
+        files = files[1:]
+    return files, tuple(each for each in files if each not in own)
+
+
+def _last_requested(turn: Turn) -> set[Attachment] | None:
+    """The files in the agent's latest request, after callbacks and summaries. None without one."""
+    run = turn.journal.run
+    for address, (first, *_) in sorted(run.steps.items(), reverse=True):
+        is_own = is_within(address, turn.branch.path) and first.child == turn.member
+        if is_own and isinstance(first, ModelRequested):
+            return set(attachments_in(tuple(run.expand(first.messages))))
+    return None
+
+
 def report_of(task: Session, run: Run) -> dict[str, Any]:
     """What the caller's session must know of a task, whichever way its call ends."""
     wrote = tuple(dict.fromkeys(write.tool for write in run.writes()))
@@ -87,6 +125,8 @@ def report_of(task: Session, run: Run) -> dict[str, Any]:
             sorted(task.unreported.hidden_tools.union(wrote if has_failed else ()))
         ),
         "screened": guardrails.screened_in_task(task, run),
+        "withheld": guardrails.withheld_in_task(task, run),
+        "refused": tuple(sorted(task.refusals.refused)),
     }
 
 
@@ -97,6 +137,8 @@ async def start_job(turn: Turn, request: ToolRequested, state: State) -> dict[st
     workflows = tuple(each for each in screeners if each != name)
     above = InheritedLimits(job=True, workflows=workflows, budgets=left_for_job(turn))
     arguments = to_json(request.arguments)
+    origin = turn.origin(request)
+    files, earlier = turn.files_for_code(origin.attachments, origin.history)
     link = Link(
         job_id,
         effects.caller,
@@ -104,7 +146,8 @@ async def start_job(turn: Turn, request: ToolRequested, state: State) -> dict[st
         arguments,
         above,
         {**state, **_kept(turn)},
-        turn.origin(request).attachments,
+        files,
+        earlier if reads_state(effects.tool(request.tool)) else (),  # Its session stores copies.
     )
     await effects.links.start_job(link, turn.budgets, share_budgets(turn, job_id))
     message = f"{request.tool} runs in the background; {check_job_status.name} says how it went."

@@ -154,9 +154,10 @@ class ToolEffect:
         return [self._restart()]
 
     async def act(self) -> ToolFinished | PendingOpened:
-        first, input, state, files, _ = self.turn.origin(self.request)
+        first, input, state, attachments, history = self.turn.origin(self.request)
+        files = self.turn.files_for_code(attachments, history)
         context = self.effects.context(
-            at_of(self.request), input, files, state, at_of(first), self.changes_world
+            at_of(self.request), input, *files, state, at_of(first), self.changes_world
         )
         began = time.perf_counter()
         if self.task:

@@ -168,3 +168,36 @@ def test_a_callback_cannot_return_a_file_as_a_result(app):
     agent, model = scripted(app, [call("add", a=1, b=2), "Done."], **options)
     agent.ask("Add")
     assert "only a tool may return an Attachment" in model.requests[1].messages[-1].text
+
+
+@pytest.mark.parametrize("whose", ["caller", "delegate"])
+@pytest.mark.parametrize("guard", GUARDS)
+def test_a_later_task_has_only_the_earlier_files_that_guardrails_leave(app, guard, whose):
+    callback, left = GUARDS[guard]
+    own, delegates = (callback, None) if whose == "caller" else (None, callback)
+    seeing = ScriptedModel(["Seen."] * 2)
+    eyes = Agent("eyes", model=seeing, before_model_callback=delegates, app=app)
+    task = call("delegate_task", target_agent_name="eyes", task="See")
+    asks = [] if own is block else ["Which order?"]
+    options = {"can_delegate_to": [eyes], "before_model_callback": own}
+    boss, _ = scripted(app, [*asks, task, "Done."], tools=["delegate_task"], **options)
+    boss.ask("Look", attachments=[PHOTO, PDF], session_id="s")
+    assert boss.ask("Order 12", session_id="s").answer == "Done."
+    assert [data for r in seeing.requests for data in shown(r)] == [each.data for each in left]
+    assert_sound(app)
+
+
+@pytest.mark.parametrize("guard", ["block", "drop one"])
+def test_an_earlier_file_that_a_task_withheld_stays_withheld_in_the_session(app, guard):
+    def task(here):
+        return call("delegate_task", target_agent_name="eyes", task="See", use_calling_session=here)
+
+    callback, left = GUARDS[guard]
+    seeing = ScriptedModel(["Seen."] * 2)
+    eyes = Agent("eyes", model=seeing, before_model_callback=callback, app=app)
+    replies = ["Which order?", task(False), "Done.", task(True), "Done."]
+    boss, _ = scripted(app, replies, tools=["delegate_task"], can_delegate_to=[eyes])
+    for files in ([PHOTO, PDF], [], []):
+        boss.ask("Look", attachments=files, session_id="s")
+    assert shown(seeing.requests[-1]) == [each.data for each in left]
+    assert_sound(app)

@@ -351,3 +351,64 @@ def test_a_tools_file_that_cannot_be_attached_is_its_error(app):
     agent, model = scripted(app, [call("lose"), "Sorry."], tools=[lose])
     agent.ask("Go")
     assert "gone.png cannot be attached" in model.requests[1].messages[-1].text
+
+
+def reader(got, **options):
+    def read(context: ToolContext) -> None:
+        """Read the files."""
+        kinds = context.attachments, context.earlier_attachments
+        got.append([[each.data for each in files] for files in kinds])
+
+    return tool(**options)(read)
+
+
+@pytest.mark.parametrize("new", [[], [PDF]])
+@pytest.mark.parametrize("by", ["tool", "job", "here", "linked"])
+def test_a_later_turn_reaches_the_users_earlier_files_apart_from_its_own(app, by, new):
+    got = []
+    read = reader(got, background=by == "job")
+    eyes, seeing = member(app, "eyes", call("read"), "Seen.", tools=[read])
+    task = {"target_agent_name": "eyes", "task": "Look", "use_calling_session": by == "here"}
+    act = call("read") if by in ("tool", "job") else call("delegate_task", **task)
+    options = {"tools": [draw, read, "delegate_task"], "can_delegate_to": [eyes]}
+    boss, _ = member(app, "boss", call("draw"), "Which order?", act, "Done.", **options)
+    boss.ask("It broke", attachments=[PHOTO], session_id="s")
+    app._runner.leases.forget("s")
+    boss.ask("Order 12", attachments=new, session_id="s")
+    assert eventually(lambda: all(each.status == "success" for each in app.sessions.list()))
+    assert got == [[[each.data for each in new], [PHOTO.data]]]
+    if by == "linked":
+        assert shown(seeing.requests[0]) == [each.data for each in (PHOTO, *new)]
+        assert f"1 of the {1 + len(new)} came with" in seeing.requests[0].messages[0].text
+
+
+def test_an_approved_call_gets_no_file_that_came_after_it(app):
+    got = []
+    replies = ["Which order?", call("read"), "Wait.", "Wait.", "Done."]
+    agent, _ = scripted(app, replies, tools=[reader(got, approval=True)])
+    agent.ask("It broke", attachments=[PHOTO], session_id="s")
+    (request,) = agent.ask("Order 12", session_id="s").pending
+    agent.ask("Also", attachments=[PDF], session_id="s")
+    agent.ask("Hello?", session_id="s")
+    app.pending.approve(request.id)
+    assert got == [[[], [PHOTO.data]]]
+
+
+def test_a_file_that_failed_a_task_does_not_spoil_later_ones(app):
+    eyes, seeing = member(app, "eyes", CORRUPT, "Seen.")
+    task = call("delegate_task", target_agent_name="eyes", task="Look")
+    options = {"tools": ["delegate_task"], "can_delegate_to": [eyes]}
+    boss, _ = member(app, "boss", *[task, "Done."] * 2, **options)
+    boss.ask("Look", attachments=[CHART], session_id="s")
+    boss.ask("This one", attachments=[PHOTO], session_id="s")
+    assert shown(seeing.requests[1]) == [PHOTO.data]
+
+
+def test_a_task_gets_no_file_that_its_caller_no_longer_sees(app):
+    eyes, seeing = member(app, "eyes", "Seen.")
+    task = call("delegate_task", target_agent_name="eyes", task="Look")
+    options = {"tools": ["delegate_task"], "can_delegate_to": [eyes], "max_history_messages": 2}
+    boss, _ = member(app, "boss", "One.", "Two.", task, "Done.", **options)
+    for files in ([CHART], [PHOTO], []):
+        boss.ask("Look", attachments=files, session_id="s")
+    assert shown(seeing.requests[0]) == [PHOTO.data]
