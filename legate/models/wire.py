@@ -10,7 +10,7 @@ import httpx
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from legate.domain.attachments import Attachment
-from legate.domain.messages import ToolSpec
+from legate.domain.messages import Request, ToolSpec
 from legate.domain.values import Json, explain
 from legate.models import schemas
 from legate.models.failures import malformed, provider_error
@@ -18,6 +18,7 @@ from legate.models.names import wire_name
 from legate.models.transport import client
 
 IMAGE_TYPES = ("image/png", "image/jpeg", "image/webp", "image/gif")
+_TOOL_OPTIONS = ("tool_choice", "parallel_tool_calls", "toolConfig", "tool_config")
 
 
 class Document(BaseModel):
@@ -50,6 +51,13 @@ class Document(BaseModel):
 def given(**fields: Json) -> dict[str, Json]:
     """Return the fields that are not None."""
     return {name: value for name, value in fields.items() if value is not None}
+
+
+def extra_of(request: Request) -> dict[str, Json]:
+    """Return the provider's own keys for a request. Options for tools are refused without tools."""
+    extra = request.settings.extra
+    has_tools = request.tools or extra.get("tools")
+    return {key: value for key, value in extra.items() if has_tools or key not in _TOOL_OPTIONS}
 
 
 def merged(body: Json, extra: Json) -> Json:

@@ -55,6 +55,21 @@ async def test_responses_settings():
     assert body["reasoning"] == {"effort": "low", "summary": "auto"}
 
 
+@pytest.mark.parametrize(
+    ("server", "key", "value"),
+    [
+        (OpenAIServer, "parallel_tool_calls", False),
+        (ResponsesServer, "tool_choice", "auto"),
+        (GeminiServer, "toolConfig", {"functionCallingConfig": {"mode": "VALIDATED"}}),
+    ],
+)
+async def test_options_for_tools_go_only_with_tools(server, key, value):
+    chosen = ModelSettings(extra={key: value})
+
+    assert (await sent(server(), settings=chosen, tools=[tool()]))[key] == value
+    assert key not in await sent(server(), settings=chosen)
+
+
 async def test_gemini_settings():
     body = await sent(GeminiServer(), settings=having(generationConfig={"topK": 3}))
 

@@ -17,7 +17,7 @@ from tests.servers.openai import (
 
 _FIELDS = {
     *("model", "input", "instructions", "tools", "store", "include", "stream", "reasoning"),
-    *("text", "max_output_tokens", "temperature", "top_p", "service_tier"),
+    *("text", "max_output_tokens", "temperature", "top_p", "service_tier", "tool_choice"),
 }
 
 

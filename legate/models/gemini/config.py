@@ -7,6 +7,7 @@ from legate.domain.values import Json
 from legate.models import schemas
 from legate.models.concessions import NO_JSON_MODE, Concession, Concessions, takes_schema
 from legate.models.names import wire_name
+from legate.models.wire import extra_of
 
 _NO_LEVEL = {
     level: Concession(("thinking",)) for level in ("MINIMAL", "LOW", "MEDIUM", "HIGH", "budget")
@@ -39,8 +40,8 @@ def config(model: str, request: Request, made: Concessions) -> dict[str, Json]:
         "automatic_function_calling": {"disable": True},
         "automatic_continuation": False,
     }
-    if settings.extra:
-        built["http_options"] = {"extra_body": settings.extra}
+    if extra := extra_of(request):
+        built["http_options"] = {"extra_body": extra}
     if request.tools:
         built["tools"] = [{"function_declarations": list(map(_declaration, request.tools))}]
     if request.output_schema is not None and NO_JSON_MODE not in made:

@@ -15,7 +15,15 @@ from legate.models.concessions import Body, Concession, Concessions, unsupported
 from legate.models.draft import sent_arguments
 from legate.models.names import wire_name, with_call_ids
 from legate.models.openai import options
-from legate.models.wire import IMAGE_TYPES, data_url, encoded, function_tools, given, merged
+from legate.models.wire import (
+    IMAGE_TYPES,
+    data_url,
+    encoded,
+    extra_of,
+    function_tools,
+    given,
+    merged,
+)
 
 AUDIO_FORMATS = {"audio/wav": "wav", "audio/x-wav": "wav", "audio/mpeg": "mp3", "audio/mp3": "mp3"}
 MEDIA_TYPES = (*IMAGE_TYPES, "application/pdf", *AUDIO_FORMATS)
@@ -62,7 +70,7 @@ def body(model: str, stream: bool, request: Request, made: Concessions) -> Body:
     )
     if stream and _NO_STREAM_OPTIONS not in made:
         own["stream_options"] = {"include_usage": True}
-    return given(**merged(own, settings.extra) | {"stream": stream or None})
+    return given(**merged(own, extra_of(request)) | {"stream": stream or None})
 
 
 def _response_format(wanted: dict[str, Json] | None) -> dict[str, Json] | None:

@@ -15,7 +15,7 @@ from legate.models.concessions import Body, Concession, Concessions, takes_schem
 from legate.models.draft import sent_arguments
 from legate.models.names import wire_name, with_call_ids
 from legate.models.openai import options
-from legate.models.wire import IMAGE_TYPES, data_url, function_tools, given, merged
+from legate.models.wire import IMAGE_TYPES, data_url, extra_of, function_tools, given, merged
 
 Item = dict[str, Json]
 
@@ -58,7 +58,7 @@ def body(model: str, stream: bool, request: Request, made: Concessions) -> Body:
         max_output_tokens=settings.max_output_tokens,
         **options.sampling(model, request),
     )
-    return given(**merged(own, settings.extra) | {"stream": stream or None})
+    return given(**merged(own, extra_of(request)) | {"stream": stream or None})
 
 
 def _input(model: str, request: Request, made: Concessions) -> Iterator[Item]:

@@ -20,6 +20,7 @@ from legate.models.providers import history, reasoning
 from legate.models.providers.formats import Format
 from legate.models.providers.messages import converted
 from legate.models.providers.target import Target
+from legate.models.wire import extra_of
 
 _CLAUDE_OUTPUT_TOKENS = 32_000
 _CLAUDE_3 = re.compile(r"claude-3(?![.-]7)")
@@ -39,7 +40,7 @@ class Prepared:
 def prepare(request: Request, target: Target, form: Format) -> Prepared:
     messages = history.well_formed(request, target)
     settings = _settings(request, target)
-    extra = dict(request.settings.extra)
+    extra = extra_of(request)
     if target.is_claude:
         messages = _fit_thinking(messages, settings, extra, target)
     fields: dict[str, Json] = {}

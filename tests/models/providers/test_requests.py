@@ -272,6 +272,15 @@ async def test_settings_are_sent_in_each_providers_words(peer):
     assert {key: peer.sent.get(key) for key in expected} == expected
 
 
+async def test_options_for_tools_go_only_with_tools(serve):
+    peer = Peer(serve(AzureServer(lambda body: "Fine.")), False)
+    chosen = ModelSettings(extra={"parallel_tool_calls": False})
+    await peer.ask(settings=chosen, tools=[tool()])
+    assert peer.sent["parallel_tool_calls"] is False
+    await peer.ask(settings=chosen)
+    assert "parallel_tool_calls" not in peer.sent
+
+
 async def test_a_temperature_of_zero_is_sent(peer):
     peer.server.script = ["Fine."]
     await peer.ask(temperature=0)
