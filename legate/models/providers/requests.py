@@ -134,6 +134,10 @@ def _fit_thinking(
             lower = _LEVELS[_LEVELS.index(level) :]
             level = next((it for it in lower if ANTHROPIC_THINKING_BUDGET_MAP[it] < limit), False)
             settings["thinking"] = level
+    match extra.get("thinking"), settings.get("max_tokens"):
+        # A summary has the agent's `extra`, but not the output limit that made room for it.
+        case {"budget_tokens": int(budget), **rest}, int(limit) if budget >= limit:
+            extra["thinking"] = rest | {"budget_tokens": limit // 2}
     by_default = level is None and profile.get("thinking_enabled_by_default")
     by_extra = "thinking" in extra or "reasoning" in extra
     if not (level or by_default or by_extra or profile.get("thinking_always_enabled")):

@@ -297,6 +297,15 @@ async def test_claudes_thinking_fits_its_output_limit(serve):
     assert sent == [(32_000, 16_384), (3000, 2048), (500, None)]
 
 
+async def test_a_thinking_budget_in_extra_fits_the_output_limit(serve):
+    peer = Peer(serve(AnthropicServer(lambda body: "Fine.")), False)
+    extra, sent = {"thinking": {"type": "enabled", "budget_tokens": 32_000}}, []
+    for limit in (None, 64_000):
+        await peer.ask(settings=ModelSettings(extra=extra, max_output_tokens=limit))
+        sent.append(peer.sent["thinking"]["budget_tokens"])
+    assert sent == [16_000, 32_000]
+
+
 async def test_caching_is_asked_for_only_where_it_must_be(peer):
     peer.server.script = ["Fine.", "Fine."]
     await peer.ask(system="Be brief.", tools=[tool()])
