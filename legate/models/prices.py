@@ -14,9 +14,10 @@ _PROVIDERS = {
     "openai": "openai",
     "openai-responses": "openai",
 }
-# A tier, fast mode, a region and a longer cache each have rates of their own.
+# A tier, fast mode, a region and a longer cache each have rates of their own, and a search a fee.
 _OTHER_RATES = re.compile(
-    r'"(service_?tier|speed|inference_geo)": ?"(?!auto"|default"|standard|global")|"ttl": ?"1h"',
+    r'"(service_?tier|speed|inference_geo)": ?"(?!auto"|default"|standard|global")|"ttl": ?"1h"'
+    r'|"(web_search|google_?search)',
     re.IGNORECASE,
 )
 

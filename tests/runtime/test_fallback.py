@@ -175,6 +175,8 @@ def test_ollama_is_told_the_window_that_requests_are_kept_within(app, serve, opt
         ({"service_tier": "auto"}, True),
         ({"service_tier": "priority"}, False),
         ({"speed": "fast"}, False),
+        ({"tools": [{"type": "web_search_20250305", "name": "web_search"}]}, False),
+        ({"tools": [{"googleSearch": {}}]}, False),
         ({"cache_control": {"type": "ephemeral", "ttl": "1h"}}, False),
     ],
 )
