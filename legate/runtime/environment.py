@@ -48,6 +48,10 @@ Gather = Callable[[str], Awaitable[list[Fragment]]]
 _MAX_RETRY_WAIT_S = 120
 
 
+class _TimedOut(ModelError):
+    """An attempt was given up. Its provider bills it, but never says for how much."""
+
+
 @dataclass(frozen=True)
 class BoundAgent:
     """What is recorded of an agent, and the objects that do its work.
@@ -307,8 +311,14 @@ class LiveEnvironment:
         return self.bound.tools[name]
 
     async def call_model(
-        self, at: At, request: Request, attempt: int, streamed: bool
+        self,
+        at: At,
+        request: Request,
+        attempt: int,
+        streamed: bool,
+        estimate: Callable[[], Awaitable[Usage]],
     ) -> ModelResponded | ModelFailed:
+        """Make one attempt. If it times out, `estimate` gives what it has used."""
         assert self.bound.model
         began = time.perf_counter()
         try:
@@ -322,6 +332,8 @@ class LiveEnvironment:
                 if not retry_in <= _MAX_RETRY_WAIT_S:
                     text, retry_in = f"{text} (the server asks to wait {retry_in:.0f} s)", None
             sent = () if isinstance(failure, StoreError) else files_taken(request, self.bound.model)
+            timed_out = isinstance(error, _TimedOut)
+            usage = await estimate() if timed_out else error.usage or NO_USAGE
             return ModelFailed(
                 **at,
                 model=request.model,
@@ -332,7 +344,8 @@ class LiveEnvironment:
                 overflow=error.overflow,
                 blocked=error.blocked,
                 duration_ms=_since(began),
-                usage=await self.priced(error.usage or NO_USAGE, request.model),
+                usage=await self.priced(usage, request.model),
+                estimated=timed_out,
             )
         duration_ms = _since(began)
         if (usage := await self.priced(reply.usage, request.model)) is not reply.usage:
@@ -383,7 +396,7 @@ class LiveEnvironment:
         except TimeoutError:
             if not limit.expired():
                 raise
-            raise ModelError(f"no reply within {seconds:g} s", retryable=True) from None
+            raise _TimedOut(f"no reply within {seconds:g} s", retryable=True) from None
         if out:
             out.flush()
         return reply

@@ -1,4 +1,5 @@
 import asyncio
+from contextlib import closing
 from datetime import date
 
 import pytest
@@ -62,6 +63,29 @@ def test_a_model_that_hangs_times_out(app):
 
     result = Agent("a", model=FunctionModel(hang), model_timeout=0.01, max_retries=0).ask("go")
     assert result.error_message == "testing/function failed: no reply within 0.01 s"
+
+
+@pytest.mark.parametrize("limit", [{"model_timeout": 0.01}, {}], ids=["timed out", "cancelled"])
+def test_a_call_that_is_cut_short_counts_as_its_estimate(app, limit):
+    class Endless:
+        name, native_tools = "a/1", True
+
+        async def respond(self, request, on_text=None):
+            on_text("Once upon a time ")
+            await asyncio.Event().wait()
+
+    options = {"prices": {"input": 1000, "output": 1000}, "budget": {"session_cost": 1.5}}
+    agent = Agent("a", model=Endless(), max_retries=0, **options, **limit)
+    with closing(agent.stream("word " * 800, session_id="s")) as stream:
+        for item in stream:
+            if isinstance(item, str) and not limit:
+                break
+
+    (failed,) = (e.data for e in app.sessions.events("s") if e.type == "model.failed")
+    assert failed["estimated"]
+    assert app.usage()[0].cost == failed["usage"]["cost"] == pytest.approx(1, abs=0.1)
+    assert "session_cost" in agent.ask("word " * 800, session_id="s").error_message
+    assert_sound(app)
 
 
 def test_usage_counts_every_attempt(app):

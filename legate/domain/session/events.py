@@ -335,6 +335,8 @@ class ModelFailed(StepEvent):
     """The digests of the attachments that the failure is put down to."""
     blocked: bool = False
     """True if the provider refused the request, or its reply, for what it says."""
+    estimated: bool = False
+    """True if the call was stopped or timed out, so that `usage` is what was expected of it."""
 
 
 class ReplyRejected(MeteredEvent):

@@ -1,5 +1,7 @@
 """Calling a model. Each attempt is an effect, which a budget may stop."""
 
+import asyncio
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -95,6 +97,8 @@ class ModelEffect:
     streamed: bool
     changes_world = False
     reservation: Reservation | None = None
+    cut_short: ModelFailed | None = None
+    """The record of an attempt that a stop ended, which its provider bills all the same."""
 
     @cached_property
     def effects(self) -> LiveEnvironment:
@@ -116,7 +120,21 @@ class ModelEffect:
         at, reservation = at_of(self.request), self.reservation
         if reservation:
             reservation.used = reservation.expected  # This stands if the call is cut short.
-        outcome = await self.effects.call_model(at, request, self.attempt, self.streamed)
+        began = time.perf_counter()
+        try:
+            outcome = await self.effects.call_model(
+                at, request, self.attempt, self.streamed, self._expected
+            )
+        except asyncio.CancelledError:
+            self.cut_short = ModelFailed(
+                **at,
+                model=request.model,
+                error="the call was stopped",
+                duration_ms=round((time.perf_counter() - began) * 1000),
+                usage=await self._expected(),
+                estimated=True,
+            )
+            raise
         if reservation:
             if isinstance(outcome, ModelResponded):
                 outcome = await self._counted(outcome)
@@ -124,13 +142,17 @@ class ModelEffect:
         return outcome
 
     def stopped(self, step: Step, stop: Stopped, unrun: bool) -> Sequence[StepEvent]:
-        return [stop.event(at_of(self.request))]
+        ended = stop.event(at_of(self.request))
+        return [self.cut_short, ended] if self.cut_short else [ended]
+
+    async def _expected(self) -> Usage:
+        last = self.turn.journal.session.last_reply
+        return await self._estimate(last.usage.output_tokens if last else 0)
 
     async def _estimate_call(self) -> Estimate:
-        last = self.turn.journal.session.last_reply
         longest = self.frame.settings.max_output_tokens or _LONG_REPLY_TOKENS
         return Estimate(
-            expected=Spend.of(1, await self._estimate(last.usage.output_tokens if last else 0)),
+            expected=Spend.of(1, await self._expected()),
             first=Spend.of(1, await self._estimate(0)),
             # It counts the input again, as some text has far more tokens than its length suggests.
             margin=Spend.of(0, await self._estimate(longest)),
