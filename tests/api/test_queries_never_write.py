@@ -82,6 +82,7 @@ def test_no_query_moves_the_log(project):
 
     ids = {"session_id": "first", "other_id": "first", "name": "clerk", "seq": 5, "plan_id": "0"}
     ids["run_id"] = project.sessions.runs("first")[0].run_id
+    ids["digest"] = "0" * 64
     query = {"id": "first", "name": "clerk", "a": "first", "b": "first", "seq": 5}
     asgi, answered = create_app(project), 0
     with served(asgi) as api, Visitor(api.base_url, TOKEN) as browser:
