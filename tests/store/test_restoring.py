@@ -184,7 +184,8 @@ def test_a_job_that_is_held_is_not_started_again_unasked(denied):
         assert sent() == ["ann"]
         app.pending.retry(agent.ask("Send another.", session_id="s").pending[0].id)
         (request,) = agent.ask("And another.", session_id="s").pending
-        assert "no check has found it ended" in request.why
+        # Unless it was resolved, the held job's own write may still have happened.
+        assert ("no check has found" if denied else "may have had its effect") in request.why
 
 
 def test_a_fork_of_a_held_session_is_not_held(restored):

@@ -29,9 +29,6 @@ def why_repeat(
         return UNKNOWN.format(call.tool)
     if call.tool in _denied_tools(session):
         return DENIED.format(call.tool)
-    for job, write in session.unreported.jobs.items():
-        if write.tool == call.tool and is_same(write.arguments):
-            return IN_JOB.format(job)
     if any(each.tool == call.tool and is_same(each.arguments) for each in session.unreported):
         return REPEATED.format(call.tool)
     return UNKNOWN.format(call.tool) if call.tool in session.unreported.tools else None

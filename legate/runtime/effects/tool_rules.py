@@ -8,7 +8,7 @@ from legate.auth.url_passwords import MASK
 from legate.domain.messages import ToolCall
 from legate.domain.session.deferred import DeferredCall
 from legate.domain.session.events import ToolRequested
-from legate.domain.session.repeats import REPEATED, REWORDED, TWICE, UNKNOWN, why_repeat
+from legate.domain.session.repeats import IN_JOB, REPEATED, REWORDED, TWICE, UNKNOWN, why_repeat
 from legate.domain.session.run import Write
 from legate.domain.values import Json
 from legate.runtime.attachments import sent_by_user
@@ -130,6 +130,9 @@ async def why_write_waits(
             return why
         if request.tool in await linked_sessions.unknown_tools(turn):
             return UNKNOWN.format(request.tool)
+        for job, write in session.unreported.jobs.items():
+            if write.tool == request.tool and _is_same(turn, request, write.arguments):
+                return IN_JOB.format(job)
     if request.tool in await linked_sessions.waiting_tools(turn):
         return REWORDED.format(request.tool)
     if chain.is_twin or _is_asked_twice(turn, request, beside):
