@@ -784,11 +784,11 @@ def test_a_trigger_deletes_no_row_that_comes_during_the_apply(app, world, monkey
     )
     plan, applies = tried(app, "DELETE FROM items WHERE id = 3"), []
 
-    def check_children(self, tables, real=MySqlConnection._check_children):
+    def check_children(self, *given, real=MySqlConnection._check_children):
         if self not in applies and (applies.append(self) or len(applies) == 2):  # Past the dry run.
             self.run("SELECT count(*) FROM notes")
             world.sql("INSERT INTO notes VALUES (2, 3)")
-        real(self, tables)
+        real(self, *given)
 
     monkeypatch.setattr(MySqlConnection, "_check_children", check_children)
     with pytest.raises(ConflictError, match="rows of notes that are not in the diff"):
