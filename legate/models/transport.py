@@ -13,7 +13,7 @@ from legate.models import connections
 from legate.models.failures import provider_error
 
 # A model may think for minutes, so only the runtime limits how long a reply takes.
-_TIMEOUTS = httpx.Timeout(None, connect=10).as_dict()
+TIMEOUTS = httpx.Timeout(None, connect=10).as_dict()
 # A stream wraps each token in an envelope, so it is far longer than the reply that it carries.
 _MAX_STREAM_BYTES = 4 * MAX_BYTES
 _STREAM_TYPES = ("text/event-stream", "application/x-ndjson")
@@ -27,9 +27,9 @@ def client() -> httpx.AsyncClient:
 
 class _Transport(httpx.AsyncBaseTransport):
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
-        request.extensions["timeout"] = _TIMEOUTS
+        request.extensions["timeout"] = TIMEOUTS
         async with AsyncExitStack() as cleanup:
-            with _network_faults(request):
+            with network_faults(request):
                 response = await connections.send(request, cleanup)
             if response.is_success:
                 # Only this header: the body is decoded already.
@@ -57,10 +57,14 @@ class _Body(httpx.AsyncByteStream):
         await self._cleanup.aclose()
 
 
-async def _bounded(response: httpx.Response) -> AsyncIterator[bytes]:
+def _bounded(response: httpx.Response) -> AsyncIterator[bytes]:
     streamed = response.headers.get("content-type", "").startswith(_STREAM_TYPES)
-    room = _MAX_STREAM_BYTES if streamed else MAX_BYTES
-    with _network_faults(response.request):
+    return bounded(response, _MAX_STREAM_BYTES if streamed else MAX_BYTES)
+
+
+async def bounded(response: httpx.Response, room: int) -> AsyncIterator[bytes]:
+    """Yield a response's body. Raises ModelError once it has passed `room` bytes."""
+    with network_faults(response.request):
         async for chunk in response.aiter_bytes():
             room -= len(chunk)
             if room < 0:
@@ -69,7 +73,8 @@ async def _bounded(response: httpx.Response) -> AsyncIterator[bytes]:
 
 
 @contextmanager
-def _network_faults(request: httpx.Request) -> Iterator[None]:
+def network_faults(request: httpx.Request) -> Iterator[None]:
+    """Turn a network fault into a ModelError that may be retried."""
     try:
         yield
     except httpx.RequestError as fault:

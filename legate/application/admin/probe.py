@@ -9,6 +9,7 @@ from legate.domain.values import as_text
 from legate.formatting import wording
 from legate.models.base import Model, window_of
 from legate.models.prices import list_price
+from legate.runtime.attachments import media_types_of
 from legate.runtime.parsing import unwrapped, written_calls
 from legate.runtime.strategies.schemas import action_schema
 
@@ -38,7 +39,7 @@ async def probe(model: Model) -> str:
             f"it used {usage.total_tokens:,} tokens" if usage.total_tokens else "it gives no usage",
             "its price is unknown" if cost is None else f"that cost {wording.cost(cost)}",
             f"its window is {window:,} tokens" if window else "its window is unknown",
-            f"it takes {', '.join(getattr(model, 'media_types', ())) or 'only text'}",
+            f"it takes {', '.join(media_types_of(model)) or 'only text'}",
         ]
     )
 

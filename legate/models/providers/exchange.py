@@ -6,23 +6,21 @@ bound, and gets a provider's errors as ModelError.
 
 import asyncio
 import json
-from collections.abc import AsyncIterator, Coroutine, Iterator
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator, Coroutine
+from contextlib import AsyncExitStack, asynccontextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
 import httpx
 import httpx2
 
-from legate.domain.messages import ModelError
 from legate.domain.values import MAX_BYTES, Json
 from legate.models import connections
 from legate.models.providers import errors
+from legate.models.transport import TIMEOUTS, bounded, network_faults
 
 T = TypeVar("T")
 
-# A model may think for minutes, so only the runtime limits how long a reply takes.
-_TIMEOUTS = httpx.Timeout(None, connect=10).as_dict()
 # SDKs also describe the machine, and OpenAI's adds headers meant for OpenAI whatever the host.
 _HEADERS = ("accept", "anthropic-beta", "anthropic-version", "content-type", "user-agent")
 _SSE = "text/event-stream"
@@ -48,16 +46,16 @@ class Exchange:
     async def send(self, request: httpx.Request) -> httpx.Response:
         """Return a successful response, still unread, or raise ModelError."""
         self._sent = True
-        request.extensions["timeout"] = _TIMEOUTS
-        with _network_faults(request):
+        request.extensions["timeout"] = TIMEOUTS
+        with network_faults(request):
             response = await connections.send(request, self._cleanup)
         kind = response.headers.get("content-type", "")
         if response.is_success and kind.startswith(_STREAMS):
             # A stream wraps each token in an envelope, so it is far longer than its reply.
-            chunks = _bounded(response, 4 * MAX_BYTES)
+            chunks = bounded(response, 4 * MAX_BYTES)
             body: Any = _checked_events(chunks) if kind.startswith(_SSE) else chunks
         else:
-            body = b"".join([chunk async for chunk in _bounded(response, MAX_BYTES)])
+            body = b"".join([chunk async for chunk in bounded(response, MAX_BYTES)])
             errors.check_response(response, body)
         return httpx.Response(response.status_code, headers={"content-type": kind}, content=body)
 
@@ -131,15 +129,6 @@ class _Transport2(httpx2.AsyncBaseTransport):
         )
 
 
-async def _bounded(response: httpx.Response, room: int) -> AsyncIterator[bytes]:
-    with _network_faults(response.request):
-        async for chunk in response.aiter_bytes():
-            room -= len(chunk)
-            if room < 0:
-                raise ModelError("the reply is larger than 16 MB")
-            yield chunk
-
-
 async def _checked_events(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
     """Pass on a stream's lines, until one reports an error. SDKs lose or swallow some of those."""
     line = bytearray()
@@ -155,13 +144,3 @@ async def _checked_events(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
             line.clear()
         line += rest
     yield bytes(line + b"\n\n")
-
-
-@contextmanager
-def _network_faults(request: httpx.Request) -> Iterator[None]:
-    try:
-        yield
-    except httpx.RequestError as fault:
-        cause = str(fault) or type(fault).__name__
-        message = f"the connection to {request.url.netloc.decode()} failed: {cause}"
-        raise ModelError(message, retryable=True) from fault
