@@ -111,6 +111,10 @@ class Budget(Frozen):
     def is_daily(self) -> bool:
         return (self.day_steps, self.day_tokens, self.day_cost) != (None, None, None)
 
+    @property
+    def limits_cost(self) -> bool:
+        return (self.run_cost, self.session_cost, self.day_cost) != (None, None, None)
+
     def left(self, in_run: Spend, in_session: Spend) -> "Budget":
         """The daily limits, and as a run's limits what is left of the run's and the session's."""
         limits = self.model_dump(include={"day_steps", "day_tokens", "day_cost"})

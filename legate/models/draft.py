@@ -69,7 +69,10 @@ class Draft:
         text = self._text.finish()
         if not text.strip() and not self.calls:
             if truncated:
-                raise unusable(f"reached its output limit before it said anything ({self.finish})")
+                raise ModelError(  # Another attempt would be paid for, and most likely end alike.
+                    f"the model reached its output limit before it said anything ({self.finish}): "
+                    "raise max_output_tokens, or lower reasoning"
+                )
             raise unusable(f"gave an empty reply (finish reason: {self.finish or 'none'})")
         pieces = [text, *(call.arguments for call in self.calls)]
         if sum(len(piece.encode(errors="replace")) for piece in pieces) > MAX_BYTES:

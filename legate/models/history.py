@@ -51,12 +51,17 @@ def alternating(messages: Sequence[Message]) -> list[Message]:
 
     The user is first, the assistant is not last, and only the assistant follows a result.
     """
+    return taking_turns(files_after_results(paired(messages)), reply_to_results=True)
+
+
+def taking_turns(messages: Sequence[Message], reply_to_results: bool) -> list[Message]:
+    """Join neighbours of one role. `reply_to_results` lets no user's message follow a result."""
     turns: list[Message] = []
-    for message in files_after_results(paired(messages)):
+    for message in messages:
         previous = turns[-1].role if turns else None
         if message.role == previous != "tool":
             turns[-1] = _joined(turns[-1], message)
-        elif (previous, message.role) == ("tool", "user"):
+        elif reply_to_results and (previous, message.role) == ("tool", "user"):
             turns += [_RESULTS_SEEN, message]
         else:
             turns.append(message)

@@ -356,10 +356,7 @@ class LiveEnvironment:
         """Add a cost to a usage that has none, from the team's `prices` or else the price list."""
         if usage.cost is not None or not usage.total_tokens:
             return usage
-        prices = self.bound.blueprint.definition.prices
-        for other in self.team.blueprint.members.values():
-            if not prices and other.definition.model == model:
-                prices = other.definition.prices
+        prices = self.team.blueprint.prices_of(self.bound.blueprint)
         settings = self.bound.blueprint.definition.model_settings
         cost = prices.of(usage) if prices else await list_price(model, usage, settings)
         return usage if cost is None else usage.model_copy(update={"cost": cost})

@@ -37,6 +37,13 @@ def test_doctor_live_makes_one_call_and_says_what_works(cli, server):
     assert "Bad key. (HTTP 401" in cli("doctor", "--live", status=1).out
 
 
+def test_doctor_live_sends_the_settings_that_agents_give(cli, server):
+    cli("agent", "save", "terse", "--model-settings", '{"top_p": 0.5}')
+    server.script = [Call("get_weather", {"city": "Oslo"})] * 2
+    assert 'with {"top_p": 0.5} works' in cli("doctor", "--live").out
+    assert 0.5 in [request.get("top_p") for request in server.requests]
+
+
 def test_doctor_live_says_what_is_wrong_with_a_call(cli, server):
     for reply, fault in [
         (Call("get_weather", {"town": "Oslo"}), """with wrong arguments: '{"town"""),

@@ -175,7 +175,7 @@ async def test_a_declaration_keeps_what_the_model_needs(peer):
         (response([], "STOP"), "STOP", True),
         (response([{"text": "I"}], "MALFORMED_FUNCTION_CALL"), "MALFORMED_FUNCTION_CALL", True),
         ({}, "no candidates", True),
-        (response([{"text": "Hmm.", "thought": True}], "MAX_TOKENS"), "MAX_TOKENS", True),
+        (response([{"text": "Hmm.", "thought": True}], "MAX_TOKENS"), "MAX_TOKENS", False),
         (response([{"text": "Well"}], "SAFETY"), "SAFETY", False),
         (response([], "MISSING_THOUGHT_SIGNATURE"), "MISSING_THOUGHT_SIGNATURE", False),
         ({"promptFeedback": {"blockReason": "PROHIBITED_CONTENT"}}, "PROHIBITED_CONTENT", False),

@@ -134,7 +134,7 @@ async def test_an_empty_reply_is_an_error_that_carries_its_usage(peer):
     assert "empty reply" in str(empty)
     assert "output limit" in str(thoughtful)
     assert (empty.retryable, empty.retry_after, empty.usage.total_tokens) == (True, 0, 15)
-    assert (thoughtful.retryable, thoughtful.usage.total_tokens) == (True, 18)
+    assert (thoughtful.retryable, thoughtful.usage.total_tokens) == (False, 18)
 
 
 async def test_an_error_status_is_one_attempt_with_the_providers_message(peer):

@@ -184,3 +184,21 @@ def test_a_call_at_other_rates_has_no_list_price(app, extra, is_known):
     model = named("anthropic/claude-haiku-4-5", [Reply(text="Hi.", usage=MILLION)])
     result = Agent("a", model=model, model_settings={"extra": extra}).ask("Hi.")
     assert (result.usage.cost is not None) == is_known
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"budget": {"run_cost": 1}}, "its fallback openai-responses/m has no known price"),
+        ({"model_settings": {"stop": "END"}}, "openai-responses/m: .* no stop sequences"),
+        ({"model_settings": {"extra": {"tools": []}}, "tools": [add]}, "would replace its tools"),
+    ],
+)
+def test_what_could_never_serve_is_refused_before_any_call(app, monkeypatch, options, cause):
+    first = named("a/1", ["Hello."])
+    with OpenAIServer([]) as server:
+        monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+        agent = Agent("a", model=first, fallback_models=["openai-responses/m"], **options)
+        with pytest.raises(ConfigurationError, match=cause):
+            agent.ask("Hi.")
+    assert not first.requests

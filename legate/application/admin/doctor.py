@@ -1,7 +1,7 @@
 """Check the settings, the project, the store, its master key and the agents' models."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial
 from pathlib import Path
 
@@ -17,8 +17,8 @@ from legate.application.settings import with_dotenv_hint
 from legate.application.sync import run_blocking
 from legate.domain.agent.definition import Definition
 from legate.domain.errors import ConfigurationError, LegateError, StoreError
-from legate.domain.messages import ModelError
-from legate.domain.values import Frozen
+from legate.domain.messages import NO_SETTINGS, ModelError, ModelSettings
+from legate.domain.values import Frozen, as_text
 from legate.extras import missing_extra
 from legate.models.registry import resolve_model
 
@@ -44,13 +44,29 @@ def diagnose(ctx: AppContext, live: bool = False) -> list[Check]:
             agents |= _saved_agents(ctx)
     if project.ok:
         agents |= _project_agents(ctx)
-    # The default model matters if it was chosen, or if an agent has or would get it.
-    named = [name for each in agents.values() for name in (each.model, *each.fallback_models)]
-    names = {name or settings.default_model for name in named or [None]}
-    if settings.model:
-        names.add(settings.model)
-    look = _live_model if live else _model
-    return checks + [_check("model", partial(look, ctx, name)) for name in sorted(names)]
+    used = _models_used(ctx, agents.values())
+    if live:
+        looks = [partial(_live_model, ctx, name, each) for name in used for each in used[name]]
+    else:
+        looks = [partial(_model, ctx, name) for name in used]
+    return checks + [_check("model", look) for look in looks]
+
+
+def _models_used(ctx: AppContext, agents: Collection[Definition]) -> dict[str, list[ModelSettings]]:
+    """Each model in use, in order, with the different settings that agents give it."""
+    used: dict[str, list[ModelSettings]] = {}
+    for agent in agents:
+        own = agent.model or ctx.settings.default_model
+        for name in (own, *agent.fallback_models):
+            settings = agent.on_model(own, name).model_settings or NO_SETTINGS
+            # The call has a tool of ours, which the provider's own tools would replace.
+            extra = {key: value for key, value in settings.extra.items() if key != "tools"}
+            settings = settings.model_copy(update={"extra": extra})
+            if settings not in used.setdefault(name, []):
+                used[name].append(settings)
+    if ctx.settings.model or not used:  # The default matters if it was chosen, or is all there is.
+        used.setdefault(ctx.settings.model or ctx.settings.default_model, [NO_SETTINGS])
+    return dict(sorted(used.items()))
 
 
 def _check(name: str, look: Callable[[], str]) -> Check:
@@ -136,14 +152,16 @@ def _model(ctx: AppContext, name: str) -> str:
     return f"{model.name} is set up (it was sent no prompt)"
 
 
-def _live_model(ctx: AppContext, name: str) -> str:
+def _live_model(ctx: AppContext, name: str, settings: ModelSettings) -> str:
     model = resolve_model(name)
+    given = settings.model_dump(mode="json", exclude_defaults=True)
+    what = f"{model.name} with {as_text(given)}" if given else model.name
     try:
-        return f"{model.name} works: {run_blocking(probe(model))}"
+        return f"{what} works: {run_blocking(probe(model, settings))}"
     except ConfigurationError as error:
         raise with_dotenv_hint(error, ctx.settings) from None
     except ModelError as error:
-        raise ModelError(ctx.masker()(f"{model.name} failed: {error}")) from None
+        raise ModelError(ctx.masker()(f"{what} failed: {error}")) from None
 
 
 def _local_model(source: str) -> str:

@@ -4,7 +4,15 @@ import asyncio
 from collections.abc import Sequence
 
 from legate.application.binding import activation
-from legate.domain.messages import Message, ModelError, Reply, Request, ToolCall, ToolSpec
+from legate.domain.messages import (
+    Message,
+    ModelError,
+    ModelSettings,
+    Reply,
+    Request,
+    ToolCall,
+    ToolSpec,
+)
 from legate.domain.values import as_text
 from legate.formatting import wording
 from legate.models.base import Model, window_of
@@ -24,15 +32,15 @@ _ASKED = Message(role="user", text="Call get_weather for Oslo.")
 _AS_JSON = 'Reply with only {"tool": "get_weather", "arguments": {"city": CITY}}.'
 
 
-async def probe(model: Model) -> str:
+async def probe(model: Model, settings: ModelSettings) -> str:
     """What the model's reply shows. Raises ModelError unless it calls the tool."""
     async with await activation.activate([model]):
-        reply = await _ask(model)
+        reply = await _ask(model, settings)
     calls = reply.calls if model.native_tools else written_calls(unwrapped(reply.text))
     if fault := _fault(reply, calls):
         raise ModelError(f"it answers, but {fault}")
-    usage, window = reply.usage, window_of(model)
-    cost = await list_price(model.name, usage) if usage.cost is None else usage.cost
+    usage, window = reply.usage, window_of(model, settings)
+    cost = await list_price(model.name, usage, settings) if usage.cost is None else usage.cost
     return "; ".join(
         [
             "it calls tools" + ("" if model.native_tools else " through JSON"),
@@ -57,13 +65,12 @@ def _fault(reply: Reply, calls: Sequence[ToolCall]) -> str | None:
     return None
 
 
-async def _ask(model: Model) -> Reply:
+async def _ask(model: Model, settings: ModelSettings) -> Reply:
     if model.native_tools:
-        request = Request(model.name, "", [_ASKED], [_TOOL])
+        request = Request(model.name, "", [_ASKED], [_TOOL], settings=settings)
     else:
-        request = Request(
-            model.name, _AS_JSON, [_ASKED], output_schema=action_schema([_TOOL], None)
-        )
+        schema = action_schema([_TOOL], None)
+        request = Request(model.name, _AS_JSON, [_ASKED], output_schema=schema, settings=settings)
     try:
         async with asyncio.timeout(_SECONDS):
             return await model.respond(request, lambda text: None)

@@ -13,13 +13,13 @@ from legate import forks
 from legate.application.binding.attachments import check_attachments
 from legate.application.binding.blueprints import ModelTraits, blueprint_of
 from legate.application.binding.mcp_tools import Clients, Discovery
+from legate.application.binding.models import Models, activate_model, activated, check_models
 from legate.application.binding.parts import (
     check_within_reach,
     find_agent_tool,
     find_callback,
     save_definition,
 )
-from legate.application.binding.recorded import Models, activated, activated_models
 from legate.application.binding.removed import refuse_if_removed
 from legate.application.binding.team import team_of
 from legate.application.binding.toolsets import Toolset, toolset_of
@@ -75,8 +75,8 @@ class ActiveAgent:
         ctx.log  # noqa: B018  A store that will not open is worth knowing before a download.
         async with AsyncExitStack() as active:
             for each in parts.values():
-                models = [each.model, *each.fallbacks] if each.model else []
-                active.push_async_exit(await activated_models(ctx, models))
+                for each_model in each.models:
+                    await activate_model(ctx, active, each_model, is_alone=not each.fallbacks)
                 active.push_async_exit(await activated(ctx, each.tools.values()))
             saved = {
                 name: await save_definition(ctx, each)
@@ -114,6 +114,9 @@ class ActiveAgent:
             clients = await active.enter_async_context(aclosing(Clients(ctx)))
             instances = tuple(each.instance for each in team.values() if each.instance)
             bound = replace(members[0].with_team(members[1:]), instances=instances)
+            for name, blueprint in bound.blueprint.members.items():
+                if parts[name].model:
+                    await check_models(bound.blueprint, blueprint, parts[name].models)
             discovery = Discovery(ctx, bound, clients)
             return cls(
                 agent_spec, ctx, bound, discovery, list(saved.values()), stored, active.pop_all()
@@ -190,6 +193,10 @@ class _Parts(NamedTuple):
     callbacks: dict[Hook, Callable[..., Any]]
     toolset: Toolset
     fallbacks: Sequence[Model] = ()
+
+    @property
+    def models(self) -> list[Model]:
+        return [self.model, *self.fallbacks] if self.model else []
 
     @classmethod
     def of(

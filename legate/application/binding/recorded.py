@@ -1,11 +1,10 @@
 """Bind a recorded blueprint to this process's objects, to resume or fork its run."""
 
-from collections.abc import AsyncIterator, Callable, Collection, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Collection
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from legate.application.binding import activation
 from legate.application.binding.blueprints import on_model
 from legate.application.binding.lookup import (
     BY_NAME,
@@ -15,6 +14,7 @@ from legate.application.binding.lookup import (
     spec_for_run,
 )
 from legate.application.binding.mcp_tools import Clients
+from legate.application.binding.models import Models, activate_model, activated
 from legate.application.binding.parts import find_callback
 from legate.application.binding.team import Team, team_of
 from legate.application.binding.toolsets import Toolset, toolset_of
@@ -24,7 +24,6 @@ from legate.application.definitions.registry import trusted
 from legate.application.definitions.spec import AgentSpec
 from legate.application.repositories.agents import open_agent, refuse_if_stopped
 from legate.application.repositories.tools import all_tools
-from legate.application.settings import with_dotenv_hint
 from legate.domain.agent.aggregate import AgentDefinition
 from legate.domain.agent.definition import Definition, Hook
 from legate.domain.agent.mcp import McpServer
@@ -32,37 +31,13 @@ from legate.domain.errors import ConfigurationError, LegateError
 from legate.domain.messages import ToolSpec
 from legate.domain.session.contents import Blueprint
 from legate.domain.session.events import RunStarted
-from legate.models.base import Model, ModelUnavailable
-from legate.models.registry import resolve_model
+from legate.models.base import Model
 from legate.runtime.environment import BoundAgent
 from legate.tools.mcp.toolset import tool_of
 from legate.tools.plugins import installed_tools_of
 from legate.tools.tool import Tool, spec_of
 
 _RISK = ("read", "idempotent", "write")
-
-
-class Models(dict[str, Model]):
-    """Models by name. A team shares them, so that a local one loads once."""
-
-    def __missing__(self, name: str) -> Model:
-        return self.setdefault(name, resolve_model(name))
-
-
-async def activated(ctx: AppContext, parts: Iterable[object]) -> AsyncExitStack:
-    try:
-        return await activation.activate(list(parts))
-    except ConfigurationError as error:
-        raise with_dotenv_hint(error, ctx.settings) from None
-
-
-async def activated_models(ctx: AppContext, models: Sequence[Model]) -> AsyncExitStack:
-    """Activate a model and its fallbacks. Among several, one that is down fails when called."""
-    async with AsyncExitStack() as stack:
-        for model in models:
-            with suppress(*[ModelUnavailable] if len(models) > 1 else []):
-                stack.push_async_exit(await activated(ctx, [model]))
-        return stack.pop_all()
 
 
 @asynccontextmanager
@@ -190,8 +165,8 @@ class _Search:
                 model = adapters[given] if isinstance(given, str) else given
                 if self.imported and not other and isinstance(given, str):
                     self._check_local_model(given)
-                with suppress(*[ModelUnavailable] if blueprint.fallbacks and not other else []):
-                    active.push_async_exit(await activated(self.ctx, [model]))
+                is_alone = bool(other) or not blueprint.fallbacks
+                await activate_model(self.ctx, active, model, is_alone)
             except LegateError as error:
                 if other:
                     raise
@@ -226,8 +201,7 @@ class _Search:
             if not model and self.imported and name not in own:
                 raise ConfigurationError(f"no agent here falls back to {name}")
             model = model or adapters[name]
-            with suppress(ModelUnavailable):
-                active.push_async_exit(await activated(self.ctx, [model]))
+            await activate_model(self.ctx, active, model, is_alone=False)
         except LegateError as error:
             self._note_missing(f"fallback model {name}", error if model else self.absent)
         return model

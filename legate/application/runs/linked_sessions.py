@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 
 from legate.application import logs
-from legate.application.binding.recorded import activated
+from legate.application.binding.models import activated
 from legate.application.context import AppContext
 from legate.application.repositories.sessions import open_session, parent_of, user_of
 from legate.application.results import Result, new_run_id

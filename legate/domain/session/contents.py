@@ -5,6 +5,7 @@ from math import inf
 from typing import Any, Self
 
 from legate.domain.agent.definition import HOOKS, Definition, Hook
+from legate.domain.limits import Prices
 from legate.domain.messages import NO_SETTINGS, Message, ModelSettings, ToolSpec
 from legate.domain.session.context import SkillCard, tokens_in, tokens_of
 from legate.domain.values import Count, Frozen, Json, as_text, digest
@@ -83,6 +84,12 @@ class Blueprint(Content):
     @cached_property
     def members(self) -> dict[str, "Blueprint"]:
         return {member.definition.name: member for member in (*self.team, self)}
+
+    def prices_of(self, member: "Blueprint") -> Prices | None:
+        """A member's own prices, or else those that another member gives for its model."""
+        others = (each.definition for each in self.members.values())
+        alike = (each.prices for each in others if each.model == member.model)
+        return member.definition.prices or next(filter(None, alike), None)
 
     @cached_property
     def hooks(self) -> tuple[Hook, ...]:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from legate.domain.messages import Reply, Request
+from legate.domain.messages import ModelSettings, Reply, Request
 from legate.models import schemas
 from legate.models.base import OnText
 from legate.models.concessions import negotiate
@@ -45,6 +45,11 @@ class OpenAIModel:
     async def deactivate(self) -> None:
         """Forget the settings. Connections belong to the event loop, and close with it."""
         self._endpoint = None
+
+    def check_settings(self, settings: ModelSettings) -> None:
+        """Raise ModelError for a setting that no request could carry."""
+        if self._endpoint and self._uses_responses(self._endpoint):
+            responses_request.check_settings(settings)
 
     async def respond(self, request: Request, on_text: OnText | None = None) -> Reply:
         """Make one attempt, streamed if there is an `on_text`."""

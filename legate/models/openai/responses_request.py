@@ -8,7 +8,7 @@ in the message alone.
 from collections.abc import Iterator
 
 from legate.domain.attachments import Attachment
-from legate.domain.messages import Message, ModelError, Request
+from legate.domain.messages import Message, ModelError, ModelSettings, Request
 from legate.domain.values import Json, to_json
 from legate.models import history
 from legate.models.concessions import Body, Concession, Concessions, takes_schema, unsupported
@@ -30,11 +30,16 @@ _NO_EARLIER_ITEMS = Concession((r"encrypted.content|\bitem\b.*\b(rs|fc|msg)_",),
 CONCESSIONS: tuple[Concession, ...] = (_NO_INCLUDE, _NO_EARLIER_ITEMS, *options.NO_EFFORT.values())
 
 
+def check_settings(settings: ModelSettings) -> None:
+    """Raise ModelError for a setting that the API lacks."""
+    if settings.stop:
+        raise ModelError("the Responses API has no stop sequences: remove `stop` from the settings")
+
+
 def body(model: str, stream: bool, request: Request, made: Concessions) -> Body:
     """Build the body of a request for `model`. Raises ModelError for a setting that it lacks."""
     settings = request.settings
-    if settings.stop:
-        raise ModelError("the Responses API has no stop sequences: remove `stop` from the settings")
+    check_settings(settings)
     items, instructions = list(_input(model, request, made)), request.system or None
     if request.output_schema is not None and instructions and not takes_schema(made):
         # JSON mode looks for the word "JSON" in the input alone.

@@ -134,7 +134,7 @@ async def test_text_reaches_the_model_unchanged_and_alone(peer):
 async def test_calls_become_text_where_no_tool_is_declared(peer):
     peer.server.script = [call("add", a=1), "Two."]
     await peer.ask(HELLO, *exchange(await peer.ask(tools=[tool()]), "2"))
-    assert "Result of add: 2" in sent_text(peer)
+    assert r"returned:\n```\n2\n```" in sent_text(peer)
     assert "tool" not in " ".join(peer.sent).lower()
 
 
