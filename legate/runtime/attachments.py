@@ -4,14 +4,25 @@ import asyncio
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
+from math import inf
 from operator import attrgetter
 
-from legate.domain.attachments import Attachment, label, loaded, note
+from legate.domain.attachments import (
+    Attachment,
+    estimated_tokens,
+    fits_a_message,
+    label,
+    loaded,
+    note,
+)
 from legate.domain.messages import Message, ModelError, Request
 from legate.domain.session.commands import NOT_FROM_USER
+from legate.domain.session.contents import Blueprint
+from legate.domain.session.context import room_in
 from legate.models.base import Model
 
 _ATTACHMENTS = attrgetter("attachments")
+_USUAL_WINDOW = 128_000
 
 
 def media_types_of(model: Model) -> Sequence[str]:
@@ -34,6 +45,34 @@ def sent_by_user(messages: Iterable[Message]) -> tuple[Attachment, ...]:
     own = (m for m in filter(_ATTACHMENTS, messages) if m.role == "user")
     files = [each for m in own if not m.text.startswith(NOT_FROM_USER) for each in m.attachments]
     return tuple(dict.fromkeys(files[::-1]))[::-1]
+
+
+def returned_by_tools(messages: Iterable[Message]) -> tuple[Attachment, ...]:
+    """The files of the results among the messages, each once, oldest first."""
+    return tuple(dict.fromkeys(f for m in messages if m.role == "tool" for f in m.attachments))
+
+
+def fitted(
+    files: Sequence[Attachment], kept: Collection[Attachment] = (), agent: Blueprint | None = None
+) -> tuple[Attachment, ...]:
+    """The files that are `kept`, and the newest of the others that fit a message to the agent.
+
+    No summary shortens that message, so they get half of the room in the agent's window.
+    """
+    room = inf
+    if agent and agent.definition.type != "tool":
+        room = room_in(agent.window or _USUAL_WINDOW) // 2
+    chosen = [each for each in files if each in kept]
+    for each in reversed(files):
+        more = [*chosen, each]
+        if each not in chosen and fits_a_message(more) and sum(map(estimated_tokens, more)) <= room:
+            chosen = more
+    return tuple(each for each in files if each in chosen)
+
+
+def notes_on_missing(files: Iterable[Attachment], given: Collection[Attachment]) -> list[str]:
+    """A note for each of the files that did not fit."""
+    return [note(each, "it does not fit") for each in files if each not in given]
 
 
 def check_fallback(request: Request, model: Model, suspects: Collection[str]) -> None:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from legate.domain.session.run import Run
 
-BEHAVIOUR = 2
+BEHAVIOUR = 3
 """The version of a new run. A change to what strategies ask of the journal needs a new one."""
 
 
@@ -26,11 +26,14 @@ class Behaviour:
     """A call, a plan or an answer is found in the prose around it."""
     distrusts_cut_replies: bool
     """No call of a reply that was cut off is made, and no such correction is a whole answer."""
+    passes_files_on: bool
+    """The files that tools return go with an agent's answer, and with the tasks that it gives."""
 
 
 _VERSIONS = {
-    1: Behaviour(False, False, False, False, False, False, False),
-    2: Behaviour(True, True, True, True, True, True, True),
+    1: Behaviour(False, False, False, False, False, False, False, False),
+    2: Behaviour(True, True, True, True, True, True, True, False),
+    3: Behaviour(True, True, True, True, True, True, True, True),
 }
 
 

@@ -106,7 +106,7 @@ def screened_request(recipient: Recipient, verdict: Verdict) -> str | None:
     if not (text := verdict.replacement):
         return None
     if answers := recipient.prompt.removeprefix(recipient.request):
-        heading = answers[: answers.index("\n", len("\n\n"))]
+        heading = "\n\n" + answers.removeprefix("\n\n").partition("\n")[0]
         text = text.removesuffix(answers) if text.endswith(answers) else text.partition(heading)[0]
     return text or WITHHELD
 
@@ -292,7 +292,12 @@ def _input(input: str, verdicts: Sequence[tuple[Recipient, Verdict]], status: St
 
 def _files(input: Message, verdicts: Sequence[tuple[Recipient, Verdict]]) -> tuple[Attachment, ...]:
     """The attachments that every agent which was asked the input has let through."""
-    left = [it.files for r, it in verdicts if it.files is not None and r.request == input.text]
+    left = [
+        # A step also has the files of those before it, which are not the user's.
+        [file for file in it.files if file in input.attachments or file not in r.attachments]
+        for r, it in verdicts
+        if it.files is not None and r.request == input.text
+    ]
     if not left:
         return input.attachments
     return tuple(file for file in left[0] if all(file in others for others in left))

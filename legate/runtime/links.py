@@ -26,7 +26,9 @@ def result_of(end: ChildFinished | RunFinished, agent: str, wrote: bool) -> dict
         error = failure(f"{agent} failed: {end.error}", wrote)
         return {"status": "unknown" if wrote else "error", "error": error}
     marked = f"{as_text(end.answer)}\n(This is only a best effort: {end.best_effort}.)"
-    return {"result": marked if end.best_effort else end.answer}
+    # Copies, as an event points its attachments at its own session's bytes.
+    files = tuple(each.model_copy() for each in end.attachments)
+    return {"result": marked if end.best_effort else end.answer, "attachments": files}
 
 
 def failure(error: str, wrote: bool) -> str:

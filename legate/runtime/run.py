@@ -3,12 +3,14 @@
 from dataclasses import replace
 from typing import Any
 
+from legate.domain.attachments import still_named
 from legate.domain.errors import StoreError
 from legate.domain.messages import Message
 from legate.domain.session.contents import Blueprint
 from legate.domain.session.events import OutputStored, RunFinished, ToolRequested
 from legate.domain.session.state import Change
 from legate.runtime import blocks, guardrails
+from legate.runtime.attachments import fitted
 from legate.runtime.behaviour import BEHAVIOUR, behaviour_of
 from legate.runtime.context.encoding import RollingDigest, as_parts
 from legate.runtime.delegation import checked_task
@@ -55,8 +57,7 @@ async def drive(
     outcome: dict[str, Any]
     try:
         answer = await play(turn)
-        outcome = {"answer": answer.value, "best_effort": answer.best_effort, "error": answer.error}
-        outcome["status"] = "success"
+        outcome = answer.fields | {"status": "success"}
         if answer.best_effort in CUT_SHORT and behaviour_of(run).reports_incomplete:
             error = "; ".join(filter(None, [CUT_SHORT[answer.best_effort], answer.error]))
             outcome |= {"status": "incomplete", "error": error}
@@ -97,11 +98,15 @@ async def play(turn: Turn) -> Answer:
         answer = Answer(await turn.conclude_with(given))
     else:
         answer = await (follow_up(turn, follows) if follows else _strategy(turn))
+        files = tuple(dict.fromkeys((*answer.attachments, *turn.files_returned())))
+        answer = replace(answer, attachments=fitted(files))
         said = turn.conversation.pop()  # No later turn sees it unless the callback lets it pass.
         if (given := await callbacks.after_agent(turn, answer.value)) is None:
             turn.conversation.append(said)
         else:
-            answer = replace(answer, value=await turn.conclude_with(given))
+            files = answer.attachments
+            files = files if given == answer.value else still_named(files, given)
+            answer = replace(answer, value=await turn.conclude_with(given), attachments=files)
     is_own = not follows or follows.member == turn.member or turn.definition.type == "llm"
     if is_own and (key := turn.definition.output_key):
         change = Change(op="set", key=key, value=answer.value)

@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass
 
+from legate.domain.attachments import Attachment
 from legate.domain.limits import InheritedLimits
 from legate.domain.session.events import ChildFinished, ChildStarted
 from legate.domain.values import as_text
+from legate.runtime.attachments import notes_on_missing
 from legate.runtime.context.frames import prompt
 from legate.runtime.journal import Branch, RunFailed, Stopped, at_of
 from legate.runtime.links import failure
@@ -36,8 +38,10 @@ async def run_child(parent: Turn, child: Child, branch: Branch) -> ChildFinished
     journal, name = parent.journal, child.agent
     run, definition = journal.run, parent.run_context.blueprint(branch, name).definition
     reads = definition.type in ("llm", "a2a") and not child.reports
-    text = _written(parent, child.agent_input) if reads else run.started.input
-    files = child.agent_input.attachments if reads else run.started.attachments
+    text, files = run.started.input, run.started.attachments
+    if reads:
+        files = parent.files_that_fit(name, child.agent_input.attachments)
+        text = _written(parent, child.agent_input, files)
     started = ChildStarted(**branch.next(), agent=name, label=child.label)
     if (text, files) != (run.started.input, run.started.attachments):
         started = started.model_copy(update={"input": text, "attachments": files})
@@ -63,23 +67,24 @@ async def run_child(parent: Turn, child: Child, branch: Branch) -> ChildFinished
             raise
         error = stop.detail or "it ran out of time"
     else:
-        return finished(answer=answer.value, best_effort=answer.best_effort, error=answer.error)
+        return finished(**answer.fields)
     return finished(status="error", error=failure(error, run.may_have_written(path.path)))
 
 
 def answer_of(outcome: ChildFinished) -> Answer:
     if outcome.status != "success":
         raise RunFailed(failure_of(outcome))
-    return Answer(outcome.answer, outcome.best_effort, outcome.error)
+    return Answer(outcome.answer, outcome.best_effort, outcome.error, outcome.attachments)
 
 
 def failure_of(outcome: ChildFinished) -> str:
     return f"{outcome.agent} failed: {outcome.error}"
 
 
-def _written(parent: Turn, agent_input: AgentInput) -> str:
+def _written(parent: Turn, agent_input: AgentInput, files: tuple[Attachment, ...]) -> str:
     answers = (
         prompt(parent.blueprint(), "earlier", agent=agent, answer=as_text(answer))
         for agent, answer in agent_input.earlier.items()
     )
-    return "\n\n".join([agent_input.request, *answers])
+    notes = notes_on_missing(agent_input.attachments, files)
+    return "\n\n".join([agent_input.request, *answers, *notes])

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain
+from typing import Any
 
 from legate.domain.agent.definition import WORKFLOWS, Hook
 from legate.domain.attachments import Attachment
@@ -20,7 +22,7 @@ from legate.domain.session.events import (
 )
 from legate.domain.session.run import Origin
 from legate.domain.values import Json, as_text
-from legate.runtime.attachments import sent_by_user
+from legate.runtime.attachments import fitted, returned_by_tools, sent_by_user
 from legate.runtime.behaviour import behaviour_of
 from legate.runtime.context.encoding import RollingDigest
 from legate.runtime.environment import LiveEnvironment, ScopedBudget
@@ -45,6 +47,14 @@ class Answer:
     value: Json
     best_effort: BestEffort | None = None
     error: str | None = None
+    attachments: tuple[Attachment, ...] = ()
+    """The files that tools returned on the way."""
+
+    @property
+    def fields(self) -> dict[str, Any]:
+        """It as the fields of `child.finished` or `run.finished`."""
+        said = {"answer": self.value, "attachments": self.attachments}
+        return said | {"best_effort": self.best_effort, "error": self.error}
 
 
 @dataclass(frozen=True)
@@ -54,10 +64,18 @@ class AgentInput:
     request: str
     earlier: Mapping[str, Json] = field(default_factory=dict)
     attachments: tuple[Attachment, ...] = ()
+    """The request's files, and then those of the `earlier` answers."""
+    earlier_files: Mapping[str, tuple[Attachment, ...]] = field(default_factory=dict)
+    """The files of each earlier answer, less any that came with the request."""
 
-    def after(self, agent: str, answer: Json) -> AgentInput:
+    def after(self, agent: str, answer: Answer) -> AgentInput:
+        passed = set(chain(*self.earlier_files.values()))
+        own = tuple(each for each in self.attachments if each not in passed)
         others = {name: value for name, value in self.earlier.items() if name != agent}
-        return replace(self, earlier=others | {agent: answer})
+        files = {name: value for name, value in self.earlier_files.items() if name != agent}
+        files[agent] = tuple(each for each in answer.attachments if each not in own)
+        attachments = (*own, *dict.fromkeys(chain(*files.values())))
+        return AgentInput(self.request, others | {agent: answer.value}, attachments, files)
 
 
 @dataclass(frozen=True)
@@ -179,6 +197,24 @@ class Turn:
                 files = self.verdict(branch).left_of(asked.attachments)
             asked = replace(asked, attachments=files)
         return replace(asked, request=text) if text else asked
+
+    def files_returned(self) -> tuple[Attachment, ...]:
+        """The files of its calls' results so far, as the callbacks have left them."""
+        passes_on = behaviour_of(self.journal.run).passes_files_on
+        return returned_by_tools(self.conversation) if passes_on else ()
+
+    def files_for_task(self) -> tuple[Attachment, ...]:
+        """The files of its input that its model may see, and then those of its calls' results."""
+        given = self.shown_input(self.branch).attachments
+        return (*given, *(each for each in self.files_returned() if each not in given))
+
+    def files_that_fit(self, agent: str, files: tuple[Attachment, ...]) -> tuple[Attachment, ...]:
+        """The files for a message to that agent: all the user's, and as many as fit of tools'."""
+        run = self.journal.run
+        if not (files and behaviour_of(run).passes_files_on):
+            return files
+        asked = run.started.follows or run.started
+        return fitted(files, asked.attachments, self.run_context.blueprint(self.branch, agent))
 
     def files_sent(self, end: int, *below: str) -> tuple[Attachment, ...]:
         """The user's files in the history up to `end`.

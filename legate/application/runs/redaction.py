@@ -12,7 +12,7 @@ _ANSWERS: dict[str, dict[str, Json]] = {
     e.ReplyRejected.topic: {"reason": ""},
     e.OutputValidated.topic: {"value": None},
     e.ChildStarted.topic: {"input": None},
-    e.ChildFinished.topic: {"answer": None},
+    e.ChildFinished.topic: {"answer": None, "attachments": []},
     e.TemplateEvaluated.topic: {"value": None},
     e.ToolDeferred.topic: {"earlier": {}},
     e.RunStarted.topic: {"follows": None},

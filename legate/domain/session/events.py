@@ -569,6 +569,8 @@ class ChildFinished(StepEvent):
     answer: Json = None
     error: str | None = None
     best_effort: BestEffort | None = None
+    attachments: tuple[Attachment, ...] = ()
+    """The files of its tools' results, which go with the answer."""
 
 
 class TemplateEvaluated(StepEvent):
@@ -663,6 +665,8 @@ class RunFinished(RunEvent):
     conversation: Parts = ()
     screened: dict[str, str] = {}
     """The input as later runs show it to each delegate that blocked or rewrote its task."""
+    attachments: tuple[Attachment, ...] = ()
+    """The files of its tools' results, which go with the answer."""
 
 
 WITHIN_A_SESSION = (

@@ -14,6 +14,7 @@ from legate.domain.session.run import Run, is_within
 from legate.domain.session.state import State
 from legate.domain.values import digest, to_json
 from legate.runtime import guardrails
+from legate.runtime.attachments import notes_on_missing
 from legate.runtime.budgets import budget_stop
 from legate.runtime.environment import Link
 from legate.runtime.job_budgets import left_for_job, share_budgets
@@ -69,8 +70,10 @@ async def delegate(turn: Turn, request: ToolRequested, task: Task) -> dict[str, 
     above = above.model_copy(update=flags | doubts)
     bound = effects.team.led_by(task.agent)
     files, earlier = _files_for(turn, task.agent)
-    note = _EARLIER.format(len(earlier), len(files))
-    history = (Message(role="user", text=note),) if earlier else ()
+    notes = [_EARLIER.format(len(earlier), len(files))] if earlier else []
+    if missing := notes_on_missing(turn.files_for_task(), files):
+        notes.append(" ".join([NOT_FROM_USER, "The task lacks these files:", *missing]))
+    history = (Message(role="user", text="\n".join(notes)),) if notes else ()
     given = task.text, above, _kept(turn), files, earlier, history
     link = Link(session_id(turn, request), effects.caller, bound, *given)
 
@@ -92,7 +95,7 @@ def _files_for(turn: Turn, agent: str) -> tuple[tuple[Attachment, ...], tuple[At
     All go in the task's message, which is the one that the agent's guardrails screen.
     """
     run, refusals = turn.journal.run, turn.journal.session.refusals
-    given = turn.shown_input(turn.branch).attachments
+    given = turn.files_that_fit(agent, turn.files_for_task())
     own, _ = turn.files_for_code(given, run.history)
     left_out = {each.digest for each in given} | refusals.refused | refusals.refused_in_tasks
     sent = [each for each in turn.files_sent(run.history, agent) if each.digest not in left_out]

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from functools import partial
+from itertools import takewhile
 
 from legate.auth.url_passwords import MASK
 from legate.domain.messages import ToolCall
@@ -11,7 +12,7 @@ from legate.domain.session.events import ToolRequested
 from legate.domain.session.repeats import IN_JOB, REPEATED, REWORDED, TWICE, UNKNOWN, why_repeat
 from legate.domain.session.run import Write
 from legate.domain.values import Json
-from legate.runtime.attachments import sent_by_user
+from legate.runtime.attachments import returned_by_tools, sent_by_user
 from legate.runtime.effects import linked_sessions
 from legate.runtime.guardrails import is_blocked_by
 from legate.runtime.masking import holds_mask
@@ -56,9 +57,15 @@ def _sees_other_state(turn: Turn, request: ToolRequested, call: DeferredCall) ->
 
 def _sees_other_files(turn: Turn, call: DeferredCall) -> bool:
     """True if other files have come since, which the same arguments may now be about."""
+    history = turn.journal.session.history[call.history + 1 :]
     had = {each.digest for each in call.attachments}
     now = {each.digest for each in turn.agent_input.attachments} or had
-    since = sent_by_user(turn.journal.session.history[call.history + 1 :])
+    since = sent_by_user(history)
+    if call.is_task:  # It was also given the files that tools had returned in its turn.
+        then = returned_by_tools(takewhile(lambda message: message.role != "user", history))
+        since += tuple(
+            f for f in (*returned_by_tools(history), *turn.files_returned()) if f not in then
+        )
     if now == had and all(each.digest in had for each in since):
         return False
     effects, name = turn.effects, call.origin.tool

@@ -3,9 +3,11 @@
 from collections import Counter
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 
 from legate.domain.agent.definition import ASK_REMOTE_AGENT, NOT_DONE
 from legate.domain.agent.graphs import END
+from legate.domain.attachments import Attachment
 from legate.domain.messages import ToolCall, ToolSpec
 from legate.domain.session.events import BestEffort
 from legate.domain.values import Json, as_text
@@ -27,6 +29,7 @@ class _Flow:
         self.agent_input = turn.agent_input
         self.answer = Answer(None)
         self.errors: list[str] = []
+        self.files: dict[str, tuple[Attachment, ...]] = {}
 
     async def step(self, agent: str, label: str = "") -> None:
         child = Child(agent, self.agent_input, label)
@@ -37,7 +40,8 @@ class _Flow:
             self.errors.append(latest.error)
         reason = _gravest(self.turn, latest.best_effort, self.answer.best_effort)
         self.answer = Answer(latest.value, reason)
-        self.agent_input = self.agent_input.after(agent, latest.value)
+        self.agent_input = self.agent_input.after(agent, latest)
+        self.files[agent] = latest.attachments
 
     async def holds(self, key: str) -> bool:
         return bool(await evaluate(self.turn, self.turn.branch, key, self.agent_input))
@@ -49,7 +53,8 @@ class _Flow:
             text = screened_so_far(turn.journal.run, recipients, asked.request)
             value = await evaluate(turn, turn.branch, "answer", replace(asked, request=text))
         value = await turn.conclude_with(value)
-        return Answer(value, best_effort or self.answer.best_effort, "; ".join(self.errors) or None)
+        error, files = "; ".join(self.errors) or None, tuple(chain(*self.files.values()))
+        return Answer(value, best_effort or self.answer.best_effort, error, files)
 
 
 def _gravest(turn: Turn, *reasons: BestEffort | None) -> BestEffort | None:
@@ -79,7 +84,8 @@ async def parallel(turn: Turn) -> Answer:
     errors = failures + [each.error for each in outcomes if each.best_effort and each.error]
     best_effort = _gravest(turn, *(each.best_effort for each in outcomes))
     flow = _Flow(turn)
-    whole = Answer(text, "partial" if errors else best_effort, "; ".join(errors) or None)
+    files = tuple(file for each in outcomes for file in each.attachments)
+    whole = Answer(text, "partial" if errors else best_effort, "; ".join(errors) or None, files)
     flow.take(turn.definition.name, whole)
     return await flow.end()
 

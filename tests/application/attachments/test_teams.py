@@ -1,0 +1,146 @@
+"""Where the files that tools return go in a team."""
+
+import pytest
+
+from legate import Agent, Attachment, ToolContext, tool
+from legate.testing import ScriptedModel, call
+from tests.files import CHART, PDF, PHOTO, shown
+from tests.kit import assert_sound
+
+TABLE = Attachment(b"1,2\n" * 200_000, name="table.csv")
+
+
+@pytest.fixture(autouse=True)
+def sound(app):
+    yield
+    assert_sound(app)
+
+
+@pytest.fixture
+def member(app):
+    def member(name, *replies, **options):
+        model = ScriptedModel(replies)
+        return Agent(name, model=model, app=app, **options), model
+
+    return member
+
+
+def giving(*files):
+    left = iter(files)
+    return tool(name="draw", effect="read")(lambda: next(left))
+
+
+def drawing(app, name, *files, **options):
+    return Agent(name, type="tool", tools=[giving(*files)], app=app, **options)
+
+
+def names(context: ToolContext) -> list[str]:
+    """Name the files."""
+    return [each.name for each in context.attachments]
+
+
+def task(agent, here):
+    return call("delegate_task", target_agent_name=agent, task="Do it", use_calling_session=here)
+
+
+def flow(app, *steps, type="sequential", **options):
+    return Agent(type, type=type, sub_agents=steps, app=app, **options)
+
+
+def test_later_steps_get_a_steps_files_after_the_users(app, member):
+    first, _ = member("first", call("draw"), "Drawn.", tools=[giving(CHART)])
+    second, model = member("second", "Fine.")
+    last = Agent("last", type="tool", tools=[names], app=app)
+    result = flow(app, first, second, last).ask("Go", attachments=[PHOTO])
+    assert shown(model.requests[0]) == [PHOTO.data, CHART.data]
+    assert result.answer == ["photo.png", "chart.png"]
+
+
+def test_the_files_of_nested_and_parallel_steps_go_on(app, member):
+    both = flow(app, drawing(app, "a", CHART), drawing(app, "b", PDF), type="parallel")
+    last, model = member("last", "Fine.")
+    flow(app, both, last).ask("Go")
+    assert shown(model.requests[0]) == [CHART.data, PDF.data]
+
+
+def test_a_later_round_replaces_a_steps_files(app, member):
+    critic, model = member("critic", "Again.", "Fine.")
+    flow(app, drawing(app, "a", CHART, PHOTO), critic, type="loop", max_iterations=2).ask("Go")
+    assert [shown(each) for each in model.requests] == [[CHART.data], [PHOTO.data]]
+
+
+@pytest.mark.parametrize("here", [True, False])
+def test_a_delegates_file_goes_to_its_caller_and_on_to_the_next(app, member, here):
+    artist, _ = member("artist", call("draw"), "Drawn.", tools=[giving(CHART)])
+    critic, sees = member("critic", "Fine.")
+    tasks = task("artist", here), task("critic", here)
+    boss, model = member(
+        "boss", *tasks, "Done.", can_delegate_to=[artist, critic], tools=["delegate_task"]
+    )
+    assert boss.ask("Go", attachments=[PHOTO]).success
+    assert shown(model.requests[-1]) == shown(sees.requests[0]) == [PHOTO.data, CHART.data]
+
+
+@pytest.mark.parametrize("way", ["step", "here", "linked"])
+def test_a_file_too_large_for_the_next_model_is_named(app, member, way):
+    reader, model = member("reader", "Fine.", context_window=20_000)
+    if way == "step":
+        team = flow(app, drawing(app, "a", [CHART, TABLE]), reader)
+    else:
+        replies = call("draw"), task("reader", way == "here"), "Fine."
+        tools = [giving([CHART, TABLE]), "delegate_task"]
+        team, _ = member("boss", *replies, can_delegate_to=[reader], tools=tools)
+    assert team.ask("Go").answer == "Fine."
+    assert shown(model.requests[0]) == [CHART.data]
+    said = " ".join(each.text for each in model.requests[0].messages)
+    assert "table.csv, text/csv, 800,000 bytes. It is not shown: it does not fit" in said
+
+
+@pytest.mark.parametrize("hook", ["after_tool_callback", "after_agent_callback"])
+def test_a_file_that_a_guardrail_drops_goes_no_further(app, member, hook):
+    last, model = member("last", "Fine.")
+    flow(app, drawing(app, "a", CHART, **{hook: lambda *_: "Withheld."}), last).ask("Go")
+    assert shown(model.requests[0]) == []
+
+
+def test_a_steps_guardrail_does_not_make_a_tools_file_the_users(app, member):
+    def no_pdf(request, context):
+        for place, message in enumerate(request.messages):
+            files = tuple(each for each in message.attachments if each != PDF)
+            request.messages[place] = message.model_copy(update={"attachments": files})
+        return request
+
+    last, model = member("last", "Fine.", "Fine.", before_model_callback=no_pdf)
+    team = flow(app, drawing(app, "a", CHART, "None."), last)
+    team.ask("Go", attachments=[PHOTO, PDF], session_id="s")
+    team.ask("Again", session_id="s")
+    assert [shown(each) for each in model.requests] == [[PHOTO.data, CHART.data], [PHOTO.data]]
+
+
+@pytest.mark.parametrize("here", [True, False])
+@pytest.mark.parametrize(("second", "sent"), [(CHART, ["chart.png"]), (PHOTO, ["photo.png"])])
+def test_a_task_for_a_new_chart_does_not_join_one_that_waits(app, member, here, second, sent):
+    mailed = []
+
+    @tool(approval=True)
+    def mail(context: ToolContext) -> None:
+        """Mail the files."""
+        mailed.extend(names(context))
+
+    mailer = Agent("mailer", type="tool", tools=[mail], app=app)
+    replies = [call("draw"), task("mailer", here)] * 2
+    tools = [giving(CHART, second), "delegate_task"]
+    boss, _ = member("boss", *replies, "Sent.", can_delegate_to=[mailer], tools=tools)
+    boss.ask("Mail a chart", session_id="s")
+    result = boss.ask("Draw it again", session_id="s")
+    assert len(app.pending.list()) == (1 if second == CHART else 2)
+    assert app.pending.approve(result.pending[0].id).answer == "Sent."
+    assert mailed == sent
+
+
+def test_an_older_run_replays_without_passing_files_on(app, member, monkeypatch):
+    monkeypatch.setattr("legate.application.runs.runner.BEHAVIOUR", 2)
+    last, model = member("last", "Fine.")
+    flow(app, drawing(app, "a", CHART), last).ask("Go")
+    assert shown(model.requests[0]) == []
+    assert app.sessions.replay("last").ok
