@@ -1,7 +1,9 @@
 """Tools and the results of runs, in the protocol's terms."""
 
-from collections.abc import Callable
+import base64
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from urllib.parse import quote
 
 import mcp_types as types
 from pydantic import TypeAdapter, ValidationError
@@ -9,6 +11,7 @@ from pydantic.alias_generators import to_snake
 
 from legate.application.protocols.messages import describe_wait
 from legate.application.results import Result
+from legate.domain.attachments import Attachment
 from legate.domain.messages import ToolSpec
 from legate.domain.values import Json, as_text, canonical
 
@@ -34,7 +37,9 @@ def failure(text: str) -> types.CallToolResult:
     return types.CallToolResult(content=[_text(text)], is_error=True)
 
 
-def result_of(result: Result, is_tool: bool, mask: Callable[[str], str]) -> types.CallToolResult:
+def result_of(
+    result: Result, files: Sequence[Attachment], is_tool: bool, mask: Callable[[str], str]
+) -> types.CallToolResult:
     """Convert a run's result. An agent's also names its session, so a model can continue it."""
     fields = {
         key: getattr(result, key)
@@ -58,7 +63,7 @@ def result_of(result: Result, is_tool: bool, mask: Callable[[str], str]) -> type
     if not is_tool:
         content.append(_text(f"session_id: {result.session_id}"))
     return types.CallToolResult(
-        content=content,
+        content=[*content, *map(_block_of, files)],
         structured_content=structured,
         is_error=result.status in ("incomplete", "error", "cancelled"),
         _meta={"legate/session_id": result.session_id, "legate/status": result.status},
@@ -75,6 +80,23 @@ def _blocks_in(answer: Json) -> list[types.ContentBlock]:
             if all(_fields(item) <= type(block).model_fields.keys() for item, block in pairs):
                 return blocks
     return []
+
+
+def _block_of(file: Attachment) -> types.ContentBlock:
+    kind, uri = file.media_type, f"attachment://{file.digest}/{quote(file.name or '')}"
+    if file.is_text:
+        text = file.data.decode("utf-8-sig", "replace")
+        return types.EmbeddedResource(
+            resource=types.TextResourceContents(uri=uri, mime_type=kind, text=text)
+        )
+    data = base64.b64encode(file.data).decode()
+    if kind.startswith("image/"):
+        return types.ImageContent(data=data, mime_type=kind)
+    if kind.startswith("audio/"):
+        return types.AudioContent(data=data, mime_type=kind)
+    return types.EmbeddedResource(
+        resource=types.BlobResourceContents(uri=uri, mime_type=kind, blob=data)
+    )
 
 
 def _text(text: str) -> types.ContentBlock:

@@ -87,7 +87,8 @@ class LegateServer(Server[Any]):
     async def _run(self, offered: McpTool, arguments: dict[str, Json]) -> types.CallToolResult:
         try:
             result = await self._catalog.call(offered, arguments)
-            return results.result_of(result, runs_tool(result.agent), self._masker())
+            files = await asyncio.to_thread(self._catalog.files_of, result)
+            return results.result_of(result, files, runs_tool(result.agent), self._masker())
         except LegateError as error:
             return results.failure(self._masker()(str(error)))
 

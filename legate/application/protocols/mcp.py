@@ -18,12 +18,13 @@ from legate.application.bootstrap import Application
 from legate.application.context import AppContext
 from legate.application.definitions.registry import register
 from legate.application.definitions.spec import AgentSpec, agent_spec_of
-from legate.application.repositories.sessions import read_outline
+from legate.application.repositories.sessions import find_session, read_outline
 from legate.application.repositories.tools import find_tool
 from legate.application.results import ExactId, Result
 from legate.application.runs.pool import RunPool
 from legate.application.sessions.service import Sessions
 from legate.domain.agent.definition import CHECK_JOB_STATUS, Definition
+from legate.domain.attachments import Attachment, loaded
 from legate.domain.errors import (
     ConfigurationError,
     ConflictError,
@@ -32,6 +33,7 @@ from legate.domain.errors import (
     ToolError,
 )
 from legate.domain.messages import ToolSpec
+from legate.domain.session.events import RunFinished
 from legate.domain.validation import unknown
 from legate.domain.values import Json, canonical, digest, to_json
 from legate.projections.records import Page, SessionRow
@@ -159,6 +161,15 @@ class McpCatalog:
                 await asyncio.to_thread(self._check_own, session_id)
             async with self._agent(offered.source) as agent:
                 return await agent.ask_async(prompt, session_id=session_id, user_id=user_id)
+
+    def files_of(self, result: Result) -> list[Attachment]:
+        """The files that an offered tool has returned, with their bytes."""
+        if not runs_tool(result.agent):
+            return []
+        log = self._ctx.log
+        events = (each.event for each in log.read(find_session(log, ExactId(result.session_id))))
+        ends = (e for e in events if isinstance(e, RunFinished) and e.run_id == result.run_id)
+        return [loaded(file) for end in ends for file in end.attachments]
 
     async def read_resource(
         self, uri: str, read: Callable[..., Any], arguments: Mapping[str, Any]

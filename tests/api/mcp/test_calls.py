@@ -5,11 +5,12 @@ import pytest
 from mcp import MCPError
 from mcp_types import CreateMessageResult, ElicitResult, ImageContent, TextContent
 
-from legate import Agent, ConfigurationError, NotFoundError, Tool, ToolError, tool
+from legate import Agent, Attachment, ConfigurationError, NotFoundError, Tool, ToolError, tool
 from legate.api import McpOffer, create_app, mcp_caller
 from legate.testing import ScriptedModel, call
 from tests.api.mcp.clients import client_of, direct, names, session_of, text
 from tests.api.serving import TOKEN, eventually
+from tests.files import CHART, PDF, WAV, b64
 from tests.kit import add, assert_sound, fail, said, scripted, send, sent
 
 pytestmark = pytest.mark.slow
@@ -77,6 +78,17 @@ async def test_only_what_is_wholly_a_content_block_is_sent_as_one(app):
         row = await client.call_tool("give back/it", {"value": lookalike})
         assert row.structured_content == lookalike
         assert text(await client.call_tool("give back/it", {"value": []})) == "[]"
+
+
+async def test_a_tools_attachments_reach_the_client(app):
+    files = [CHART, WAV, PDF, Attachment(b"a,b", name="my rows.csv")]
+    async with direct(app, tools=[tool(name="draw")(lambda: files)]) as client:
+        said, chart, sound, pdf, rows = (await client.call_tool("draw")).content
+    assert "chart.png" in said.text
+    assert (chart.type, chart.mime_type, chart.data) == ("image", "image/png", b64(CHART))
+    assert (sound.type, sound.data) == ("audio", b64(WAV))
+    assert (pdf.resource.blob, rows.resource.text) == (b64(PDF), "a,b")
+    assert rows.resource.uri.endswith("/my%20rows.csv")
 
 
 async def test_an_agent_goes_on_in_its_sessions_and_in_no_one_elses(app):
