@@ -10,6 +10,7 @@ from types import NoneType, UnionType
 from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
 from legate.domain.errors import ConfigurationError
+from legate.formatting.text import is_content
 from legate.store.verify import Checkpoint as Checkpoint
 
 C = TypeVar("C", bound=type)
@@ -89,8 +90,9 @@ def read_public_key(given: str | os.PathLike[str] | None) -> str | None:
         except (OSError, ValueError) as error:
             fault = f"cannot be read: {getattr(error, 'strerror', error)}"
     if not _KEY.fullmatch(key := text.strip().lower()):
+        what = "this text is neither" if is_content(given) else f"the file {str(given)!r} {fault}"
         raise ConfigurationError(
             "a public key is the 64 hex digits that `legate audit public-key` prints, or a file "
-            f"that holds them; the file {str(given)!r} {fault}"
+            f"that holds them; {what}"
         )
     return key

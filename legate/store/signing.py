@@ -11,6 +11,7 @@ from pydantic import ValidationError
 from legate.domain.errors import ConfigurationError, IntegrityError, StoreError
 from legate.domain.system_events import KeyCreated
 from legate.domain.values import Frozen, explain
+from legate.formatting.text import unreadable
 from legate.store.commands import ensure
 from legate.store.log import Log
 
@@ -84,7 +85,7 @@ class Signed(Frozen):
                 too_large = file.stat().st_size > MAX_DOCUMENT_BYTES
                 content = b"" if too_large else stream.read()
         except OSError as error:
-            raise ConfigurationError(f"{file} cannot be read: {error.strerror}") from None
+            raise ConfigurationError(unreadable(file, error)) from None
         if too_large:
             raise ConfigurationError(f"{file} is larger than 1 GB")
         return cls.parse(content, str(file))

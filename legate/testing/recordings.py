@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from legate.domain.errors import NotFoundError
-from legate.formatting.text import safe
+from legate.formatting.text import is_content, safe
 
 if TYPE_CHECKING:
     from legate.application.agents.agent import Agent
@@ -37,7 +37,7 @@ def assert_replays(path: str | os.PathLike[str], agent: Agent) -> None:
 
 def recordings_in(path: Path) -> list[Path]:
     """An empty folder is an error, since a test of nothing would pass."""
-    if not path.is_dir():
+    if is_content(path) or not path.is_dir():
         return [path]
     if files := sorted(path.rglob("[!.]*.[jJ][sS][oO][nN]")):
         return files

@@ -7,6 +7,7 @@ from typing import Any
 from legate.domain.agent.definition import Definition
 from legate.domain.errors import ConfigurationError
 from legate.domain.values import MAX_BYTES
+from legate.formatting.text import unreadable
 from legate.formatting.yaml import read_yaml, write_yaml
 from legate.tools.parameters import JsonSchema
 
@@ -22,7 +23,7 @@ def read_definition(file: Path) -> Definition:
     except UnicodeDecodeError:
         raise ConfigurationError(f"{file} is not UTF-8 text; save it as that") from None
     except OSError as error:
-        raise ConfigurationError(f"{file} cannot be read: {error.strerror}") from None
+        raise ConfigurationError(unreadable(file, error)) from None
     except (ValueError, RecursionError) as error:
         raise ConfigurationError(f"{file} cannot be read: {error}") from None
     if not isinstance(fields, dict):

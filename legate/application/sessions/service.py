@@ -27,6 +27,7 @@ from legate.domain.session.state import Change, as_changes, canonical_state
 from legate.domain.system_events import ExportMade
 from legate.domain.validation import listed
 from legate.domain.values import Json, canonical
+from legate.formatting.text import is_content
 from legate.models.base import Model
 from legate.projections.records import SessionRow
 from legate.store.commands import ensure
@@ -177,6 +178,8 @@ class Sessions(SessionQueries):
         try:
             return self._find(reference)
         except NotFoundError:
+            if is_content(reference):
+                raise NotFoundError("give an export as a Path, not as its text") from None
             if not reference.lower().endswith(".json"):
                 raise
         raise NotFoundError(f"unknown session {reference!r}; give a file as Path({reference!r})")

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import pytest
 
-from legate import Agent, Attachment, IntegrityError, Legate, NotFoundError
+from legate import Agent, Attachment, IntegrityError, Legate, LegateError, NotFoundError
 from legate.application.repositories.signing_key import store_key
 from legate.store.exports import Export
-from legate.testing import FunctionModel
+from legate.testing import FunctionModel, assert_replays
 from tests.files import CHART, PDF, PHOTO, png, shown
 from tests.kit import assert_sound, scripted, sql
 
@@ -154,3 +154,19 @@ def test_a_known_secret_is_masked_in_a_name_and_in_a_text_file(app):
     (kept,) = app.sessions.attachments("s")
     assert (kept.name, kept.data) == ("[secret].txt", b"KEY=[secret]")
     assert key not in request.messages[0].text
+
+
+def test_an_exports_text_in_place_of_its_path_is_not_repeated(app):
+    agent = Agent("a", model=FunctionModel(lambda _: "Seen."), app=app)
+    text = app.sessions.export(agent.ask("Look", attachments=[PHOTO]).session_id)
+    for give in (
+        app.sessions.import_file,
+        app.agents.import_file,
+        app.sessions.replay,
+        lambda text: app.sessions.replay(Path(text)),
+        lambda text: app.sessions.import_file(text.encode(), public_key=text),
+        lambda text: assert_replays(text, agent),
+    ):
+        with pytest.raises(LegateError, match="text") as refused:
+            give(text)
+        assert len(str(refused.value)) < 200
