@@ -8,8 +8,8 @@ from typing import Annotated, Any, Protocol, runtime_checkable
 from pydantic import Field, PrivateAttr, SerializerFunctionWrapHandler, model_serializer
 
 from legate.domain import media_types
-from legate.domain.errors import ConfigurationError, NotFoundError
-from legate.domain.values import Count, Frozen, Json, kept_whole, to_json
+from legate.domain.errors import ConfigurationError, NotFoundError, SerializationError
+from legate.domain.values import Count, Frozen, Json, canonical, kept_whole, to_json
 
 _MB = 1024 * 1024
 MAX_FILE_BYTES = 32 * _MB
@@ -148,6 +148,19 @@ def masked(attachments: Sequence[Attachment], mask: Callable[[str], str]) -> tup
     return tuple(map(copy, attachments))
 
 
+def without_files(value: object, what: str, mask: Callable[[str], str] = str) -> Json:
+    """The value as JSON. Raises if it has an attachment, whose bytes would be lost."""
+
+    def refuse(part: object) -> object:
+        if isinstance(part, Attachment):
+            raise SerializationError(
+                f"{what} cannot hold an Attachment; only a message or a tool's result can"
+            )
+        return part
+
+    return canonical(value, what, mask, refuse)
+
+
 def read_from(attachment: Attachment, read: Callable[[str], bytes]) -> None:
     """Let go of an attachment's bytes: from now on `read` gives them, by their digest."""
     digest = attachment.digest
@@ -212,7 +225,9 @@ def _bytes_of(data: object, what: str) -> bytes:
             with data.open("rb") as opened:
                 data = opened.read(MAX_FILE_BYTES + 1)  # A pipe has no size.
         except OSError as error:
-            raise ConfigurationError(f"{data} cannot be attached: {error.strerror}") from None
+            raise ConfigurationError(
+                f"{data!s:.300} cannot be attached: {error.strerror}"
+            ) from None
     if not isinstance(data, bytes | bytearray | memoryview):
         raise ConfigurationError(
             f"an attachment's data is bytes or a Path, not {type(data).__name__}"

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from legate.auth.access import Access
-from legate.domain.attachments import Attachment
+from legate.domain.attachments import Attachment, without_files
 from legate.domain.errors import SerializationError
 from legate.domain.session import state as states
 from legate.domain.session.state import Change, Op, State
@@ -120,15 +120,7 @@ class ToolState(MutableMapping[str, Json]):
 
 
 def _stored(key: str, value: object) -> Json:
-
-    def refuse_attachment(part: object) -> object:
-        if isinstance(part, Attachment):
-            raise SerializationError(
-                f"the state {key!r} cannot hold an Attachment; return it, and keep its digest"
-            )
-        return part
-
-    return canonical(value, f"the state {key!r}", swap=refuse_attachment)
+    return without_files(value, f"the state {key!r}")
 
 
 def changes_of(state: ToolState, mask: Callable[[str], str]) -> tuple[Change, ...]:

@@ -12,6 +12,7 @@ from legate.application.results import OnEvent, Result
 from legate.application.runs.runner import Runner
 from legate.application.runs.suspension import due_follow_up, result_of, result_of_run
 from legate.application.sync import blocking, threaded
+from legate.domain.attachments import without_files
 from legate.domain.errors import ConfigurationError, ConflictError, NotFoundError, ToolError
 from legate.domain.messages import NO_USAGE
 from legate.domain.session import commands, decisions
@@ -117,7 +118,7 @@ class PendingRequests:
         on_event: OnEvent | None = None,
     ) -> Result:
         mask, given = self._ctx.masker(), outcome | {"reason": reason}
-        given = {key: canonical(value, f"the {key}", mask) for key, value in given.items()}
+        given = {key: without_files(value, f"the {key}", mask) for key, value in given.items()}
         request = await asyncio.to_thread(self._find, id)
         session_id, leading_run = await self._runner.leader_of(request.session_id)
         try:

@@ -15,6 +15,7 @@ from legate.application.runs.leases import SessionLease
 from legate.application.runs.runner import Runner
 from legate.application.runs.triggers import Binding, Trigger
 from legate.application.sync import in_clean_context
+from legate.domain.attachments import without_files
 from legate.domain.errors import ConfigurationError, ConflictError, NotFoundError
 from legate.domain.session import commands
 from legate.domain.session.aggregate import Session
@@ -62,7 +63,7 @@ async def fork_session(runner: Runner, asked: Fork, on_event: OnEvent | None) ->
     session, last = fold((each.recorded for each in opened), asked.at)
     edit: dict[str, Any] = {}
     if asked.result is not NOTHING:
-        edit["result"] = canonical(asked.result, "the result", ctx.masker())
+        edit["result"] = without_files(asked.result, "a fork's result", ctx.masker())
         edit["result_for"] = _call_at(session, last)
         if isinstance(last.event, ToolFinished):
             opened.pop()  # That outcome is the one to replace.

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import Literal
 
+from legate.domain.attachments import without_files
 from legate.domain.errors import InvalidPrefixError, SerializationError
 from legate.domain.values import Frozen, Json, canonical
 
@@ -51,7 +52,7 @@ def check_key(key: object) -> str:
 
 def canonical_state(state: State, mask: Callable[[str], str] = str) -> dict[str, Json]:
     return {
-        canonical(check_key(key), mask=mask): canonical(value, f"the state {key!r}", mask)
+        canonical(check_key(key), mask=mask): without_files(value, f"the state {key!r}", mask)
         for key, value in state.items()
     }
 

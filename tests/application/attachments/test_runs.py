@@ -8,7 +8,15 @@ from pathlib import Path
 import pytest
 from pydantic import BaseModel, Field
 
-from legate import Agent, Attachment, ConfigurationError, ModelError, ToolContext, tool
+from legate import (
+    Agent,
+    Attachment,
+    ConfigurationError,
+    ModelError,
+    SerializationError,
+    ToolContext,
+    tool,
+)
 from legate.models.failures import provider_error
 from legate.testing import FunctionModel, ScriptedModel, call
 from tests.api.serving import eventually
@@ -412,3 +420,20 @@ def test_a_task_gets_no_file_that_its_caller_no_longer_sees(app):
     for files in ([CHART], [PHOTO], []):
         boss.ask("Look", attachments=files, session_id="s")
     assert shown(seeing.requests[0]) == [PHOTO.data]
+
+
+def test_a_persons_value_refuses_a_file_whose_bytes_it_would_lose(app):
+    agent, _ = member(
+        app, "a", call("draw"), call("ask_user", question="Which?"), tools=[draw, "ask_user"]
+    )
+    (question,) = agent.ask("Go", session_id="s").pending
+    at = next(each.seq for each in app.sessions.events("s") if each.type == "tool.finished")
+    for give in (
+        lambda: app.sessions.fork("s", at, result=[PDF]),
+        lambda: app.pending.resolve(question.id, result=PDF),
+        lambda: app.sessions.set_state("s", {"bill": PDF}),
+        lambda: agent.ask("Go", state={"bill": PDF}),
+    ):
+        with pytest.raises(SerializationError, match="cannot hold an Attachment"):
+            give()
+    assert [each.id for each in app.pending.list()] == [question.id]
