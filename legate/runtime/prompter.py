@@ -194,6 +194,8 @@ class Prompter:
         past, fragments, own = self._past, self._fragments or [], [*self.turn.conversation, *notes]
         if not (window := self._window(branch)):
             return past.before([*fragments, *own])
+        if (blueprint := self.turn.blueprint(branch)) is not self.turn.own_blueprint(branch):
+            past.use_summary(blueprint.model)
         others = frame().tokens + tokens_of([*fragments, *own])
         if others + past.tokens <= room_in(window):
             return past.before([*fragments, *own])

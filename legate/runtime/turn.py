@@ -248,18 +248,18 @@ class Turn:
 
     def blueprint(self, branch: Branch | None = None) -> Blueprint:
         """Its blueprint, on the model that it has come to."""
-        own = self._own_blueprint(branch)
+        own = self.own_blueprint(branch)
         # A fork on another model has no fallbacks from there on.
         return own.by_model[self._fallback] if 0 < self._fallback <= len(own.fallbacks) else own
 
     def model_effects(self, branch: Branch) -> LiveEnvironment:
         """The live environment of the model that it has come to."""
-        is_own = self.blueprint(branch) is self._own_blueprint(branch)
+        is_own = self.blueprint(branch) is self.own_blueprint(branch)
         return self.effects if is_own else self.effects.on_fallback(self._fallback)
 
     def has_fallback(self, branch: Branch) -> bool:
         """True if another model is left to take over from the present one."""
-        return self._fallback < len(self._own_blueprint(branch).fallbacks)
+        return self._fallback < len(self.own_blueprint(branch).fallbacks)
 
     def fall_back(self, branch: Branch, failed: Blueprint) -> bool:
         """Go on with the model after the one that has failed. False if there is none."""
@@ -269,7 +269,8 @@ class Turn:
         self._fallback += has_more
         return has_more
 
-    def _own_blueprint(self, branch: Branch | None) -> Blueprint:
+    def own_blueprint(self, branch: Branch | None) -> Blueprint:
+        """Its blueprint on its own model, whichever it has come to."""
         if not self.journal.run.inherited:
             return self._blueprint
         return self.run_context.blueprint(branch or self.branch, self.member)

@@ -70,6 +70,31 @@ def test_the_history_is_fitted_to_a_fallbacks_window(app):
     assert_sound(app)
 
 
+@pytest.mark.parametrize("window", [None, 100_000])
+def test_a_small_fallbacks_summary_is_for_it_alone(app, window):
+    down = ModelError("down")
+    first = named("a/1", ["Noted."] * 3 + [down, down, "Back."], context_window=window)
+    small = named("b/2", ["Short."] * 9, context_window=1000)
+    agent = Agent("a", model=first, fallback_models=[small])
+    texts = [f"Fact {n}. " + "Lamps. " * 120 for n in range(3)] + ["One?", "Two?", "Three?"]
+    answers = [agent.ask(text, session_id="s").answer for text in texts]
+    assert answers[3:] == ["Short.", "Short.", "Back."]
+    assert [each["fallback"] for each in data(app, "history.compacted")] == ["b/2"]
+    assert "Short." in small.requests[-1].system
+    assert [m.text for m in first.requests[-1].messages if m.role == "user"] == texts
+    assert first.requests[-1].system == first.requests[0].system
+    assert_sound(app)
+
+
+def test_a_summary_by_a_fallback_of_the_same_size_is_the_agents(app):
+    first = named("a/1", ["Noted."] * 2 + [ModelError("down"), "Back."], context_window=1000)
+    other = named("b/2", ["Short."] * 9, context_window=1000)
+    agent = Agent("a", model=first, fallback_models=[other])
+    answers = [agent.ask(text, session_id="s").answer for text in ["Lamps. " * 120] * 3 + ["Hi."]]
+    assert (answers[-1], len(data(app, "history.compacted"))) == ("Back.", 1)
+    assert "Short." in first.requests[-1].system
+
+
 def test_a_planners_question_and_a_sub_agent_fall_back_too(app):
     class Asks:
         async def plan(self, context):

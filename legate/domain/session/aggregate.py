@@ -118,7 +118,7 @@ class Session:
     """The jobs whose spend a check has recorded, each with the run that made the check."""
     _held_messages: dict[str, RunHeld] = field(default_factory=dict)
     _messages_in_doubt: set[str] = field(default_factory=set)
-    _summaries: dict[str, HistoryCompacted] = field(default_factory=dict)
+    _summaries: dict[tuple[str, str], HistoryCompacted] = field(default_factory=dict)
     _history_tokens: list[int] = field(default_factory=lambda: [0])
     _changed_since: list[Change] = field(default_factory=list)
     _spent_before: Spend = field(default_factory=Spend)
@@ -309,7 +309,7 @@ class Session:
                 asked = joined.input, joined.state, joined.attachments, joined.history
                 run.origins[event.address] = Origin(joined.origin, *asked)
             case HistoryCompacted():
-                self._summaries = self._summaries | {event.agent: event}
+                self._summaries = self._summaries | {(event.agent, event.fallback): event}
 
     def _pass_on_changes(self, finished: ToolFinished) -> None:
         """Let waiting calls see what their tool has noted since, such as that it has paid."""

@@ -605,6 +605,8 @@ class HistoryCompacted(StepEvent):
     agent: str
     upto: Count
     summary: str
+    fallback: str = ""
+    """The fallback model that alone is shown it, as its window is smaller than the agent's own."""
 
 
 class CallbackFinished(MeteredEvent):

@@ -170,7 +170,8 @@ class Run:
     own: list[Message]
     initial_state: State
     blueprint: str
-    summaries: Mapping[str, HistoryCompacted]
+    summaries: Mapping[tuple[str, str], HistoryCompacted]
+    """By agent, and by the fallback model that a summary is for, if any."""
     steps: dict[Path, Step] = field(default_factory=dict)
     changes: dict[Path, tuple[Change, ...]] = field(default_factory=dict)
     inherited: list[tuple[frozenset[Path], str]] = field(default_factory=list)

@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from math import inf
 
 from legate.domain.attachments import note
 from legate.domain.messages import NO_SETTINGS, Message, ModelSettings, Reply
@@ -36,7 +37,12 @@ class Past:
         )
         self.start = 0 if limit is None else self._turn_from(max(self._end - limit, 0))
         self.summary = ""
-        if (earlier := run.summaries.get(turn.definition.name)) and earlier.upto > self.start:
+        self.use_summary()
+
+    def use_summary(self, fallback: str = "") -> None:
+        """Take up the earlier summary for the agent, or for this fallback, if it covers more."""
+        earlier = self._turn.journal.run.summaries.get((self._turn.definition.name, fallback))
+        if earlier and earlier.upto > self.start:
             self.start, self.summary = earlier.upto, earlier.summary
 
     def before(self, others: list[Message]) -> Shown:
@@ -74,8 +80,12 @@ class Past:
                 failure.args = (f"the earlier conversation was not summarised: {failure}",)
                 raise
         at, summary = branch.next(), summariser.text + (_GAP if summariser.has_gap else "")
+        # One outage must not cost the agent's own model the history that it has room for.
+        own_model = turn.own_blueprint(branch)
+        is_smaller = blueprint is not own_model and window < (own_model.window or inf)
+        agent, fallback = turn.definition.name, blueprint.model if is_smaller else ""
         turn.journal.note(
-            HistoryCompacted(**at, agent=turn.definition.name, upto=upto, summary=summary)
+            HistoryCompacted(**at, agent=agent, upto=upto, summary=summary, fallback=fallback)
         )
         self.start, self.summary = upto, summary
 
