@@ -20,6 +20,7 @@ _OVERFLOW = re.compile(
     r"|input token count|model token limit|prompt exceeds max|range of input length"
     r"|`inputs` (tokens|must have less)|payload size exceeds|string_above_max_length"
     r"|tokens\) exceeds|tokens in the prompt cannot exceed|prompt too long|input too long"
+    r"|maximum allowed input length|too many total text bytes|must be at least 1, got -"
     # A limit on a request's files counts those of earlier turns, so a shorter history cures it.
     r"|too many (images|documents)|too much media|many-image|(number of|total) image"
     r"|(more than|at most|maximum of|up to) \d+ (image|document|audio|pdf page)",

@@ -178,6 +178,9 @@ OVERFLOWS = [
     "image dimensions exceed max allowed size for many-image requests: 2000 pixels",
     "At most 5 image(s) may be provided in one request.",
     "Total number of images exceeds the maximum allowed of 8.",
+    "Input length 9000 exceeds the maximum allowed input length of 8192 tokens",
+    "too many total text bytes: 9000001 > 9000000",
+    "max_tokens must be at least 1, got -300.",
 ]
 
 
