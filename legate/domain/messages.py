@@ -181,7 +181,8 @@ class ModelError(LegateError):
 
     `retry_after` is the delay in seconds that the server asked for, and `usage` is what the
     attempt consumed all the same. `overflow` says that the request was too long for the model,
-    and `blocked` that the provider refused it, or its reply, for what it says.
+    and `blocked` that the provider refused it, or its reply, for what it says. `written` is the
+    length in characters of a reply that broke off before its provider had counted it.
     """
 
     def __init__(
@@ -194,6 +195,7 @@ class ModelError(LegateError):
         usage: Usage | None = None,
         overflow: bool = False,
         blocked: bool = False,
+        written: int = 0,
     ) -> None:
         super().__init__(message)
         self.status = status
@@ -202,3 +204,4 @@ class ModelError(LegateError):
         self.usage = usage
         self.overflow = overflow
         self.blocked = blocked
+        self.written = written

@@ -40,12 +40,15 @@ class Draft:
         self.calls: list[DraftCall] = []
         self.usage = NO_USAGE
         self.finish = ""
+        self.written = 0
+        """The characters of text and thoughts so far."""
         self.ended = on_text is None
         self._request = request
         self._text = ThinkingFilter(request.model, on_text)
 
     def say(self, text: str) -> None:
         """Add text, and pass on what is no thought."""
+        self.written += len(text)
         self._text.write(text)
 
     def thinks_apart(self) -> None:
@@ -54,12 +57,14 @@ class Draft:
 
     @contextmanager
     def billed(self) -> Iterator[None]:
-        """Charge the tokens counted so far to any ModelError raised within."""
+        """Charge what has been counted or written so far to any ModelError raised within."""
         try:
             yield
         except ModelError as error:
             if self.usage != NO_USAGE:
                 error.usage = self.usage
+            if not (self.ended and self.usage.total_tokens):
+                error.written = self.written + sum(len(call.arguments) for call in self.calls)
             raise
 
     def reply(self, *, truncated: bool, opaque: dict[str, Json] | None = None) -> Reply:

@@ -263,6 +263,7 @@ class _Chat(Draft):
         if chunk.message:
             if chunk.message.thinking:
                 self._thinking += chunk.message.thinking
+                self.written += len(chunk.message.thinking)
                 self.thinks_apart()
             self.say(chunk.message.content)
             for made in chunk.message.tool_calls:

@@ -45,6 +45,7 @@ from legate.tools.user_code import USER_FAULTS
 Gather = Callable[[str], Awaitable[list[Fragment]]]
 """What may help with a request. One that has no text says why there is none."""
 
+CHARS_A_TOKEN = 4
 _MAX_RETRY_WAIT_S = 120
 
 
@@ -318,7 +319,7 @@ class LiveEnvironment:
         streamed: bool,
         estimate: Callable[[], Awaitable[Usage]],
     ) -> ModelResponded | ModelFailed:
-        """Make one attempt. If it times out, `estimate` gives what it has used."""
+        """Make one attempt. If it times out or breaks off, `estimate` gives what it has used."""
         assert self.bound.model
         began = time.perf_counter()
         try:
@@ -332,8 +333,12 @@ class LiveEnvironment:
                 if not retry_in <= _MAX_RETRY_WAIT_S:
                     text, retry_in = f"{text} (the server asks to wait {retry_in:.0f} s)", None
             sent = () if isinstance(failure, StoreError) else files_taken(request, self.bound.model)
-            timed_out = isinstance(error, _TimedOut)
-            usage = await estimate() if timed_out else error.usage or NO_USAGE
+            usage, timed_out = error.usage or NO_USAGE, isinstance(error, _TimedOut)
+            broke_off = error.written > 0 and usage.cost is None
+            if timed_out:
+                usage = await estimate()
+            elif broke_off:
+                usage = _completed(usage, await estimate(), error.written)
             return ModelFailed(
                 **at,
                 model=request.model,
@@ -345,7 +350,7 @@ class LiveEnvironment:
                 blocked=error.blocked,
                 duration_ms=_since(began),
                 usage=await self.priced(usage, request.model),
-                estimated=timed_out,
+                estimated=timed_out or broke_off,
             )
         duration_ms = _since(began)
         if (usage := await self.priced(reply.usage, request.model)) is not reply.usage:
@@ -420,6 +425,15 @@ class LiveEnvironment:
             arguments=canonical(call.arguments, what, mask),
             id=canonical(call.id, what, mask),
         )
+
+
+def _completed(reported: Usage, expected: Usage, written: int) -> Usage:
+    """The usage of a reply that broke off after `written` characters, which are billed."""
+    counts = {
+        "input_tokens": reported.input_tokens or expected.input_tokens,
+        "output_tokens": max(reported.output_tokens, written // CHARS_A_TOKEN + 1),
+    }
+    return reported.model_copy(update=counts)
 
 
 def _since(began: float) -> int:

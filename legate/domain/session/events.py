@@ -336,7 +336,7 @@ class ModelFailed(StepEvent):
     blocked: bool = False
     """True if the provider refused the request, or its reply, for what it says."""
     estimated: bool = False
-    """True if the call was stopped or timed out, so that `usage` is what was expected of it."""
+    """True if the call was stopped, timed out or broke off, so that `usage` is an estimate."""
 
 
 class ReplyRejected(MeteredEvent):

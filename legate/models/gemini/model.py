@@ -191,6 +191,7 @@ class _Candidate(Draft):
             self.calls[-1].extend(made.args)
             self._outline.add("call", part.thought_signature)
         elif part.thought:
+            self.written += len(part.text or "")
             self._outline.add("thought", part.thought_signature)
         else:
             self.say(part.text or "")

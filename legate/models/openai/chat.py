@@ -111,6 +111,7 @@ class _Completion(Draft):
             if (more := getattr(message, field)) is not None:
                 self._reasoning[field] = self._reasoning.get(field, "") + as_text(more)
                 if more:
+                    self.written += len(as_text(more))
                     self.thinks_apart()
         for detail in (
             message.reasoning_details if isinstance(message.reasoning_details, list) else ()

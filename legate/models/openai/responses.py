@@ -100,6 +100,8 @@ class _Output(Draft):
     def take(self, event: _Event) -> None:
         if event.type == "error":
             raise provider_error({"code": event.code, "message": event.message})
+        if isinstance(event.delta, str) and event.type != "response.output_text.delta":
+            self.written += len(event.delta)  # Of reasoning, or of a call's arguments.
         if event.type == "response.output_text.delta" and isinstance(event.delta, str):
             if event.delta and self._speaking not in (None, event.item_id):
                 self.say(SEPARATOR)
@@ -115,9 +117,9 @@ class _Output(Draft):
     def take_response(self, response: _Response) -> None:
         if response.usage:
             self.usage = response.usage.usage()
+        self.ended, self._status = True, response.status
         if response.error:
             raise provider_error(response.error)
-        self.ended, self._status = True, response.status
         self.finish = response.incomplete_details.reason or response.status
         self._items = list(response.output) or self._items
 

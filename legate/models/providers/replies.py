@@ -45,6 +45,9 @@ class Reading:
         """Take all but the text of a response, even of one that failed, as that is billed too."""
         self._response, used = response, response.usage
         details = used.details
+        self.draft.written = len(f"{response.text or ''}{response.thinking or ''}") + sum(
+            len(str(call.args or "")) for call in response.tool_calls
+        )
         self.draft.usage = Usage(
             input_tokens=used.input_tokens,
             output_tokens=used.output_tokens,

@@ -16,11 +16,10 @@ from legate.domain.values import to_json
 from legate.runtime.budgets import Estimate, Reservation
 from legate.runtime.context.encoding import Shown
 from legate.runtime.effects import callbacks
-from legate.runtime.environment import LiveEnvironment
+from legate.runtime.environment import CHARS_A_TOKEN, LiveEnvironment
 from legate.runtime.journal import Branch, RunFailed, Stopped, at_of
 from legate.runtime.turn import Turn
 
-_CHARS_A_TOKEN = 4
 _LONG_REPLY_TOKENS = 16_000
 
 
@@ -162,7 +161,7 @@ class ModelEffect:
         """Estimate the usage of a reply that reports none, so that budgets still count it."""
         if outcome.usage.total_tokens or outcome.usage.cost is not None:
             return outcome
-        usage = await self._estimate(chars_in([outcome.message]) // _CHARS_A_TOKEN + 1)
+        usage = await self._estimate(chars_in([outcome.message]) // CHARS_A_TOKEN + 1)
         reply = outcome.reply.model_copy(update={"usage": usage})
         return outcome.model_copy(update={"reply": reply, "estimated": True})
 
@@ -173,7 +172,7 @@ class ModelEffect:
             frame = self.turn.journal.session.content(Frame, last.request.frame)
             tokens = last.usage.input_tokens
             chars -= _size(frame, last.run.expand(last.request.messages))
-        input_tokens = max(tokens + chars // _CHARS_A_TOKEN, 0) + 1
+        input_tokens = max(tokens + chars // CHARS_A_TOKEN, 0) + 1
         usage = Usage(input_tokens=input_tokens, output_tokens=output_tokens)
         return await self.effects.priced(usage, self.frame.model)
 
