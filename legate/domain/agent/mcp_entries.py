@@ -4,6 +4,7 @@ A key that is not known here is an error, so that no restriction is lost unnotic
 """
 
 import re
+import shlex
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
@@ -17,6 +18,7 @@ Entry = dict[str, Any]
 _IGNORED = (
     *("description", "comment", "_comment", "$comment", "icon", "iconPath", "gallery", "version"),
     *("source", "dev", "watchPaths", "alwaysLoad", "supports_parallel_tool_calls"),
+    "remote",  # In Zed, whether it runs where the project is, as ours all do.
 )
 _SYNONYMS = {
     **dict.fromkeys(("transport", "transportType"), "type"),
@@ -42,6 +44,7 @@ _VARIABLE = re.compile(r"(?<!\$)\{env:(\w+)}|\$\{\{ *secrets\.(\w+) *}}")
 _BARE_VARIABLE = re.compile(r"(Bearer )?\$([A-Z_][A-Z0-9_]*)")
 _INPUT = re.compile(r"\$\{input:([^{}]+)}")
 _NOT_AVAILABLE = re.compile(r"\$\{(?:command|config|workspaceFolder):[^{}]*}|\{file:[^{}]*}")
+_COMMAND_LINE = re.compile(r"""\s*([\w.-]+|"[^"]+"|'[^']+')\s+\S""")  # A path may hold spaces.
 _MAX_SECONDS = 3600  # The most that the clients which count seconds allow.
 
 
@@ -55,6 +58,8 @@ def read_entry(given: Mapping[str, Json], where: str, settings: Mapping[str, Jso
             f"{where}.sandboxEnabled: Legate has no sandbox for a server; "
             "run it in a container, or remove the key"
         )
+    if entry.get("settings") == {}:  # Zed adds it. Only an extension's holds anything.
+        del entry["settings"]
     _read_command(entry)
     _read_variables(entry, where)
     _read_approval(entry, where)
@@ -80,6 +85,18 @@ def in_seconds(entry: Entry) -> Entry:
     timeout = str(entry.get("timeout"))
     is_millis = re.fullmatch(r"[0-9]+(\.[0-9]+)?", timeout) and float(timeout) > _MAX_SECONDS
     return entry | {"timeout": float(timeout) / 1000} if is_millis else entry
+
+
+def with_split_command(entry: Entry, where: str) -> Entry:
+    """Split a whole command line in the `command` of a file's entry, as Cursor saves it."""
+    if not (isinstance(line := entry.get("command"), str) and _COMMAND_LINE.match(line)):
+        return entry
+    words = shlex.shlex(line, posix=True)
+    words.whitespace_split, words.commenters, words.escape = True, "", ""  # For Windows' paths.
+    try:
+        return entry | {"command": list(words)}
+    except ValueError:
+        raise ConfigurationError(f"{where}.command: a quotation mark is not closed") from None
 
 
 def _renamed(given: Mapping[str, Json], synonyms: Mapping[str, str], where: str) -> Entry:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from legate.domain.agent.mcp import named
-from legate.domain.agent.mcp_entries import in_seconds, read_entry
+from legate.domain.agent.mcp_entries import in_seconds, read_entry, with_split_command
 from legate.domain.errors import ConfigurationError
 from legate.domain.values import Json, canonical
 
@@ -39,7 +39,9 @@ def read_servers(given: Json, where: str) -> list[dict[str, Json]]:
     if not (isinstance(given, list) and all(isinstance(entry, dict) for entry in given)):
         raise ConfigurationError(f"{where}: give a list of servers, or servers by name")
     if section:
-        given = list(map(in_seconds, given))
+        given = [
+            with_split_command(in_seconds(each), f"{where}.{n}") for n, each in enumerate(given)
+        ]
     entries = (read_entry(each, f"{where}.{n}", document) for n, each in enumerate(given))
     return named([entry for entry in entries if entry is not None], where)
 

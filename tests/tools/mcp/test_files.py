@@ -42,6 +42,14 @@ def one(entry, **settings):
         ),
         ({"editor.fontSize": 9, "mcp": {"inputs": [], "servers": {"s": RUN}}}, RUN),
         ({"context_servers": {"s": RUN | {"source": "custom"}}}, RUN),
+        ({"context_servers": {"s": RUN | {"enabled": True, "remote": False}}}, RUN),
+        ({"context_servers": {"s": AT | {"settings": {}}}}, AT),
+        (
+            one({"command": r'npx -y @a/b@latest "C:\My Notes" #1', "args": ["-v"], "env": {}}),
+            {"command": "npx", "args": ["-y", "@a/b@latest", r"C:\My Notes", "#1", "-v"]},
+        ),
+        (one({"command": '"/My App/run" -v'}), {"command": "/My App/run", "args": ["-v"]}),
+        (one({"command": "/My App/run"}), {"command": "/My App/run", "args": None}),
         (
             {
                 "$schema": "x",
@@ -98,6 +106,8 @@ def test_a_file_means_what_it_does_to_its_own_client(given, expected):
     [
         (one(RUN | {"exclude_tool": ["a"]}), "did you mean 'exclude_tools'"),
         (one(RUN | {"requireApproval": True}), "unknown key 'requireApproval'"),
+        (one({"command": "npx notes --api-key hunter22"}), "no place for one"),
+        (one({"command": "npx 'hunter22"}), "quotation mark is not closed"),
         (one(RUN | {"sandboxEnabled": True}), "no sandbox for a server"),
         (one(RUN | {"enabled": "false"}), "enabled: give true or false"),
         (one(RUN | {"tools": ["a"], "includeTools": ["b"]}), "both give its tools"),
