@@ -115,7 +115,9 @@ def load(place: Path) -> Skill:
         raise ConfigurationError(f"{file} must have the keys name and description")
     keys = {str(key).strip().lower(): value for key, value in keys.items()}
     if body is not None:
-        keys.setdefault("name", file.absolute().parent.name)
+        if not _NAME.fullmatch(str(keys.get("name") or "").strip()):  # Some give a title.
+            keys["name"] = file.absolute().parent.name
+        keys.setdefault("description", body.strip().partition("\n\n")[0])
     name = _required(keys, "name", file)
     if not (_NAME.fullmatch(name) and len(name) <= 64):
         raise ConfigurationError(f"{file}: a name is up to 64 letters and digits, with hyphens")

@@ -118,7 +118,7 @@ def test_a_skill_cannot_read_outside_its_folder(app):
         (b"Just text", "must begin with its keys"),
         (b"---\nname: bad\ndescription: a: b\ntools: a: b\n---\n", "line 4: broken YAML"),
         (b"---\nname: bad\n---\n", "the key description is missing"),
-        (b"---\nname: b a d\ndescription: d\n---\n", "a name is up to 64"),
+        (b"---\nname: " + b"a" * 65 + b"\ndescription: d\n---\n", "a name is up to 64"),
         (b"---\nname: letters\ndescription: d\n---\n", "has the name of"),
         (b"---\nname: bad\ndescription: d\ntools: {a: b}\n---\n", "tools is a list"),
         (LETTERS.encode("utf-16"), "is not UTF-8 text"),
@@ -145,6 +145,12 @@ def test_a_skill_as_windows_saves_it_reads_the_same(app):
     Path("skills/letters/SKILL.md").unlink()
     Path("skills/letters/skill.MD").write_bytes(LETTERS.replace("\n", " \r\n").encode("utf-8-sig"))
     assert app.skills.get("Letters").model_dump(exclude={"file"}) == clean
+
+
+def test_a_title_as_the_name_and_no_description_are_accepted(app):
+    Path("skills/forms").mkdir()
+    Path("skills/forms/SKILL.md").write_text("---\nname: PDF Forms\n---\nFills\nforms.\n\nMore.")
+    assert app.skills.get("forms").description == "Fills forms."
 
 
 def test_a_skill_from_elsewhere_is_given_by_its_path(app):
