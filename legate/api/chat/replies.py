@@ -7,6 +7,7 @@ from contextlib import aclosing
 from dataclasses import dataclass, field
 
 from legate.api.chat.errors import ChatError
+from legate.api.chat.streamed_text import StreamedText
 from legate.api.schemas import RunResult
 from legate.application.protocols.messages import Piece, Update, words_of
 from legate.application.protocols.openai_chat import Chat, Chats
@@ -45,21 +46,15 @@ class Reply:
             yield _event({"error": ChatError(500, str(error)).fields})
 
     async def _events(self, with_usage: bool) -> AsyncGenerator[str, None]:
-        """Yield the chunks. Sent text cannot be taken back, so a new attempt starts a paragraph."""
         yield self._chunk({"role": "assistant", "content": ""})
-        sent: list[str] = []
-        latest = 0
+        text = StreamedText()
         while isinstance(update := await anext(self.updates), Piece):
-            gap = "\n\n" if update.fresh and sent else ""
-            latest = len(sent) if update.fresh else latest
-            if update.text:
-                sent.append(gap + update.text)
-            yield self._chunk({"content": sent[-1]}) if update.text else ": working\n\n"
+            new = text.add(update)
+            yield self._chunk({"content": new}) if new else ": working\n\n"
         result = self._checked(update)
-        if "".join(sent[latest:]).strip() != (text := words_of(result)).strip():
-            sent.append(f"\n\n{text}" if sent else text)
-            yield self._chunk({"content": sent[-1]})
-        await self.chats.record_reply(self.chat, result.session_id, "".join(sent))
+        if rest := text.end(words_of(result)):
+            yield self._chunk({"content": rest})
+        await self.chats.record_reply(self.chat, result.session_id, text.sent)
         yield self._chunk({}, _finish_reason(result), **_run(result))
         if with_usage:
             yield _event(self._body("chat.completion.chunk", [], usage=_usage(result.usage)))

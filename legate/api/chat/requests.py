@@ -63,12 +63,18 @@ class _StreamOptions(BaseModel, strict=True):
     include_usage: bool | None = None
 
 
+class _User(BaseModel, strict=True):
+    """A user as Open WebUI describes one."""
+
+    id: str | int
+
+
 class ChatRequest(BaseModel, strict=True, extra="allow"):
     model: str = Field(max_length=256)
     messages: list[_ChatMessage] = Field(min_length=1, max_length=10_000)
     stream: bool | None = None
     stream_options: _StreamOptions | None = None
-    user: str | None = None
+    user: str | int | _User | None = None
     safety_identifier: str | None = None
     session_id: str | None = None
 
@@ -79,7 +85,8 @@ class ChatRequest(BaseModel, strict=True, extra="allow"):
         messages = [said.message(f"messages.{n}") for n, said in enumerate(self.messages)]
         if self.messages[-1].role != "user":
             raise ChatError(400, "the last message must have the role user", param="messages")
-        user_id = self.user or self.safety_identifier or None
+        user = self.user.id if isinstance(self.user, _User) else self.user
+        user_id = (self.safety_identifier or None) if user in (None, "") else str(user)
         return Chat(self.model, messages, user_id, self.session_id)
 
 

@@ -165,7 +165,10 @@ class CallAccess:
     async def _ready(self, credential: str, scheme: str | None) -> tuple[Binding, str | None]:
         binding = bind(self._ctx, self._mask, credential, scheme, self._user_id)
         if self.guest and binding.needs_consent:
-            raise ToolAuthError("it acts for a person's own account, so a guest must sign in first")
+            raise ToolAuthError(
+                "it acts for a person's own account, so a guest must sign in first "
+                "(a chat client names its user in the field `user`)"
+            )
         token = None
         if binding.has_tokens:
             token = self._held[credential] = await self._tokens(binding).get()

@@ -37,6 +37,8 @@ class Piece(NamedTuple):
 
     text: str = ""
     fresh: bool = False
+    dropped: bool = False
+    """True if it has no text, and says that the attempt which wrote the latest has failed."""
 
 
 Update = Ticket | Piece | Result | None
@@ -114,6 +116,8 @@ class Messenger:
             if run_id != request.run_id:
                 return
             if isinstance(item, Mark):
+                if item.drops_text and not fresh:
+                    call_on(loop, pieces.put_nowait, Piece(dropped=True))
                 fresh |= item.asks_anew
             elif item:
                 call_on(loop, pieces.put_nowait, Piece(item, fresh))

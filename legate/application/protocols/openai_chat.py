@@ -73,9 +73,8 @@ class Chats:
         is_guarded = self._messenger.is_guarded(chat.agent)
         has_history = chat.session_id and ctx.log.find("session", canonical(chat.session_id))
         earlier, new = _split(chat.messages, is_guarded and not has_history)
-        request = new_request(
-            new.text, chat.session_id, chat.user_id or ..., attachments=new.attachments
-        )
+        # With no user it is a guest's, as a chat program's one key may stand for many people.
+        request = new_request(new.text, chat.session_id, chat.user_id, attachments=new.attachments)
         so_far, key = chat.digest(earlier), None
         if idempotency_key:
             key = ("chat", idempotency_key, chat.session_id or "", chat.digest(chat.messages))

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from legate.application.runs.writer import FROM_OTHERS
-from legate.domain.session.events import ModelRequested, RunFinished, RunSuspended
+from legate.domain.session.events import ModelFailed, ModelRequested, RunFinished, RunSuspended
 from legate.projections.records import Event
 
 _FROM_OTHERS = {kind.topic for kind in FROM_OTHERS}  # They end no reply.
@@ -15,12 +15,14 @@ _FROM_OTHERS = {kind.topic for kind in FROM_OTHERS}  # They end no reply.
 class Mark(NamedTuple):
     """What a listener needs of an event, to place the streamed text around it.
 
-    One that `asks_anew` says that the text so far was not the answer.
+    One that `asks_anew` says that the text so far was not the answer. One that `drops_text`
+    says that the attempt which wrote it has failed.
     """
 
     seq: int
     asks_anew: bool
     ends_run: bool
+    drops_text: bool = False
 
 
 Listener = Callable[[str, Mark | str], None]
@@ -72,4 +74,5 @@ class RunEventBus:
 
 def _mark(event: Event) -> Mark:
     asks_anew = event.type == ModelRequested.topic and not event.path
-    return Mark(event.seq, asks_anew, event.type in (RunFinished.topic, RunSuspended.topic))
+    ends_run = event.type in (RunFinished.topic, RunSuspended.topic)
+    return Mark(event.seq, asks_anew, ends_run, event.type == ModelFailed.topic and not event.path)

@@ -5,7 +5,7 @@ from contextlib import suppress
 import openai
 import pytest
 
-from legate import Agent
+from legate import Agent, ModelError, Reply
 from legate.testing import ScriptedModel, call
 from tests.api.serving import TOKEN, eventually
 from tests.kit import add, data
@@ -352,3 +352,48 @@ def test_an_answer_to_a_question_passes_the_guardrail(legate, api):
     ):
         talk = Talk(client)
         assert [talk.say("Pay."), talk.say(CARD)] == ["Which card?", "No cards."]
+
+
+@pytest.mark.parametrize(
+    ("given", "user_id"), [({"id": "u1", "name": "Ann", "role": "user"}, "u1"), (0, "0")]
+)
+def test_a_user_may_be_an_object_or_a_number(world, client, given, user_id):
+    talk = Talk(client, user=given)
+    talk.say("hi")
+    assert world.app.sessions.get(talk.session).user_id == user_id
+
+
+class Dropping:
+    """A model that streams each attempt's pieces, and fails in all but the last."""
+
+    name, native_tools = "demo/dropping", True
+
+    def __init__(self, *attempts):
+        self.attempts = list(attempts)
+
+    async def respond(self, request, on_text=None):
+        for piece in (pieces := self.attempts.pop(0)):
+            on_text(piece)
+        if self.attempts:
+            raise ModelError("the connection broke", retryable=True, retry_after=0.001)
+        return Reply(text="".join(pieces))
+
+
+AGAIN = "\n\n[The text above broke off. Disregard it: the reply starts again.]\n\n"
+
+
+@pytest.mark.parametrize(
+    ("attempts", "text"),
+    [
+        ([["It ", "is"], ["It"], ["I", "t is 5", "."]], "It is 5."),
+        ([[], ["It is 5."]], "It is 5."),
+        ([["It is 4"], ["It is ", "5", "."]], f"It is 4{AGAIN}It is 5."),
+        ([["It is 55"], ["It is 5"]], f"It is 55{AGAIN}It is 5"),
+    ],
+)
+def test_a_stream_does_not_pass_off_a_failed_attempt_as_the_answer(legate, api, attempts, text):
+    with (
+        Agent("clerk", model=Dropping(*attempts), app=legate),
+        openai.OpenAI(base_url=str(api.base_url.join("/v1")), api_key=TOKEN) as client,
+    ):
+        assert Talk(client).say("Add.", stream=True) == text

@@ -271,3 +271,17 @@ def test_a_chat_user_gets_the_link_and_the_servers_log_does_not(site, agent, cap
             assert http.get(httpx.URL(site.consent(link, "ann")).raw_path.decode()).is_success
             reply = http.post("/v1/chat/completions", json=chat).json()
     assert reply["choices"][0]["message"]["content"] == "ann [secret]"
+
+
+def test_chats_that_name_no_user_neither_connect_nor_use_the_operators_account(site, agent):
+    chat = {"model": "a", "messages": [{"role": "user", "content": "whoami"}]}
+    with Legate(api_token=TOKEN) as app:
+        app.register(clerk := agent(app=app))
+        with served(create_app(app)) as http:
+            replies = [http.post("/v1/chat/completions", json=chat)]
+            link = refusal(clerk, ...).url
+            assert app.auth.finish_consent(site.consent(link, "operator")).granted
+            replies.append(http.post("/v1/chat/completions", json=chat))
+    for reply in replies:
+        assert "names its user in the field `user`" in reply.json()["error"]["message"]
+        assert "state=" not in reply.text
