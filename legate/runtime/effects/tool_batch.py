@@ -99,5 +99,5 @@ async def _after(turn: Turn, call: ToolCall, own: ToolFinished, branch: Branch) 
     if result is own.result:
         return own
     kept = own.model_dump(include={"notice", "error", "stopped", "depth"})
-    files = still_named(own.attachments, result)
+    files = own.attachments if result == own.result else still_named(own.attachments, result)
     return outcome_of(turn, at, call, result=result, attachments=files, **kept)

@@ -144,3 +144,20 @@ def test_an_older_run_replays_without_passing_files_on(app, member, monkeypatch)
     flow(app, drawing(app, "a", CHART), last).ask("Go")
     assert shown(model.requests[0]) == []
     assert app.sessions.replay("last").ok
+
+
+@pytest.mark.parametrize("here", [True, False])
+@pytest.mark.parametrize("answer", ["Drawn.", {"drawn": True}])
+def test_a_callback_that_returns_a_delegates_answer_keeps_its_files(app, member, here, answer):
+    artist = flow(app, drawing(app, "a", CHART), answer="{{ " + repr(answer) + " }}")
+    boss, model = member(
+        "boss",
+        task(artist.name, here),
+        call("mail"),
+        "Sent.",
+        can_delegate_to=[artist],
+        tools=["delegate_task", tool(name="mail", approval=True)(lambda: None)],
+        after_tool_callback=lambda tool, arguments, context, result: result,
+    )
+    assert app.pending.approve(boss.ask("Go").pending[0].id).answer == "Sent."
+    assert shown(model.requests[-1]) == [CHART.data]
