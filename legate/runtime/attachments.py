@@ -53,14 +53,14 @@ def returned_by_tools(messages: Iterable[Message]) -> tuple[Attachment, ...]:
 
 
 def fitted(
-    files: Sequence[Attachment], kept: Collection[Attachment] = (), agent: Blueprint | None = None
+    files: Sequence[Attachment], kept: Collection[Attachment], agent: Blueprint
 ) -> tuple[Attachment, ...]:
     """The files that are `kept`, and the newest of the others that fit a message to the agent.
 
     No summary shortens that message, so they get half of the room in the agent's window.
     """
     room = inf
-    if agent and agent.definition.type != "tool":
+    if agent.definition.type != "tool":
         room = room_in(agent.window or _USUAL_WINDOW) // 2
     chosen = [each for each in files if each in kept]
     for each in reversed(files):

@@ -199,6 +199,7 @@ class Link:
     attachments: tuple[Attachment, ...]
     earlier_attachments: tuple[Attachment, ...]
     history: tuple[Message, ...] = ()
+    task_attachments: tuple[Attachment, ...] = ()
 
 
 class LinkedRequest(NamedTuple):

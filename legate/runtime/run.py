@@ -10,7 +10,6 @@ from legate.domain.session.contents import Blueprint
 from legate.domain.session.events import OutputStored, RunFinished, ToolRequested
 from legate.domain.session.state import Change
 from legate.runtime import blocks, guardrails
-from legate.runtime.attachments import fitted
 from legate.runtime.behaviour import BEHAVIOUR, behaviour_of
 from legate.runtime.context.encoding import RollingDigest, as_parts
 from legate.runtime.delegation import checked_task
@@ -50,7 +49,8 @@ async def drive(
     run_context = RunContext(journal, digests, effects, instead, play)
     follows = started.follows
     asked = follows or started
-    agent_input = AgentInput(asked.input, follows.earlier if follows else {}, asked.attachments)
+    files = started.task_attachments or asked.attachments
+    agent_input = AgentInput(asked.input, follows.earlier if follows else {}, files)
     message, budgets = run.own[0], effects.budgets if effects else ()
     turn = Turn(run_context, Branch(journal), None, agent_input, message, started.above, budgets)
     replaced = False
@@ -99,7 +99,7 @@ async def play(turn: Turn) -> Answer:
     else:
         answer = await (follow_up(turn, follows) if follows else _strategy(turn))
         files = tuple(dict.fromkeys((*answer.attachments, *turn.files_returned())))
-        answer = replace(answer, attachments=fitted(files))
+        answer = replace(answer, attachments=files)
         said = turn.conversation.pop()  # No later turn sees it unless the callback lets it pass.
         if (given := await callbacks.after_agent(turn, answer.value)) is None:
             turn.conversation.append(said)

@@ -193,6 +193,7 @@ def _request_for(link: Link) -> RunRequest:
         history=link.history,
         attachments=link.attachments,
         earlier_attachments=link.earlier_attachments,
+        task_attachments=link.task_attachments,
         instances=link.bound.instances,
     )
 

@@ -113,7 +113,10 @@ async def fork_session(runner: Runner, asked: Fork, on_event: OnEvent | None) ->
         )
         request = replace(request, limits=started.above, transfer_to=transfer_to, replaces=True)
         if session.open_run:  # Only the words of its input are replaced.
-            request = replace(request, attachments=session.open_run.started.attachments)
+            old = session.open_run.started
+            request = replace(
+                request, attachments=old.attachments, task_attachments=old.task_attachments
+            )
 
     @asynccontextmanager
     async def bind_copy(lease: SessionLease) -> AsyncIterator[BoundAgent]:

@@ -135,6 +135,7 @@ def start(
         notice="\n".join(ended.values()),
         guest=request.guest,
         attachments=request.attachments,
+        task_attachments=request.task_attachments,
     )
     return [*opening, *session.store(team), started]
 

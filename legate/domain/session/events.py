@@ -178,6 +178,8 @@ class RunStarted(RunEvent):
     guest: bool = False
     """True if a guest sent the input."""
     attachments: tuple[Attachment, ...] = ()
+    task_attachments: tuple[Attachment, ...] = ()
+    """All the files of a delegated task, for its tools, if only some fit its message."""
 
 
 class RunQueued(RunEvent):

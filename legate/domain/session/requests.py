@@ -45,8 +45,14 @@ class RunRequest:
     instances: tuple[str, ...] = ()
     attachments: tuple[Attachment, ...] = ()
     earlier_attachments: tuple[Attachment, ...] = ()
+    task_attachments: tuple[Attachment, ...] = ()
 
     def masked(self, mask: Callable[[str], str]) -> Self:
-        state, files = canonical_state(self.state, mask), masked(self.attachments, mask)
-        text, earlier = mask(self.text), masked(self.earlier_attachments, mask)
-        return replace(self, text=text, state=state, attachments=files, earlier_attachments=earlier)
+        return replace(
+            self,
+            text=mask(self.text),
+            state=canonical_state(self.state, mask),
+            attachments=masked(self.attachments, mask),
+            earlier_attachments=masked(self.earlier_attachments, mask),
+            task_attachments=masked(self.task_attachments, mask),
+        )

@@ -71,10 +71,12 @@ async def delegate(turn: Turn, request: ToolRequested, task: Task) -> dict[str, 
     bound = effects.team.led_by(task.agent)
     files, earlier = _files_for(turn, task.agent)
     notes = [_EARLIER.format(len(earlier), len(files))] if earlier else []
-    if missing := notes_on_missing(turn.files_for_task(), files):
-        notes.append(" ".join([NOT_FROM_USER, "The task lacks these files:", *missing]))
+    offered, for_tools = turn.files_for_task(), tuple[Attachment, ...]()
+    if missing := notes_on_missing(offered, files):
+        notes.append(" ".join([NOT_FROM_USER, "Only your tools can read these files:", *missing]))
+        for_tools = (*(each for each in files if each not in offered), *offered)
     history = (Message(role="user", text="\n".join(notes)),) if notes else ()
-    given = task.text, above, _kept(turn), files, earlier, history
+    given = task.text, above, _kept(turn), files, earlier, history, for_tools
     link = Link(session_id(turn, request), effects.caller, bound, *given)
 
     def opened(session: Session) -> None:

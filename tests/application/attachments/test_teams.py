@@ -4,7 +4,7 @@ import pytest
 
 from legate import Agent, Attachment, ToolContext, tool
 from legate.testing import ScriptedModel, call
-from tests.files import CHART, PDF, PHOTO, shown
+from tests.files import CHART, PDF, PHOTO, png, shown
 from tests.kit import assert_sound
 
 TABLE = Attachment(b"1,2\n" * 200_000, name="table.csv")
@@ -161,3 +161,40 @@ def test_a_callback_that_returns_a_delegates_answer_keeps_its_files(app, member,
     )
     assert app.pending.approve(boss.ask("Go").pending[0].id).answer == "Sent."
     assert shown(model.requests[-1]) == [CHART.data]
+
+
+def mailing(app, mailed, **options):
+    """An agent whose one call waits for approval, and then notes the files that it reads."""
+
+    @tool(approval=True)
+    def mail(context: ToolContext) -> None:
+        """Mail the files."""
+        mailed.extend(each.data for each in context.attachments)
+
+    model = ScriptedModel([call("mail"), "Sent."])
+    return Agent("mailer", model=model, tools=[mail], app=app, **options)
+
+
+@pytest.mark.parametrize("here", [True, False])
+@pytest.mark.parametrize("in_workflow", [True, False])
+def test_a_delegates_tools_read_a_file_too_large_for_its_model(app, member, here, in_workflow):
+    mailer = mailing(app, mailed := [], context_window=20_000)
+    mailer = flow(app, mailer) if in_workflow else mailer
+    replies = call("draw"), task(mailer.name, here), "Done."
+    tools = [giving([TABLE, CHART]), "delegate_task"]
+    boss, _ = member("boss", *replies, can_delegate_to=[mailer], tools=tools)
+    assert app.pending.approve(boss.ask("Go", attachments=[PHOTO]).pending[0].id).success
+    assert mailed == [PHOTO.data, TABLE.data, CHART.data]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("way", ["step", "here", "linked"])
+def test_more_files_than_a_message_holds_all_reach_a_later_step(app, member, way):
+    pages = [Attachment(png(seed=n), name=f"{n}.png") for n in range(102)]
+    halves = drawing(app, "a", pages[:51]), drawing(app, "b", pages[51:])
+    first = flow(app, *halves, type="parallel")
+    if way != "step":
+        replies = task(first.name, way == "here"), "Done."
+        first, _ = member("boss", *replies, can_delegate_to=[first], tools=["delegate_task"])
+    last = Agent("last", type="tool", tools=[names], app=app)
+    assert flow(app, first, last).ask("Go").answer == [each.name for each in pages]
