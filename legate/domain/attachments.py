@@ -98,6 +98,7 @@ class Attachment(Frozen):
 def from_base64(text: str, media_type: str | None = None, name: str | None = None) -> Attachment:
     """An attachment as a client sends it. One that is too large is not decoded."""
     what = _called(_file_name(name or ""))
+    text = text.replace("\r", "").replace("\n", "")  # The `base64` command wraps its lines.
     _check_size(len(text) * 3 // 4 - text[-2:].count("="), what)
     try:
         data = base64.b64decode(text, validate=True)

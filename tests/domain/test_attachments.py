@@ -1,3 +1,4 @@
+import base64
 import copy
 import io
 from pathlib import Path
@@ -92,3 +93,7 @@ def test_a_name_is_one_bounded_line_without_folders():
 def test_a_message_has_limits(given, cause):
     with pytest.raises(ConfigurationError, match=cause):
         checked(given)
+
+
+def test_base64_may_be_wrapped_in_lines():
+    assert from_base64(base64.encodebytes(PHOTO.data).decode()).data == PHOTO.data

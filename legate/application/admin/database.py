@@ -18,6 +18,7 @@ from legate.domain.credentials import MasterKeyRotated
 from legate.domain.errors import ConfigurationError, ConflictError
 from legate.domain.values import Frozen, canonical
 from legate.domain.verification import Verification
+from legate.formatting.text import is_content
 from legate.migrations import REVISIONS
 from legate.projections.records import ProjectionStatus
 from legate.store import backups
@@ -112,6 +113,8 @@ class Database:
         recorded as accepted, with the `reason`. What was erased or removed since stays so.
         """
         ctx, settings, store = self._ctx, self._ctx.settings, self._ctx.settings.database
+        if is_content(file):
+            raise ConfigurationError("give a backup's path, not its text")
         protect_store(settings, Path(file), "give a file that `legate db backup` wrote")
         reason = canonical(reason or f"restored from {file}", "the reason", ctx.masker())
         folder = settings.store_folder

@@ -162,6 +162,7 @@ def test_an_exports_text_in_place_of_its_path_is_not_repeated(app):
     for give in (
         app.sessions.import_file,
         app.agents.import_file,
+        app.db.restore,
         app.sessions.replay,
         lambda text: app.sessions.replay(Path(text)),
         lambda text: app.sessions.import_file(text.encode(), public_key=text),
