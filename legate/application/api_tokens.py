@@ -12,10 +12,13 @@ from legate.application.arguments import type_checked
 from legate.application.context import AppContext
 from legate.application.sync import blocking, threaded
 from legate.domain.api_tokens import Principal, PrincipalCreated, Role
+from legate.domain.session.accounts import account_of
 from legate.domain.values import Frozen, canonical
+from legate.store import vault
 from legate.store.recorder import StreamRef
 from legate.store.rows import to_datetime
 from legate.store.stream import Stream
+from legate.threads import finish_in_thread
 
 _TOKEN = re.compile(r"lgt_([0-9a-f]{32})_[\w-]{43}", re.ASCII)
 
@@ -54,12 +57,17 @@ class ApiTokens:
             return f"lgt_{stream.id}_{secret}"
 
         await self._ctx.execute(stream, lambda known: known.create(name, role, _hash(token())))
+        await self._forget_consents(name)  # A run of a revoked namesake may have asked since.
         return IssuedToken(name=name, role=role, token=token())
 
     async def revoke_async(self, name: str) -> None:
-        """Have every server of the store refuse a token, from the next request on."""
+        """Have every server of the store refuse a token, from the next request on.
+
+        The consents that were given through it are destroyed.
+        """
         active = [row.name for row in await self.list_async() if not row.revoked]
         await self._ctx.execute(self._open(name), lambda known: known.revoke(name, active))
+        await self._forget_consents(name)
 
     def list(self) -> builtins.list[TokenRow]:
         """Return every token in order of name, revoked ones too."""
@@ -83,6 +91,12 @@ class ApiTokens:
     revoke = blocking(revoke_async)
     list_async = threaded(list)
     holder_async = threaded(holder)
+
+    async def _forget_consents(self, name: str) -> None:
+        log = self._ctx.log
+        if entries := vault.starting_with(log, "user", account_of(f"token:{name}")):
+            await vault.destroy(log, entries, await self._ctx.actor_id())
+            await finish_in_thread(log.recorder.scrub)
 
     def _row(self, stream: StreamRef) -> TokenRow:
         log = self._ctx.log

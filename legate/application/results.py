@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from legate.domain.attachments import Attachment, checked
 from legate.domain.errors import ConfigurationError, NotFoundError
 from legate.domain.messages import NO_USAGE, Usage
+from legate.domain.session.accounts import RESERVED
 from legate.domain.session.aggregate import Session
 from legate.domain.session.events import BestEffort, Status
 from legate.domain.session.requests import RunRequest
@@ -111,6 +112,8 @@ def checked_id(kind: str, value: object) -> str:
         )
     if value.isspace():
         raise ConfigurationError(f"a {kind} id cannot be only white space")
+    if kind == "user" and value.startswith(RESERVED):
+        raise ConfigurationError(f"a user id cannot begin with {RESERVED!r}, as API tokens' do")
     if (kind, value) == ("session", "last"):
         raise ConfigurationError("a session cannot be named 'last', which stands for the newest")
     return value

@@ -137,6 +137,7 @@ class Caller:
     stream_id: str
     isolated: bool
     guest: bool
+    account: str | None
 
 
 @dataclass(frozen=True)

@@ -81,12 +81,15 @@ class LegateServer(Server[Any]):
         if params.request_state is not None:
             return await self._calls.resume(ctx, params)
         offered = await asyncio.to_thread(self._catalog.find, params.name)
-        with acting_as(f"mcp:{ctx.request.state.actor}" if ctx.request else "mcp"):
-            return await self._calls.start(ctx, self._run(offered, params.arguments or {}))
+        actor = ctx.request.state.actor if ctx.request else None
+        with acting_as(f"mcp:{actor}" if actor else "mcp"):
+            return await self._calls.start(ctx, self._run(offered, params.arguments or {}, actor))
 
-    async def _run(self, offered: McpTool, arguments: dict[str, Json]) -> types.CallToolResult:
+    async def _run(
+        self, offered: McpTool, arguments: dict[str, Json], actor: str | None
+    ) -> types.CallToolResult:
         try:
-            result = await self._catalog.call(offered, arguments)
+            result = await self._catalog.call(offered, arguments, actor)
             files = await asyncio.to_thread(self._catalog.files_of, result)
             return results.result_of(result, files, runs_tool(result.agent), self._masker())
         except LegateError as error:

@@ -383,3 +383,8 @@ def _file_of(frame: FrameType | None) -> Path | None:
     """A notebook or a prompt has no file."""
     file = frame and frame.f_globals.get("__file__")
     return Path(file).absolute() if file and Path(file).is_file() else None
+
+
+async def run_request(agent: Agent, request: RunRequest) -> Result:
+    """Like `ask_async`, for a request that says more than its parameters can."""
+    return await agent._ask(request, None)

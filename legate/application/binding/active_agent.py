@@ -139,7 +139,7 @@ class ActiveAgent:
             session = read_outline(self.ctx.log, request.session_id)
             user_id = session.started.user_id if session.started else None
             guest = request.guest or session.is_guests
-        return await self.discovery.bind(user_id, guest)
+        return await self.discovery.bind((request and request.account) or user_id, guest)
 
     async def connect(self) -> None:
         """Try the MCP servers. One that needs a consent must wait until a run says whose."""

@@ -19,6 +19,7 @@ from legate.auth.access import SignIn
 from legate.auth.credentials import FIELDS
 from legate.auth.url_passwords import mask_passwords, without_cut_password
 from legate.domain.errors import ToolAuthError
+from legate.domain.session.accounts import MIXED
 from legate.domain.validation import unknown
 from legate.runtime.masking import Masker
 from legate.tools.user_code import call_user
@@ -168,6 +169,11 @@ class CallAccess:
             raise ToolAuthError(
                 "it acts for a person's own account, so a guest must sign in first "
                 "(a chat client names its user in the field `user`)"
+            )
+        if self._user_id == MIXED and binding.needs_consent:
+            raise ToolAuthError(
+                "it acts for a person's own account, and this session has messages of an API "
+                "token's and of another sender's; start a new session"
             )
         token = None
         if binding.has_tokens:

@@ -27,6 +27,7 @@ from legate.application.results import Result, Ticket, new_request
 from legate.application.runs.status import RunStatus, find_run, run_status, status_of
 from legate.domain.errors import ConfigurationError, ConflictError, NotFoundError
 from legate.domain.messages import Message
+from legate.domain.session.accounts import account_of
 from legate.domain.session.events import ToolDeferred, ToolJoined
 from legate.domain.values import canonical
 from legate.store.recorder import StreamRef
@@ -84,6 +85,7 @@ class Tasks:
             raise ConfigurationError("the contextId has the form of a task's id, not a context's")
         session_id = task.ticket.session_id if task else context_id
         request = new_request(said.text, session_id, attachments=said.attachments)
+        request = replace(request, account=account_of(actor_name()))
         asked = request.masked(self._ctx.masker())
         first = await ticket_for(
             self._ctx.log, key, self._agent, None if task else asked.text, asked.attachments

@@ -11,7 +11,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from legate.application.agents.agent import Agent, agent_of
+from legate.application.agents.agent import Agent, agent_of, run_request
 from legate.application.agents.service import Agents
 from legate.application.binding.lookup import BY_NAME
 from legate.application.bootstrap import Application
@@ -20,7 +20,7 @@ from legate.application.definitions.registry import register
 from legate.application.definitions.spec import AgentSpec, agent_spec_of
 from legate.application.repositories.sessions import find_session, read_outline
 from legate.application.repositories.tools import find_tool
-from legate.application.results import ExactId, Result
+from legate.application.results import ExactId, Result, new_request
 from legate.application.runs.pool import RunPool
 from legate.application.sessions.service import Sessions
 from legate.domain.agent.definition import CHECK_JOB_STATUS, Definition
@@ -33,6 +33,7 @@ from legate.domain.errors import (
     ToolError,
 )
 from legate.domain.messages import ToolSpec
+from legate.domain.session.accounts import account_of
 from legate.domain.session.events import RunFinished
 from legate.domain.validation import unknown
 from legate.domain.values import Json, canonical, digest, to_json
@@ -145,8 +146,11 @@ class McpCatalog:
         """Return a tool's input schema, unless the tool stands for an agent."""
         return next((each.spec.parameters for each in self._tools if each.spec.name == name), None)
 
-    async def call(self, offered: McpTool, arguments: dict[str, Json]) -> Result:
-        """Run a call as a recorded run. A run that fails is a result, and is not raised."""
+    async def call(self, offered: McpTool, arguments: dict[str, Json], actor: str | None) -> Result:
+        """Run a call as a recorded run. A run that fails is a result, and is not raised.
+
+        `actor` is that of the caller's API token, whose consents then replace the user's.
+        """
         # Inline, so that a client's cancellation reaches the run.
         with self.pool.current("inline") if self.pool else nullcontext():
             if offered.source is None:
@@ -156,11 +160,12 @@ class McpCatalog:
             else:
                 given = _ASKING.bind(arguments, None)[1]
                 prompt, session_id = given["prompt"], given["session_id"] or None
-            user_id = self.selection.user_id
+            request = new_request(prompt, session_id, self.selection.user_id)
+            request = replace(request, account=actor and account_of(actor))
             if session_id:
                 await asyncio.to_thread(self._check_own, session_id)
             async with self._agent(offered.source) as agent:
-                return await agent.ask_async(prompt, session_id=session_id, user_id=user_id)
+                return await run_request(agent, request)
 
     def files_of(self, result: Result) -> list[Attachment]:
         """The files that an offered tool has returned, with their bytes."""

@@ -4,11 +4,12 @@ import asyncio
 from contextlib import suppress
 from dataclasses import replace
 
-from legate.application.repositories.sessions import user_of
+from legate.application.repositories.sessions import read_session
 from legate.application.results import Result
 from legate.application.runs.approvals import PendingRequests, record_consent
 from legate.application.runs.runner import Runner
 from legate.domain.errors import ConflictError, LegateError, NotFoundError
+from legate.domain.session.accounts import MIXED
 
 
 class ConsentRequests:
@@ -23,7 +24,10 @@ class ConsentRequests:
         log, runs = self._runner.ctx.log, {}
         reason = refusal and f"the provider answered {refusal}"
         for request in await self._requests.list_async():
-            if request.credential == credential and user_of(log, request.session_id) == user_id:
+            if request.credential != credential:
+                continue
+            # No consent can serve a mixed session, so its call is let go, to fail and say why.
+            if read_session(log, request.session_id).consenter in (user_id, MIXED):
                 with suppress(ConflictError, NotFoundError):  # It has just been closed.
                     result = await record_consent(self._requests, request.id, reason)
                     runs[result.session_id] = result

@@ -190,6 +190,7 @@ def _request_for(link: Link) -> RunRequest:
         limits=link.above,
         parent=Parent(caller.stream_id, caller.app_name, caller.isolated),
         guest=caller.guest,
+        account=caller.account,
         history=link.history,
         attachments=link.attachments,
         earlier_attachments=link.earlier_attachments,

@@ -94,6 +94,7 @@ async def fork_session(runner: Runner, asked: Fork, on_event: OnEvent | None) ->
             state=queued.state,
             transfer_to=queued.transfer_to,
             guest=queued.guest,
+            account=queued.account,
         )
     if not (request or session.open_run):
         if asked.model:

@@ -14,6 +14,7 @@ from legate.domain.events import DomainEvent, SessionErased
 from legate.domain.limits import Spend
 from legate.domain.messages import Message, Request, Usage
 from legate.domain.session import state as states
+from legate.domain.session.accounts import MIXED
 from legate.domain.session.contents import Content, Frame
 from legate.domain.session.context import tokens_of
 from legate.domain.session.deferred import DeferredCall
@@ -108,6 +109,7 @@ class Session:
     connections: dict[str, set[str]] = field(default_factory=dict)
     """For each MCP server, the connections that its calls were sent on."""
     _had_guest: bool = False
+    _accounts: frozenset[str | None] = frozenset()
     jobs: dict[str, UncountedJob] = field(default_factory=dict)
     """In a live process only, the jobs that spend from its budgets."""
     screened: dict[int, dict[str, str]] = field(default_factory=dict)
@@ -153,6 +155,16 @@ class Session:
         """True if it has no user, and a guest began it or has written to it."""
         started = self.started
         return bool(started and started.user_id is None and (started.guest or self._had_guest))
+
+    @property
+    def account(self) -> str | None:
+        """Whose consents its calls use, if not its user's. A call may outlive its sender's run."""
+        return MIXED if len(self._accounts) > 1 else next(iter(self._accounts), None)
+
+    @property
+    def consenter(self) -> str | None:
+        """The id under which its consents are kept. None is the operator."""
+        return self.account or (self.started.user_id if self.started else None)
 
     @property
     def isolated(self) -> bool:
@@ -210,6 +222,8 @@ class Session:
             case RunStarted():
                 self.queue.pop(event.run_id, None)
                 self._had_guest |= event.guest
+                if not event.follows:
+                    self._accounts |= {event.account}
                 if event.above.is_resent:
                     self.since_resent = set(event.above.since_resent)
                 self._take_notice(event)
@@ -254,6 +268,7 @@ class Session:
                 self.refusals.add(attachments_in(event.history))
             case SessionAssigned() if self.started:
                 self.started = self.started.model_copy(update={"user_id": event.user_id})
+                self._accounts = frozenset()
             case ToolDoubted():
                 self.doubted_tools.add(event.tool)
             case StateChanged():

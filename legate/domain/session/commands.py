@@ -134,6 +134,7 @@ def start(
         reported=tuple(ended),
         notice="\n".join(ended.values()),
         guest=request.guest,
+        account=request.account,
         attachments=request.attachments,
         task_attachments=request.task_attachments,
     )
@@ -167,6 +168,7 @@ def enqueue(
         ends_wait=suspended,
         is_resent=request.limits.is_resent,
         guest=request.guest,
+        account=request.account,
         attachments=request.attachments,
     )
     return [*opening, queued]

@@ -177,6 +177,8 @@ class RunStarted(RunEvent):
     notice: str = ""
     guest: bool = False
     """True if a guest sent the input."""
+    account: str | None = None
+    """Whose consents the sender has, if not those of the session's user."""
     attachments: tuple[Attachment, ...] = ()
     task_attachments: tuple[Attachment, ...] = ()
     """All the files of a delegated task, for its tools, if only some fit its message."""
@@ -197,6 +199,7 @@ class RunQueued(RunEvent):
     ends_wait: bool = False
     is_resent: bool = False
     guest: bool = False
+    account: str | None = None
     attachments: tuple[Attachment, ...] = ()
 
 

@@ -144,6 +144,7 @@ def next_in_queue(
             state=first.state,
             transfer_to=first.transfer_to,
             guest=first.guest,
+            account=first.account,
             attachments=first.attachments,
             limits=InheritedLimits(is_resent=first.is_resent),
         )

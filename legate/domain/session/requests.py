@@ -39,6 +39,8 @@ class RunRequest:
     """True if it takes the place of the open run's input, as in a fork."""
     guest: bool = False
     """True if its sender is known to be no user, as opposed to not being named."""
+    account: str | None = None
+    """Whose consents its sender has, if not those of the session's user."""
     delivery: bool = False
     """True if it came by a webhook, whose sender may have chosen the session."""
     follows: FollowUp | None = None
