@@ -62,13 +62,20 @@ async def ask(context: ToolContext, url: str, text: str) -> Json:
         return _answer(list(reply.message.parts))
     task = await _wait_for(client, reply.task, url)
     context.state[key] = {"context_id": task.context_id, "task_id": task.id}
-    said = list(task.status.message.parts)
+    said = list(task.status.message.parts) or _last_said(task)
     if task.status.state in _ASKING:
         return f"{NOT_DONE}{as_text(_answer(said))}"
     if task.status.state != _State.TASK_STATE_COMPLETED:
         state = _State.Name(task.status.state).removeprefix("TASK_STATE_").lower()
         raise PartlyDone(f"the task at {url} ended as {state}: {as_text(_answer(said))}")
     return _answer([part for artifact in task.artifacts for part in artifact.parts] or said)
+
+
+def _last_said(task: a2a.Task) -> list[a2a.Part]:
+    """The agent's latest message, which a later status with none moves to the task's history."""
+    if task.history and task.history[-1].role == a2a.Role.ROLE_AGENT:
+        return list(task.history[-1].parts)
+    return []
 
 
 def data_of(part: a2a.Part) -> Json:

@@ -33,6 +33,10 @@ class Shouter(AgentExecutor):
             return await event_queue.enqueue_event(new_text_message("HELLO"))
         await event_queue.enqueue_event(new_task_from_user_message(context.message))
         updater = TaskUpdater(event_queue, context.task_id, context.context_id)
+        if text == "mention":
+            said = updater.new_agent_message([new_text_part("MENTIONED")])
+            await updater.update_status(a2a.TaskState.TASK_STATE_WORKING, said)
+            return await updater.complete()
         for number, letter in enumerate(text.upper()):
             await updater.add_artifact([new_text_part(letter)], "shout", append=number > 0)
         return await updater.complete()
@@ -177,6 +181,10 @@ def test_the_card_at_the_origin_serves_only_the_agent_that_it_describes(local, s
     assert Agent("far", url=shouter, app=local).ask("hello").answer == "HELLO"
     failed = Agent("other", url=f"{shouter}-billing", app=local).ask("hello")
     assert f"the card at its origin is for {shouter}" in failed.error_message
+
+
+def test_a_task_with_no_artifact_answers_with_its_last_message(local, shouter):
+    assert Agent("far", url=shouter, app=local).ask("mention").answer == "MENTIONED"
 
 
 def test_only_the_agents_timeout_limits_the_wait_for_a_message(local, shouter, monkeypatch):
