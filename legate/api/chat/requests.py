@@ -1,6 +1,7 @@
 """What a client may ask. Whatever would change the meaning of the reply is refused."""
 
 from difflib import get_close_matches
+from itertools import takewhile
 from typing import Literal
 
 from pydantic import BaseModel, Field
@@ -83,11 +84,15 @@ class ChatRequest(BaseModel, strict=True, extra="allow"):
             if why := _refusal(name[:100], value):
                 raise _unsupported(name[:100], f"the parameter {name[:100]!r}", why)
         messages = [said.message(f"messages.{n}") for n, said in enumerate(self.messages)]
-        if self.messages[-1].role != "user":
-            raise ChatError(400, "the last message must have the role user", param="messages")
+        roles = [said.role for said in self.messages]
+        if roles[-1] == "assistant":
+            why = "the last message must have the role user or system"
+            raise ChatError(400, why, param="messages")
+        after = list(takewhile(lambda role: role in ("system", "developer"), reversed(roles)))
+        trailing = len(after) if roles[: len(roles) - len(after)][-1:] == ["user"] else 0
         user = self.user.id if isinstance(self.user, _User) else self.user
         user_id = (self.safety_identifier or None) if user in (None, "") else str(user)
-        return Chat(self.model, messages, user_id, self.session_id)
+        return Chat(self.model, messages, user_id, self.session_id, trailing)
 
 
 def _refusal(name: str, value: Json) -> str | None:

@@ -45,6 +45,8 @@ class Chat:
     messages: Sequence[Message]
     user_id: str | None
     session_id: str | None
+    trailing: int = 0
+    """How many of the last messages are system messages that go with the user's before them."""
 
     def digest(self, messages: Sequence[Message], *part: str) -> str:
         """Identify a conversation. White space around a message is ignored, as clients strip it."""
@@ -72,7 +74,7 @@ class Chats:
         ctx, screens = self._ctx, self._messenger.screens_answers(chat.agent)
         is_guarded = self._messenger.is_guarded(chat.agent)
         has_history = chat.session_id and ctx.log.find("session", canonical(chat.session_id))
-        earlier, new = _split(chat.messages, is_guarded and not has_history)
+        earlier, new = _split(chat.messages, is_guarded and not has_history, chat.trailing)
         # With no user it is a guest's, as a chat program's one key may stand for many people.
         request = new_request(new.text, chat.session_id, chat.user_id, attachments=new.attachments)
         so_far, key = chat.digest(earlier), None
@@ -115,6 +117,8 @@ class Chats:
         """Record a reply before the client has it all, so its next request finds the session."""
         log, answer = self._ctx.log, Message(role="assistant", text=reply)
         digests = [chat.digest([*chat.messages, answer])]
+        if chat.trailing:  # Most clients move those to the end of their next request.
+            digests.append(chat.digest([*chat.messages[: -chat.trailing], answer]))
         if self._messenger.is_guarded(chat.agent):
             # A client may send this turn again in another conversation.
             input = chat.messages[len(_split(chat.messages, True)[0]) :]
@@ -141,9 +145,11 @@ def _note(replied: ChatReplied, known: Events) -> list[DomainEvent]:
     return [] if len(known) > 1 or known == [replied] else [replied]
 
 
-def _split(messages: Sequence[Message], is_guarded: bool) -> tuple[Sequence[Message], Message]:
+def _split(
+    messages: Sequence[Message], is_guarded: bool, trailing: int = 0
+) -> tuple[Sequence[Message], Message]:
     """The earlier conversation, and the input. For a guardrail, all that has no reply is input."""
-    start = len(messages) - 1
+    start = len(messages) - 1 - trailing
     while is_guarded and start and messages[start - 1].role == "user":
         start -= 1
     text = "\n\n".join(message.text for message in messages[start:])

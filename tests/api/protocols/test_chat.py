@@ -397,3 +397,16 @@ def test_a_stream_does_not_pass_off_a_failed_attempt_as_the_answer(legate, api, 
         openai.OpenAI(base_url=str(api.base_url.join("/v1")), api_key=TOKEN) as client,
     ):
         assert Talk(client).say("Add.", stream=True) == text
+
+
+@pytest.mark.parametrize("kept", [False, True])
+def test_a_trailing_system_message_goes_with_the_users(client, kept):
+    def ask(*messages):
+        return client.chat.completions.create(model="clerk", messages=messages, user=f"t{kept}")
+
+    note = {"role": "system", "content": "Be brief"}
+    first = ask(user("one"), note)
+    reply = {"role": "assistant", "content": first.choices[0].message.content}
+    second = ask(user("one"), *([note] if kept else []), reply, user("two"), note)
+    assert second.choices[0].message.content == "Heard one\n\nBe brief | two\n\nBe brief"
+    assert second.legate["session_id"] == first.legate["session_id"]
