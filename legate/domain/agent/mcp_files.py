@@ -32,6 +32,8 @@ def read_servers(given: Json, where: str) -> list[dict[str, Json]]:
         else:
             document = _without(document, section)
         _refuse_rules(document, where)
+    elif isinstance(given, dict) and _is_only_settings(given):
+        raise ConfigurationError(f"{where}: this file has no servers, as it has no `mcpServers`")
     if _is_by_name(given):
         chosen = _chosen(given, document.get("mcp"), where)
         # Registries' names are like `owner/server`.
@@ -68,6 +70,13 @@ def _section(document: Mapping[str, Json]) -> str | None:
         if _is_by_name(found) or (isinstance(found, dict) and _is_by_name(found.get("servers"))):
             return key
     return None
+
+
+def _is_only_settings(document: Mapping[str, Json]) -> bool:
+    """True for Claude Desktop's file as it is before a server is added."""
+    entries = (each for each in document.values() if isinstance(each, dict))
+    has_server = any(each.keys() & {"command", "url"} for each in entries)
+    return bool(document.keys() & {"preferences", "globalShortcut"}) and not has_server
 
 
 def _is_by_name(given: Json) -> bool:

@@ -39,6 +39,8 @@ def test_the_usual_spellings_are_read(given, expected):
 @pytest.mark.parametrize(
     ("given", "message"),
     [
+        ('{"preferences": {"menuBarEnabled": false}}', "this file has no servers"),
+        ('{"globalShortcut": ""}', "this file has no servers"),
         ("npx", "give a list of servers, or servers by name"),
         (FILES, "give a list of servers, or servers by name"),
         ([{}], "a server of type stdio needs a command"),
