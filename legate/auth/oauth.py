@@ -12,9 +12,9 @@ from joserfc.errors import JoseError
 from joserfc.jwk import KeySet
 
 from legate.auth.credentials import Values
-from legate.auth.provider import Provider, Token
+from legate.auth.provider import ClientRefused, Provider, Token
 from legate.auth.schemes import McpOAuth, OAuth2, Oidc
-from legate.domain.errors import ToolAuthError
+from legate.domain.errors import LegateError, ToolAuthError
 from legate.domain.values import Frozen
 
 # Neither "none" nor an HMAC, for which a published key would do as the secret.
@@ -87,6 +87,15 @@ class Client:
         new, _ = await self._ask("refresh_token", refresh_token=old.refresh_token)
         kept = {"refresh_token": new.refresh_token or old.refresh_token, "claims": old.claims}
         return new.model_copy(update=kept)
+
+    async def is_refused(self, redirect_uri: str) -> bool:
+        """True if the provider refuses the client itself, which it checks before a made-up code."""
+        fields = {"code": token_urlsafe(24), "code_verifier": token_urlsafe(48)}
+        try:
+            await self._ask("authorization_code", redirect_uri=redirect_uri, **fields)
+        except LegateError as error:
+            return isinstance(error, ClientRefused)
+        return False
 
     async def fetch(self) -> Token:
         """Get a token by a grant that needs no person."""

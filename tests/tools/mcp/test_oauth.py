@@ -142,6 +142,20 @@ def test_what_the_provider_forgets_is_made_again(app, site, agent):
         assert who(clerk) == "ann"
 
 
+def test_a_new_user_gets_a_live_link_after_the_provider_forgets_the_client(app, site, agent):
+    sign_in(app, site, clerk := agent())
+    site.clients.clear()
+    sign_in(app, site, clerk, "bob")
+    assert (who(clerk, "bob"), len(site.clients)) == ("bob", 1)
+
+
+def test_a_provider_that_refuses_any_client_a_wrong_code_costs_no_one_their_token(app, site, agent):
+    sign_in(app, site, clerk := agent())
+    site.documents["/token"] = {"error": "invalid_client"}, 401
+    refusal(clerk, "bob")
+    assert who(clerk) == "ann"
+
+
 def test_a_call_that_needs_consent_waits_for_it(app, site, agent):
     clerk = agent(approval=True)
     sign_in(app, site, clerk)
