@@ -16,7 +16,7 @@ from legate.application.actors import acting_as
 from legate.application.app import Legate
 from legate.application.credentials.check import CredentialCheck
 from legate.application.credentials.definitions import Credential, as_keywords
-from legate.application.credentials.oauth_consent import Consent
+from legate.application.credentials.oauth_consent import Consent, ConsentAnswered
 from legate.application.credentials.service import AuthStatus
 from legate.application.credentials.types import ENV
 from legate.domain.credentials import Scheme, UrlMapping
@@ -192,6 +192,9 @@ async def finish_consent(legate: App, request: Request, later: BackgroundTasks) 
     try:
         with acting_as("consent"):
             consent = await legate.auth.finish_consent_async(f"?{request.url.query}", resume=False)
+    except ConsentAnswered as earlier:
+        title = "Access was granted" if earlier.granted else "Access was refused"
+        return _html(200, title, "This link has been used already. You can close this page.")
     except (ConfigurationError, NotFoundError) as error:
         return _html(400, "This link does not work", str(error))
     except ToolAuthError as error:

@@ -10,6 +10,8 @@ from legate.application.results import Result
 from legate.domain.errors import ConfigurationError, NotFoundError
 from legate.store import vault
 
+_OVER = "this consent is unknown, or is over; `legate auth consent start` begins another"
+
 
 @dataclass(frozen=True)
 class Consent:
@@ -20,6 +22,14 @@ class Consent:
     granted: bool
     refusal: str | None
     runs: list[Result]
+
+
+class ConsentAnswered(NotFoundError):
+    """A redirect has come again, as after a double click. `granted` is what it did before."""
+
+    def __init__(self, granted: bool) -> None:
+        super().__init__(_OVER)
+        self.granted = granted
 
 
 class WaitingRuns(Protocol):
@@ -46,9 +56,9 @@ async def settle(ctx: AppContext, waiting: WaitingRuns, query: Mapping[str, str]
         entries = map(vault.entry_of, vault.containing(ctx.log, id))
         entry = next((each for each in entries if each[2:3] == ("consent",) and each[-1] == id), ())
         if not (entry and (found := vault.read(ctx.log, entry))):
-            raise NotFoundError(
-                "this consent is unknown, or is over; `legate auth consent start` begins another"
-            )
+            raise NotFoundError(_OVER)
+        if "granted" in found:
+            raise ConsentAnswered(bool(found["granted"]))
         asked, refusal = OpenConsent(**found), None
         if query.get("error"):
             refusal = mask(refusal_in(query)) or "no reason given"
@@ -61,4 +71,6 @@ async def settle(ctx: AppContext, waiting: WaitingRuns, query: Mapping[str, str]
         # The other links go too, or whoever reads one later could put their own account in.
         links = vault.starting_with(ctx.log, *entry[:-1])
         await vault.destroy(ctx.log, links, await ctx.actor_id())
+        # The answer takes this link's place, until the user's next one.
+        await vault.write(ctx.log, entry, {"granted": refusal is None}, await ctx.actor_id())
     return Consent(asked.credential, asked.user_id, refusal is None, refusal, runs)

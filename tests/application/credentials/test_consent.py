@@ -135,7 +135,7 @@ def test_consent_is_given_ahead_and_ends_by_revoking_or_erasing(app, provider):
     consented(app, provider)
     consented(app, provider, "anna")
     app.sessions.delete(user_id="ann")
-    assert [json.loads(each.name)[1] for each in vault(app) if "user" in each.name] == ["anna"]
+    assert {json.loads(each.name)[1] for each in vault(app) if "user" in each.name} == {"anna"}
 
 
 def test_there_is_nothing_to_consent_to_for_a_clients_own_token(app, provider):

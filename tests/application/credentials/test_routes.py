@@ -81,6 +81,9 @@ def test_the_redirect_needs_no_token_and_continues_the_run(api, app, provider):
     redirect = provider.consent(link)
     assert "Access is granted" in visit(redirect).text
     assert eventually(lambda: app.sessions.runs(waiting.session_id)[0].status == "success")
-    for dead in (redirect, redirect.partition("?")[0], redirect + "&state=%ff%00"):
+    grants = len(provider.grants)
+    assert "Access was granted" in visit(redirect).text
+    assert len(provider.grants) == grants
+    for dead in (redirect.partition("?")[0], redirect + "&state=%ff%00"):
         assert visit(dead).status_code == 400
     assert api.post("credentials/c/revoke", json={"user_id": "ann"}).status_code == 204
