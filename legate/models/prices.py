@@ -20,6 +20,8 @@ _OTHER_RATES = re.compile(
     r'|"(web_search|google_?search)',
     re.IGNORECASE,
 )
+# Google also takes a model by its resource's path.
+_GOOGLE_PATH = re.compile(r"^(.*/)?models/|^google/")
 
 
 async def list_price(
@@ -49,9 +51,14 @@ async def listed_window(model: str) -> int | None:
     return await asyncio.to_thread(_window, provider, name) if provider else None
 
 
+def _listed_name(provider: str, name: str) -> str:
+    return _GOOGLE_PATH.sub("", name) if provider == "google" else name
+
+
 def _price(provider: str, name: str, usage: Usage) -> float | None:
     import genai_prices
 
+    listed = _listed_name(provider, name)
     try:
         counts = genai_prices.Usage(
             input_tokens=usage.input_tokens,
@@ -61,7 +68,7 @@ def _price(provider: str, name: str, usage: Usage) -> float | None:
             input_audio_tokens=usage.audio_tokens,
             cache_audio_read_tokens=usage.cached_audio_tokens,
         )
-        return float(genai_prices.calc_price(counts, name, provider_id=provider).total_price)
+        return float(genai_prices.calc_price(counts, listed, provider_id=provider).total_price)
     except (LookupError, ValueError):
         return None
 
@@ -69,7 +76,8 @@ def _price(provider: str, name: str, usage: Usage) -> float | None:
 def _window(provider: str, name: str) -> int | None:
     from genai_prices.data_snapshot import get_snapshot
 
+    listed = _listed_name(provider, name)
     try:
-        return get_snapshot().find_provider_model(name, None, provider, None)[1].context_window
+        return get_snapshot().find_provider_model(listed, None, provider, None)[1].context_window
     except LookupError:
         return None

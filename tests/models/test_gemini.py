@@ -6,7 +6,7 @@ import pytest
 
 from legate.domain.errors import ConfigurationError
 from legate.domain.messages import Message, Reply, Request, ToolCall, Usage
-from legate.models.prices import list_price
+from legate.models.prices import list_price, listed_window
 from legate.models.registry import DEFAULT_MODEL, resolve_model
 from tests.models.remote import AWKWARD_SCHEMAS, HELLO, exchange, peer_fixture, tool
 from tests.servers.base import Failure, Raw, Turn, call, sse
@@ -279,3 +279,13 @@ async def test_audio_is_priced_at_its_own_rates(peer):
     cost = await list_price("gemini/gemini-3-flash-preview", (await peer.ask()).usage)
 
     assert cost == pytest.approx((0.5 + 1 + 0.1) / 1000)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "path", ["gemini/models/", "vertex/publishers/google/models/", "vertex/google/"]
+)
+async def test_a_model_named_by_its_path_has_its_price_and_window(path):
+    usage, plain = Usage(input_tokens=1000), "gemini/gemini-2.5-flash"
+    assert await list_price(f"{path}gemini-2.5-flash", usage) == pytest.approx(0.0003)
+    assert await listed_window(f"{path}gemini-2.5-flash") == await listed_window(plain)
