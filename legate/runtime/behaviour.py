@@ -28,12 +28,14 @@ class Behaviour:
     """No call of a reply that was cut off is made, and no such correction is a whole answer."""
     passes_files_on: bool
     """The files that tools return go with an agent's answer, and with the tasks that it gives."""
+    returns_to_models: bool
+    """When the last fallback fails, the models that an earlier step gave up are asked again."""
 
 
 _VERSIONS = {
-    1: Behaviour(False, False, False, False, False, False, False, False),
-    2: Behaviour(True, True, True, True, True, True, True, False),
-    3: Behaviour(True, True, True, True, True, True, True, True),
+    1: Behaviour(False, False, False, False, False, False, False, False, False),
+    2: Behaviour(True, True, True, True, True, True, True, False, False),
+    3: Behaviour(True, True, True, True, True, True, True, True, True),
 }
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from legate.domain.agent.definition import is_template
 from legate.domain.messages import Message
-from legate.domain.session.contents import Frame
+from legate.domain.session.contents import Blueprint, Frame
 from legate.domain.session.context import room_in, tokens_of
 from legate.domain.session.events import BestEffort, ModelResponded, OutputValidated, Path
 from legate.domain.values import Json, as_text
@@ -40,6 +40,8 @@ class Prompter:
         self._past = Past(turn)
         self._windows: dict[str, int] = {}
         """For each model that has refused a request as too long, the window to keep within."""
+        self._blockers: list[Blueprint] = []
+        """The models that have blocked this turn, and so would if the turn came back to them."""
         self._skills: dict[str, str] = {}
         self._fragments: list[Message] | None = None
         self._changes: list[Path] | None = None
@@ -99,13 +101,17 @@ class Prompter:
             return assembly.extended(made, blueprint, skills, self._past.summary) if adds else made
 
         failures: list[str] = []
+        failed = [*self._blockers]
         while True:
             blueprint = self.turn.blueprint(branch)
             try:
                 return await self._send(branch, frame, notes, streamed)
             except CallFailed as failure:
                 failures.append(str(failure))
-            if not self.turn.fall_back(branch, blueprint):
+                failed.append(blueprint)
+                if failure.blocked and self.turn.has_fallback(branch):
+                    self._blockers.append(blueprint)
+            if not self.turn.fall_back(branch, failed):
                 raise RunFailed("; then ".join(failures))
 
     async def screen(self) -> ModelResponded | None:
@@ -192,10 +198,13 @@ class Prompter:
     ) -> Shown:
         """Fit a request to the window: summarise history, then cut results, then drop context."""
         past, fragments, own = self._past, self._fragments or [], [*self.turn.conversation, *notes]
+        if (blueprint := self.turn.blueprint(branch)) is self.turn.own_blueprint(branch):
+            if behaviour_of(self.turn.journal.run).returns_to_models:
+                past.use_own_summary()
+        elif self._window(branch):
+            past.use_summary(blueprint.model)
         if not (window := self._window(branch)):
             return past.before([*fragments, *own])
-        if (blueprint := self.turn.blueprint(branch)) is not self.turn.own_blueprint(branch):
-            past.use_summary(blueprint.model)
         others = frame().tokens + tokens_of([*fragments, *own])
         if others + past.tokens <= room_in(window):
             return past.before([*fragments, *own])

@@ -261,13 +261,17 @@ class Turn:
         """True if another model is left to take over from the present one."""
         return self._fallback < len(self.own_blueprint(branch).fallbacks)
 
-    def fall_back(self, branch: Branch, failed: Blueprint) -> bool:
-        """Go on with the model after the one that has failed. False if there is none."""
-        if self.blueprint(branch) is not failed:  # Another call of a planner's has done so.
-            return True
-        has_more = self.has_fallback(branch)
-        self._fallback += has_more
-        return has_more
+    def fall_back(self, branch: Branch, failed: Sequence[Blueprint]) -> bool:
+        """Go on with the next model that is not among the `failed`. False if there is none."""
+        models = self.own_blueprint(branch).by_model
+        # The present one comes first, as a fork or another call of a planner's may have moved on.
+        present = self._fallback if self._fallback < len(models) else 0
+        earlier = range(present) if behaviour_of(self.journal.run).returns_to_models else ()
+        for number in (*range(present, len(models)), *earlier):
+            if not any(models[number] is each for each in failed):
+                self._fallback = number
+                return True
+        return False
 
     def own_blueprint(self, branch: Branch | None) -> Blueprint:
         """Its blueprint on its own model, whichever it has come to."""

@@ -6,9 +6,11 @@ import pytest
 import yaml
 
 from legate import Agent, ConfigurationError, ModelError, Plan, Reply, Usage, tool
-from legate.testing import ScriptedModel, call
+from legate.runtime import behaviour
+from legate.testing import FunctionModel, ScriptedModel, call
 from tests.kit import add, assert_sound, data
-from tests.servers.base import Call, Failure
+from tests.servers.anthropic import AnthropicServer
+from tests.servers.base import Call, Failure, Turn
 from tests.servers.gemini import GeminiServer
 from tests.servers.ollama import OllamaServer
 from tests.servers.openai import OpenAIServer
@@ -127,6 +129,68 @@ def test_a_run_that_waited_goes_on_with_its_fallback_by_name(app, monkeypatch):
         assert app.sessions.fork("s", last).answer == "Forked."
         assert app.sessions.fork("s", last, model=ScriptedModel(["Other."])).answer == "Other."
     assert len(first.requests) == 1
+    assert_sound(app)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("claude_calls", [0, 1])
+def test_a_run_that_waited_returns_to_its_model_if_the_fallback_is_down(app, serve, claude_calls):
+    paid = []
+
+    @tool(approval=True)
+    def pay() -> str:
+        paid.append(1)
+        return "paid"
+
+    before = [Turn(calls=[Call("add", {"a": 1, "b": 2})], thought="Hmm.")] * claude_calls
+    first = serve(AnthropicServer([*before, Failure(400), "Paid."]))
+    second = serve(GeminiServer([Call("pay", {}), Failure(400)]))
+    options = {"fallback_models": [second.model], "model_settings": {"reasoning": "low"}}
+    agent = Agent("a", tools=[add, pay], model=first.model, **options)
+    (request,) = agent.ask("Pay.").pending
+    assert (app.pending.approve(request.id).answer, paid) == ("Paid.", [1])
+    assert first.refusals == second.refusals == []
+    assert_sound(app)
+
+
+def test_a_step_gives_each_model_one_chance(app):
+    down = ModelError("down")
+    first, third = named("a/1", [down, down]), named("c/3", [down])
+    second = named("b/2", [call("add", a=1, b=2), down])
+    result = Agent("a", tools=[add], model=first, fallback_models=[second, third]).ask("Add.")
+    assert result.error_message == "b/2 failed: down; then c/3 failed: down; then a/1 failed: down"
+    assert_sound(app)
+
+
+def test_a_model_that_blocked_the_turn_is_not_returned_to(app):
+    first = named("a/1", [ModelError("no", blocked=True), "Back."])
+    second = named("b/2", [call("add", a=1, b=2), ModelError("down")])
+    result = Agent("a", tools=[add], model=first, fallback_models=[second]).ask("Add.")
+    assert result.error_message == "b/2 failed: down"
+
+
+def test_an_older_run_does_not_return_to_its_model(app, monkeypatch):
+    monkeypatch.setitem(behaviour._VERSIONS, behaviour.BEHAVIOUR, behaviour._VERSIONS[2])
+    first = named("a/1", [ModelError("down"), "Back."])
+    second = named("b/2", [call("add", a=1, b=2), ModelError("down")])
+    result = Agent("a", tools=[add], model=first, fallback_models=[second]).ask("Add.")
+    assert result.error_message == "b/2 failed: down"
+
+
+def test_a_model_that_is_returned_to_gets_its_whole_history(app):
+    def small(request):
+        if not request.tools:
+            return "Short."
+        return ModelError("down") if request.messages[-1].role == "tool" else call("add", a=1, b=2)
+
+    first, second = named("a/1", ["Noted."] * 3 + [ModelError("down"), "3."]), FunctionModel(small)
+    vars(second).update(name="b/2", context_window=1200)
+    agent = Agent("a", tools=[add], model=first, fallback_models=[second])
+    texts = [f"Fact {n}. " + "Lamps. " * 120 for n in range(3)] + ["Add."]
+    assert [agent.ask(text, session_id="s").answer for text in texts][-1] == "3."
+    assert [each["fallback"] for each in data(app, "history.compacted")] == ["b/2"]
+    assert [m.text for m in first.requests[-1].messages if m.role == "user"] == texts
+    assert first.requests[-1].system == first.requests[0].system
     assert_sound(app)
 
 

@@ -38,6 +38,11 @@ class Past:
         self.start = 0 if limit is None else self._turn_from(max(self._end - limit, 0))
         self.summary = ""
         self.use_summary()
+        self._own = self.start, self.summary
+
+    def use_own_summary(self) -> None:
+        """Drop any summary that was for a fallback alone."""
+        self.start, self.summary = self._own
 
     def use_summary(self, fallback: str = "") -> None:
         """Take up the earlier summary for the agent, or for this fallback, if it covers more."""
@@ -88,6 +93,8 @@ class Past:
             HistoryCompacted(**at, agent=agent, upto=upto, summary=summary, fallback=fallback)
         )
         self.start, self.summary = upto, summary
+        if not fallback:
+            self._own = upto, summary
 
     def _turn_from(self, index: int) -> int:
         """The start of the first turn at or after `index`, so that no call loses its result."""
