@@ -182,7 +182,8 @@ class ModelError(LegateError):
     `retry_after` is the delay in seconds that the server asked for, and `usage` is what the
     attempt consumed all the same. `overflow` says that the request was too long for the model,
     and `blocked` that the provider refused it, or its reply, for what it says. `written` is the
-    length in characters of a reply that broke off before its provider had counted it.
+    length in characters of a reply that broke off before its provider had counted it. `empty` says
+    that the model ended its reply with no text and no call.
     """
 
     def __init__(
@@ -196,6 +197,7 @@ class ModelError(LegateError):
         overflow: bool = False,
         blocked: bool = False,
         written: int = 0,
+        empty: bool = False,
     ) -> None:
         super().__init__(message)
         self.status = status
@@ -205,3 +207,4 @@ class ModelError(LegateError):
         self.overflow = overflow
         self.blocked = blocked
         self.written = written
+        self.empty = empty

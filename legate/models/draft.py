@@ -14,7 +14,8 @@ from legate.models.names import own_name
 from legate.models.thinking import ThinkingFilter
 
 # Servers' own words for why a reply has ended early.
-TRUNCATED = ("length", "model_length", "model_context_window_exceeded", "pause_turn")
+_WINDOW_FULL = ("model_length", "model_context_window_exceeded")
+TRUNCATED = ("length", "pause_turn", *_WINDOW_FULL)
 BLOCKED = ("content_filter", "sensitive")
 FAILED = ("error", "abort", "network_error", "insufficient_system_resource")
 
@@ -71,6 +72,12 @@ class Draft:
         """Return the finished reply. Raises ModelError if it is incomplete, empty or too large."""
         if not self.ended:
             raise ModelError("the reply was cut short", retryable=True)
+        # A shorter history would not cure a reply that has itself filled most of the window.
+        if self.finish in _WINDOW_FULL and self.usage.input_tokens >= self.usage.output_tokens:
+            raise ModelError(
+                f"the request left no room for the reply in the model's window ({self.finish})",
+                overflow=True,
+            )
         text = self._text.finish()
         if not text.strip() and not self.calls:
             if truncated:
@@ -78,7 +85,7 @@ class Draft:
                     f"the model reached its output limit before it said anything ({self.finish}): "
                     "raise max_output_tokens, or lower reasoning"
                 )
-            raise unusable(f"gave an empty reply (finish reason: {self.finish or 'none'})")
+            raise empty(f"finish reason: {self.finish or 'none'}")
         pieces = [text, *(call.arguments for call in self.calls)]
         if sum(len(piece.encode(errors="replace")) for piece in pieces) > MAX_BYTES:
             raise ModelError("the reply is larger than 16 MB")
@@ -96,6 +103,12 @@ class Draft:
 def unusable(what: str) -> ModelError:
     """Build the error for unusable output. The server works, so a retry need not wait."""
     return ModelError(one_line(f"the model {what}"), retryable=True, retry_after=0)
+
+
+def empty(detail: str) -> ModelError:
+    """Build the error for a reply with no text and no call."""
+    message = one_line(f"the model gave an empty reply ({detail})")
+    return ModelError(message, retryable=True, retry_after=0, empty=True)
 
 
 def blocked(reason: str) -> ModelError:

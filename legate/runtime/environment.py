@@ -350,6 +350,7 @@ class LiveEnvironment:
                 retry_in=retry_in,
                 overflow=error.overflow,
                 blocked=error.blocked,
+                empty=error.empty,
                 duration_ms=_since(began),
                 usage=await self.priced(usage, request.model),
                 estimated=timed_out or broke_off,
@@ -408,9 +409,11 @@ class LiveEnvironment:
     def clean(self, reply: Reply) -> Reply:
         if not isinstance(reply, Reply):
             raise ModelError(f"respond() must return a Reply, not {type(reply).__name__}")
+        if not (reply.calls or reply.text.strip()):
+            raise ModelError(
+                "the reply is empty", retryable=True, retry_after=0, usage=reply.usage, empty=True
+            )
         try:
-            if not (reply.calls or reply.text.strip()):
-                raise SerializationError("the reply is empty")
             text = canonical(reply.text, "the reply", self.mask)
             calls = tuple([self._clean_call(call) for call in reply.calls])
             opaque = reply.opaque and canonical(reply.opaque, "the reply", self.mask)

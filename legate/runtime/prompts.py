@@ -10,6 +10,7 @@ _COMMON = {
         "what is left undone."
     ),
 }
+_NUDGE = {"nudge": "Those calls are done. Make the next one if any is needed. Otherwise answer."}
 _COMPACTION = {
     "summarise": (
         "You keep the summary of a long conversation. Reply with only the new summary, in at most "
@@ -117,7 +118,7 @@ def prompts_for(agent: Blueprint) -> dict[str, Json]:
     if definition.type != "llm":
         return dict(_WORKFLOW)
     prompts: dict[str, Json] = _COMMON | (_OUTPUT if definition.output_type else {})
-    prompts |= _COMPACTION | (_SKILLS if agent.skills else {})
+    prompts |= _COMPACTION | (_SKILLS if agent.skills else {}) | (_NUDGE if has_tools else {})
     if agent.planner or (has_tools and definition.planning_strategy == "plan"):
         # A small model, or one that is held to a schema, asks to go on only by "more".
         reviews = native_tools and not (agent.planner or definition.output_type)

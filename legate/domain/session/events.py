@@ -342,6 +342,8 @@ class ModelFailed(StepEvent):
     """True if the provider refused the request, or its reply, for what it says."""
     estimated: bool = False
     """True if the call was stopped, timed out or broke off, so that `usage` is an estimate."""
+    empty: bool = False
+    """True if the model ended its reply with no text and no call."""
 
 
 class ReplyRejected(MeteredEvent):

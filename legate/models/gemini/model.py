@@ -17,7 +17,7 @@ from legate.domain.values import explain
 from legate.models import history
 from legate.models.base import OnText
 from legate.models.concessions import Body, Concessions, negotiate
-from legate.models.draft import Draft, DraftCall, blocked, unusable
+from legate.models.draft import Draft, DraftCall, blocked, empty, unusable
 from legate.models.failures import malformed, one_line, provider_error
 from legate.models.gemini.clients import gemini_client, vertex_client
 from legate.models.gemini.config import CONCESSIONS, config
@@ -173,7 +173,7 @@ class _Candidate(Draft):
     def result(self, model: str) -> Reply:
         reason = f"{self.finish} {self._detail}".strip()
         if not self._seen:
-            raise unusable("gave an empty reply (no candidates)")
+            raise empty("no candidates")
         if self.finish == "UNEXPECTED_TOOL_CALL" and self._has_tools and self.calls:
             # Told that there is no such tool, the model can choose another.
             self.finish = "STOP"

@@ -15,6 +15,7 @@ from legate.domain.session.run import Step
 from legate.domain.values import to_json
 from legate.runtime.budgets import Estimate, Reservation
 from legate.runtime.context.encoding import Shown
+from legate.runtime.context.frames import prompt
 from legate.runtime.effects import callbacks
 from legate.runtime.environment import CHARS_A_TOKEN, LiveEnvironment
 from legate.runtime.journal import Branch, RunFailed, Stopped, at_of
@@ -84,6 +85,17 @@ async def _with_retries(
             message = f"{outcome.model} failed{tries}: {outcome.error}"
             raise CallFailed(message, outcome.overflow, outcome.blocked)
         attempt, delay = attempt + 1, outcome.retry_in
+        if outcome.empty:
+            shown = _nudged(turn, branch, shown)
+            parts = shown.parts(turn.journal.run)
+
+
+def _nudged(turn: Turn, branch: Branch, shown: Shown) -> Shown:
+    """Ask for a reply to tools' results. A model that took them for the end would do so again."""
+    text = prompt(turn.blueprint(branch), "nudge")
+    if not (text and shown.others and shown.others[-1].role == "tool"):
+        return shown
+    return Shown(shown.past, [*shown.others, Message(role="user", text=text)])
 
 
 @dataclass
