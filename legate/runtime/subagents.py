@@ -63,7 +63,7 @@ async def run_child(parent: Turn, child: Child, branch: Branch) -> ChildFinished
         error = str(failed)
     except Stopped as stop:
         if stop.depth < len(path.path):
-            finished(status="cancelled")
+            finished(status="cancelled", attachments=turn.files_returned())  # For a follow-up.
             raise
         error = stop.detail or "it ran out of time"
     else:

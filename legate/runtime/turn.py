@@ -200,8 +200,12 @@ class Turn:
 
     def files_returned(self) -> tuple[Attachment, ...]:
         """The files of its calls' results so far, as the callbacks have left them."""
-        passes_on = behaviour_of(self.journal.run).passes_files_on
-        return returned_by_tools(self.conversation) if passes_on else ()
+        run = self.journal.run
+        if not behaviour_of(run).passes_files_on:
+            return ()
+        follows = run.started.follows if self.follows_up else None
+        before = follows.returned if follows and follows.member == self.member else ()
+        return tuple(dict.fromkeys((*before, *returned_by_tools(self.conversation))))
 
     def files_for_task(self) -> tuple[Attachment, ...]:
         """The files of its input that its model may see, and then those of its calls' results."""

@@ -20,6 +20,7 @@ from legate.domain.session.context import tokens_of
 from legate.domain.session.deferred import DeferredCall
 from legate.domain.session.events import (
     CancelRequested,
+    ChildFinished,
     ContentStored,
     HistoryCompacted,
     ModelFailed,
@@ -257,6 +258,7 @@ class Session:
                     if event.screened:
                         self.screened[len(self.history)] = event.screened
                     self.history += self.run.expand(event.conversation)
+                    self._keep_files(self.run, event)
                     self.unreported.end_run(self.run, event)
                     self.refusals.end_run()
                     if self.since_resent is not None:
@@ -319,12 +321,18 @@ class Session:
                 self.has_links = True
             case ToolDeferred():
                 self.deferred[event.id] = DeferredCall.of(run, event)
+            case ChildFinished():
+                self._keep_files(run, event)
             case ToolJoined() if joined := self.deferred.pop(event.id, None):
                 step += (_moved(each, event) for each in joined.step[1:])
                 asked = joined.input, joined.state, joined.attachments, joined.history
                 run.origins[event.address] = Origin(joined.origin, *asked)
             case HistoryCompacted():
                 self._summaries = self._summaries | {(event.agent, event.fallback): event}
+
+    def _keep_files(self, run: Run, end: ChildFinished | RunFinished) -> None:
+        for call in self.deferred.values():
+            call.keep_files(run, end)
 
     def _pass_on_changes(self, finished: ToolFinished) -> None:
         """Let waiting calls see what their tool has noted since, such as that it has paid."""

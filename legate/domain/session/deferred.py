@@ -3,13 +3,15 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from legate.domain.attachments import Attachment
+from legate.domain.attachments import Attachment, attachments_in
 from legate.domain.messages import ToolCall
 from legate.domain.session.events import (
     LETS_RUN,
+    ChildFinished,
     FollowUp,
     PendingDecided,
     PendingOpened,
+    RunFinished,
     RunStarted,
     ToolDeferred,
     ToolRequested,
@@ -42,6 +44,8 @@ class DeferredCall:
     started: RunStarted
     blueprint: str
     cancelled: bool = False
+    returned: tuple[Attachment, ...] = ()
+    """The files that its agent's tools had returned when its run ended."""
 
     @classmethod
     def of(cls, run: Run, deferred: ToolDeferred) -> "DeferredCall":
@@ -92,6 +96,20 @@ class DeferredCall:
     def has_expired(self, now: datetime) -> bool:
         return bool(self.pending and self.pending.expires_at and self.pending.expires_at <= now)
 
+    def keep_files(self, run: Run, end: ChildFinished | RunFinished) -> None:
+        """If this ends its agent's turn, keep the files of that turn's results."""
+        own = self.deferred
+        if own.run_id != end.run_id:
+            return
+        if isinstance(end, ChildFinished):
+            if own.child == end.agent and own.path[: len(end.path)] == end.path:
+                self.returned = end.attachments
+        elif own.child is None:
+            follows = run.started.follows
+            before = follows.returned if follows and follows.member is None else ()
+            results = tuple(each for each in run.expand(end.conversation) if each.role == "tool")
+            self.returned = tuple(dict.fromkeys((*before, *attachments_in(results))))
+
     def follow_up(self) -> FollowUp:
         follows = self.started.follows
         return FollowUp(
@@ -99,6 +117,7 @@ class DeferredCall:
             call=ToolCall(name=self.origin.tool, arguments=self.origin.arguments),
             input=self.input,
             attachments=self.attachments,
+            returned=self.returned,
             rewrite=self.deferred.rewrite,
             earlier=self.deferred.earlier,
             member=self.deferred.child,

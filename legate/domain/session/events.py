@@ -148,6 +148,8 @@ class FollowUp(Frozen):
     """True if the run's own agent had handed its input straight on."""
     attachments: tuple[Attachment, ...] = ()
     """Those of the `input`."""
+    returned: tuple[Attachment, ...] = ()
+    """The files that the agent's tools had returned in that turn."""
 
 
 class RunStarted(RunEvent):

@@ -198,3 +198,49 @@ def test_more_files_than_a_message_holds_all_reach_a_later_step(app, member, way
         first, _ = member("boss", *replies, can_delegate_to=[first], tools=["delegate_task"])
     last = Agent("last", type="tool", tools=[names], app=app)
     assert flow(app, first, last).ask("Go").answer == [each.name for each in pages]
+
+
+def paying():
+    return tool(name="pay", approval=True)(lambda: PDF)
+
+
+@pytest.mark.parametrize("here", [True, False])
+@pytest.mark.parametrize("is_step", [True, False])
+@pytest.mark.parametrize(
+    ("calls", "waits"),
+    [
+        ([call("draw"), call("pay")], 1),
+        ([[call("pay"), call("draw")]], 1),
+        ([call("draw"), call("pay"), "Welcome.", call("sign")], 2),
+    ],
+)
+def test_a_follow_up_hands_on_the_files_from_before_its_wait(
+    app, member, here, is_step, calls, waits
+):
+    mailer = Agent("mailer", type="tool", tools=[names], app=app)
+    sign = tool(name="sign", approval=True)(lambda: None)
+    tools = [giving(CHART), paying(), sign, "delegate_task"]
+    replies = *calls, "Welcome.", task("mailer", here), "Done."
+    boss, model = member("boss", *replies, can_delegate_to=[mailer], tools=tools)
+    team = flow(app, boss) if is_step else boss
+    team.ask("Go", attachments=[PHOTO], session_id="s")
+    for _ in range(waits):
+        (request,) = team.ask("Thanks", session_id="s").pending
+        app.pending.approve(request.id)
+    assert model.requests[-1].messages[-1].text == '["photo.png", "chart.png", "bill.pdf"]'
+
+
+@pytest.mark.parametrize("here", [True, False])
+@pytest.mark.parametrize("screens", [True, False])
+def test_a_delegate_that_waited_gives_its_caller_all_its_files(app, member, here, screens):
+    def no_chart(tool, arguments, context, result):
+        return "Withheld." if screens and "chart" in result else None
+
+    replies = call("draw"), call("pay"), "Paid."
+    tools = [giving(CHART), paying()]
+    payer, _ = member("payer", *replies, tools=tools, after_tool_callback=no_chart)
+    replies = task("payer", here), "Welcome.", "Done."
+    boss, model = member("boss", *replies, can_delegate_to=[payer], tools=["delegate_task"])
+    boss.ask("Go", session_id="s")
+    assert app.pending.approve(boss.ask("Thanks", session_id="s").pending[0].id).answer == "Done."
+    assert shown(model.requests[-1]) == ([PDF.data] if screens else [CHART.data, PDF.data])
