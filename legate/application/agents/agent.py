@@ -320,7 +320,7 @@ class Agent(DefinedAgent):
         self, request: RunRequest, on_event: OnEvent | None, on_text: OnText | None = None
     ) -> Result:
         started = await self._start()
-        if request.user_id:
+        if request.user_id and not request.account:  # An API token asked, and not the program.
             note_user(started.ctx.settings.database, self._spec, request.user_id)
         started.check(request)
         with logs.about(request.session_id, request.run_id):

@@ -6,10 +6,11 @@ import uuid
 
 import pytest
 
-from legate import ConfigurationError
+from legate import Agent, ConfigurationError, tool
 from legate.api import McpOffer, create_app
+from legate.testing import FunctionModel
 from tests.api.serving import ok, served
-from tests.application.credentials.kit import caller, for_users
+from tests.application.credentials.kit import agent_name, caller, for_users
 from tests.kit import assert_sound
 
 pytestmark = pytest.mark.slow
@@ -70,3 +71,29 @@ def test_a_consent_serves_only_its_api_token(app, provider, send):
         app.tokens.revoke("one")
         link(app.tokens.create("one", "operator").token, "fourth")
     assert_sound(app)
+
+
+def test_a_call_over_mcp_does_not_make_an_agent_one_users_own(app):
+    model = FunctionModel(lambda request: "Hello.")
+    token, notes = app.tokens.create("one", "operator").token, []
+
+    @tool(effect="read")
+    def read_notes() -> list:
+        """Holds state, so its agent might be a user's own."""
+        return notes
+
+    agent = Agent(agent_name(), model=model, tools=[read_notes], planning_strategy="react", app=app)
+    with served(create_app(app, mcp=McpOffer(agents=[agent]))) as http:
+
+        def chat(user):
+            messages = [{"role": "user", "content": "Hi."}]
+            body = {"model": agent.name, "messages": messages, "user": user}
+            headers = {"Authorization": f"Bearer {token}"}
+            return http.post("/v1/chat/completions", json=body, headers=headers)
+
+        assert "Hello." in over_mcp(http, token, agent.name, "Hi.", "first")
+        assert "Hello." in over_a2a(http, token, agent.name, "Hi.", "second")
+        assert ok(chat("bob"))["choices"][0]["message"]["content"] == "Hello."
+
+        agent.ask("Hi.", user_id="ann")
+        assert "made for another user" in chat("eve").text
