@@ -205,7 +205,9 @@ def _job_of(session: Session, asker: Caller) -> Run | None:
     if not (started and run and session.parent and run.started.above.job):
         return None
     is_same_user = (started.app_name, started.user_id) == (asker.app_name, asker.user_id)
-    return run if is_same_user or session.parent == asker.stream_id else None
+    # Guests, and the callers of one protocol, share a user id and are not one person.
+    is_own = is_same_user and not asker.guest and session.account in (None, asker.account)
+    return run if is_own or session.parent == asker.stream_id else None
 
 
 def _agent_for(recorded: Blueprint, team: BoundAgent) -> BoundAgent | None:

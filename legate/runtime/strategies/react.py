@@ -51,7 +51,7 @@ async def react(turn: Turn) -> Answer:
                 message, "truncated" if responded.reply.truncated else None
             )
         outcomes = await make_calls(turn, message)
-        seen = [(c.name, c.arguments, o.text) for c, o in zip(message.calls, outcomes, strict=True)]
+        seen = _gist(turn, message, outcomes)
         if seen == previous and not _polls(turn, message, outcomes):
             return await prompter.best_effort(
                 "loop", "the model repeated a call with the same result"
@@ -59,6 +59,15 @@ async def react(turn: Turn) -> Answer:
         notes, previous = [], seen
     cause = f"the model did not finish in {turn.definition.max_iterations} iterations"
     return await prompter.best_effort("iteration_cap", cause)
+
+
+def _gist(turn: Turn, message: Message, outcomes: Sequence[ToolFinished]) -> list[object]:
+    """What is the same in a step that only repeats another."""
+    with_files = behaviour_of(turn.journal.run).passes_files_on
+    return [
+        (call.name, call.arguments, outcome.text, with_files and outcome.attachments)
+        for call, outcome in zip(message.calls, outcomes, strict=True)
+    ]
 
 
 def _polls(turn: Turn, message: Message, outcomes: Sequence[ToolFinished]) -> bool:

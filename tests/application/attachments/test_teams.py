@@ -244,3 +244,11 @@ def test_a_delegate_that_waited_gives_its_caller_all_its_files(app, member, here
     boss.ask("Go", session_id="s")
     assert app.pending.approve(boss.ask("Thanks", session_id="s").pending[0].id).answer == "Done."
     assert shown(model.requests[-1]) == ([PDF.data] if screens else [CHART.data, PDF.data])
+
+
+def test_a_task_that_gives_another_picture_each_time_is_no_loop(app, member):
+    tools = [giving(CHART, PHOTO)]
+    painter, _ = member("painter", *[call("draw"), "Drawn."] * 2, tools=tools)
+    replies = [task("painter", False)] * 2
+    boss, _ = member("boss", *replies, "Two.", tools=["delegate_task"], can_delegate_to=[painter])
+    assert boss.ask("Draw two.").status == "success"

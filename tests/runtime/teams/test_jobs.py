@@ -81,6 +81,13 @@ def test_a_job_goes_on_after_its_run_and_its_event_loop(app):
     assert app.sessions.replay(current=True).divergences == []
 
 
+def test_a_guest_reads_no_job_of_another_session(app):
+    agent = worker(tool(name="brew", effect="read", background=True)(lambda: "ready"), app)
+    job_id = start(agent, session_id="s", user_id=None)
+    assert check(agent, job_id, user_id=None) == {"job_status": "unknown"}
+    assert check(agent, job_id, session_id="s", user_id=None)["result"] == "ready"
+
+
 def test_a_job_fails_times_out_or_is_cancelled_as_a_tool_is(app):
     async def hang() -> None:
         """Never end."""
