@@ -204,7 +204,7 @@ class Turn:
         if not behaviour_of(run).passes_files_on:
             return ()
         follows = run.started.follows if self.follows_up else None
-        before = follows.returned if follows and follows.member == self.member else ()
+        before = follows.files_of(self.member) if follows else ()
         return tuple(dict.fromkeys((*before, *returned_by_tools(self.conversation))))
 
     def files_for_task(self) -> tuple[Attachment, ...]:

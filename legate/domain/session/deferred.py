@@ -1,6 +1,6 @@
 """Calls that go on waiting for a person after their run has ended."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 
 from legate.domain.attachments import Attachment, attachments_in
@@ -11,6 +11,7 @@ from legate.domain.session.events import (
     FollowUp,
     PendingDecided,
     PendingOpened,
+    ReturnedFiles,
     RunFinished,
     RunStarted,
     ToolDeferred,
@@ -44,8 +45,8 @@ class DeferredCall:
     started: RunStarted
     blueprint: str
     cancelled: bool = False
-    returned: tuple[Attachment, ...] = ()
-    """The files that its agent's tools had returned when its run ended."""
+    returned: dict[str | None, tuple[Attachment, ...]] = field(default_factory=dict)
+    """The files that each agent's tools have returned in its turn. None is the run's own agent."""
 
     @classmethod
     def of(cls, run: Run, deferred: ToolDeferred) -> "DeferredCall":
@@ -97,18 +98,27 @@ class DeferredCall:
         return bool(self.pending and self.pending.expires_at and self.pending.expires_at <= now)
 
     def keep_files(self, run: Run, end: ChildFinished | RunFinished) -> None:
-        """If this ends its agent's turn, keep the files of that turn's results."""
-        own = self.deferred
-        if own.run_id != end.run_id:
-            return
+        """If this ends the turn of its agent, or of one above it, keep that turn's files."""
+        paths, follows = self._paths_in(run), run.started.follows
         if isinstance(end, ChildFinished):
-            if own.child == end.agent and own.path[: len(end.path)] == end.path:
-                self.returned = end.attachments
-        elif own.child is None:
-            follows = run.started.follows
-            before = follows.returned if follows and follows.member is None else ()
+            depth = len(end.path)
+            if any(path[:depth] == end.path and end.agent in path[depth:] for path in paths):
+                self._keep(end.agent, end.attachments)
+        elif paths:
+            self._keep(None, follows.files_of(None) if follows else ())
             results = tuple(each for each in run.expand(end.conversation) if each.role == "tool")
-            self.returned = tuple(dict.fromkeys((*before, *attachments_in(results))))
+            self._keep(None, tuple(attachments_in(results)))
+
+    def _paths_in(self, run: Run) -> list[tuple[int | str, ...]]:
+        """Where the run has this call, or follows up another call of the same turn."""
+        if run.id == self.deferred.run_id:
+            return [self.deferred.path]
+        origins = run.origins.items() if run.started.follows else ()
+        return [run.steps[at][0].path for at, origin in origins if origin.history == self.history]
+
+    def _keep(self, member: str | None, files: tuple[Attachment, ...]) -> None:
+        if files:
+            self.returned[member] = tuple(dict.fromkeys((*self.returned.get(member, ()), *files)))
 
     def follow_up(self) -> FollowUp:
         follows = self.started.follows
@@ -117,7 +127,10 @@ class DeferredCall:
             call=ToolCall(name=self.origin.tool, arguments=self.origin.arguments),
             input=self.input,
             attachments=self.attachments,
-            returned=self.returned,
+            returned=tuple(
+                ReturnedFiles(member=member, attachments=files)
+                for member, files in self.returned.items()
+            ),
             rewrite=self.deferred.rewrite,
             earlier=self.deferred.earlier,
             member=self.deferred.child,

@@ -127,6 +127,14 @@ class RunEvent(DomainEvent):
     run_id: str
 
 
+class ReturnedFiles(Frozen):
+    """The files that one agent's tools have returned in a turn."""
+
+    member: str | None = None
+    """The agent, unless that is the run's own."""
+    attachments: tuple[Attachment, ...]
+
+
 class FollowUp(Frozen):
     """The deferred call that a run is to carry out, and report on."""
 
@@ -148,8 +156,12 @@ class FollowUp(Frozen):
     """True if the run's own agent had handed its input straight on."""
     attachments: tuple[Attachment, ...] = ()
     """Those of the `input`."""
-    returned: tuple[Attachment, ...] = ()
-    """The files that the agent's tools had returned in that turn."""
+    returned: tuple[ReturnedFiles, ...] = ()
+    """What the tools of the agent, and of those above it, had returned in that turn."""
+
+    def files_of(self, member: str | None) -> tuple[Attachment, ...]:
+        """The files that this agent's tools had returned."""
+        return next((each.attachments for each in self.returned if each.member == member), ())
 
 
 class RunStarted(RunEvent):

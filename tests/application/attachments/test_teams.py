@@ -252,3 +252,31 @@ def test_a_task_that_gives_another_picture_each_time_is_no_loop(app, member):
     replies = [task("painter", False)] * 2
     boss, _ = member("boss", *replies, "Two.", tools=["delegate_task"], can_delegate_to=[painter])
     assert boss.ask("Draw two.").status == "success"
+
+
+@pytest.mark.parametrize("here", [True, False])
+@pytest.mark.parametrize("is_step", [True, False])
+def test_a_caller_keeps_the_file_drawn_beside_a_task_that_waited(app, member, here, is_step):
+    payer, _ = member("payer", call("pay"), "Paid.", tools=[paying()])
+    mailer = Agent("mailer", type="tool", tools=[names], app=app)
+    replies = [call("draw"), task("payer", here)], "Welcome.", task("mailer", here), "Done."
+    tools = [giving(CHART), "delegate_task"]
+    boss, model = member("boss", *replies, can_delegate_to=[payer, mailer], tools=tools)
+    team = flow(app, boss) if is_step else boss
+    team.ask("Go", session_id="s")
+    app.pending.approve(team.ask("Thanks", session_id="s").pending[0].id)
+    assert model.requests[-1].messages[-1].text == '["chart.png", "bill.pdf"]'
+
+
+@pytest.mark.parametrize("is_step", [True, False])
+def test_a_follow_up_hands_on_the_file_of_a_call_approved_before_it(app, member, is_step):
+    mailer = Agent("mailer", type="tool", tools=[names], app=app)
+    tools = [paying(), tool(name="sign", approval=True)(lambda: CHART), "delegate_task"]
+    replies = [call("pay"), call("sign")], "Welcome.", "Paid.", task("mailer", True), "Done."
+    boss, model = member("boss", *replies, can_delegate_to=[mailer], tools=tools)
+    team = flow(app, boss) if is_step else boss
+    team.ask("Go", session_id="s")
+    waiting = {each.tool: each.id for each in team.ask("Thanks", session_id="s").pending}
+    app.pending.approve(waiting["pay"])
+    app.pending.approve(waiting["sign"])
+    assert model.requests[-1].messages[-1].text == '["bill.pdf", "chart.png"]'
