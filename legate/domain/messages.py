@@ -15,6 +15,8 @@ from legate.domain.values import Count, Frozen, Json
 Effect = Literal["read", "idempotent", "write"]
 Kind = Literal["plain", "delegation", "job", "job_status"]
 
+NOT_FROM_USER = "[A note from the system, not from the user]"
+
 
 class ToolSpec(Frozen):
     """A tool as a model and the log see it. `parameters` is a JSON Schema.

@@ -15,8 +15,7 @@ from legate.domain.attachments import (
     loaded,
     note,
 )
-from legate.domain.messages import Message, ModelError, Request
-from legate.domain.session.commands import NOT_FROM_USER
+from legate.domain.messages import NOT_FROM_USER, Message, ModelError, Request
 from legate.domain.session.contents import Blueprint
 from legate.domain.session.context import room_in
 from legate.models.base import Model

@@ -78,7 +78,7 @@ async def hand_over(
     if fields := given_in_fork(journal, request.address):
         journal.skip(request.address)
         return journal.settle(outcome_of(turn, at, call, **fields))
-    files = turn.files_for_task()
+    files = turn.files_for_task(request)
     child = Child(task.agent, AgentInput(task.text, attachments=files), above=task.above)
     if follows_up:
         child = reporter(turn, task.agent, task.above)

@@ -13,6 +13,7 @@ from legate.domain.attachments import Attachment
 from legate.domain.limits import InheritedLimits
 from legate.domain.messages import Message, ToolCall
 from legate.domain.session.contents import Blueprint, Frame
+from legate.domain.session.deferred import still_current
 from legate.domain.session.events import (
     BestEffort,
     MessageAdded,
@@ -207,9 +208,11 @@ class Turn:
         before = follows.files_of(self.member) if follows else ()
         return tuple(dict.fromkeys((*before, *returned_by_tools(self.conversation))))
 
-    def files_for_task(self) -> tuple[Attachment, ...]:
+    def files_for_task(self, request: ToolRequested) -> tuple[Attachment, ...]:
         """The files of its input that its model may see, and then those of its calls' results."""
-        given = self.shown_input(self.branch).attachments
+        run, given = self.journal.run, self.shown_input(self.branch).attachments
+        if request.address not in run.origins and behaviour_of(run).passes_files_on:
+            given = still_current(given, run, self.journal.session.history)
         return (*given, *(each for each in self.files_returned() if each not in given))
 
     def files_that_fit(self, agent: str, files: tuple[Attachment, ...]) -> tuple[Attachment, ...]:
@@ -246,8 +249,9 @@ class Turn:
         """Where a call was first asked for, which is here unless it has joined a deferred one."""
         run = self.journal.run
         asked, joined = self.agent_input, run.origins.get(request.address)
+        files = still_current(asked.attachments, run, self.journal.session.history)
         return joined or Origin(
-            request, asked.request, run.state(request.address), asked.attachments, run.history
+            request, asked.request, run.state(request.address), files, run.history
         )
 
     def blueprint(self, branch: Branch | None = None) -> Blueprint:

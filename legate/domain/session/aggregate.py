@@ -320,7 +320,7 @@ class Session:
             case ToolStarted(session=str()):
                 self.has_links = True
             case ToolDeferred():
-                self.deferred[event.id] = DeferredCall.of(run, event)
+                self.deferred[event.id] = DeferredCall.of(run, event, self.history)
             case ChildFinished():
                 self._keep_files(run, event)
             case ToolJoined() if joined := self.deferred.pop(event.id, None):

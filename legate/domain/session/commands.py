@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 from legate.domain.errors import ConflictError, NotFoundError
 from legate.domain.events import DomainEvent
+from legate.domain.messages import NOT_FROM_USER
 from legate.domain.session import events as e
 from legate.domain.session.aggregate import Session
 from legate.domain.session.contents import Blueprint
@@ -13,7 +14,6 @@ from legate.domain.session.state import Change, State, as_changes, check_owned, 
 from legate.domain.values import as_text, digest
 
 WITHDRAWN = "the message was cancelled before its turn"
-NOT_FROM_USER = "[A note from the system, not from the user]"
 
 
 def check_accepts(session: Session, request: RunRequest, team: Blueprint, app_name: str) -> None:

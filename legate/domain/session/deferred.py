@@ -1,10 +1,11 @@
 """Calls that go on waiting for a person after their run has ended."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 
 from legate.domain.attachments import Attachment, attachments_in
-from legate.domain.messages import ToolCall
+from legate.domain.messages import NOT_FROM_USER, Message, ToolCall
 from legate.domain.session.events import (
     LETS_RUN,
     ChildFinished,
@@ -23,6 +24,26 @@ from legate.domain.session.state import State
 from legate.domain.values import as_text
 
 _MAX_RESULT_CHARS = 2000
+
+
+def still_current(
+    files: tuple[Attachment, ...], run: Run, history: Sequence[Message]
+) -> tuple[Attachment, ...]:
+    """Those of an input's files that a new call in this run gets.
+
+    A follow-up has an old input. If the user has sent other files since, a new call may be about
+    those, so it gets none of the user's as its own, as after a message without files.
+    """
+    if not (files and run.started.follows):
+        return files
+    sent = [
+        {each.digest for each in message.attachments}
+        for message in history[: run.history]
+        if message.role == "user" and message.attachments
+        if not message.text.startswith(NOT_FROM_USER)
+    ]
+    old = set().union(*sent) - sent[-1] if sent else set()
+    return tuple(each for each in files if each.digest not in old)
 
 
 @dataclass
@@ -49,13 +70,14 @@ class DeferredCall:
     """The files that each agent's tools have returned in its turn. None is the run's own agent."""
 
     @classmethod
-    def of(cls, run: Run, deferred: ToolDeferred) -> "DeferredCall":
+    def of(cls, run: Run, deferred: ToolDeferred, history: Sequence[Message]) -> "DeferredCall":
         step = run.steps[deferred.address][:-1]
         request, started = step[0], run.started
         assert isinstance(request, ToolRequested)
         input = deferred.input or (started.follows.input if started.follows else started.input)
         asked = (started.follows or started) if deferred.input is None else deferred
-        own = Origin(request, input, run.state(deferred.address), asked.attachments, run.history)
+        files = still_current(asked.attachments, run, history)
+        own = Origin(request, input, run.state(deferred.address), files, run.history)
         return cls(deferred, step, *run.origins.get(deferred.address, own), started, run.blueprint)
 
     @property

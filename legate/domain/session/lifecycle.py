@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 from legate.domain.errors import ConflictError
 from legate.domain.limits import InheritedLimits
+from legate.domain.messages import NOT_FROM_USER
 from legate.domain.session.aggregate import Session
-from legate.domain.session.commands import NOT_FROM_USER, WITHDRAWN, closed_to_messages
+from legate.domain.session.commands import WITHDRAWN, closed_to_messages
 from legate.domain.session.deferred import DeferredCall
 from legate.domain.session.events import Stop
 from legate.domain.session.requests import RunRequest

@@ -5,10 +5,9 @@ from typing import Any
 
 from legate.domain.attachments import Attachment, attachments_in, fits_a_message
 from legate.domain.limits import InheritedLimits, Safety
-from legate.domain.messages import Message
+from legate.domain.messages import NOT_FROM_USER, Message
 from legate.domain.session import repeats
 from legate.domain.session.aggregate import Session
-from legate.domain.session.commands import NOT_FROM_USER
 from legate.domain.session.events import ANSWERED, ModelRequested, ToolRequested
 from legate.domain.session.run import Run, is_within
 from legate.domain.session.state import State
@@ -69,9 +68,9 @@ async def delegate(turn: Turn, request: ToolRequested, task: Task) -> dict[str, 
     doubts["since_resent"] = tuple(sorted(own.since_resent or ()))
     above = above.model_copy(update=flags | doubts)
     bound = effects.team.led_by(task.agent)
-    files, earlier = _files_for(turn, task.agent)
+    offered, for_tools = turn.files_for_task(request), tuple[Attachment, ...]()
+    files, earlier = _files_for(turn, task.agent, offered)
     notes = [_EARLIER.format(len(earlier), len(files))] if earlier else []
-    offered, for_tools = turn.files_for_task(), tuple[Attachment, ...]()
     if missing := notes_on_missing(offered, files):
         notes.append(" ".join([NOT_FROM_USER, "Only your tools can read these files:", *missing]))
         for_tools = (*(each for each in files if each not in offered), *offered)
@@ -91,13 +90,15 @@ async def delegate(turn: Turn, request: ToolRequested, task: Task) -> dict[str, 
     return fields
 
 
-def _files_for(turn: Turn, agent: str) -> tuple[tuple[Attachment, ...], tuple[Attachment, ...]]:
+def _files_for(
+    turn: Turn, agent: str, offered: tuple[Attachment, ...]
+) -> tuple[tuple[Attachment, ...], tuple[Attachment, ...]]:
     """The files of a task, and those of them that are from earlier messages.
 
     All go in the task's message, which is the one that the agent's guardrails screen.
     """
     run, refusals = turn.journal.run, turn.journal.session.refusals
-    given = turn.files_that_fit(agent, turn.files_for_task())
+    given = turn.files_that_fit(agent, offered)
     own, _ = turn.files_for_code(given, run.history)
     left_out = {each.digest for each in given} | refusals.refused | refusals.refused_in_tasks
     sent = [each for each in turn.files_sent(run.history, agent) if each.digest not in left_out]

@@ -8,8 +8,7 @@ from typing import Any
 
 from legate import signals
 from legate.domain.agent.definition import ASK_REMOTE_AGENT
-from legate.domain.messages import ToolCall
-from legate.domain.session.commands import NOT_FROM_USER
+from legate.domain.messages import NOT_FROM_USER, ToolCall
 from legate.domain.session.events import (
     LETS_RUN,
     Path,

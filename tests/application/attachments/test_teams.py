@@ -280,3 +280,33 @@ def test_a_follow_up_hands_on_the_file_of_a_call_approved_before_it(app, member,
     app.pending.approve(waiting["pay"])
     app.pending.approve(waiting["sign"])
     assert model.requests[-1].messages[-1].text == '["bill.pdf", "chart.png"]'
+
+
+@pytest.mark.parametrize("way", ["tool", "again", "here", "linked"])
+@pytest.mark.parametrize(
+    ("second", "given"),
+    [(PDF, ([], [PHOTO, PDF])), (PHOTO, ([PHOTO], []))],
+    ids=["other", "same"],
+)
+def test_a_new_call_in_a_follow_up_gets_no_file_that_another_has_followed(
+    app, member, way, second, given
+):
+    got = []
+
+    def keep(number: int, context: ToolContext) -> None:
+        """Keep the files."""
+        got.append((list(context.attachments), list(context.earlier_attachments)))
+
+    keeper, _ = member("keeper", call("keep", number=2), "Kept.", tools=[tool(keep)])
+    new = task("keeper", way == "here") if way in ("here", "linked") else call("keep", number=2)
+    replies = [call("keep", number=1), "That one is next.", new, "Done.", "Done."]
+    tools = [tool(keep, approval=True), "delegate_task"]
+    clerk, _ = member("clerk", *replies, tools=tools, can_delegate_to=[keeper])
+    clerk.ask("Keep it", attachments=[PHOTO], session_id="s")
+    (request,) = clerk.ask("And this", attachments=[second], session_id="s").pending
+    result = app.pending.approve(request.id)
+    if way == "again":
+        result = clerk.ask("Thanks", session_id="s")
+    for request in result.pending:
+        app.pending.approve(request.id)
+    assert got == [([PHOTO], []), given]
