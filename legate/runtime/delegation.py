@@ -10,6 +10,7 @@ from legate.runtime.journal import Branch, Stopped, at_of
 from legate.runtime.links import Task, result_of
 from legate.runtime.subagents import Child, reporter, run_child
 from legate.runtime.turn import AgentInput, Turn
+from legate.runtime.turn_files import files_for_task
 from legate.tools.builtin import delegate_task
 from legate.tools.tool import spec_of
 
@@ -78,7 +79,7 @@ async def hand_over(
     if fields := given_in_fork(journal, request.address):
         journal.skip(request.address)
         return journal.settle(outcome_of(turn, at, call, **fields))
-    files = turn.files_for_task(request)
+    files = files_for_task(turn, request)
     child = Child(task.agent, AgentInput(task.text, attachments=files), above=task.above)
     if follows_up:
         child = reporter(turn, task.agent, task.above)

@@ -24,6 +24,7 @@ from legate.runtime.strategies.plan import plan_and_execute
 from legate.runtime.strategies.react import react
 from legate.runtime.subagents import Child, answer_of, run_child
 from legate.runtime.turn import CUT_SHORT, AgentInput, Answer, RunContext, Turn
+from legate.runtime.turn_files import files_returned
 
 _FAULTS = ("timeout", "budget", "interrupted")
 _WITHOUT_MODEL = {
@@ -98,7 +99,7 @@ async def play(turn: Turn) -> Answer:
         answer = Answer(await turn.conclude_with(given))
     else:
         answer = await (follow_up(turn, follows) if follows else _strategy(turn))
-        files = tuple(dict.fromkeys((*answer.attachments, *turn.files_returned())))
+        files = tuple(dict.fromkeys((*answer.attachments, *files_returned(turn))))
         answer = replace(answer, attachments=files)
         said = turn.conversation.pop()  # No later turn sees it unless the callback lets it pass.
         if (given := await callbacks.after_agent(turn, answer.value)) is None:

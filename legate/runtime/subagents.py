@@ -11,6 +11,7 @@ from legate.runtime.context.frames import prompt
 from legate.runtime.journal import Branch, RunFailed, Stopped, at_of
 from legate.runtime.links import failure
 from legate.runtime.turn import AgentInput, Answer, Turn
+from legate.runtime.turn_files import files_returned, files_that_fit
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ async def run_child(parent: Turn, child: Child, branch: Branch) -> ChildFinished
     reads = definition.type in ("llm", "a2a") and not child.reports
     text, files = run.started.input, run.started.attachments
     if reads:
-        files = parent.files_that_fit(name, child.agent_input.attachments)
+        files = files_that_fit(parent, name, child.agent_input.attachments)
         text = _written(parent, child.agent_input, files)
     started = ChildStarted(**branch.next(), agent=name, label=child.label)
     if (text, files) != (run.started.input, run.started.attachments):
@@ -63,7 +64,7 @@ async def run_child(parent: Turn, child: Child, branch: Branch) -> ChildFinished
         error = str(failed)
     except Stopped as stop:
         if stop.depth < len(path.path):
-            finished(status="cancelled", attachments=turn.files_returned())  # For a follow-up.
+            finished(status="cancelled", attachments=files_returned(turn))  # For a follow-up.
             raise
         error = stop.detail or "it ran out of time"
     else:

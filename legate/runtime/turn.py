@@ -23,7 +23,7 @@ from legate.domain.session.events import (
 )
 from legate.domain.session.run import Origin
 from legate.domain.values import Json, as_text
-from legate.runtime.attachments import fitted, returned_by_tools, sent_by_user
+from legate.runtime.attachments import sent_by_user
 from legate.runtime.behaviour import behaviour_of
 from legate.runtime.context.encoding import RollingDigest
 from legate.runtime.environment import LiveEnvironment, ScopedBudget
@@ -199,30 +199,6 @@ class Turn:
             asked = replace(asked, attachments=files)
         return replace(asked, request=text) if text else asked
 
-    def files_returned(self) -> tuple[Attachment, ...]:
-        """The files of its calls' results so far, as the callbacks have left them."""
-        run = self.journal.run
-        if not behaviour_of(run).passes_files_on:
-            return ()
-        follows = run.started.follows if self.follows_up else None
-        before = follows.files_of(self.member) if follows else ()
-        return tuple(dict.fromkeys((*before, *returned_by_tools(self.conversation))))
-
-    def files_for_task(self, request: ToolRequested) -> tuple[Attachment, ...]:
-        """The files of its input that its model may see, and then those of its calls' results."""
-        run, given = self.journal.run, self.shown_input(self.branch).attachments
-        if request.address not in run.origins and behaviour_of(run).passes_files_on:
-            given = still_current(given, run, self.journal.session.history)
-        return (*given, *(each for each in self.files_returned() if each not in given))
-
-    def files_that_fit(self, agent: str, files: tuple[Attachment, ...]) -> tuple[Attachment, ...]:
-        """The files for a message to that agent: all the user's, and as many as fit of tools'."""
-        run = self.journal.run
-        if not (files and behaviour_of(run).passes_files_on):
-            return files
-        asked = run.started.follows or run.started
-        return fitted(files, asked.attachments, self.run_context.blueprint(self.branch, agent))
-
     def files_sent(self, end: int, *below: str) -> tuple[Attachment, ...]:
         """The user's files in the history up to `end`.
 
@@ -234,16 +210,6 @@ class Turn:
             left = set(sent_by_user(as_seen_by([agent], session, end)[:end]))
             files = tuple(each for each in files if each in left)
         return files
-
-    def files_for_code(
-        self, attachments: tuple[Attachment, ...], end: int
-    ) -> tuple[tuple[Attachment, ...], tuple[Attachment, ...]]:
-        """An input's own files, and the user's earlier ones, for a turn that began at `end`."""
-        started = self.journal.session.started
-        carried = started.earlier_attachments if started else ()
-        own = tuple(each for each in attachments if each not in carried)
-        earlier = dict.fromkeys((*carried, *self.files_sent(end)))
-        return own, tuple(each for each in earlier if each not in own)
 
     def origin(self, request: ToolRequested) -> Origin:
         """Where a call was first asked for, which is here unless it has joined a deferred one."""

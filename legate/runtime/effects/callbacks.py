@@ -27,6 +27,7 @@ from legate.runtime.guardrails import Verdict, changes_to, is_about
 from legate.runtime.journal import At, Branch, Diverged, RunFailed, at_of
 from legate.runtime.nested_runs import Meter
 from legate.runtime.turn import Turn
+from legate.runtime.turn_files import files_for_code
 from legate.tools.context import ToolContext, changes_of
 from legate.tools.user_code import USER_FAULTS, call_user
 
@@ -235,7 +236,7 @@ async def _call(
     function = effects.of(owner).callback(hook)
     asked, state = turn.agent_input, turn.journal.run.state(address)
     # A task's message also has earlier files, and a guardrail must get all that its model would.
-    _, earlier = turn.files_for_code(asked.attachments, turn.journal.run.history)
+    _, earlier = files_for_code(turn, asked.attachments, turn.journal.run.history)
     context = effects.context(at, asked.request, asked.attachments, earlier, state)
     meter = Meter(turn, address)
     finished = partial(CallbackFinished, **at, hook=hook, agent=owner, screened=screens)

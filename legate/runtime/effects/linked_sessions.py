@@ -20,6 +20,7 @@ from legate.runtime.job_budgets import left_for_job, share_budgets
 from legate.runtime.journal import Parked
 from legate.runtime.links import Task, result_of
 from legate.runtime.turn import Turn
+from legate.runtime.turn_files import files_for_code, files_for_task, files_that_fit
 from legate.tools.builtin import check_job_status
 from legate.tools.tool import parameters_of, reads_state
 
@@ -68,7 +69,7 @@ async def delegate(turn: Turn, request: ToolRequested, task: Task) -> dict[str, 
     doubts["since_resent"] = tuple(sorted(own.since_resent or ()))
     above = above.model_copy(update=flags | doubts)
     bound = effects.team.led_by(task.agent)
-    offered, for_tools = turn.files_for_task(request), tuple[Attachment, ...]()
+    offered, for_tools = files_for_task(turn, request), tuple[Attachment, ...]()
     files, earlier = _files_for(turn, task.agent, offered)
     notes = [_EARLIER.format(len(earlier), len(files))] if earlier else []
     if missing := notes_on_missing(offered, files):
@@ -98,8 +99,8 @@ def _files_for(
     All go in the task's message, which is the one that the agent's guardrails screen.
     """
     run, refusals = turn.journal.run, turn.journal.session.refusals
-    given = turn.files_that_fit(agent, offered)
-    own, _ = turn.files_for_code(given, run.history)
+    given = files_that_fit(turn, agent, offered)
+    own, _ = files_for_code(turn, given, run.history)
     left_out = {each.digest for each in given} | refusals.refused | refusals.refused_in_tasks
     sent = [each for each in turn.files_sent(run.history, agent) if each.digest not in left_out]
     if sent and (in_view := _last_requested(turn)) is not None:
@@ -144,7 +145,7 @@ async def start_job(turn: Turn, request: ToolRequested, state: State) -> dict[st
     above = InheritedLimits(job=True, workflows=workflows, budgets=left_for_job(turn))
     arguments = to_json(request.arguments)
     origin = turn.origin(request)
-    files, earlier = turn.files_for_code(origin.attachments, origin.history)
+    files, earlier = files_for_code(turn, origin.attachments, origin.history)
     link = Link(
         job_id,
         effects.caller,

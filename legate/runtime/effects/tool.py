@@ -33,6 +33,7 @@ from legate.runtime.journal import At, Journal, Parked, Stopped, at_of
 from legate.runtime.links import Task
 from legate.runtime.nested_runs import Meter
 from legate.runtime.turn import Turn
+from legate.runtime.turn_files import files_for_code
 from legate.tools.builtin import ask_user
 from legate.tools.context import access_of, connections_of, lost_requests_of
 from legate.tools.invoke import (
@@ -154,7 +155,7 @@ class ToolEffect:
 
     async def act(self) -> ToolFinished | PendingOpened:
         first, input, state, attachments, history = self.turn.origin(self.request)
-        files = self.turn.files_for_code(attachments, history)
+        files = files_for_code(self.turn, attachments, history)
         context = self.effects.context(
             at_of(self.request), input, *files, state, at_of(first), self.changes_world
         )

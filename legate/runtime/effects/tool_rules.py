@@ -18,6 +18,7 @@ from legate.runtime.guardrails import is_blocked_by
 from legate.runtime.masking import holds_mask
 from legate.runtime.rules import profiles_today, refusal_today
 from legate.runtime.turn import Turn
+from legate.runtime.turn_files import files_returned
 from legate.tools.invoke import argument_fault
 from legate.tools.tool import parameters_of, reads_state, spec_of, unmasks
 from legate.tools.user_code import USER_FAULTS
@@ -64,7 +65,7 @@ def _sees_other_files(turn: Turn, call: DeferredCall) -> bool:
     if call.is_task:  # It was also given the files that tools had returned in its turn.
         then = returned_by_tools(takewhile(lambda message: message.role != "user", history))
         since += tuple(
-            f for f in (*returned_by_tools(history), *turn.files_returned()) if f not in then
+            f for f in (*returned_by_tools(history), *files_returned(turn)) if f not in then
         )
     if now == had and all(each.digest in had for each in since):
         return False
