@@ -14,7 +14,7 @@ from legate.domain.session import events as e
 from legate.domain.session.contents import Blueprint
 from legate.domain.values import Frozen, digest
 from legate.domain.verification import Divergence
-from legate.runtime.replay import replay
+from legate.runtime.replay.runs import replay
 from legate.store.exports import Export as Export
 from legate.store.recorder import StreamRef
 from legate.store.rows import Recorded

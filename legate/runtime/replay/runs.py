@@ -10,8 +10,8 @@ from legate.domain.session.run import Run
 from legate.domain.verification import Divergence
 from legate.runtime.behaviour import behaviour_of
 from legate.runtime.context.encoding import RollingDigest
-from legate.runtime.differences import explain_difference
 from legate.runtime.journal import Diverged, Journal, RecordEnds
+from legate.runtime.replay.differences import explain_difference
 from legate.runtime.run import drive
 
 Instead = Callable[[Blueprint], Blueprint]
