@@ -45,6 +45,7 @@ if TYPE_CHECKING:
     from legate.models.base import Model
     from legate.models.local import LocalModel
     from legate.projections.records import Event
+    from legate.runtime.partials import Partial
     from legate.runtime.strategies.planner import PlanContext, Planner
     from legate.tools.context import ToolContext
     from legate.tools.tool import Tool, tool
@@ -74,6 +75,7 @@ __all__ = [
     "Model",
     "ModelError",
     "NotFoundError",
+    "Partial",
     "Plan",
     "PlanContext",
     "Planner",
@@ -112,6 +114,7 @@ _HOMES = {
     "models.base": ("Model",),
     "models.local": ("LocalModel",),
     "projections.records": ("Event",),
+    "runtime.partials": ("Partial",),
     "runtime.strategies.planner": ("PlanContext", "Planner"),
     "tools.context": ("ToolContext",),
     "tools.tool": ("Tool", "tool"),

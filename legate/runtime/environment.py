@@ -35,6 +35,7 @@ from legate.runtime.attachments import check_fallback, files_taken, for_model
 from legate.runtime.journal import At, Parked
 from legate.runtime.masking import MaskedStream, Masker, refuse_masked_state
 from legate.runtime.parsing import read_object, unfenced, unwrapped
+from legate.runtime.partials import OnPartial, PartialStream
 from legate.runtime.prose_stream import ProseStream
 from legate.runtime.strategies.planner import Planner
 from legate.tools.context import ReadScope, ToolContext, ToolState
@@ -257,6 +258,7 @@ class LiveEnvironment:
     refusals: Refusals
     budgets: Sequence[ScopedBudget] = ()
     on_text: OnText | None = None
+    on_partial: OnPartial | None = None
     outputs: list[tuple[Json, Any]] = field(default_factory=list)
 
     def of(self, agent: str) -> "LiveEnvironment":
@@ -391,8 +393,7 @@ class LiveEnvironment:
     async def _respond(self, request: Request, streamed: bool) -> Reply:
         assert self.bound.model
         request = await for_model(request, self.bound.model, self.refusals.refused)
-        prose = ProseStream(self.on_text) if streamed and self.on_text else None
-        out = MaskedStream(self.mask, prose.write) if prose else None
+        out = self._stream_for(request) if streamed else None
         seconds = self.bound.blueprint.definition.model_timeout
         limit = asyncio.timeout(seconds)
         try:
@@ -405,6 +406,15 @@ class LiveEnvironment:
         if out:
             out.flush()
         return reply
+
+    def _stream_for(self, request: Request) -> MaskedStream | PartialStream | None:
+        """Where one attempt's text goes as it is written."""
+        if schema := self.bound.blueprint.definition.output_type:
+            wrapped = request.output_schema not in (None, schema)
+            return self.on_partial and PartialStream(schema, wrapped, self.mask, self.on_partial)
+        if self.on_text and not request.output_schema:
+            return MaskedStream(self.mask, ProseStream(self.on_text).write)
+        return None
 
     def clean(self, reply: Reply) -> Reply:
         if not isinstance(reply, Reply):

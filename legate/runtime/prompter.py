@@ -86,7 +86,7 @@ class Prompter:
         self, purpose: Purpose | Question, *notes: Message, branch: Branch | None = None
     ) -> ModelResponded:
         """The model's reply to the conversation, as the callbacks leave it."""
-        streamed = not (branch or self.turn.member or self.turn.definition.output_type)
+        streamed = not (branch or self.turn.member)
         branch = branch or self.turn.branch
         instruction = await self.prepare() if isinstance(purpose, str) else purpose.instruction
 

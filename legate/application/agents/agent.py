@@ -15,7 +15,7 @@ from collections.abc import (
 )
 from pathlib import Path
 from types import FrameType
-from typing import Any, Literal, NoReturn, Self
+from typing import Any, Literal, NoReturn, Self, overload
 
 from legate.application import logs
 from legate.application.agents.options import spec_from
@@ -34,6 +34,7 @@ from legate.domain.errors import ConfigurationError
 from legate.domain.session.requests import RunRequest
 from legate.models.base import Model, OnText
 from legate.projections.records import Event
+from legate.runtime.partials import OnPartial, Partial
 from legate.runtime.strategies.planner import Planner
 from legate.store.locks import KeyedLock
 from legate.tools.tool import Tool
@@ -247,6 +248,30 @@ class Agent(DefinedAgent):
         request = new_request(text, session_id, user_id, state, target, attachments)
         return await self._ask(request, on_event)
 
+    @overload
+    def stream_async(
+        self,
+        text: str,
+        *,
+        attachments: Sequence[Attachment] | None = None,
+        session_id: str | None = None,
+        user_id: UserId = ...,
+        state: Mapping[str, Any] | None = None,
+        partial: Literal[False] = False,
+    ) -> AsyncGenerator[Event | str, None]: ...
+
+    @overload
+    def stream_async(
+        self,
+        text: str,
+        *,
+        attachments: Sequence[Attachment] | None = None,
+        session_id: str | None = None,
+        user_id: UserId = ...,
+        state: Mapping[str, Any] | None = None,
+        partial: bool,
+    ) -> AsyncGenerator[Event | str | Partial, None]: ...
+
     async def stream_async(
         self,
         text: str,
@@ -255,14 +280,19 @@ class Agent(DefinedAgent):
         session_id: str | None = None,
         user_id: UserId = ...,
         state: Mapping[str, Any] | None = None,
-    ) -> AsyncGenerator[Event | str, None]:
+        partial: bool = False,
+    ) -> AsyncGenerator[Event | str | Partial, None]:
         """Run one turn, yielding events once committed and the model's text as it comes.
 
+        With `partial`, an agent with an `output_type` also yields its answer so far.
         The last item is `run.finished` or `run.suspended`. Closing it early cancels the run.
         """
         request = new_request(text, session_id, user_id, state, attachments=attachments)
-        items: asyncio.Queue[Event | str | None] = asyncio.Queue()
-        run = asyncio.create_task(self._ask(request, items.put_nowait, items.put_nowait))
+        items: asyncio.Queue[Event | str | Partial | None] = asyncio.Queue()
+        on_partial = items.put_nowait if partial and self.definition.output_type else None
+        run = asyncio.create_task(
+            self._ask(request, items.put_nowait, items.put_nowait, on_partial)
+        )
         run.add_done_callback(lambda _: items.put_nowait(None))
         try:
             while (item := await items.get()) is not None:
@@ -286,6 +316,7 @@ class Agent(DefinedAgent):
     transfer_to = blocking(transfer_to_async)
     resume = blocking(resume_async)
 
+    @overload
     def stream(
         self,
         text: str,
@@ -294,11 +325,40 @@ class Agent(DefinedAgent):
         session_id: str | None = None,
         user_id: UserId = ...,
         state: Mapping[str, Any] | None = None,
-    ) -> Generator[Event | str, None, None]:
+        partial: Literal[False] = False,
+    ) -> Generator[Event | str, None, None]: ...
+
+    @overload
+    def stream(
+        self,
+        text: str,
+        *,
+        attachments: Sequence[Attachment] | None = None,
+        session_id: str | None = None,
+        user_id: UserId = ...,
+        state: Mapping[str, Any] | None = None,
+        partial: bool,
+    ) -> Generator[Event | str | Partial, None, None]: ...
+
+    def stream(
+        self,
+        text: str,
+        *,
+        attachments: Sequence[Attachment] | None = None,
+        session_id: str | None = None,
+        user_id: UserId = ...,
+        state: Mapping[str, Any] | None = None,
+        partial: bool = False,
+    ) -> Generator[Event | str | Partial, None, None]:
         """The blocking form of `stream_async`."""
         return iterate_blocking(
             self.stream_async(
-                text, attachments=attachments, session_id=session_id, user_id=user_id, state=state
+                text,
+                attachments=attachments,
+                session_id=session_id,
+                user_id=user_id,
+                state=state,
+                partial=partial,
             )
         )
 
@@ -317,7 +377,11 @@ class Agent(DefinedAgent):
         await self.stop_async()
 
     async def _ask(
-        self, request: RunRequest, on_event: OnEvent | None, on_text: OnText | None = None
+        self,
+        request: RunRequest,
+        on_event: OnEvent | None,
+        on_text: OnText | None = None,
+        on_partial: OnPartial | None = None,
     ) -> Result:
         started = await self._start()
         if request.user_id and not request.account:  # An API token asked, and not the program.
@@ -325,7 +389,9 @@ class Agent(DefinedAgent):
         started.check(request)
         with logs.about(request.session_id, request.run_id):
             team, app_name = await started.bind(request), started.ctx.settings.app_name
-            trigger = Ask(request, team, app_name, on_event=on_event, on_text=on_text)
+            trigger = Ask(
+                request, team, app_name, on_event=on_event, on_text=on_text, on_partial=on_partial
+            )
             return await self._runner.advance(request.session_id, trigger)
 
     async def _start(self) -> ActiveAgent:

@@ -252,7 +252,7 @@ class Runner:
         ctx, stream, session = self.ctx, lease.stream, lease.session
         started = session.started
         assert started
-        listener = Listener(ctx, session, trigger.on_event, trigger.on_text)
+        listener = Listener(ctx, session, trigger.on_event, trigger.on_text, trigger.on_partial)
         writer = SessionWriter(
             stream, self.shared_state, await ctx.actor_id(), listener if trigger.on_event else None
         )
@@ -282,6 +282,7 @@ class Runner:
                 *(trigger.budgets(session) or await resumed_job_budgets(ctx, session)),
             ),
             on_text=listener.text if trigger.on_text else None,
+            on_partial=listener.partial if trigger.on_partial else None,
         )
 
         async def work() -> None:

@@ -22,6 +22,7 @@ from legate.domain.session.lifecycle import Action, Start
 from legate.domain.session.requests import RunRequest
 from legate.models.base import OnText
 from legate.runtime.environment import BoundAgent, ScopedBudget
+from legate.runtime.partials import OnPartial
 
 Binding = AbstractAsyncContextManager[BoundAgent]
 
@@ -30,6 +31,7 @@ Binding = AbstractAsyncContextManager[BoundAgent]
 class Trigger(ABC):
     on_event: OnEvent | None = None
     on_text: OnText | None = None
+    on_partial: OnPartial | None = None
     wait: bool = True
     """Whether to wait for the session's live owner. If not, `advance` raises Busy."""
 

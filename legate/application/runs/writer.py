@@ -25,8 +25,9 @@ from legate.domain.session.events import (
     ToolCancelled,
     changes_in,
 )
-from legate.domain.values import as_text
+from legate.domain.values import as_text, canonical, to_json
 from legate.models.base import OnText
+from legate.runtime.partials import OnPartial, Partial
 from legate.store.recorder import Conflict
 from legate.store.rows import Recorded
 from legate.store.stream import Stream
@@ -45,14 +46,26 @@ class Listener:
     """Tells a caller of each event. With `on_text` it is a stream, and so is redacted."""
 
     def __init__(
-        self, ctx: AppContext, session: Session, on_event: OnEvent | None, on_text: OnText | None
+        self,
+        ctx: AppContext,
+        session: Session,
+        on_event: OnEvent | None,
+        on_text: OnText | None,
+        on_partial: OnPartial | None = None,
     ) -> None:
         self._ctx = ctx
         self._session_id = session.name
         self._screens = session.require_open_run().started.screens if on_text else ()
         self._on_event = on_event
         self._on_text = on_text
+        self._on_partial = on_partial
         self._streamed = False
+        self._shown = ""
+
+    def partial(self, partial: Partial) -> None:
+        if self._on_partial and (shown := to_json(partial.value)) != self._shown:
+            self._shown = shown
+            self._on_partial(partial)
 
     def text(self, text: str) -> None:
         if self._on_text:
@@ -65,6 +78,8 @@ class Listener:
                 self._streamed = False
             case RunFinished(status="success" | "incomplete", answer=answer) if not self._streamed:
                 # It came inside JSON, or from a model that streams none.
+                if self._on_partial:
+                    self.partial(Partial(canonical(answer)))
                 self.text(as_text(answer))
         try:
             event = redacted(self._ctx.event(self._session_id, recorded), self._screens)

@@ -70,9 +70,7 @@ async def _with_retries(
             messages=parts,
             digest=turn.run_context.digests.of(frame, shown, turn.journal.run),
         )
-        effect = ModelEffect(
-            turn, branch, request, frame, attempt, streamed and not frame.output_schema
-        )
+        effect = ModelEffect(turn, branch, request, frame, attempt, streamed)
         try:
             outcome = await turn.journal.perform(effect, delay)
         finally:
