@@ -14,6 +14,7 @@ from dataclasses import Field, dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
+from legate import isolation
 from legate.application import logs
 from legate.domain.agent.webhook import SECRET_FORM, names_a_secret
 from legate.domain.errors import ConfigurationError
@@ -184,6 +185,8 @@ def load_settings(**arguments: Any) -> Settings:
     if "home" not in own:
         is_file = isinstance(own["database"], Path)
         own["home"] = own["database"].parent if is_file else _default_home(project)
+    if isolation.current() and own["database"] == _default_home(project) / "legate.db":
+        own.pop("master_key", None)  # Tests share that store, whichever key each has set.
     own["env"] = own.get("env", Settings.env).lower()
     own["public_url"] = own.get("public_url", Settings.public_url).rstrip("/")
     own.setdefault("allow_runtime_tool_load", own["env"] != "production")
@@ -207,17 +210,35 @@ def with_dotenv_hint(error: ConfigurationError, settings: Settings) -> Configura
 def _layers(arguments: dict[str, Any], here: Path, project: Path | None) -> list[dict[str, Any]]:
     """The values of each source of settings, strongest first."""
     dotenv = _read_dotenv(project / ".env") if project else {}
+    if temporary := isolation.current():  # A test may go on in another folder, or start a child.
+        dotenv = {name: value for name, value in dotenv.items() if name not in isolation.PLACES}
     # Users' tools and the providers' SDKs read their keys from the environment.
     os.environ.update({name: value for name, value in dotenv.items() if not os.environ.get(name)})
     environment = {name: os.environ.get(f"LEGATE_{name.upper()}") for name in SETTINGS}
     from_file = {n: v for n, v in environment.items() if v == dotenv.get(f"LEGATE_{n.upper()}")}
+    toml = _read_toml(project / PROJECT_FILE) if project else {}
+    if temporary:
+        for name in ("home", "database_url"):
+            environment[name] = _named_by_test(f"LEGATE_{name.upper()}", here, temporary.start)
+            from_file.pop(name, None)
+            toml.pop(name, None)
     return [
         _anchored(arguments, here),
         _anchored(_configured, here),
         _anchored({n: v for n, v in environment.items() if n not in from_file}, here),
         _anchored(from_file, project or here),
-        _anchored(_read_toml(project / PROJECT_FILE), project) if project else {},
+        _anchored(toml, project or here),
     ]
+
+
+def _named_by_test(variable: str, *folders: Path) -> str | None:
+    """A variable's value, unless it is from before the test run, or from a nearby `.env`."""
+    value, nearby = isolation.named(variable), {p for f in folders for p in (f, *f.parents)}
+    for folder in nearby if value else ():  # The program may have loaded one itself.
+        with suppress(ConfigurationError):
+            if _read_dotenv(folder / ".env").get(variable) == value:
+                return None
+    return value
 
 
 def _anchored(layer: dict[str, Any], folder: Path) -> dict[str, Any]:
@@ -240,6 +261,8 @@ def _database_in(home: Path | None) -> Path | None:
 
 
 def _default_home(project: Path | None) -> Path:
+    if temporary := isolation.current():
+        return temporary.home
     if project:
         return project / ".legate"
     import platformdirs

@@ -1,6 +1,6 @@
 """The `user:` and `app:` scopes: each a stream, written in the commit of the session's event."""
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 from typing import Literal
@@ -87,6 +87,21 @@ class SharedState:
     def of_user(self, user_id: str) -> list[StreamRef]:
         """The user's scopes, in every application."""
         return self._ctx.log.names("user", f"[{to_json(user_id)},")
+
+    def scopes(self) -> dict[Place, State]:
+        """The contents of every scope in the store."""
+        kinds: tuple[Literal["user", "app"], ...] = ("user", "app")
+        places = [(kind, each.name) for kind in kinds for each in self._ctx.log.names(kind)]
+        return {place: Stream(self._ctx.log, *place, Scope()).aggregate.state for place in places}
+
+    async def restore(self, earlier: Mapping[Place, State]) -> None:
+        """Give every scope the contents that `scopes` once returned."""
+        for place, now in self.scopes().items():
+            if now != (then := earlier.get(place, {})):
+                changes = [Change(op="delete", key=key) for key in now if key not in then]
+                changes += [Change(op="set", key=key, value=value) for key, value in then.items()]
+                scope = Stream(self._ctx.log, *place, Scope())
+                await self._ctx.execute(scope, partial(_change, place, "", changes))
 
     def forget(self) -> None:
         self._read.clear()

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
+from functools import partial
 
 from legate.application.context import AppContext
 from legate.application.repositories.sessions import open_session
@@ -110,6 +111,16 @@ class DailyBudgetLedger:
                 self._cache.clear()
             if stream.version:
                 self._cache[day] = stream
+
+
+async def refund_days(ctx: AppContext) -> None:
+    """Set what every agent has spent of its days back to nothing."""
+
+    def refund(name: str, day: _Day) -> list[SpendAdded]:
+        return [SpendAdded(name=name, spend=Spend().plus(day.spent, -1))] if day.spent.steps else []
+
+    for each in ctx.log.names("spend"):
+        await ctx.execute(Stream(ctx.log, "spend", each.name, _Day()), partial(refund, each.name))
 
 
 async def resumed_job_budgets(ctx: AppContext, session: Session) -> list[ScopedBudget]:

@@ -1,6 +1,5 @@
 """The options `--server` and `--token`, and the commands that take them."""
 
-import os
 import shlex
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,6 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
+from legate import isolation
 from legate.cli.command_tree import leaves, options_of
 from legate.cli.render.terminal import print_error
 from legate.formatting.wording import short_id
@@ -34,7 +34,7 @@ class _Target:
 
     @property
     def url(self) -> str | None:
-        return os.environ.get("LEGATE_SERVER") or None if self.server is None else self.server
+        return isolation.named("LEGATE_SERVER") or None if self.server is None else self.server
 
 
 target = _Target()
