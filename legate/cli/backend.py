@@ -99,7 +99,11 @@ class Sessions(Protocol):
         self, session_id: str, values: Mapping[str, Json], *, unset: Sequence[str]
     ) -> dict[str, Json]: ...
     def replay(
-        self, *sessions: str | Path, current: bool, on_progress: Callable[[int, int], object]
+        self,
+        *sessions: str | Path,
+        current: bool,
+        rules: bool,
+        on_progress: Callable[[int, int], object],
     ) -> Replay: ...
     def fork(
         self, session_id: str, at: int, *, on_event: OnEvent | None, **options: Unpack[ForkOptions]

@@ -12,10 +12,12 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Protocol, TypedDict, TypeVar, cast
 
+from legate.domain.agent.definition import Hook
 from legate.domain.events import DomainEvent
 from legate.domain.session.aggregate import Session
 from legate.domain.session.contents import Content
 from legate.domain.session.events import (
+    CallbackFinished,
     ModelRequested,
     Path,
     PendingOpened,
@@ -256,6 +258,17 @@ class Journal:
         if not isinstance(outcome, kinds):
             raise Diverged(outcome, None)
         return cast(E, outcome)
+
+    async def callback(
+        self,
+        branch: Branch,
+        hook: Hook,
+        owner: str,
+        call: Callable[[At], Awaitable[CallbackFinished]],
+    ) -> CallbackFinished | None:
+        """A callback's outcome, as the branch's next effect. None if it is no step of this run."""
+        at = branch.next()
+        return await self.decide(at, lambda: call(at), CallbackFinished)
 
     async def unless_stopped(
         self, address: Path, act: Callable[[], Awaitable[T]], must_finish: bool = False

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,9 +14,10 @@ if TYPE_CHECKING:
     from legate.application.agents.agent import Agent
 
 
-def assert_replays(path: str | os.PathLike[str], agent: Agent) -> None:
+def assert_replays(path: str | os.PathLike[str], agent: Agent, *, rules: bool = False) -> None:
     """Assert that the agent, as it is today, takes every step of an export, or of a folder's.
 
+    With `rules`, its approval rules and callbacks run, and must decide as they did.
     No model or tool is called, and no store is opened.
     """
     # Imported here, as pytest loads this module in every run, whether or not it tests an agent.
@@ -26,11 +28,12 @@ def assert_replays(path: str | os.PathLike[str], agent: Agent) -> None:
 
     __tracebackhide__ = True
     ctx = AppContext(load_settings(), autoload=True)
-    failures = [
-        f"{file}, event {found.seq}: {found.cause}\n{found.diff}"
-        for file in recordings_in(Path(path))
-        for found in replay_all(ctx, [file], current=True, spec=agent_spec_of(agent)).divergences
-    ]
+    failures = []
+    for file in recordings_in(Path(path)):
+        replay = replay_all(ctx, [file], current=True, spec=agent_spec_of(agent), rules=rules)
+        failures += [f"{file}, event {d.seq}: {d.cause}\n{d.diff}" for d in replay.divergences]
+        for reason in replay.unchecked:
+            warnings.warn(f"not checked, as {reason}", stacklevel=2)
     if failures:
         raise AssertionError(safe("\n\n".join(failures)))
 

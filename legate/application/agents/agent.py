@@ -35,6 +35,7 @@ from legate.domain.session.requests import RunRequest
 from legate.models.base import Model, OnText
 from legate.projections.records import Event
 from legate.runtime.partials import OnPartial, Partial
+from legate.runtime.replay.today import refuse_in_replay
 from legate.runtime.strategies.planner import Planner
 from legate.store.locks import KeyedLock
 from legate.tools.tool import Tool
@@ -395,6 +396,7 @@ class Agent(DefinedAgent):
             return await self._runner.advance(request.session_id, trigger)
 
     async def _start(self) -> ActiveAgent:
+        refuse_in_replay("another agent")
         if self._started:
             return self._started
         async with _starting.hold(self):

@@ -72,17 +72,21 @@ def on_model(ctx: AppContext, recorded: Blueprint, model: Model) -> Blueprint:
     )
 
 
+def todays_spec(ctx: AppContext, name: str, given: AgentSpec | None) -> AgentSpec:
+    """The given agent, or else the newest of this name, or else its saved version."""
+    if found := given or next(reversed(specs_named(ctx, name)), None):
+        return found
+    saved = open_agent(ctx, name).aggregate.current
+    return AgentSpec.of(saved.definition, saved=saved)
+
+
 def todays_blueprint(
     ctx: AppContext, recorded: Blueprint, agent_spec: AgentSpec | None = None
 ) -> Blueprint:
     """The blueprint that a run of the same agent would have now. It activates no model."""
     if recorded.host:  # What it adapted, and how, is not recorded.
         return recorded
-    name = recorded.definition.name
-    if not (agent_spec := agent_spec or next(reversed(specs_named(ctx, name)), None)):
-        saved = open_agent(ctx, name).aggregate.current
-        agent_spec = AgentSpec.of(saved.definition, saved=saved)
-    team = team_of(ctx, agent_spec)
+    team = team_of(ctx, todays_spec(ctx, recorded.definition.name, agent_spec))
 
     def today(member: AgentSpec) -> Blueprint:
         old = recorded.members.get(member.name, recorded)
@@ -98,8 +102,20 @@ def todays_blueprint(
 
     root, *others = map(today, team.values())
     # A delegated task's session also cites the workflows that it was delegated from.
-    others += [each for each in recorded.team if each.definition.name not in team]
+    others += [
+        _with_todays_profile(ctx, each)
+        for each in recorded.team
+        if each.definition.name not in team
+    ]
     return root.but(team=tuple(others))
+
+
+def _with_todays_profile(ctx: AppContext, caller: Blueprint) -> Blueprint:
+    """A caller's safety profile also binds the tasks that it delegates."""
+    if not (today := specs_named(ctx, caller.definition.name)):
+        return caller
+    safety = {"safety": today[-1].definition.safety}
+    return caller.but(definition=caller.definition.model_copy(update=safety))
 
 
 def _still_offered(old: Blueprint, now: Blueprint) -> Iterator[ToolSpec]:

@@ -6,15 +6,18 @@ from pathlib import Path
 from typing import Self
 
 from legate.application.binding.blueprints import todays_blueprint
+from legate.application.binding.replays import replay_environment, todays_code
 from legate.application.context import AppContext
 from legate.application.definitions.spec import AgentSpec
 from legate.application.sync import run_apart
 from legate.domain.errors import IntegrityError, LegateError
 from legate.domain.session import events as e
+from legate.domain.session.aggregate import Session
 from legate.domain.session.contents import Blueprint
 from legate.domain.values import Frozen, digest
 from legate.domain.verification import Divergence
-from legate.runtime.replay.runs import replay
+from legate.runtime.environment import BoundAgent, LiveEnvironment
+from legate.runtime.replay.runs import Today, replay
 from legate.store.exports import Export as Export
 from legate.store.recorder import StreamRef
 from legate.store.rows import Recorded
@@ -33,12 +36,20 @@ class Replay(Frozen):
     sessions: int
     identical: int
     divergences: list[Divergence]
+    unchecked: list[str] = []
+    """The rules and callbacks whose recorded outcomes stood, as they need what a replay lacks."""
 
     @classmethod
-    def of(cls, sessions: int, divergences: list[Divergence]) -> Self:
+    def of(
+        cls, sessions: int, divergences: list[Divergence], unchecked: Sequence[str] = ()
+    ) -> Self:
         identical = sessions - len(divergences)
         return cls(
-            ok=not divergences, sessions=sessions, identical=identical, divergences=divergences
+            ok=not divergences,
+            sessions=sessions,
+            identical=identical,
+            divergences=divergences,
+            unchecked=[*unchecked],
         )
 
     def __bool__(self) -> bool:
@@ -51,13 +62,22 @@ def replay_all(
     current: bool,
     on_progress: Callable[[int, int], object] | None = None,
     spec: AgentSpec | None = None,
+    rules: bool = False,
 ) -> Replay:
     todays: dict[str, Blueprint] = {}
+    code: dict[str, BoundAgent] = {}
 
     def instead(recorded: Blueprint) -> Blueprint:
         if recorded.digest not in todays:
             todays[recorded.digest] = todays_blueprint(ctx, recorded, spec)
         return todays[recorded.digest]
+
+    def environment(blueprint: Blueprint, session: Session) -> LiveEnvironment:
+        if blueprint.digest not in code:
+            code[blueprint.digest] = todays_code(ctx, blueprint, spec)
+        return replay_environment(ctx, code[blueprint.digest], session)
+
+    today = Today(instead, environment if rules else None) if current or rules else None
 
     async def replay_each() -> list[Divergence]:
         found = []
@@ -68,14 +88,14 @@ def replay_all(
             else:
                 export, events = await read_export(each)
                 name = export.session_id
-            today = instead if current else None
             if divergence := await replay(name, (r.event for r in events), today):
                 found.append(divergence)
             if on_progress:
                 on_progress(done, len(wanted))
         return found
 
-    return Replay.of(len(wanted), run_apart(replay_each()))
+    divergences = run_apart(replay_each())
+    return Replay.of(len(wanted), divergences, sorted(today.unchecked) if today else ())
 
 
 def parse_export(exported: Exported) -> tuple[Export, str]:

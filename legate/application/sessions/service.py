@@ -77,15 +77,19 @@ class Sessions(SessionQueries):
         self,
         *sessions: str | Exported,
         current: bool = False,
+        rules: bool = False,
         on_progress: Callable[[int, int], object] | None = None,
     ) -> Replay:
         """Run sessions again from their events: those with these ids or paths, or else all.
 
         With `current`, today's definitions, tool schemas and prompts stand in for the recorded
-        ones. No model or tool is called either way.
+        ones. `rules` does that too, and runs today's approval rules and callbacks. No model or tool
+        is called either way.
         """
         wanted = [self._to_replay(each) if isinstance(each, str) else each for each in sessions]
-        return replay_all(self._ctx, wanted or self._ctx.log.names("session"), current, on_progress)
+        return replay_all(
+            self._ctx, wanted or self._ctx.log.names("session"), current, on_progress, rules=rules
+        )
 
     async def fork_async(
         self,

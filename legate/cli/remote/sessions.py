@@ -16,7 +16,7 @@ from legate.application.views.diff import Comparison
 from legate.application.views.request_context import RequestContext
 from legate.cli.backend import ForkOptions, Outcome, PendingFilters, SessionFilters
 from legate.cli.remote.connection import Connection, given, route
-from legate.domain.errors import NotFoundError
+from legate.domain.errors import ConfigurationError, NotFoundError
 from legate.domain.events import SessionErased
 from legate.domain.ids import check_names_whole
 from legate.domain.messages import Request
@@ -101,7 +101,11 @@ class RemoteSessions:
         path = route("sessions", session_id, "export")
         return self._server.text("GET", path, params={"format": format})
 
-    def replay(self, *sessions: str | Path, current: bool, on_progress: object) -> Replay:
+    def replay(
+        self, *sessions: str | Path, current: bool, rules: bool, on_progress: object
+    ) -> Replay:
+        if rules:  # Whoever may replay on a server may not run its code.
+            raise ConfigurationError("--rules works only locally; leave out --server")
         found = [
             self._server.send(
                 Replay,

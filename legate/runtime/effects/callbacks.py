@@ -213,9 +213,9 @@ async def _each(
 ) -> AsyncIterator[CallbackFinished]:
     """Run a hook's callbacks in order and yield each outcome. Raises RunFailed if one fails."""
     for owner in turn.hooks.get(hook, ()):
-        at = branch.next()
-        act = partial(_call, turn, at, hook, owner, arguments, read, screens)
-        outcome = await turn.journal.decide(at, act, CallbackFinished)
+        call = partial(_call, turn, hook, owner, arguments, read, screens)
+        if not (outcome := await turn.journal.callback(branch, hook, owner, call)):
+            continue
         if outcome.hook != hook:
             raise Diverged(outcome, None)
         if outcome.error is not None:
@@ -225,12 +225,12 @@ async def _each(
 
 async def _call(
     turn: Turn,
-    at: At,
     hook: Hook,
     owner: str,
     arguments: _Arguments,
     read: _Reader | None,
     screens: bool,
+    at: At,
 ) -> CallbackFinished:
     effects, address = turn.effects, (*at["path"], at["ordinal"])
     function = effects.of(owner).callback(hook)

@@ -23,6 +23,7 @@ from legate.tools.invoke import argument_fault
 from legate.tools.tool import parameters_of, reads_state, spec_of, unmasks
 from legate.tools.user_code import USER_FAULTS
 
+BY_PROFILE = "this agent's writes need approval"
 _HOLDS_MASK = (
     f"the arguments hold {MASK}, which stands for a secret that was hidden from you. Writing it "
     "would destroy the real value, so leave that part as it is"
@@ -149,7 +150,7 @@ async def why_write_waits(
         return "a write in a fork or an imported session needs approval"
     today = profiles_today(team.members, chain.agents) if team.goes_on else ()
     if any(profile.approve_writes for profile in (*chain.safety, *today)):
-        return "this agent's writes need approval"
+        return BY_PROFILE
     return None
 
 

@@ -34,6 +34,9 @@ def replay(
     current: Annotated[
         bool, flag("--current", "Use today's definitions, tool schemas and prompts.")
     ] = False,
+    rules: Annotated[
+        bool, flag("--rules", "As --current, and run today's approval rules and callbacks.")
+    ] = False,
 ) -> None:
     """Run sessions again from their record, calling no model or tool."""
     if bool(sessions) == everything:
@@ -44,6 +47,7 @@ def replay(
             result = app.sessions.replay(
                 *wanted,
                 current=current,
+                rules=rules,
                 on_progress=lambda done, total: show(f"Replayed {done:,} of {total:,}"),
             )
         if out.as_json:
@@ -54,6 +58,8 @@ def replay(
                 causes.setdefault(each.cause, []).append(each)
             for alike in sorted(causes.values(), key=len, reverse=True):
                 _print_cause(alike)
+            for reason in result.unchecked:
+                out.line(f"Not checked: {reason}.")
             replayed = f"Replayed {wording.count(result.sessions, 'session')}"
             diverged = f", {len(result.divergences):,} diverged" if result.divergences else ""
             out.line(f"{replayed}: {result.identical:,} identical{diverged}.")
