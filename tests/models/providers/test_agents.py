@@ -6,7 +6,7 @@ import os
 import pytest
 from pydantic import BaseModel
 
-from legate import Agent, Legate, tool
+from legate import Agent, Legate, Partial, tool
 from tests.kit import run_python
 from tests.models.providers.peers import SERVERS
 from tests.servers.anthropic import AnthropicServer
@@ -42,6 +42,18 @@ def test_both_strategies_answer_and_replay(serve, app, make):
     assert plan.ask("1 + 2?").answer == Sum(total=3)
     assert app.sessions.replay().ok
     assert (len(server.requests), server.refusals) == (4, [])
+
+
+@pytest.mark.parametrize("make", [OpenAIServer, *SERVERS])
+def test_a_typed_answer_streams_in_parts(serve, app, make):
+    text = "a rather long answer, which comes in several pieces"
+    server = serve(make([f'{{"text": "{text}"}}']))
+    schema = {"type": "object", "properties": {"text": {"type": "string"}}, "required": ["text"]}
+    items = Agent("a", model=server.model, output_type=schema).stream("Go", partial=True)
+    *earlier, last = [each.value["text"] for each in items if isinstance(each, Partial)]
+    assert earlier
+    assert all(map(text.startswith, earlier))
+    assert (last, server.refusals) == (text, [])
 
 
 def test_a_session_moves_through_every_provider_and_strategy(serve, app):
