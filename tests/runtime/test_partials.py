@@ -75,11 +75,11 @@ def test_a_failed_attempt_starts_again(app):
 
     async def break_off(request, on_text):
         del model.respond
-        on_text('{"text": "lost')
+        on_text('{"text": "lost!')
         raise ModelError("gone", retryable=True, retry_after=0)
 
     model.respond = break_off
-    assert partials(agent) == [{"text": "lost"}, *GROWING]
+    assert partials(agent) == [{"text": "lost!"}, *GROWING]
 
 
 @pytest.mark.parametrize(
