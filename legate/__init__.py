@@ -123,6 +123,8 @@ _HOMES = {
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
+        if name == "api":
+            return import_module("legate.api")
         for home, names in _HOMES.items():
             if name in names:
                 return getattr(import_module(f"legate.{home}"), name)

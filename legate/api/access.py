@@ -4,6 +4,7 @@ import hashlib
 import hmac
 import os
 from collections.abc import AsyncIterator
+from datetime import datetime
 from typing import Annotated, Any, NamedTuple, Self
 
 from fastapi import Depends, HTTPException, Request
@@ -14,16 +15,23 @@ from legate.application.app import Legate
 from legate.application.server.service import Service
 from legate.domain.api_tokens import Role, may
 
+END_USER = "end user"
+"""The actor of every end user. An actor's name outlasts an erasure, so it names no one."""
+
 _Bearer = Annotated[object, Depends(HTTPBearer(scheme_name="bearer", auto_error=False))]
 
 
 class Visitor(NamedTuple):
     actor: str
     role: Role
+    user_id: str | None = None
+    agents: tuple[str, ...] = ()
+    expires_at: datetime | None = None
 
     def require(self, needed: Role) -> Self:
         if not may(self.role, needed):
-            raise HTTPException(403, f"this needs the role {needed}; the token's is {self.role}")
+            wanted = "user or operator" if needed == "user" else needed
+            raise HTTPException(403, f"this needs the role {wanted}; the token's is {self.role}")
         return self
 
 
@@ -66,8 +74,11 @@ class Guard:
         if hmac.compare_digest(hashlib.sha256(token).digest(), self._setting):
             return Visitor("api", "admin")
         if holder := self._tokens.holder(token.decode("latin-1")):
-            return Visitor(f"token:{holder.name}", holder.role)
-        raise _refusal("the token is not this server's", 'Bearer error="invalid_token"')
+            actor = END_USER if holder.role == "user" else f"token:{holder.name}"
+            return Visitor(actor, holder.role, holder.user_id, holder.agents, holder.expires_at)
+        raise _refusal(
+            "the token is not this server's, or has expired", 'Bearer error="invalid_token"'
+        )
 
 
 def _refusal(detail: str, challenge: str) -> HTTPException:

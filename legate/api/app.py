@@ -8,6 +8,7 @@ from starlette.routing import Route
 from legate import __version__
 from legate.api import a2a, problems, streams, telemetry, web, webhooks
 from legate.api.access import role_for
+from legate.api.agui import routes as agui
 from legate.api.chat import routes as chat
 from legate.api.mcp.endpoint import McpEndpoint
 from legate.api.mcp.offer import McpOffer
@@ -90,7 +91,7 @@ def create_app(legate: Legate, *, mcp: McpOffer | None = None) -> FastAPI:
     inbound = legate.config.webhooks
     if inbound.listener_enabled and inbound.enable_dynamic_agent_handler:
         webhooks.install(app, legate)
-    for protocol in (chat, a2a):
+    for protocol in (chat, a2a, agui):
         app.include_router(protocol.router, dependencies=[Depends(guard)])
     telemetry.install(app, service.enable_telemetry(__version__), guard)
     web.install(app, BrowserAuth(service, guard, legate.config.public_url))

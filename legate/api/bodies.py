@@ -15,7 +15,7 @@ MESSAGE_BYTES = 96 * _MB
 UPLOAD_BYTES = 128 * _MB
 _OTHER_BYTES = 1 * _MB  # A sign-in and a webhook must read a body before they know who sent it.
 _BEARER_PATHS = ("/api/v1/", "/v1/", "/a2a/", "/mcp")
-_MESSAGE_PATHS = re.compile(r"/api/v1/agents/.+/runs|/v1/chat/completions|/a2a/.+")
+_MESSAGE_PATHS = re.compile(r"/api/v1/agents/.+/runs|/v1/chat/completions|/(a2a|agui)/.+")
 
 
 class GuardBodies:

@@ -76,7 +76,8 @@ class _LimitRate:
     def _caller(self, request: Request) -> str:
         """Name a caller by token, so that others behind its proxy cannot use up its share."""
         with suppress(HTTPException, StoreError):
-            return self._guard.identify(request).actor
+            visitor = self._guard.identify(request)
+            return f"user {visitor.user_id}" if visitor.user_id else visitor.actor
         return f"address {request.client.host if request.client else ''}"
 
 

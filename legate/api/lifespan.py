@@ -30,20 +30,22 @@ class Serve:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
             return await self._app(scope, receive, send)
-        # Outside a `with`, Starlette's test client gives each request a loop that ends with it.
-        _start(self._service, is_brief="http.response.debug" in scope.get("extensions", ()))
+        start_for(scope, self._service)
         with self._service.dispatcher.pool.current("detached"):
             return await self._app(scope, receive, send)
 
 
-def _start(service: Service, is_brief: bool = False) -> None:
+def start_for(scope: Scope, service: Service) -> None:
+    """Start a service for a request, unless it has started."""
+    # Outside a `with`, Starlette's test client gives each request a loop that ends with it.
+    is_brief = "http.response.debug" in scope.get("extensions", ())
     services = _serving.get(asyncio.get_running_loop())
     if services is not None:
         services.add(service)
     service.start(loop_lasts=services is not None or not is_brief)
 
 
-def _services_in(app: Any, routes: Sequence[BaseRoute]) -> Iterator[Service]:
+def services_in(app: Any, routes: Sequence[BaseRoute]) -> Iterator[Service]:
     if isinstance(service := getattr(getattr(app, "state", None), "service", None), Service):
         yield service
     for mount in routes:
@@ -51,7 +53,7 @@ def _services_in(app: Any, routes: Sequence[BaseRoute]) -> Iterator[Service]:
             inner = mount.app
             while not hasattr(inner, "routes") and hasattr(inner, "app"):  # Middleware wraps it.
                 inner = inner.app
-            yield from _services_in(inner, getattr(inner, "routes", ()))
+            yield from services_in(inner, getattr(inner, "routes", ()))
 
 
 @wraps(_lifespan)
@@ -62,7 +64,7 @@ async def _lifespan_with_services(self: Router, scope: Scope, receive: Receive, 
     async def starting(message: Message) -> None:
         if message["type"] == "lifespan.startup.complete":
             _serving.setdefault(loop, services)
-            for service in _services_in(scope.get("app"), self.routes):
+            for service in services_in(scope.get("app"), self.routes):
                 services.add(service)
                 service.start(loop_lasts=True)
         await send(message)

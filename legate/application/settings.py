@@ -85,6 +85,7 @@ class Settings:
     lease_seconds: int = 10
     allowed_hosts: tuple[str, ...] = ()
     cors_origins: tuple[str, ...] = ()
+    agui_show_tools: tuple[str, ...] = ()
     app_name: str = "legate"
     model: str | None = None
     """None if no model was chosen. See `default_model`."""
@@ -154,6 +155,7 @@ def configure(
     worker: bool | None = None,
     allowed_hosts: list[str] | str | None = None,
     cors_origins: list[str] | str | None = None,
+    agui_show_tools: list[str] | str | None = None,
     webhooks: dict[str, str | int | bool] | None = None,
 ) -> None:
     """Set, over the environment, the settings of agents that have not started yet.

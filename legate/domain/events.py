@@ -56,6 +56,10 @@ class RequestErased(Erased):
     topic = "request.erased"
 
 
+class PrincipalErased(Erased):
+    topic = "principal.erased"
+
+
 TOMBSTONES: dict[str, type[Erased]] = {
     kind.topic: kind
     for kind in (
@@ -65,5 +69,6 @@ TOMBSTONES: dict[str, type[Erased]] = {
         PlanErased,
         InvariantsErased,
         RequestErased,
+        PrincipalErased,
     )
 }

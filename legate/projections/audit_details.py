@@ -11,7 +11,7 @@ from legate.domain.change_plan.resources import (
     TypeAdded,
     TypeRemoved,
 )
-from legate.domain.events import DomainEvent, PlanErased, SessionErased, UserErased
+from legate.domain.events import DomainEvent, PlanErased, PrincipalErased, SessionErased, UserErased
 from legate.domain.session import events as e
 from legate.domain.session.shared_state import ScopeChanged
 from legate.domain.store_history import LossAccepted, LossNoticed, StoreRewound
@@ -86,7 +86,7 @@ def audit_detail(event: DomainEvent) -> str | None:
             return event.error
         case credentials.MasterKeyRotated() | api_tokens.PrincipalRevoked():
             return ""
-        case AgentEvent() | KeyCreated() | SessionErased() | UserErased():
+        case AgentEvent() | KeyCreated() | SessionErased() | UserErased() | PrincipalErased():
             return ""
         case e.RunResumed() | e.CancelRequested() | subscriptions.SubscriptionRemoved():
             return ""

@@ -7,7 +7,13 @@ from typing import Any
 
 from sqlalchemy import Connection, Table, Update, bindparam, select
 
-from legate.domain.events import InvariantsErased, PlanErased, SessionErased, UserErased
+from legate.domain.events import (
+    InvariantsErased,
+    PlanErased,
+    PrincipalErased,
+    SessionErased,
+    UserErased,
+)
 from legate.domain.messages import ToolCall
 from legate.domain.session import events as e
 from legate.domain.system_events import ExportMade
@@ -73,7 +79,9 @@ class Batch:
             )
         if isinstance(event, e.SessionStarted):
             self._sessions[recorded.stream_id] = _new_session(position, recorded, event)
-        if isinstance(event, SessionErased | UserErased | PlanErased | InvariantsErased):
+        if isinstance(
+            event, SessionErased | UserErased | PlanErased | InvariantsErased | PrincipalErased
+        ):
             self._erased.append((recorded.stream_id, position))
         if not (session := self._sessions.get(recorded.stream_id)):
             return

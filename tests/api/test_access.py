@@ -40,6 +40,7 @@ OPERATORS = {
     *("GET /knowledge/search", "POST /knowledge/query"),
     "POST /v1/chat/completions",
     "POST /a2a/{name}",
+    "POST /agui/{name}",
     *(f"POST /ui/session/{word}" for word in ("resume", "cancel", "fork")),
     *("POST /ui/inbox/decide", "POST /ui/chat/send", "POST /ui/chat/example"),
     *(f"{method} /mcp" for method in ("GET", "POST", "DELETE")),

@@ -41,7 +41,7 @@ class BrowserAuth:
     def admit(self, request: Request) -> SignedIn:
         """Identify a request's sender. The token is checked each time, so revoking it works."""
         if request.headers.get("Authorization", "").lower().startswith("bearer "):
-            return SignedIn(self._guard.identify(request))
+            return SignedIn(self._guard.check(request))
         try:
             sealed = base64.urlsafe_b64decode(request.cookies[_cookie(request)] + "==")
             ends, csrf, token = self._service.open_cookie(sealed).split(b" ", 2)
@@ -64,7 +64,7 @@ class BrowserAuth:
     def _holder(self, token: bytes) -> Visitor:
         if self._invited and hmac.compare_digest(token, self._invited[0]):
             return self._invited[1]
-        return self._guard.holder(token)
+        return self._guard.holder(token).require("auditor")
 
     def _set(self, request: Request, response: Response, value: str, seconds: int) -> None:
         public = self._public_url

@@ -1,7 +1,7 @@
 """Send an A2A or OpenAI client's message to an agent, and follow its run."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
@@ -100,9 +100,17 @@ class Messenger:
             async for update in follow(self._dispatcher, ticket, pieces):
                 yield update
 
-    async def _answer(self, ticket: Ticket, question: Pending, text: str, key: Key | None) -> None:
-        await self._pending.resolve_async(question.id, result=text, resume=False)
+    async def answer(self, ticket: Ticket, answers: Mapping[str, str | None]) -> None:
+        """Answer a suspended run's questions by their ids, and resume it. None declines one."""
+        for id, text in answers.items():
+            if text is None:
+                await self._pending.deny_async(id, reason="the user gave no answer", resume=False)
+            else:
+                await self._pending.resolve_async(id, result=text, resume=False)
         await self._dispatcher.resume(ticket)
+
+    async def _answer(self, ticket: Ticket, question: Pending, text: str, key: Key | None) -> None:
+        await self.answer(ticket, {question.id: text})
         if key:
             await note_key(self._ctx, key, ticket)
 

@@ -20,7 +20,7 @@ from legate.application.server.event_pages import EventPages, LogEntry
 from legate.domain.agent.definition import Hook
 from legate.domain.api_tokens import PrincipalRevoked
 from legate.domain.errors import ConfigurationError, StoreError
-from legate.domain.events import SessionErased
+from legate.domain.events import PrincipalErased, SessionErased
 from legate.domain.session.events import RunFinished, RunStarted
 from legate.domain.values import Frozen
 from legate.projections.records import Event
@@ -138,7 +138,7 @@ class EventStreams:
             with suppress(StoreError):  # Each follower meets it by itself, when it next looks.
                 changes = await asyncio.to_thread(self._ctx.log.recorder.changes, position)
                 for position, stream_id, topic in changes:  # noqa: B007  The last one is kept.
-                    everyone = topic == PrincipalRevoked.topic
+                    everyone = topic in (PrincipalRevoked.topic, PrincipalErased.topic)
                     for key in self._wakeups if everyone else (stream_id, _WHOLE_LOG):
                         for wakeup in self._wakeups.get(key, ()):
                             wakeup.set()

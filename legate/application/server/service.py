@@ -29,6 +29,9 @@ from legate.store.recorder import Superseded
 from legate.threads import in_thread
 
 if TYPE_CHECKING:
+    from legate.application.protocols.agui.inputs import ThreadRequest
+    from legate.application.protocols.agui.thread import Participants, Thread
+    from legate.application.settings import Settings
     from legate.application.telemetry.metrics import Metrics
     from legate.application.telemetry.traces import Traces
 
@@ -86,6 +89,17 @@ class Service:
 
     def a2a_tasks(self, agent: str) -> Tasks:
         return Tasks(self._ctx, self.messenger, agent)
+
+    def agui_thread(self, participants: "Participants", request: "ThreadRequest") -> "Thread":
+        from legate.application.protocols.agui.thread import Thread  # A worker needs none of it.
+
+        parts = self._ctx, self.dispatcher, self.messenger, self.streams
+        return Thread(*parts, participants, request)
+
+    def serves(self, settings: "Settings") -> bool:
+        """True if it runs the messages of the store and application that these settings name."""
+        own = self._ctx.settings
+        return (own.database, own.app_name) == (settings.database, settings.app_name)
 
     def enable_telemetry(self, version: str) -> "Metrics":
         """Count metrics, and send traces if a collector is configured. Call it before `start`."""

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from datetime import datetime
 
+from legate.application.api_tokens import tokens_of
 from legate.application.context import AppContext
 from legate.application.queue.messages import withdraw
 from legate.application.repositories.sessions import parent_of, read_session, user_of
@@ -45,9 +46,11 @@ def erase_chosen(
     idle_since: datetime | None,
     dry_run: bool,
 ) -> Erasure:
-    ctx, log = runner.ctx, runner.ctx.log
+    ctx, log, tokens = runner.ctx, runner.ctx.log, list[StreamRef]()
     if one and (parent := _living_parent(log, one)):
         raise ConflictError(f"session {one.name!r} is linked to {parent.name!r}, and goes with it")
+    if user_id is not None and not dry_run:  # First, or one might begin another session meanwhile.
+        run_blocking(_erase_scopes(runner, tokens := tokens_of(log, user_id)))
     names = [one] if one else _chosen(ctx, user_id, idle_since)
     scopes = [] if user_id is None else _of_user(runner, user_id)
     if dry_run:
@@ -62,7 +65,8 @@ def erase_chosen(
         purge(ctx)
     erased = [name.name for name in names]
     copies = ctx.queries.copies({name.stream_id for name in names})
-    return Erasure(erased=erased, copies=sorted(set(copies) - set(erased)), user_state=bool(scopes))
+    kept = sorted(set(copies) - set(erased))
+    return Erasure(erased=erased, copies=kept, user_state=bool(scopes or tokens))
 
 
 def erase_sessions(
@@ -80,9 +84,9 @@ def erase_sessions(
 
 
 def _of_user(runner: Runner, user_id: str) -> list[StreamRef]:
-    return runner.shared_state.of_user(user_id) + vault.starting_with(
-        runner.ctx.log, "user", user_id
-    )
+    log = runner.ctx.log
+    secrets = vault.starting_with(log, "user", user_id)
+    return tokens_of(log, user_id) + runner.shared_state.of_user(user_id) + secrets
 
 
 def _chosen(ctx: AppContext, user_id: str | None, idle_since: datetime | None) -> list[StreamRef]:

@@ -167,6 +167,7 @@ def enqueue(
         transfer_to=request.transfer_to,
         ends_wait=suspended,
         is_resent=request.limits.is_resent,
+        message_id=request.message_id,
         guest=request.guest,
         account=request.account,
         attachments=request.attachments,

@@ -215,6 +215,8 @@ class RunQueued(RunEvent):
     guest: bool = False
     account: str | None = None
     attachments: tuple[Attachment, ...] = ()
+    message_id: str | None = None
+    """The id that an AG-UI client gave it."""
 
 
 class RunRefused(RunEvent):

@@ -43,6 +43,8 @@ class RunRequest:
     """Whose consents its sender has, if not those of the session's user."""
     delivery: bool = False
     """True if it came by a webhook, whose sender may have chosen the session."""
+    message_id: str | None = None
+    """The id that an AG-UI client gave it."""
     follows: FollowUp | None = None
     instances: tuple[str, ...] = ()
     attachments: tuple[Attachment, ...] = ()
