@@ -11,9 +11,9 @@ from legate.api.agui.responses import respond
 from legate.api.lifespan import services_in, start_for
 from legate.application.actors import acting_as
 from legate.application.agents.agent import Agent
-from legate.application.protocols.agui.thread import Participants
+from legate.application.hosting import check_shared, service_for
 from legate.application.results import checked_id
-from legate.application.server.hosting import check_shared, service_for
+from legate.application.server.agui_thread import Participants
 from legate.domain.errors import ConfigurationError
 
 

@@ -16,7 +16,7 @@ from starlette.requests import ClientDisconnect
 from legate.api.bodies import MESSAGE_BYTES
 from legate.api.problems import explain, problem
 from legate.application.protocols.agui.inputs import ThreadRequest
-from legate.application.protocols.agui.thread import BadRequest, NotAllowed, Participants, Thread
+from legate.application.server.agui_thread import BadRequest, NotAllowed, Participants, Thread
 from legate.application.server.service import Service
 from legate.application.sync import uninterrupted
 from legate.domain.errors import LegateError

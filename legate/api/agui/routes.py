@@ -7,7 +7,7 @@ from fastapi import APIRouter, HTTPException, Request, Response
 from legate.api.access import Serving, guard_of, needs
 from legate.api.agui.responses import respond
 from legate.api.names import Segment
-from legate.application.protocols.agui.thread import Participants
+from legate.application.server.agui_thread import Participants
 
 router = APIRouter(prefix="/agui", include_in_schema=False)
 

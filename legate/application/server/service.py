@@ -30,7 +30,7 @@ from legate.threads import in_thread
 
 if TYPE_CHECKING:
     from legate.application.protocols.agui.inputs import ThreadRequest
-    from legate.application.protocols.agui.thread import Participants, Thread
+    from legate.application.server.agui_thread import Participants, Thread
     from legate.application.settings import Settings
     from legate.application.telemetry.metrics import Metrics
     from legate.application.telemetry.traces import Traces
@@ -91,7 +91,7 @@ class Service:
         return Tasks(self._ctx, self.messenger, agent)
 
     def agui_thread(self, participants: "Participants", request: "ThreadRequest") -> "Thread":
-        from legate.application.protocols.agui.thread import Thread  # A worker needs none of it.
+        from legate.application.server.agui_thread import Thread  # A worker needs none of it.
 
         parts = self._ctx, self.dispatcher, self.messenger, self.streams
         return Thread(*parts, participants, request)

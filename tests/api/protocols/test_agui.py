@@ -22,7 +22,7 @@ pytestmark = pytest.mark.slow
 @tool
 def look_up(order: str, context: ToolContext) -> str:
     """Find an order."""
-    hidden = dict.fromkeys(["_risk", "app:margin", "user:note", "temp:x"], "SECRET")
+    hidden = dict.fromkeys(["_risk", "app:margin", "user:note", "skill.refunds"], "SECRET")
     context.state.update({"order": 7} | hidden)
     return "costs SECRET"
 
@@ -85,7 +85,7 @@ def test_a_browser_gets_text_the_names_of_tools_and_public_state(legate):
 
 @pytest.mark.parametrize("guard", [None, True])
 def test_a_named_tool_is_shown_unless_a_callback_screens_results(legate, guard):
-    def after_tool(context, tool, arguments, result):
+    def after_tool(tool, arguments, context, result):
         return "withheld"
 
     options = {"tools": [look_up], "after_tool_callback": guard and after_tool}
@@ -96,8 +96,8 @@ def test_a_named_tool_is_shown_unless_a_callback_screens_results(legate, guard):
 
 @pytest.mark.parametrize("hook", ["after_model_callback", "after_agent_callback"])
 def test_what_a_guardrail_replaced_is_never_sent(legate, hook):
-    def after_model(context, response):
-        return Reply(text="Clean.", calls=response.calls)
+    def after_model(reply, context):
+        return Reply(text="Clean.", calls=reply.calls)
 
     def after_agent(context, answer):
         return "Clean."
@@ -212,7 +212,7 @@ def test_a_delegates_question_is_part_of_the_conversation(legate):
     model = ScriptedModel([call("ask_user", question="Which?"), "SECRET"])
     helper = Agent("helper", model=model, tools=["ask_user"], planning_strategy="react", app=legate)
     replies = [call("delegate_task", target_agent_name="helper", task="SECRET"), "Done."]
-    with tab_of(legate, replies, can_delegate_to=[helper]) as tab:
+    with tab_of(legate, replies, tools=["delegate_task"], can_delegate_to=[helper]) as tab:
         assert [wait["message"] for wait in tab.waits("Help")] == ["Which?"]
         assert tab.waits("Red") == []
         assert tab.said == ["Help", "Which?", "Red", "Done."]

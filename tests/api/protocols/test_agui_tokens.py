@@ -15,8 +15,9 @@ from legate.api import create_app
 from legate.testing import FunctionModel, call
 from tests.api.protocols.agui import Tab, until
 from tests.api.protocols.test_agui import Slow, clerk, look_up, refund
-from tests.api.serving import TOKEN, client_of, filled, ok, problem, served
+from tests.api.serving import TOKEN, client_of, eventually, filled, ok, problem, served
 from tests.api.test_access import NO_TOKEN
+from tests.api.test_queue import asked, holding, server_process
 from tests.npm import installed
 
 pytestmark = pytest.mark.slow
@@ -68,8 +69,8 @@ def test_a_users_token_is_refused_on_every_other_route(legate):
 def test_a_users_threads_follow_them_from_token_to_token(legate):
     clerk(legate, FunctionModel(lambda request: "Hello."))
     with served(create_app(legate)) as client:
-        asked = {"role": "user", "user_id": "ann", "agents": ["clerk"], "expires_seconds": 60}
-        made = ok(client.post("/api/v1/tokens", json=asked), 201)
+        fields = {"role": "user", "user_id": "ann", "agents": ["clerk"], "expires_seconds": 60}
+        made = ok(client.post("/api/v1/tokens", json=fields), 201)
         tab_with(client, made["token"]).run("Hi")
         tokens = token_for(legate).token, token_for(legate, "bob").token, TOKEN
         tabs = [tab_with(client, token) for token in tokens]
@@ -154,3 +155,15 @@ def test_the_reference_client_converses(legate):
         *("refund", '{"status":"deferred"}', "Any news?", "It waits."),
         *("refund", '{"status":"success"}', "Refunded."),
     ]
+
+
+def test_another_server_finishes_a_killed_ones_run_for_a_tab_that_reconnects(legate):
+    token = token_for(legate).token
+    with server_process() as (first, one), server_process() as (_, other):
+        one.base_url, other.base_url = one.base_url.join("/"), other.base_url.join("/")
+        with holding(), tab_with(one, token).opened("Hi", id="a"):
+            assert eventually(asked)
+            first.kill()
+            first.wait()
+        (tab := tab_with(other, token)).run("Hi", id="a")
+        assert (tab.said, tab.types[-1]) == (["Hi", "Hi"], "RUN_FINISHED")

@@ -1,5 +1,6 @@
 """What an end user sees of a session. Whatever is not picked out here stays on the server."""
 
+import re
 from collections.abc import Collection
 
 from ag_ui import core as ui
@@ -10,6 +11,9 @@ from legate.domain.values import Json, as_text, to_json
 from legate.store.rows import Recorded
 
 Message = ui.UserMessage | ui.AssistantMessage | ui.ToolMessage
+
+# Not a scope's key, nor one of Legate's own, such as `skill.NAME` with a skill's instructions.
+_PUBLIC_KEY = re.compile(r"(?!_)[\w-]+")
 
 
 class Transcript:
@@ -40,7 +44,7 @@ class Transcript:
         return {
             key: value
             for key, value in self.session.state.items()
-            if not (":" in key or key.startswith("_") or key in self._outputs)
+            if _PUBLIC_KEY.fullmatch(key) and key not in self._outputs
         }
 
     def take(self, recorded: Recorded) -> Message | None:

@@ -80,7 +80,7 @@ class Thread:
 
     async def follow(self) -> AsyncGenerator[Sequence[ui.BaseEvent]]:
         """Yield the thread so far, and then what happens until it rests. A batch may be empty."""
-        run, request = self._transcript.session.open_run, self.request
+        request = self.request
         await asyncio.to_thread(self._take_own_message)
         updates = Updates(self._transcript)
         started = ui.RunStartedEvent(
@@ -91,15 +91,16 @@ class Thread:
         )
         yield [started, updates.snapshot(), *updates.state()]
         moved = monotonic()
-        if run and not run.suspended and not self.ctx.log.locks.is_held(self._id):
-            self.dispatcher.look_again()  # Its server has died, and this one was up already.
         if await asyncio.to_thread(self._goes_on, 0):
             async with aclosing(self.streams.session(self._id, self._seq, True)) as batches:
                 async for batch in batches:
                     if any(isinstance(i, Event) and i.type == SessionErased.topic for i in batch):
                         raise NotFoundError(f"session {self._id!r} has been erased")
                     yield await asyncio.to_thread(list, self._translate(batch, updates))
-                    moved = monotonic() if batch else moved
+                    if batch:
+                        moved = monotonic()
+                    else:
+                        await asyncio.to_thread(self._recover)
                     if not await asyncio.to_thread(self._goes_on, monotonic() - moved):
                         break
         yield [await asyncio.to_thread(self._last_event)]
@@ -208,6 +209,12 @@ class Thread:
             if recorded.seq == until:
                 break
         return events
+
+    def _recover(self) -> None:
+        """Have this server take up a run whose own has died since this one started."""
+        run = self._transcript.session.open_run
+        if run and not run.suspended and not self.ctx.log.locks.is_held(self._id):
+            self.dispatcher.look_again()
 
     def _goes_on(self, quiet_s: float) -> bool:
         log, session = self.ctx.log, self._transcript.session
