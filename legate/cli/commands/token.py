@@ -57,6 +57,8 @@ def list_(
                 "name",
                 "role",
                 ("STATUS", _status),
+                ("USER", lambda row: row.user_id),
+                ("EXPIRES", lambda row: row.expires_at),
                 ("CREATED", lambda row: row.created_at),
                 ("BY", lambda row: row.created_by),
             ],

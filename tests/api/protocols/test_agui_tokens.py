@@ -13,6 +13,7 @@ from fastapi.routing import iter_route_contexts
 from legate import ConfigurationError, ConflictError, Legate
 from legate.api import create_app
 from legate.testing import FunctionModel, call
+from tests.api import test_queue
 from tests.api.protocols.agui import Tab, until
 from tests.api.protocols.test_agui import Slow, clerk, look_up, refund
 from tests.api.serving import TOKEN, client_of, eventually, filled, ok, problem, served
@@ -159,8 +160,9 @@ def test_the_reference_client_converses(legate):
 
 def test_another_server_finishes_a_killed_ones_run_for_a_tab_that_reconnects(legate):
     token = token_for(legate).token
-    with server_process() as (first, one), server_process() as (_, other):
-        one.base_url, other.base_url = one.base_url.join("/"), other.base_url.join("/")
+    legate.register(test_queue.clerk(legate))
+    with served(create_app(legate)) as other, server_process() as (first, one):
+        one.base_url = one.base_url.join("/")
         with holding(), tab_with(one, token).opened("Hi", id="a"):
             assert eventually(asked)
             first.kill()
