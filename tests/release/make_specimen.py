@@ -15,6 +15,7 @@ import sys
 import tempfile
 import threading
 from contextlib import chdir, closing, suppress
+from datetime import timedelta
 from functools import partial
 from pathlib import Path
 
@@ -108,6 +109,7 @@ def people(app):
     app.sessions.fork("approved", app.sessions.events("approved")[-1].seq, new_id="forked")
     Path("typed.json").write_text(app.sessions.export("typed"), "utf-8")
     app.sessions.import_file(Path("typed.json"), new_id="imported")
+    app.tokens.create(role="user", user_id="cy", agents=["clerk"], expires=timedelta(hours=1))
     app.sessions.delete(user_id="cy")
     legate("agent", "execute", "clerk", "dispatch 4", "--session-id", "interrupted", status=9)
 
