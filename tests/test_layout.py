@@ -17,7 +17,14 @@ PARTS = [
     *("subscriptions", "plans", "resources", "invariants", "actions", "skills", "knowledge"),
     "generators",
 ]
-IN_MEMORY = {"on", "register_scheme", "register_validator", "find_agent", "find_sub_agent"}
+IN_MEMORY = {
+    "on",
+    "override",
+    "register_scheme",
+    "register_validator",
+    "find_agent",
+    "find_sub_agent",
+}
 
 
 def test_no_module_imports_itself_by_way_of_others():

@@ -5,10 +5,12 @@ import uuid
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import EllipsisType
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeAlias
+
+from typing_extensions import TypeVar
 
 from legate.domain.attachments import Attachment, checked
-from legate.domain.errors import ConfigurationError, NotFoundError
+from legate.domain.errors import ConfigurationError, LegateError, NotFoundError
 from legate.domain.messages import NO_USAGE, Usage
 from legate.domain.session.accounts import RESERVED
 from legate.domain.session.aggregate import Session
@@ -21,11 +23,15 @@ from legate.projections.records import Event, Pending, held_request
 UserId = str | EllipsisType | None
 """Who sends a message: a user, None for a guest, or `...` for the session's own user."""
 
+Output_co = TypeVar("Output_co", covariant=True, default=Any)
+MaybeNone: TypeAlias = Any
+"""As in the standard library's stubs: a type checker allows a test for None, but demands none."""
+
 _MAX_ID_CHARS = 256
 
 
 @dataclass(frozen=True)
-class Result:
+class Result(Generic[Output_co]):
     """How a run ended, or where it waits.
 
     `best_effort` says why the answer is less than a finished one, if it is. `pending` has the
@@ -33,7 +39,8 @@ class Result:
     `error_message` that says what it lacks.
     """
 
-    answer: Any
+    answer: Output_co | MaybeNone
+    """None unless the status is `success` or `incomplete`. `unwrap` checks that."""
     status: Status
     error_message: str | None
     session_id: str
@@ -46,6 +53,13 @@ class Result:
     @property
     def success(self) -> bool:
         return self.status == "success"
+
+    def unwrap(self) -> Output_co:
+        """The answer of a run that succeeded. Otherwise raise a LegateError that says why not."""
+        if not self.success:
+            why = self.error_message or "; ".join(each.why for each in self.pending)
+            raise LegateError(f"the run has the status {self.status}: {why}")
+        return self.answer
 
 
 def latest_result(session: Session) -> Result:

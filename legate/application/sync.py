@@ -1,6 +1,7 @@
 """Blocking and async twins of a method.
 
-A blocking call runs its coroutine on a background loop, so it works inside a notebook's loop too.
+A blocking call runs its coroutine on the loop of the host that this process serves on, or else on
+a background loop, so it works inside a notebook's loop too.
 """
 
 import asyncio
@@ -31,6 +32,11 @@ _THREAD = "legate-loop"
 _loops: dict[int, asyncio.AbstractEventLoop] = {}  # By process, as a fork loses the thread.
 _starting = forks.lock()
 _caller = threading.local()  # On a thread that `threaded` started, `.loop` is the awaiting one.
+_hosts: dict[int, list[asyncio.Task[Any]]] = {}  # By process.
+_blocked = contextvars.ContextVar[frozenset[asyncio.AbstractEventLoop]](
+    "legate.blocked", default=frozenset()
+)
+"""The loops that stand still until this work has ended."""
 
 
 def blocking(method: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, T]:
@@ -136,7 +142,8 @@ def iterate_blocking(items: AsyncGenerator[T, None]) -> Generator[T, None, None]
 @contextmanager
 def _running(work: Coroutine[Any, Any, T]) -> Iterator[Future[T]]:
     """Leaving early, as on Ctrl-C, cancels the work and lets it record that."""
-    loop = getattr(_caller, "loop", None) or background_loop()
+    context = _blocking_context()
+    loop = getattr(_caller, "loop", None) or context.run(host_loop) or background_loop()
     outcome: Future[T] = Future()
     tasks: list[asyncio.Task[T]] = []
 
@@ -150,7 +157,7 @@ def _running(work: Coroutine[Any, Any, T]) -> Iterator[Future[T]]:
         except BaseException as error:
             outcome.set_exception(error)
 
-    loop.call_soon_threadsafe(start, context=_blocking_context())
+    loop.call_soon_threadsafe(start, context=context)
     try:
         yield outcome
     finally:
@@ -163,9 +170,23 @@ def _running(work: Coroutine[Any, Any, T]) -> Iterator[Future[T]]:
 def _blocking_context() -> contextvars.Context:
     """The context for work that this thread is about to wait for."""
     context = contextvars.copy_context()
-    if asyncio._get_running_loop():
+    if loop := asyncio._get_running_loop():
         context.run(blocks_loop.set, True)
+        context.run(_blocked.set, _blocked.get() | {loop})
     return context
+
+
+def serve_on(host: asyncio.Task[Any]) -> None:
+    """Send blocking calls and jobs to the loop of this task, for as long as the task lasts."""
+    hosts = _hosts.setdefault(os.getpid(), [])
+    hosts.append(host)
+    host.add_done_callback(hosts.remove)
+
+
+def host_loop() -> asyncio.AbstractEventLoop | None:
+    """The loop that this process serves on, unless the caller's own blocking call holds it up."""
+    loops = (host.get_loop() for host in _hosts.get(os.getpid(), [])[::-1] if not host.cancelling())
+    return next((loop for loop in loops if loop.is_running() and loop not in _blocked.get()), None)
 
 
 def background_loop() -> asyncio.AbstractEventLoop:

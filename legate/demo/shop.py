@@ -17,7 +17,7 @@ def find_order(order_id: str) -> object:
 @tool(effect="write")
 def refund(order_id: str, amount: float) -> str:
     """Pay an amount back to the customer of an order."""
-    if not 0 < amount <= find_order(order_id)["price"]:
+    if not 0 < amount <= find_order.run(order_id)["price"]:
         raise ToolArgumentError("a refund is more than 0, and no more than the price paid")
     return f"refunded {amount:.2f} EUR, reference R-7731"
 

@@ -31,7 +31,7 @@ def tools_for(workspace: Workspace, may_write: bool) -> list[Tool]:
     own, changed = _Tools(workspace), workspace.writable.values() if may_write else []
     reads: list[Callable[..., Any]] = [own.read_file, own.list_files, own.search_files]
     writes: list[Callable[..., Any]] = [own.write_file, own.edit_file]
-    made = [tool(effect="read")(each) for each in reads if workspace.with_files]
+    made: list[Tool] = [tool(effect="read")(each) for each in reads if workspace.with_files]
     if any(each.has_files for each in changed):
         made += (unmasking(tool(effect="idempotent")(each)) for each in writes)
     if any(each.has_files or each.runs_commands for each in changed):

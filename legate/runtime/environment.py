@@ -32,6 +32,7 @@ from legate.domain.values import Json, canonical, digest
 from legate.models.base import Model, OnText
 from legate.models.prices import list_price
 from legate.runtime.attachments import check_fallback, files_taken, for_model
+from legate.runtime.effects.factories import Dependencies
 from legate.runtime.journal import At, Parked
 from legate.runtime.masking import MaskedStream, Masker, refuse_masked_state
 from legate.runtime.parsing import read_object, unfenced, unwrapped
@@ -39,6 +40,7 @@ from legate.runtime.partials import OnPartial, PartialStream
 from legate.runtime.prose_stream import ProseStream
 from legate.runtime.strategies.planner import Planner
 from legate.tools.context import ReadScope, ToolContext, ToolState
+from legate.tools.deps import Factory
 from legate.tools.invoke import LateOutcome, describe
 from legate.tools.tool import Tool
 from legate.tools.user_code import USER_FAULTS
@@ -59,7 +61,7 @@ class BoundAgent:
     """What is recorded of an agent, and the objects that do its work.
 
     `parse_output` gives the typed answer or raises. `missing` says, for "model", "planner",
-    "output_type", "tool NAME" or a callback, why this process lacks it.
+    "output_type", "deps factory", "tool NAME" or a callback, why this process lacks it.
     """
 
     blueprint: Blueprint
@@ -79,6 +81,7 @@ class BoundAgent:
     is_deleted: bool = False
     instances: tuple[str, ...] = ()
     """What a run records of the `Agent` objects that began it."""
+    deps: Factory | None = None
 
     @property
     def name(self) -> str:
@@ -87,6 +90,15 @@ class BoundAgent:
     @property
     def members(self) -> dict[str, "BoundAgent"]:
         return {self.name: self, **self.team}
+
+    @property
+    def has_deps(self) -> bool:
+        return bool(self.deps) or "deps factory" in self.missing
+
+    def provider(self, agents: Sequence[str]) -> str | None:
+        """The last of these members that has a `deps` factory, even if this process lacks it."""
+        members = filter(None, map(self.members.get, reversed(agents)))
+        return next((each.name for each in members if each.has_deps), None)
 
     def with_team(self, others: Iterable["BoundAgent"]) -> "BoundAgent":
         team = {each.name: each for each in others}
@@ -98,25 +110,31 @@ class BoundAgent:
         members = self.members | {self.name: self.with_team([])}
         return replace(members.pop(name).with_team(members.values()), instances=self.instances)
 
-    def as_job(self, agent: str, tool: str, screeners: Collection[str]) -> "BoundAgent":
+    def as_job(
+        self, agent: str, tool: str, screeners: Collection[str], chain: Sequence[str]
+    ) -> "BoundAgent":
         """An agent that makes one call of a member's background tool.
 
-        Its team has the `screeners`, which are the members whose `after_tool` callbacks cover it.
+        Its team has the `screeners`, which are the members whose `after_tool` callbacks cover it,
+        and those in the `chain` above it that have `deps`.
         """
         own = self.members[agent]
         spec = next(spec for spec in own.blueprint.tools if spec.name == tool)
         job = own._in_job(tool, screens=agent in screeners)
         blueprint = job.blueprint.but(tools=(spec.model_copy(update={"kind": "plain"}),))
         tools = {tool: own.tools[tool]}
-        above = (self.members[name]._in_job(tool, True) for name in screeners if name != agent)
+        needed = (name for name in chain if name in screeners or self.provider([name]))
+        others = [name for name in dict.fromkeys([*needed, *screeners]) if name != agent]
+        above = (self.members[name]._in_job(tool, name in screeners) for name in others)
         job = replace(job, blueprint=blueprint, tools=tools, instances=self.instances)
         return job.with_team(above)
 
     def _in_job(self, tool: str, screens: bool) -> "BoundAgent":
-        """This agent with nothing but, if it `screens`, its `after_tool` callback."""
+        """This agent with only its `deps` and, if it `screens`, its `after_tool` callback."""
         path = self.blueprint.definition.after_tool_callback if screens else None
+        deps = self.blueprint.definition.deps
         definition = Definition(
-            name=self.name, type="tool", tools=(tool,), after_tool_callback=path
+            name=self.name, type="tool", tools=(tool,), deps=deps, after_tool_callback=path
         )
         blueprint = Blueprint(
             definition=definition,
@@ -124,8 +142,9 @@ class BoundAgent:
             native_tools=False,
             callbacks=("after_tool",) if screens else (),
             version=self.blueprint.version,
+            has_deps=self.has_deps,
         )
-        return BoundAgent(blueprint, callbacks=self.callbacks, missing=self.missing)
+        return BoundAgent(blueprint, callbacks=self.callbacks, missing=self.missing, deps=self.deps)
 
 
 @dataclass(frozen=True)
@@ -202,6 +221,8 @@ class Link:
     earlier_attachments: tuple[Attachment, ...]
     history: tuple[Message, ...] = ()
     task_attachments: tuple[Attachment, ...] = ()
+    dependencies: Dependencies | None = None
+    """What the caller has open, for a task to borrow."""
 
 
 class LinkedRequest(NamedTuple):
@@ -256,6 +277,7 @@ class LiveEnvironment:
     from_source: Callable[[ToolRequested], ToolFinished | None]
     settle: Callable[[str, LateOutcome], None]
     refusals: Refusals
+    dependencies: Dependencies
     budgets: Sequence[ScopedBudget] = ()
     on_text: OnText | None = None
     on_partial: OnPartial | None = None
@@ -284,6 +306,7 @@ class LiveEnvironment:
         state: State,
         origin: At | None = None,
         writes: bool = False,
+        deps: Any = None,
     ) -> ToolContext:
         """`origin` is where the call was first asked for, if it has been deferred since."""
         return ToolContext(
@@ -297,6 +320,7 @@ class LiveEnvironment:
             earlier_attachments=earlier_attachments,
             idempotency_key=digest([self.caller.stream_id, *(origin or at).values()]),
             state=self.state(state, writes),
+            _deps=deps,
             _access=self.access(self.bound.name),
         )
 

@@ -13,7 +13,7 @@ from legate.runtime import blocks, guardrails
 from legate.runtime.behaviour import BEHAVIOUR, behaviour_of
 from legate.runtime.context.encoding import RollingDigest, as_parts
 from legate.runtime.delegation import checked_task
-from legate.runtime.effects import callbacks
+from legate.runtime.effects import callbacks, dependencies
 from legate.runtime.effects.tool_stops import STOPS, still_waiting
 from legate.runtime.environment import LiveEnvironment
 from legate.runtime.follow_up import follow_up
@@ -26,7 +26,7 @@ from legate.runtime.subagents import Child, answer_of, run_child
 from legate.runtime.turn import CUT_SHORT, AgentInput, Answer, RunContext, Turn
 from legate.runtime.turn_files import files_returned
 
-_FAULTS = ("timeout", "budget", "interrupted")
+_FAULTS = ("timeout", "budget", "interrupted", "deps")
 _WITHOUT_MODEL = {
     "sequential": workflows.sequential,
     "parallel": workflows.parallel,
@@ -95,6 +95,7 @@ async def play(turn: Turn) -> Answer:
     follows = turn.journal.run.started.follows if turn.follows_up else None
     if _screens_input(turn) and not follows:
         turn.run_context.recipients.append(turn.recipient)
+    await dependencies.open_for_turn(turn)
     if not follows and (given := await callbacks.before_agent(turn)) is not None:
         answer = Answer(await turn.conclude_with(given))
     else:

@@ -4,13 +4,15 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from legate.testing.contexts import tool_context
     from legate.testing.models import FunctionModel, ScriptedModel, call
     from legate.testing.recordings import assert_replays
 
-__all__ = ["FunctionModel", "ScriptedModel", "assert_replays", "call"]
+__all__ = ["FunctionModel", "ScriptedModel", "assert_replays", "call", "tool_context"]
 
 # Imported on first use, as pytest loads this package in every run.
 _HOMES = {
+    "contexts": ("tool_context",),
     "models": ("FunctionModel", "ScriptedModel", "call"),
     "recordings": ("assert_replays",),
 }

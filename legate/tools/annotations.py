@@ -2,6 +2,7 @@
 
 import builtins
 import inspect
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
@@ -13,12 +14,15 @@ from legate.tools.context import ToolContext
 
 # Often imported only under TYPE_CHECKING, and there is no doubt about what they mean.
 _KNOWN = {"ToolContext": ToolContext, "legate": SimpleNamespace(ToolContext=ToolContext)}
+_CONTEXT_OF = re.compile(r"""["']?(legate\.)?ToolContext\[.*\]["']?""")
 
 
 def hint_of(parameter: inspect.Parameter, interface: Interface) -> Any:
     """Evaluate a parameter's annotation where it was written, or raise Unusable."""
     if parameter.annotation is parameter.empty:
         return Any
+    if isinstance(parameter.annotation, str) and _CONTEXT_OF.fullmatch(parameter.annotation):
+        return ToolContext  # The type of its `deps` is only for a type checker.
     holder = SimpleNamespace(__annotations__={"hint": parameter.annotation})
     try:
         return get_type_hints(holder, {}, _namespace(interface), include_extras=True)["hint"]
@@ -52,7 +56,7 @@ def alternatives(hint: Any) -> Iterator[Any]:
 
 
 def is_context(hint: Any) -> bool:
-    return any(option is ToolContext for option in alternatives(hint))
+    return any((get_origin(option) or option) is ToolContext for option in alternatives(hint))
 
 
 def described_as(hint: Any) -> str | None:

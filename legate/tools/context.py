@@ -4,7 +4,9 @@ import asyncio
 import copy
 from collections.abc import Callable, Iterator, MutableMapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Generic, cast
+
+from typing_extensions import TypeVar
 
 from legate.auth.access import Access
 from legate.domain.attachments import Attachment, without_files
@@ -12,6 +14,8 @@ from legate.domain.errors import SerializationError
 from legate.domain.session import state as states
 from legate.domain.session.state import Change, Op, State
 from legate.domain.values import Json, canonical, to_json
+
+Deps_co = TypeVar("Deps_co", covariant=True, default=Any)
 
 ReadScope = Callable[[str], tuple[int, State]]
 """Returns the current version and contents of a shared scope."""
@@ -137,9 +141,16 @@ def changes_of(state: ToolState, mask: Callable[[str], str]) -> tuple[Change, ..
     )
 
 
+@dataclass(frozen=True)
+class Withheld:
+    """Stands for dependencies that may not be used. `refuse` raises when they are asked for."""
+
+    refuse: Callable[[], object]
+
+
 @dataclass(frozen=True, slots=True)
-class ToolContext:
-    """Given to callbacks, and to a tool that has a parameter of this type.
+class ToolContext(Generic[Deps_co]):
+    """Given to callbacks, and to a tool or an approval rule that has a parameter of this type.
 
     `input` is what the agent was asked, and `attachments` are the files that came with it.
     `earlier_attachments` are the other files of the user's earlier messages, oldest first.
@@ -160,6 +171,14 @@ class ToolContext:
     _lost: set[str] = field(default_factory=set, repr=False)
     attachments: tuple[Attachment, ...] = ()
     earlier_attachments: tuple[Attachment, ...] = ()
+    _deps: Any = field(default=None, repr=False)
+
+    @property
+    def deps(self) -> Deps_co:
+        """What the agent's `deps` factory gave, and None if there is no factory."""
+        if type(self._deps) is Withheld:
+            self._deps.refuse()
+        return cast(Deps_co, self._deps)
 
     @property
     def http(self) -> Any:

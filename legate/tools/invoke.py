@@ -213,13 +213,15 @@ def argument_fault(tool: Tool, arguments: dict[str, Json], mask: Mask) -> str | 
     return None
 
 
-async def approval_needed(tool: Tool, arguments: dict[str, Json], mask: Mask) -> str | None:
+async def approval_needed(
+    tool: Tool, arguments: dict[str, Json], mask: Mask, context: ToolContext | None = None
+) -> str | None:
     """Return why a call needs approval, or None. If the approval rule fails, it needs it."""
     rule = tool.approval
     try:
         if callable(rule):
             # As the tool would get them, so that no default and no "500" slips past the rule.
-            args, kwargs = parameters_of(tool).bind_rule(rule, arguments)
+            args, kwargs = parameters_of(tool).bind_rule(rule, arguments, context)
             rule = await call_user(rule, *args, **kwargs)
         return f"{tool.name} needs approval" if rule else None
     except USER_FAULTS as error:

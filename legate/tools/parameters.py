@@ -47,10 +47,16 @@ class SignatureParameters:
         named = self._checked(arguments, context)
         return tuple(named.pop(name) for name in self._positional), named
 
-    def bind_rule(self, rule: Callable[..., Any], arguments: dict[str, Json]) -> Bound:
+    def bind_rule(
+        self,
+        rule: Callable[..., Any],
+        arguments: dict[str, Json],
+        context: ToolContext | None = None,
+    ) -> Bound:
         """Like `bind`, for an approval rule, which also sees what a partial has fixed."""
         names = {*self._model.names, *self._fixed}
-        return _for_rule(rule, self._checked(arguments, None) | self._fixed, names)
+        named = self._checked(arguments, None) | self._fixed
+        return _for_rule(rule, named, names, context, self.contexts)
 
     def _checked(self, arguments: dict[str, Json], context: ToolContext | None) -> dict[str, Any]:
         if fixed := arguments.keys() & self._fixed.keys():
@@ -75,9 +81,15 @@ class SchemaParameters:
         """Validate a call's arguments, or raise ToolArgumentError."""
         return (self._checked(arguments),), dict.fromkeys(self.contexts, context)
 
-    def bind_rule(self, rule: Callable[..., Any], arguments: dict[str, Json]) -> Bound:
+    def bind_rule(
+        self,
+        rule: Callable[..., Any],
+        arguments: dict[str, Json],
+        context: ToolContext | None = None,
+    ) -> Bound:
         """Like `bind`, for an approval rule."""
-        return _for_rule(rule, self._checked(arguments), self.schema.get("properties", {}))
+        names = self.schema.get("properties", {})
+        return _for_rule(rule, self._checked(arguments), names, context, self.contexts)
 
     def _checked(self, arguments: dict[str, Json]) -> dict[str, Json]:
         """Return a copy that fits the schema. An argument that already fits is never changed."""
@@ -128,12 +140,38 @@ def _defining(tool: str) -> Iterator[None]:
         raise ConfigurationError(f"tool {tool!r}: {error}") from None
 
 
-def _for_rule(rule: Callable[..., Any], named: dict[str, Any], known: Collection[str]) -> Bound:
-    """Give a rule the arguments that it names, if it names only known ones, or else one dict."""
-    names = inspect.signature(rule).parameters
+def _for_rule(
+    rule: Callable[..., Any],
+    named: dict[str, Any],
+    known: Collection[str],
+    context: ToolContext | None,
+    aliases: Collection[str],
+) -> Bound:
+    """Give a rule the arguments that it names, if it names only known ones, or else one dict.
+
+    The context goes to a parameter of that type, or one named `context` or as the tool's is.
+    """
+    parameters = inspect.signature(rule).parameters
+    untyped = (name for name in ("context", *aliases) if name in parameters and name not in known)
+    contexts = dict.fromkeys([*_typed_contexts(rule), *untyped], context)
+    names = [name for name in parameters if name not in contexts]
     if all(name in known for name in names):
-        return (), {name: named[name] for name in names if name in named}
-    return (named,), {}
+        return (), {name: named[name] for name in names if name in named} | contexts
+    if next(iter(parameters)) in contexts:
+        return (), {names[0]: named} | contexts
+    return (named,), contexts
+
+
+def _typed_contexts(function: Callable[..., Any]) -> list[str]:
+    """Name the parameters that are annotated as the context. A built-in function has none."""
+    contexts = []
+    with suppress(Unusable):
+        interface = interface_of(function)
+        for parameter in interface.parameters:
+            with suppress(Unusable):
+                if is_context(hint_of(parameter, interface)):
+                    contexts.append(parameter.name)
+    return contexts
 
 
 def _check_parameters(interface: Interface) -> None:
@@ -169,11 +207,7 @@ def _contexts_of(handler: Callable[..., Any]) -> list[str]:
         interface = interface_of(handler)
     except Unusable:
         return []  # Only its contexts are sought, and a built-in function has none.
-    contexts = []
-    for parameter in interface.parameters:
-        with suppress(Unusable):
-            if is_context(hint_of(parameter, interface)):
-                contexts.append(parameter.name)
+    contexts = _typed_contexts(handler)
     try:
         inspect.Signature(interface.parameters).bind({}, **dict.fromkeys(contexts))
     except TypeError:

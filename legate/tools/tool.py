@@ -5,7 +5,17 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial, partialmethod
-from typing import Any, TypedDict, Unpack, get_args, overload
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Generic,
+    ParamSpec,
+    TypedDict,
+    TypeVar,
+    Unpack,
+    get_args,
+    overload,
+)
 
 from legate.domain.errors import ConfigurationError
 from legate.domain.messages import Effect, Kind, ToolSpec
@@ -23,6 +33,10 @@ from legate.tools.parameters import SchemaParameters, SignatureParameters
 
 Parameters = SignatureParameters | SchemaParameters
 Approval = bool | Callable[..., object]
+
+P = ParamSpec("P")
+R = TypeVar("R")
+F_co = TypeVar("F_co", covariant=True)
 
 _MAX_NAME_CHARS = 256
 # Where other frameworks' tools keep their function, and what else tells one from a user's object.
@@ -122,6 +136,19 @@ class Tool:
         )
 
 
+if TYPE_CHECKING:
+
+    class FunctionTool(Tool, Generic[F_co]):
+        """A `Tool` to a type checker, which knows the signature of its function.
+
+        Were it generic in the parameters, mypy would take a list of two tools for one of objects.
+        """
+
+        def __call__(
+            self: FunctionTool[Callable[P, R]], *args: P.args, **kwargs: P.kwargs
+        ) -> R: ...
+
+
 def spec_of(tool: Tool) -> ToolSpec:
     return tool._spec
 
@@ -175,12 +202,12 @@ def parameters_of(tool: Tool) -> Parameters:
 
 @overload
 def tool(
-    function: Callable[..., Any], /, *, name: str | None = None, **options: Unpack[Options]
-) -> Tool: ...
+    function: Callable[P, R], /, *, name: str | None = None, **options: Unpack[Options]
+) -> FunctionTool[Callable[P, R]]: ...
 @overload
 def tool(
     *, name: str | None = None, **options: Unpack[Options]
-) -> Callable[[Callable[..., Any]], Tool]: ...
+) -> Callable[[Callable[P, R]], FunctionTool[Callable[P, R]]]: ...
 def tool(
     function: Callable[..., Any] | None = None,
     /,

@@ -206,3 +206,27 @@ def test_a_recording_of_a_waiting_call_fails_once_the_rule_lets_it_through(app):
     assert_replays("s.json", shop(None, **over(100)))
     with pytest.raises(AssertionError, match=r'(?s)no longer needs it.*"amount": ?80'):
         assert_replays("s.json", shop(None, **over(100)), rules=True)
+
+
+def test_a_rule_gets_only_the_dependencies_of_an_override(app):
+    opened = []
+
+    def limit(context):
+        opened.append(context.user_id)
+        return 100
+
+    agent = shop(app, lambda amount, context: amount > context.deps, deps=limit)
+    assert agent.ask("Refund me", session_id="s", user_id="ann").success
+    replay = app.sessions.replay("s", rules=True)
+    assert (replay.ok, replay.unchecked) == (
+        True,
+        ["the approval rule of refund uses `context.deps`"],
+    )
+
+    def lower(context):
+        yield 50
+        opened.append("closed")
+
+    with agent.override(deps=lower):
+        assert app.sessions.replay("s", rules=True).divergences[0].cause == NEEDS
+    assert opened == ["ann", "closed"]

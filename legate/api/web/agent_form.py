@@ -117,8 +117,13 @@ GROUPS: dict[str, list[Field]] = {
         Field("webhook.session_extractor", "Session id", hint="A template, or module:function."),
     ],
     "Callbacks": [
-        Field(f"{hook}_callback", hook.replace("_", " ").capitalize(), example="module:function")
-        for hook in HOOKS
+        Field("deps", "Dependencies", example="module:function"),
+        *(
+            Field(
+                f"{hook}_callback", hook.replace("_", " ").capitalize(), example="module:function"
+            )
+            for hook in HOOKS
+        ),
     ],
 }
 FIELDS = [field for group in GROUPS.values() for field in group]

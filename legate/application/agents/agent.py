@@ -13,13 +13,27 @@ from collections.abc import (
     Mapping,
     Sequence,
 )
+from contextlib import AbstractContextManager
 from pathlib import Path
 from types import FrameType
-from typing import Any, Literal, NoReturn, Self, overload
+from typing import Any, Generic, Literal, NoReturn, Self, overload
 
 from legate.application import logs
-from legate.application.agents.options import spec_from
+from legate.application.agents.options import override_from, spec_from
+from legate.application.agents.types import (
+    AfterAgent,
+    AfterModel,
+    AfterTool,
+    BeforeAgent,
+    BeforeModel,
+    BeforeTool,
+    Deps,
+    DepsFactory,
+    Output,
+    OutputType,
+)
 from legate.application.binding.active_agent import ActiveAgent
+from legate.application.binding.overrides import overriding
 from legate.application.binding.team import find_member, team_of
 from legate.application.bootstrap import Application, default_application
 from legate.application.definitions.registry import note_user, register
@@ -40,8 +54,6 @@ from legate.runtime.strategies.planner import Planner
 from legate.store.locks import KeyedLock
 from legate.tools.tool import Tool
 
-Callback = Callable[..., Any] | str | None
-
 _OPTIONS = frozenset({*Definition.model_fields, "planner", "app"})
 _starting = KeyedLock()
 _agents: weakref.WeakValueDictionary[AgentSpec, Agent] = weakref.WeakValueDictionary()
@@ -56,7 +68,7 @@ class _SubAgents(list["Agent"]):
     append = extend = insert = remove = pop = clear = __setitem__ = __delitem__ = _refuse
 
 
-class Agent(DefinedAgent):
+class Agent(DefinedAgent, Generic[Output, Deps]):
     """A model with an instruction and tools, or a workflow of agents. Every step is recorded.
 
     Nothing is opened or saved until it starts, which the first `ask` does. The options are
@@ -76,7 +88,7 @@ class Agent(DefinedAgent):
         fallback_models: Iterable[str | Model] = (),
         planning_strategy: Literal["plan", "react"] | None = None,
         fallback_mode: Literal["error", "echo"] | None = None,
-        output_type: Any = None,
+        output_type: OutputType[Output] = None,
         max_iterations: int | None = None,
         max_replans: int | None = None,
         max_history_messages: int | None = None,
@@ -109,12 +121,13 @@ class Agent(DefinedAgent):
         knowledge: Sequence[str] = (),
         language_servers: Sequence[str] = (),
         webhook: Mapping[str, Any] | None = None,
-        before_agent_callback: Callback = None,
-        after_agent_callback: Callback = None,
-        before_model_callback: Callback = None,
-        after_model_callback: Callback = None,
-        before_tool_callback: Callback = None,
-        after_tool_callback: Callback = None,
+        deps: DepsFactory[Deps] | str | None = None,
+        before_agent_callback: BeforeAgent[Deps] | str | None = None,
+        after_agent_callback: AfterAgent[Deps] | str | None = None,
+        before_model_callback: BeforeModel[Deps] | str | None = None,
+        after_model_callback: AfterModel[Deps] | str | None = None,
+        before_tool_callback: BeforeTool[Deps] | str | None = None,
+        after_tool_callback: AfterTool[Deps] | str | None = None,
         app: Application | None = None,
     ) -> None:
         options = {key: value for key, value in locals().items() if key not in ("self", "app")}
@@ -198,6 +211,20 @@ class Agent(DefinedAgent):
             return self
         return next(filter(None, (child.find_agent(name) for child in self.sub_agents)), None)
 
+    def override(
+        self,
+        *,
+        model: str | Model | None = None,
+        tools: Iterable[Tool | str | Callable[..., Any]] | None = None,
+        deps: DepsFactory[Deps] | Deps | None = None,
+    ) -> AbstractContextManager[None]:
+        """Use another model, other tools or other dependencies within a `with`, for a test.
+
+        It holds for each run of this agent that the process starts or goes on with, on any thread.
+        `deps` is a factory or, if it cannot be called, the value itself. No version is saved of it.
+        """
+        return overriding(override_from(self._spec, model, tools, deps))
+
     async def start_async(self) -> None:
         """Activate the model and tools, save the definition if it has changed, and connect."""
         started = await self._start()
@@ -223,7 +250,7 @@ class Agent(DefinedAgent):
         user_id: UserId = ...,
         state: Mapping[str, Any] | None = None,
         on_event: OnEvent | None = None,
-    ) -> Result:
+    ) -> Result[Output]:
         """Run one turn. An unknown `session_id` starts that session; a busy one is waited for.
 
         With `attachments`, the text may be empty.
@@ -243,7 +270,7 @@ class Agent(DefinedAgent):
         user_id: UserId = ...,
         state: Mapping[str, Any] | None = None,
         on_event: OnEvent | None = None,
-    ) -> Result:
+    ) -> Result[Any]:
         """Run one turn in which a sub-agent or delegate answers, under this agent's limits."""
         target = agent.name if isinstance(agent, Agent) else str(agent)
         request = new_request(text, session_id, user_id, state, target, attachments)
@@ -303,7 +330,9 @@ class Agent(DefinedAgent):
             run.cancel()
             await asyncio.wait([run])
 
-    async def resume_async(self, session_id: str, *, on_event: OnEvent | None = None) -> Result:
+    async def resume_async(
+        self, session_id: str, *, on_event: OnEvent | None = None
+    ) -> Result[Output]:
         """Go on with a run that was interrupted or suspended, on its recorded definition.
 
         A run that has finished gives its result again.
@@ -397,9 +426,12 @@ class Agent(DefinedAgent):
 
     async def _start(self) -> ActiveAgent:
         refuse_in_replay("another agent")
-        if self._started:
+        if self._started and not self._started.has_other_overrides:
             return self._started
         async with _starting.hold(self):
+            if (outdated := self._started) and outdated.has_other_overrides:
+                self._started = None
+                await outdated.stop()
             if not self._started:
                 self._runner = self._application()._runner
                 self._started = await ActiveAgent.start(self._spec, self._runner.ctx)
@@ -442,7 +474,7 @@ def _refuse_ignored(agent: Agent, options: Mapping[str, Any]) -> None:
 def _caller() -> FrameType | None:
     """The code that is making an agent."""
     frame = inspect.currentframe()
-    while frame and frame.f_globals.get("__name__") == __name__:
+    while frame and frame.f_globals.get("__name__") in (__name__, "typing"):  # Agent[A, B](…)
         frame = frame.f_back
     return frame
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from legate.application.binding.overrides import Override
 from legate.application.definitions.output_types import output_parser
 from legate.application.definitions.spec import AgentSpec, DefinedAgent, agent_spec_of
 from legate.domain.agent.definition import HOOKS, Definition
@@ -40,6 +41,12 @@ def spec_from(fields: dict[str, Any], file: Path | None, store: Location | None)
         fields["output_type"], parse_output = output_parser(output_type, where)
     given = [hook for hook in HOOKS if callable(fields[f"{hook}_callback"])]
     callbacks = {hook: fields.pop(f"{hook}_callback") for hook in given}
+    deps = fields.pop("deps") if callable(fields["deps"]) else None
+    if not isinstance(fields.get("deps"), str | None):
+        raise ConfigurationError(
+            f"{where}: deps is a function that is called for each run, not a "
+            f"{type(fields['deps']).__name__}; write deps=lambda context: ..."
+        )
     related = _name_agents(fields, where)
     steps = {}
     if isinstance(webhook := fields["webhook"], Mapping):
@@ -55,10 +62,26 @@ def spec_from(fields: dict[str, Any], file: Path | None, store: Location | None)
         parse_output=parse_output,
         typed_output=parse_output is not None and not isinstance(output_type, dict),
         callbacks=callbacks,
+        deps=deps,
         webhook_steps=steps,
         related=related,
         store=store,
     )
+
+
+def override_from(spec: AgentSpec, model: Any, tools: Any, deps: Any) -> Override:
+    """Check the arguments of `agent.override`."""
+    where, named = f"the override of agent {spec.name!r}", None
+    if not isinstance(model, str | Model | None):
+        raise ConfigurationError(f"{where}: a model has `name`, `native_tools` and `respond`")
+    if tools is not None:
+        given = [_as_tool(each) for each in _listed({"tools": tools}, "tools", where)]
+        names = [each if isinstance(each, str) else spec_of(each).name for each in given]
+        Definition.parse(spec.definition.written() | {"tools": names, "safety": None}, where)
+        objects = (each if isinstance(each, Tool) else None for each in given)
+        named = dict(zip(names, objects, strict=True))
+    factory = deps if deps is None or callable(deps) else lambda context: deps
+    return Override(spec, model, named, factory)
 
 
 def _name_agents(fields: dict[str, Any], where: str) -> dict[str, AgentSpec]:

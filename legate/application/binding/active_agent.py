@@ -14,10 +14,12 @@ from legate.application.binding.attachments import check_attachments
 from legate.application.binding.blueprints import ModelTraits, blueprint_of
 from legate.application.binding.mcp_tools import Clients, Discovery
 from legate.application.binding.models import Models, activate_model, activated, check_models
+from legate.application.binding.overrides import Override, overridden, overrides_of
 from legate.application.binding.parts import (
     check_within_reach,
     find_agent_tool,
     find_callback,
+    find_deps,
     save_definition,
 )
 from legate.application.binding.removed import refuse_if_removed
@@ -52,6 +54,8 @@ class ActiveAgent:
     saved: list[Stream[AgentDefinition]]
     stored: list[AgentDefined]  # The versions in use of the members that exist only in the store.
     active: AsyncExitStack
+    written: Sequence[AgentSpec]
+    overrides: list[Override]
     _reading: threading.RLock = field(default_factory=forks.lock)
 
     @classmethod
@@ -63,15 +67,18 @@ class ActiveAgent:
     ) -> ActiveAgent:
         """Activate the team, and then save each definition that has changed.
 
-        Each member runs as `adapt` makes it, and is saved as it was written.
+        Each member runs as its overrides and `adapt` make it, and is saved as it was written.
         """
         adapters = Models()
         written = team_of(ctx, agent_spec)
-        team = {name: adapt(each) for name, each in written.items()} if adapt else written
+        overrides = overrides_of(*written.values())
+        team = {name: overridden(each) for name, each in written.items()}
+        team = {name: adapt(each) for name, each in team.items()} if adapt else team
         other = adapters[agent_spec.other_model] if agent_spec.other_model else None
         if other:
             team = {name: _on_model(ctx, each, other) for name, each in team.items()}
         parts = {name: _Parts.of(ctx, member, adapters, other) for name, member in team.items()}
+        factories = {name: find_deps(ctx, member) for name, member in team.items()}
         ctx.log  # noqa: B018  A store that will not open is worth knowing before a download.
         async with AsyncExitStack() as active:
             for each in parts.values():
@@ -108,6 +115,7 @@ class ActiveAgent:
                         callbacks,
                         gather=toolset.gather,
                         fallbacks=fallbacks,
+                        deps=factories[name],
                     )
                 )
             stored = [member.saved for member in team.values() if member.saved]
@@ -119,7 +127,15 @@ class ActiveAgent:
                     await check_models(bound.blueprint, blueprint, parts[name].models)
             discovery = Discovery(ctx, bound, clients)
             return cls(
-                agent_spec, ctx, bound, discovery, list(saved.values()), stored, active.pop_all()
+                agent_spec,
+                ctx,
+                bound,
+                discovery,
+                list(saved.values()),
+                stored,
+                active.pop_all(),
+                list(written.values()),
+                overrides,
             )
 
     def __post_init__(self) -> None:
@@ -148,9 +164,14 @@ class ActiveAgent:
     async def stop(self) -> None:
         await self.active.aclose()
 
+    @property
+    def has_other_overrides(self) -> bool:
+        """True if an override of its team has begun or ended since it started."""
+        return overrides_of(*self.written) != self.overrides
+
     def is_outdated(self) -> bool:
         """True if the skills, or an agent of the team that lives in the store, have changed."""
-        if self._skills_version != self._skills_now():
+        if self.has_other_overrides or self._skills_version != self._skills_now():
             return True
         with self._reading:
             for saved in self.saved:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from legate.application.binding.lookup import specs_named
+from legate.application.binding.overrides import overridden
 from legate.application.binding.parts import tool_spec
 from legate.application.binding.team import Team, team_of
 from legate.application.binding.toolsets import Toolset, toolset_of
@@ -55,6 +56,7 @@ def blueprint_of(
             planner=planner if "planner" in agent_spec.code else None,
             typed_output="output_type" in agent_spec.code,
             callbacks=agent_spec.hooks,
+            has_deps=agent_spec.has_deps,
             version=version,
             fallbacks=tuple(Fallback(**each._asdict()) for each in fallbacks),
         ),
@@ -100,7 +102,7 @@ def todays_blueprint(
         now = blueprint_of(ctx, member, team, traits, toolset, fallbacks=fallbacks)
         return complete_blueprint(ctx, now.but(tools=(*now.tools, *_still_offered(old, now))))
 
-    root, *others = map(today, team.values())
+    root, *others = map(today, map(overridden, team.values()))
     # A delegated task's session also cites the workflows that it was delegated from.
     others += [
         _with_todays_profile(ctx, each)

@@ -139,4 +139,4 @@ def _differ(specs: list[AgentSpec]) -> bool:
 
 def _objects(spec: AgentSpec) -> object:
     related = {name: _objects(other) for name, other in spec.related.items()}
-    return spec.tools, spec.callbacks, related
+    return spec.tools, spec.callbacks, spec.deps, related

@@ -47,12 +47,25 @@ def tool_spec(ctx: AppContext, agent_spec: AgentSpec, name: str) -> ToolSpec:
 
 def find_callback(ctx: AppContext, agent_spec: AgentSpec, hook: Hook) -> Callable[..., Any] | None:
     path, where = agent_spec.definition.callback_path(hook), f"{agent_spec.where}: {hook}_callback"
-    if function := ctx.project.function(path, where) if path else agent_spec.callbacks.get(hook):
+    function = ctx.project.function(path, where) if path else agent_spec.callbacks.get(hook)
+    return _taking(PARAMETERS[hook], function, where)
+
+
+def find_deps(ctx: AppContext, agent_spec: AgentSpec) -> Callable[..., Any] | None:
+    path, where = agent_spec.definition.deps, f"{agent_spec.where}: deps"
+    function = ctx.project.function(path, where) if path else agent_spec.deps
+    return _taking(("context",), function, where)
+
+
+def _taking(
+    parameters: tuple[str, ...], function: Callable[..., Any] | None, where: str
+) -> Callable[..., Any] | None:
+    if function:
         try:
             with suppress(ValueError):  # Some built-in functions have no signature.
-                inspect.signature(function).bind(*PARAMETERS[hook])
+                inspect.signature(function).bind(*parameters)
         except TypeError:
-            raise ConfigurationError(f"{where} must take ({', '.join(PARAMETERS[hook])})") from None
+            raise ConfigurationError(f"{where} must take ({', '.join(parameters)})") from None
     return function
 
 
@@ -62,6 +75,7 @@ def check_names(ctx: AppContext, agent_spec: AgentSpec) -> None:
         tool_spec(ctx, agent_spec, name)
     for hook in agent_spec.hooks:
         find_callback(ctx, agent_spec, hook)
+    find_deps(ctx, agent_spec)
     toolset_of(ctx, agent_spec.definition)
     _check_webhook_secret(ctx, agent_spec)
 

@@ -15,7 +15,8 @@ from legate.application.binding.lookup import (
 )
 from legate.application.binding.mcp_tools import Clients
 from legate.application.binding.models import Models, activate_model, activated
-from legate.application.binding.parts import find_callback
+from legate.application.binding.overrides import overridden, overriding_model
+from legate.application.binding.parts import find_callback, find_deps
 from legate.application.binding.team import Team, team_of
 from legate.application.binding.toolsets import Toolset, toolset_of
 from legate.application.context import AppContext
@@ -63,10 +64,11 @@ async def bind_recorded(
         for member in (recorded.but(team=()) if recorded.team else recorded, *recorded.team):
             name = member.definition.name
             spec, absent = found[name]
+            spec = spec and overridden(spec)
             today = _today(member, spec, saved[name], name in outright, imported)
             servers = _servers(ctx, spec, today, name in outright, started.instances)
             if (chosen := trusted(ctx.settings.database, name)) and name not in outright:
-                today = (chosen.definition, *today)
+                today = (overridden(chosen).definition, *today)
             search = _Search(
                 ctx, member, imported, spec, absent, clients, saved[name], today, servers
             )
@@ -186,6 +188,7 @@ class _Search:
                 await self._fallback(active, adapters, position, each.model)
                 for position, each in enumerate(blueprint.fallbacks)
             ],
+            deps=self._deps(),
             goes_on=True,
             today=self.today,
             is_deleted=bool(self.saved.versions) and not self.saved.exists,
@@ -302,7 +305,23 @@ class _Search:
                 self._note_missing(f"{hook}_callback", error)
         return callbacks
 
-    def _own_model(self) -> Model | None:
+    def _deps(self) -> Callable[..., Any] | None:
+        """Find today's factory, as today's tools are to use it, or else the recorded one."""
+        definition = self.recorded.definition
+        agent_spec = self.agent_spec or saved_spec(self.ctx, definition.name)
+        if definition.deps and not (self.imported or (agent_spec and agent_spec.has_deps)):
+            agent_spec = AgentSpec(definition)
+        try:
+            factory, why = find_deps(self.ctx, agent_spec) if agent_spec else None, self.absent
+        except ConfigurationError as error:
+            factory, why = None, str(error)
+        if not factory and (self.recorded.has_deps or (agent_spec and agent_spec.has_deps)):
+            self._note_missing("deps factory", why)
+        return factory
+
+    def _own_model(self) -> str | Model | None:
+        if self.agent_spec and (overriding := overriding_model(self.agent_spec)):
+            return overriding
         model = self.agent_spec and (self.agent_spec.model_owner or self.agent_spec).model
         return model if model and model.name == self.recorded.model else None
 

@@ -9,9 +9,10 @@ from legate.tools.tool import Tool
 
 
 def stateful_part(spec: AgentSpec) -> str | None:
-    """The first of an agent's tools, callbacks and planner that holds state, if any does."""
+    """The first of an agent's tools, callbacks, deps and planner that holds state, if any does."""
     every: dict[str, object] = {f"tool {name}": tool for name, tool in spec.tools.items()}
     every |= {f"{hook}_callback": function for hook, function in spec.callbacks.items()}
+    every["deps factory"] = spec.deps
     if planner := spec.planner:  # One without attributes has no state but its class's.
         has_slots = any(vars(kind).get("__slots__") for kind in type(planner).__mro__)
         is_bare = getattr(planner, "__dict__", None) == {} and not has_slots

@@ -15,6 +15,7 @@ from legate.domain.values import Json
 from legate.models.base import Model
 from legate.runtime.strategies.planner import Planner
 from legate.store.locations import Location
+from legate.tools.deps import Factory
 from legate.tools.tool import Tool
 
 if TYPE_CHECKING:
@@ -35,6 +36,7 @@ class AgentSpec:
     parse_output: Callable[[Json], Any] | None = None
     typed_output: bool = False
     callbacks: Mapping[Hook, Callable[..., Any]] = field(default_factory=dict)
+    deps: Factory | None = None
     webhook_steps: Mapping[Step, Callable[..., Any]] = field(default_factory=dict)
     related: Mapping[str, AgentSpec] = field(default_factory=dict)
     """The other agents that it was given as objects."""
@@ -80,6 +82,7 @@ class AgentSpec:
             return self.saved.code
         parts = {"model": self.model, "planner": self.planner, "output_type": self.typed_output}
         parts["fallback_models"] = bool(self.fallbacks)
+        parts["deps"] = bool(self.deps)
         own = (name for name, part in parts.items() if part)
         return (*own, *(f"{hook}_callback" for hook in self.callbacks))
 
@@ -89,6 +92,10 @@ class AgentSpec:
         owner = self if self.definition.fallback_models else self.model_owner or self
         names = enumerate(owner.definition.fallback_models)
         return [owner.fallbacks.get(position, name) for position, name in names]
+
+    @property
+    def has_deps(self) -> bool:
+        return bool(self.deps or self.definition.deps or "deps" in self.code)
 
     @property
     def hooks(self) -> tuple[Hook, ...]:

@@ -21,7 +21,7 @@ from legate.formatting.text import safe
 from legate.formatting.yaml import read_yaml
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
-_STARTS_CODE = ("mcp_servers", "webhook", *(f"{hook}_callback" for hook in HOOKS))
+_STARTS_CODE = ("mcp_servers", "webhook", "deps", *(f"{hook}_callback" for hook in HOOKS))
 _DECLARATIONS = (ast.Import, ast.ImportFrom, ast.Assign, ast.AnnAssign, ast.ClassDef, _Function)
 
 

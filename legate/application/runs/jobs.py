@@ -10,7 +10,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from legate.application.runs.pool import current_pool
+from legate.application.runs.pool import current_pool, host_pool
 from legate.application.sync import background_loop
 from legate.store.locks import Busy
 from legate.store.log import Log
@@ -46,7 +46,7 @@ class Jobs:
         loop: asyncio.AbstractEventLoop | None = None,
     ) -> None:
         """Outside a server it runs on `loop`, if given, and then ends with that loop."""
-        if not (pool := current_pool()):
+        if not (pool := current_pool() or (None if loop else host_pool())):
             job = asyncio.run_coroutine_threadsafe(work, loop or background_loop())
             known = self._running if loop in (None, background_loop()) else self._pooled
         elif awaited:

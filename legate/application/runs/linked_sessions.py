@@ -55,7 +55,9 @@ class LinkedSessions:
             opened(session := found)
 
         await self._follow_user(link)
-        trigger = SingleRun(_request_for(link), link.bound, budgets, on_open)
+        trigger = SingleRun(
+            _request_for(link), link.bound, budgets, on_open, borrows=link.dependencies
+        )
         await self._advance(link.session_id, trigger)
         assert session.run
         return session.run
@@ -219,4 +221,8 @@ def _agent_for(recorded: Blueprint, team: BoundAgent) -> BoundAgent | None:
     same = (now.parameters, now.effect) == (then.parameters, then.effect)
     screeners = [name for name, member in recorded.members.items() if member.callbacks]
     at_hand = {name for name, each in team.members.items() if "after_tool" in each.callbacks}
-    return team.as_job(agent.name, tool, screeners) if same and at_hand >= {*screeners} else None
+    providers = [name for name, member in recorded.members.items() if member.has_deps]
+    has_deps = all(name in team.members and team.members[name].deps for name in providers)
+    if not (same and has_deps and at_hand >= {*screeners}):
+        return None
+    return team.as_job(agent.name, tool, screeners, list(recorded.members))

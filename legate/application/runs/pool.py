@@ -6,6 +6,7 @@ command leads there. Outside a server there is no pool, and a run goes on in its
 
 import asyncio
 import threading
+import weakref
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from concurrent.futures import Future
@@ -13,7 +14,7 @@ from contextlib import asynccontextmanager, contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import Any, Literal, TypeVar
 
-from legate.application.sync import background_loop
+from legate.application.sync import background_loop, host_loop, serve_on
 from legate.domain.errors import Overloaded
 from legate.store.locks import KeyedLock
 
@@ -29,6 +30,7 @@ _DRAIN_POLL_S = 0.02
 
 _current: ContextVar[tuple["RunPool", Mode] | None] = ContextVar("legate.pool", default=None)
 _borrowers: ContextVar[list[Future[Any]]] = ContextVar("legate.borrowers")  # Of this run's slot.
+_hosted: weakref.WeakSet["RunPool"] = weakref.WeakSet()
 
 
 class RunPool:
@@ -47,11 +49,17 @@ class RunPool:
     def open(self, host: asyncio.Task[Any] | None) -> None:
         """Run on the loop of `host`, a task that lasts as long as it, or on the background loop."""
         self._host, self.closing = host, False
+        if host:
+            serve_on(host)
+            _hosted.add(self)
 
     @property
     def abandoned(self) -> bool:
         """True once the host is ending. Its runs then record nothing more, as after a crash."""
         return bool(self._host and (self._host.cancelling() or self._host.done()))
+
+    def serves_on(self, loop: asyncio.AbstractEventLoop | None) -> bool:
+        return bool(self._host and self._host.get_loop() is loop and not self.abandoned)
 
     @property
     def is_full(self) -> bool:
@@ -144,6 +152,12 @@ class RunPool:
 
 def current_pool() -> RunPool | None:
     return joined[0] if (joined := _current.get()) else None
+
+
+def host_pool() -> RunPool | None:
+    """The pool on the host's loop, for the jobs of runs that the host's own code starts."""
+    loop = host_loop()
+    return next((pool for pool in list(_hosted) if pool.serves_on(loop) and not pool.closing), None)
 
 
 async def in_slot(work: Callable[[], Coroutine[Any, Any, T]], session_id: str | None) -> T:

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
@@ -54,6 +54,7 @@ from legate.domain.session.lifecycle import Close, Refuse, Resume, Start, stop_r
 from legate.domain.session.run import Run
 from legate.domain.values import Json
 from legate.runtime.behaviour import BEHAVIOUR
+from legate.runtime.effects.factories import Dependencies
 from legate.runtime.environment import BoundAgent, Caller, LiveEnvironment, ScopedBudget
 from legate.runtime.journal import Diverged, Journal
 from legate.runtime.masking import Masker
@@ -277,6 +278,7 @@ class Runner:
             from_source=SourceCalls(ctx.log, stream),
             settle=partial(self.late_results.watch, started.name, agent.instances),
             refusals=session.refusals,
+            dependencies=Dependencies(mask, trigger.borrows),
             budgets=(
                 *above,
                 *(trigger.budgets(session) or await resumed_job_budgets(ctx, session)),
@@ -287,7 +289,8 @@ class Runner:
 
         async def work() -> None:
             leave_meter()
-            await finish_or_suspend(lease, journal, writer, environment)
+            async with aclosing(environment.dependencies):
+                await finish_or_suspend(lease, journal, writer, environment)
             await self._cancel_abandoned(journal.run)
 
         with logs.about(started.name, journal.run.id):

@@ -21,6 +21,7 @@ from legate.domain.session.contents import Blueprint
 from legate.domain.session.lifecycle import Action, Start
 from legate.domain.session.requests import RunRequest
 from legate.models.base import OnText
+from legate.runtime.effects.factories import Dependencies
 from legate.runtime.environment import BoundAgent, ScopedBudget
 from legate.runtime.partials import OnPartial
 
@@ -34,6 +35,8 @@ class Trigger(ABC):
     on_partial: OnPartial | None = None
     wait: bool = True
     """Whether to wait for the session's live owner. If not, `advance` raises Busy."""
+    borrows: Dependencies | None = None
+    """What a live caller has open, which outlasts this run."""
 
     @abstractmethod
     def next_action(self, session: Session, blocked: bool) -> Action | None: ...

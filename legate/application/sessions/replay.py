@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import Self
 
@@ -66,6 +67,7 @@ def replay_all(
 ) -> Replay:
     todays: dict[str, Blueprint] = {}
     code: dict[str, BoundAgent] = {}
+    opened = AsyncExitStack()
 
     def instead(recorded: Blueprint) -> Blueprint:
         if recorded.digest not in todays:
@@ -75,7 +77,9 @@ def replay_all(
     def environment(blueprint: Blueprint, session: Session) -> LiveEnvironment:
         if blueprint.digest not in code:
             code[blueprint.digest] = todays_code(ctx, blueprint, spec)
-        return replay_environment(ctx, code[blueprint.digest], session)
+        made = replay_environment(ctx, code[blueprint.digest], session)
+        opened.push_async_callback(made.dependencies.aclose)
+        return made
 
     today = Today(instead, environment if rules else None) if current or rules else None
 
@@ -88,8 +92,9 @@ def replay_all(
             else:
                 export, events = await read_export(each)
                 name = export.session_id
-            if divergence := await replay(name, (r.event for r in events), today):
-                found.append(divergence)
+            async with opened:
+                if divergence := await replay(name, (r.event for r in events), today):
+                    found.append(divergence)
             if on_progress:
                 on_progress(done, len(wanted))
         return found

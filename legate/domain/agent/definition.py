@@ -130,6 +130,7 @@ class Definition(Frozen):
     knowledge: tuple[str, ...] = ()
     language_servers: tuple[str, ...] = ()
     webhook: Webhook | None = None
+    deps: str | None = None
     before_agent_callback: str | None = None
     after_agent_callback: str | None = None
     before_model_callback: str | None = None
@@ -304,6 +305,8 @@ class Definition(Frozen):
         for hook in HOOKS:
             if (path := self.callback_path(hook)) and not is_import(path):
                 yield f"{hook}_callback: give a function, or its place as in my_module:my_function"
+        if self.deps is not None and not is_import(self.deps):
+            yield "deps: give a function, or its place as in my_module:my_function"
         try:
             if self.output_key is not None:
                 check_key(self.output_key)

@@ -63,6 +63,7 @@ class Blueprint(Content):
     skills: tuple[SkillCard, ...] = ()
     model_window: Count | None = None
     fallbacks: tuple[Fallback, ...] = ()
+    has_deps: bool = False
 
     @property
     def window(self) -> int | None:

@@ -26,7 +26,7 @@ BestEffort = Literal[
     "iteration_cap", "loop", "truncated", "step_failed", "fallback", "partial", "call_only"
 ]
 Stop = Literal[
-    "cancelled", "timeout", "budget", "interrupted", "superseded", "preempted", "replaced"
+    "cancelled", "timeout", "budget", "interrupted", "superseded", "preempted", "replaced", "deps"
 ]
 PendingKind = Literal["approval", "unknown_outcome", "question", "consent", "restored", "stalled"]
 Decision = Literal["approved", "denied", "expired", "retried", "resolved", "granted", "settled"]

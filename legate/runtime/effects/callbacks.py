@@ -21,6 +21,7 @@ from legate.domain.session.events import CallbackFinished, ModelResponded
 from legate.domain.values import Json, as_text, canonical
 from legate.runtime.behaviour import behaviour_of
 from legate.runtime.context.encoding import as_parts
+from legate.runtime.effects import dependencies
 from legate.runtime.effects.callback_edits import ArgumentsCopy, Copy, RequestCopy
 from legate.runtime.effects.templates import evaluate
 from legate.runtime.guardrails import Verdict, changes_to, is_about
@@ -237,7 +238,9 @@ async def _call(
     asked, state = turn.agent_input, turn.journal.run.state(address)
     # A task's message also has earlier files, and a guardrail must get all that its model would.
     _, earlier = files_for_code(turn, asked.attachments, turn.journal.run.history)
-    context = effects.context(at, asked.request, asked.attachments, earlier, state)
+    await dependencies.require(turn, address, owner)
+    deps = dependencies.opened(turn, owner)
+    context = effects.context(at, asked.request, asked.attachments, earlier, state, deps=deps)
     meter = Meter(turn, address)
     finished = partial(CallbackFinished, **at, hook=hook, agent=owner, screened=screens)
     try:

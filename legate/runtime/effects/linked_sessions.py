@@ -77,7 +77,7 @@ async def delegate(turn: Turn, request: ToolRequested, task: Task) -> dict[str, 
         for_tools = (*(each for each in files if each not in offered), *offered)
     history = (Message(role="user", text="\n".join(notes)),) if notes else ()
     given = task.text, above, _kept(turn), files, earlier, history, for_tools
-    link = Link(session_id(turn, request), effects.caller, bound, *given)
+    link = Link(session_id(turn, request), effects.caller, bound, *given, effects.dependencies)
 
     def opened(session: Session) -> None:
         under_way[request.address], own.tasks[request.address] = lambda: session.spent, session
@@ -140,7 +140,7 @@ def report_of(task: Session, run: Run) -> dict[str, Any]:
 async def start_job(turn: Turn, request: ToolRequested, state: State) -> dict[str, Any]:
     effects, job_id = turn.effects, session_id(turn, request)
     name, screeners = turn.definition.name, turn.hooks.get("after_tool", [])[::-1]
-    bound = effects.team.as_job(name, request.tool, screeners)
+    bound = effects.team.as_job(name, request.tool, screeners, turn.chain.agents)
     workflows = tuple(each for each in screeners if each != name)
     above = InheritedLimits(job=True, workflows=workflows, budgets=left_for_job(turn))
     arguments = to_json(request.arguments)

@@ -1,7 +1,7 @@
 """A tool call as an effect: what is recorded before it runs, while it waits, and when it ends."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -25,7 +25,7 @@ from legate.domain.session.events import (
 )
 from legate.domain.session.run import Step, request_of
 from legate.runtime.context.truncation import shorten
-from legate.runtime.effects import linked_sessions, tool_rules
+from legate.runtime.effects import dependencies, linked_sessions, tool_rules
 from legate.runtime.effects.requests import has_expired, new_request
 from legate.runtime.effects.tool_stops import CRASHED, asked_of_user, end_call, open_questions
 from legate.runtime.environment import LiveEnvironment
@@ -35,7 +35,7 @@ from legate.runtime.nested_runs import Meter
 from legate.runtime.turn import Turn
 from legate.runtime.turn_files import files_for_code
 from legate.tools.builtin import ask_user
-from legate.tools.context import access_of, connections_of, lost_requests_of
+from legate.tools.context import ToolContext, access_of, connections_of, lost_requests_of
 from legate.tools.invoke import (
     MAY_HAVE_HAPPENED,
     OutcomeUnknown,
@@ -114,6 +114,8 @@ class ToolEffect:
         if self._may_repeat([*step, *events]):
             before = [event for event in events if not isinstance(event, ToolStarted)]
             return [*before, self._ask("unknown_outcome", _MAY_REPEAT)]
+        if not self.task and isinstance([*step, *events][-1], ToolRequested | ToolStarted):
+            await dependencies.require(self.turn, self.request.address)
         return events
 
     def _may_repeat(self, step: Step) -> bool:
@@ -153,20 +155,25 @@ class ToolEffect:
             return [self._ask("unknown_outcome", CRASHED)]
         return [self._restart()]
 
-    async def act(self) -> ToolFinished | PendingOpened:
+    def _context(self) -> ToolContext:
         first, input, state, attachments, history = self.turn.origin(self.request)
         files = files_for_code(self.turn, attachments, history)
-        context = self.effects.context(
-            at_of(self.request), input, *files, state, at_of(first), self.changes_world
+        at, deps = at_of(self.request), dependencies.opened(self.turn)
+        return self.effects.context(
+            at, input, *files, state, at_of(first), self.changes_world, deps
         )
+
+    async def act(self) -> ToolFinished | PendingOpened:
         began = time.perf_counter()
         if self.task:
             fields = await linked_sessions.delegate(self.turn, self.request, self.task)
         elif self._kind == "job":
+            state = self.turn.origin(self.request).state
             fields = await linked_sessions.start_job(self.turn, self.request, state)
         elif self._kind == "job_status":
             fields = await linked_sessions.job_status(self.turn, self.request)
         else:
+            context = self._context()
             self._used = access_of(context).used
             tools = self.effects.bound.tools
             if self.request.effect is None:  # What the model was not offered has not been screened.
@@ -282,7 +289,7 @@ class ToolEffect:
             return [self._refuse(fault, error_class="ToolArgumentError")]
         if tool is ask_user:
             return [self._ask("question", "the agent has a question")]
-        rule = partial(approval_needed, tool, arguments, self.effects.mask)
+        rule = await self.approval_rule()
         meter = Meter(self.turn, self.request.address)
         with meter.counting():
             why = why or await self.journal.unless_stopped(self.request.address, rule)
@@ -294,6 +301,13 @@ class ToolEffect:
         if not why:
             return []
         return [self._ask("approval", why, tool.approval_timeout).model_copy(update=meter.used())]
+
+    async def approval_rule(self) -> Callable[[], Awaitable[str | None]]:
+        """The tool's own rule for this call, with its dependencies open."""
+        await dependencies.require(self.turn, self.request.address)
+        tool, arguments = self.effects.tool(self.request.tool), self.request.arguments
+        assert isinstance(arguments, dict)
+        return partial(approval_needed, tool, arguments, self.effects.mask, self._context())
 
     def _carry_out(self, decided: PendingDecided) -> StepEvent:
         step = self.journal.run.steps[decided.address]

@@ -25,6 +25,7 @@ STOPS: dict[Stop, str] = {
     "superseded": "the run gave way to a new message",
     "preempted": "the run gave way to an earlier call that had been decided",
     "replaced": "the run gave way to another input",
+    "deps": "the deps factory failed",
 }
 CRASHED = "the process ended while this call was running"
 STILL_WAITS = "this call still waits for a person, and will be made if they agree; do not repeat it"

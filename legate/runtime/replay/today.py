@@ -25,7 +25,7 @@ from legate.runtime.effects.tool import ToolEffect
 from legate.runtime.effects.tool_rules import BY_PROFILE
 from legate.runtime.journal import At, Branch, E, Effect, Journal
 from legate.runtime.replay.limits import Limits, Overruled
-from legate.tools.invoke import approval_needed, argument_fault
+from legate.tools.invoke import argument_fault
 
 _DECISION = ("value", "reply", "system", "messages", "error")
 
@@ -181,7 +181,7 @@ async def _ask_rule(effect: ToolEffect, arguments: dict[str, Json]) -> str | Non
             refuse_in_replay("code that only another program has")
     if not effects.has_tool(name) or argument_fault(effects.tool(name), arguments, effects.mask):
         return None
-    return await approval_needed(effects.tool(name), arguments, effects.mask)
+    return await (await effect.approval_rule())()
 
 
 def _was_screened(step: Step) -> bool:
