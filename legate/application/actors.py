@@ -30,5 +30,11 @@ def _system_user() -> str:
         return f"uid {os.getuid()}"
 
 
+def on_behalf_of(person: str) -> str:
+    """The actor for a person whom the caller names. A token that vouches for them is kept."""
+    through = _actor.get()
+    return f"{person} via {through}" if through and through != person else person
+
+
 def actor_name() -> str:
     return _actor.get() or _system_user()

@@ -120,7 +120,15 @@ class Sessions(Protocol):
 
 class PendingRequests(Protocol):
     def list(self, **filters: Unpack[PendingFilters]) -> Page[records.Pending]: ...
-    def approve(self, id: str, *, reason: str = "", on_event: OnEvent | None) -> Result: ...
+    def approve(
+        self,
+        id: str,
+        *,
+        arguments: Mapping[str, Json] | None = None,
+        revision: int | None = None,
+        reason: str = "",
+        on_event: OnEvent | None,
+    ) -> Result: ...
     def deny(self, id: str, *, reason: str = "", on_event: OnEvent | None) -> Result: ...
     def retry(self, id: str, *, reason: str = "", on_event: OnEvent | None) -> Result: ...
     def resolve(

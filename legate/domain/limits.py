@@ -172,6 +172,8 @@ class InheritedLimits(Frozen):
     delegations: int | None = None
     job: bool = False
     in_doubt: bool = False
+    edited_tools: tuple[str, ...] = ()
+    """The tools with a call that a person has changed."""
     doubted_tools: tuple[str, ...] = ()
     is_twin: bool = False
     """True within the second of two identical tasks that one reply gave."""

@@ -74,6 +74,12 @@ def text_of(value: object) -> str:
     return value if isinstance(value, str) else literal(value)
 
 
+def approvals(given: tuple[str, ...], needed: int) -> str:
+    """Who has approved a request, and how many must."""
+    so_far = f"Approved by {', '.join(given)}" if given else "No one has approved yet"
+    return f"{so_far}: {len(given)} of {needed} approvals."
+
+
 def call_text(tool: str, arguments: Mapping[str, Any] | str) -> str:
     if not isinstance(arguments, str):
         arguments = ", ".join(f"{name}={literal(value)}" for name, value in arguments.items())

@@ -1,6 +1,6 @@
 -- Generated from the revisions by `python -m tests.store.schema`.
 CREATE TABLE legate_version ( version_num VARCHAR(32) NOT NULL, CONSTRAINT legate_version_pkc PRIMARY KEY (version_num) );
-INSERT INTO legate_version VALUES ('0004');
+INSERT INTO legate_version VALUES ('0006');
 CREATE TABLE stored_events ( originator_id TEXT NOT NULL, originator_version INTEGER NOT NULL, topic TEXT, state BLOB, PRIMARY KEY (originator_id, originator_version) );
 CREATE TABLE streams ( stream_id TEXT NOT NULL, kind TEXT NOT NULL, name TEXT NOT NULL, wrapped_key BLOB NOT NULL, PRIMARY KEY (stream_id) );
 CREATE UNIQUE INDEX streams_name ON streams (kind, name);
@@ -12,7 +12,7 @@ CREATE TABLE runs ( position INTEGER NOT NULL, session BIGINT, seq INTEGER, run_
 CREATE TABLE messages ( position INTEGER NOT NULL, session BIGINT, seq INTEGER, run_id TEXT, time BIGINT, search_key BIGINT, child TEXT, role TEXT, text TEXT, calls JSON, tool TEXT, call_id TEXT, is_error BOOLEAN, PRIMARY KEY (position) );
 CREATE TABLE tool_calls ( position INTEGER NOT NULL, session BIGINT, seq INTEGER, run_id TEXT, time BIGINT, address TEXT, child TEXT, tool TEXT, effect TEXT, arguments JSON, status TEXT, error TEXT, finished_seq INTEGER, duration_ms INTEGER, PRIMARY KEY (position) );
 CREATE TABLE usage ( position INTEGER NOT NULL, session BIGINT, seq INTEGER, run_id TEXT, time BIGINT, child TEXT, model TEXT, failed BOOLEAN, cost FLOAT, duration_ms INTEGER, input_tokens BIGINT, output_tokens BIGINT, cached_tokens BIGINT, reasoning_tokens BIGINT, PRIMARY KEY (position) );
-CREATE TABLE pending ( position INTEGER NOT NULL, session BIGINT, seq INTEGER, run_id TEXT, time BIGINT, address TEXT, id TEXT, kind TEXT, tool TEXT, arguments JSON, why TEXT, credential TEXT, url TEXT, expires_at BIGINT, status TEXT, decision TEXT, "deferred" BOOLEAN, is_live BOOLEAN, PRIMARY KEY (position) );
+CREATE TABLE pending ( position INTEGER NOT NULL, session BIGINT, seq INTEGER, run_id TEXT, time BIGINT, address TEXT, id TEXT, kind TEXT, tool TEXT, arguments JSON, why TEXT, credential TEXT, url TEXT, expires_at BIGINT, status TEXT, decision TEXT, "deferred" BOOLEAN, is_live BOOLEAN, details JSON, PRIMARY KEY (position) );
 CREATE TABLE audit ( position INTEGER NOT NULL, time BIGINT, actor TEXT, action TEXT, stream_id TEXT, kind TEXT, name TEXT, seq INTEGER, detail TEXT, PRIMARY KEY (position) );
 CREATE INDEX sessions_stream_id ON sessions (stream_id);
 CREATE INDEX sessions_id ON sessions (id);

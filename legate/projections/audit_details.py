@@ -38,6 +38,10 @@ def audit_detail(event: DomainEvent) -> str | None:
             return f"{event.id}: {event.why[:_CHARS]}"
         case e.RunHeld() | e.ToolCancelled():
             return event.id
+        case e.PendingEndorsed():
+            return f"{event.id}: approved{_approved(event)}, and waits for others"
+        case e.PendingDecided(arguments=dict()):
+            return f"{event.id}: {event.decision}{_approved(event)}"
         case e.PendingDecided() | e.RunReleased():
             return f"{event.id}: {event.decision}" + (f", {event.reason}" if event.reason else "")
         case e.StepEvent():  # Most events are, so they come first.
@@ -117,3 +121,11 @@ def audit_detail(event: DomainEvent) -> str | None:
         case ResourceRemoved() | TypeRemoved() | ActionRemoved():
             return ""
     return None
+
+
+def _approved(event: e.PendingEndorsed | e.PendingDecided) -> str:
+    reason = f", {event.reason}" if event.reason else ""
+    if event.arguments is None:
+        return reason
+    before, after = (to_json(each)[:_CHARS] for each in (event.replaces, event.arguments))
+    return f" with {after} instead of {before}{reason}"

@@ -190,9 +190,11 @@ class Batch:
                 status = "running" if isinstance(event, e.ToolStarted) else "waiting"
                 self._change_call(event, session, place, status=status)
             case e.ToolFinished():
-                end = {"duration_ms": event.duration_ms, "finished_seq": place["seq"]}
+                ended: Values = {"duration_ms": event.duration_ms, "finished_seq": place["seq"]}
+                if event.arguments is not None:
+                    ended["arguments"] = event.arguments
                 self._change_call(
-                    event, session, place, status=event.status, error=event.error, **end
+                    event, session, place, status=event.status, error=event.error, **ended
                 )
                 # Search should find what the tool said, also past where the model's copy ends.
                 result: Values = {"tool": event.tool, "call_id": event.call_id}

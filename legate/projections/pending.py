@@ -5,6 +5,7 @@ from typing import Any
 from sqlalchemy import Connection, select
 
 from legate.domain.session import events as e
+from legate.domain.session.run import endorsed
 from legate.domain.values import to_json
 from legate.projections.bulk_insert import insert_all
 from legate.projections.records import held_request
@@ -15,12 +16,13 @@ Values = dict[str, Any]
 KINDS = (
     *(e.PendingOpened, e.PendingDecided, e.ToolDeferred, e.ToolJoined, e.ToolCancelled),
     *(e.RunHeld, e.RunReleased, e.RunStalled, e.RunResumed, e.CancelRequested),
-    *(e.RunStarted, e.RunFinished),
+    *(e.RunStarted, e.RunFinished, e.PendingEndorsed),
 )
 """The events that can change a request."""
 
 _NOT_YET = "it has been approved, and has yet to be carried out"
 _IDS_AT_ONCE = 500
+_DETAILS = {"original_arguments", "attachments", "approvers", "approved_by", "revision"}
 
 
 def project(connection: Connection, events: list[tuple[e.RunEvent, Values]]) -> None:
@@ -46,6 +48,9 @@ def _apply(rows: dict[str, Values], event: e.RunEvent, place: Values) -> None:
             rows[event.id] = _new_row(
                 place, event.model_dump() | {"address": to_json(event.address)}
             )
+            rows[event.id]["details"] = _details(event)
+        case e.PendingEndorsed() if row and row["status"] == "open":
+            _endorse(row, event)
         case e.RunHeld():
             rows[event.id] = _new_row(place, held_request(event))
         case e.RunStalled() if not row:
@@ -54,6 +59,8 @@ def _apply(rows: dict[str, Values], event: e.RunEvent, place: Values) -> None:
             _stall(row, event.why)
         case e.PendingDecided() | e.RunReleased() if row and row["status"] == "open":
             row.update(status=event.decision, decision=event.decision)
+            if isinstance(event, e.PendingDecided) and event.by:
+                _endorse(row, event)
             if row["deferred"] and event.decision in e.LETS_RUN:
                 _stall(row, _NOT_YET)
         case e.ToolDeferred() if row:
@@ -73,6 +80,18 @@ def _apply(rows: dict[str, Values], event: e.RunEvent, place: Values) -> None:
             for each in rows.values():
                 if each["run_id"] == event.run_id and not each["deferred"]:
                     _end_with_run(each, event)
+
+
+def _details(request: e.PendingOpened) -> Values | None:
+    """None if there are none, as in the rows from before the column."""
+    return request.model_dump(mode="json", include=_DETAILS, exclude_defaults=True) or None
+
+
+def _endorse(row: Values, event: e.PendingEndorsed | e.PendingDecided) -> None:
+    stored = {name: row[name] for name in ("run_id", "id", "kind", "tool", "arguments", "why")}
+    request = e.PendingOpened.model_validate(stored | {"ordinal": 0} | (row["details"] or {}))
+    request = endorsed(request, event.by or "", event.arguments)
+    row.update(arguments=request.arguments, details=_details(request))
 
 
 def _end_with_run(row: Values, event: e.RunEvent) -> None:

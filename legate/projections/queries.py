@@ -369,8 +369,14 @@ class Queries:
             query = query.where(position < after if newest else position > after)
         query = query.order_by(position.desc() if newest else position).limit(limit and limit + 1)
         rows = [row._mapping for row in self._all(query)]
-        items = [kind(**{name: row[name] for name in kind.model_fields}) for row in rows[:limit]]
+        items = [_record(kind, row) for row in rows[:limit]]
         return Page(items, str(rows[-2]["position"]) if len(rows) > len(items) else None)
+
+
+def _record(kind: type[R], row: Mapping[Any, Any]) -> R:
+    """A row's `details` hold the fields that have no column, unless they are at their default."""
+    fields = {name: row[name] for name in kind.model_fields if name in row}
+    return kind(**fields, **row.get("details") or {})
 
 
 def _usage() -> Select[Any]:

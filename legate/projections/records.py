@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Any, Literal, TypeVar
 
+from legate.domain.attachments import Attachment
 from legate.domain.change_plan.aggregate import PlanStatus
 from legate.domain.errors import ConfigurationError
 from legate.domain.messages import Effect, ToolCall, Usage
@@ -181,6 +182,16 @@ class Pending(Frozen):
     expires_at: datetime | None
     credential: str | None
     url: str | None
+    original_arguments: dict[str, Json] | None = None
+    """What the model asked for, if a person has changed the `arguments`."""
+    attachments: tuple[Attachment, ...] = ()
+    """The files that the call would read. `sessions.attachment` gives their bytes."""
+    approvers: int = 1
+    """How many different people must let the call run."""
+    approved_by: tuple[str, ...] = ()
+    """Those who have approved these `arguments` so far."""
+    revision: int = 0
+    """How often the `arguments` have been changed. Give it back with an approval."""
 
     @property
     def has_expired(self) -> bool:

@@ -183,6 +183,7 @@ pending = _table(
     decision=Text,
     deferred=Boolean,
     is_live=Boolean,
+    details=JSON,
 )
 audit = _table(
     "audit",

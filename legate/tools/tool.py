@@ -49,6 +49,7 @@ class Options(TypedDict, total=False):
     timeout: float | None
     approval: Approval
     approval_timeout: float | None
+    approvers: int | None
     background: bool
     credentials: Sequence[str]
 
@@ -67,6 +68,7 @@ class Tool:
     timeout: float | None = None
     approval: Approval = False
     approval_timeout: float | None = None
+    approvers: int | None = None
     background: bool = False
     credentials: Sequence[str] = ()
     run: Callable[..., Any]
@@ -123,6 +125,8 @@ class Tool:
                 raise ConfigurationError(f"tool {name!r}: {option} is a positive number of seconds")
         if not (isinstance(self.approval, bool) or callable(self.approval)):
             raise ConfigurationError(f"tool {name!r}: approval is True, False or a function")
+        if not (self.approvers is None or (type(self.approvers) is int and self.approvers > 0)):
+            raise ConfigurationError(f"tool {name!r}: approvers is a whole number from 1")
         if isinstance(self.credentials, str):
             raise ConfigurationError(f"tool {name!r}: credentials is a list of names")
         documented = class_docstring(type(self)) if type(self) is not Tool else ""
@@ -221,6 +225,8 @@ def tool(
     With `approval`, True or a rule on the arguments, a call waits for a person. With
     `background`, a call starts a job and gives its id at once. `credentials` are made ready, with
     any consent that they need, before it runs.
+
+    With `approvers`, that many different people must approve, none of them the run's own user.
 
     A method, a callable object or a `functools.partial` will do too. What a partial binds is
     fixed, and hidden from the model and the log.

@@ -60,6 +60,30 @@ def crashed(mailer):
     return mailer
 
 
+def test_a_crash_in_an_edited_write_shows_what_ran(cli, mailer, app):
+    mailer.script = [SEND, "Done."]
+    cli(*EXECUTE, status=3)
+    id = app.pending.list()[0].id
+    assert "stays open" in cli("pending", "approve", id, "--arguments", '{"to": 5}', status=1).err
+    crash = """
+        import os, sys
+        from legate.cli import run
+        from tests import kit
+        kit.Path = lambda _: os._exit(9)
+        run(["pending", "approve", sys.argv[1], "--arguments", '{"to": "bo"}'])
+    """
+    run_python(crash, id, status=9)
+    cli("session", "resume", "s", status=3)
+    listed = cli("pending", "list").out
+    assert '    to = "bo"\n' in listed
+    assert 'had asked for: to = "ada"' in listed
+    cli(*command(listed, "retry"))
+    assert sent() == ["bo"]
+    assert "A person changed this call" in told(mailer)
+    assert 'changed to (to="bo")' in cli("session", "show", "s").out
+    assert_sound(app)
+
+
 def test_the_suggested_command_approves(cli, mailer, app):
     mailer.script = [SEND, "Sent."]
     waiting = cli(*EXECUTE, status=3)

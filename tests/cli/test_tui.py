@@ -109,6 +109,17 @@ async def test_a_call_is_approved_in_the_chat_and_never_by_enter_alone(legate):
     assert_sound(legate)
 
 
+async def test_the_arguments_are_changed_in_the_dialog(legate):
+    async with opened(legate, "clerk") as person:
+        await person.enters("Refund A-1")
+        await person.sees("amount = 42.5")
+        await person.press("shift+tab")
+        await person.enters('{"order_id": "A-1", "amount": 20}')
+        await person.press("tab", "enter")
+        await person.sees("A person changed this call")
+    assert shop.refunds() == [20]
+
+
 async def test_text_streams_and_escape_or_quitting_cancels(legate):
     async with opened(legate, "clerk") as person:
         for key in ("escape", None):

@@ -110,6 +110,7 @@ def test_an_upgrade_holds_the_runs_only_of_a_dump_that_was_restored(cluster, res
     sql(None, "DROP TABLE attachments; DROP FUNCTION legate_forget CASCADE")
     sql(None, "ALTER TABLE projection_checkpoint RENAME COLUMN projected TO position")
     sql(None, "ALTER TABLE pending DROP decision, DROP deferred, DROP is_live")
+    sql(None, "ALTER TABLE pending DROP details")
     sql(None, f"{as_in_the_first_schema}; UPDATE legate_version SET version_num = '0001'")
     with by_dump(cluster) if restored else nullcontext():
         pass

@@ -40,7 +40,7 @@ def go_back_to_0002(home):
     sql(home, "DROP TABLE attachments")
     for name in ADDED_BY_0003:
         sql(home, f"DROP TABLE {name}")
-    for name in ("decision", "deferred", "is_live"):
+    for name in ("decision", "deferred", "is_live", "details"):
         sql(home, f'ALTER TABLE pending DROP COLUMN "{name}"')
     sql(home, "ALTER TABLE projection_checkpoint RENAME COLUMN projected TO position")
     sql(home, "UPDATE legate_version SET version_num = '0002'")

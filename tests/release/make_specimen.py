@@ -119,6 +119,11 @@ def stalling(app):
     (request,) = says(app, "bell", call("ring"), tools=[ring]).ask("Go", session_id="bell").pending
     legate("pending", "approve", request.id, status=3)
     app.sessions.cancel("bell")
+    wire = tool(name="wire", approvers=2)(lambda amount: amount)
+    bank = says(app, "bank", call("wire", amount=80), "Sent.", tools=[wire])
+    (request,) = bank.ask("Go", session_id="bank").pending
+    for actor in ("ann", "bob"):
+        app.pending.approve(request.id, arguments={"amount": 50}, actor=actor)
 
 
 def administration(app):

@@ -32,15 +32,26 @@ def show_inbox(page: CurrentPage, cursor: str | None = None) -> Response:
 @router.post("/ui/inbox/decide", openapi_extra=needs("operator"))
 async def decide(page: CurrentPage, service: Serving, fields: FormFields) -> Response:
     given = fields["id"], fields["decision"], fields.text("told"), fields["reason"]
-    session_id = await decide_and_resume(page.legate, service, *given)
+    arguments = fields["arguments"] if fields.all("arguments") else None
+    revision = fields.integer("revision") if fields["revision"] else 0
+    session_id = await decide_and_resume(page.legate, service, *given, arguments, revision)
     return page.redirect(page.url("/inbox") if fields["inbox"] else page.session_url(session_id))
 
 
 async def decide_and_resume(
-    legate: Legate, service: Service, id: str, choice: str, told: str, reason: str
+    legate: Legate,
+    service: Service,
+    id: str,
+    choice: str,
+    told: str,
+    reason: str,
+    arguments: str | None = None,
+    revision: int = 0,
 ) -> str:
     """Record a decision, and return its session's id. The run resumes in the queue, to stream."""
-    waiting = await threaded(record_choice)(legate.pending, id, choice, told, reason)
+    waiting = await threaded(record_choice)(
+        legate.pending, id, choice, told, reason, arguments, revision
+    )
     ticket = Ticket(waiting.session_id, waiting.run_id)
     if await _is_stuck(legate, service, ticket):
         try:  # The queue only logs why.

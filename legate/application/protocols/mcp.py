@@ -117,7 +117,9 @@ class McpCatalog:
         if "job" in kinds and "job_status" not in kinds:
             self._tools.append(self._offer_tool(CHECK_JOB_STATUS, None))
         tools = map(self._find_tool, selection.tools)
-        self._may_suspend = any(t.approval or t.credentials or t is ask_user for t in tools)
+        self._may_suspend = any(
+            t.approval or t.approvers or t.credentials or t is ask_user for t in tools
+        )
         for agent in selection.agents or ():
             if isinstance(agent, str):
                 agents.get(agent)  # Raises if it needs what only another program has.

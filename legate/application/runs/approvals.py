@@ -1,14 +1,17 @@
 """The requests that runs wait on, and people's decisions. A decision continues its run."""
 
 import asyncio
+from collections.abc import Mapping
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any, TypedDict, Unpack
 
+from legate.application.actors import acting_as, actor_name, on_behalf_of
 from legate.application.arguments import type_checked
 from legate.application.context import AppContext
 from legate.application.repositories.sessions import find_session, open_session, read_session
 from legate.application.results import OnEvent, Result
+from legate.application.runs.edits import check_edit, edited_arguments
 from legate.application.runs.runner import Runner
 from legate.application.runs.suspension import due_follow_up, result_of, result_of_run
 from legate.application.sync import blocking, threaded
@@ -17,8 +20,10 @@ from legate.domain.errors import ConfigurationError, ConflictError, NotFoundErro
 from legate.domain.messages import NO_USAGE
 from legate.domain.session import commands, decisions
 from legate.domain.session.aggregate import Session
+from legate.domain.session.approvals import Approval, checked_name
 from legate.domain.session.events import (
     Decision,
+    PendingEndorsed,
     RunEvent,
 )
 from legate.domain.values import canonical
@@ -31,8 +36,12 @@ _QUEUED_AGAIN = "the message is back in its queue, which a server resumes"
 
 
 class Options(TypedDict, total=False):
-    """`reason` is recorded with who decided. With `resume=False` the run is left as it is."""
+    """`reason` is recorded with who decided. With `resume=False` the run is left as it is.
 
+    `actor` names the person who decides, in place of the operating system's user.
+    """
+
+    actor: str | None
     reason: str
     resume: bool
     on_event: OnEvent | None
@@ -67,12 +76,21 @@ class PendingRequests:
         """Go on with the run that a decision with `resume=False` returned."""
         return await self._runner.resume(decided.session_id, on_event, decided_in=decided.run_id)
 
-    async def approve_async(self, id: str, **options: Unpack[Options]) -> Result:
-        """Let the call run, with exactly the arguments shown.
+    async def approve_async(
+        self,
+        id: str,
+        *,
+        arguments: Mapping[str, Any] | None = None,
+        revision: int | None = None,
+        **options: Unpack[Options],
+    ) -> Result:
+        """Let the call run, with exactly the arguments shown or with `arguments` in their place.
 
+        If it needs more approvers, it goes on waiting. Once one of them has changed it, the others
+        give the `revision` of the request that they saw.
         A run that was held after a restore goes on, and asks before each write.
         """
-        return await self._decide(id, "approved", {}, **options)
+        return await self._decide(id, "approved", {}, arguments, revision, **options)
 
     async def deny_async(self, id: str, **options: Unpack[Options]) -> Result:
         """Refuse a call or a question, and tell the model the reason. Cancel a held run."""
@@ -112,7 +130,10 @@ class PendingRequests:
         id: str,
         decision: Decision,
         outcome: dict[str, Any],
+        arguments: Mapping[str, Any] | None = None,
+        revision: int | None = None,
         *,
+        actor: str | None = None,
         reason: str = "",
         resume: bool = True,
         on_event: OnEvent | None = None,
@@ -121,12 +142,20 @@ class PendingRequests:
         given = {key: without_files(value, f"the {key}", mask) for key, value in given.items()}
         request = await asyncio.to_thread(self._find, id)
         session_id, leading_run = await self._runner.leader_of(request.session_id)
+        person = actor_name() if actor is None else mask(checked_name(actor))
+        edit = None if arguments is None else edited_arguments(request, arguments, mask)
+        approval = Approval(person, edit, revision) if decision in ("approved", "retried") else None
         try:
-            if request.kind == "stalled":
-                session = await self._decide_stalled(request, decision, given["reason"])
-                run_id = request.run_id
-            else:
-                session, run_id = await self._record(request, decision, given)
+            with acting_as(on_behalf_of(person)):
+                if request.kind == "stalled":
+                    session = await self._decide_stalled(request, decision, given["reason"])
+                    run_id = request.run_id
+                else:
+                    session, event = await self._record(request, decision, given, approval)
+                    run_id = event.run_id
+                    if isinstance(event, PendingEndorsed):  # There is nothing to go on with.
+                        leader = read_session(self._ctx.log, session_id)
+                        return _waiting(result_of(self._ctx.log, leader))
         except decisions.RequestClosed as error:
             fate = await asyncio.to_thread(self._fate, request.id)
             raise ConflictError(f"{error}: it was {fate}") from None
@@ -147,15 +176,18 @@ class PendingRequests:
         )
 
     async def _record(
-        self, request: Any, decision: Decision, given: dict[str, Any]
-    ) -> tuple[Session, str]:
+        self, request: Any, decision: Decision, given: dict[str, Any], approval: Approval | None
+    ) -> tuple[Session, RunEvent]:
         """Append the decision without the lease, since other branches may still be going."""
         stream = open_session(self._ctx.log, request.session_id)
+        if approval and approval.arguments is not None:
+            await check_edit(self._ctx, stream.aggregate, request.id, approval.arguments)
+        asked = request.id, decision, given
         event, *_ = await self._ctx.execute(
-            stream, lambda s: decisions.decide(s, request.id, decision, given, datetime.now(UTC))
+            stream, lambda s: decisions.decide(s, *asked, datetime.now(UTC), approval)
         )
         assert isinstance(event, RunEvent)
-        return stream.aggregate, event.run_id
+        return stream.aggregate, event
 
     async def _decide_stalled(self, request: Any, decision: Decision, reason: str) -> Session:
         """Take the lease, so that no call is denied while another process is starting it."""

@@ -17,6 +17,7 @@ from legate.domain.session.events import (
     CancelRequested,
     ModelRequested,
     PendingDecided,
+    PendingEndorsed,
     RunFinished,
     RunQueued,
     RunReleased,
@@ -34,7 +35,7 @@ from legate.store.stream import Stream
 from legate.tools.user_code import USER_FAULTS
 
 FROM_OTHERS = (
-    *(CancelRequested, PendingDecided, RunQueued, RunReleased),
+    *(CancelRequested, PendingDecided, PendingEndorsed, RunQueued, RunReleased),
     *(SessionAssigned, StateChanged, ToolCancelled),
 )
 """What others may append to a session while its run goes on."""

@@ -1,9 +1,13 @@
 """The buttons that a waiting request has, in the web and the terminal UI."""
 
+import json
+
 from legate.application.results import Result
 from legate.application.runs.approvals import Options, PendingRequests
 from legate.domain.errors import ConfigurationError
 from legate.domain.session.events import PendingKind
+from legate.domain.values import Json
+from legate.projections.records import Pending
 
 CHOICES: dict[PendingKind, dict[str, str]] = {
     "approval": {"approve": "Approve", "deny": "Deny"},
@@ -21,12 +25,47 @@ TOLD = {"question": "Your answer", "unknown_outcome": "Its result, or its error"
 """For the kinds that need it, what the person is to write for the model."""
 
 
-def record_choice(pending: PendingRequests, id: str, choice: str, told: str, reason: str) -> Result:
-    """Record the decision that a button stands for. The caller resumes the run."""
+_MAX_EDITABLE_CHARS = 20_000
+
+
+def editable(request: Pending, indent: int | None = None) -> str:
+    """The arguments as JSON for a form, with nothing invisible. Empty if it cannot edit them."""
+    if request.kind != "approval" or not request.arguments:
+        return ""
+    text = json.dumps(request.arguments, ensure_ascii=False, indent=indent)
+    if len(text) > _MAX_EDITABLE_CHARS:
+        return ""
+    return "".join(c if c.isprintable() or c == "\n" else json.dumps(c)[1:-1] for c in text)
+
+
+def read_arguments(typed: str) -> dict[str, Json]:
+    try:
+        arguments = json.loads(typed)
+    except (ValueError, RecursionError) as error:
+        raise ConfigurationError(f"the arguments are not JSON ({error})") from None
+    if not isinstance(arguments, dict):
+        raise ConfigurationError('the arguments are a JSON object, such as {"amount": 50}')
+    return arguments
+
+
+def record_choice(
+    pending: PendingRequests,
+    id: str,
+    choice: str,
+    told: str,
+    reason: str,
+    arguments: str | None = None,
+    revision: int = 0,
+) -> Result:
+    """Record the decision that a button stands for. The caller resumes the run.
+
+    `arguments` is the form's JSON, edited or not, for the `revision` of the request that it showed.
+    """
     options = Options(reason=reason, resume=False)
     match choice:
         case "approve":
-            return pending.approve(id, **options)
+            given = None if arguments is None else read_arguments(arguments)
+            return pending.approve(id, arguments=given, revision=revision, **options)
         case "deny":
             return pending.deny(id, **options)
         case "retry":

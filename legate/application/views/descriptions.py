@@ -214,9 +214,17 @@ def _tool_event(event: DomainEvent, actor: str) -> Description | None:
                 sections=_sections({wording.PENDING_KINDS[event.kind]: event.why}),
                 compared=f"{event.kind} of {event.tool}",
             )
+        case e.PendingEndorsed():
+            said = f"by {actor}{_edit(event)}, and waits for others"
+            sections = _sections({"Reason": event.reason, **_versions(event)})
+            brief = f"approved {said}"
+            return Description("approved", said, "tool", "warn", brief=brief, sections=sections)
         case e.PendingDecided():
             given = _sections({"Reason": event.reason, "Given": event.result, "Error": event.error})
-            decided = _decision(event, actor)
+            decided = _decision(event, actor + _edit(event))
+            if event.arguments is not None:
+                given = [*given, *_sections(_versions(event))]
+                decided = replace(decided, facts={f"{event.decision.capitalize()} by": actor})
             return replace(decided, kind="tool", sections=given, compared=event.decision)
         case e.ToolFinished():
             return _tool_result(event)
@@ -261,6 +269,14 @@ def _tool_result(event: e.ToolFinished) -> Description:
         ],
         compared=event.text,
     )
+
+
+def _edit(event: e.PendingEndorsed | e.PendingDecided) -> str:
+    return "" if event.arguments is None else f", changed to {call_text('', event.arguments)}"
+
+
+def _versions(event: e.PendingEndorsed | e.PendingDecided) -> dict[str, Json]:
+    return {"Arguments before": event.replaces, "Arguments approved": event.arguments}
 
 
 def _decision(event: e.PendingDecided | e.RunReleased, actor: str) -> Description:

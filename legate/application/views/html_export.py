@@ -71,7 +71,7 @@ def _summary(export: Export, events: Sequence[Recorded]) -> Element:
     decisions = [
         _tag("div", _link(r.seq), f" {decided.label} {decided.summary}")
         for r in events
-        if isinstance(r.event, e.PendingDecided | e.RunReleased)
+        if isinstance(r.event, e.PendingDecided | e.PendingEndorsed | e.RunReleased)
         for decided in [describe(r.event, _actor(export, r))]
     ]
     return _table(

@@ -60,10 +60,24 @@ def _warn_of_stalled_runs(app: "Backend", session_id: str | None, agent: str | N
 
 
 @commands.command()
-def approve(id: RequestId, reason: Reason = "", quiet: Quiet = False) -> None:
+def approve(
+    id: RequestId,
+    arguments: Annotated[
+        str | None, option("JSON", "Run it with these instead: all of them.")
+    ] = None,
+    revision: Annotated[int | None, option("N", "The revision listed, if it was changed.")] = None,
+    reason: Reason = "",
+    quiet: Quiet = False,
+) -> None:
     """Run a call with the arguments listed, or resume a held run that asks before writes."""
+    edit = None if arguments is None else parse_json(arguments, "--arguments")
+    if arguments is not None and not isinstance(edit, dict):
+        fail('--arguments is a JSON object, such as {"amount": 50}', 2)
     run_and_report(
-        lambda app, on_event: app.pending.approve(id, reason=reason, on_event=on_event), quiet
+        lambda app, on_event: app.pending.approve(
+            id, arguments=edit, revision=revision, reason=reason, on_event=on_event
+        ),
+        quiet,
     )
 
 

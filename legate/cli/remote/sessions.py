@@ -177,8 +177,17 @@ class RemotePending:
     def list(self, **filters: Unpack[PendingFilters]) -> Page[Pending]:
         return self._server.page(Pending, "/pending", **filters)
 
-    def approve(self, id: str, *, reason: str = "", on_event: object) -> Result:
-        return self._decide(id, "approve", reason=reason)
+    def approve(
+        self,
+        id: str,
+        *,
+        arguments: Mapping[str, Json] | None = None,
+        revision: int | None = None,
+        reason: str = "",
+        on_event: object,
+    ) -> Result:
+        edit = given({"arguments": arguments, "revision": revision})
+        return self._decide(id, "approve", reason=reason, **edit)
 
     def deny(self, id: str, *, reason: str = "", on_event: object) -> Result:
         return self._decide(id, "deny", reason=reason)

@@ -15,7 +15,7 @@ from textual.widgets import Button, Input, Label, Static
 
 from legate.application.app import Legate
 from legate.application.results import Result
-from legate.application.views.decisions import CHOICES, TOLD, record_choice
+from legate.application.views.decisions import CHOICES, TOLD, editable, record_choice
 from legate.cli.tui.renderables import plain, request_text
 from legate.domain.errors import ConfigurationError, LegateError
 from legate.projections.records import Pending
@@ -36,7 +36,7 @@ class Dialog(ModalScreen[T | None], Generic[T]):
     """
 
     BINDINGS = [("escape", "dismiss(None)", "Close")]
-    AUTO_FOCUS = "Input"
+    AUTO_FOCUS = ""
 
     def __init__(
         self,
@@ -44,8 +44,10 @@ class Dialog(ModalScreen[T | None], Generic[T]):
         entries: Mapping[str, Entry],
         buttons: Mapping[str, str],
         act: Callable[[str, dict[str, str]], T],
+        focus: str = "Input",
     ) -> None:
         super().__init__()
+        self._first = focus
         self._text, self._entries, self._buttons, self._act = text, entries, buttons, act
 
     def compose(self) -> ComposeResult:
@@ -59,6 +61,10 @@ class Dialog(ModalScreen[T | None], Generic[T]):
                     yield Button(text, "default" if number else "primary", id=key, compact=True)
                 yield Button("Close", id="close", compact=True)
             yield Static(id="error")
+
+    def on_mount(self) -> None:
+        for entry in self.query(self._first)[:1]:
+            entry.focus()
 
     def on_input_submitted(self, event: Input.Submitted) -> None:
         if event.input.id != list(self._entries)[-1]:
@@ -98,6 +104,8 @@ def path_of(typed: str) -> Path:
 def decision_dialog(legate: Legate, request: Pending) -> Dialog[Result]:
     """A dialog that records a decision, and returns the run for the caller to resume."""
     entries = {"told": Entry(TOLD[request.kind])} if request.kind in TOLD else {}
+    if arguments := editable(request):
+        entries["arguments"] = Entry("Arguments, which you may change (Shift+Tab)", arguments)
     if request.kind != "question":
         entries["reason"] = Entry("Reason", example="optional; Tab goes on to the buttons")
     buttons = {"resume": "Go on without it"} if request.has_expired else CHOICES[request.kind]
@@ -105,7 +113,8 @@ def decision_dialog(legate: Legate, request: Pending) -> Dialog[Result]:
     def act(choice: str, values: dict[str, str]) -> Result:
         if choice == "resume":
             return legate.sessions.resume(request.session_id)
-        told = values.get("told", "")
-        return record_choice(legate.pending, request.id, choice, told, values.get("reason", ""))
+        said = values.get("told", ""), values.get("reason", ""), values.get("arguments")
+        return record_choice(legate.pending, request.id, choice, *said, request.revision)
 
-    return Dialog(request_text(request), entries, buttons, act)
+    # The dialog may open while someone types, which must not change the arguments.
+    return Dialog(request_text(request), entries, buttons, act, focus="#told, #reason")

@@ -152,4 +152,6 @@ def _request_line(request: Pending) -> Text:
     drawn = line(f"{wording.PENDING_KINDS[request.kind]:<17}", "")
     drawn.stylize("yellow")
     drawn.append(line(f"{clip(wording.short_id(request.session_id), 22):<24}", "dim"))
+    if request.approvers > 1:
+        drawn.append(f"{len(request.approved_by)} of {request.approvers} approvals  ", "yellow")
     return drawn.append(line(wording.call_text(request.tool, request.arguments)))

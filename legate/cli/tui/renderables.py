@@ -12,7 +12,7 @@ from legate.application.views.browser import StepDetail
 from legate.application.views.steps import facts_of, label_of, sections_of, took
 from legate.application.views.timeline import StepView, TurnView
 from legate.application.views.transcript import ChatMessage, conversation_of
-from legate.cli.render.pending import argument_lines, expiry_text
+from legate.cli.render.pending import argument_lines, expiry_text, fact_lines
 from legate.cli.render.terminal import one_line
 from legate.domain.attachments import note
 from legate.domain.messages import Request
@@ -86,6 +86,8 @@ def request_text(request: Pending) -> Text:
     drawn.append(plain(f"{request.why} · session {wording.short_id(request.session_id)}\n", "dim"))
     for argument in argument_lines(request):
         drawn.append(f"\n{argument}")
+    for fact in fact_lines(request):
+        drawn.append(f"\n\n{fact}")
     if request.url:
         drawn.append(plain(f"\n\nTo consent, open {request.url}"))
     if request.expires_at:

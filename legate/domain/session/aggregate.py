@@ -28,6 +28,7 @@ from legate.domain.session.events import (
     ModelResponded,
     Path,
     PendingDecided,
+    PendingEndorsed,
     PendingOpened,
     RunEvent,
     RunFinished,
@@ -52,7 +53,7 @@ from legate.domain.session.events import (
     changes_in,
 )
 from legate.domain.session.refusals import Refusals
-from legate.domain.session.run import Origin, Run, Write, may_decide
+from legate.domain.session.run import Origin, Run, endorsed, may_decide, write_of
 from legate.domain.session.state import Change, State, shared_scope
 from legate.domain.session.unreported import UnreportedWrites
 from legate.domain.values import Json
@@ -97,6 +98,8 @@ class Session:
     """The messages that wait their turn, oldest first."""
     withdrawn: set[str] = field(default_factory=set)
     doubted_tools: set[str] = field(default_factory=set)
+    edited_tools: set[str] = field(default_factory=set)
+    """The tools with a call that a person has changed: here, in a caller or in a task."""
     deferred: dict[str, DeferredCall] = field(default_factory=dict)
     """The calls of ended runs that still wait, or whose end the model has yet to learn."""
     unreported: UnreportedWrites = field(default_factory=UnreportedWrites)
@@ -214,6 +217,8 @@ class Session:
         match event:
             case PendingDecided():
                 self._take_decision(event)
+            case PendingEndorsed():
+                self._take_endorsement(event)
             case StepEvent() if self.run and self.run.started.run_id == event.run_id:
                 self._take_step(self.run, event)
             case RunQueued():
@@ -240,6 +245,7 @@ class Session:
                 self.run.cancel_requested = event.run_id in self.withdrawn
                 self.run.in_doubt = in_doubt
                 self.doubted_tools.update(event.above.doubted_tools)
+                self.edited_tools.update(event.above.edited_tools)
             case CancelRequested() if event.run_id in self.queue:
                 self.withdrawn.add(event.run_id)
                 self._held_messages.pop(event.run_id, None)
@@ -313,6 +319,7 @@ class Session:
             case ToolFinished():
                 self.refusals.add(event.attachments)
                 self.refusals.refused_in_tasks.update(event.refused)
+                self.edited_tools.update(event.edited)
                 if event.withheld:
                     self.withheld.append((run.history, event.withheld))
             case ModelFailed():
@@ -356,6 +363,15 @@ class Session:
             return
         if event.decision == "retried" and isinstance(step[0], ToolRequested):
             self.doubted_tools.discard(step[0].tool)
+        if event.arguments is not None:
+            self.edited_tools.add(write_of(step).tool)
+
+    def _take_endorsement(self, event: PendingEndorsed) -> None:
+        """Update the request in its step, which goes on waiting."""
+        steps = [call.step for call in self.deferred.values()]
+        for step in (*steps, *(self.open_run.steps.values() if self.open_run else ())):
+            if isinstance(request := step[-1], PendingOpened) and request.id == event.id:
+                step[-1] = endorsed(request, event.by, event.arguments)
 
     def _take_notice(self, started: RunStarted) -> None:
         files: list[Attachment] = []
@@ -365,8 +381,7 @@ class Session:
             if call.decision and "after_tool" not in started.screens:
                 files += call.decision.attachments
             if call.is_unknown:
-                write = Write(call.origin.tool, call.origin.arguments)
-                self.unreported.add([write], "answer", started.run_id)
+                self.unreported.add([write_of(call.step)], "answer", started.run_id)
             if call.deferred.spent:
                 self._spent_before = self._spent_before.plus(call.deferred.spent)
         if started.notice:

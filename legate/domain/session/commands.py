@@ -9,7 +9,7 @@ from legate.domain.session import events as e
 from legate.domain.session.aggregate import Session
 from legate.domain.session.contents import Blueprint
 from legate.domain.session.requests import RunRequest
-from legate.domain.session.run import Run, Step, request_of
+from legate.domain.session.run import Run, Step, edit_of, request_of
 from legate.domain.session.state import Change, State, as_changes, check_owned, shared_scope
 from legate.domain.values import as_text, digest
 
@@ -147,6 +147,8 @@ def _endings(session: Session, team: Blueprint) -> dict[str, str]:
     for id, call in session.deferred.items():
         if ending := call.ending(with_result="after_tool" not in team.hooks):
             made = f"{call.origin.tool} {as_text(call.origin.arguments)}"
+            if (edit := edit_of(call.step)) is not None:
+                made += f", which a person had changed to {as_text(edit)},"
             told[id] = f"{NOT_FROM_USER} The earlier call {made} {ending}"
     return told
 

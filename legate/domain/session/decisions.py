@@ -6,6 +6,7 @@ from typing import Any
 
 from legate.domain.errors import ConflictError
 from legate.domain.events import DomainEvent
+from legate.domain.session import approvals
 from legate.domain.session import events as e
 from legate.domain.session.aggregate import Session
 from legate.domain.session.run import request_of
@@ -26,9 +27,17 @@ class RequestClosed(ConflictError):
 
 
 def decide(
-    session: Session, id: str, decision: e.Decision, given: Mapping[str, Json], now: datetime
+    session: Session,
+    id: str,
+    decision: e.Decision,
+    given: Mapping[str, Json],
+    now: datetime,
+    approval: approvals.Approval | None = None,
 ) -> list[DomainEvent]:
-    """Decide on a pending request. `given` has the `reason`, and any `result` or `error`."""
+    """Decide on a pending request. `given` has the `reason`, and any `result` or `error`.
+
+    A decision to approve or retry a call comes with the person's `approval`.
+    """
     if held := next((each for each in session.holds if each.id == id), None):
         _check(id, "restored", decision)
         run_id = held.run_id
@@ -44,6 +53,8 @@ def decide(
         )
     if session.host and id in session.deferred and decision in e.LETS_RUN:
         raise ConflictError(f"the step of {session.host} that made this call has ended; resolve it")
+    if approval:
+        return [approvals.count(session, request, decision, approval, str(given["reason"]))]
     return [_decided(request, decision, **given)]
 
 

@@ -442,6 +442,33 @@ class PendingOpened(MeteredEvent):
     credential: str | None = None
     url: str | None = None
     begun: bool = False
+    original_arguments: dict[str, Json] | None = None
+    """What the model asked for, if a person has changed the `arguments`."""
+    attachments: tuple[Attachment, ...] = ()
+    """The files that the call would read."""
+    approvers: int = 1
+    """How many different people must let the call run."""
+    excludes_user: bool = False
+    """True if the session's own user cannot be one of them."""
+    approved_by: tuple[str, ...] = ()
+    """Those who have approved these `arguments` so far."""
+    revision: int = 0
+    """How often the `arguments` have been changed while it was open."""
+
+
+class PendingEndorsed(StepEvent):
+    """The person `by` would let the call run, and the request waits for others.
+
+    With `arguments` they have changed the call, so the earlier approvals no longer count.
+    """
+
+    topic = "pending.endorsed"
+    id: str
+    by: str
+    reason: str = ""
+    arguments: dict[str, Json] | None = None
+    replaces: Json = None
+    """The arguments until then."""
 
 
 class PendingDecided(StepEvent):
@@ -460,6 +487,12 @@ class PendingDecided(StepEvent):
     """What a call that `settled` did to state. It applies once a run has taken up the result."""
     attachments: tuple[Attachment, ...] = ()
     """The files that it returned."""
+    by: str | None = None
+    """The person who approved or retried it."""
+    arguments: dict[str, Json] | None = None
+    """What they approved, if that is not what the model asked for."""
+    replaces: Json = None
+    """What the model asked for, in that case."""
 
 
 class ToolDeferred(StepEvent):
@@ -545,6 +578,10 @@ class ToolFinished(StepEvent):
     """The digests of the files that a provider refused in a linked session."""
     withheld: dict[str, tuple[str, ...]] = {}
     """For each agent there, the digests of the earlier turns' files that callbacks kept from it."""
+    arguments: dict[str, Json] | None = None
+    """What the call was made with, if a person had changed that."""
+    edited: tuple[str, ...] = ()
+    """The tools whose calls a person has changed in a linked session."""
 
     @property
     def text(self) -> str:

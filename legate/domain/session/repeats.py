@@ -11,6 +11,7 @@ UNKNOWN = "an earlier call of {} may have had its effect, and this one could rep
 REPEATED = "{} has just made this write, and this call would repeat it"
 IN_JOB = "the job {} was started for the same call, and no check has found it ended"
 DENIED = "a person has just denied a call of {}, and this may be the same in other words"
+EDITED = "a person changed an earlier call of {}, and this one may repeat it or add to it"
 TWICE = "the model has asked for this call of {} twice, and this is the second"
 RESENT = "the same request was sent a moment ago, and its run may have made this write"
 REWORDED = "an earlier call of {} was waiting at the time, and may be the same in other words"
@@ -27,6 +28,8 @@ def why_repeat(
         return RESENT
     if call.tool in unknown_tools(session):
         return UNKNOWN.format(call.tool)
+    if call.tool in session.edited_tools:
+        return EDITED.format(call.tool)
     if call.tool in _denied_tools(session):
         return DENIED.format(call.tool)
     if any(each.tool == call.tool and is_same(each.arguments) for each in session.unreported):

@@ -101,6 +101,40 @@ def request_of(step: Step) -> PendingOpened | None:
     return next((each for each in reversed(step) if isinstance(each, PendingOpened)), None)
 
 
+def edit_of(step: Step) -> dict[str, Json] | None:
+    """The arguments that a person has put in place of the model's, if any."""
+    for event in reversed(step):
+        match event:
+            case PendingDecided(arguments=dict(given)) | ToolFinished(arguments=dict(given)):
+                return None if given == getattr(step[0], "arguments", None) else given
+            case PendingOpened(arguments=dict(given), original_arguments=dict()):
+                return given
+            case PendingOpened():
+                break
+    return None
+
+
+def write_of(step: Step) -> Write:
+    """A call as it was really made."""
+    call, edit = step[0], edit_of(step)
+    assert isinstance(call, ToolRequested)
+    return Write(call.tool, call.arguments if edit is None else edit)
+
+
+def endorsed(request: PendingOpened, by: str, arguments: dict[str, Json] | None) -> PendingOpened:
+    """The request as it stands after one more approval."""
+    if arguments is None or arguments == request.arguments:
+        return request.model_copy(update={"approved_by": (*request.approved_by, by)})
+    first = request.arguments if request.original_arguments is None else request.original_arguments
+    changed = {
+        "arguments": arguments,
+        "original_arguments": None if first == arguments else first,
+        "approved_by": (by,),
+        "revision": request.revision + 1,
+    }
+    return request.model_copy(update=changed)
+
+
 def may_decide(step: Step, decided: PendingDecided) -> bool:
     """False if a decision crossed with the end of its call. A denial overrules an approval."""
     match step:
@@ -117,15 +151,15 @@ def writes_of(step: Step) -> list[Write]:
         case [*_, ToolFinished(wrote=[_, *_] as tools)]:
             return [Write(tool) for tool in tools]
         case [
-            ToolRequested(effect="write") as call,
+            ToolRequested(effect="write"),
             *_,
             ToolFinished(status="success", given_by=None | "person"),
         ]:
-            return [Write(call.tool, call.arguments)]
-        case [ToolRequested() as call, *_, ToolFinished(status="success", keyed=True)]:
-            return [Write(call.tool, call.arguments)]
-        case [ToolRequested(effect="write" | "idempotent") as call, *_, end] if is_unstored(end):
-            return [Write(call.tool, call.arguments)]
+            return [write_of(step)]
+        case [ToolRequested(), *_, ToolFinished(status="success", keyed=True)]:
+            return [write_of(step)]
+        case [ToolRequested(effect="write" | "idempotent"), *_, end] if is_unstored(end):
+            return [write_of(step)]
     return []
 
 
@@ -179,6 +213,8 @@ class Run:
     under_way: dict[Path, Callable[[], Spend]] = field(default_factory=dict)
     origins: dict[Path, Origin] = field(default_factory=dict)
     """For each call that joined a deferred one, where it was first asked for."""
+    copied_edits: dict[Path, dict[str, Json]] = field(default_factory=dict)
+    """In a copy, the edited arguments of the calls that were running."""
     stalls: dict[str, RunStalled] = field(default_factory=dict)
     epoch: int = 1
     claimed: bool = True
@@ -292,14 +328,22 @@ class Run:
         """In a copy, claims and requests lapse. Only a call that may have run stays open."""
         for address, step in list(self.steps.items()):
             if not has_outcome(step):
+                edit = self.edit_at(address)
                 del self.steps[address]
                 if isinstance(step[0], ToolRequested) and may_have_run(step):
                     self.steps[address] = step[:1]
+                    if edit is not None:
+                        self.copied_edits[address] = edit
         self.inherited.append((frozenset(self.steps), self.blueprint))
         self.blueprint = blueprint or self.blueprint
         self.usages, self.active_ms, self.children_ms = [], 0, {}
         self.cancel_requested, self.suspended, self.claimed = False, None, False
         self.held, self.released, self.in_doubt, self.stalls = None, False, False, {}
+
+    def edit_at(self, address: Path) -> dict[str, Json] | None:
+        """The arguments that a person has given the call at an address, if any."""
+        step = self.steps.get(address, [])
+        return edit_of(step) if request_of(step) else self.copied_edits.get(address)
 
     def blueprint_at(self, address: Path) -> str:
         return next((old for held, old in self.inherited if address in held), self.blueprint)
@@ -348,6 +392,12 @@ class Run:
             step[-1] for address, step in sorted(self.steps.items()) if is_within(address, scope)
         )
         return [end for end in ends if isinstance(end, ToolFinished)]
+
+    def edited_tools(self, scope: Path = ()) -> tuple[str, ...]:
+        """The tools that ran with a person's arguments within the scope, or in its tasks."""
+        ends = self.outcomes(scope)
+        own = {end.tool for end in ends if end.arguments is not None}
+        return tuple(sorted(own.union(*(end.edited for end in ends))))
 
     def deferred(self, scope: Path = ()) -> list[ToolFinished]:
         """The outcomes of the calls within the scope that go on waiting."""

@@ -18,7 +18,7 @@ from legate.domain.session.events import (
     ToolRequested,
     ToolStarted,
 )
-from legate.domain.session.run import Run, Step, Write, is_unstored, writes_of
+from legate.domain.session.run import Run, Step, Write, is_unstored, write_of, writes_of
 
 Hold = Literal["answer", "tool", "repeat"]
 """What ends a hold: a run's answer, any later write of the tool, or the same write again."""
@@ -86,9 +86,9 @@ class UnreportedWrites:
 
     def _follow_job(self, step: Step, end: ToolFinished) -> None:
         match step[0], end.result:
-            case ToolRequested(effect="write") as call, {"status": "pending", "job_id": str(id)}:
+            case ToolRequested(effect="write"), {"status": "pending", "job_id": str(id)}:
                 if any(isinstance(each, ToolStarted) and each.session == id for each in step):
-                    self.jobs[id] = Write(call.tool, call.arguments)
+                    self.jobs[id] = write_of(step)
             case _, {"job_status": "completed" | "error", "job_id": str(id)}:
                 self.jobs.pop(id, None)
 

@@ -67,6 +67,7 @@ async def delegate(turn: Turn, request: ToolRequested, task: Task) -> dict[str, 
     doubts["waiting_tools"] = tuple(sorted(await waiting_tools(turn)))
     flags = {"in_doubt": turn.journal.run.in_doubt, "is_resent": own.since_resent is not None}
     doubts["since_resent"] = tuple(sorted(own.since_resent or ()))
+    doubts["edited_tools"] = tuple(sorted(own.edited_tools))
     above = above.model_copy(update=flags | doubts)
     bound = effects.team.led_by(task.agent)
     offered, for_tools = files_for_task(turn, request), tuple[Attachment, ...]()
@@ -128,6 +129,7 @@ def report_of(task: Session, run: Run) -> dict[str, Any]:
     return {
         "usage": run.usage,
         "wrote": wrote,
+        "edited": run.edited_tools(),
         "unreported": tuple(
             sorted(task.unreported.hidden_tools.union(wrote if has_failed else ()))
         ),

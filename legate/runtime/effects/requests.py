@@ -1,23 +1,34 @@
 """The requests that a tool call puts to a person."""
 
 from datetime import UTC, datetime, timedelta
+from typing import Any
 
 from legate.domain.session.aggregate import Session
 from legate.domain.session.events import PendingKind, PendingOpened, ToolRequested
+from legate.domain.session.run import request_of
 from legate.domain.values import digest
 from legate.runtime.journal import at_of
+
+_KEPT = ("attachments", "approvers", "excludes_user")
 
 
 def new_request(
     session: Session, call: ToolRequested, kind: PendingKind, why: str, timeout: float | None = None
 ) -> PendingOpened:
-    so_far = len(session.require_open_run().steps.get(call.address, ()))
+    """A call's later request keeps the earlier one's edit, files and number of approvers."""
+    run = session.require_open_run()
+    step, edit = run.steps.get(call.address, []), run.edit_at(call.address)
+    so_far, earlier = len(step), request_of(step)
+    kept: dict[str, Any] = {name: getattr(earlier, name) for name in _KEPT} if earlier else {}
+    if edit is not None:
+        kept["original_arguments"] = call.arguments
     return PendingOpened(
         **at_of(call),
         id=digest([session.name, call.run_id, call.address, so_far])[:16],
         kind=kind,
         tool=call.tool,
-        arguments=call.arguments,
+        arguments=call.arguments if edit is None else edit,
+        **kept,
         why=why,
         expires_at=datetime.now(UTC) + timedelta(seconds=timeout) if timeout else None,
     )

@@ -4,7 +4,7 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from legate import signals
 from legate.domain.agent.definition import ASK_REMOTE_AGENT
@@ -25,7 +25,7 @@ from legate.domain.session.events import (
 )
 from legate.domain.session.run import Step, request_of
 from legate.runtime.context.truncation import shorten
-from legate.runtime.effects import dependencies, linked_sessions, tool_rules
+from legate.runtime.effects import approvals, dependencies, linked_sessions, tool_rules
 from legate.runtime.effects.requests import has_expired, new_request
 from legate.runtime.effects.tool_stops import CRASHED, asked_of_user, end_call, open_questions
 from legate.runtime.environment import LiveEnvironment
@@ -44,6 +44,8 @@ from legate.tools.invoke import (
     argument_fault,
     run_tool,
 )
+
+C = TypeVar("C", ToolCall, ToolRequested)
 
 _LINKED = ("delegation", "job")
 _STOPPED_FOR_CONSENT = (
@@ -87,6 +89,8 @@ class ToolEffect:
     task: Task | None
     beside: Sequence[ToolCall] = ()
     """The calls before it in the same reply."""
+    screen_edit: Callable[[ToolCall, int], Awaitable[dict[str, Any] | None]] | None = None
+    """Runs the `before_tool` callbacks on an edited call, on the branch with that number."""
     _used: Sequence[str] = ()
 
     def __post_init__(self) -> None:
@@ -98,6 +102,14 @@ class ToolEffect:
     @property
     def effects(self) -> LiveEnvironment:
         return self.turn.effects
+
+    @property
+    def _edit(self) -> dict[str, Any] | None:
+        return self.journal.run.edit_at(self.request.address)
+
+    def _as_edited(self, call: C) -> C:
+        edit = self._edit
+        return call if edit is None else call.model_copy(update={"arguments": edit})
 
     @property
     def must_finish(self) -> bool:
@@ -145,7 +157,7 @@ class ToolEffect:
             case PendingOpened() | ToolStarted(session=str()):  # That session knows what has run.
                 return []
             case PendingDecided() as decided:
-                return [self._carry_out(decided)]
+                return [await self._check_approval(step, decided) or self._carry_out(decided)]
         if len(step) == 1 and run.is_inherited(self.request.address):
             # The copy may end between a request and the refusal or the wait that came with it.
             return await self._screen(copied=True) or [self._start()]
@@ -168,8 +180,8 @@ class ToolEffect:
         if self.task:
             fields = await linked_sessions.delegate(self.turn, self.request, self.task)
         elif self._kind == "job":
-            state = self.turn.origin(self.request).state
-            fields = await linked_sessions.start_job(self.turn, self.request, state)
+            call, state = self._as_edited(self.request), self.turn.origin(self.request).state
+            fields = await linked_sessions.start_job(self.turn, call, state)
         elif self._kind == "job_status":
             fields = await linked_sessions.job_status(self.turn, self.request)
         else:
@@ -181,7 +193,9 @@ class ToolEffect:
             meter = Meter(self.turn, self.request.address)
             try:
                 with meter.counting():
-                    fields = await run_tool(tools, self.call, context, self.effects.mask)
+                    fields = await run_tool(
+                        tools, self._as_edited(self.call), context, self.effects.mask
+                    )
             except Unfinished as unfinished:
                 return self._ask_consent(unfinished)
             except OutcomeUnknown as unknown:
@@ -282,6 +296,8 @@ class ToolEffect:
         if why and not self.effects.has_tool(name):
             return [self._ask("approval", why)]
         tool = self.effects.tool(name)
+        if tool.approvers and not (why or tool.approval):
+            why = f"{name} needs approval"
         if not (why or tool.approval or tool is ask_user or self._kind != "plain"):
             return []
         await self.journal.commit()  # A predicate is users' code, and may bring the process down.
@@ -309,6 +325,28 @@ class ToolEffect:
         assert isinstance(arguments, dict)
         return partial(approval_needed, tool, arguments, self.effects.mask, self._context())
 
+    async def _check_approval(self, step: Step, decided: PendingDecided) -> StepEvent | None:
+        """What keeps an approved call from running: a new request, or a callback's outcome."""
+        if self.task or decided.decision not in ("approved", "retried"):
+            return None
+        asked, call = request_of(step), self._as_edited(self.request)
+        assert asked
+        is_edit = asked.kind == "approval" and self._edit is not None
+        if is_edit and (fault := approvals.edit_fault(self.turn, call)):
+            again = self._ask_again(asked, f"the edited call was not made: {fault}")
+            unedited = {"arguments": self.request.arguments, "original_arguments": None}
+            return again.model_copy(update=unedited)
+        if (given := approvals.too_few(self.turn, asked, decided)) is not None:
+            again = self._ask_again(asked, asked.why)
+            return again.model_copy(update={"approved_by": given})
+        if is_edit and self.screen_edit:
+            fields = await self.screen_edit(self._as_edited(self.call), len(step))
+            return self._finish(**fields) if fields else None
+        return None
+
+    def _ask_again(self, asked: PendingOpened, why: str) -> PendingOpened:
+        return self._ask(asked.kind, why, self.effects.tool(asked.tool).approval_timeout)
+
     def _carry_out(self, decided: PendingDecided) -> StepEvent:
         step = self.journal.run.steps[decided.address]
         asked = request_of(step)
@@ -335,7 +373,9 @@ class ToolEffect:
 
     def _restart(self) -> ToolStarted:
         """Start a call that was let through earlier. It waits if today's rules or code bar it."""
-        if not self.task and (why := tool_rules.why_barred(self.turn, self.request)):
+        if not self.task and (
+            why := tool_rules.why_barred(self.turn, self._as_edited(self.request))
+        ):
             raise Parked(why, barred=True)
         return self._start()
 
@@ -349,11 +389,13 @@ class ToolEffect:
         if not outcome:
             return None
         fields = outcome.model_dump(include={"status", "result", "error", "error_class", "changes"})
+        fields["arguments"] = outcome.arguments
         return self._finish(**fields, attachments=outcome.attachments, given_by="source")
 
     def _ask(self, kind: PendingKind, why: str, timeout: float | None = None) -> PendingOpened:
         timeout = (timeout or self.turn.definition.approval_timeout) if kind == "approval" else None
-        return new_request(self.session, self.request, kind, why, timeout)
+        asked = new_request(self.session, self.request, kind, why, timeout)
+        return approvals.completed(self.turn, self.request, asked)
 
     def _ask_consent(self, unfinished: Unfinished) -> PendingOpened:
         name, url = unfinished.consent.credential, unfinished.consent.url
@@ -377,5 +419,11 @@ class ToolEffect:
             under_way[address] = lambda: spent  # For other threads, until the outcome is staged.
             if task and task.run:
                 fields |= linked_sessions.report_of(task, task.run)
+        edit = fields.get("arguments") or self._edit
+        if edit is not None and fields.get("status") not in ("refused", "deferred"):
+            told = approvals.edit_notice(self.turn, self.request, edit), fields.get("notice")
+            fields |= {"arguments": edit, "notice": "\n".join(filter(None, told))}
+        elif tools := fields.get("edited"):
+            fields["notice"] = approvals.EDITED_IN_TASK.format(", ".join(tools))
         fields["credentials"] = tuple(dict.fromkeys(self._used))
         return outcome_of(self.turn, at_of(self.request), self.call, **fields)

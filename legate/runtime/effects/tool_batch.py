@@ -52,15 +52,21 @@ async def _call(
         effect=spec and spec.effect_of(call.arguments),
         server=spec and spec.server,
     )
+
+    async def screen_edit(edited: ToolCall, number: int) -> dict[str, Any] | None:
+        return await _before(turn, edited, branch.below(at_of(request), number))
+
     if isinstance(task, Task) and task.here and not given:
         outcome = await hand_over(turn, call, request, task, branch, follows_up)
     else:
         linked = task if isinstance(task, Task) else None
-        effect = ToolEffect(turn, request, call, given, linked, beside)
+        effect = ToolEffect(turn, request, call, given, linked, beside, screen_edit)
         outcome = await turn.journal.perform(effect, must_finish=effect.must_finish)
+        if turn.hooks and len(turn.journal.run.steps[request.address]) > 2:
+            turn.journal.skip(request.address)  # The outcome covers the callbacks on an edit.
         if keys := turn.journal.run.overwritten(request.address, outcome.changes):
             turn.journal.note(StateClashed(**branch.next(), keys=keys))
-    if outcome.status != "success" or given or not turn.hooks:
+    if outcome.status != "success" or outcome.given_by == "callback" or given or not turn.hooks:
         return outcome
     if spec and spec.kind == "job" and behaviour_of(turn.journal.run).screens_in_jobs:
         return outcome
@@ -89,6 +95,9 @@ async def _after(turn: Turn, call: ToolCall, own: ToolFinished, branch: Branch) 
     """Run `after_tool` callbacks. The model sees their result, and the log keeps the tool's."""
     at = at_of(own)
     withheld = partial(outcome_of, turn, at, call, status="error")
+    if own.arguments is not None:
+        call = call.model_copy(update={"arguments": own.arguments})
+        withheld = partial(withheld, notice=own.notice, arguments=own.arguments)
     try:
         result = await callbacks.after_tool(turn, branch, call, own.result)
     except RunFailed as failure:
@@ -98,6 +107,6 @@ async def _after(turn: Turn, call: ToolCall, own: ToolFinished, branch: Branch) 
         return withheld(error=error, stopped=stop.reason, depth=stop.depth)
     if result is own.result:
         return own
-    kept = own.model_dump(include={"notice", "error", "stopped", "depth"})
+    kept = own.model_dump(include={"notice", "arguments", "error", "stopped", "depth"})
     files = own.attachments if result == own.result else still_named(own.attachments, result)
     return outcome_of(turn, at, call, result=result, attachments=files, **kept)

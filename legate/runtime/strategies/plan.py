@@ -27,6 +27,8 @@ class _Progress:
 
     results: list[Json] = field(default_factory=list)
     error: str | None = None
+    is_edited: bool = False
+    """True if a person changed a call of the latest plan, so that its answer may be untrue."""
     written: list[tuple[ToolCall, Json]] = field(default_factory=list)
     doubtful: list[ToolCall] = field(default_factory=list)
 
@@ -54,7 +56,9 @@ async def plan_and_execute(turn: Turn) -> Answer:
             failures += 1
             if failures > turn.definition.max_replans:
                 raise RunFailed(progress.error)
-        elif plan.answer is not None:
+        elif progress.is_edited and len(progress.results) < len(plan.steps):
+            more = True
+        elif plan.answer is not None and not progress.is_edited:
             return await prompter.conclude(_fill(plan.answer, progress.results))
         elif prompter.has_new_skills():
             continue  # Their instructions and tools call for another plan.
@@ -79,7 +83,7 @@ def _asks_for_calls(prompter: Prompter, reply: Reply) -> bool:
 
 
 async def _execute(turn: Turn, plan: Plan, progress: _Progress) -> None:
-    progress.results, progress.error = [], None
+    progress.results, progress.error, progress.is_edited = [], None, False
     # A new plan tends to repeat the old one's first steps, and must not send the e-mail again.
     earlier = list(progress.written)
     for number, step in enumerate(plan.steps, 1):
@@ -116,6 +120,12 @@ async def _execute(turn: Turn, plan: Plan, progress: _Progress) -> None:
                 progress.results.append(outcome.result)
                 if writes:
                     progress.written.append((call, outcome.result))
+                if turn.journal.session.edited_tools and turn.journal.run.edited_tools(
+                    outcome.address
+                ):
+                    progress.is_edited = True
+                    if not turn.blueprint().planner:  # The rest was planned for other arguments.
+                        return
                 continue
             ran = outcome.error_class in (SerializationError.__name__, CALLBACK_FAILED)
             if writes and (ran or outcome.status == "unknown"):

@@ -145,6 +145,28 @@ def test_the_inbox_follows_what_others_do(window, ask, legate):
     expect(page.get_by_label("Your answer")).to_have_value("Half typed")
 
 
+def test_two_people_approve_a_changed_call_and_a_stale_card_is_retired(window, legate):
+    paid = []
+    schema = {"type": "object", "properties": {"amount": {"type": "integer"}}}
+    pay = Tool.from_schema("pay", "Pay.", schema, lambda given: paid.append(given), approvers=2)
+    model = ScriptedModel([call("pay", amount=80), "Paid."])
+    agent = Agent("payer", tools=[pay], model=model, app=legate)
+    (request,) = agent.ask("Pay").pending
+    page = window.page
+    page.goto("/inbox")
+    card = page.locator(".request:not([inert])")
+    expect(card).to_contain_text("0 of 2 approvals")
+    legate.pending.approve(request.id, actor="ann")
+    expect(card).to_contain_text("Approved by ann: 1 of 2")
+    card.get_by_text("Change the arguments").click()
+    card.get_by_label("Arguments").fill('{"amount": 50}')
+    card.get_by_role("button", name="Approve").click()
+    expect(card).to_contain_text("Approved by api: 1 of 2")
+    expect(card).to_contain_text("The model had asked for")
+    legate.pending.approve(request.id, revision=1, actor="ann")
+    assert paid == [{"amount": 50}]
+
+
 def test_a_sessions_buttons_answer_beside_it(window, ask, legate):
     page = window.page
     ask("Hello")

@@ -57,7 +57,7 @@ def _apply_decision(app: Backend, request: Pending, line: str) -> Result | None:
             return pending.resolve(id, result=line, on_event=print_progress)
         # "yes, but only half" approves nothing.
         case "approval" | "restored" | "stalled", "y" | "yes" if not rest:
-            return pending.approve(id, on_event=print_progress)
+            return pending.approve(id, revision=request.revision, on_event=print_progress)
         case "consent", "done":
             return app.sessions.resume(request.session_id, on_event=print_progress)
         case "approval" | "consent" | "restored" | "stalled", "n" | "no":
