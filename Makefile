@@ -5,7 +5,7 @@ unexport PYTHONDONTWRITEBYTECODE
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
 PARALLEL := --numprocesses auto --dist worksteal --quiet
 
-.PHONY: demo test lint check format test-slow test-postgres test-real soak bench bench-service bench-workers bench-retrieval bench-erasure bench-plans constraints
+.PHONY: demo test lint check format test-slow test-postgres test-real soak bench bench-service bench-workers bench-retrieval bench-erasure bench-plans bench-sleepers constraints
 
 demo: .venv/.local  ## A tour on a real model. ARGS=--recorded needs no download
 	@$(BIN)/legate demo $(ARGS)
@@ -61,6 +61,9 @@ bench-erasure: .venv/.dev
 
 bench-plans: .venv/.dev
 	$(BIN)/python benchmarks/plans.py $(ARGS)
+
+bench-sleepers: .venv/.dev
+	$(BIN)/python benchmarks/sleepers.py $(ARGS)
 
 constraints: .venv/.dev  ## Pin the dependencies. ARGS=--upgrade moves the pins
 	$(BIN)/uv pip compile pyproject.toml --extra dev --quiet --no-header --no-annotate \

@@ -48,6 +48,7 @@ class RunResult(BaseModel):
     usage: Usage
     best_effort: BestEffort | None
     pending: list[Pending]
+    wakes_at: datetime | None = None
 
     @classmethod
     def of(cls, result: Result) -> Self:

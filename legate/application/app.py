@@ -22,6 +22,7 @@ from legate.application.runs.jobs import Jobs
 from legate.application.sessions.service import Sessions
 from legate.application.settings import Settings, load_settings
 from legate.application.sync import threaded
+from legate.application.timers.schedules import Schedules
 from legate.application.tools import Tools
 from legate.application.webhooks.service import Webhooks
 from legate.application.webhooks.subscriptions import Subscriptions
@@ -42,6 +43,7 @@ if TYPE_CHECKING:
     from legate.application.protocols.mcp import McpCatalog, McpSelection
     from legate.application.queue.dispatcher import Role
     from legate.application.server.service import Service
+    from legate.application.timers.service import Timers
 
 
 @type_checked
@@ -81,6 +83,7 @@ class Legate(Application):
         self.tokens = ApiTokens(self._ctx)
         self.webhooks = Webhooks(self._ctx, self._runner)
         self.subscriptions = Subscriptions(self._ctx)
+        self.schedules = Schedules(self._ctx)
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -101,6 +104,12 @@ class Legate(Application):
     def jobs(self) -> Jobs:
         """The background jobs that this process is running."""
         return self._runner.jobs
+
+    @cached_property
+    def timers(self) -> "Timers":
+        from legate.application.timers.service import Timers
+
+        return Timers(self._runner)
 
     @cached_property
     def generators(self) -> "Generators":

@@ -5,6 +5,7 @@ from legate.application.context import AppContext
 from legate.application.results import OnEvent, Result
 from legate.application.runs.runner import Runner
 from legate.application.settings import Settings, load_settings
+from legate.application.timers.catch_up import CatchUp
 
 
 class Application:
@@ -13,6 +14,7 @@ class Application:
     def __init__(self, settings: Settings, autoload: bool = True) -> None:
         self._ctx = AppContext(settings, autoload)
         self._runner = Runner(self._ctx, hosts={"plan": _resume_plan})
+        self._runner.on_advance = CatchUp(self._runner)
 
 
 _default: dict[Settings, Application] = {}

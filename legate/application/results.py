@@ -2,8 +2,9 @@
 
 import os
 import uuid
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from types import EllipsisType
 from typing import Any, Generic, NamedTuple, TypeAlias
 
@@ -36,7 +37,8 @@ class Result(Generic[Output_co]):
 
     `best_effort` says why the answer is less than a finished one, if it is. `pending` has the
     session's open requests, the run's own first. A suspended run waits on those, or has an
-    `error_message` that says what it lacks.
+    `error_message` that says what it lacks, or sleeps. `wakes_at` is when the session's next
+    sleep ends.
     """
 
     answer: Output_co | MaybeNone
@@ -49,6 +51,7 @@ class Result(Generic[Output_co]):
     usage: Usage
     best_effort: BestEffort | None = None
     pending: list[Pending] = field(default_factory=list)
+    wakes_at: datetime | None = None
 
     @property
     def success(self) -> bool:
@@ -61,6 +64,11 @@ class Result(Generic[Output_co]):
             raise LegateError(f"the run has the status {self.status}: {why}")
         return self.answer
 
+    @property
+    def is_asleep(self) -> bool:
+        """True if it waits for a time, and for no one."""
+        return self.status == "suspended" and bool(self.wakes_at) and not self.pending
+
 
 def latest_result(session: Session) -> Result:
     """The session's latest run. A fork from before the first run has none."""
@@ -72,14 +80,19 @@ def latest_result(session: Session) -> Result:
     pending = [
         Pending(session_id=name, **each.model_dump(include=set(Pending.model_fields)))
         for each in session.pending
+        if each.kind != "sleep"
     ]
+    wakes_at = earliest(each.expires_at for each in session.pending if each.kind == "sleep")
     if end := run.finished:
-        return Result(end.answer, end.status, end.error, *ids, end.best_effort, pending)
+        return Result(end.answer, end.status, end.error, *ids, end.best_effort, pending, wakes_at)
     if run.held:
         pending.insert(0, Pending(session_id=name, **held_request(run.held)))
-    return Result(
-        None, "suspended", run.suspended.needs if run.suspended else None, *ids, None, pending
-    )
+    needs = run.suspended.needs if run.suspended else None
+    return Result(None, "suspended", needs, *ids, None, pending, wakes_at)
+
+
+def earliest(times: Iterable[datetime | None]) -> datetime | None:
+    return min(filter(None, times), default=None)
 
 
 def new_request(

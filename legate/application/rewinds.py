@@ -4,14 +4,17 @@ Either way, the log no longer knows what its unfinished runs went on to do. So e
 person, before anything else can read the store.
 """
 
+import logging
 import os
-from contextlib import closing
+from contextlib import closing, suppress
+from datetime import UTC, datetime
 from pathlib import Path
 
 from legate.application.actors import actor_name
 from legate.application.sync import run_apart
 from legate.domain.errors import IntegrityError
 from legate.domain.events import DomainEvent
+from legate.domain.schedules import RESTORED, Schedule
 from legate.domain.session import commands
 from legate.domain.session.aggregate import Session
 from legate.domain.session.contents import Blueprint
@@ -33,6 +36,8 @@ from legate.store.watermark import read_lines
 
 _ACTOR = "recovery"
 _CURE = "restore a later backup, or run `legate audit accept-loss`"
+
+_logger = logging.getLogger("legate")
 
 
 def open_history(log: Log) -> Stream[StoreHistory]:
@@ -109,8 +114,18 @@ async def _record(log: Log, events: list[DomainEvent]) -> int:
     actor, held = await actor_id(log, _ACTOR), 0
     for session_id in unfinished:
         held += await _hold(log, session_id, actor)
+    for name in log.names("schedule") if isinstance(events[0], StoreRewound) else []:
+        await _skip_ticks(log, name.name, actor)
     await execute(open_history(log), lambda _: events, actor)
     return held
+
+
+async def _skip_ticks(log: Log, name: str, actor: str) -> None:
+    """Pass over a schedule's ticks up to now, whose runs the log may have lost."""
+    with suppress(IntegrityError):  # A damaged one cannot tick, and must not keep the store shut.
+        stream, now = Stream(log, "schedule", name, Schedule()), datetime.now(UTC)
+        if await execute(stream, lambda schedule: schedule.skip(now, RESTORED), actor, sync=False):
+            _logger.warning("schedule %r skips a tick: %s", name, RESTORED)
 
 
 async def _hold(log: Log, session_id: str, actor: str) -> int:

@@ -98,6 +98,7 @@ class Settings:
     allow_runtime_tool_load: bool = True
     """False by default where `env` is production."""
     worker: bool = True
+    catch_up: bool = True
     master_key: str | None = field(default=None, repr=False)
     api_token: str | None = field(default=None, repr=False)
 
@@ -153,6 +154,7 @@ def configure(
     rate_limit: int | None = None,
     lease_seconds: int | None = None,
     worker: bool | None = None,
+    catch_up: bool | None = None,
     allowed_hosts: list[str] | str | None = None,
     cors_origins: list[str] | str | None = None,
     agui_show_tools: list[str] | str | None = None,

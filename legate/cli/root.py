@@ -12,6 +12,7 @@ from legate.cli.commands.demo import demo
 from legate.cli.commands.doctor import doctor
 from legate.cli.commands.scaffold import console, make_project
 from legate.cli.commands.usage import usage
+from legate.cli.commands.wake import wake
 from legate.cli.commands.worker import worker
 from legate.cli.options import argument, flag, group, need_command
 from legate.cli.render.terminal import fail, out, print_outcome
@@ -37,6 +38,7 @@ _GROUPS = {
     "mcp": "Offer tools and agents to MCP clients.",
     "webhook": "Try, serve and inspect agents' inbound webhooks.",
     "subscription": "Have the server post chosen events to a URL.",
+    "schedule": "Start an agent's runs by the clock.",
     "deployment": "Make the files that run a project in containers.",
 }
 _MODULES = {
@@ -51,7 +53,7 @@ def commands(words: Collection[str] | None = None) -> Any:
     root.callback()(_options)
     root.command()(demo)
     root.command("scaffold")(make_project)
-    for command in (console, doctor, usage, tui, worker, version):
+    for command in (console, doctor, usage, tui, wake, worker, version):
         root.command()(command)
     root.command("skaffold", hidden=True)(make_project)
     root.command("help")(help_)

@@ -4,6 +4,7 @@ import legate.domain.agent.aggregate
 import legate.domain.api_tokens
 import legate.domain.change_plan.events
 import legate.domain.credentials
+import legate.domain.schedules
 import legate.domain.session.events
 import legate.domain.session.shared_state
 import legate.domain.store_history

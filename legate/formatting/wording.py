@@ -24,6 +24,7 @@ PENDING_KINDS = {
     "unknown_outcome": "Unknown outcome",
     "restored": "Held after a restore",
     "stalled": "Stalled",
+    "sleep": "Sleep",
 }
 HELD = (
     "the store went back to a point at which this was unfinished, so it may have made writes "

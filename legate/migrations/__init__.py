@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from sqlalchemy import Engine
 
-REVISIONS = ("0001", "0002", "0003", "0004", "0006")
+REVISIONS = ("0001", "0002", "0003", "0004", "0005", "0006")
 """Oldest first. Listed here so that opening an up-to-date store need not import Alembic."""
 
 SQLITE_SCHEMA = Path(__file__).with_name("sqlite.sql")

@@ -55,3 +55,7 @@ CREATE INDEX plans_stream_id ON plans (stream_id);
 CREATE INDEX plans_status ON plans (status);
 CREATE TABLE attachments ( stream_id TEXT NOT NULL, name TEXT NOT NULL, sealed BLOB NOT NULL, PRIMARY KEY (stream_id, name) );
 CREATE TRIGGER streams_attachments AFTER DELETE ON streams FOR EACH ROW BEGIN DELETE FROM attachments WHERE stream_id = OLD.stream_id; END;
+CREATE TABLE timers ( position INTEGER NOT NULL, stream_id TEXT, root_stream TEXT, app_name TEXT, name TEXT, kind TEXT, id TEXT, call TEXT, due_at BIGINT, fired BOOLEAN, PRIMARY KEY (position) );
+CREATE INDEX timers_fired ON timers (fired, app_name, due_at);
+CREATE INDEX timers_stream_id ON timers (stream_id);
+CREATE INDEX timers_root_stream ON timers (root_stream);

@@ -1,6 +1,6 @@
 """Which events the audit log lists, and what it says of each."""
 
-from legate.domain import api_tokens, credentials, subscriptions
+from legate.domain import api_tokens, credentials, schedules, subscriptions
 from legate.domain.agent.aggregate import AgentDefined, AgentEvent
 from legate.domain.change_plan import events as p
 from legate.domain.change_plan.actions import ActionRemoved, ActionSaved
@@ -76,6 +76,12 @@ def audit_detail(event: DomainEvent) -> str | None:
             return event.role
         case subscriptions.SubscriptionAdded():
             return f"{', '.join(event.events)} to {event.url.partition('?')[0]}"
+        case schedules.ScheduleAdded():
+            return f"{event.agent} at {event.cron}, {event.timezone}"
+        case schedules.ScheduleSkipped():
+            return event.reason
+        case schedules.ScheduleRemoved():
+            return ""
         case StoreRewound():
             return f"to event {event.position}" + (", restored" if event.restored else "")
         case LossNoticed():

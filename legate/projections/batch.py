@@ -18,7 +18,7 @@ from legate.domain.messages import ToolCall
 from legate.domain.session import events as e
 from legate.domain.system_events import ExportMade
 from legate.domain.values import as_text, to_json
-from legate.projections import agents, credentials, pending, plans, run_statuses, tables
+from legate.projections import agents, credentials, pending, plans, run_statuses, tables, timers
 from legate.projections.audit_details import audit_detail
 from legate.projections.bulk_insert import insert_all
 from legate.projections.search import search_of
@@ -27,13 +27,15 @@ from legate.store.rows import Recorded
 
 Values = dict[str, Any]
 
-PROJECTIONS: dict[Kind, Callable[[Connection, Sequence[tuple[int, Recorded]]], None]] = {
-    "agent": agents.project,
-    "auth": credentials.project,
-    "plan": plans.project,
-    "session": run_statuses.project,
-}
-"""For each kind of stream, the function that takes a batch's events, with their log positions.
+PROJECTIONS: list[tuple[Kind, Callable[[Connection, Sequence[tuple[int, Recorded]]], None]]] = [
+    ("agent", agents.project),
+    ("auth", credentials.project),
+    ("plan", plans.project),
+    ("schedule", timers.project_schedules),
+    ("session", run_statuses.project),
+    ("session", timers.project_sessions),
+]
+"""A kind of stream, and a function that takes a batch's events, with their log positions.
 
 A new read model is a table in `tables`, a migration, and a module whose `project` is listed here.
 """
@@ -134,7 +136,7 @@ class Batch:
             for _, alike in groupby(self._updates[update], key=dict.keys):
                 execute(update, list(alike))
         self._search.add(self._connection, after)
-        for kind, project in PROJECTIONS.items():
+        for kind, project in PROJECTIONS:
             if events := self._events[kind]:
                 project(self._connection, events)
         for stream_id, position in self._erased:

@@ -44,7 +44,7 @@ def project(connection: Connection, events: list[tuple[e.RunEvent, Values]]) -> 
 def _apply(rows: dict[str, Values], event: e.RunEvent, place: Values) -> None:
     row = rows.get(getattr(event, "id", ""))
     match event:
-        case e.PendingOpened():
+        case e.PendingOpened() if event.kind != "sleep":
             rows[event.id] = _new_row(
                 place, event.model_dump() | {"address": to_json(event.address)}
             )

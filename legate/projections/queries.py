@@ -22,7 +22,7 @@ from sqlalchemy import (
 from legate.domain.agent.aggregate import AgentDefinition
 from legate.domain.credentials import AuthRegistry
 from legate.domain.values import Frozen
-from legate.projections import agents, credentials, run_statuses, session_filters, tables
+from legate.projections import agents, credentials, run_statuses, session_filters, tables, timers
 from legate.projections.projector import Projector
 from legate.projections.records import (
     Activity,
@@ -112,7 +112,7 @@ class Queries:
         """Sessions, newest first. With `q`, each is a SearchRow."""
         search = search_of(self._projector.dialect)
         parent = select(_other.c.id).where(_other.c.stream_id == _sessions.parent_stream)
-        query = select(tables.sessions, parent.scalar_subquery().label("parent"))
+        query = select(tables.sessions, parent.scalar_subquery().label("parent"), timers.WAKES_AT)
         filters = [session_filters.equal_to(name, v) for name, v in equal.items() if v is not None]
         if ids is not None:
             filters.append(session_filters.among(ids))
@@ -308,7 +308,9 @@ class Queries:
             delegates = exists().where(
                 _other.c.parent_stream == _sessions.stream_id, _other.c.status == "suspended"
             )
-            decided = (_sessions.status == "suspended") & (~asking | has_decisions | delegates)
+            timer = tables.timers.c
+            waits = asking | exists().where(timer.stream_id == _sessions.stream_id)
+            decided = (_sessions.status == "suspended") & (~waits | has_decisions | delegates)
             stalled = select(asked.session).where(asked.status == "open", asked.kind == "stalled")
             unfinished = (_sessions.status == "running") | _sessions.position.in_(stalled)
             query = query.where(queued | unfinished | decided)
@@ -325,6 +327,7 @@ class Queries:
         asking = select(tables.pending.c.session).where(tables.pending.c.status == "open")
         has_work = _sessions.status.in_(["running", "suspended"]) | (_sessions.queued > 0)
         has_work |= _sessions.position.in_(asking)
+        has_work |= _sessions.stream_id.in_(select(tables.timers.c.stream_id))
         ids = select(_sessions.id).where(has_work)
         return [row.id for row in self._all(ids.order_by(_sessions.position))]
 

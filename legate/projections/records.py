@@ -57,6 +57,8 @@ class SessionRow(Frozen):
     queued: int
     input_tokens: int
     output_tokens: int
+    wakes_at: datetime | None = None
+    """When its next sleep ends, or that of one of its tasks."""
 
 
 class SearchRow(SessionRow):
@@ -196,6 +198,20 @@ class Pending(Frozen):
     @property
     def has_expired(self) -> bool:
         return self.expires_at is not None and self.expires_at <= datetime.now(UTC)
+
+
+class Timer(Frozen):
+    """Something that happens at a time. `name` is its session's id, or its schedule's name.
+
+    Once it has `fired`, its wait is over, and its run has yet to go on.
+    """
+
+    kind: Literal["sleep", "approval", "schedule"]
+    name: str
+    root: str | None
+    """The topmost session, for a delegated task. Otherwise the session itself."""
+    due_at: datetime
+    fired: bool
 
 
 def held_request(hold: RunHeld) -> dict[str, Any]:

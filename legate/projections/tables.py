@@ -216,6 +216,21 @@ run_statuses = _table(
     last_seq=Integer,
     updated_at=Time,
 )
+timers = _table(
+    "timers",
+    "fired app_name due_at",
+    "stream_id",
+    "root_stream",
+    stream_id=Text,
+    root_stream=Text,  # That of the topmost session, for a delegated task.
+    app_name=Text,
+    name=Text,
+    kind=Text,
+    id=Text,
+    call=Text,  # The run and the address. None while the call is deferred.
+    due_at=Time,
+    fired=Boolean,
+)
 agents = _table("agents", "name", name=Text, latest=JSON, stopped=Boolean, deleted=Boolean)
 credentials = _table("credentials", name=Text, type=Text, vault_entry=Text)
 auth_schemes = _table("auth_schemes", name=Text, type=Text, options=JSON)

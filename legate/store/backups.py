@@ -17,6 +17,7 @@ from legate.domain.change_plan.actions import ActionRemoved
 from legate.domain.change_plan.resources import ResourceRemoved
 from legate.domain.errors import ConfigurationError, ConflictError, IntegrityError, StoreError
 from legate.domain.events import TOMBSTONES
+from legate.domain.schedules import ScheduleRemoved
 from legate.domain.subscriptions import SubscriptionRemoved
 from legate.store.bootstrap import known_revision, read_secret
 from legate.store.keys import MasterKey, old_key_files
@@ -32,7 +33,14 @@ _HEADER = struct.Struct(">16sH10xI")  # the magic, the size of a page, how many 
 _DRAFTS = ".legate-restoring-"
 _HAS_WORK = "SELECT 1 FROM streams WHERE kind NOT IN ('actor', 'store') LIMIT 1"
 _ERASED = f"SELECT originator_id FROM stored_events WHERE topic IN {tuple(TOMBSTONES)}"
-_REMOVALS = (PrincipalRevoked, SubscriptionRemoved, ResourceRemoved, ActionRemoved, AgentDeleted)
+_REMOVALS = (
+    PrincipalRevoked,
+    SubscriptionRemoved,
+    ScheduleRemoved,
+    ResourceRemoved,
+    ActionRemoved,
+    AgentDeleted,
+)
 _TOPICS = tuple(each.topic for each in (*_REMOVALS, AgentStopped, AgentStarted))
 _LATEST = (
     "SELECT originator_id, topic, max(originator_version) FROM stored_events "

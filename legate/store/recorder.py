@@ -36,6 +36,7 @@ Kind = Literal[
     "tool",
     "subscription",
     "outbox",
+    "schedule",
     "resource",
     "resource_type",
     "invariant",

@@ -5,7 +5,7 @@ import math
 import operator
 import random
 import re
-from datetime import UTC, datetime, tzinfo
+from datetime import UTC, datetime, timedelta, tzinfo
 from functools import partial
 from typing import Annotated, Literal
 from zoneinfo import ZoneInfo
@@ -16,6 +16,7 @@ from legate.domain.errors import ToolArgumentError, ToolError
 from legate.tools.http.builtin import WEB_TOOLS
 from legate.tools.tool import runtime_tool, tool
 
+_LONGEST_SLEEP = timedelta(days=3650)
 _OPERATIONS = {
     **dict.fromkeys(("add", "+"), operator.add),
     **dict.fromkeys(("subtract", "-"), operator.sub),
@@ -74,6 +75,40 @@ async def ask_user(question: str) -> str:
     raise ToolError("ask_user needs a run to suspend; give it to an agent")
 
 
+@tool(effect="read")
+async def sleep(seconds: float | None = None, until: str | None = None, timezone: str = "") -> str:
+    """Wait, for minutes or for months, and then go on. Give either `seconds`, or `until` as in
+    2030-01-31T09:00 with a `timezone` such as UTC, +09:00 or Europe/Paris."""
+    # In a run, the runtime takes this call and suspends on it.
+    raise ToolError("sleep needs a run to suspend; give it to an agent")
+
+
+def wake_time(
+    seconds: float | None = None, until: str | None = None, timezone: str = ""
+) -> datetime:
+    """When a sleep that begins now ends, in UTC."""
+    now = datetime.now(UTC)
+    if bool(until) == bool(seconds):
+        raise ToolArgumentError("give either seconds, above 0, or until")
+    if until:
+        seconds = (_moment(until, timezone.strip()) - now).total_seconds()
+    if not (seconds and 0 < seconds <= _LONGEST_SLEEP.total_seconds()):
+        raise ToolArgumentError(
+            f"a sleep must end in the next ten years; it is now {now:%Y-%m-%dT%H:%M:%SZ}"
+        )
+    return now + timedelta(seconds=seconds)
+
+
+def _moment(text: str, timezone: str) -> datetime:
+    try:
+        moment = datetime.fromisoformat(text.strip())
+        if not (moment.tzinfo or timezone):
+            raise ToolArgumentError("until needs a timezone, such as UTC or Europe/Paris")
+        return (moment if moment.tzinfo else moment.replace(tzinfo=_zone(timezone))).astimezone(UTC)
+    except (ValueError, OverflowError):
+        raise ToolArgumentError("until is not a date and time such as 2030-01-31T09:00") from None
+
+
 @partial(runtime_tool, "delegation")
 async def delegate_task(
     target_agent_name: str, task: str, use_calling_session: bool = False
@@ -122,6 +157,7 @@ BUILT_IN = {
         delegate_task,
         echo,
         random_number,
+        sleep,
         start_sleepy_job,
         *WEB_TOOLS,
     )

@@ -33,6 +33,8 @@ QUERIES = {
     ),
     "skills": {"list": (), "get": ("clerk",)},
     "subscriptions": {"list": ()},
+    "schedules": {"list": ()},
+    "timers": {"due": ()},
     "tokens": {"list": (), "holder": ("nobody",)},
     "tools": {"list": (), "get": ("calculator",)},
     "webhooks": {"log": ()},

@@ -13,6 +13,7 @@ _SECTIONS = {
     "Agents and shared state": ("agent.aggregate", "session.shared_state"),
     "Credentials and tokens": ("credentials", "api_tokens"),
     "Plans": [f"change_plan.{m}" for m in ("events", "actions", "invariants", "resources")],
+    "Schedules": ("schedules",),
     "Subscriptions and bookkeeping": ("subscriptions", "system_events", "store_history"),
 }
 

@@ -107,7 +107,7 @@ def test_an_upgrade_holds_the_runs_only_of_a_dump_that_was_restored(cluster, res
     shutil.rmtree(os.environ["LEGATE_HOME"])
     newer = "store_origin, run_statuses, agents, credentials, auth_schemes, url_mappings, plans"
     as_in_the_first_schema = f"DROP TABLE {newer}; DROP FUNCTION legate_origin"
-    sql(None, "DROP TABLE attachments; DROP FUNCTION legate_forget CASCADE")
+    sql(None, "DROP TABLE attachments, timers; DROP FUNCTION legate_forget CASCADE")
     sql(None, "ALTER TABLE projection_checkpoint RENAME COLUMN projected TO position")
     sql(None, "ALTER TABLE pending DROP decision, DROP deferred, DROP is_live")
     sql(None, "ALTER TABLE pending DROP details")

@@ -20,6 +20,7 @@ _ADVICE = (
     "Do not repeat the call. Once a person has decided, with `legate pending`, "
     "resume_session or the session's resource gives the result."
 )
+_SLEEP_ADVICE = "Do not repeat the call. After that time, resume_session gives the result."
 
 
 def tool_of(spec: ToolSpec, mask: Callable[[str], str]) -> types.Tool:
@@ -45,10 +46,13 @@ def result_of(
         key: getattr(result, key)
         for key in ("status", "answer", "error_message", "best_effort", "pending", "session_id")
     }
+    if result.wakes_at:
+        fields["wakes_at"] = result.wakes_at.isoformat()
     report = canonical(fields, "the result", mask)
     answer, structured = report["answer"], report
     if result.status == "suspended":
-        content = [_text(f"Suspended, not done: {mask(describe_wait(result))}\n{_ADVICE}")]
+        advice = _SLEEP_ADVICE if result.is_asleep else _ADVICE
+        content = [_text(f"Suspended, not done: {mask(describe_wait(result))}\n{advice}")]
     elif result.status == "incomplete":
         content = [_text(f"Incomplete: {report['error_message']}"), _text(as_text(answer))]
     elif not result.success:

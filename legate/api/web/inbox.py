@@ -68,7 +68,7 @@ async def _is_stuck(legate: Legate, service: Service, ticket: Ticket) -> bool:
             await service.dispatcher.resume(ticket)
             result = await service.dispatcher.result(ticket)
             if result and result.status == "suspended":
-                return bool(result.error_message or not result.pending)
+                return bool(result.error_message or not (result.pending or result.wakes_at))
             waiting = await legate.pending.list_async(session_id=ExactId(ticket.session_id))
             return any(each.kind == "stalled" for each in waiting)
     return False

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Collection
+from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 
@@ -20,6 +21,7 @@ from legate.domain.errors import ConfigurationError, LegateError, StoreError
 from legate.domain.messages import NO_SETTINGS, ModelError, ModelSettings
 from legate.domain.values import Frozen, as_text
 from legate.extras import missing_extra
+from legate.formatting.wording import utc
 from legate.models.registry import resolve_model
 
 
@@ -42,6 +44,7 @@ def diagnose(ctx: AppContext, live: bool = False) -> list[Check]:
             losses = loss_problems(ctx.log, settings.home)
             checks += [Check(name="log", ok=False, detail=each.reason) for each in losses]
             agents |= _saved_agents(ctx)
+            checks += _overdue(ctx)
     if project.ok:
         agents |= _project_agents(ctx)
     used = _models_used(ctx, agents.values())
@@ -111,6 +114,21 @@ def _master_key(ctx: AppContext) -> str:
     if file.stat().st_mode & 0o077:
         raise ConfigurationError(f"other users have access to the key; run `chmod 600 {file}`")
     return f"{file} opens the store"
+
+
+def _overdue(ctx: AppContext) -> list[Check]:
+    """A check for what is due, if anything is. It passes, as nothing is broken or lost."""
+    from legate.application.timers.waker import due_by
+
+    try:
+        due = due_by(ctx, datetime.now(UTC))
+    except StoreError as error:
+        return [Check(name="timers", ok=False, detail=str(error))]
+    if not due:
+        return []
+    first = f"the oldest since {utc(due[0].due_at)} ({due[0].kind} {due[0].name!r})"
+    cure = "a server wakes them, and so does `legate wake`, where the agent's code is"
+    return [Check(name="timers", ok=True, detail=f"{len(due):,} due, {first}; {cure}")]
 
 
 def _saved_agents(ctx: AppContext) -> dict[str, Definition]:

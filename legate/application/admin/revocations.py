@@ -13,6 +13,7 @@ from legate.domain.change_plan.resources import ResourceRemoved
 from legate.domain.credentials import MappingCreated, MappingDeleted, SchemeCreated, SchemeDeleted
 from legate.domain.errors import IntegrityError
 from legate.domain.events import DomainEvent
+from legate.domain.schedules import ScheduleRemoved
 from legate.domain.subscriptions import SubscriptionRemoved
 from legate.store.backups import Revocations
 from legate.store.commands import actor_id, execute
@@ -23,6 +24,7 @@ from legate.store.tombstones import erase_stream
 
 _REMOVALS: dict[Kind, DomainEvent] = {
     "subscription": SubscriptionRemoved(),
+    "schedule": ScheduleRemoved(),
     "resource": ResourceRemoved(),
     "action": ActionRemoved(),
 }

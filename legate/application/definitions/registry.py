@@ -96,6 +96,10 @@ def note_server(store: Location) -> None:
     _before_server[store] = {spec.instance for spec in registered()}
 
 
+def has_server(store: Location) -> bool:
+    return store in _before_server
+
+
 def is_made_while_serving(store: Location, spec: AgentSpec) -> bool:
     """True for an agent that is younger than the store's server, as one for a request is."""
     earlier = _before_server.get(store)

@@ -23,6 +23,7 @@ from legate.application.protocols.messages import (
     own_start,
 )
 from legate.application.queue.messages import ticket_for
+from legate.application.repositories.sessions import read_session
 from legate.application.results import Result, Ticket, new_request
 from legate.application.runs.status import RunStatus, find_run, run_status, status_of
 from legate.domain.errors import ConfigurationError, ConflictError, NotFoundError
@@ -146,7 +147,8 @@ class Tasks:
         if row.status == "cancelled":
             found = self._carried_on(run) or found
         if isinstance(found, Result) and found.status == "suspended":
-            found = found if found.pending or found.error_message else "running"  # It is decided.
+            waits = found.pending or found.error_message or found.wakes_at
+            found = found if waits else "running"  # It is decided.
         status, result = (found.status, found) if isinstance(found, Result) else (found, None)
         ticket = Ticket(run.session.name, run.id)
         return Task(run.task_id, ticket, status, result, row.input, row.updated_at)
@@ -165,13 +167,15 @@ class Tasks:
             return found
         if own := [each for each in found.pending if call_id in (each.id, each.session_id)]:
             return replace(found, status="suspended", error_message=None, pending=own)
+        if found.wakes_at and call_id in read_session(log, run.session.name).deferred:
+            return replace(found, status="suspended", error_message=None, pending=[])
         return None
 
 
 def _waiting_for_answer(task: Task) -> Result:
     if task.result and open_question(task.result):
         return task.result
-    if task.status == "suspended":
+    if task.status == "suspended" and not (task.result and task.result.is_asleep):
         raise ConflictError("the task waits for a person's decision, and not for a message")
     how = "has ended" if task.has_ended else "is under way"
     raise ConflictError(f"the task {how}; send the message with its contextId and no taskId")

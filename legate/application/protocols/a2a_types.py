@@ -67,6 +67,8 @@ def status_of(task: Task) -> a2a.TaskStatus:
         status.message.CopyFrom(said)
         if any(request.kind == "consent" for request in result.pending):
             status.state = a2a.TaskState.TASK_STATE_AUTH_REQUIRED
+        elif result.is_asleep:  # It needs no input.
+            status.state = a2a.TaskState.TASK_STATE_WORKING
     return status
 
 

@@ -38,7 +38,7 @@ from legate.domain.session.events import RunFinished
 from legate.domain.validation import unknown
 from legate.domain.values import Json, canonical, digest, to_json
 from legate.projections.records import Page, SessionRow
-from legate.tools.builtin import ask_user
+from legate.tools.builtin import ask_user, sleep
 from legate.tools.invoke import describe
 from legate.tools.parameters import SignatureParameters
 from legate.tools.tool import Tool, spec_of
@@ -118,7 +118,7 @@ class McpCatalog:
             self._tools.append(self._offer_tool(CHECK_JOB_STATUS, None))
         tools = map(self._find_tool, selection.tools)
         self._may_suspend = any(
-            t.approval or t.approvers or t.credentials or t is ask_user for t in tools
+            t.approval or t.approvers or t.credentials or t in (ask_user, sleep) for t in tools
         )
         for agent in selection.agents or ():
             if isinstance(agent, str):

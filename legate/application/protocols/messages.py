@@ -24,6 +24,7 @@ from legate.domain.errors import ConflictError, LegateError
 from legate.domain.session.events import ANSWERED, RunFinished, RunSuspended, SessionStarted
 from legate.domain.session.requests import RunRequest
 from legate.domain.values import as_text
+from legate.formatting.wording import utc
 from legate.projections.records import Pending
 from legate.store.recorder import StreamRef
 from legate.threads import call_on
@@ -198,7 +199,8 @@ def words_of(result: Result) -> str:
 
 def describe_wait(result: Result) -> str:
     """Say which requests a suspended run waits on, or what it lacks."""
-    lines = [f"session {result.session_id} waits for a person."]
+    sleeps = f"sleeps until {utc(result.wakes_at)}" if result.wakes_at else ""
+    lines = [f"session {result.session_id} {sleeps if result.is_asleep else 'waits for a person'}."]
     for request in result.pending:
         where = f", at {request.url}" if request.url else ""
         lines.append(f"Request {request.id} ({request.kind}): {request.why}{where}")

@@ -34,6 +34,9 @@ class QueueBackend(Protocol):
     async def resume(self, ticket: Ticket) -> None:
         """A suspended run can go on, so `result` is to wait for it again."""
 
+    def attend(self, session_id: str) -> None:
+        """A timer has given the session work, for which no client waits."""
+
     def withdraw(self, ticket: Ticket) -> None:
         """A queued message has been cancelled."""
 

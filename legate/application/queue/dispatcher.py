@@ -27,12 +27,12 @@ class Dispatcher:
     def __init__(self, runner: Runner, role: Role = "server") -> None:
         self._runner = runner
         self._ctx = runner.ctx
-        self._agents = ActiveAgentCache(runner.ctx)
+        self.agents = ActiveAgentCache(runner.ctx)
         note_server(self._ctx.settings.database)
         self._submitting = 0
         self._accepting = KeyedLock()
         self.pool = RunPool(self._ctx.settings.max_runs)
-        self.backend = _backend_for(role, runner, self.pool, self._agents)
+        self.backend = _backend_for(role, runner, self.pool, self.agents)
 
     def open(self, host: asyncio.Task[Any] | None) -> None:
         """Take messages, and recover what an earlier start left. See `RunPool.open`."""
@@ -64,7 +64,7 @@ class Dispatcher:
         self.pool.closing = True
         await self.pool.call(self.backend.stop())
         left = await self.pool.drain(seconds)
-        await self.pool.call(self._agents.close())
+        await self.pool.call(self.agents.close())
         return left
 
     async def _submit(self, agent: str, request: RunRequest, key: Key | None) -> Ticket:
@@ -80,7 +80,7 @@ class Dispatcher:
             raise Overloaded(f"{self._ctx.settings.max_backlog:,} messages are waiting already")
         self._submitting += 1
         try:
-            async with self._agents.using(agent) as active, self._accepting.hold(request.run_id):
+            async with self.agents.using(agent) as active, self._accepting.hold(request.run_id):
                 active.check(request)
                 ticket = await enqueue(self._ctx, active.team.blueprint, request, key)
                 if not ticket.repeated:

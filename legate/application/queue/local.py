@@ -25,6 +25,8 @@ class LocalQueue:
         self._worker = Worker(runner, pool, agents, self.events, on_result=self._settle)
         self._expected: dict[tuple[str, str], asyncio.Future[Result | None]] = {}
         self._recoveries_wanted, self._recoveries_done = 1, 0
+        self._idle_at = -1
+        """The log's position when a sweep last found nothing. Only an event can change that."""
 
     @property
     def room(self) -> int:
@@ -40,6 +42,12 @@ class LocalQueue:
         if drain := self._worker.draining.get(ticket.session_id):  # It resumes a run only once.
             await asyncio.wait([drain])
         self.wake(ticket)
+
+    def attend(self, session_id: str) -> None:
+        if drain := self._worker.draining.get(session_id):  # It resumes a run only once.
+            drain.add_done_callback(lambda _: self._worker.wake(session_id))
+        else:
+            self._worker.wake(session_id)
 
     def withdraw(self, ticket: Ticket) -> None:
         self._settle(ticket.session_id, ticket.run_id, None)
@@ -63,8 +71,11 @@ class LocalQueue:
     def sweep(self) -> None:
         """Wake the queues that can move and, the first time, the runs that were interrupted."""
         wanted = self._recoveries_wanted  # Read first, so that a `look_again` meanwhile counts.
-        app_name = self._ctx.settings.app_name
+        app_name, position = self._ctx.settings.app_name, self._ctx.log.position()
+        if position == self._idle_at and wanted == self._recoveries_done:
+            return
         rows = self._ctx.queries.to_drain(app_name, recovering=wanted > self._recoveries_done)
+        self._idle_at = -1 if rows else position
         self._recoveries_done, held = wanted, self._ctx.log.locks.held([row.id for row in rows])
         if free := [row.id for row in rows if row.id not in held]:
             self._pool.start(self._wake_all(free))

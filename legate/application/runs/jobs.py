@@ -29,6 +29,7 @@ class Jobs:
         self.hand_over: Callable[[str], None] | None = None
         self._running: dict[Future[None], str] = {}
         self._pooled: dict[Future[None], str] = {}  # The server waits for these, not `wait`.
+        self._chores: set[Future[None]] = set()
         _all.add(self)
 
     @property
@@ -57,10 +58,17 @@ class Jobs:
         known[job] = job_id
         job.add_done_callback(lambda _: known.pop(job, None))
 
+    def start_chore(self, work: Coroutine[Any, Any, None]) -> None:
+        """Start work that is no session's job, and is waited for as one."""
+        self._chores.add(chore := asyncio.run_coroutine_threadsafe(work, background_loop()))
+        chore.add_done_callback(self._chores.discard)
+
     def wait(self) -> None:
         """Wait for the jobs to end. After a Ctrl-C here, nothing waits for them again."""
         try:
-            while running := {job for job in self._running.copy() if not job.done()}:
+            while running := {
+                j for j in (*self._running.copy(), *self._chores.copy()) if not j.done()
+            }:
                 wait(running)
         finally:
             self.leave()
@@ -69,6 +77,7 @@ class Jobs:
         """Let the process end without them. They can be resumed as after a crash."""
         self._running.clear()
         self._pooled.clear()
+        self._chores.clear()
 
 
 @asynccontextmanager

@@ -6,7 +6,7 @@ from functools import partial
 
 from legate.application.context import AppContext
 from legate.application.repositories.sessions import find_session, fold, parent_of, read_session
-from legate.application.results import ExactId, Result, latest_result, new_run_id
+from legate.application.results import ExactId, Result, earliest, latest_result, new_run_id
 from legate.domain.errors import NotFoundError
 from legate.domain.session.aggregate import Session
 from legate.domain.session.deferred import DeferredCall
@@ -27,6 +27,7 @@ def result_of(log: Log, session: Session) -> Result:
             theirs = result_of(log, linked)
             usage = result.usage + theirs.usage if name in awaited else result.usage
             result = replace(result, pending=result.pending + theirs.pending, usage=usage)
+            result = replace(result, wakes_at=earliest([result.wakes_at, theirs.wakes_at]))
     return result
 
 
@@ -59,8 +60,9 @@ def expired_tasks(log: Log, session: Session, now: datetime) -> list[str]:
     """The deferred tasks that wait only on requests which have expired."""
 
     def has_lapsed(task: Session) -> bool:
-        ends = [each.expires_at for each in result_of(log, task).pending]
-        is_decided = task.open_run and task.open_run.has_decisions
+        result = result_of(log, task)
+        ends = [each.expires_at for each in result.pending]
+        is_decided = result.wakes_at or (task.open_run and task.open_run.has_decisions)
         return bool(ends) and not is_decided and all(end and end <= now for end in ends)
 
     tasks = (id for id, call in session.deferred.items() if call.is_task and not call.cancelled)

@@ -23,6 +23,7 @@ from legate.application.runs.status import RunStatus, run_status
 from legate.application.server.event_streams import EventStreams
 from legate.application.server.readiness import Readiness
 from legate.application.server.web_queries import WebQueries
+from legate.application.timers.waker import Waker
 from legate.application.webhooks.inbound import Receiver
 from legate.application.webhooks.outbound import Publisher
 from legate.store.recorder import Superseded
@@ -62,6 +63,7 @@ class Service:
         self.web_queries = WebQueries(ctx)
         self.periodic: dict[str, PeriodicTask] = {"subscriptions cannot be read": self._publish}
         """The tasks to repeat while serving, by the message that is logged if one fails."""
+        self.periodic["what is due cannot be woken"] = self._wake
         if role == "server":
             self._repeat("the read models cannot follow the log", self.dispatcher.backend.sweep)
             self._repeat("the store cannot be checked", self._check_store)
@@ -71,6 +73,7 @@ class Service:
         """True if runs go on the background loop, where none can hold up a request."""
         self._recover_plans = recover_plans
         self._publisher = Publisher(ctx)
+        self._waker = Waker(runner, self.dispatcher.agents)
         self._traces: Traces | None = None
         self._tasks: list[asyncio.Task[None]] = []
 
@@ -155,6 +158,11 @@ class Service:
     async def _publish(self) -> None:
         if self.dispatcher.backend.works and not self.dispatcher.pool.closing:
             await self._publisher.poll()
+
+    async def _wake(self) -> None:
+        pool, backend = self.dispatcher.pool, self.dispatcher.backend
+        if not pool.closing and (due := await asyncio.to_thread(self._waker.next_due)):
+            await pool.call(self._waker.fire_all(due, backend.attend))
 
     async def _recover(self) -> None:
         try:

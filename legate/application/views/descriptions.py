@@ -29,6 +29,7 @@ _AWAITED: dict[e.PendingKind, str] = {
     "unknown_outcome": "a decision, as the outcome is unknown",
     "restored": "a decision, after a restore",
     "stalled": "code or a permission",
+    "sleep": "its time",
 }
 _CHANGES = {
     "set": "{key} = {value}",
@@ -201,6 +202,9 @@ def _tool_event(event: DomainEvent, actor: str) -> Description | None:
             return Description("linked", f"session {linked}", "tool", brief="", sections=())
         case e.ToolStarted():
             return Description("started", "the tool runs", "tool", brief="")
+        case e.PendingOpened(kind="sleep"):
+            brief = f"sleeps {event.why}"
+            return Description("sleeps", event.why, "tool", brief=brief, compared="sleep")
         case e.PendingOpened(expires_at=expires):
             is_unknown = event.kind == "unknown_outcome"
             return Description(
@@ -283,6 +287,8 @@ def _decision(event: e.PendingDecided | e.RunReleased, actor: str) -> Descriptio
     decision = event.decision
     if decision == "expired":  # The actor only resumed the run, and decided nothing.
         return Description(decision, "no one decided in time", tone="bad")
+    if decision == "woken":
+        return Description(decision, "the sleep is over")
     if decision == "settled":
         return Description(decision, "the call ended after its time-out", tone="good")
     return Description(

@@ -81,6 +81,7 @@ def restore(
         err.warn("Sessions that were erased since are back; nothing here can name them.")
         err.warn("Tokens and credentials that were revoked since are valid again.")
         err.warn("Subscriptions, mappings, resources and agents that were cut off since are back.")
+        err.warn("So are the schedules that were removed since.")
     if done.erased_since:
         out.line(f"These sessions stay erased: {', '.join(done.erased_since)}")
     if done.revoked_since:

@@ -52,7 +52,7 @@ def _warn_of_stalled_runs(app: "Backend", session_id: str | None, agent: str | N
         "suspended": "Waiting to be resumed",
     }
     for status, label in kinds.items():
-        ids = {row.id for row in app.sessions.list(status=status, agent=agent)}
+        ids = {row.id for row in app.sessions.list(status=status, agent=agent) if not row.wakes_at}
         ids -= asking if status == "suspended" else set()
         if number := len(ids & {only} if only else ids):
             see = f"`{command_prefix()} session list --status {status}`"

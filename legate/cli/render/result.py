@@ -52,6 +52,7 @@ def print_result(app: Backend, result: Result, *, verbose: bool) -> None:
             err.line()
             print_request(request, err)
         err.line()
+    print_sleep(result)
     if verbose:
         used = wording.tokens(result.usage.input_tokens, result.usage.output_tokens)
         show = session_command("show", result.session_id)
@@ -105,7 +106,14 @@ def json_of(app: Backend, result: Result) -> dict[str, Any]:
         "run_id": result.run_id,
         "usage": result.usage,
         "best_effort": result.best_effort,
-    }
+    } | ({"wakes_at": result.wakes_at} if result.wakes_at else {})
+
+
+def print_sleep(result: Result) -> None:
+    if result.wakes_at:
+        lead = "The run sleeps" if result.status == "suspended" else "An earlier run still sleeps"
+        err.warn(f"{lead} until {layout.moment(result.wakes_at)}.")
+        err.hint(f"A server wakes it then, and so does `{command_prefix()} wake`.")
 
 
 def print_answer(result: Result, screen: Screen) -> None:

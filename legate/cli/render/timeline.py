@@ -104,14 +104,19 @@ class Timeline:
         session, first = self._session, self._first_request
         unfinished = session.status in _UNFINISHED
         hints = [
-            ("To go on:", "resume", "", unfinished and not (pending or program)),
+            (
+                "To go on:",
+                "resume",
+                "",
+                unfinished and not (pending or program or session.wakes_at),
+            ),
             ("To end the run:", "cancel", "", unfinished),
             ("What a model was asked:", "request", f" {first}", first),
             ("With nothing clipped:", "show", " --full", self._rows.clipped),
         ]
         if any(fits for *_, fits in hints):
             out.line()
-        if program and not pending:
+        if program and not (pending or session.wakes_at):
             out.hint(f"{'To go on:':<24}call agent.resume({session.id!r}) in {program}")
         for purpose, verb, rest, fits in hints:
             if fits:

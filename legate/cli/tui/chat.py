@@ -21,7 +21,7 @@ from legate.cli.tui.notices import notify, notifying_errors
 from legate.cli.tui.personas import Persona
 from legate.cli.tui.renderables import plain, turn_text, user_text
 from legate.domain.errors import NotFoundError
-from legate.formatting.wording import dotted, short_id
+from legate.formatting.wording import dotted, short_id, utc
 from legate.projections.records import Event
 
 
@@ -108,7 +108,9 @@ class Chat(Vertical):
             browser = self._legate.sessions.browse(self._exact_id)
             shown = {turn.first_seq: turn for turn in browser.ending_at(browser.at).turns}
             status = f"session {short_id(self.session_id)} · {browser.session.status}"
-            if browser.session.status in ("suspended", "interrupted"):
+            if wakes_at := browser.session.wakes_at:
+                status += f", sleeps until {utc(wakes_at)}"
+            elif browser.session.status in ("suspended", "interrupted"):
                 status += ": Enter goes on"
             self._is_new, self._events = False, browser.at
         latest = max(self._turns, default=0)

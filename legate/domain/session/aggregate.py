@@ -279,6 +279,8 @@ class Session:
                 self._accounts = frozenset()
             case ToolDoubted():
                 self.doubted_tools.add(event.tool)
+                for call in self.deferred.values():
+                    call.in_doubt |= call.is_sleep and call.origin.tool == event.tool
             case StateChanged():
                 self._changed_since += states.unshared(event.changes)
             case SessionCopied():
@@ -294,6 +296,8 @@ class Session:
     def _is_in_doubt(self, started: RunStarted) -> bool:
         """True if the run may repeat lost writes, as by taking up a doubted run that failed."""
         last = self.run
+        if started.follows and (call := self.deferred.get(started.follows.id)) and call.in_doubt:
+            return True
         if last and last.in_doubt and not (last.finished and last.finished.status == "success"):
             return True
         return started.above.in_doubt or started.run_id in self._messages_in_doubt

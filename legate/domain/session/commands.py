@@ -213,7 +213,7 @@ def suspend(
 def _stalls(session: Session, run: Run, why: str) -> list[DomainEvent]:
     requests = (request_of(step) for step in run.steps.values() if _is_approved(step))
     calls = [_stall(request, why) for request in requests if request]
-    if calls or run.pending or run.awaited:  # Those are in the inbox already.
+    if calls or run.requests or run.awaited:  # Those are in the inbox already.
         return calls
     id, input = digest([session.name, run.id, "stalled"])[:16], {"input": run.started.input}
     return [e.RunStalled(run_id=run.id, id=id, tool=run.started.agent, arguments=input, why=why)]
@@ -247,7 +247,7 @@ def cancel_deferred(session: Session, only: str | None = None) -> list[DomainEve
     return [
         e.ToolCancelled(run_id=call.deferred.run_id, id=id)
         for id, call in session.deferred.items()
-        if (call.pending or call.is_approved or call.is_task)
+        if (call.pending or call.is_approved or call.is_task or call.is_sleep)
         and not (call.cancelled or call.is_unknown)
         and only in (None, id)
     ]

@@ -19,6 +19,7 @@ _DECISIONS: dict[e.PendingKind, tuple[tuple[e.Decision, ...], str]] = {
     "consent": (("granted", "denied"), "open its URL, or deny it"),
     "restored": (("approved", "retried", "denied"), "approve, retry or deny it"),
     "stalled": (("approved", "retried", "denied"), "retry or deny it"),
+    "sleep": ((), "wait for it, or cancel its session"),
 }
 
 
@@ -82,9 +83,10 @@ def decide_stalled(
 
 
 def expire(session: Session, now: datetime) -> list[DomainEvent]:
-    """End the deferred calls that no one approved in time."""
-    expired = (call.pending for call in session.deferred.values() if call.has_expired(now))
-    return [_decided(request, "expired") for request in expired if request]
+    """End the waits whose time has come: sleeps, and requests that no one decided."""
+    return [
+        each.elapsed() for each in session.pending if each.expires_at and each.expires_at <= now
+    ]
 
 
 def _decided(request: e.PendingOpened, decision: e.Decision, **given: Any) -> DomainEvent:

@@ -66,6 +66,8 @@ class DeferredCall:
     started: RunStarted
     blueprint: str
     cancelled: bool = False
+    in_doubt: bool = False
+    """True for a sleep that may have ended, and been acted on, before the store was restored."""
     returned: dict[str | None, tuple[Attachment, ...]] = field(default_factory=dict)
     """The files that each agent's tools have returned in its turn. None is the run's own agent."""
 
@@ -108,6 +110,11 @@ class DeferredCall:
     def is_approved(self) -> bool:
         """True if a person has let it run."""
         return bool(self.decision and self.decision.decision in LETS_RUN)
+
+    @property
+    def is_sleep(self) -> bool:
+        request = request_of(self.step)
+        return bool(request and request.kind == "sleep")
 
     @property
     def is_unknown(self) -> bool:

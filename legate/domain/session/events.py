@@ -28,8 +28,12 @@ BestEffort = Literal[
 Stop = Literal[
     "cancelled", "timeout", "budget", "interrupted", "superseded", "preempted", "replaced", "deps"
 ]
-PendingKind = Literal["approval", "unknown_outcome", "question", "consent", "restored", "stalled"]
-Decision = Literal["approved", "denied", "expired", "retried", "resolved", "granted", "settled"]
+PendingKind = Literal[
+    "approval", "unknown_outcome", "question", "consent", "restored", "stalled", "sleep"
+]
+Decision = Literal[
+    "approved", "denied", "expired", "retried", "resolved", "granted", "settled", "woken"
+]
 LETS_RUN: tuple[Decision, ...] = ("approved", "retried", "granted")
 """The decisions after which a tool runs."""
 
@@ -426,7 +430,7 @@ class ToolStarted(StepEvent):
 
 
 class PendingOpened(MeteredEvent):
-    """The call at this address waits for a person.
+    """The call at this address waits for a person or, in a `sleep`, until `expires_at`.
 
     A consent to use a `credential` is given at `url`. `begun` says that the tool had already
     done something, or may have, when it came to need that.
@@ -454,6 +458,11 @@ class PendingOpened(MeteredEvent):
     """Those who have approved these `arguments` so far."""
     revision: int = 0
     """How often the `arguments` have been changed while it was open."""
+
+    def elapsed(self) -> "PendingDecided":
+        """What ends the wait when its time has come."""
+        place = self.model_dump(include={"run_id", "path", "ordinal", "id"})
+        return PendingDecided(**place, decision="woken" if self.kind == "sleep" else "expired")
 
 
 class PendingEndorsed(StepEvent):

@@ -58,6 +58,8 @@ def stop_reason(session: Session, request: RunRequest) -> Stop | None:
 def follow_up(session: Session, call: DeferredCall, run_id: str) -> RunRequest:
     """The request for a run that carries out a deferred call, and lets the model report."""
     text = f"{NOT_FROM_USER} The wait for {call.origin.tool} is over. Report how the call went."
+    if call.is_sleep:
+        text = f"{NOT_FROM_USER} The sleep is over. Go on with what was to follow it, if anything."
     if later := ", ".join(call.deferred.later_steps):
         text += f" These steps were to follow it, and have not run: {later}."
     started = call.started
@@ -131,7 +133,7 @@ def next_in_queue(
     for message in queue:
         if message.run_id in session.withdrawn:
             return Refuse(message.run_id, WITHDRAWN)
-    waits = run is not None and run.suspended is not None
+    waits = run is not None and run.suspended is not None and not run.is_asleep
     if session.holds or not any(message.ends_wait or not waits for message in queue):
         return None
     first = queue[0]

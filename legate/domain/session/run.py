@@ -269,6 +269,16 @@ class Run:
         return [event for event in last if isinstance(event, PendingOpened)]
 
     @property
+    def requests(self) -> list[PendingOpened]:
+        """Those of its `pending` waits that are for a person."""
+        return [each for each in self.pending if each.kind != "sleep"]
+
+    @property
+    def is_asleep(self) -> bool:
+        """True if it waits only for its own sleeps to end."""
+        return bool(self.pending) and not (self.requests or self.awaited)
+
+    @property
     def decided(self) -> list[PendingOpened]:
         """The requests whose calls were let run or found to have succeeded, and have not ended."""
         requests = (

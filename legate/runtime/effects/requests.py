@@ -1,4 +1,4 @@
-"""The requests that a tool call puts to a person."""
+"""The requests that a tool call puts to a person, and its sleeps."""
 
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -7,7 +7,10 @@ from legate.domain.session.aggregate import Session
 from legate.domain.session.events import PendingKind, PendingOpened, ToolRequested
 from legate.domain.session.run import request_of
 from legate.domain.values import digest
+from legate.formatting.wording import utc
 from legate.runtime.journal import at_of
+from legate.tools.builtin import sleep, wake_time
+from legate.tools.tool import parameters_of
 
 _KEPT = ("attachments", "approvers", "excludes_user")
 
@@ -32,6 +35,15 @@ def new_request(
         why=why,
         expires_at=datetime.now(UTC) + timedelta(seconds=timeout) if timeout else None,
     )
+
+
+def new_sleep(session: Session, call: ToolRequested) -> PendingOpened:
+    """The wait of a call of `sleep`. Raises ToolArgumentError if it names no time to come."""
+    assert isinstance(call.arguments, dict)
+    _, named = parameters_of(sleep).bind(call.arguments, None)
+    until = wake_time(**named)
+    opened = new_request(session, call, "sleep", f"until {utc(until)}")
+    return opened.model_copy(update={"expires_at": until})
 
 
 def has_expired(pending: PendingOpened) -> bool:

@@ -3,11 +3,13 @@
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from functools import partial
 from typing import Any, TypeVar
 
 from legate import signals
 from legate.domain.agent.definition import ASK_REMOTE_AGENT
+from legate.domain.errors import ToolArgumentError
 from legate.domain.messages import NOT_FROM_USER, ToolCall
 from legate.domain.session.events import (
     LETS_RUN,
@@ -26,7 +28,7 @@ from legate.domain.session.events import (
 from legate.domain.session.run import Step, request_of
 from legate.runtime.context.truncation import shorten
 from legate.runtime.effects import approvals, dependencies, linked_sessions, tool_rules
-from legate.runtime.effects.requests import has_expired, new_request
+from legate.runtime.effects.requests import has_expired, new_request, new_sleep
 from legate.runtime.effects.tool_stops import CRASHED, asked_of_user, end_call, open_questions
 from legate.runtime.environment import LiveEnvironment
 from legate.runtime.journal import At, Journal, Parked, Stopped, at_of
@@ -34,7 +36,7 @@ from legate.runtime.links import Task
 from legate.runtime.nested_runs import Meter
 from legate.runtime.turn import Turn
 from legate.runtime.turn_files import files_for_code
-from legate.tools.builtin import ask_user
+from legate.tools.builtin import ask_user, sleep
 from legate.tools.context import ToolContext, access_of, connections_of, lost_requests_of
 from legate.tools.invoke import (
     MAY_HAVE_HAPPENED,
@@ -152,7 +154,7 @@ class ToolEffect:
                     return [self.request, self._start()]
                 return [self.request, *obstacles]
             case PendingOpened() as pending if has_expired(pending):
-                expired = PendingDecided(**at_of(pending), id=pending.id, decision="expired")
+                expired = pending.elapsed()
                 return [expired, self._carry_out(expired)]
             case PendingOpened() | ToolStarted(session=str()):  # That session knows what has run.
                 return []
@@ -238,7 +240,7 @@ class ToolEffect:
 
     def stopped(self, step: Step, stop: Stopped, unrun: bool) -> Sequence[StepEvent]:
         match step:
-            case [*_, PendingDecided() as decided] if decided.decision not in LETS_RUN:
+            case [*_, PendingDecided() as decided] if decided.decision not in (*LETS_RUN, "woken"):
                 return [self._carry_out(decided)]
         fields, deferred_as, opened = end_call(self.session, self.request, step, stop, unrun)
         if stop.reason == "budget" and stop.detail:
@@ -298,13 +300,15 @@ class ToolEffect:
         tool = self.effects.tool(name)
         if tool.approvers and not (why or tool.approval):
             why = f"{name} needs approval"
-        if not (why or tool.approval or tool is ask_user or self._kind != "plain"):
+        if not (why or tool.approval or tool in (ask_user, sleep) or self._kind != "plain"):
             return []
         await self.journal.commit()  # A predicate is users' code, and may bring the process down.
         if fault := argument_fault(tool, arguments, self.effects.mask):
             return [self._refuse(fault, error_class="ToolArgumentError")]
         if tool is ask_user:
             return [self._ask("question", "the agent has a question")]
+        if tool is sleep:
+            return self._sleep()
         rule = await self.approval_rule()
         meter = Meter(self.turn, self.request.address)
         with meter.counting():
@@ -362,6 +366,9 @@ class ToolEffect:
                     return self._finish(status="error", error=decided.error, given_by=given_by)
                 given = {"result": decided.result, "attachments": decided.attachments}
                 return self._finish(**given, changes=decided.edits, given_by=given_by)
+            case "woken":
+                times = {"slept_until": asked.expires_at, "now": datetime.now(UTC)}
+                return self._finish(result={k: f"{t:%Y-%m-%dT%H:%M:%SZ}" for k, t in times.items()})
             case "expired":
                 return self._refuse("no one approved this call in time")
         reason = f": {decided.reason}" if decided.reason else ""
@@ -396,6 +403,12 @@ class ToolEffect:
         timeout = (timeout or self.turn.definition.approval_timeout) if kind == "approval" else None
         asked = new_request(self.session, self.request, kind, why, timeout)
         return approvals.completed(self.turn, self.request, asked)
+
+    def _sleep(self) -> Sequence[StepEvent]:
+        try:
+            return [new_sleep(self.session, self.request)]
+        except ToolArgumentError as error:
+            return [self._refuse(str(error), error_class="ToolArgumentError")]
 
     def _ask_consent(self, unfinished: Unfinished) -> PendingOpened:
         name, url = unfinished.consent.credential, unfinished.consent.url

@@ -29,6 +29,7 @@ STOPS: dict[Stop, str] = {
 }
 CRASHED = "the process ended while this call was running"
 STILL_WAITS = "this call still waits for a person, and will be made if they agree; do not repeat it"
+STILL_SLEEPS = "this call still sleeps, and you will be told when it is over; do not repeat it"
 
 
 class Ending(NamedTuple):
@@ -52,8 +53,13 @@ def end_call(
     keeps_waiting = not (run.cancel_requested or session.host or lapses)
     task = _task_of(step)
     if task and keeps_waiting and _goes_on_waiting(session.tasks.get(request.address), stop):
-        return Ending({"status": "deferred", "error": STILL_WAITS}, task)
+        sleeps = _is_asleep(session.tasks[request.address])
+        return Ending(
+            {"status": "deferred", "error": STILL_SLEEPS if sleeps else STILL_WAITS}, task
+        )
     if asked and keeps_waiting and _outlives(asked, step, stop):
+        if asked.kind == "sleep":
+            return Ending({"status": "deferred", "error": STILL_SLEEPS}, asked.id)
         if asked.kind != "unknown_outcome":
             return Ending({"status": "deferred", "error": STILL_WAITS}, asked.id)
         return Ending(_unknown(asked.why), asked.id)
@@ -74,8 +80,10 @@ def end_call(
 
 def still_waiting(run: Run, scope: Path = ()) -> str:
     """Clauses for the model about the calls within the scope that wait, or asked the user."""
-    tools = ", ".join(dict.fromkeys(end.tool for end in run.deferred(scope)))
-    waits = tools and f"; its call of {tools} still waits for a person, so do not repeat it"
+    ends = run.deferred(scope)
+    tools = ", ".join(dict.fromkeys(end.tool for end in ends))
+    how = "sleeps" if all(end.error == STILL_SLEEPS for end in ends) else "waits for a person"
+    waits = tools and f"; its call of {tools} still {how}, so do not repeat it"
     return waits + asked_of_user(q for end in run.outcomes(scope) for q in end.questions)
 
 
@@ -113,7 +121,16 @@ def _goes_on_waiting(task: Session | None, stop: Stopped) -> bool:
     return any(outlive) or any(_goes_on_waiting(each, stop) for each in task.tasks.values())
 
 
+def _is_asleep(task: Session) -> bool:
+    run = task.open_run
+    if not run or run.requests or not (run.pending or task.tasks):
+        return False
+    return all(map(_is_asleep, task.tasks.values()))
+
+
 def _outlives(asked: PendingOpened, step: Step, stop: Stopped) -> bool:
+    if asked.kind == "sleep":  # Even one that is over, or what was to follow it would be lost.
+        return True
     if asked.kind == "question":
         return stop.reason != "superseded"  # The new message is its answer.
     return not (asked is step[-1] and has_expired(asked))

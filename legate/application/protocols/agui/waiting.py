@@ -42,7 +42,7 @@ def interrupts_of(log: Log, session: Session) -> list[ui.Interrupt]:
         return []
     result = result_of(log, session)
     found = [_of_request(each) for each in result.pending]
-    if wakes_at := getattr(result, "wakes_at", None):
+    if wakes_at := result.wakes_at:
         found.append(_interrupt(f"{result.run_id}-sleep", "sleep"))
         found[-1].metadata = {"wakesAt": wakes_at.isoformat()}
     is_suspended = bool(session.open_run and session.open_run.suspended)

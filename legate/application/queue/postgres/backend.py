@@ -70,6 +70,9 @@ class PostgresQueue:
         self._resumed_at[ticket] = self._last_turn(self._name(ticket))[0]
         self._add_job(ticket.session_id)
 
+    def attend(self, session_id: str) -> None:
+        self._add_job(session_id)
+
     def withdraw(self, ticket: Ticket) -> None:
         self._add_job(ticket.session_id)
 

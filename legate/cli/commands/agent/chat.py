@@ -29,6 +29,7 @@ from legate.cli.render.result import (
     print_answer,
     print_errors,
     print_progress,
+    print_sleep,
     warning_of_ended_run,
 )
 from legate.cli.render.terminal import Screen, err, fail, out, print_error
@@ -150,6 +151,7 @@ class _Chat:
 
     def _keep(self, result: "Result") -> None:
         print_errors(result)
+        print_sleep(result)
         self.results = [*(each for each in self.results if each.run_id != result.run_id), result]
         self.waiting = result.pending
 
@@ -180,10 +182,11 @@ class _RunCollector:
         end, data = self._end, self._end.data
         run = end.session_id, end.run_id or "", self._agent, self._usage
         pending = app.pending.list(session_id=end.session_id)
+        wakes_at = app.sessions.get(end.session_id).wakes_at
         if end.type == "run.finished":
             answer, status, error = data["answer"], data["status"], data["error"]
-            return Result(answer, status, error, *run, data["best_effort"], pending)
-        return Result(None, "suspended", data["needs"], *run, None, pending)
+            return Result(answer, status, error, *run, data["best_effort"], pending, wakes_at)
+        return Result(None, "suspended", data["needs"], *run, None, pending, wakes_at)
 
 
 def _read(prompt: str) -> str:
