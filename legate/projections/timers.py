@@ -120,8 +120,8 @@ def next_after(connection: Connection, app_name: str, now: datetime) -> datetime
     """When the next timer falls due."""
     query = select(_columns.due_at).filter_by(fired=False, app_name=app_name)
     query = query.where(_columns.due_at > now).order_by(_columns.due_at).limit(1)
-    due_at: datetime | None = connection.scalar(query)
-    return due_at
+    found: datetime | None = connection.scalar(query)
+    return found
 
 
 WAKES_AT = (
