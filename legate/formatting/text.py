@@ -30,7 +30,7 @@ def odd_spaces(text: str) -> str:
 def is_content(given: object) -> bool:
     """True for what was given as a file's path or a name, but is plainly a file's text."""
     text = str(given)
-    return len(text) > _MAX_PATH_CHARS or "\n" in text or text.startswith(('{"', "{ "))
+    return len(text) > _MAX_PATH_CHARS or text.count("\n") > 1 or text.startswith(('{"', "{ "))
 
 
 def unreadable(file: object, error: OSError) -> str:

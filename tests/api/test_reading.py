@@ -86,7 +86,8 @@ def test_the_request_behind_an_event(client):
 def test_replay_takes_one_session_and_writes_nothing(client):
     before = items(client, f"{FIRST}/events")
     outcome = client.post(f"{FIRST}/replay").json()
-    assert outcome == {"ok": True, "sessions": 1, "identical": 1, "divergences": []}
+    counts = {"ok": True, "sessions": 1, "identical": 1}
+    assert outcome == counts | {"divergences": [], "unchecked": []}
     assert items(client, f"{FIRST}/events") == before
 
 

@@ -127,7 +127,7 @@ def test_following_outlives_a_failure_and_reports_it_once(legate, monkeypatch, c
 
     def flaky():
         attempts.append(None)
-        if len(attempts) < 3:
+        if len(attempts) < 6 or len(caplog.messages) < 2:
             raise StoreError("the disk is full")
         catch_up()
 
@@ -135,7 +135,10 @@ def test_following_outlives_a_failure_and_reports_it_once(legate, monkeypatch, c
     ask(legate)
     with served(create_app(legate)):
         assert eventually(lambda: projector.status().lag == 0)
-    assert caplog.messages == ["the read models cannot follow the log: the disk is full"]
+    assert sorted(caplog.messages) == [
+        "the read models cannot follow the log: the disk is full",
+        "what is due cannot be woken: the disk is full",
+    ]
 
 
 @pytest.mark.slow

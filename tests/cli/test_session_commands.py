@@ -75,7 +75,8 @@ def test_a_match_is_shown_near_the_start_of_its_line(cli, app):
 def test_replay(cli, monkeypatch):
     assert cli("session", "replay", "last").out == "Replayed 1 session: 1 identical.\n"
     everything = cli("session", "replay", "--all", "--json").json
-    assert everything == {"ok": True, "sessions": 2, "identical": 2, "divergences": []}
+    counts = {"ok": True, "sessions": 2, "identical": 2}
+    assert everything == counts | {"divergences": [], "unchecked": []}
     monkeypatch.setattr(
         prompter, "frame_for", lambda made_of, *_: frames.plain_frame(made_of, None)
     )

@@ -15,9 +15,10 @@ import sys
 import tempfile
 import threading
 from contextlib import chdir, closing, suppress
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 from legate import Agent, Attachment, ConflictError, Legate, ModelError, ToolContext, tool
 from legate.api import create_app
@@ -216,6 +217,24 @@ def serving(app):
             assert eventually(lambda: "run.refused" in types(app, "queued"))
 
 
+def overdue(app, name):
+    """Add a schedule as if that had been done two years ago."""
+    with patch("legate.application.timers.schedules.datetime") as clock:
+        clock.now.return_value = datetime.now(UTC) - timedelta(days=730)
+        app.schedules.add(name, agent="clerk", cron="0 0 1 7 *", input="Hello.")
+
+
+def timers(app):
+    options = {"tools": ["sleep"], "planning_strategy": "react"}
+    with says(app, "napper", call("sleep", seconds=0.01), "Awake.", **options) as napper:
+        napper.ask("Nap", session_id="woken")
+        overdue(app, "yearly")
+        assert eventually(lambda: len(app.timers.due()) == 2)
+        assert [each.status for each in app.timers.wake()] == ["success"] * 2
+    for name in ("missed", "yearly"):
+        app.schedules.remove(name)
+
+
 def restoring():
     """A backup with a waiting run, which is held once the backup has taken the store's place."""
     backed_up = threading.Event()
@@ -225,6 +244,7 @@ def restoring():
         says(app, "starter", call("report"), "Started.", **options).ask("Go", session_id="started")
         clerk.ask("refund 5", session_id="held")
         clerk.ask("refund 6", session_id="released")
+        overdue(app, "missed")
         app.db.backup("earlier.db")
         backed_up.set()
         clerk.ask("This is lost.")
@@ -244,6 +264,7 @@ def make(specimen):
     os.environ.update(
         first_key, LEGATE_HOME="home", LOGNAME="ada", LEGATE_ALLOW_PRIVATE_TOOL_URLS="1"
     )
+    os.environ["LEGATE_CATCH_UP"] = "false"
     restoring()
     with Legate(api_token=TOKEN) as app:
         for chapter in (
@@ -252,6 +273,7 @@ def make(specimen):
             teams,
             administration,
             plans,
+            timers,
             serving,
             people,
             stalling,
