@@ -6,6 +6,8 @@ import yaml
 
 from tests.api.serving import filled, problem
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def schema(client):

@@ -16,6 +16,8 @@ from tests.plans.kit import command, follow, write
 from tests.servers.base import Call
 from tests.servers.openai import OpenAIServer
 
+pytestmark = pytest.mark.slow
+
 MARKUP = "<script>alert(1)</script>\x1b[2J"
 SCRIPT = worlds.Git.script | {
     "~Shout": [write("docs/add.md", f"{MARKUP}\n")],
@@ -36,7 +38,6 @@ def coder(app, serve):
     )
 
 
-@pytest.mark.slow
 def test_a_plan_from_goal_to_rollback_on_the_command_line(cli, refused):
     world = worlds.Git()
     cli("resource", "add", "calc", "--type", "git", "--location", "project", "--set", "timeout=30")
@@ -128,7 +129,6 @@ def test_a_decision_on_the_command_line_continues_the_plan(cli, app, world, unco
     assert "b/ran" in cli("plan", "diff", plan.id).out
 
 
-@pytest.mark.slow
 def test_ctrl_c_stops_a_command_and_the_plan_can_go_on(app, world, start, home, confined):
     plan = app.plans.strategize(app.plans.create("g", agent="coder", resources=["it"]).id)
     app.plans.correct(plan.id, 1, "Hang")
@@ -139,7 +139,6 @@ def test_ctrl_c_stops_a_command_and_the_plan_can_go_on(app, world, start, home, 
     assert "began" not in app.plans.diff(app.plans.correct(plan.id, 1, "Mend add").id)
 
 
-@pytest.mark.slow
 def test_a_plan_over_http(app, site):
     world = worlds.Directory()
     operator = {"Authorization": f"Bearer {app.tokens.create('op', 'operator').token}"}
@@ -171,7 +170,6 @@ def test_a_plan_over_http(app, site):
         assert api.delete(url).status_code == 204
 
 
-@pytest.mark.slow
 def test_the_pages_lead_a_plan_through_an_approval_to_its_rejection(app, world, site, unconfined):
     with Visitor(site, TOKEN) as admin:
         assert "New plan" in admin.read("plans")

@@ -12,6 +12,8 @@ from tests.plans import worlds
 from tests.plans.conftest import on
 from tests.plans.kit import command, executed, write
 
+pytestmark = pytest.mark.slow
+
 WITHOUT_ROOTS_RIGHTS = """
 import os
 from pathlib import Path
@@ -114,7 +116,6 @@ def test_a_checkout_with_a_colon_in_its_path_and_a_file_named_head(app):
     assert not world.is_mended()
 
 
-@pytest.mark.slow
 def test_folders_that_may_not_be_read_or_written():
     lowered = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"] * (os.geteuid() == 0)
     repository = {"PYTHONPATH": str(Path(__file__).parents[2])}

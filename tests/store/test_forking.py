@@ -13,6 +13,8 @@ from legate import Legate
 from tests.api.serving import TOKEN, eventually
 from tests.kit import assert_sound, run_python, spawn
 
+pytestmark = pytest.mark.slow
+
 AGENT = """
     import multiprocessing, os, threading, time
     from legate import Agent, Legate, tool
@@ -167,7 +169,6 @@ def test_an_idle_child_refuses_a_store_that_was_restored_meanwhile():
     assert ids() == ["s"]
 
 
-@pytest.mark.slow
 def test_gunicorn_serves_an_application_that_was_used_before_the_fork():
     Path("site_.py").write_text(
         "from legate import Agent, Legate\n"

@@ -17,7 +17,7 @@ from legate.store.sqlite import scrubbing
 from legate.testing import call
 from tests.kit import read_every_file, run_python, scripted, spawn, sql
 
-pytestmark = pytest.mark.sqlite
+pytestmark = [pytest.mark.sqlite, pytest.mark.slow]
 
 TALK = """
     from legate import Agent

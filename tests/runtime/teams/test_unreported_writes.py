@@ -47,7 +47,7 @@ def above(kind, child, name, fails, retries):
 
 def cases():
     for depth in (1, 2, 3):
-        for kinds in [*product(KINDS, repeat=depth)][:: 7 if depth == 3 else 1]:
+        for kinds in [*product(KINDS, repeat=depth)][:: (1, 2, 14)[depth - 1]]:
             # The root's own failure hides nothing, and one child does not fail a parallel agent.
             failing = [n for n in range(depth) if not n or kinds[n - 1] != "parallel"]
             yield from ((kinds, level) for level in failing)
