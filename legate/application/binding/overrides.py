@@ -52,6 +52,11 @@ def overriding(override: Override) -> Iterator[None]:
         _in_force.remove(override)
 
 
+def has_overrides() -> bool:
+    """True if any override is in force in this process."""
+    return bool(_in_force)
+
+
 def overrides_of(*specs: AgentSpec) -> list[Override]:
     """Those in force for any of these agents, oldest first."""
     return [each for each in _in_force.copy() if any(map(each.covers, specs))]

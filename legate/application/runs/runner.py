@@ -79,7 +79,7 @@ class Runner:
         self.shared_state = SharedState(ctx)
         self.jobs = Jobs()
         self.late_results = LateResults(ctx, self.leases, self.jobs, self._go_on)
-        self.on_advance: Callable[[str], None] = lambda session_id: None
+        self.on_advance: Callable[[str, Trigger], None] = lambda session_id, trigger: None
         self._hosts = hosts
         self._daily_budgets = DailyBudgetLedger(ctx)
 
@@ -91,7 +91,7 @@ class Runner:
         3. Bind the agent, and stage the run's start or resumption.
         4. Drive the run until it finishes or is suspended.
         """
-        self.on_advance(session_id)
+        self.on_advance(session_id, trigger)
         work = partial(self._advance, session_id, trigger)
         return await in_slot(work, session_id if trigger.wait else None)
 

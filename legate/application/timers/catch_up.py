@@ -6,17 +6,25 @@ import inspect
 import logging
 import time
 from datetime import UTC, datetime, timedelta
+from itertools import takewhile
+from typing import TYPE_CHECKING
 
-from legate.application.binding.lookup import program_specs
+from legate.application.binding.lookup import program_specs, specs_named
+from legate.application.binding.overrides import has_overrides
 from legate.application.context import AppContext
 from legate.application.definitions.registry import has_server
+from legate.application.repositories.sessions import read_outline
 from legate.application.runs.pool import current_pool
 from legate.application.runs.runner import Runner
+from legate.application.runs.triggers import Ask, Trigger
 from legate.application.sync import background_loop
 from legate.domain.errors import LegateError
 from legate.domain.schedules import ScheduleAdded
 from legate.domain.session.events import PendingOpened
 from legate.tools.builtin import BUILT_IN
+
+if TYPE_CHECKING:
+    from legate.projections.records import Timer
 
 _GRACE = timedelta(seconds=1)
 """A server would have fired a timer by then."""
@@ -33,17 +41,24 @@ _logger = logging.getLogger("legate")
 
 
 class CatchUp:
-    """It works beside the caller, as a background job does, and sees none of its context."""
+    """It works beside the caller, as a background job does, and sees none of its context.
+
+    No one has asked for it, so it leaves other programs' agents, whose providers may differ from
+    this one's, and does nothing while an override would give a real run a test's parts.
+    """
 
     def __init__(self, runner: Runner) -> None:
         self._runner = runner
         self._ctx = runner.ctx
         self._next_at = 0.0
+        self._asked: set[str] = set()
 
-    def __call__(self, own_session: str) -> None:
+    def __call__(self, own_session: str, trigger: Trigger) -> None:
         """Begin, unless it has lately. The caller sees to its own session."""
+        if isinstance(trigger, Ask):
+            self._asked.add(trigger.agent.name)
         settings = self._ctx.settings
-        if time.monotonic() < self._next_at or not settings.catch_up:
+        if time.monotonic() < self._next_at or not settings.catch_up or has_overrides():
             return
         if current_pool() or has_server(settings.database):
             return
@@ -57,13 +72,35 @@ class CatchUp:
             if not await asyncio.to_thread(_may_be_due, self._ctx, by):
                 return
             from legate.application.timers.service import wake
-            from legate.application.timers.waker import due_by
 
-            due = await asyncio.to_thread(due_by, self._ctx, by)
-            others = [each for each in due if own_session not in (each.name, each.root)]
-            await wake(self._runner, others, _BEGINS_FOR_S)
+            due = await asyncio.to_thread(self._due, own_session, by)
+            end = time.monotonic() + _BEGINS_FOR_S
+            await wake(self._runner, due, lambda: time.monotonic() < end and not has_overrides())
         except LegateError as error:
             _logger.warning("what is due cannot be woken: %s", error)
+
+    def _due(self, own_session: str, by: datetime) -> "list[Timer]":
+        """The overdue timers of the agents that this program has or runs. It blocks on SQL."""
+        from legate.application.timers.waker import due_by
+
+        end = time.monotonic() + _BEGINS_FOR_S  # A long backlog must not hold up the exit.
+        due = takewhile(lambda _: time.monotonic() < end, due_by(self._ctx, by))
+        others = (each for each in due if own_session not in (each.name, each.root))
+        return [each for each in others if self._is_own(_agent_of(self._ctx, each))]
+
+    def _is_own(self, agent: str | None) -> bool:
+        return agent is not None and (agent in self._asked or bool(specs_named(self._ctx, agent)))
+
+
+def _agent_of(ctx: AppContext, timer: "Timer") -> str | None:
+    """The agent of a timer's schedule or topmost session, unless that is gone."""
+    from legate.application.timers.schedules import open_schedule
+
+    if timer.kind == "schedule":
+        added = open_schedule(ctx.log, timer.name).aggregate.active
+        return added.agent if added else None
+    started = read_outline(ctx.log, timer.root or timer.name).started
+    return started.agent if started else None
 
 
 def _may_be_due(ctx: AppContext, by: datetime) -> bool:

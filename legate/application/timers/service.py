@@ -2,8 +2,7 @@
 
 import asyncio
 import builtins
-import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 
 from legate.application.arguments import type_checked
@@ -44,15 +43,17 @@ class Timers:
     wake = blocking(wake_async)
 
 
-async def wake(runner: Runner, due: Sequence[Timer], seconds: float = float("inf")) -> list[Result]:
-    """Fire timers, and drain their sessions on this loop. None is begun after `seconds`."""
+async def wake(
+    runner: Runner, due: Sequence[Timer], may_begin: Callable[[], bool] = lambda: True
+) -> list[Result]:
+    """Fire timers for as long as `may_begin`, and drain their sessions on this loop."""
     ctx, agents = runner.ctx, ActiveAgentCache(runner.ctx)
     waker, waiting = Waker(runner, agents), iter(due)
     worker = Worker(runner, RunPool(_AT_ONCE), agents, RunEventBus(), shared=True)
-    deadline, woken = time.monotonic() + seconds, dict[str, None]()
+    woken = dict[str, None]()
 
     async def take_turns() -> None:
-        while time.monotonic() < deadline and (timer := next(waiting, None)):
+        while may_begin() and (timer := next(waiting, None)):
             session_id = await waker.fire(timer)
             # A live owner sees the event itself, and might keep this caller for long.
             if session_id and (

@@ -248,3 +248,41 @@ def test_the_next_program_catches_up(home, monkeypatch):
     assert sent() == []
     run_python(program, "Hello")
     assert sent() == ["ann"]
+
+
+# Its exit waits for what it has begun to wake.
+CATCHES_UP = """
+    from legate import Agent, Legate
+    from legate.testing import ScriptedModel
+    from tests.application.timers.kit import reminder
+    def ask_another():
+        Agent("other", model=ScriptedModel(["Hi."])).ask("Hello")
+    {}
+"""
+
+
+def overdue(app):
+    assert eventually(app.timers.due)
+    time.sleep(1)
+
+
+def test_a_program_catches_up_only_with_the_agents_that_it_has_or_asks(app):
+    nap = Agent("nap", type="tool", tools=["sleep"], arguments={"seconds": 0.1}, app=app)
+    nap.ask("Go", session_id="s")
+    overdue(app)
+    run_python(CATCHES_UP.format("ask_another()"))
+    assert [each.fired for each in app.timers.due()] == [False]
+    run_python(CATCHES_UP.format("Legate().agents.get('nap').ask('Go')"))
+    assert statuses(app) == ["success"]
+
+
+def test_catching_up_gives_no_real_run_an_override(app):
+    agent = reminder(app, 0.1)
+    agent.ask("Go", session_id="s")
+    overdue(app)
+    fake = "agent.override(model=ScriptedModel(['Fake.']))"
+    # It is never left, so it covers all of the catching up.
+    steps = f"agent = reminder(None); (fake := {fake}).__enter__(); ask_another()"
+    run_python(CATCHES_UP.format(steps))
+    app.timers.wake()
+    assert (app.sessions.messages("s")[-1].text, sent()) == ("Done.", ["ann"])
