@@ -4,6 +4,7 @@ from legate.domain.agent.definition import DELEGATE_TASK, Definition
 from legate.domain.messages import ToolCall, ToolSpec
 from legate.domain.session.events import ToolFinished, ToolRequested
 from legate.domain.validation import unknown
+from legate.runtime.edit_notices import edit_notices
 from legate.runtime.effects.tool import given_in_fork, outcome_of
 from legate.runtime.effects.tool_stops import STOPS, still_waiting
 from legate.runtime.journal import Branch, Stopped, at_of
@@ -92,4 +93,6 @@ async def hand_over(
         if stop.detail:
             fields["error"] = stop.detail
         fields["error"] += still_waiting(journal.run, request.address)
+    if notices := edit_notices(journal.run, journal.run.outcomes(request.address)):
+        fields["notice"] = "\n".join(notices)
     return journal.settle(outcome_of(turn, at, call, **fields))

@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from legate.domain.attachments import Attachment
 from legate.domain.limits import InheritedLimits
 from legate.domain.session.events import ChildFinished, ChildStarted
+from legate.domain.session.run import comes_before
 from legate.domain.values import as_text
 from legate.runtime.attachments import notes_on_missing
 from legate.runtime.context.frames import prompt
+from legate.runtime.edit_notices import edit_notices
 from legate.runtime.journal import Branch, RunFailed, Stopped, at_of
 from legate.runtime.links import failure
 from legate.runtime.turn import AgentInput, Answer, Turn
@@ -40,10 +42,12 @@ async def run_child(parent: Turn, child: Child, branch: Branch) -> ChildFinished
     run, definition = journal.run, parent.run_context.blueprint(branch, name).definition
     reads = definition.type in ("llm", "a2a") and not child.reports
     text, files = run.started.input, run.started.attachments
+    started = ChildStarted(**branch.next(), agent=name, label=child.label)
     if reads:
         files = files_that_fit(parent, name, child.agent_input.attachments)
-        text = _written(parent, child.agent_input, files)
-    started = ChildStarted(**branch.next(), agent=name, label=child.label)
+        earlier = (end for end in run.outcomes() if comes_before(end.address, started.address))
+        written = _written(parent, child.agent_input, files)
+        text = "\n\n".join([written, *edit_notices(run, earlier)])
     if (text, files) != (run.started.input, run.started.attachments):
         started = started.model_copy(update={"input": text, "attachments": files})
     started = journal.note(started)

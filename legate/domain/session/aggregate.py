@@ -376,6 +376,8 @@ class Session:
         for step in (*steps, *(self.open_run.steps.values() if self.open_run else ())):
             if isinstance(request := step[-1], PendingOpened) and request.id == event.id:
                 step[-1] = endorsed(request, event.by, event.arguments)
+                if event.arguments is not None:
+                    self.edited_tools.add(request.tool)
 
     def _take_notice(self, started: RunStarted) -> None:
         files: list[Attachment] = []

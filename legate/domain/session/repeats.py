@@ -11,6 +11,7 @@ UNKNOWN = "an earlier call of {} may have had its effect, and this one could rep
 REPEATED = "{} has just made this write, and this call would repeat it"
 IN_JOB = "the job {} was started for the same call, and no check has found it ended"
 DENIED = "a person has just denied a call of {}, and this may be the same in other words"
+EXPIRED = "no one approved a call of {} in time, and this may be the same in other words"
 EDITED = "a person changed an earlier call of {}, and this one may repeat it or add to it"
 TWICE = "the model has asked for this call of {} twice, and this is the second"
 RESENT = "the same request was sent a moment ago, and its run may have made this write"
@@ -30,8 +31,10 @@ def why_repeat(
         return UNKNOWN.format(call.tool)
     if call.tool in session.edited_tools:
         return EDITED.format(call.tool)
-    if call.tool in _denied_tools(session):
+    if call.tool in _decided_tools(session, "denied"):
         return DENIED.format(call.tool)
+    if call.tool in _decided_tools(session, "expired"):
+        return EXPIRED.format(call.tool)
     if any(each.tool == call.tool and is_same(each.arguments) for each in session.unreported):
         return REPEATED.format(call.tool)
     return UNKNOWN.format(call.tool) if call.tool in session.unreported.tools else None
@@ -56,7 +59,7 @@ def unknown_tools(session: Session) -> set[str]:
     return tools.union(run.started.above.unknown_tools)
 
 
-def _denied_tools(session: Session) -> set[str]:
+def _decided_tools(session: Session, decision: str) -> set[str]:
     steps = session.require_open_run().steps.values()
-    denied = (s for s in steps if any(getattr(each, "decision", None) == "denied" for each in s))
-    return {first.tool for first, *_ in denied if isinstance(first, ToolRequested)}
+    ended = (s for s in steps if any(getattr(each, "decision", None) == decision for each in s))
+    return {first.tool for first, *_ in ended if isinstance(first, ToolRequested)}

@@ -24,6 +24,7 @@ from legate.tools.tool import parameters_of, reads_state, spec_of, unmasks
 from legate.tools.user_code import USER_FAULTS
 
 BY_PROFILE = "this agent's writes need approval"
+_AFTER_EDIT = "a person changed an earlier call of {}, and this step may still use the old values"
 _HOLDS_MASK = (
     f"the arguments hold {MASK}, which stands for a secret that was hidden from you. Writing it "
     "would destroy the real value, so leave that part as it is"
@@ -144,6 +145,9 @@ async def why_write_waits(
                 return IN_JOB.format(job)
     if request.tool in await linked_sessions.waiting_tools(turn):
         return REWORDED.format(request.tool)
+    has_no_model = turn.definition.type == "tool" or turn.blueprint().planner
+    if has_no_model and (edited := turn.journal.run.edited_tools()):  # Only a model can be told.
+        return _AFTER_EDIT.format(", ".join(edited))
     if chain.is_twin or _is_asked_twice(turn, request, beside):
         return TWICE.format(request.tool)
     if session.guards_writes:

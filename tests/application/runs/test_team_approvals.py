@@ -9,6 +9,7 @@ from pydantic import AfterValidator
 
 from legate import Agent, Attachment, ConfigurationError, ConflictError, ToolContext, tool
 from legate.application.runs import edits
+from legate.domain.tool_plan import Plan
 from legate.testing import FunctionModel, ScriptedModel, call
 from tests.application.runs.shop import Shop, inbox, until
 from tests.kit import assert_sound
@@ -143,6 +144,83 @@ def test_a_workflows_step_gets_the_edit(app, outlives):
         flow.ask("thanks", session_id="s")
     app.pending.approve(request.id, arguments=FIFTY)
     assert shop.paid == [50]
+
+
+@pytest.mark.parametrize("is_edited", [False, True])
+def test_a_later_tool_step_does_not_write_the_old_amount_unasked(app, is_edited):
+    booked = []
+
+    @tool
+    def book(amount: int):
+        booked.append(amount)
+
+    shop = Shop(app, approval=True)
+    ledger = Agent("ledger", type="tool", tools=[book], arguments={"amount": 80}, app=app)
+    flow = Agent("flow", type="sequential", sub_agents=[shop.agent, ledger], app=app)
+    (request,) = flow.ask("refund 80").pending
+    result = app.pending.approve(request.id, arguments=FIFTY if is_edited else None)
+    if is_edited:
+        assert (booked, "changed an earlier call of refund" in only(app).why) == ([], True)
+        result = app.pending.approve(only(app).id, arguments=FIFTY)
+    assert result.status == "success"
+    assert booked == shop.paid == [50 if is_edited else 80]
+
+
+def test_nor_does_a_planner_of_ones_own(app):
+    booked = []
+
+    @tool
+    def book(amount: int):
+        booked.append(amount)
+
+    class Fixed:
+        def plan(self, context):
+            steps = [{"tool": name, "arguments": {"amount": 80}} for name in ("refund", "book")]
+            return Plan(steps=steps)
+
+    shop = Shop(app, approval=True)
+    tools, model = [shop.refund, book], ScriptedModel([])
+    agent = Agent("till", tools=tools, planner=Fixed(), model=model, app=app)
+    (again,) = app.pending.approve(agent.ask("go").pending[0].id, arguments=FIFTY).pending
+    assert (shop.paid, booked, again.tool) == ([50], [], "book")
+
+
+@pytest.mark.parametrize("team", ["sequential", "llm"])
+def test_the_teams_other_models_are_told_of_an_edit(app, team):
+    @tool(approval=True)
+    def refund(amount: int):
+        return "ok"
+
+    pay = Agent("pay", type="tool", tools=[refund], arguments={"amount": 80}, app=app)
+    if team == "llm":
+        model = ScriptedModel([call("agent_transfer_to_pay", task="Refund 80."), "Done."])
+        top = Agent("top", sub_agents=[pay], model=model, app=app)
+    else:
+        model = ScriptedModel(["Done."])
+        top = Agent("top", type=team, sub_agents=[pay, Agent("tell", model=model)], app=app)
+    assert app.pending.approve(top.ask("Refund 80.").pending[0].id, arguments=FIFTY).success
+    told = model.requests[-1].messages[-1].text
+    assert 'refund before approving it, to have {"amount": 50}' in told
+
+
+@pytest.mark.parametrize("outlives", [False, True])
+def test_a_model_cannot_get_round_an_expiry_with_a_smaller_call(app, outlives):
+    waits = ["It waits."] if outlives else []
+    script = iter([call("refund", amount=80), *waits, call("refund", amount=60), "Paid."])
+    shop = Shop(app, approval=over_60, approval_timeout=1, model=lambda _: next(script))
+    shop.ask("go")
+    if outlives:
+        shop.ask("thanks")
+    (result,) = until(app.timers.wake)
+    assert (shop.paid, result.pending[0].arguments) == ([], {"amount": 60})
+
+
+def test_an_edit_that_too_few_approved_still_binds_the_model(app):
+    shop = Shop(app, approval=over_60, approvers=2)
+    (request,) = shop.ask("refund 80").pending
+    app.pending.approve(request.id, arguments=FIFTY, actor="ann")
+    app.pending.deny(request.id, actor="bob")
+    assert (shop.ask("refund 60").status, shop.paid) == ("suspended", [])
 
 
 def test_a_plan_is_made_again_after_an_edit(app):
