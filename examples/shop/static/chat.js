@@ -1,11 +1,13 @@
-// A small AG-UI client. The server has the conversation, so the page keeps nothing.
-const [list, status, form] = ["messages", "status", "say"].map((id) => document.getElementById(id));
+// A small AG-UI client. The server has the conversation, so the page keeps only what it has yet to send.
+const [list, status, fault, form] = ["messages", "status", "fault", "say"].map((id) => document.getElementById(id));
 let messages = [];
+let outbox = [];
 let listening = new AbortController();
 
 function show() {
   const said = messages.filter((message) => message.role !== "tool" && message.content);
-  list.replaceChildren(...said.map(({ role, content, metadata }) => {
+  const unsent = outbox.map(({ content }) => ({ role: "user unsent", content: content[0].text }));
+  list.replaceChildren(...[...said, ...unsent].map(({ role, content, metadata }) => {
     const lines = [content, ...(metadata?.attachments ?? []).map(({ name }) => `[${name}]`)];
     return Object.assign(document.createElement("li"), { className: role, textContent: lines.join("\n") });
   }));
@@ -21,13 +23,22 @@ async function* eventsOf(response) {
   }
 }
 
-// Returns the stream's last event, and throws if the connection is lost before it.
-async function exchange(sent, wait, signal) {
+// Sends the oldest unsent message, if any. Returns the stream's last event, or nothing if another message is to go
+// first. Throws if the connection is lost.
+async function exchange(wait, signal) {
+  const sent = outbox.slice(0, 1); // The server reads one message from each request.
   const body = { threadId: "support", runId: crypto.randomUUID(), messages: sent, forwardedProps: { wait } };
   const headers = { "Content-Type": "application/json" };
   const response = await fetch("/chat", { method: "POST", headers, body: JSON.stringify(body), signal });
-  if (response.status >= 500) throw new Error("the server is away");
-  if (!response.ok) return { type: "RUN_ERROR", message: (await response.json()).detail };
+  if (response.status >= 500 || response.status === 429) throw new Error("the server is away or busy");
+  const refusal = response.ok ? null : (await response.json()).detail;
+  outbox = outbox.filter((message) => !sent.includes(message));
+  if (refusal) {
+    fault.append(...sent.map(({ content }) => `“${content[0].text}” was not sent: ${refusal}\n`));
+    show();
+    return sent.length ? null : { type: "RUN_ERROR", message: refusal };
+  }
+  if (outbox.length) return response.body.cancel();
   status.textContent = wait ? "Our staff are looking at your refund." : "";
   for await (const event of eventsOf(response)) {
     if (event.type === "RUN_FINISHED" || event.type === "RUN_ERROR") return event;
@@ -39,16 +50,17 @@ async function exchange(sent, wait, signal) {
   throw new Error("the stream ended early");
 }
 
-// Sends the messages, if any, and listens until nothing waits. Sending one again is safe.
-async function talk(sent) {
+// Empties the outbox, and listens until nothing waits. Sending a message again is safe.
+async function talk() {
   listening.abort();
   const { signal } = (listening = new AbortController());
   for (let wait = false; !signal.aborted; ) {
     try {
-      const end = await exchange(sent, wait, signal);
+      const end = await exchange(wait, signal);
+      if (!end) continue;
       status.textContent = end.type === "RUN_ERROR" ? end.message : "";
       if (end.outcome?.type !== "interrupt") return;
-      [sent, wait] = [[], true];
+      wait = true;
     } catch {
       if (signal.aborted) return;
       status.textContent = "Reconnecting…";
@@ -69,8 +81,12 @@ form.addEventListener("submit", async (event) => {
   event.preventDefault();
   const [text, photos] = [form.elements.text.value, [...form.elements.photo.files]];
   form.reset();
+  fault.replaceChildren();
   const content = [{ type: "text", text }, ...(await Promise.all(photos.map(partOf)))];
-  talk([{ id: crypto.randomUUID(), role: "user", content }]);
+  outbox.push({ id: crypto.randomUUID(), role: "user", content });
+  show();
+  talk();
 });
 
-talk([]);
+addEventListener("beforeunload", (event) => outbox.length && event.preventDefault());
+talk();

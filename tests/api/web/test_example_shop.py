@@ -44,6 +44,18 @@ def running(port):
             server.kill()
 
 
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return free.getsockname()[1]
+
+
+def sign_in(window, name):
+    window.page.goto("/")
+    window.page.get_by_label("Name").fill(name)
+    window.page.get_by_label("Password").fill("lamps")
+    window.press("Sign in")
+
+
 @pytest.mark.slow
 def test_its_tests_pass_and_leave_no_store(shop):
     done = subprocess.run([sys.executable, "-m", "pytest", "-q"], capture_output=True, text=True)
@@ -54,15 +66,8 @@ def test_its_tests_pass_and_leave_no_store(shop):
 @pytest.mark.real_servers
 def test_a_refund_through_a_closed_tab_a_second_message_a_restart_and_an_edit(shop, chromium):
     expect.set_options(timeout=30_000)
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     ann, bob, sam = (Window(chromium, f"http://127.0.0.1:{port}") for _ in range(3))
-
-    def sign_in(window, name):
-        window.page.goto("/")
-        window.page.get_by_label("Name").fill(name)
-        window.page.get_by_label("Password").fill("lamps")
-        window.press("Sign in")
 
     def say(page, text):
         page.wait_for_load_state()
@@ -106,3 +111,33 @@ def test_a_refund_through_a_closed_tab_a_second_message_a_restart_and_an_edit(sh
     with Legate() as app:
         assert [each.arguments["order"] for each in app.pending.list()] == ["B-2"]
         assert_sound(app)
+
+
+@pytest.mark.slow
+@pytest.mark.real_servers
+def test_messages_outlast_an_absent_or_busy_server_and_a_refused_one_is_quoted(shop, chromium):
+    expect.set_options(timeout=30_000)
+    port = free_port()
+    with running(port), Window(chromium, f"http://127.0.0.1:{port}") as ann:
+        page = ann.page
+
+        def say(text):
+            page.get_by_label("Message").fill(text)
+            with page.expect_request("/chat"):
+                ann.press("Send")
+
+        sign_in(ann, "ann")
+        page.wait_for_load_state()
+        page.route("/chat", lambda route: route.abort())
+        say("One")
+        say(" ")
+        page.route("/chat", lambda route: route.fulfill(status=429, json={"detail": "busy"}))
+        say("Two")
+        say("Three")
+        expect(page.locator("li.unsent")).to_have_count(4)
+        page.unroute("/chat")
+
+        expect(page.locator("li.assistant")).to_have_count(3)
+        expect(page.locator("li.user")).to_have_text(["One", "Two", "Three"])
+        expect(page.locator("li.unsent")).to_have_count(0)
+        expect(page.get_by_role("alert")).to_contain_text("“ ” was not sent")
