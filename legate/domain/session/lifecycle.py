@@ -134,7 +134,11 @@ def next_in_queue(
         if message.run_id in session.withdrawn:
             return Refuse(message.run_id, WITHDRAWN)
     waits = run is not None and run.suspended is not None and not run.is_asleep
-    if session.holds or not any(message.ends_wait or not waits for message in queue):
+    # A chat's message need not wait days for staff. But it is no answer to a later question.
+    kinds = {each.kind for each in run.requests} if run and not run.awaited else set()
+    chats_on = bool(kinds) and kinds <= {"approval", "consent"} and not is_barred
+    goes = (each.ends_wait or not waits or (chats_on and each.message_id) for each in queue)
+    if session.holds or not any(goes):
         return None
     first = queue[0]
     if first.run_id in failed:

@@ -192,6 +192,27 @@ def test_an_approval_outlives_a_message_and_a_waiting_tab_sees_its_follow_up(leg
         assert "SECRET" not in seen(tab)
 
 
+@pytest.mark.parametrize("asks", [False, True])
+def test_a_message_sent_just_before_a_wait_is_answered_unless_a_question_comes(legate, asks):
+    go = threading.Event()
+
+    async def reply(request):
+        if request.messages[-1].text != "Refund me":
+            return f"Heard {request.messages[-1].text}"
+        await asyncio.to_thread(go.wait, 30)
+        return call("ask_user", question="Which?") if asks else call("refund", amount=5)
+
+    with tab_of(legate, FunctionModel(reply), tools=[refund, "ask_user"]) as tab:
+        with tab.opened("Refund me") as events:
+            until(events, "STATE_SNAPSHOT")
+        with tab.opened("Hello?") as events:
+            until(events, "STATE_SNAPSHOT")
+            go.set()
+            (wait,) = until(events, "RUN_FINISHED")["outcome"]["interrupts"]
+        assert wait["reason"] == ("input_required" if asks else "approval")
+        assert tab.said == ["Refund me", "Hello?", "Which?" if asks else "Heard Hello?"]
+
+
 @pytest.mark.parametrize("by", ["resume", "message", "guarded"])
 def test_a_question_is_answered_once(legate, by):
     screened = []
