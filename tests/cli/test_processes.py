@@ -68,8 +68,8 @@ def test_tail_follows_another_process(start, app):
 def test_tail_ends_at_an_erasure(start, app):
     scripted(app, ["First."])[0].ask("One", session_id="s")
     text, lines = start("session", "tail", "s"), start("session", "tail", "s", "--json")
-    for process in (text, lines):
-        assert any("run.finished" in line or "answer" in line for line in process.stdout)
+    for process, end in ((text, "answer"), (lines, "run.finished")):
+        assert any(end in line for line in process.stdout)
     app.sessions.delete("s")
     assert (text.wait(60), lines.wait(60)) == (0, 0)
     assert "erased   by " in text.stdout.read()

@@ -34,4 +34,5 @@ def test_real_conversations_run_unchanged_and_replay_with_nothing_but_the_log(mo
 
     command = [sys.executable, "-m", "legate", "session", "replay", "--all", "--json"]
     replay = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
-    assert replay == {"ok": True, "sessions": 40, "identical": 40, "divergences": []}
+    counts = {"ok": True, "sessions": 40, "identical": 40}
+    assert replay == counts | {"divergences": [], "unchecked": []}

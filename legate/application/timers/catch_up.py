@@ -63,7 +63,7 @@ class CatchUp:
         if current_pool() or has_server(settings.database):
             return
         self._next_at = time.monotonic() + _EVERY_S
-        if asyncio.get_running_loop() is background_loop() or not _has_async_tools(self._ctx):
+        if asyncio.get_running_loop() is background_loop() or not _has_async_code(self._ctx):
             work = self._work(own_session, datetime.now(UTC) - _GRACE)
             contextvars.Context().run(self._runner.jobs.start_chore, work)
 
@@ -112,8 +112,13 @@ def _may_be_due(ctx: AppContext, by: datetime) -> bool:
     )
 
 
-def _has_async_tools(ctx: AppContext) -> bool:
-    """Such a tool may use what belongs to the program's own loop, which can end at any time."""
-    tools = (each for spec in program_specs(ctx) for each in spec.tools.values())
-    own = (each for each in tools if each not in BUILT_IN.values())
-    return any(inspect.iscoroutinefunction(each.run) for each in own)
+def _has_async_code(ctx: AppContext) -> bool:
+    """Such code may use what belongs to the program's own loop, which can end at any time."""
+    for spec in program_specs(ctx):
+        tools = [each for each in spec.tools.values() if each not in BUILT_IN.values()]
+        code = [spec.deps, *spec.callbacks.values()]
+        code += [part for each in tools for part in (each.run, each.approval) if callable(part)]
+        for function in map(inspect.unwrap, filter(None, code)):
+            if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
+                return True
+    return False

@@ -113,7 +113,7 @@ def test_a_refund_through_a_closed_tab_a_second_message_a_restart_and_an_edit(sh
         assert_sound(app)
 
 
-@pytest.mark.slow
+@pytest.mark.real_servers
 @pytest.mark.real_servers
 def test_messages_outlast_an_absent_or_busy_server_and_a_refused_one_is_quoted(shop, chromium):
     expect.set_options(timeout=30_000)

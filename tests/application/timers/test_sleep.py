@@ -276,6 +276,23 @@ def test_a_program_catches_up_only_with_the_agents_that_it_has_or_asks(app):
     assert statuses(app) == ["success"]
 
 
+def test_an_async_programs_factory_is_never_called_on_another_loop(app):
+    nap = Agent("nap", type="tool", tools=["sleep"], arguments={"seconds": 0.1}, app=app)
+    nap.ask("Go", session_id="s")
+    overdue(app)
+    run_python("""
+        import asyncio
+        from legate import Agent
+
+        async def pool(context):
+            yield asyncio.get_running_loop()
+
+        nap = Agent("nap", type="tool", tools=["sleep"], arguments={"seconds": 99}, deps=pool)
+        asyncio.run(nap.ask_async("Go"))
+    """)
+    assert [each.fired for each in app.timers.due()] == [False]
+
+
 def test_catching_up_gives_no_real_run_an_override(app):
     agent = reminder(app, 0.1)
     agent.ask("Go", session_id="s")
