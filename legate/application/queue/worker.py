@@ -19,7 +19,7 @@ from legate.application.results import Result
 from legate.application.runs.leases import SessionLease
 from legate.application.runs.pool import RunPool
 from legate.application.runs.runner import Runner
-from legate.application.runs.suspension import due_follow_up
+from legate.application.runs.suspension import due_follow_up, wait_kinds
 from legate.application.runs.triggers import Trigger, bind_to_go_on
 from legate.domain.errors import ConflictError, LegateError, NotFoundError, Overloaded, StoreError
 from legate.domain.session import commands
@@ -51,7 +51,9 @@ class _Dequeue(Trigger):
         due = due_follow_up(self.ctx.log, session)
         if due and due.follows and due.follows.id in self.resumed:
             due = None
-        self.action = next_in_queue(session, blocked or run_id in self.resumed, self.failed, due)
+        blocked = blocked or run_id in self.resumed
+        kinds = wait_kinds(self.ctx.log, session.open_run)
+        self.action = next_in_queue(session, blocked, self.failed, due, kinds)
         match self.action:
             case Resume():
                 self.resumed.add(run_id)

@@ -80,6 +80,15 @@ def is_blocked(log: Log, run: Run | None) -> bool:
     return all(is_blocked(log, read_session(log, name).run) for name in run.awaited)
 
 
+def wait_kinds(log: Log, run: Run | None) -> set[str]:
+    """The kinds of the run's open requests and sleeps, with those of the tasks that it waits on."""
+    if not run:
+        return set()
+    below = (wait_kinds(log, read_session(log, name).open_run) for name in run.awaited)
+    own: set[str] = {each.kind for each in run.pending}
+    return own.union(*below)
+
+
 def due_follow_up(log: Log, session: Session) -> RunRequest | None:
     """The run for the first deferred call whose wait is over. Only a plan runs its sessions."""
     if not session.deferred or session.host or session.holds:

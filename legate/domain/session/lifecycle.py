@@ -1,6 +1,6 @@
 """What a session does next. `blocked` says that its open run would only wait again."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from dataclasses import dataclass
 
 from legate.domain.errors import ConflictError
@@ -114,11 +114,16 @@ def next_in_single_run(
 
 
 def next_in_queue(
-    session: Session, blocked: bool, failed: Mapping[str, str], due: RunRequest | None = None
+    session: Session,
+    blocked: bool,
+    failed: Mapping[str, str],
+    due: RunRequest | None = None,
+    kinds: Set[str] = frozenset(),
 ) -> Action | None:
     """Resume the open run, start the follow-up that is `due`, or else take the next message.
 
-    `failed` says why some messages cannot start.
+    `failed` says why some messages cannot start. `kinds` are those of the open run's waits, in
+    its delegated tasks too.
     """
     run, queue = session.open_run, list(session.queue.values())
     if session.host:  # The first release queued such messages.
@@ -135,8 +140,7 @@ def next_in_queue(
             return Refuse(message.run_id, WITHDRAWN)
     waits = run is not None and run.suspended is not None and not run.is_asleep
     # A chat's message need not wait days for staff. But it is no answer to a later question.
-    kinds = {each.kind for each in run.requests} if run and not run.awaited else set()
-    chats_on = bool(kinds) and kinds <= {"approval", "consent"} and not is_barred
+    chats_on = bool(kinds) and kinds <= {"approval", "consent", "sleep"} and not is_barred
     goes = (each.ends_wait or not waits or (chats_on and each.message_id) for each in queue)
     if session.holds or not any(goes):
         return None

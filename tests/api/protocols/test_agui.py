@@ -192,24 +192,37 @@ def test_an_approval_outlives_a_message_and_a_waiting_tab_sees_its_follow_up(leg
         assert "SECRET" not in seen(tab)
 
 
-@pytest.mark.parametrize("asks", [False, True])
-def test_a_message_sent_just_before_a_wait_is_answered_unless_a_question_comes(legate, asks):
-    go = threading.Event()
+@pytest.mark.parametrize("delegates", [False, True])
+@pytest.mark.parametrize("reason", ["approval", "sleep", "input_required"])
+def test_a_message_sent_just_before_a_wait_is_answered_unless_a_question_comes(
+    legate, reason, delegates
+):
+    go, asks = threading.Event(), reason == "input_required"
+    waits = {
+        "approval": call("refund", amount=5),
+        "sleep": call("sleep", seconds=3600),
+        "input_required": call("ask_user", question="Which?"),
+    }[reason]
+    options = {"tools": [refund, "ask_user", "sleep"]}
+    if delegates:
+        billing = Agent("billing", model=ScriptedModel([waits]), app=legate, **options)
+        options = {"tools": ["delegate_task"], "can_delegate_to": [billing]}
+        waits = call("delegate_task", target_agent_name="billing", task="Refund them")
 
     async def reply(request):
         if request.messages[-1].text != "Refund me":
             return f"Heard {request.messages[-1].text}"
         await asyncio.to_thread(go.wait, 30)
-        return call("ask_user", question="Which?") if asks else call("refund", amount=5)
+        return waits
 
-    with tab_of(legate, FunctionModel(reply), tools=[refund, "ask_user"]) as tab:
+    with tab_of(legate, FunctionModel(reply), **options) as tab:
         with tab.opened("Refund me") as events:
             until(events, "STATE_SNAPSHOT")
         with tab.opened("Hello?") as events:
             until(events, "STATE_SNAPSHOT")
             go.set()
             (wait,) = until(events, "RUN_FINISHED")["outcome"]["interrupts"]
-        assert wait["reason"] == ("input_required" if asks else "approval")
+        assert wait["reason"] == reason
         assert tab.said == ["Refund me", "Hello?", "Which?" if asks else "Heard Hello?"]
 
 

@@ -4,7 +4,7 @@ from typing import Literal
 
 from ag_ui import core as ui
 
-from legate.application.runs.suspension import due_follow_up, is_blocked, result_of
+from legate.application.runs.suspension import due_follow_up, is_blocked, result_of, wait_kinds
 from legate.domain.session.aggregate import Session
 from legate.domain.session.lifecycle import next_in_queue
 from legate.domain.values import as_text
@@ -31,7 +31,7 @@ def activity_of(log: Log, session: Session) -> Activity:
         return "running"
     is_stalled = bool(run and run.suspended and run.suspended.needs)
     blocked, due = is_stalled or is_blocked(log, run), due_follow_up(log, session)
-    if not next_in_queue(session, blocked, {}, due):
+    if not next_in_queue(session, blocked, {}, due, wait_kinds(log, run)):
         return "idle"
     return "running" if session.queue else "due"
 
