@@ -243,7 +243,7 @@ class Thread:
         elif status == "cancelled":
             finished.outcome = ui.RunFinishedCancelledOutcome()
         elif isinstance(end, e.RunFinished):
-            finished.result = end.answer
+            finished.result = self._transcript.answer_of(end)
         return finished
 
 

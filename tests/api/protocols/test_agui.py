@@ -71,6 +71,23 @@ def seen(tab):
     return json.dumps([tab.events, later.events])
 
 
+@pytest.mark.parametrize("shape", ["plain", "nested", "typed", "guarded"])
+def test_a_parallel_answer_names_a_failed_child_without_its_error(legate, shape):
+    good = Agent("good", model=ScriptedModel(["Fine."]))
+    bad = Agent("bad", model=ScriptedModel([ModelError("SECRET for bo@example.com")]))
+    options, said = {"type": "parallel", "sub_agents": [bad, good]}, "bad failed.\n\ngood:\nFine."
+    if shape == "guarded":
+        options["after_agent_callback"] = lambda context, answer: answer.replace("bo@", "***@")
+    elif shape != "plain":
+        options = {"type": "sequential", "sub_agents": [Agent("all", output_key="all", **options)]}
+    if shape == "typed":
+        options |= {"answer": '{"notes": [{{ all | tojson }}]}', "output_type": dict[str, list]}
+    with tab_of(legate, [], planning_strategy=None, **options) as tab:
+        tab.run("Go")
+        assert tab.events[-1]["result"] == ({"notes": [said]} if shape == "typed" else said)
+        assert "SECRET" not in seen(tab)
+
+
 def test_a_browser_gets_text_the_names_of_tools_and_public_state(legate):
     replies = [Reply(text="Looking.", calls=[call("look_up", order="SECRET")]), "Found it."]
     with tab_of(legate, replies, tools=[look_up]) as tab:

@@ -37,6 +37,7 @@ class Transcript:
         self._calls: dict[e.Path, ui.AssistantMessage] = {}
         self._questions: set[str] = set()
         self._outputs: set[str] = set()
+        self._failures: list[tuple[str, str]] = []
 
     @property
     def state(self) -> dict[str, Json]:
@@ -55,6 +56,23 @@ class Transcript:
     def take_linked(self, recorded: Recorded) -> Message | None:
         """The same for a delegated task, of which only questions and their answers are seen."""
         return self._add(self._question_or_answer(recorded))
+
+    def answer_of(self, end: e.RunFinished) -> Json:
+        """A run's answer, less the errors that a parallel agent quotes for its failed children."""
+        return self._without_errors(end.answer) if end.best_effort else end.answer
+
+    def _without_errors(self, value: Json) -> Json:
+        if isinstance(value, dict):
+            return {key: self._without_errors(each) for key, each in value.items()}
+        if isinstance(value, list):
+            return [self._without_errors(each) for each in value]
+        if not isinstance(value, str):
+            return value
+        for agent, error in reversed(self._failures):  # A parent's error quotes its child's.
+            value = value.replace(f"{agent} failed: {error}", f"{agent} failed.")
+        for agent, _ in self._failures:  # A callback may have reworded the error.
+            value = re.sub(rf"(?s)({re.escape(agent)} failed): .*?(?=\n\n|\Z)", r"\1.", value)
+        return value
 
     def _add(self, message: Message | None) -> Message | None:
         if isinstance(message, ui.ToolMessage):  # A result goes right after its call.
@@ -80,6 +98,8 @@ class Transcript:
                 self.ending = event
             case e.OutputStored():
                 self._outputs.update(change.key for change in event.changes)
+            case e.ChildFinished(status="error", error=str(error)):
+                self._failures.append((event.agent, error))
             case e.ModelRequested(path=()):
                 self.reply_id, self.is_writing = id, True
             case e.ModelResponded(path=(), reply=reply):
@@ -98,7 +118,7 @@ class Transcript:
             case e.RunFinished():
                 self.ending, id = event, self._end_reply() or id
                 if event.status in e.ANSWERED:
-                    return ui.AssistantMessage(id=id, content=as_text(event.answer))
+                    return ui.AssistantMessage(id=id, content=as_text(self.answer_of(event)))
         return None
 
     def _question_or_answer(self, recorded: Recorded) -> Message | None:
