@@ -13,6 +13,7 @@ from zoneinfo import ZoneInfo
 from pydantic import Field
 
 from legate.domain.errors import ToolArgumentError, ToolError
+from legate.domain.messages import ToolSpec
 from legate.tools.http.builtin import WEB_TOOLS
 from legate.tools.tool import runtime_tool, tool
 
@@ -81,6 +82,13 @@ async def sleep(seconds: float | None = None, until: str | None = None, timezone
     2030-01-31T09:00 with a `timezone` such as UTC, +09:00 or Europe/Paris."""
     # In a run, the runtime takes this call and suspends on it.
     raise ToolError("sleep needs a run to suspend; give it to an agent")
+
+
+def is_sleep(spec: ToolSpec) -> bool:
+    """True for the built-in `sleep`, judged by its record, as a replay has no tools."""
+    names = spec.parameters.get("properties")
+    is_alike = isinstance(names, dict) and names.keys() == {"seconds", "until", "timezone"}
+    return is_alike and spec.name == sleep.name and not spec.server
 
 
 def wake_time(

@@ -16,6 +16,12 @@ from legate.runtime.effects.tool_stops import STOPS
 from legate.runtime.journal import Branch, RunFailed, Stopped, at_of
 from legate.runtime.links import Task
 from legate.runtime.turn import Turn
+from legate.tools.builtin import is_sleep
+
+_AFTER_SLEEP = (
+    "this call was not made, as a reply's calls run at once and it came after a sleep; "
+    "make it again when the sleep is over"
+)
 
 
 async def make_calls(turn: Turn, message: Message, follows_up: bool = False) -> list[ToolFinished]:
@@ -45,6 +51,8 @@ async def _call(
         task = replace(task, above=task.above.model_copy(update={"is_twin": True}))
     if isinstance(task, str):
         given = given or {"status": "refused", "error": task}
+    if any(is_sleep(turn.tools[each.name]) for each in beside if each.name in turn.tools):
+        given = given or {"status": "refused", "error": _AFTER_SLEEP}
     request = ToolRequested(
         **branch.next(),
         tool=call.name,

@@ -303,3 +303,24 @@ def test_catching_up_gives_no_real_run_an_override(app):
     run_python(CATCHES_UP.format(steps))
     app.timers.wake()
     assert (app.sessions.messages("s")[-1].text, sent()) == ("Done.", ["ann"])
+
+
+@pytest.mark.parametrize(
+    "later", [call("note", text="later"), call("agent_transfer_to_aide", task="Go")]
+)
+def test_a_call_that_follows_a_sleep_in_one_reply_is_not_made_early(app, later):
+    noted = []
+
+    def note(text: str) -> str:
+        noted.append(text)
+        return "noted"
+
+    aide = Agent(
+        "aide", model=ScriptedModel([call("note", text="later"), "Noted."]), tools=[note], app=app
+    )
+    replies = [[call("note", text="now"), call("sleep", seconds=0.2), later], later, "Done."]
+    agent, model = scripted(app, replies, tools=["sleep", note], can_delegate_to=[aide])
+    assert (agent.ask("Go", session_id="s").is_asleep, noted) == (True, ["now"])
+    assert ([each.answer for each in wake(app)], noted) == (["Done."], ["now", "later"])
+    assert "make it again when the sleep is over" in model.requests[1].messages[-1].text
+    assert_sound(app)
