@@ -1,6 +1,6 @@
 """Check the arguments that an approver gives a call, before anything is recorded."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -57,13 +57,40 @@ def _recorded_fault(
     spec: ToolSpec, request: PendingOpened, arguments: dict[str, Json]
 ) -> str | None:
     # A default in place of a forgotten argument could be another currency, or the whole amount.
-    if missing := [name for name in request.arguments if name not in arguments]:
+    fields = {*request.arguments, *_fields_in(spec.parameters)}
+    if missing := list(_left_out(request.arguments, arguments, fields)):
         return f"they replace all of the call's, so give {', '.join(missing)} too"
     if (effect := spec.effect_of(arguments)) != spec.effect_of(request.arguments):
         return f"they would change the call's effect to {effect}"
     if effect != "read" and holds_mask(arguments) and not holds_mask(request.arguments):
         return "they hold the mask that stands for a secret"
     return JsonSchema(spec.parameters, f"tool {spec.name!r}").fault(arguments)
+
+
+def _fields_in(schema: Json) -> Iterator[str]:
+    """The names of the properties that a schema declares, at any depth."""
+    if isinstance(schema, dict):
+        if isinstance(properties := schema.get("properties"), dict):
+            yield from properties
+        schema = list(schema.values())
+    if isinstance(schema, list):
+        for part in schema:
+            yield from _fields_in(part)
+
+
+def _left_out(old: Json, new: Json, fields: set[str], path: str = "") -> Iterator[str]:
+    """The paths of the fields that an edit lacks. It may drop a list's items and a map's keys."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        for name, value in old.items():
+            if name in new:
+                yield from _left_out(value, new[name], fields, f"{path}{name}.")
+            elif name in fields:
+                yield path + name
+    elif isinstance(old, list) and isinstance(new, list):
+        for index, item in enumerate(new):
+            # Items may have been dropped or moved, so compare each with the one most like it.
+            lacks = (list(_left_out(each, item, fields, f"{path}{index}.")) for each in old)
+            yield from [] if item in old else min(lacks, key=len, default=[])
 
 
 def _unfit(id: str, fault: str) -> ConfigurationError:

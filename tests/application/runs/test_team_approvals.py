@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated
 
 import pytest
-from pydantic import AfterValidator
+from pydantic import AfterValidator, BaseModel
 
 from legate import Agent, Attachment, ConfigurationError, ConflictError, ToolContext, tool
 from legate.application.runs import edits
@@ -76,6 +76,33 @@ def test_arguments_that_do_not_fit_record_nothing(app, monkeypatch, arguments, c
     with pytest.raises(ConfigurationError, match=cause):
         app.pending.approve(request.id, arguments=arguments)
     assert (only(app), app.sessions.get("s").events) == (request, before)
+
+
+def test_no_default_slips_into_a_nested_argument(app):
+    class Money(BaseModel):
+        amount: int
+        currency: str = "USD"
+
+    paid = []
+
+    @tool(approval=True)
+    def pay(total: Money, parts: list[Money], tips: dict[str, int]) -> str:
+        paid.append((total.amount, total.currency, [each.currency for each in parts], tips))
+        return "paid"
+
+    yen = {"amount": 80, "currency": "JPY"}
+    asked = {"total": yen, "parts": [yen, yen], "tips": {"ann": 1, "bob": 2}}
+    agent = Agent(
+        "till", tools=[pay], model=ScriptedModel([call("pay", **asked), "Paid."]), app=app
+    )
+    (request,) = agent.ask("Pay").pending
+    with pytest.raises(ConfigurationError, match=r"give total\.currency too"):
+        app.pending.approve(request.id, arguments=asked | {"total": FIFTY})
+    with pytest.raises(ConfigurationError, match=r"give parts\.0\.currency too"):
+        app.pending.approve(request.id, arguments=asked | {"parts": [FIFTY]})
+    fewer = {"total": yen | FIFTY, "parts": [yen | FIFTY], "tips": {"ann": 1}}
+    assert app.pending.approve(request.id, arguments=fewer).success
+    assert paid == [(50, "JPY", ["JPY"], {"ann": 1})]
 
 
 def test_the_tools_own_validator_is_asked_first_and_again_when_it_runs(app, monkeypatch):
