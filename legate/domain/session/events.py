@@ -527,10 +527,14 @@ class ToolDeferred(StepEvent):
 
 
 class ToolJoined(StepEvent):
-    """This call takes the place of the identical deferred call `id`, with its request."""
+    """This call takes the place of the identical deferred call `id`, with its request.
+
+    `until` is when a sleep would have ended by itself.
+    """
 
     topic = "tool.joined"
     id: str
+    until: datetime | None = None
 
 
 class ToolCancelled(RunEvent):

@@ -3,9 +3,10 @@
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
+from legate.domain.messages import NOT_FROM_USER
 from legate.domain.session.aggregate import Session
-from legate.domain.session.events import PendingKind, PendingOpened, ToolRequested
-from legate.domain.session.run import request_of
+from legate.domain.session.events import PendingKind, PendingOpened, ToolJoined, ToolRequested
+from legate.domain.session.run import Step, request_of
 from legate.domain.values import digest
 from legate.formatting.wording import utc
 from legate.runtime.journal import at_of
@@ -13,6 +14,12 @@ from legate.tools.builtin import sleep, wake_time
 from legate.tools.tool import parameters_of
 
 _KEPT = ("attachments", "approvers", "excludes_user")
+_ISO = "%Y-%m-%dT%H:%M:%SZ"
+_ENDED_EARLY = (
+    f"{NOT_FROM_USER} Only the first of your identical sleeps is over. The others would have "
+    "ended at {}. If one was for a separate request, that is not due yet: do what is due now, "
+    "and then sleep until its time."
+)
 
 
 def new_request(
@@ -44,6 +51,17 @@ def new_sleep(session: Session, call: ToolRequested) -> PendingOpened:
     until = wake_time(**named)
     opened = new_request(session, call, "sleep", f"until {utc(until)}")
     return opened.model_copy(update={"expires_at": until})
+
+
+def woken(step: Step, asked: PendingOpened) -> dict[str, Any]:
+    """The outcome of a sleep. Its notice names the later ends of the calls that joined it."""
+    now = datetime.now(UTC)
+    times = {"slept_until": asked.expires_at, "now": now}
+    fields: dict[str, Any] = {"result": {k: format(t, _ISO) for k, t in times.items()}}
+    ends = [each.until for each in step if isinstance(each, ToolJoined) and each.until]
+    if later := [format(end, _ISO) for end in sorted(ends) if end > now]:
+        fields["notice"] = _ENDED_EARLY.format(", ".join(later))
+    return fields
 
 
 def has_expired(pending: PendingOpened) -> bool:

@@ -2,8 +2,8 @@
 
 import time
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from functools import partial
 from typing import Any, TypeVar
 
@@ -11,6 +11,7 @@ from legate import signals
 from legate.domain.agent.definition import ASK_REMOTE_AGENT
 from legate.domain.errors import ToolArgumentError
 from legate.domain.messages import NOT_FROM_USER, ToolCall
+from legate.domain.session.deferred import DeferredCall
 from legate.domain.session.events import (
     LETS_RUN,
     Path,
@@ -28,7 +29,7 @@ from legate.domain.session.events import (
 from legate.domain.session.run import Step, request_of
 from legate.runtime.context.truncation import shorten
 from legate.runtime.effects import approvals, dependencies, linked_sessions, tool_rules
-from legate.runtime.effects.requests import has_expired, new_request, new_sleep
+from legate.runtime.effects.requests import has_expired, new_request, new_sleep, woken
 from legate.runtime.effects.tool_stops import CRASHED, asked_of_user, end_call, open_questions
 from legate.runtime.environment import LiveEnvironment
 from legate.runtime.journal import At, Journal, Parked, Stopped, at_of
@@ -123,7 +124,7 @@ class ToolEffect:
     async def admit(self, step: Step) -> Sequence[StepEvent]:
         may_join = not step and not self.given and self.session.deferred
         if may_join and (twin := tool_rules.deferred_twin(self.turn, self.request)):
-            return [self.request, ToolJoined(**at_of(self.request), id=twin.id)]
+            return [self.request, self._join(twin)]
         events = await self._admit(step)
         if self._may_repeat([*step, *events]):
             before = [event for event in events if not isinstance(event, ToolStarted)]
@@ -131,6 +132,13 @@ class ToolEffect:
         if not self.task and isinstance([*step, *events][-1], ToolRequested | ToolStarted):
             await dependencies.require(self.turn, self.request.address)
         return events
+
+    def _join(self, twin: DeferredCall) -> ToolJoined:
+        follows, until = self.journal.run.started.follows, None
+        if twin.is_sleep and not (follows and follows.id == twin.id):
+            with suppress(ToolArgumentError):  # Its time has passed, so it is not cut short.
+                until = new_sleep(self.session, self.request).expires_at
+        return ToolJoined(**at_of(self.request), id=twin.id, until=until)
 
     def _may_repeat(self, step: Step) -> bool:
         """True if a write is about to run that may have run before the store was restored.
@@ -367,8 +375,7 @@ class ToolEffect:
                 given = {"result": decided.result, "attachments": decided.attachments}
                 return self._finish(**given, changes=decided.edits, given_by=given_by)
             case "woken":
-                times = {"slept_until": asked.expires_at, "now": datetime.now(UTC)}
-                return self._finish(result={k: f"{t:%Y-%m-%dT%H:%M:%SZ}" for k, t in times.items()})
+                return self._finish(**woken(step, asked))
             case "expired":
                 return self._refuse("no one approved this call in time")
         reason = f": {decided.reason}" if decided.reason else ""

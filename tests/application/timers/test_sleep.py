@@ -324,3 +324,21 @@ def test_a_call_that_follows_a_sleep_in_one_reply_is_not_made_early(app, later):
     assert ([each.answer for each in wake(app)], noted) == (["Done."], ["now", "later"])
     assert "make it again when the sleep is over" in model.requests[1].messages[-1].text
     assert_sound(app)
+
+
+@pytest.mark.parametrize("is_deferred", [False, True])
+def test_a_sleep_that_joins_another_is_told_its_own_end(app, is_deferred):
+    nap = call("sleep", seconds=3600)
+    replies = [nap, nap, *["Hi."] * is_deferred, "Tea."]
+    agent, model = scripted(app, replies, tools=["sleep"])
+    first = agent.ask("Tea in an hour", session_id="s").wakes_at
+    assert agent.ask("Eggs in an hour", session_id="s").wakes_at == first
+    if is_deferred:
+        agent.ask("Hello", session_id="s")
+    stream = open_session(app._ctx.log, "s")
+    run_blocking(app._ctx.execute(stream, lambda session: decisions.expire(session, first)))
+    assert agent.resume("s").answer == "Tea."
+    (until,) = [each["until"] for each in data(app, "tool.joined") if each.get("until")]
+    assert datetime.fromisoformat(until) > first
+    assert f"would have ended at {until[:19]}Z" in model.requests[-1].messages[-1].text
+    assert_sound(app)
