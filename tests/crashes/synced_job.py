@@ -33,7 +33,8 @@ def clerk(app, strategy):
 def _up_to_start(events, what):
     """The last event of a call that is running is the one that let it start."""
     addresses = [(event.path, event.data.get("ordinal")) for event in events]
-    request = next(e for e in events if e.data.get("arguments", {}).get("what") == what)
+    calls = (event for event in events if event.type == "tool.requested")
+    request = next(event for event in calls if event.data["arguments"]["what"] == what)
     own = addresses[request.seq - 1]
     return events[: max(seq for seq, address in enumerate(addresses, 1) if address == own)]
 
