@@ -2,21 +2,14 @@
 
 from typing import Any
 
-from legate.domain.messages import NOT_FROM_USER
 from legate.domain.session.approvals import is_own_user
 from legate.domain.session.events import PendingDecided, PendingOpened, ToolRequested
 from legate.domain.session.run import endorsed
-from legate.domain.values import Json, as_text
 from legate.runtime.effects import tool_rules
 from legate.runtime.turn import Turn
 from legate.runtime.turn_files import files_for_code
 from legate.tools.invoke import argument_fault
 from legate.tools.tool import reads_state
-
-EDITED_IN_TASK = (
-    f"{NOT_FROM_USER} In this task, a person changed a call of {{}} before approving it. That is "
-    "their decision: do not make up the difference, and report what was really done."
-)
 
 
 def completed(turn: Turn, call: ToolRequested, asked: PendingOpened) -> PendingOpened:
@@ -50,15 +43,3 @@ def edit_fault(turn: Turn, call: ToolRequested) -> str | None:
     assert isinstance(call.arguments, dict)
     fault = argument_fault(turn.effects.tool(call.tool), call.arguments, turn.effects.mask)
     return fault or tool_rules.refusal(turn, call)
-
-
-def edit_notice(turn: Turn, call: ToolRequested, arguments: dict[str, Json]) -> str:
-    """What the model is told of a call that a person has changed."""
-    text = (
-        f"{NOT_FROM_USER} A person changed this call before approving it. Its arguments were "
-        f"{as_text(arguments)}, not {as_text(call.arguments)}. That is their decision: do not "
-        "repeat the call or make up the difference, and report what was really done."
-    )
-    if turn.later_steps and not turn.blueprint().planner:
-        text += f" These steps were to follow it, and have not run: {', '.join(turn.later_steps)}."
-    return text

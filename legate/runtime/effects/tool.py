@@ -28,6 +28,7 @@ from legate.domain.session.events import (
 )
 from legate.domain.session.run import Step, request_of
 from legate.runtime.context.truncation import shorten
+from legate.runtime.edit_notices import EDITED_IN_TASK, edit_notice
 from legate.runtime.effects import approvals, dependencies, linked_sessions, tool_rules
 from legate.runtime.effects.requests import has_expired, new_request, new_sleep, woken
 from legate.runtime.effects.tool_stops import CRASHED, asked_of_user, end_call, open_questions
@@ -441,9 +442,10 @@ class ToolEffect:
                 fields |= linked_sessions.report_of(task, task.run)
         edit = fields.get("arguments") or self._edit
         if edit is not None and fields.get("status") not in ("refused", "deferred"):
-            told = approvals.edit_notice(self.turn, self.request, edit), fields.get("notice")
+            dropped = () if self.turn.blueprint().planner else self.turn.later_steps
+            told = edit_notice(self.request, edit, dropped), fields.get("notice")
             fields |= {"arguments": edit, "notice": "\n".join(filter(None, told))}
         elif tools := fields.get("edited"):
-            fields["notice"] = approvals.EDITED_IN_TASK.format(", ".join(tools))
+            fields["notice"] = EDITED_IN_TASK.format(", ".join(tools))
         fields["credentials"] = tuple(dict.fromkeys(self._used))
         return outcome_of(self.turn, at_of(self.request), self.call, **fields)
